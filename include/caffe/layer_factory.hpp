@@ -1,0 +1,60 @@
+// Makes layers from the `type` in a prototxt. To add a type, put this beside its class:
+//
+//   INSTANTIATE_CLASS(MirrorLayer);
+//   REGISTER_LAYER_CLASS(Mirror);
+#pragma once
+
+#include "caffe/common.hpp"
+#include "caffe/proto/caffe.pb.h"
+
+namespace caffe {
+
+template <typename Dtype>
+class Layer;
+
+template <typename Dtype>
+class LayerRegistry {
+ public:
+  using Creator = shared_ptr<Layer<Dtype>> (*)(const LayerParameter&);
+  using CreatorRegistry = std::map<string, Creator>;
+
+  LayerRegistry() = delete;
+
+  /// Throws Error, with the nearest known name, if the type is unknown.
+  static shared_ptr<Layer<Dtype>> CreateLayer(const LayerParameter& param);
+  /// Throws Error if the type is taken.
+  static void AddCreator(const string& type, Creator creator);
+  static vector<string> LayerTypeList();
+  static CreatorRegistry& Registry();
+};
+
+CAFFE_EXTERN_CLASS(LayerRegistry);
+
+/// Registers a type when it is constructed.
+template <typename Dtype>
+struct LayerRegisterer {
+  LayerRegisterer(const string& type, typename LayerRegistry<Dtype>::Creator creator) {
+    LayerRegistry<Dtype>::AddCreator(type, creator);
+  }
+};
+
+template <template <typename> class Class, typename Dtype>
+shared_ptr<Layer<Dtype>> NewLayer(const LayerParameter& param) {
+  return shared_ptr<Layer<Dtype>>(new Class<Dtype>(param));
+}
+
+}  // namespace caffe
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names.
+#define CAFFE_REGISTER_CREATORS(Type, of_float, of_double)                           \
+  static const ::caffe::LayerRegisterer<float> kFloat##Type##Entry(#Type, of_float); \
+  static const ::caffe::LayerRegisterer<double> kDouble##Type##Entry(#Type, of_double)
+
+/// `creator` is a function template over the element type.
+#define REGISTER_LAYER_CREATOR(Type, creator) \
+  CAFFE_REGISTER_CREATORS(Type, creator<float>, creator<double>)
+
+#define REGISTER_LAYER_CLASS(Type)                                       \
+  CAFFE_REGISTER_CREATORS(Type, (::caffe::NewLayer<Type##Layer, float>), \
+                          (::caffe::NewLayer<Type##Layer, double>))
+// NOLINTEND(bugprone-macro-parentheses)

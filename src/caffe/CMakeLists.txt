@@ -1,0 +1,71 @@
+set(generated "${PROJECT_BINARY_DIR}/include")
+configure_file("${PROJECT_SOURCE_DIR}/cmake/config.hpp.in" "${generated}/caffe/config.hpp")
+target_include_directories(caffe_public_deps INTERFACE "${PROJECT_SOURCE_DIR}/include")
+target_include_directories(caffe_public_deps SYSTEM INTERFACE "${generated}")
+target_include_directories(caffe_private_deps INTERFACE "${PROJECT_SOURCE_DIR}/src")
+target_link_libraries(caffe_private_deps INTERFACE OpenMP::OpenMP_CXX)
+
+# Lists the sources of some folders, leaving out those that this build cannot compile.
+function(caffe_sources result)
+  list(TRANSFORM ARGN APPEND "/*.cpp" OUTPUT_VARIABLE patterns)
+  if(NOT CPU_ONLY)
+    list(TRANSFORM ARGN APPEND "/*.cu" OUTPUT_VARIABLE cuda_patterns)
+  endif()
+  file(GLOB found CONFIGURE_DEPENDS ${patterns} ${cuda_patterns})
+  set(${result} ${found} PARENT_SCOPE)
+endfunction()
+
+function(caffe_objects name)
+  add_library(${name} OBJECT ${ARGN})
+  target_link_libraries(${name} PRIVATE caffe_public_deps caffe_private_deps)
+endfunction()
+
+add_custom_command(
+  OUTPUT "${generated}/caffe/proto/caffe.pb.cc" "${generated}/caffe/proto/caffe.pb.h"
+  COMMAND protobuf::protoc "--cpp_out=${generated}" "-I${PROJECT_SOURCE_DIR}/src" caffe/proto/caffe.proto
+  DEPENDS proto/caffe.proto)
+caffe_objects(caffe_proto "${generated}/caffe/proto/caffe.pb.cc")
+
+# The compiler and executor, which know nothing of protobuf.
+caffe_sources(sources base device ops backend graph runtime)
+caffe_objects(caffe_core ${sources})
+
+# The kernels. The reference ones are written once for both devices, so nvcc compiles them.
+caffe_sources(kernels backend/reference)
+if(NOT CPU_ONLY)
+  set_source_files_properties(${kernels} PROPERTIES LANGUAGE CUDA)
+  caffe_sources(sources backend/cuda)
+  list(APPEND kernels ${sources})
+endif()
+if(USE_ONEDNN)
+  caffe_sources(sources backend/onednn)
+  list(APPEND kernels ${sources})
+endif()
+caffe_objects(caffe_kernels ${kernels})
+target_compile_options(caffe_kernels PRIVATE
+  "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O3;-fno-math-errno>")
+
+# Caffe's API, its file formats and its data pipeline.
+caffe_sources(sources . proto io plan data layers solvers util)
+caffe_objects(caffe_api ${sources})
+add_dependencies(caffe_api caffe_proto)
+target_precompile_headers(caffe_api PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<caffe/precompiled.hpp$<ANGLE-R>>")
+
+add_library(caffe SHARED)
+target_link_libraries(caffe PUBLIC caffe_public_deps
+                      PRIVATE caffe_private_deps caffe_proto caffe_core caffe_kernels caffe_api)
+set_target_properties(caffe PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION})
+
+# Lets a program of ours see the private headers too, and shares one precompiled header among them.
+function(caffe_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE caffe caffe_private_deps)
+  target_compile_options(${name} PRIVATE -fPIC)
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+  target_precompile_headers(${name} REUSE_FROM caffe_api)
+endfunction()
+
+file(STRINGS "${glog_logging_h_INCLUDE_DIR}/glog/logging.h" year_flag REGEX log_year_in_prefix)
+if(year_flag OR EXISTS "${glog_logging_h_INCLUDE_DIR}/glog/flags.h")
+  set_source_files_properties(common.cpp PROPERTIES COMPILE_DEFINITIONS CAFFE_GLOG_HAS_YEAR)
+endif()

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace caffe::core {
+
+/// `; did you mean "X"?` if one of `known` is a likely spelling of `word`, and otherwise nothing.
+std::string Suggestion(std::string_view word, const std::vector<std::string>& known);
+
+}  // namespace caffe::core

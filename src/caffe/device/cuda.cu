@@ -1,0 +1,176 @@
+// device.hpp and gpu_memory.hpp on the CUDA runtime.
+#include <cstring>
+#include <map>
+#include <mutex>
+
+#include "caffe/device/cuda_check.hpp"
+#include "caffe/device/gpu_memory.hpp"
+#include "caffe/device/memory.hpp"
+#include "caffe/error.hpp"
+
+namespace caffe::core {
+
+void ThrowDeviceError(const char* library, const char* status, Caller caller) {
+  const char* slash = std::strrchr(caller.file, '/');
+  throw DeviceError(library, " failed: ", status, " (", slash != nullptr ? slash + 1 : caller.file,
+                    ":", caller.line, ")");
+}
+
+int GpuCount() {
+  int count = 0;
+  if (cudaGetDeviceCount(&count) == cudaSuccess) return count;
+  static_cast<void>(cudaGetLastError());
+  return 0;
+}
+
+static int RequireGpus() {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaSuccess) return count;
+  static_cast<void>(cudaGetLastError());
+  throw DeviceError("no GPU is available (CUDA says: ", cudaGetErrorString(status), ")");
+}
+
+void SelectGpu(int id) {
+  const int count = RequireGpus();
+  if (id < 0 || id >= count) {
+    throw DeviceError("there is no GPU ", id, "; this host has ", count, ", numbered from 0");
+  }
+  Check(cudaSetDevice(id));
+}
+
+int CurrentGpu() {
+  int id = 0;
+  if (const cudaError_t status = cudaGetDevice(&id); status != cudaSuccess) {
+    RequireGpus();
+    Check(status);
+  }
+  return id;
+}
+
+const GpuInfo& CurrentGpuInfo() {
+  static std::mutex mutex;
+  static std::map<int, GpuInfo> known;
+  const int id = CurrentGpu();
+  const std::lock_guard lock(mutex);
+  if (!known.contains(id)) {
+    cudaDeviceProp gpu{};
+    Check(cudaGetDeviceProperties(&gpu, id));
+    known[id] = {gpu.name, gpu.major * 10 + gpu.minor, gpu.multiProcessorCount,
+                 static_cast<size_t>(gpu.l2CacheSize)};
+  }
+  return known[id];
+}
+
+size_t GpuBytesInUse() {
+  size_t free = 0;
+  size_t total = 0;
+  Check(cudaMemGetInfo(&free, &total));
+  return total - free;
+}
+
+void Synchronize(Stream stream) { Check(cudaStreamSynchronize(stream)); }
+
+std::shared_ptr<CUstream_st> MakeStream(bool urgent) {
+  int lowest = 0;
+  int highest = 0;
+  Check(cudaDeviceGetStreamPriorityRange(&lowest, &highest));
+  cudaStream_t raw = nullptr;
+  Check(cudaStreamCreateWithPriority(&raw, cudaStreamNonBlocking, urgent ? highest : lowest));
+  return {raw, Release<cudaStreamDestroy>()};
+}
+
+Event::Event(bool timed) {
+  cudaEvent_t raw = nullptr;
+  Check(cudaEventCreateWithFlags(&raw, timed ? cudaEventDefault : cudaEventDisableTiming));
+  raw_ = {raw, Release<cudaEventDestroy>()};
+}
+
+void Event::Record(Stream stream) { Check(cudaEventRecord(raw_.get(), stream)); }
+void Event::Block(Stream stream) const { Check(cudaStreamWaitEvent(stream, raw_.get())); }
+void Event::Wait() const { Check(cudaEventSynchronize(raw_.get())); }
+
+bool Event::Done() const {
+  const cudaError_t status = cudaEventQuery(raw_.get());
+  if (status == cudaErrorNotReady) return false;
+  Check(status);
+  return true;
+}
+
+double Event::MillisecondsSince(const Event& start) const {
+  Wait();
+  float elapsed = 0;
+  Check(cudaEventElapsedTime(&elapsed, start.raw_.get(), raw_.get()));
+  return elapsed;
+}
+
+CapturedWork::CapturedWork(const std::function<void(Stream)>& enqueue) {
+  // The main stream cannot be captured. This one is urgent so that it outranks side lanes.
+  const auto stream = MakeStream(/*urgent=*/true);
+  Check(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeRelaxed));
+  std::exception_ptr failure;
+  try {
+    enqueue(stream.get());
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  cudaGraph_t raw_graph = nullptr;
+  const cudaError_t ended = cudaStreamEndCapture(stream.get(), &raw_graph);
+  const Handle<cudaGraph_t, cudaGraphDestroy> graph(raw_graph);
+  if (failure) {
+    static_cast<void>(cudaGetLastError());
+    std::rethrow_exception(failure);
+  }
+  Check(ended);
+  cudaGraphExec_t raw = nullptr;
+  Check(cudaGraphInstantiate(&raw, graph.get(), cudaGraphInstantiateFlagUseNodePriority));
+  raw_ = {raw, Release<cudaGraphExecDestroy>()};
+}
+
+void CapturedWork::Launch(Stream stream) const { Check(cudaGraphLaunch(raw_.get(), stream)); }
+
+namespace gpu {
+
+std::shared_ptr<void> Allocate(size_t bytes) {
+  void* memory = nullptr;
+  const cudaError_t status = cudaMalloc(&memory, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    static_cast<void>(cudaGetLastError());
+    throw DeviceError("out of GPU memory: ", bytes >> 20, " MiB more are needed, with ",
+                      GpuBytesInUse() >> 20, " MiB in use; try a smaller batch");
+  }
+  if (status != cudaSuccess) RequireGpus();
+  Check(status);
+  return {memory, Release<cudaFree>()};
+}
+
+std::shared_ptr<void> AllocatePinned(size_t bytes) {
+  RequireGpus();
+  void* memory = nullptr;
+  Check(cudaHostAlloc(&memory, bytes, cudaHostAllocPortable | cudaHostAllocMapped));
+  return {memory, Release<cudaFreeHost>()};
+}
+
+void Copy(void* to, const void* from, size_t bytes, Stream stream) {
+  Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream));
+}
+
+void Zero(void* to, size_t bytes, Stream stream) { Check(cudaMemsetAsync(to, 0, bytes, stream)); }
+
+struct PokedBytes {
+  unsigned char at[kMaxPokeBytes];
+};
+
+static __global__ void PokeKernel(unsigned char* to, const __grid_constant__ PokedBytes from) {
+  to[threadIdx.x] = from.at[threadIdx.x];
+}
+
+void Poke(void* to, const void* from, size_t bytes) {
+  PokedBytes argument{};
+  std::memcpy(argument.at, from, bytes);
+  PokeKernel<<<1, bytes, 0, kMainStream>>>(static_cast<unsigned char*>(to), argument);
+  CheckLaunch();
+}
+
+}  // namespace gpu
+}  // namespace caffe::core

@@ -1,0 +1,79 @@
+#include "caffe/device/memory.hpp"
+
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <cstring>
+
+#include "caffe/device/gpu_memory.hpp"
+#include "caffe/error.hpp"
+
+namespace caffe::core {
+
+static std::shared_ptr<void> AllocateHost(size_t bytes) {
+  constexpr size_t kHugePage = size_t{2} << 20;
+  const bool large = bytes >= 2 * kHugePage;
+  void* memory = nullptr;
+  if (posix_memalign(&memory, large ? kHugePage : 256, bytes) != 0) {
+    throw Error("out of host memory: cannot allocate ", bytes >> 20, " MiB");
+  }
+#ifdef MADV_HUGEPAGE
+  if (large) madvise(memory, bytes, MADV_HUGEPAGE);  // Only advice, so a refusal is harmless.
+#endif
+  return {memory, std::free};
+}
+
+Buffer::Buffer(Device device, size_t bytes) : bytes_(bytes) {
+  // An empty tensor still gets an address, because a null operand means an absent one.
+  const size_t allocated = bytes > 0 ? bytes : 1;
+  memory_ = device == Device::kGpu ? gpu::Allocate(allocated) : AllocateHost(allocated);
+}
+
+Buffer Buffer::Pinned(size_t bytes) {
+  Buffer buffer;
+  buffer.memory_ = gpu::AllocatePinned(bytes > 0 ? bytes : 1);
+  buffer.bytes_ = bytes;
+  return buffer;
+}
+
+Buffer Buffer::Borrow(void* memory, size_t bytes) {
+  Buffer buffer;
+  buffer.memory_ = std::shared_ptr<void>(memory, [](void*) {});
+  buffer.bytes_ = bytes;
+  return buffer;
+}
+
+void Buffer::Reserve(Device device, size_t bytes) {
+  if (memory_ && bytes <= bytes_) return;
+  *this = {};  // Free first, so that the two never exist together.
+  *this = Buffer(device, bytes);
+}
+
+void CopyBytes(Device device, void* to, const void* from, size_t bytes, Stream stream) {
+  if (to == from || bytes == 0) return;
+  if (device == Device::kGpu) return gpu::Copy(to, from, bytes, stream);
+  std::memcpy(to, from, bytes);
+}
+
+void ZeroBytes(Device device, void* to, size_t bytes, Stream stream) {
+  if (bytes == 0) return;
+  if (device == Device::kGpu) return gpu::Zero(to, bytes, stream);
+  std::memset(to, 0, bytes);
+}
+
+void Upload(void* to, const void* from, size_t bytes, Stream stream) {
+  gpu::Copy(to, from, bytes, stream);
+}
+
+void Download(void* to, const void* from, size_t bytes) {
+  gpu::Copy(to, from, bytes, kMainStream);
+  Synchronize();
+}
+
+void Poke(Device device, void* to, const void* from, size_t bytes) {
+  if (bytes > kMaxPokeBytes) throw Error("cannot poke ", bytes, " bytes");
+  if (device == Device::kGpu) return gpu::Poke(to, from, bytes);
+  std::memcpy(to, from, bytes);
+}
+
+}  // namespace caffe::core

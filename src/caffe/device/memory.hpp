@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "caffe/device/device.hpp"
+
+namespace caffe::core {
+
+/// Uninitialised memory, aligned to 256 bytes. Copies of a Buffer share it.
+class Buffer {
+ public:
+  Buffer() = default;
+  /// Throws an Error that states the size if there is no room.
+  Buffer(Device device, size_t bytes);
+  /// Host memory that the GPU can copy from asynchronously, and address directly.
+  static Buffer Pinned(size_t bytes);
+  /// Memory that someone else owns.
+  static Buffer Borrow(void* memory, size_t bytes);
+
+  /// Replaces the memory if it is too small, without keeping its contents.
+  void Reserve(Device device, size_t bytes);
+
+  template <typename T = void>
+  T* data() const {
+    return static_cast<T*>(memory_.get());
+  }
+  size_t size() const { return bytes_; }
+  const std::shared_ptr<void>& owner() const { return memory_; }
+
+ private:
+  std::shared_ptr<void> memory_;
+  size_t bytes_ = 0;
+};
+
+/// Copies within one device; on a GPU, in the order of `stream`.
+void CopyBytes(Device device, void* to, const void* from, size_t bytes,
+               Stream stream = kMainStream);
+void ZeroBytes(Device device, void* to, size_t bytes, Stream stream = kMainStream);
+
+/// Host to GPU, in the order of `stream`. Pinned memory must stay unchanged until that is done;
+/// other memory has been read on return.
+void Upload(void* to, const void* from, size_t bytes, Stream stream = kMainStream);
+/// GPU to host. Waits for the main stream.
+void Download(void* to, const void* from, size_t bytes);
+
+inline constexpr size_t kMaxPokeBytes = 64;
+/// Writes a few host bytes, in the order of the main stream, and never waits.
+void Poke(Device device, void* to, const void* from, size_t bytes);
+
+}  // namespace caffe::core

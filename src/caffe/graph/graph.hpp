@@ -1,0 +1,115 @@
+// A list of ops over values that are each written once. Passes rewrite it in place.
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "caffe/ops/op.hpp"
+
+namespace caffe::core {
+
+struct Provider;
+
+/// Names memory outside the graph, such as a blob. What it means is up to whoever runs the graph.
+using PortId = int;
+inline constexpr PortId kNoPort = -1;
+
+struct Value {
+  /// Plain, until ChooseFormats.
+  TensorDesc desc;
+  /// Where a value that no node computes comes from, or where a computed one must end up.
+  PortId port = kNoPort;
+  bool optional = false;
+
+  bool needs_gradient = false;
+  /// Holds this value's gradient if no node of the graph contributes one.
+  PortId gradient_from = kNoPort;
+  /// Where this value's gradient must end up.
+  PortId gradient_to = kNoPort;
+
+  /// For a gradient, the value that it belongs to, whose format it prefers.
+  ValueId gradient_of = kAbsent;
+  /// After ChooseFormats, the value whose memory this one is a view of.
+  ValueId alias_of = kAbsent;
+
+  /// Whether anything outside the graph sees the value or its gradient.
+  bool visible() const {
+    return port != kNoPort || gradient_from != kNoPort || gradient_to != kNoPort;
+  }
+};
+
+struct Node {
+  Op op;
+  std::vector<ValueId> inputs, outputs;
+  /// The layer that it came from; for a fused node, the first of them.
+  int layer = 0;
+  bool backward = false;
+  /// Set by a pass that replaces the node; Graph::Sweep removes it.
+  bool erased = false;
+  /// Set by ChooseFormats.
+  const Provider* provider = nullptr;
+
+  template <typename T>
+  bool Is() const {
+    return op.Is<T>();
+  }
+};
+
+class Graph {
+ public:
+  /// `real` is the type of the net's blobs.
+  explicit Graph(DType real) : real_(real) {}
+  DType real() const { return real_; }
+
+  ValueId AddValue(Value value);
+  /// Adds a value that no node computes.
+  ValueId AddInput(const Shape& shape, PortId port, DType dtype = DType::kNone);
+  /// Appends a node, and returns its new outputs.
+  std::vector<ValueId> AddNode(Op op, std::vector<ValueId> inputs,
+                               const std::vector<Result>& results, int layer = 0);
+
+  /// References to values stay valid as values are added.
+  Value& value(ValueId id) { return values_[id]; }
+  const Value& value(ValueId id) const { return values_[id]; }
+  int value_count() const { return static_cast<int>(values_.size()); }
+
+  /// In an order in which they can run; all forward nodes precede all backward ones.
+  std::vector<Node>& nodes() { return nodes_; }
+  const std::vector<Node>& nodes() const { return nodes_; }
+  void Sweep();
+
+ private:
+  DType real_;
+  std::deque<Value> values_;
+  std::vector<Node> nodes_;
+};
+
+/// Who computes and who reads each value, for as long as no node is added or swept.
+class Uses {
+ public:
+  explicit Uses(Graph& graph);
+
+  Node* Producer(ValueId value) const { return producers_[value]; }
+  const std::vector<Node*>& Readers(ValueId value) const { return readers_[value]; }
+  /// Null if several operands read the value, or if anything outside the graph sees it.
+  Node* SoleReader(ValueId value) const;
+
+  /// Puts `fused` in the place of the node `at`, and erases the nodes of `absorbed`.
+  void Replace(Node& at, Node fused, std::initializer_list<Node*> absorbed);
+
+ private:
+  void Link(Node& node);
+  void Unlink(Node& node);
+
+  const Graph& graph_;
+  std::vector<Node*> producers_;
+  std::vector<std::vector<Node*>> readers_;
+};
+
+/// An error that one node caused.
+struct LayerFailure {
+  int layer;
+  std::string message;
+};
+
+}  // namespace caffe::core

@@ -1,0 +1,89 @@
+#pragma once
+
+#include "caffe/ops/op.hpp"
+
+namespace caffe::core {
+
+/// BatchNorm, a per-channel Scale, a residual Eltwise and a ReLU, any of which may be missing:
+///
+///   y = relu(gamma * (x - mean) * inverse_deviation + beta + shortcut)
+///
+/// where inverse_deviation = 1 / sqrt(variance + epsilon), and channels are axis 1.
+struct Normalize {
+  static constexpr std::string_view kName = "Normalize";
+
+  enum class Statistics {
+    kNone,    ///< The mean is 0 and the inverse deviation 1. The three stored inputs are absent.
+    kBatch,   ///< Those of x; the variance is the biased one.
+    kStored,  ///< kMeanSum and kVarianceSum, divided by kWeightSum; both 0 if that is 0.
+  };
+
+  enum In { kX, kGamma, kBeta, kShortcut, kMeanSum, kVarianceSum, kWeightSum, kInputs };
+  enum Out {
+    kY,
+    /// Optional, 2 x channels: the mean, then the inverse deviation.
+    kMoments,
+    /// Optional: where y > 0, for the backward pass. Declared as a byte for each element; a back
+    /// end may pack it, or shrink it to nothing if it computes the signs again.
+    kMask,
+    /// With kBatch, all or none: each stored sum times `decay`, plus this batch's mean, its
+    /// unbiased variance, and 1. Each may share its memory with the matching input.
+    kNewMeanSum,
+    kNewVarianceSum,
+    kNewWeightSum,
+    kOutputs
+  };
+
+  /// The operands of Grad<Normalize>. The incoming gradient is kDy plus the optional kDy2.
+  /// kGradMask is present if and only if `relu`.
+  enum GradIn { kDy, kDy2, kGradX, kGradGamma, kGradBeta, kGradMoments, kGradMask };
+  /// Any of these may be absent.
+  enum GradOut { kDx, kDGamma, kDBeta, kDShortcut };
+
+  Statistics statistics = Statistics::kNone;
+  double epsilon = 0;
+  double decay = 0;
+  bool relu = false;
+
+  /// The results for an input of this shape, without the three new sums.
+  static std::vector<Result> Results(const Shape& x) {
+    return {{x}, {{2, x.channels()}, DType::kNone, true}, {x, DType::kU8, true}};
+  }
+
+  void Differentiate(Tape& tape) const {
+    tape.Emit(Grad<Normalize>{*this},
+              {tape.dy(), kAbsent, tape.in(kX), tape.in(kGamma), tape.in(kBeta), tape.out(kMoments),
+               relu ? tape.out(kMask) : kAbsent},
+              {kX, kGamma, kBeta, kShortcut});
+  }
+};
+
+/// x, scale?, bias? -> x * scale + bias, where x is outer x size x inner and the other two have
+/// `size` elements. Grad<ScaleBias>: dy, x?, scale? -> dx?, dscale?, dbias?, where x is present
+/// if dscale is.
+struct ScaleBias {
+  static constexpr std::string_view kName = "ScaleBias";
+  enum In { kX, kScale, kBias };
+  int64_t outer, size, inner;
+
+  void Differentiate(Tape& tape) const {
+    tape.Emit(Grad<ScaleBias>{*this},
+              {tape.dy(), tape.Wants(kScale) ? tape.in(kX) : kAbsent, tape.in(kScale)},
+              {kX, kScale, kBias});
+  }
+};
+
+/// Local response normalisation across channels, which are axis 1:
+///
+///   y = x * (k + alpha / size * (the sum of x^2 over the `size` channels around x)) ^ -beta
+///
+/// x -> y. Grad<Lrn>: dy, x -> dx.
+struct Lrn {
+  static constexpr std::string_view kName = "LRN";
+  int size;  ///< Odd.
+  float alpha, beta, k;
+
+  void Differentiate(Tape& tape) const { tape.Emit(Grad<Lrn>{*this}, {tape.dy(), tape.in(0)}, {0}); }
+};
+
+}  // namespace caffe::core

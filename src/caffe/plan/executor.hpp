@@ -1,0 +1,107 @@
+// Runs a list of layers. Each run of consecutive built-in layers is a Section, compiled into one
+// program; a layer of any other kind is called in between. Asking for part of the list cuts the
+// sections there, so running one layer at a time is the same machinery with every cut made.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <set>
+#include <unordered_map>
+
+#include "caffe/backend/kernel.hpp"
+#include "caffe/plan/layer_slot.hpp"
+#include "caffe/runtime/launcher.hpp"
+#include "caffe/runtime/profile.hpp"
+#include "caffe/runtime/storage.hpp"
+
+namespace caffe::core {
+
+class Section;
+
+/// A pass over the whole net.
+struct Pass {
+  /// Keeps only the net's inputs, outputs, losses and pinned blobs.
+  bool lean = false;
+  bool backward = false;
+  /// Keys the random numbers that ops draw.
+  uint64_t key = 0;
+  /// Runs last, such as a solver's update; where possible in the same CUDA graph.
+  Work* then = nullptr;
+};
+
+class Executor {
+ public:
+  /// Unless `expect_backward`, forward passes save nothing until there has been a backward one.
+  Executor(std::vector<std::unique_ptr<LayerSlot>> layers, bool expect_backward);
+  ~Executor();
+
+  /// For the passes that follow. Throws DeviceError if the target cannot be run.
+  void set_target(const Target& target);
+  const Target& target() const { return target_; }
+  /// Makes lean passes keep the blob's data and, if `with_diff`, compute its diff.
+  void Keep(const BlobBase* blob, bool with_diff);
+
+  // None of these waits for the GPU, unless a layer that is not built in does.
+  void Reshape();
+  void Forward(int first, int last, bool lean, uint64_t key);
+  void Backward(int last, int first);
+  void Run(const Pass& pass);
+
+  /// Throws NetError if a kernel has met a label that is out of range. Unless `wait`, it looks
+  /// only at what the GPU has already finished, and costs next to nothing.
+  void CheckLabels(bool wait);
+
+  /// While `profile` is not null, steps run one by one and their times are added to it.
+  void set_profile(Profile* profile) { profile_ = profile; }
+  /// The kernels that the last pass ran, in order: "Convolution", "NormalizeGrad" and so on.
+  std::vector<std::string> StepNames() const;
+  /// The memory that the plans own, which excludes blobs.
+  size_t arena_bytes() const;
+  int64_t graph_launches() const;
+
+ private:
+  friend class Section;
+  friend class SectionGraph;
+  class Undo;
+
+  /// What a top held before an in-place layer overwrote it, for the backward passes that need it.
+  struct Shadow {
+    const BlobBase* blob = nullptr;
+    Storage storage{0, DType::kNone};
+    bool valid = false;
+  };
+  /// Layers [first, last]. Without a section, it is one layer that runs itself.
+  struct Stage {
+    int first, last;
+    std::unique_ptr<Section> section;
+  };
+
+  int last_layer() const { return static_cast<int>(layers_.size()) - 1; }
+  void RequireRange(int first, int last) const;
+  void Partition();
+  void CutBefore(int layer);
+  void BeginForward(int first, int last, bool lean, uint64_t key);
+  void ForwardStage(Stage& stage, bool lean);
+  void BackwardStages(int last, int first, Work* then);
+  bool AnyBackwardBefore(int layer) const { return first_backward_ < layer; }
+  Shadow& SaveShadow(int layer, int top);
+  template <typename Call>
+  void RunOpaque(int layer, bool backward, Call call);
+
+  std::vector<std::unique_ptr<LayerSlot>> layers_;
+  /// The last layer that reads each blob; beyond the net for those that lean passes keep.
+  std::unordered_map<const BlobBase*, int> last_use_;
+  std::set<const BlobBase*> kept_diffs_;
+  int first_backward_ = 0;
+  bool expect_backward_;
+
+  Target target_;
+  std::map<int, Stage> stages_;  // By first layer.
+  bool cut_ = false;
+  std::map<std::pair<int, int>, Shadow> shadows_;  // By layer and top.
+  std::vector<uint64_t> keys_;                     // With which each layer last ran.
+  Launcher tail_launcher_;
+  Profile* profile_ = nullptr;
+};
+
+}  // namespace caffe::core

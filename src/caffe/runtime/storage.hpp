@@ -1,0 +1,103 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "caffe/base/tensor_desc.hpp"
+#include "caffe/device/memory.hpp"
+
+namespace caffe::core {
+
+/// The contents of a blob, kept in as many formats as its users need.
+///
+/// The *canonical* copies, one on the host and one on the GPU, are flat arrays in Caffe's order,
+/// and are what users get pointers to. They stay put for the life of the Storage. *Native* copies
+/// have the dtype and layout that some kernel wants. Reading makes the requested copy valid and
+/// leaves the others alone; writing makes it the only valid one. With no valid copy the contents
+/// are zeros. GPU work is enqueued on the main stream.
+class Storage {
+ public:
+  Storage(size_t bytes, DType dtype) : bytes_(bytes), dtype_(dtype) {}
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+
+  size_t bytes() const { return bytes_; }
+  DType dtype() const { return dtype_; }
+
+  /// The canonical copy, to read, or to read and change.
+  const void* Read(Device device);
+  void* Modify(Device device);
+
+  /// The copy in the format `desc`, which is the canonical one if that is plain and of dtype().
+  const void* Read(Device device, const TensorDesc& desc);
+  /// The same copy, for a caller that will overwrite all of it.
+  void* Write(Device device, const TensorDesc& desc);
+  /// Makes a copy valid beside those that already are, for a caller that writes the same values
+  /// into it as into the one that it got from Modify or Write.
+  void* WriteAlso(Device device, const TensorDesc& desc);
+
+  /// The format of a valid native copy of this shape on `device`, if there is one.
+  std::optional<TensorDesc> NativeFormat(Device device, const Shape& shape) const;
+  /// The format for a producer to write so that nothing needs converting: the one in which the
+  /// previous contents were read, if all readers agreed and it is not opaque, or else plain.
+  TensorDesc PreferredFormat(Device device, const Shape& shape) const;
+
+  /// Whether `device` has a valid copy, in any format.
+  bool held_on(Device device) const;
+  /// Whether the contents are known to be zeros.
+  bool zero() const;
+  /// Sets the contents to zeros, as a rule without touching memory.
+  void Zero();
+
+  /// Takes over the contents of another Storage of the same size, preferring its copy on `device`.
+  void CopyFrom(Storage& source, Device device);
+  /// Exchanges everything with `other`, memory included.
+  void Swap(Storage& other);
+  /// Makes the caller's memory the canonical copy on `device`, and the only valid one.
+  void Adopt(Device device, void* memory);
+
+  /// Until the next Write or Zero, every access throws an Error with this message.
+  void Discard(std::string reason);
+  bool discarded() const { return !discard_reason_.empty(); }
+
+  // In CPU mode Caffe's pointers are live: a user may keep one, and read or write through it at
+  // any time. Whoever runs kernels on the CPU calls BeforeCpuPass and AfterCpuPass to keep that so.
+
+  /// Notes that a pointer to the host copy has gone to a user, for good.
+  void Expose(bool writable);
+  /// Like Modify and Expose, but only while the result lives. It keeps the memory alive too.
+  std::shared_ptr<void> Lease(Device device);
+  void BeforeCpuPass();
+  void AfterCpuPass();
+
+ private:
+  struct Copy {
+    Device device = Device::kCpu;
+    TensorDesc desc;  // Absent for a canonical copy.
+    Buffer buffer;
+    bool valid = false;
+    bool read = false;  // Since the last write.
+  };
+
+  const Copy& canonical(Device device) const { return device == Device::kGpu ? gpu_ : host_; }
+  Copy& AllocateCanonical(Device device);
+  Copy& ValidCanonical(Device device);
+  Copy& Find(Device device, const TensorDesc& desc);
+  bool IsCanonical(const TensorDesc& desc) const { return desc.plain() && desc.dtype == dtype_; }
+  bool exposed() const { return exposed_ || leased_; }
+  void Invalidate();
+  void RequireKept() const;
+
+  size_t bytes_;
+  DType dtype_;
+  Copy host_{Device::kCpu};
+  Copy gpu_{Device::kGpu};
+  std::vector<Copy> natives_;
+  std::string discard_reason_;
+  bool exposed_ = false;
+  bool exposed_writable_ = false;
+  bool leased_ = false;
+};
+
+}  // namespace caffe::core

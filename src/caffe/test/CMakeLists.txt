@@ -1,0 +1,13 @@
+find_package(GTest)
+if(NOT GTest_FOUND)
+  message(FATAL_ERROR "GoogleTest was not found. Install libgtest-dev and libgmock-dev, or set BUILD_TESTING=OFF.")
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(caffe_test EXCLUDE_FROM_ALL ${sources})
+target_link_libraries(caffe_test PRIVATE caffe caffe_private_deps GTest::gtest GTest::gmock)
+target_precompile_headers(caffe_test PRIVATE <caffe/precompiled.hpp> <gmock/gmock.h> <gtest/gtest.h>)
+# Test code spends its time in the library; unoptimised, it compiles three times as fast.
+target_compile_options(caffe_test PRIVATE -O0)
+set_target_properties(caffe_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/test")
+add_test(NAME caffe_test COMMAND caffe_test --gtest_brief=1)
