@@ -29,8 +29,11 @@ find_package(CUDNN REQUIRED)
 set(USE_CUDNN ON)
 
 # CMake before 3.25.2 does not know how to ask nvcc for C++20.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA_STANDARD 20)
 add_compile_options(
-  "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--extended-lambda;--expt-relaxed-constexpr>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:--extended-lambda;--expt-relaxed-constexpr>"
   "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-fopenmp>")
 target_link_libraries(caffe_public_deps INTERFACE CUDA::cudart CUDA::cublas CUDA::curand)
 target_link_libraries(caffe_private_deps INTERFACE CUDA::cublasLt CUDNN::cudnn)
