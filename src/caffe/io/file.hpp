@@ -1,0 +1,29 @@
+// Whole files as bytes. Every failure is a FileError that names the file and the system's reason.
+#pragma once
+
+#include <limits>
+#include <string>
+#include <string_view>
+
+namespace caffe::core {
+
+/// Reads up to `limit` bytes. Pipes work too.
+std::string ReadFile(const std::string& path, size_t limit = std::numeric_limits<size_t>::max());
+
+/// Writes a temporary file beside `path`, waits until it is on disk, and renames it: `path` holds
+/// its old content or all of the new. A symbolic link is followed; a device or pipe is written to.
+void WriteFile(const std::string& path, std::string_view bytes);
+
+/// A name in the folder of `path` that no other thread or process uses: ".NAME.PID-N.tmp".
+std::string TemporaryBeside(const std::string& path);
+/// Waits until the entries of the folder that holds `path` are on disk.
+void SyncFolderOf(const std::string& path);
+
+/// If `bytes` are a well-known impostor, such as a failed download, a phrase that completes
+/// "the file ...": "is empty", "is an HTML page ...". Otherwise nothing.
+std::string DescribeImpostor(std::string_view bytes);
+
+/// The system's words for an errno value.
+std::string SystemReason(int code);
+
+}  // namespace caffe::core

@@ -1,0 +1,66 @@
+// Opening and writing HDF5 files. Every failure is a FileError; HDF5 itself prints nothing.
+#pragma once
+
+#include <hdf5.h>
+
+#include <cstdint>
+#include <functional>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace caffe::core {
+
+/// Hold one around direct calls to HDF5. It keeps other threads out of the library, which is not
+/// always built for them, and stops it from printing its error stack. Scopes may nest.
+class Hdf5Scope {
+ public:
+  Hdf5Scope();
+  ~Hdf5Scope();
+
+ private:
+  std::lock_guard<std::recursive_mutex> lock_;
+  H5E_auto2_t printer_ = nullptr;
+  void* printer_data_ = nullptr;
+};
+
+/// Owns an identifier of any kind: a file, group, dataset, type and so on.
+class Hdf5Id {
+ public:
+  explicit Hdf5Id(hid_t id = -1) : id_(id) {}
+  Hdf5Id(Hdf5Id&& other) noexcept : id_(std::exchange(other.id_, -1)) {}
+  Hdf5Id& operator=(Hdf5Id&& other) noexcept {
+    std::swap(id_, other.id_);
+    return *this;
+  }
+  ~Hdf5Id();
+
+  operator hid_t() const { return id_; }  // NOLINT(google-explicit-constructor)
+
+ private:
+  hid_t id_;
+};
+
+/// By content. Throws if the file cannot be opened.
+bool IsHdf5File(const std::string& path);
+/// For reading.
+Hdf5Id OpenHdf5File(const std::string& path);
+/// Lets `fill` build a file in memory, then writes it as WriteFile does: whole or not at all.
+void WriteHdf5File(const std::string& path, const std::function<void(hid_t file)>& fill);
+
+/// Names may be paths with slashes. Creating a group creates those above it.
+bool HasHdf5Link(hid_t parent, const std::string& name);
+Hdf5Id OpenHdf5Group(hid_t parent, const std::string& name);
+Hdf5Id CreateHdf5Group(hid_t parent, const std::string& name);
+
+/// The shape of a dataset of numbers.
+std::vector<int64_t> Hdf5Shape(hid_t parent, const std::string& name);
+/// Reads the whole dataset, converted to T (float, double, int or uint64_t); it must hold `count`.
+template <typename T>
+void ReadHdf5Values(hid_t parent, const std::string& name, T* values, size_t count);
+template <typename T>
+void WriteHdf5Values(hid_t parent, const std::string& name, const std::vector<int64_t>& shape,
+                     const T* values);
+
+}  // namespace caffe::core

@@ -1,0 +1,37 @@
+// JPEG, PNG, BMP and PNM images as matrices of bytes. Any number of threads may call these.
+#pragma once
+
+#include <opencv2/core/mat.hpp>
+#include <string>
+#include <string_view>
+
+#include "caffe/proto/caffe.pb.h"
+
+namespace caffe::core {
+
+enum class Channels {
+  kGray,
+  kBgr,
+  /// Gray, BGR or BGRA, as stored; a JPEG's EXIF orientation is not applied.
+  kNative,
+};
+
+inline Channels ColorOrGray(bool is_color) { return is_color ? Channels::kBgr : Channels::kGray; }
+
+/// Gives the pixels that OpenCV's imdecode gives. Throws Error with the cause; the caller adds the
+/// place. A truncated image is an error.
+cv::Mat DecodeImage(std::string_view bytes, Channels channels);
+
+/// Resizes, bilinearly, if `height` and `width` are positive. Throws FileError, naming `path`.
+cv::Mat ReadImage(const std::string& path, Channels channels, int height = 0, int width = 0);
+
+/// `format` is a file extension, with or without its dot: jpg, jpeg, png, bmp, ppm, pgm or pnm.
+std::string EncodeImage(const cv::Mat& image, std::string_view format);
+/// Throws the Error that EncodeImage would if it does not know `format`.
+void CheckImageFormat(std::string_view format);
+
+/// What ReadImageToDatum does, but a failure is a FileError. Returns the decoded image.
+cv::Mat ReadImageDatum(const std::string& path, Channels channels, int height, int width,
+                       std::string_view encoding, Datum* datum);
+
+}  // namespace caffe::core

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "caffe/error.hpp"
+
+namespace caffe {
+
+/// Wrong arguments. RunProgram prints the usage after the message.
+class UsageError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The whole of a tool's main(). Parses the flags, answers --help and --version, logs to stderr and
+/// to glog's files, and returns what `body` does. An exception becomes one error line and status 1.
+int RunProgram(int argc, char** argv, const char* usage,
+               const std::function<int(const std::vector<std::string>& positional)>& body);
+
+/// Throws UsageError unless there are from `least` to `most` arguments.
+void RequireArguments(const std::vector<std::string>& positional, size_t least, size_t most);
+
+}  // namespace caffe
