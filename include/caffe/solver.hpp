@@ -1,0 +1,174 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+
+#include "caffe/net.hpp"
+#include "caffe/solver_factory.hpp"
+#include "caffe/util/benchmark.hpp"
+
+namespace caffe {
+
+namespace core {
+class LossLedger;
+class LossScaler;
+class Updater;
+}  // namespace core
+
+/// What a solver can be asked to do between two iterations.
+namespace SolverAction {
+enum Enum { NONE = 0, STOP = 1, SNAPSHOT = 2 };
+}
+
+using ActionCallback = std::function<SolverAction::Enum()>;
+
+/// A setting of a solver is missing or wrong.
+class SolverError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Trains a net, on the device that Caffe::mode() names: `solver_mode` is for the command line.
+/// One thread at a time may use a Solver. A loss that is not finite is thrown as an Error.
+template <typename Dtype>
+class Solver {
+ public:
+  explicit Solver(const SolverParameter& param);
+  explicit Solver(const string& file);
+  virtual ~Solver();
+
+  /// Checks the settings, and builds the nets afresh.
+  void Init(const SolverParameter& param);
+  void InitTrainNet();
+  void InitTestNets();
+
+  /// Trains up to `max_iter`, in lean passes, then saves and tests. `state_file` may be null.
+  virtual void Solve(const char* state_file = nullptr);
+  void Solve(const string& state_file) { Solve(state_file.c_str()); }
+  /// Trains for some iterations, whatever `max_iter` is. Afterwards every blob can be read, and
+  /// the diffs of parameters hold the last update, unless net()->lean() is set.
+  void Step(int iterations);
+  /// Changes the weights by the gradients in their diffs. It does not advance iter().
+  virtual void ApplyUpdate() = 0;
+
+  /// Saves the weights and the solver's state under `snapshot_prefix`.
+  void Snapshot();
+  /// Loads a .solverstate or .solverstate.h5, and the weights that it names.
+  void Restore(const char* state_file);
+  void Restore(const string& state_file) { Restore(state_file.c_str()); }
+  /// Throws SolverError if no file can be made under `snapshot_prefix`.
+  void CheckSnapshotWritePermissions();
+
+  /// The rate of the next update.
+  Dtype learning_rate() const;
+  /// Makes `rate` the rate of every update from now on; nullopt goes back to `lr_policy`.
+  void set_learning_rate(std::optional<Dtype> rate);
+  /// Changes the rate that `lr_policy` starts from.
+  void set_base_lr(float rate);
+
+  /// Makes the running Step or Solve return after its current iteration. Callbacks and other
+  /// threads may call it.
+  void RequestStop() { stop_requested_ = true; }
+  /// `ask` is called after each iteration and before each test batch. If it throws, the exception
+  /// leaves Step or Solve, and training can go on from there later.
+  void SetActionFunction(ActionCallback ask) { action_request_function_ = std::move(ask); }
+  /// A second function that is called at the same moments, and may throw likewise.
+  void set_poll_hook(std::function<void()> hook) { poll_hook_ = std::move(hook); }
+  SolverAction::Enum GetRequestedAction();
+
+  /// Called before each iteration, and between its last backward pass and its update. A solver
+  /// with callbacks keeps every blob for them, unless net()->lean() is set.
+  class Callback {
+   public:
+    virtual ~Callback() = default;
+
+   protected:
+    virtual void on_start() = 0;
+    virtual void on_gradients_ready() = 0;
+    friend class Solver;
+  };
+  /// The caller keeps ownership.
+  void add_callback(Callback* callback) { callbacks_.push_back(callback); }
+  const vector<Callback*>& callbacks() const { return callbacks_; }
+
+  virtual const char* type() const { return ""; }
+  const SolverParameter& param() const { return param_; }
+  shared_ptr<Net<Dtype>> net() const { return net_; }
+  const vector<shared_ptr<Net<Dtype>>>& test_nets() const { return test_nets_; }
+  /// How many iterations have been completed.
+  int iter() const { return iter_; }
+  /// The mean loss of the last `average_loss` iterations of the last Step or Solve.
+  Dtype smoothed_loss() const { return smoothed_loss_; }
+  /// What losses are multiplied by for the backward pass: 1 but in fp16. Waits for the GPU.
+  float loss_scale() const;
+
+ protected:
+  void TestAll();
+  void Test(int test_net_id = 0);
+
+  /// "<snapshot_prefix>_iter_<iter><extension>"
+  string SnapshotFilename(const string& extension) const;
+  /// Each saves the weights, and returns the name of the file.
+  string SnapshotToBinaryProto();
+  string SnapshotToHDF5();
+  virtual void SnapshotSolverState(const string& model_filename) = 0;
+  virtual void RestoreSolverStateFromBinaryProto(const string& state_file) = 0;
+  virtual void RestoreSolverStateFromHDF5(const string& state_file) = 0;
+  /// A state's counters, random seed and loss scale: all but its weights and history.
+  SolverState Progress() const;
+  void RestoreProgress(const SolverState& state);
+
+  /// The work that updates the weights at the end of a pass, set up for the current iteration.
+  /// Null has ApplyUpdate called after the pass instead.
+  virtual core::Updater* FusedUpdate() { return nullptr; }
+  /// learning_rate(), which also moves `multistep` on if this iteration reaches a `stepvalue`.
+  Dtype AdvanceSchedule();
+  /// Logs the rate, if this iteration is one to display.
+  void DisplayRate(Dtype rate) const;
+  /// Whether the pass under way keeps only what training needs.
+  bool lean() const { return lean_; }
+  /// Throws SolverError, naming the solver's file if there is one.
+  [[noreturn]] void Refuse(const string& reason) const;
+
+  SolverParameter param_;
+  int iter_ = 0;
+  /// How many times `step` or `multistep` has lowered the rate.
+  int current_step_ = 0;
+  shared_ptr<Net<Dtype>> net_;
+  vector<shared_ptr<Net<Dtype>>> test_nets_;
+  vector<Callback*> callbacks_;
+  Dtype smoothed_loss_ = 0;
+  ActionCallback action_request_function_;
+  /// Whether the last Step or Solve ended on request.
+  bool requested_early_exit_ = false;
+
+ private:
+  friend class SolverRegistry<Dtype>;
+
+  void Train(int iterations, bool observable_end);
+  void Iterate(bool display);
+  void Pass(int index, core::Updater* updater);
+  void Display();
+  void ServeRequests();
+  void Settle();
+  void LoadWeights(Net<Dtype>& net) const;
+  bool Due(int interval) const { return interval > 0 && iter_ % interval == 0; }
+
+  string file_;
+  /// Keys the random numbers of every pass.
+  uint64_t seed_ = 0;
+  std::optional<Dtype> fixed_rate_;
+  bool lean_ = false;
+  std::atomic<bool> stop_requested_ = false;
+  std::function<void()> poll_hook_;
+  std::unique_ptr<core::LossLedger> ledger_;
+  std::unique_ptr<core::LossScaler> scaler_;
+  CPUTimer display_timer_;
+  int displayed_iter_ = 0;
+
+  DISABLE_COPY_AND_ASSIGN(Solver);
+};
+
+CAFFE_EXTERN_CLASS(Solver);
+
+}  // namespace caffe
