@@ -8,6 +8,7 @@ namespace caffe::core {
 /// Images are batch x channels x space..., and weights are outputs x channels/groups x kernel....
 /// Each vector has one entry for each spatial axis.
 struct ConvGeometry {
+  static constexpr int kMaxRank = 8;
   std::vector<int64_t> kernel, stride, pad, dilation;
   int64_t groups = 1;
 

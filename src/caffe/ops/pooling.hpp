@@ -51,6 +51,11 @@ struct MaxPool {
   }
 };
 
+/// A public argmax -> the same numbers in the net's real type. It has no gradient.
+struct PoolMask {
+  static constexpr std::string_view kName = "PoolMask";
+};
+
 /// x -> y. Grad<AveragePool>: dy -> dx.
 struct AveragePool {
   static constexpr std::string_view kName = "AveragePool";
