@@ -1,0 +1,31 @@
+// Translates between TensorDesc and oneDNN's memory descriptors. All tensors are fp32.
+#pragma once
+
+#include <optional>
+
+#include "caffe/backend/onednn/versions.hpp"
+#include "caffe/base/tensor_desc.hpp"
+
+namespace caffe::core::onednn {
+
+/// The ways to lay out an image that both sides have a name for.
+enum class Format { kAny, kPlain, kChannelsLast, kBlock4, kBlock8, kBlock16 };
+
+/// For batch x channels x one to three spatial axes.
+MemoryDesc ImageDesc(const Dims& dims, Format format);
+/// For any number of axes, in row-major order.
+MemoryDesc DenseDesc(const Dims& dims);
+
+/// Nothing if the layout is opaque, or has a block that oneDNN lacks.
+std::optional<Format> FormatOf(const TensorDesc& desc);
+std::optional<Format> FormatOf(const MemoryDesc& image);
+/// `format` must not be kAny.
+TensorDesc InFormat(const Shape& shape, Format format);
+
+/// The format of weights that oneDNN wants as `desc`, whose axes may split those of `shape`.
+/// Unless that is plain, it gets an opaque number that holds for the life of the process.
+TensorDesc PackedFormat(const Shape& shape, const MemoryDesc& desc);
+/// The descriptor behind such a number.
+MemoryDesc PackedDesc(const Layout& layout);
+
+}  // namespace caffe::core::onednn

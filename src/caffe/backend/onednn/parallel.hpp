@@ -1,0 +1,61 @@
+// What this back end's own kernels are written with: plain loops under `omp simd`, which
+// ParallelFor compiles once for each instruction set and spreads over threads.
+#pragma once
+
+#include <omp.h>
+
+#include <cstdint>
+
+#include "caffe/backend/onednn/threads.hpp"
+
+namespace caffe::core::onednn {
+
+enum class Isa { kBaseline, kAvx2, kAvx512 };
+
+/// The widest that the processor has, within the limit that ONEDNN_MAX_CPU_ISA sets.
+Isa BestIsa();
+/// For Kernel::note.
+const char* IsaName();
+
+// `flatten` inlines the body and all that it calls, which are thereby compiled for the target.
+
+template <typename Body>
+[[gnu::flatten]] void RunBaseline(const Body& body, int64_t begin, int64_t end) {
+  body(begin, end);
+}
+
+#ifdef __x86_64__
+template <typename Body>
+[[gnu::flatten, gnu::target("avx2,fma")]] void RunAvx2(const Body& body, int64_t begin,
+                                                       int64_t end) {
+  body(begin, end);
+}
+
+template <typename Body>
+[[gnu::flatten, gnu::target("avx2,fma,avx512f,avx512vl,avx512bw,avx512dq")]] void RunAvx512(
+    const Body& body, int64_t begin, int64_t end) {
+  body(begin, end);
+}
+#endif
+
+/// Calls `body(begin, end)` for one range of [0, count) in each thread. `elements` is the size of
+/// the largest tensor that the whole loop touches.
+template <typename Body>
+void ParallelFor(int64_t count, int64_t elements, const Body& body) {
+  auto* run = RunBaseline<Body>;
+#ifdef __x86_64__
+  if (BestIsa() == Isa::kAvx2) run = RunAvx2<Body>;
+  if (BestIsa() == Isa::kAvx512) run = RunAvx512<Body>;
+#endif
+  if (count == 1 || ThreadsForElements(elements) == 1) return run(body, 0, count);
+#pragma omp parallel
+  {
+    const int64_t thread = omp_get_thread_num();
+    const int64_t threads = omp_get_num_threads();
+    const int64_t begin = count * thread / threads;
+    const int64_t end = count * (thread + 1) / threads;
+    if (begin < end) run(body, begin, end);
+  }
+}
+
+}  // namespace caffe::core::onednn

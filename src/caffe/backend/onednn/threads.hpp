@@ -1,0 +1,38 @@
+// How many threads a kernel uses, and in what state.
+#pragma once
+
+#include <cstdint>
+
+namespace caffe::core::onednn {
+
+/// The threads worth using for a kernel that reads or writes this many elements: one, or all.
+/// Nothing lies between, because GCC's OpenMP ends and restarts threads when a team's size changes.
+int ThreadsForElements(int64_t elements);
+/// The same for a kernel of this many multiply-adds.
+int ThreadsForProducts(double products);
+
+/// While it lives, this thread's parallel regions have `threads` members. oneDNN sizes a
+/// primitive's scratchpad by that number, so it must run a primitive with the one it planned for.
+class TeamSize {
+ public:
+  explicit TeamSize(int threads);
+  TeamSize(const TeamSize&) = delete;
+  TeamSize& operator=(const TeamSize&) = delete;
+  ~TeamSize();
+
+ private:
+  int previous_;
+};
+
+/// While it lives, this thread and its team take denormal numbers for zeros. Training breeds them
+/// (vanishing gradients, decayed weights), and on many processors each product with one costs a
+/// hundred cycles. The threads are shared with the host program, so their modes are put back.
+class FlushDenormals {
+ public:
+  FlushDenormals();
+  FlushDenormals(const FlushDenormals&) = delete;
+  FlushDenormals& operator=(const FlushDenormals&) = delete;
+  ~FlushDenormals();
+};
+
+}  // namespace caffe::core::onednn
