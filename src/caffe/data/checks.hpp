@@ -1,0 +1,30 @@
+// Checks of the parameters that several data layers have.
+#pragma once
+
+#include <climits>
+#include <initializer_list>
+
+#include "caffe/common.hpp"
+#include "caffe/proto/caffe.pb.h"
+
+namespace caffe::core {
+
+/// `value` as an int. Throws Error, naming `field`, unless it is positive and fits.
+inline int PositiveSize(const char* field, int64_t value) {
+  if (value < 1 || value > INT_MAX) {
+    throw Error(field, " is ", value, "; it must be from 1 to ", INT_MAX);
+  }
+  return static_cast<int>(value);
+}
+
+/// Warns of each of `fields` that is set in `message`, a part of `layer`, but has no effect there.
+inline void WarnOfIgnored(const LayerParameter& layer, const google::protobuf::Message& message,
+                          std::initializer_list<const char*> fields, const char* advice) {
+  for (const char* name : fields) {
+    const auto* field = message.GetDescriptor()->FindFieldByName(name);
+    LOG_IF(WARNING, Caffe::root_solver() && message.GetReflection()->HasField(message, field))
+        << "Layer " << layer.name() << " ignores " << field->full_name() << "; " << advice;
+  }
+}
+
+}  // namespace caffe::core

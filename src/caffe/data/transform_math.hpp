@@ -1,0 +1,178 @@
+// The last step of the input pipeline, from decoded images to a net's tensor: the arithmetic that
+// the CPU and the GPU share.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "caffe/base/tensor_desc.hpp"
+
+namespace caffe::core {
+
+struct ImageShape {
+  int channels = 0, height = 0, width = 0;
+
+  CAFFE_HOST_DEVICE int pixels() const { return height * width; }
+  int64_t count() const { return int64_t{channels} * height * width; }
+  bool operator==(const ImageShape&) const = default;
+};
+
+/// In elements. A stride of 0 repeats a value, and a negative one runs backwards.
+struct Strides {
+  int channel = 0, row = 0, column = 0;
+
+  static Strides Planar(const ImageShape& shape) { return {shape.pixels(), shape.width, 1}; }
+  CAFFE_HOST_DEVICE int At(int c, int y, int x) const { return c * channel + y * row + x * column; }
+};
+
+/// Where one sample's output comes from. Its crop is in the origins, and its mirror in the signs of
+/// the column strides.
+struct Placement {
+  /// The byte in TransformJob::images, and the element of the mean, behind output (0, 0, 0).
+  int64_t origin;
+  int mean_origin;
+  Strides strides, mean_strides;
+  int label;
+  DType dtype;
+};
+
+/// One batch. All pointers are on the device that runs it. `Real` is the type of the net's blobs.
+template <typename Real>
+struct TransformJob {
+  const Placement* placements;
+  const std::byte* images;
+  const Real* mean;
+  Real scale;
+  int batch;
+  /// Of one sample's output.
+  ImageShape shape;
+  /// Layout::block of `out`.
+  int block;
+  void* out;
+  /// Null if they are not wanted.
+  Real* labels;
+
+  /// The elements that a sample takes in `out`, padding included.
+  CAFFE_HOST_DEVICE int64_t stored_per_sample() const {
+    return RoundUp(shape.channels, block) * shape.pixels();
+  }
+};
+
+/// The output values of one sample, whose image has elements of type `In`.
+template <typename Real, typename In>
+class SampleValues {
+ public:
+  CAFFE_HOST_DEVICE SampleValues(const TransformJob<Real>& job, const Placement& placement)
+      : image_(reinterpret_cast<const In*>(job.images + placement.origin)),
+        mean_(job.mean + placement.mean_origin),
+        strides_(placement.strides),
+        mean_strides_(placement.mean_strides),
+        scale_(job.scale) {}
+
+  CAFFE_HOST_DEVICE Real operator()(int c, int y, int x) const {
+    const auto value = static_cast<Real>(image_[strides_.At(c, y, x)]);
+    return (value - mean_[mean_strides_.At(c, y, x)]) * scale_;
+  }
+
+ private:
+  const In* image_;
+  const Real* mean_;
+  Strides strides_, mean_strides_;
+  Real scale_;
+};
+
+/// Yields a sample's values in the order of the output's memory, with zeros for padded channels.
+/// Only its constructor divides.
+template <typename Real, typename In>
+class StoredOrder {
+ public:
+  CAFFE_HOST_DEVICE StoredOrder(const TransformJob<Real>& job, const Placement& placement,
+                                unsigned start)
+      : values_(job, placement), shape_(job.shape), block_(job.block) {
+    const unsigned pixel = start / block_;
+    const unsigned row = pixel / shape_.width;
+    lane_ = static_cast<int>(start % block_);
+    x_ = static_cast<int>(pixel % shape_.width);
+    y_ = static_cast<int>(row % shape_.height);
+    first_channel_ = static_cast<int>(row / shape_.height) * block_;
+  }
+
+  CAFFE_HOST_DEVICE Real Next() {
+    const int channel = first_channel_ + lane_;
+    const Real value = channel < shape_.channels ? values_(channel, y_, x_) : Real(0);
+    if (Wraps(lane_, block_) && Wraps(x_, shape_.width) && Wraps(y_, shape_.height)) {
+      first_channel_ += block_;
+    }
+    return value;
+  }
+
+ private:
+  CAFFE_HOST_DEVICE static bool Wraps(int& counter, int limit) {
+    if (++counter == limit) counter = 0;
+    return counter == 0;
+  }
+
+  SampleValues<Real, In> values_;
+  ImageShape shape_;
+  int block_;
+  int first_channel_, y_, x_, lane_;
+};
+
+inline constexpr int kChunkBytes = 16;
+
+/// How many chunks cover a sample, wherever it starts.
+template <typename Out>
+CAFFE_HOST_DEVICE int64_t ChunksPerSample(int64_t stored_per_sample) {
+  return CeilDiv(stored_per_sample * sizeof(Out), kChunkBytes) + 1;
+}
+
+/// Writes what sample `n` owns of its `chunk`-th aligned 16 bytes of output: with one store, except
+/// at the sample's two ends.
+template <typename Out, typename In, typename Real>
+CAFFE_HOST_DEVICE void WriteChunk(const TransformJob<Real>& job, const Placement& placement, int n,
+                                  int64_t chunk) {
+  constexpr int kWidth = kChunkBytes / sizeof(Out);
+  struct alignas(kChunkBytes) Chunk {
+    Out at[kWidth];
+  };
+  const int64_t size = job.stored_per_sample();
+  Out* const out = static_cast<Out*>(job.out) + n * size;
+  const auto skew = static_cast<int>(reinterpret_cast<uintptr_t>(out) % kChunkBytes / sizeof(Out));
+  const int64_t from = chunk * kWidth - skew;
+  const int64_t start = from < 0 ? 0 : from;
+  const int64_t end = from + kWidth < size ? from + kWidth : size;
+  if (start >= end) return;
+  StoredOrder<Real, In> values(job, placement, static_cast<unsigned>(start));
+  if (end - start < kWidth) {
+    for (int64_t i = start; i < end; ++i) out[i] = static_cast<Out>(values.Next());
+    return;
+  }
+  Chunk whole;
+#ifdef __CUDA_ARCH__
+#pragma unroll
+#endif
+  for (int i = 0; i < kWidth; ++i) whole.at[i] = static_cast<Out>(values.Next());
+#ifdef __CUDA_ARCH__
+  // Without a built-in vector type, nvcc may store the members one by one.
+  *reinterpret_cast<uint4*>(out + start) = *reinterpret_cast<const uint4*>(&whole);
+#else
+  *reinterpret_cast<Chunk*>(out + start) = whole;
+#endif
+}
+
+/// Calls `work` with a zero of the type that a Placement's `dtype` names.
+template <typename Work>
+CAFFE_HOST_DEVICE void WithInputType(DType dtype, Work work) {
+  if (dtype == DType::kU8) return work(uint8_t{});
+  if (dtype == DType::kF32) return work(float{});
+  work(double{});
+}
+
+/// `job.out` holds elements of type `Real`.
+template <typename Real>
+void TransformOnCpu(const TransformJob<Real>& job);
+/// Enqueues one kernel on the main stream. Absent from a build without CUDA.
+template <typename Real>
+void TransformOnGpu(const TransformJob<Real>& job, DType out_type);
+
+}  // namespace caffe::core

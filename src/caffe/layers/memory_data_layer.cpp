@@ -1,0 +1,119 @@
+#include "caffe/layers/memory_data_layer.hpp"
+
+#include <algorithm>
+#include <opencv2/core/mat.hpp>
+
+#include "caffe/data/checks.hpp"
+#include "caffe/data/overwrite.hpp"
+
+namespace caffe {
+
+template <typename Dtype>
+void MemoryDataLayer<Dtype>::DataLayerSetUp(const Blobs<Dtype>&, const Blobs<Dtype>& top) {
+  const MemoryDataParameter& param = this->layer_param_.memory_data_param();
+  batch_size_ = core::PositiveSize("batch_size", param.batch_size());
+  channels_ = core::PositiveSize("channels", param.channels());
+  height_ = core::PositiveSize("height", param.height());
+  width_ = core::PositiveSize("width", param.width());
+  top[0]->Reshape(batch_size_, channels_, height_, width_);
+  top[1]->Reshape(vector<int>{batch_size_});
+}
+
+template <typename Dtype>
+void MemoryDataLayer<Dtype>::RequireWholeBatches(int64_t samples) const {
+  if (batch_size_ == 0) throw Error("a MemoryData layer takes samples only after SetUp");
+  if (samples <= 0 || samples % batch_size_ != 0) {
+    throw Error("layer ", this->layer_param_.name(), " was given ", samples,
+                " samples; it needs a positive multiple of its batch_size, ", batch_size_);
+  }
+}
+
+template <typename Dtype>
+void MemoryDataLayer<Dtype>::RequireAllRead(const char* action) const {
+  if (!unread_) return;
+  throw Error("layer ", this->layer_param_.name(), " cannot ", action, " while ", samples_ - next_,
+              " of the samples added to it are unread; call Forward first");
+}
+
+template <typename Dtype>
+void MemoryDataLayer<Dtype>::Reset(Dtype* data, Dtype* labels, int n) {
+  if (data == nullptr || labels == nullptr) throw Error("Reset needs both data and labels");
+  RequireWholeBatches(n);
+  if (this->layer_param_.has_transform_param() && !warned_) {
+    LOG(WARNING) << "Layer " << this->layer_param_.name()
+                 << " does not apply its transform_param to arrays, only to Datums and cv::Mats";
+    warned_ = true;
+  }
+  data_ = data;
+  labels_ = labels;
+  samples_ = n;
+  next_ = 0;
+  unread_ = false;
+}
+
+template <typename Dtype>
+template <typename Image>
+void MemoryDataLayer<Dtype>::Add(const vector<Image>& images, const vector<int>& labels) {
+  RequireAllRead("take more samples");
+  RequireWholeBatches(std::ssize(images));
+  if (labels.size() != images.size()) {
+    throw Error("there are ", images.size(), " images, but ", labels.size(), " labels");
+  }
+  const int n = static_cast<int>(images.size());
+  // A new batch, so that a bad image leaves the samples in use as they are.
+  auto added = std::make_unique<Batch<Dtype>>();
+  added->data_.Reshape(n, channels_, height_, width_);
+  added->label_.Reshape(vector<int>{n});
+  this->data_transformer_->Transform(images, &added->data_);
+  std::ranges::copy(labels, added->label_.mutable_host_data().begin());
+  added_ = std::move(added);
+  data_ = added_->data_.cpu_data();
+  labels_ = added_->label_.cpu_data();
+  samples_ = n;
+  next_ = 0;
+  unread_ = true;
+}
+
+template <typename Dtype>
+void MemoryDataLayer<Dtype>::AddDatumVector(const vector<Datum>& datums) {
+  vector<int> labels(datums.size());
+  std::ranges::transform(datums, labels.begin(), &Datum::label);
+  Add(datums, labels);
+}
+
+template <typename Dtype>
+void MemoryDataLayer<Dtype>::AddMatVector(const vector<cv::Mat>& images,
+                                          const vector<int>& labels) {
+  Add(images, labels);
+}
+
+template <typename Dtype>
+void MemoryDataLayer<Dtype>::set_batch_size(int size) {
+  RequireAllRead("change its batch size");
+  batch_size_ = core::PositiveSize("batch_size", size);
+}
+
+template <typename Dtype>
+void MemoryDataLayer<Dtype>::Forward_cpu(const Blobs<Dtype>&, const Blobs<Dtype>& top) {
+  if (data_ == nullptr) {
+    throw Error(
+        "there are no samples yet; call Reset, AddDatumVector or AddMatVector "
+        "(from Python, set_input_arrays) before Forward");
+  }
+  top[0]->Reshape(batch_size_, channels_, height_, width_);
+  top[1]->Reshape(vector<int>{batch_size_});
+  Dtype* const data = core::Overwrite(*top[0]);
+  Dtype* const labels = core::Overwrite(*top[1]);
+  const size_t size = top[0]->count(1);
+  for (int i = 0; i < batch_size_; ++i) {
+    std::copy_n(data_ + next_ * size, size, data + i * size);
+    labels[i] = labels_[next_];
+    next_ = (next_ + 1) % samples_;
+    if (next_ == 0) unread_ = false;
+  }
+}
+
+INSTANTIATE_CLASS(MemoryDataLayer);
+REGISTER_LAYER_CLASS(MemoryData);
+
+}  // namespace caffe
