@@ -8,6 +8,7 @@ include(cmake/Cuda.cmake)
 
 add_subdirectory(src/caffe)
 add_subdirectory(tools)
+add_subdirectory(examples)
 if(BUILD_TESTING)
   enable_testing()
   add_subdirectory(src/caffe/test)

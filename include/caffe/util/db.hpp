@@ -45,7 +45,7 @@ class Transaction {
   DISABLE_COPY_AND_ASSIGN(Transaction);
 };
 
-/// One process may open the same database any number of times.
+/// A process may open one database many times, but not write to an LMDB that it opened to read.
 class DB {
  public:
   DB() = default;

@@ -42,6 +42,11 @@ class Hdf5Id {
   hid_t id_;
 };
 
+/// Throws `FILE: "GROUP/NAME" HOW`.
+[[noreturn]] void FailInHdf5(hid_t parent, const std::string& name, const std::string& how);
+/// Passes on the result of a call to HDF5, or throws "... cannot be PARTICIPLE" with its cause.
+hid_t CheckHdf5(hid_t result, hid_t parent, const std::string& name, const char* participle);
+
 /// By content. Throws if the file cannot be opened.
 bool IsHdf5File(const std::string& path);
 /// For reading.
@@ -49,9 +54,16 @@ Hdf5Id OpenHdf5File(const std::string& path);
 /// Lets `fill` build a file in memory, then writes it as WriteFile does: whole or not at all.
 void WriteHdf5File(const std::string& path, const std::function<void(hid_t file)>& fill);
 
-/// Names may be paths with slashes. Creating a group creates those above it.
+/// In the order of their names.
+std::vector<std::string> Hdf5Members(hid_t group);
+
+// From here on, a name may be a path with slashes.
+
 bool HasHdf5Link(hid_t parent, const std::string& name);
+Hdf5Id OpenHdf5Member(hid_t parent, const std::string& name);
 Hdf5Id OpenHdf5Group(hid_t parent, const std::string& name);
+Hdf5Id OpenHdf5Dataset(hid_t parent, const std::string& name);
+/// Opens the group, after creating it and those above it if they are missing.
 Hdf5Id CreateHdf5Group(hid_t parent, const std::string& name);
 
 /// The shape of a dataset of numbers.

@@ -1,0 +1,118 @@
+// Messages in files: the first half of util/io.hpp, and the readers of util/upgrade_proto.hpp.
+#include <climits>
+
+#include "caffe/io/file.hpp"
+#include "caffe/io/text_file.hpp"
+#include "caffe/proto/text_format.hpp"
+#include "caffe/proto/wire_format.hpp"
+#include "caffe/util/io.hpp"
+#include "caffe/util/upgrade_proto.hpp"
+
+namespace caffe {
+namespace {
+
+using google::protobuf::TextFormat;
+
+bool ParsesOrLogs(const std::function<void()>& parse) {
+  try {
+    parse();
+    return true;
+  } catch (const FileError& error) {
+    LOG(ERROR) << error.what();
+    return false;
+  }
+}
+
+void ParseRawText(std::string_view bytes, const string& name, Message* message,
+                  TextFormat::ParseInfoTree* places = nullptr) {
+  core::ParseTextMessage(core::DecodeText(bytes, name), name, message, places);
+}
+
+void RejectEmptyMessage(const Message& message, const string& file) {
+  if (message.ByteSizeLong() == 0) throw FileError(file, " is empty: it sets no field");
+}
+
+/// The line of each entry of a repeated field.
+vector<int> LinesOfField(const TextFormat::ParseInfoTree& places, const char* name, int count) {
+  const auto* field = NetParameter::descriptor()->FindFieldByName(name);
+  vector<int> lines(count);
+  for (int i = 0; i < count; ++i) lines[i] = places.GetLocation(field, i).line + 1;
+  // A list in brackets has one place for all its entries, which shifts those after it.
+  if (count > 0 && lines.back() == 0) std::fill(lines.begin() + 1, lines.end(), 0);
+  return lines;
+}
+
+}  // namespace
+
+bool ReadProtoFromTextFile(const string& file, Message* message) {
+  const string bytes = core::ReadFile(file);
+  return ParsesOrLogs([&] { ParseRawText(bytes, file, message); });
+}
+
+void ReadProtoFromTextFileOrDie(const string& file, Message* message) {
+  ParseRawText(core::ReadFile(file), file, message);
+}
+
+bool ReadProtoFromBinaryFile(const string& file, Message* message) {
+  const string bytes = core::ReadFile(file);
+  return ParsesOrLogs([&] { core::ParseBinaryMessage(bytes, file, message); });
+}
+
+void ReadProtoFromBinaryFileOrDie(const string& file, Message* message) {
+  core::ParseBinaryMessage(core::ReadFile(file), file, message);
+}
+
+void WriteProtoToTextFile(const Message& message, const string& file) {
+  string text;
+  if (!TextFormat::PrintToString(message, &text)) {
+    throw FileError("cannot write ", file, ": the message is too large for text");
+  }
+  core::WriteFile(file, text);
+}
+
+void WriteProtoToBinaryFile(const Message& message, const string& file) {
+  if (const size_t size = message.ByteSizeLong(); size > INT_MAX) {
+    throw FileError("cannot write ", file, ": ", size, " bytes exceed Protocol Buffers' limit of ",
+                    "2 GiB; weights and solver states can be saved as HDF5");
+  }
+  if (!message.IsInitialized()) {
+    throw FileError("cannot write ", file, ": it lacks ", message.InitializationErrorString());
+  }
+  core::WriteFile(file, message.SerializeAsString());
+}
+
+void ParseNetText(std::string_view text, const string& name, NetParameter* net,
+                  SourceLines* lines) {
+  TextFormat::ParseInfoTree places;
+  ParseRawText(text, name, net, &places);
+  SourceLines found{name, net->layers_size() > 0
+                              ? LinesOfField(places, "layers", net->layers_size())
+                              : LinesOfField(places, "layer", net->layer_size())};
+  const bool gains_input_layer =
+      net->input_size() > 0 && net->input_dim_size() + net->input_shape_size() > 0;
+  UpgradeNetAsNeeded(name, net, &found);
+  if (gains_input_layer) found.layers.front() = LinesOfField(places, "input", 1).front();
+  if (lines != nullptr) *lines = std::move(found);
+}
+
+void ParseSolverText(std::string_view text, const string& name, SolverParameter* solver) {
+  ParseRawText(text, name, solver);
+  UpgradeSolverAsNeeded(name, solver);
+}
+
+void ReadNetParamsFromTextFileOrDie(const string& file, NetParameter* net, SourceLines* lines) {
+  ParseNetText(core::ReadFile(file), file, net, lines);
+  if (net->layer_size() == 0) RejectEmptyMessage(*net, file);
+}
+
+void ReadNetParamsFromBinaryFileOrDie(const string& file, NetParameter* net) {
+  ReadProtoFromBinaryFileOrDie(file, net);
+  UpgradeNetAsNeeded(file, net);
+}
+
+void ReadSolverParamsFromTextFileOrDie(const string& file, SolverParameter* solver) {
+  ParseSolverText(core::ReadFile(file), file, solver);
+  RejectEmptyMessage(*solver, file);
+}
+
+}  // namespace caffe

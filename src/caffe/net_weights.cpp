@@ -1,0 +1,296 @@
+// The members of Net that load, share and save weights.
+#include <unordered_map>
+#include <unordered_set>
+
+#include "caffe/base/shape.hpp"
+#include "caffe/io/hdf5_file.hpp"
+#include "caffe/io/weights_file.hpp"
+#include "caffe/net.hpp"
+#include "caffe/util/hdf5.hpp"
+#include "caffe/util/upgrade_proto.hpp"
+
+namespace caffe {
+namespace {
+
+/// What matching needs to know of a layer.
+struct LayerOutline {
+  const string* name;
+  int blobs;
+};
+using Outlines = vector<LayerOutline>;
+
+template <typename Dtype>
+Outlines OutlinesOf(const Net<Dtype>& net) {
+  Outlines outlines;
+  for (size_t i = 0; i < net.layers().size(); ++i) {
+    outlines.push_back({&net.layer_names()[i], static_cast<int>(net.layers()[i]->blobs().size())});
+  }
+  return outlines;
+}
+
+Outlines OutlinesOf(const NetParameter& net) {
+  Outlines outlines;
+  for (const LayerParameter& layer : net.layer())
+    outlines.push_back({&layer.name(), layer.blobs_size()});
+  return outlines;
+}
+
+vector<string> NamesWithWeights(const Outlines& layers) {
+  vector<string> names;
+  for (const LayerOutline& layer : layers) {
+    if (layer.blobs > 0) names.push_back(*layer.name);
+  }
+  return names;
+}
+
+string QuotedList(const vector<string>& names) {
+  constexpr size_t kMostListed = 12;
+  string list = names.empty() ? "none" : "";
+  for (size_t i = 0; i < std::min(names.size(), kMostListed); ++i) {
+    list += Text(i > 0 ? ", \"" : "\"", names[i], '"');
+  }
+  if (names.size() > kMostListed) list += Text(" and ", names.size() - kMostListed, " more");
+  return list;
+}
+
+struct LayerMatch {
+  int source;
+  int target;
+};
+
+/// Pairs layers of one name, if either has weights. Where a name repeats, those with weights pair
+/// off in order, and the target's last one takes the source's spare ones.
+vector<LayerMatch> MatchLayers(const Outlines& sources, const Outlines& targets) {
+  struct Namesakes {
+    int first = -1;
+    vector<int> with_weights;
+    size_t taken = 0;
+    bool source_has_weights = false;
+  };
+  std::unordered_map<std::string_view, Namesakes> by_name;
+  for (int i = 0; i < std::ssize(targets); ++i) {
+    Namesakes& namesakes = by_name[*targets[i].name];
+    if (namesakes.first < 0) namesakes.first = i;
+    if (targets[i].blobs > 0) namesakes.with_weights.push_back(i);
+  }
+  for (const LayerOutline& source : sources)
+    by_name[*source.name].source_has_weights |= source.blobs > 0;
+
+  vector<LayerMatch> matches;
+  for (int i = 0; i < std::ssize(sources); ++i) {
+    Namesakes& namesakes = by_name[*sources[i].name];
+    const vector<int>& candidates = namesakes.with_weights;
+    if (namesakes.first < 0) {
+      LOG_IF(INFO, Caffe::root_solver()) << "Ignoring source layer " << *sources[i].name;
+    } else if (sources[i].blobs > 0 && candidates.empty()) {
+      matches.push_back({i, namesakes.first});
+    } else if (!candidates.empty() && (sources[i].blobs > 0 || !namesakes.source_has_weights)) {
+      matches.push_back({i, candidates[std::min(namesakes.taken++, candidates.size() - 1)]});
+    }
+  }
+  return matches;
+}
+
+bool HasLegacyShape(const BlobProto& blob) {
+  return blob.has_num() || blob.has_channels() || blob.has_height() || blob.has_width();
+}
+
+string StoredShapeText(const BlobProto& blob) {
+  if (HasLegacyShape(blob))
+    return Text(blob.num(), 'x', blob.channels(), 'x', blob.height(), 'x', blob.width());
+  string text;
+  for (const int64_t size : blob.shape().dim()) text += Text(text.empty() ? "" : "x", size);
+  return text.empty() ? "a scalar" : text;
+}
+
+string BlobCountMismatch(int stored, size_t needed) {
+  return Text("the number of stored blobs is ", stored, ", but the net needs ", needed);
+}
+
+string ShapeMismatch(int index, const string& stored, const BlobBase& needed) {
+  return Text("blob ", index, " is stored as ", stored, ", but the net needs the shape ",
+              core::Shape(needed.shape()), "; to train this layer afresh, give it a new name");
+}
+
+/// What keeps `stored` out of `blob`, if anything.
+string ObstacleToLoading(int index, const BlobProto& stored, const BlobBase& blob) {
+  if (!blob.ShapeEquals(stored)) return ShapeMismatch(index, StoredShapeText(stored), blob);
+  const int values = std::max(stored.data_size(), stored.double_data_size());
+  const int diffs = std::max(stored.diff_size(), stored.double_diff_size());
+  if (values == 0 && blob.count() > 0 && !stored.unknown_fields().empty()) {
+    return Text("blob ", index, " keeps its values in fields that only a fork of Caffe knows");
+  }
+  if (values == blob.count() && (diffs == 0 || diffs == values)) return "";
+  return Text("blob ", index, " is damaged: its shape ", StoredShapeText(stored), " needs ",
+              blob.count(), " values, but it holds ", values != blob.count() ? values : diffs);
+}
+
+enum class WeightSource { kMessage, kBinaryFile, kHdf5File };
+
+template <typename Dtype>
+void LoadWeights(Net<Dtype>& net, const NetParameter& weights, const string& name,
+                 WeightSource source) {
+  const Outlines sources = OutlinesOf(weights);
+  const Outlines targets = OutlinesOf(net);
+  std::unordered_set<const BlobBase*> borrowed;
+  for (size_t i = 0; i < net.params().size(); ++i) {
+    if (net.param_owners()[i] >= 0) borrowed.insert(net.params()[i].get());
+  }
+
+  vector<pair<const BlobProto*, Blob<Dtype>*>> copies;
+  for (const LayerMatch& match : MatchLayers(sources, targets)) {
+    const LayerParameter& layer = weights.layer(match.source);
+    const auto& blobs = net.layers()[match.target]->blobs();
+    const auto fail = [&](const string& cause) {
+      const string message = Text(name, ": layer \"", layer.name(), "\": ", cause);
+      if (source == WeightSource::kMessage) throw NetError(message);
+      throw FileError(message);
+    };
+    const bool may_have_gaps =
+        source == WeightSource::kHdf5File && layer.blobs_size() <= std::ssize(blobs);
+    if (layer.blobs_size() != std::ssize(blobs) && !may_have_gaps)
+      fail(BlobCountMismatch(layer.blobs_size(), blobs.size()));
+    for (int i = 0; i < std::ssize(blobs); ++i) {
+      if (may_have_gaps && (i >= layer.blobs_size() || !layer.blobs(i).has_shape())) {
+        if (!borrowed.contains(blobs[i].get())) fail(Text("blob ", i, " is missing"));
+        continue;
+      }
+      if (const string obstacle = ObstacleToLoading(i, layer.blobs(i), *blobs[i]);
+          !obstacle.empty())
+        fail(obstacle);
+      copies.emplace_back(&layer.blobs(i), blobs[i].get());
+    }
+  }
+  if (copies.empty() && !net.params().empty() && source != WeightSource::kMessage) {
+    throw core::NoMatchingWeights(name,
+                                  " has no weights for this net: its layers with weights are ",
+                                  QuotedList(NamesWithWeights(sources)), ", and the net's are ",
+                                  QuotedList(NamesWithWeights(targets)));
+  }
+
+  std::unordered_set<const SyncedMemory*> loaded;
+  for (const auto& [stored, blob] : copies) {
+    blob->FromProto(*stored, /*reshape=*/false);
+    loaded.insert(blob->data().get());
+  }
+  vector<string> untouched;
+  for (size_t i = 0; i < targets.size(); ++i) {
+    const auto is_loaded = [&](const auto& blob) { return loaded.contains(blob->data().get()); };
+    if (!std::ranges::all_of(net.layers()[i]->blobs(), is_loaded))
+      untouched.push_back(*targets[i].name);
+  }
+  LOG_IF(WARNING, !untouched.empty() && Caffe::root_solver())
+      << name << " has no weights for " << QuotedList(untouched)
+      << "; they stay as their fillers, or earlier weights, left them";
+}
+
+}  // namespace
+
+template <typename Dtype>
+void Net<Dtype>::CopyTrainedLayersFrom(const NetParameter& weights) {
+  const string name = "the NetParameter";
+  if (!NetNeedsV1ToV2Upgrade(weights))
+    return LoadWeights(*this, weights, name, WeightSource::kMessage);
+  NetParameter upgraded = weights;
+  UpgradeNetAsNeeded(name, &upgraded);
+  LoadWeights(*this, upgraded, name, WeightSource::kMessage);
+}
+
+template <typename Dtype>
+void Net<Dtype>::CopyTrainedLayersFrom(const string& file) {
+  // A look into a pipe would eat its first bytes, and HDF5 cannot read one anyway.
+  std::error_code missing;
+  const bool hdf5 = std::filesystem::is_regular_file(file, missing) && core::IsHdf5File(file);
+  hdf5 ? CopyTrainedLayersFromHDF5(file) : CopyTrainedLayersFromBinaryProto(file);
+}
+
+template <typename Dtype>
+void Net<Dtype>::CopyTrainedLayersFromBinaryProto(const string& file) {
+  LoadWeights(*this, core::ReadBinaryWeights(file), file, WeightSource::kBinaryFile);
+}
+
+template <typename Dtype>
+void Net<Dtype>::CopyTrainedLayersFromHDF5(const string& file) {
+  const NetParameter weights = core::ReadHdf5Weights(file, NamesWithWeights(OutlinesOf(*this)));
+  LoadWeights(*this, weights, file, WeightSource::kHdf5File);
+}
+
+template <typename Dtype>
+void Net<Dtype>::ShareTrainedLayersWith(const Net* owner) {
+  if (owner == nullptr) throw Error("cannot share weights with a null net");
+  std::unordered_map<const BlobBase*, const BlobBase*> by_blob;
+  std::unordered_map<const SyncedMemory*, const BlobBase*> by_memory;
+  for (const LayerMatch& match : MatchLayers(OutlinesOf(*owner), OutlinesOf(*this))) {
+    const auto& theirs = owner->layers_[match.source]->blobs();
+    const auto& ours = layers_[match.target]->blobs();
+    const auto fail = [&](const auto&... cause) {
+      throw NetError("cannot share the weights of layer \"", layer_names_[match.target],
+                     "\": ", cause...);
+    };
+    if (theirs.size() != ours.size())
+      fail("it has ", ours.size(), " blobs here, but ", theirs.size(), " in the other net");
+    for (size_t i = 0; i < ours.size(); ++i) {
+      if (theirs[i]->shape() != ours[i]->shape()) {
+        fail("blob ", i, " has the shape ", core::Shape(ours[i]->shape()), " here, but ",
+             core::Shape(theirs[i]->shape()), " in the other net");
+      }
+      by_blob[ours[i].get()] = by_memory[ours[i]->data().get()] = theirs[i].get();
+    }
+  }
+  // A blob without a match follows the matched one whose memory it uses.
+  vector<pair<BlobBase*, const BlobBase*>> moves;
+  for (const auto& layer : layers_) {
+    for (const auto& blob : layer->blobs()) {
+      const BlobBase* matched = by_blob[blob.get()];
+      const BlobBase* model = matched != nullptr ? matched : by_memory[blob->data().get()];
+      if (model != nullptr) moves.emplace_back(blob.get(), model);
+    }
+  }
+  for (const auto& [blob, model] : moves) blob->ShareData(*model);
+}
+
+template <typename Dtype>
+void Net<Dtype>::ToProto(NetParameter* param, bool write_diff) const {
+  param->Clear();
+  param->set_name(name_);
+  for (const auto& layer : layers_) layer->ToProto(param->add_layer(), write_diff);
+}
+
+template <typename Dtype>
+void Net<Dtype>::ToHDF5(const string& file, bool write_diff) const {
+  const vector<string> groups = core::Hdf5GroupNames(NamesWithWeights(OutlinesOf(*this)));
+  const auto write_part = [&](hid_t root, bool diffs) {
+    const core::Hdf5Id part = core::CreateHdf5Group(root, diffs ? "diff" : "data");
+    auto group_name = groups.begin();
+    for (size_t i = 0; i < layers_.size(); ++i) {
+      const auto& blobs = layers_[i]->blobs();
+      if (blobs.empty()) {
+        // Scripts expect a group for each layer, but BVLC Caffe takes a nested one for a blob.
+        const string& name = layer_names_[i];
+        if (!name.empty() && name != "." && name.find('/') == string::npos)
+          core::CreateHdf5Group(part, name);
+        continue;
+      }
+      const core::Hdf5Id group = core::CreateHdf5Group(part, *group_name++);
+      for (size_t k = 0; k < blobs.size(); ++k)
+        hdf5_save_nd_dataset(group, std::to_string(k), *blobs[k], diffs);
+    }
+  };
+  core::WriteHdf5File(file, [&](hid_t root) {
+    write_part(root, false);
+    if (write_diff) write_part(root, true);
+  });
+}
+
+#define CAFFE_NET_WEIGHTS(T)                                             \
+  template void Net<T>::CopyTrainedLayersFrom(const NetParameter&);      \
+  template void Net<T>::CopyTrainedLayersFrom(const string&);            \
+  template void Net<T>::CopyTrainedLayersFromBinaryProto(const string&); \
+  template void Net<T>::CopyTrainedLayersFromHDF5(const string&);        \
+  template void Net<T>::ShareTrainedLayersWith(const Net<T>*);           \
+  template void Net<T>::ToProto(NetParameter*, bool) const;              \
+  template void Net<T>::ToHDF5(const string&, bool) const
+CAFFE_NET_WEIGHTS(float);
+CAFFE_NET_WEIGHTS(double);
+
+}  // namespace caffe

@@ -1,0 +1,205 @@
+// The two older forms of a layer. Most fields kept their names, so they are moved by reflection.
+#include <algorithm>
+#include <array>
+
+#include "caffe/common.hpp"
+#include "caffe/util/upgrade_proto.hpp"
+
+namespace caffe {
+namespace {
+
+using google::protobuf::FieldDescriptor;
+using google::protobuf::Message;
+using V1 = V1LayerParameter;
+
+struct OldType {
+  V1::LayerType v1;
+  const char* current;
+  /// The name in V0, if it had the type, and the V1 message that takes its settings.
+  std::string_view v0{};
+  const char* settings = nullptr;
+};
+
+constexpr OldType kOldTypes[] = {
+    {V1::NONE, ""},
+    {V1::ABSVAL, "AbsVal"},
+    {V1::ACCURACY, "Accuracy", "accuracy"},
+    {V1::ARGMAX, "ArgMax"},
+    {V1::BNLL, "BNLL", "bnll"},
+    {V1::CONCAT, "Concat", "concat", "concat_param"},
+    {V1::CONTRASTIVE_LOSS, "ContrastiveLoss"},
+    {V1::CONVOLUTION, "Convolution", "conv", "convolution_param"},
+    {V1::DATA, "Data", "data", "data_param"},
+    {V1::DECONVOLUTION, "Deconvolution"},
+    {V1::DROPOUT, "Dropout", "dropout", "dropout_param"},
+    {V1::DUMMY_DATA, "DummyData"},
+    {V1::ELTWISE, "Eltwise"},
+    {V1::EUCLIDEAN_LOSS, "EuclideanLoss", "euclidean_loss"},
+    {V1::EXP, "Exp"},
+    {V1::FLATTEN, "Flatten", "flatten"},
+    {V1::HDF5_DATA, "HDF5Data", "hdf5_data", "hdf5_data_param"},
+    {V1::HDF5_OUTPUT, "HDF5Output", "hdf5_output"},
+    {V1::HINGE_LOSS, "HingeLoss"},
+    {V1::IM2COL, "Im2col", "im2col", "convolution_param"},
+    {V1::IMAGE_DATA, "ImageData", "images", "image_data_param"},
+    {V1::INFOGAIN_LOSS, "InfogainLoss", "infogain_loss", "infogain_loss_param"},
+    {V1::INNER_PRODUCT, "InnerProduct", "innerproduct", "inner_product_param"},
+    {V1::LRN, "LRN", "lrn", "lrn_param"},
+    {V1::MEMORY_DATA, "MemoryData"},
+    {V1::MULTINOMIAL_LOGISTIC_LOSS, "MultinomialLogisticLoss", "multinomial_logistic_loss"},
+    {V1::MVN, "MVN"},
+    {V1::POOLING, "Pooling", "pool", "pooling_param"},
+    {V1::POWER, "Power"},
+    {V1::RELU, "ReLU", "relu"},
+    {V1::SIGMOID, "Sigmoid", "sigmoid"},
+    {V1::SIGMOID_CROSS_ENTROPY_LOSS, "SigmoidCrossEntropyLoss"},
+    {V1::SILENCE, "Silence"},
+    {V1::SLICE, "Slice"},
+    {V1::SOFTMAX, "Softmax", "softmax"},
+    {V1::SOFTMAX_LOSS, "SoftmaxWithLoss", "softmax_loss"},
+    {V1::SPLIT, "Split", "split"},
+    {V1::TANH, "TanH", "tanh"},
+    {V1::THRESHOLD, "Threshold"},
+    {V1::WINDOW_DATA, "WindowData", "window_data", "window_data_param"},
+};
+
+const OldType& FindV0Type(const string& name) {
+  for (const OldType& type : kOldTypes) {
+    if (!name.empty() && type.v0 == name) return type;
+  }
+  throw Error("\"", name, "\" is not a layer type of the V0 format");
+}
+
+string RenamedV0Field(const string& name) {
+  static const map<string, string> kRenamed = {
+      {"batchsize", "batch_size"},   {"biasterm", "bias_term"}, {"cropsize", "crop_size"},
+      {"kernelsize", "kernel_size"}, {"meanfile", "mean_file"}, {"shuffle_images", "shuffle"}};
+  if (name.starts_with("det_")) return name.substr(std::strlen("det_"));
+  const auto found = kRenamed.find(name);
+  return found != kRenamed.end() ? found->second : name;
+}
+
+vector<const FieldDescriptor*> FieldsSetIn(const Message& message) {
+  vector<const FieldDescriptor*> fields;
+  message.GetReflection()->ListFields(message, &fields);
+  return fields;
+}
+
+/// Copies a field into the one called `name` in `to`, which has its type but may be repeated.
+/// Returns false if there is none.
+bool CopyFieldAs(const Message& from, const FieldDescriptor* field, const string& name,
+                 Message* to) {
+  const FieldDescriptor* target = to->GetDescriptor()->FindFieldByName(name);
+  if (target == nullptr || target->cpp_type() != field->cpp_type()) return false;
+  const auto& in = *from.GetReflection();
+  const auto& out = *to->GetReflection();
+  const int count = field->is_repeated() ? in.FieldSize(from, field) : 1;
+  for (int i = 0; i < count; ++i) {
+#define CAFFE_COPY_SCALAR(Type)                                                                  \
+  {                                                                                              \
+    auto value =                                                                                 \
+        field->is_repeated() ? in.GetRepeated##Type(from, field, i) : in.Get##Type(from, field); \
+    target->is_repeated() ? out.Add##Type(to, target, value) : out.Set##Type(to, target, value); \
+    break;                                                                                       \
+  }
+    switch (field->cpp_type()) {
+      case FieldDescriptor::CPPTYPE_BOOL:
+        CAFFE_COPY_SCALAR(Bool)
+      case FieldDescriptor::CPPTYPE_ENUM:
+        CAFFE_COPY_SCALAR(EnumValue)
+      case FieldDescriptor::CPPTYPE_FLOAT:
+        CAFFE_COPY_SCALAR(Float)
+      case FieldDescriptor::CPPTYPE_STRING:
+        CAFFE_COPY_SCALAR(String)
+      case FieldDescriptor::CPPTYPE_UINT32:
+        CAFFE_COPY_SCALAR(UInt32)
+      case FieldDescriptor::CPPTYPE_MESSAGE:
+        (target->is_repeated() ? out.AddMessage(to, target) : out.MutableMessage(to, target))
+            ->CopyFrom(field->is_repeated() ? in.GetRepeatedMessage(from, field, i)
+                                            : in.GetMessage(from, field));
+        break;
+      default:
+        return false;
+    }
+#undef CAFFE_COPY_SCALAR
+  }
+  return true;
+}
+
+bool MoveV0Setting(const V0LayerParameter& old, const FieldDescriptor* field, const char* settings,
+                   V1* layer) {
+  const string old_name(field->name());
+  const string name = RenamedV0Field(old_name);
+  if (CopyFieldAs(old, field, name, layer)) return true;
+  if (TransformationParameter::descriptor()->FindFieldByName(name) != nullptr) {
+    return CopyFieldAs(old, field, name, layer->mutable_transform_param());
+  }
+  // V0 has signed sizes where V1 has unsigned ones.
+  if (layer->type() == V1::IMAGE_DATA && (name == "new_height" || name == "new_width")) {
+    ImageDataParameter& images = *layer->mutable_image_data_param();
+    if (std::min(old.new_height(), old.new_width()) < 0) throw Error(name, " is negative");
+    name == "new_height" ? images.set_new_height(old.new_height())
+                         : images.set_new_width(old.new_width());
+    return true;
+  }
+  if (settings == nullptr) return false;
+  const FieldDescriptor* home = V1::descriptor()->FindFieldByName(settings);
+  return CopyFieldAs(old, field, name, V1::GetReflection()->MutableMessage(layer, home));
+}
+
+}  // namespace
+
+V1::LayerType UpgradeV0LayerType(const string& type) { return FindV0Type(type).v1; }
+
+const char* UpgradeV1LayerType(V1::LayerType type) {
+  const OldType* found = std::ranges::find(kOldTypes, type, &OldType::v1);
+  if (found == std::end(kOldTypes)) throw Error("V1 has no layer type ", static_cast<int>(type));
+  return found->current;
+}
+
+bool UpgradeV0LayerParameter(const V1& v0, V1* v1) {
+  V1 layer = v0;
+  layer.clear_layer();
+  bool complete = true;
+  const V0LayerParameter& old = v0.layer();
+  const OldType& type = old.has_type() ? FindV0Type(old.type()) : kOldTypes[0];
+  if (old.has_type()) layer.set_type(type.v1);
+  for (const FieldDescriptor* field : FieldsSetIn(old)) {
+    if (field->name() == "type" || MoveV0Setting(old, field, type.settings, &layer)) continue;
+    LOG(WARNING) << "layer \"" << old.name() << "\": " << field->name()
+                 << " means nothing to a layer of type \"" << old.type() << "\", and is dropped";
+    complete = false;
+  }
+  *v1 = std::move(layer);
+  return complete;
+}
+
+bool UpgradeV1LayerParameter(const V1& v1, LayerParameter* layer) {
+  if (v1.has_layer()) throw Error("it is in the V0 format; call UpgradeV0LayerParameter first");
+  layer->Clear();
+  // What has no namesake of the same type is left to the lines after this one.
+  for (const FieldDescriptor* field : FieldsSetIn(v1)) {
+    CopyFieldAs(v1, field, string(field->name()), layer);
+  }
+  if (v1.has_type()) layer->set_type(UpgradeV1LayerType(v1.type()));
+
+  const int specs = std::max(
+      {v1.param_size(), v1.blob_share_mode_size(), v1.blobs_lr_size(), v1.weight_decay_size()});
+  for (int i = 0; i < specs; ++i) {
+    ParamSpec& spec = *layer->add_param();
+    if (i < v1.param_size()) spec.set_name(v1.param(i));
+    if (i < v1.blobs_lr_size()) spec.set_lr_mult(v1.blobs_lr(i));
+    if (i < v1.weight_decay_size()) spec.set_decay_mult(v1.weight_decay(i));
+    if (i < v1.blob_share_mode_size()) {
+      spec.set_share_mode(v1.blob_share_mode(i) == V1::STRICT ? ParamSpec::STRICT
+                                                              : ParamSpec::PERMISSIVE);
+    }
+  }
+
+  const bool complete = v1.unknown_fields().empty();
+  LOG_IF(WARNING, !complete) << "layer \"" << v1.name()
+                             << "\" has a type or fields from a fork of Caffe, which are dropped";
+  return complete;
+}
+
+}  // namespace caffe

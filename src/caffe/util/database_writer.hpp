@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "caffe/util/db.hpp"
+
+namespace caffe {
+
+/// A tool's new database. It grows in a hidden folder beside `path` and takes its name in Finish;
+/// if the writer is destroyed before that, nothing remains. While a writer exists, SIGINT and
+/// SIGTERM make the next Put throw, so that an interrupted tool cleans up too.
+class DatabaseWriter {
+ public:
+  /// Throws FileError if `path` exists, other than as an empty folder.
+  DatabaseWriter(const string& backend, string path);
+  ~DatabaseWriter();
+
+  void Put(const string& key, const string& value);
+  void Put(const string& key, const Datum& datum) { Put(key, datum.SerializeAsString()); }
+  /// Waits until every record is on disk.
+  void Finish();
+
+  int64_t size() const { return size_; }
+
+ private:
+  class Draft;
+
+  void Commit();
+
+  string path_;
+  std::unique_ptr<Draft> draft_;
+  std::unique_ptr<db::DB> db_;
+  std::unique_ptr<db::Transaction> transaction_;
+  int64_t size_ = 0;
+  size_t waiting_bytes_ = 0;
+};
+
+}  // namespace caffe

@@ -1,0 +1,73 @@
+#include "caffe/util/program.hpp"
+
+#include <csignal>
+#include <filesystem>
+#include <iostream>
+
+#include "caffe/common.hpp"
+
+DECLARE_bool(help);
+DECLARE_bool(helpshort);
+
+namespace caffe {
+
+/// Lists the flags that the program itself defines. Those of gflags and glog are left to
+/// --helpfull.
+static void PrintProgramHelp(const char* usage) {
+  std::vector<gflags::CommandLineFlagInfo> flags;
+  gflags::GetAllFlags(&flags);
+  const auto folder_of = [](const string& file) {
+    return std::filesystem::path(file).parent_path();
+  };
+  std::set<std::filesystem::path> libraries;
+  for (const auto& flag : flags) {
+    if (flag.name == "help" || flag.name == "logtostderr")
+      libraries.insert(folder_of(flag.filename));
+  }
+  std::cout << usage << "\n\nFlags (--helpfull adds those for logging):\n";
+  for (const auto& flag : flags) {
+    if (libraries.contains(folder_of(flag.filename))) continue;
+    std::cout << "  --" << flag.name << "\n      " << flag.description;
+    if (!flag.default_value.empty()) std::cout << " (default: " << flag.default_value << ")";
+    std::cout << '\n';
+  }
+}
+
+int RunProgram(int argc, char** argv, const char* usage,
+               const std::function<int(const std::vector<std::string>& positional)>& body) {
+  // A file size limit then fails the write, which is reported, in place of killing the process.
+  std::signal(SIGXFSZ, SIG_IGN);
+  if (std::getenv("GLOG_alsologtostderr") == nullptr) FLAGS_alsologtostderr = true;
+  gflags::SetUsageMessage(usage);
+  gflags::ParseCommandLineNonHelpFlags(&argc, &argv, /*remove_flags=*/true);
+  if (gflags::GetCommandLineFlagInfoOrDie("version").current_value == "true") {
+    std::cout << "caffe version " AS_STRING(CAFFE_VERSION) "\n";
+    return 0;
+  }
+  if (FLAGS_help || FLAGS_helpshort) {
+    PrintProgramHelp(usage);
+    return 1;
+  }
+  gflags::HandleCommandLineHelpFlags();
+  InitLogging(argv[0]);
+
+  try {
+    return body({argv + 1, argv + argc});
+  } catch (const UsageError& error) {
+    LOG(ERROR) << error.what();
+    std::cerr << '\n' << usage << "\n\nRun with --help for the flags.\n";
+  } catch (const std::bad_alloc&) {
+    LOG(ERROR) << "out of memory";
+  } catch (const std::exception& error) {
+    LOG(ERROR) << error.what();
+  }
+  return 1;
+}
+
+void RequireArguments(const std::vector<std::string>& positional, size_t least, size_t most) {
+  if (positional.size() >= least && positional.size() <= most) return;
+  throw UsageError("expected ", least, most > least ? Text(" to ", most) : "",
+                   " arguments, but got ", positional.size());
+}
+
+}  // namespace caffe
