@@ -61,6 +61,7 @@ class SGDSolver : public Solver<Dtype> {
 
   core::UpdateRule rule_;
   std::unique_ptr<core::Updater> updater_;
+  bool warned_of_type_ = false;
 };
 
 template <typename Dtype>

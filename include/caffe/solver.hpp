@@ -125,8 +125,6 @@ class Solver {
   Dtype AdvanceSchedule();
   /// Logs the rate, if this iteration is one to display.
   void DisplayRate(Dtype rate) const;
-  /// Whether the pass under way keeps only what training needs.
-  bool lean() const { return lean_; }
   /// Throws SolverError, naming the solver's file if there is one.
   [[noreturn]] void Refuse(const string& reason) const;
 
@@ -147,11 +145,14 @@ class Solver {
 
   void Train(int iterations, bool observable_end);
   void Iterate(bool display);
-  void Pass(int index, core::Updater* updater);
+  void RunPass(int index, bool scaled, core::Updater* then);
   void Display();
   void ServeRequests();
+  void Collect(bool wait);
+  /// Waits for the device, and throws if anything so far has gone wrong on it.
   void Settle();
-  void LoadWeights(Net<Dtype>& net) const;
+  bool MayBeLean(const Net<Dtype>& net, bool observed) const;
+  uint64_t TrainKey(int pass) const;
   bool Due(int interval) const { return interval > 0 && iter_ % interval == 0; }
 
   string file_;
@@ -159,6 +160,9 @@ class Solver {
   uint64_t seed_ = 0;
   std::optional<Dtype> fixed_rate_;
   bool lean_ = false;
+  bool observe_tests_ = false;
+  /// When the running Step or Solve last saved.
+  int saved_iter_ = -1;
   std::atomic<bool> stop_requested_ = false;
   std::function<void()> poll_hook_;
   std::unique_ptr<core::LossLedger> ledger_;

@@ -1,0 +1,142 @@
+#include "caffe/backend/update.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#define CAFFE_FOR_EACH_ISA __attribute__((target_clones("avx512f", "avx2", "default")))
+#else
+#define CAFFE_FOR_EACH_ISA
+#endif
+
+namespace caffe::core {
+namespace {
+
+/// The history of a weight that gets no gradient decays into the subnormal numbers, on which x86
+/// is a hundred times slower. While this lives, the thread rounds such results to zero.
+class FlushSubnormals {
+#ifdef __x86_64__
+ public:
+  FlushSubnormals() { _mm_setcsr(saved_ | _MM_FLUSH_ZERO_ON); }
+  ~FlushSubnormals() { _mm_setcsr(saved_); }
+
+ private:
+  unsigned saved_ = _mm_getcsr();
+#endif
+};
+
+uint32_t ChunkLength(const UpdateTensor& tensor, const UpdateChunk& chunk) {
+  return std::min(UpdateChunk::kSize, tensor.count - chunk.begin);
+}
+
+template <typename T>
+[[gnu::always_inline]] inline double SumOfSquares(const void* values, uint32_t begin,
+                                                  uint32_t length) {
+  const T* x = static_cast<const T*>(values) + begin;
+  double sum = 0;
+#pragma omp simd reduction(+ : sum)
+  for (uint32_t i = 0; i < length; ++i) sum += double{x[i]} * x[i];
+  return sum;
+}
+
+/// An absent array is replaced with one that stays in the cache, so that the loop has no branches.
+template <typename T, UpdateRule kRule>
+[[gnu::always_inline]] inline void UpdateByRule(const UpdateJob& job, const UpdateTensor& tensor,
+                                                const UpdateChunk& chunk) {
+  alignas(64) static T zeros[UpdateChunk::kSize];
+  alignas(64) T unwanted[UpdateChunk::kSize];
+  const auto part = [&](void* array, T* absent) {
+    return array != nullptr ? static_cast<T*>(array) + chunk.begin : absent;
+  };
+  const T* gradient = part(tensor.gradient.data, zeros);
+  T* weights = static_cast<T*>(tensor.weights) + chunk.begin;
+  T* new_weights = job.move_weights ? weights : unwanted;
+  T* first = part(tensor.history[0], unwanted);
+  T* second = part(tensor.history[1], unwanted);
+  T* update = part(tensor.update, unwanted);
+  const uint32_t length = ChunkLength(tensor, chunk);
+  if (job.verdict != nullptr && job.verdict->overflowed_at != 0) {
+    std::fill_n(update, length, T(0));
+    return;
+  }
+
+  const UpdateMath<T> math(*job.settings, job.verdict != nullptr ? job.verdict->factor : 1,
+                           tensor.lr_mult, tensor.decay_mult);
+  constexpr int kHistories = HistoryCount(kRule);
+#pragma GCC ivdep
+  for (size_t i = 0; i < length; ++i) {
+    const T weight = weights[i];
+    T a = kHistories > 0 ? first[i] : T(0);
+    T b = kHistories > 1 ? second[i] : T(0);
+    const T amount = math(kRule, weight, gradient[i], a, b);
+    if constexpr (kHistories > 0) first[i] = a;
+    if constexpr (kHistories > 1) second[i] = b;
+    new_weights[i] = weight - amount;
+    update[i] = amount;
+  }
+}
+
+template <typename T>
+[[gnu::always_inline]] inline void UpdateByType(const UpdateJob& job, const UpdateTensor& tensor,
+                                                const UpdateChunk& chunk) {
+  using enum UpdateRule;
+  switch (job.rule) {
+    case kSgd:
+      return UpdateByRule<T, kSgd>(job, tensor, chunk);
+    case kNesterov:
+      return UpdateByRule<T, kNesterov>(job, tensor, chunk);
+    case kAdaGrad:
+      return UpdateByRule<T, kAdaGrad>(job, tensor, chunk);
+    case kRmsProp:
+      return UpdateByRule<T, kRmsProp>(job, tensor, chunk);
+    case kAdaDelta:
+      return UpdateByRule<T, kAdaDelta>(job, tensor, chunk);
+    case kAdam:
+      return UpdateByRule<T, kAdam>(job, tensor, chunk);
+    case kGradient:
+      return UpdateByRule<T, kGradient>(job, tensor, chunk);
+  }
+}
+
+CAFFE_FOR_EACH_ISA double MeasureChunk(const UpdateJob& job, const UpdateChunk& chunk) {
+  const UpdateTensor& tensor = job.tensors[chunk.tensor];
+  const void* gradient = tensor.gradient.data;
+  if (gradient == nullptr) return 0;
+  const uint32_t length = ChunkLength(tensor, chunk);
+  return job.real == DType::kF64 ? SumOfSquares<double>(gradient, chunk.begin, length)
+                                 : SumOfSquares<float>(gradient, chunk.begin, length);
+}
+
+CAFFE_FOR_EACH_ISA void UpdateOneChunk(const UpdateJob& job, const UpdateChunk& chunk) {
+  const UpdateTensor& tensor = job.tensors[chunk.tensor];
+  if (tensor.weights == nullptr) return;
+  if (job.real == DType::kF64) return UpdateByType<double>(job, tensor, chunk);
+  UpdateByType<float>(job, tensor, chunk);
+}
+
+}  // namespace
+
+void UpdateOnCpu(const UpdateJob& job) {
+  constexpr uint32_t kChunksWorthThreads = 16;
+#pragma omp parallel if (job.chunk_count >= kChunksWorthThreads)
+  {
+    [[maybe_unused]] const FlushSubnormals flush;
+    if (job.verdict != nullptr) {
+#pragma omp for schedule(static)
+      for (uint32_t i = 0; i < job.chunk_count; ++i) {
+        job.partial_sums[i] = MeasureChunk(job, job.chunks[i]);
+      }
+#pragma omp single
+      {
+        const double sum =
+            std::accumulate(job.partial_sums, job.partial_sums + job.chunk_count, 0.0);
+        *job.verdict = JudgeGradients(sum, job.clip, job.scale);
+      }
+    }
+#pragma omp for schedule(static) nowait
+    for (uint32_t i = 0; i < job.chunk_count; ++i) UpdateOneChunk(job, job.chunks[i]);
+  }
+}
+
+}  // namespace caffe::core

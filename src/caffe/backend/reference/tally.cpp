@@ -1,0 +1,57 @@
+#include "caffe/backend/tally.hpp"
+
+#include "caffe/backend/reference/loops.hpp"
+
+namespace caffe::core {
+
+/// An array whose type is known only at run time. These kernels are too small to be worth two
+/// instances each.
+struct RealArray {
+  CAFFE_HOST_DEVICE double operator[](int64_t i) const {
+    return real == DType::kF64 ? static_cast<const double*>(data)[i]
+                               : static_cast<const float*>(data)[i];
+  }
+
+  DType real;
+  const void* data;
+};
+
+CAFFE_HOST_DEVICE static void MultiplyElement(DType real, void* data, int64_t i, float factor) {
+  if (real == DType::kF64) {
+    static_cast<double*>(data)[i] *= factor;
+  } else {
+    static_cast<float*>(data)[i] *= factor;
+  }
+}
+
+void TallyDot(Device device, DType real, const void* a, const void* b, int64_t count, double* sum,
+              bool accumulate) {
+  const RealArray left{real, a};
+  const RealArray right{real, b};
+  reference::SumEach(
+      {device, kMainStream}, 1, count,
+      [=] CAFFE_HOST_DEVICE(int64_t, int64_t i) { return left[i] * right[i]; },
+      [=] CAFFE_HOST_DEVICE(int64_t, double dot) { *sum = accumulate ? *sum + dot : dot; });
+}
+
+void TallyEach(Device device, DType real, const void* values, int64_t count, double* sums) {
+  const RealArray terms{real, values};
+  reference::ForEach({device, kMainStream}, count,
+                     [=] CAFFE_HOST_DEVICE(int64_t i) { sums[i] += terms[i]; });
+}
+
+void ApplyLossScale(Device device, DType real, void* values, int64_t count, LossScale* scale) {
+  reference::ForEach({device, kMainStream}, count, [=] CAFFE_HOST_DEVICE(int64_t i) {
+    MultiplyElement(real, values, i, scale->next);
+    if (i == 0) scale->applied = scale->next;
+  });
+}
+
+void RemoveLossScale(Device device, DType real, void* values, int64_t count,
+                     const LossScale* scale) {
+  reference::ForEach({device, kMainStream}, count, [=] CAFFE_HOST_DEVICE(int64_t i) {
+    MultiplyElement(real, values, i, 1 / scale->applied);
+  });
+}
+
+}  // namespace caffe::core

@@ -1,0 +1,23 @@
+// Small kernels with which a solver keeps its books on either device, without waiting for it.
+// They run on the main stream. Arrays are plain, and of the type `real`: kF32 or kF64.
+#pragma once
+
+#include "caffe/base/tensor_desc.hpp"
+#include "caffe/device/device.hpp"
+#include "caffe/ops/update_rule.hpp"
+
+namespace caffe::core {
+
+/// Writes the dot product of `a` and `b` to `*sum`, or adds it.
+void TallyDot(Device device, DType real, const void* a, const void* b, int64_t count, double* sum,
+              bool accumulate);
+/// sums[i] += values[i]
+void TallyEach(Device device, DType real, const void* values, int64_t count, double* sums);
+
+/// Multiplies by `scale->next`, and notes that in `scale->applied`.
+void ApplyLossScale(Device device, DType real, void* values, int64_t count, LossScale* scale);
+/// Divides by `scale->applied`.
+void RemoveLossScale(Device device, DType real, void* values, int64_t count,
+                     const LossScale* scale);
+
+}  // namespace caffe::core

@@ -1,0 +1,136 @@
+// The arithmetic of a solver's update, for one element, on either device.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "caffe/base/host_device.hpp"
+
+namespace caffe::core {
+
+enum class UpdateRule : uint8_t {
+  kSgd,
+  kNesterov,
+  kAdaGrad,
+  kRmsProp,
+  kAdaDelta,
+  kAdam,
+  kGradient,  ///< The gradient itself, weight decay included.
+};
+
+/// How many numbers a rule remembers for each weight.
+CAFFE_HOST_DEVICE constexpr int HistoryCount(UpdateRule rule) {
+  if (rule == UpdateRule::kGradient) return 0;
+  return rule == UpdateRule::kAdaDelta || rule == UpdateRule::kAdam ? 2 : 1;
+}
+
+/// The numbers of one update that hold for all parameters.
+struct UpdateSettings {
+  /// For Adam, it includes the correction of the moments' bias.
+  double rate = 0;
+  double gradient_factor = 1;
+  /// Weight decay, by the weight's sign and by the weight.
+  float l1 = 0, l2 = 0;
+  float momentum = 0;
+  /// What the mean of squared gradients keeps of its past.
+  float square_decay = 0;
+  float delta = 0;
+
+  bool operator==(const UpdateSettings&) const = default;
+};
+
+/// The same for one parameter, in its own type.
+template <typename T>
+struct UpdateMath {
+  CAFFE_HOST_DEVICE UpdateMath(const UpdateSettings& all, double factor, float lr_mult,
+                               float decay_mult)
+      : rate(static_cast<T>(all.rate * lr_mult)),
+        gradient_factor(static_cast<T>(all.gradient_factor * factor)),
+        l1(T(all.l1) * decay_mult),
+        l2(T(all.l2) * decay_mult),
+        momentum(all.momentum),
+        square_decay(all.square_decay),
+        delta(all.delta) {}
+
+  /// Returns what to subtract from `weight`, and advances the history that the rule has.
+  CAFFE_HOST_DEVICE T operator()(UpdateRule rule, T weight, T gradient, T& first, T& second) const {
+    const T sign = (weight > 0 ? T(1) : T(0)) - (weight < 0 ? T(1) : T(0));
+    const T g = gradient * gradient_factor + l2 * weight + l1 * sign;
+    switch (rule) {
+      case UpdateRule::kSgd:
+        first = momentum * first + rate * g;
+        return first;
+      case UpdateRule::kNesterov:
+        first = momentum * first + rate * g;
+        return momentum * first + rate * g;
+      case UpdateRule::kAdaGrad:
+        first += g * g;
+        return rate * g / (std::sqrt(first) + delta);
+      case UpdateRule::kRmsProp:
+        first = Blend(first, g * g, square_decay);
+        return rate * g / (std::sqrt(first) + delta);
+      case UpdateRule::kAdaDelta: {
+        first = Blend(first, g * g, momentum);
+        const T step = g * std::sqrt((second + delta) / (first + delta));
+        second = Blend(second, step * step, momentum);
+        return rate * step;
+      }
+      case UpdateRule::kAdam:
+        first = Blend(first, g, momentum);
+        second = Blend(second, g * g, square_decay);
+        return rate * first / (std::sqrt(second) + delta);
+      case UpdateRule::kGradient:
+        break;
+    }
+    return g;
+  }
+
+  CAFFE_HOST_DEVICE static T Blend(T past, T now, T keep) { return keep * past + (1 - keep) * now; }
+
+  T rate, gradient_factor, l1, l2, momentum, square_decay, delta;
+};
+
+/// Dynamic loss scaling (Micikevicius et al., "Mixed precision training"). Scales are powers of
+/// two, so applying and removing one is exact.
+struct LossScale {
+  static constexpr float kInitial = 0x1p14F, kLeast = 0x1p-10F, kMost = 0x1p24F;
+  static constexpr int32_t kStepsToGrow = 1000;
+
+  /// For the next pass.
+  float next = kInitial;
+  /// The steps taken since it last changed.
+  int32_t age = 0;
+  /// What the present gradients have been multiplied by.
+  float applied = 1;
+};
+
+/// What the joint norm of the gradients means for an update.
+struct GradientVerdict {
+  double norm = 0;
+  /// Clips the gradients, and removes the loss scale.
+  double factor = 1;
+  /// The loss scale of a step that overflowed and is to be skipped; otherwise 0.
+  float overflowed_at = 0;
+};
+
+/// A negative `clip` is none. `scale` may be null; if not, it is adjusted for the next pass.
+CAFFE_HOST_DEVICE inline GradientVerdict JudgeGradients(double sum_of_squares, float clip,
+                                                        LossScale* scale) {
+  GradientVerdict verdict;
+  if (scale != nullptr) verdict.factor /= scale->applied;
+  verdict.norm = std::sqrt(sum_of_squares) * verdict.factor;
+  if (clip >= 0 && verdict.norm > clip) verdict.factor *= clip / verdict.norm;
+  if (scale == nullptr) return verdict;
+
+  if (!std::isfinite(verdict.norm)) {
+    verdict.overflowed_at = scale->next;
+    if (scale->next > LossScale::kLeast) scale->next /= 2;
+    scale->age = 0;
+  } else if (++scale->age >= LossScale::kStepsToGrow) {
+    if (scale->next < LossScale::kMost) scale->next *= 2;
+    scale->age = 0;
+  }
+  return verdict;
+}
+
+}  // namespace caffe::core

@@ -1,0 +1,97 @@
+#include "caffe/solvers/loss_ledger.hpp"
+
+#include <numeric>
+
+#include "caffe/backend/tally.hpp"
+#include "caffe/runtime/storage.hpp"
+
+namespace caffe::core {
+
+void LogClipping(const GradientVerdict& verdict, float limit) {
+  if (limit < 0 || verdict.overflowed_at != 0 || !(verdict.norm > limit)) return;
+  LOG(INFO) << "Gradient clipping: scaling down gradients (L2 norm " << verdict.norm << " > "
+            << limit << ") by scale factor " << limit / verdict.norm;
+}
+
+void RequireScalable(const GradientVerdict& verdict, int iteration) {
+  if (verdict.overflowed_at == 0 || verdict.overflowed_at > LossScale::kLeast) return;
+  throw Error("training has diverged: the gradients of iteration ", iteration,
+              " are not finite even at the least loss scale, ", LossScale::kLeast,
+              "; try a lower base_lr, or bf16");
+}
+
+void LossLedger::Restart(Device device, int window) {
+  for (; read_ < closed_; ++read_) {
+    if (!written_.empty()) written_[read_ % kRingLength].Wait();
+  }
+  if (device != device_ || ring_.data() == nullptr) {
+    constexpr size_t kBytes = kRingLength * sizeof(Slot);
+    ring_ = device == Device::kGpu ? Buffer::Pinned(kBytes) : Buffer(device, kBytes);
+    written_ = std::vector<Event>(device == Device::kGpu ? kRingLength : 0);
+    device_ = device;
+  }
+  window_ = window;
+  recent_.clear();
+  verdicts_.clear();
+}
+
+void LossLedger::Open(int iteration) {
+  if (closed_ - read_ == kRingLength) ReadOldest();
+  entries_[closed_ % kRingLength] = {iteration};
+}
+
+void LossLedger::AddPass(std::span<BlobBase* const> losses) {
+  Entry& entry = entries_[closed_ % kRingLength];
+  ++entry.passes;
+  for (const BlobBase* loss : losses) {
+    Storage& data = loss->data_storage();
+    TallyDot(device_, data.dtype(), data.Read(device_), loss->diff_storage().Read(device_),
+             loss->count(), &SlotOf(closed_).loss, /*accumulate=*/entry.has_loss);
+    entry.has_loss = true;
+  }
+}
+
+void LossLedger::Close(const GradientVerdict* verdict) {
+  if (verdict != nullptr) {
+    CopyBytes(device_, &SlotOf(closed_).verdict, verdict, sizeof(*verdict));
+    entries_[closed_ % kRingLength].has_verdict = true;
+  }
+  if (!written_.empty()) written_[closed_ % kRingLength].Record();
+  ++closed_;
+}
+
+bool LossLedger::Finished(int64_t serial) const {
+  return written_.empty() || written_[serial % kRingLength].Done();
+}
+
+void LossLedger::ReadOldest() {
+  if (!written_.empty()) written_[read_ % kRingLength].Wait();
+  const Entry entry = entries_[read_ % kRingLength];
+  const Slot& slot = SlotOf(read_++);
+  const double loss = entry.has_loss ? slot.loss / entry.passes : 0;
+  try {
+    if (!std::isfinite(loss)) {
+      throw Error("training has diverged: the loss of iteration ", entry.iteration, " is ",
+                  std::isnan(loss) ? "NaN" : "infinite",
+                  "; check the data, or try a lower base_lr or clip_gradients");
+    }
+    if (entry.has_verdict) RequireScalable(slot.verdict, entry.iteration);
+  } catch (const Error&) {
+    Restart(device_, static_cast<int>(window_));
+    throw;
+  }
+  if (entry.has_verdict) verdicts_.push_back(slot.verdict);
+  if (recent_.size() == window_) recent_.pop_front();
+  recent_.push_back(loss);
+}
+
+void LossLedger::Collect(bool wait) {
+  while (read_ < closed_ && (wait || Finished(read_))) ReadOldest();
+}
+
+double LossLedger::MeanLoss() const {
+  if (recent_.empty()) return 0;
+  return std::accumulate(recent_.begin(), recent_.end(), 0.0) / static_cast<double>(recent_.size());
+}
+
+}  // namespace caffe::core

@@ -1,0 +1,68 @@
+#include "caffe/solvers/scores.hpp"
+
+#include "caffe/backend/tally.hpp"
+#include "caffe/runtime/storage.hpp"
+
+namespace caffe::core {
+
+std::string DescribeScore(const NetOutput& output, double value) {
+  const double weight = output.loss_weight;
+  return Text(output.name, " = ", value,
+              weight != 0 ? Text(" (* ", weight, " = ", weight * value, " loss)") : "");
+}
+
+/// Makes room for `count` sums, keeping those that there are. New ones are 0.
+static double* GrowSums(Device device, Buffer& sums, size_t count) {
+  if (const size_t bytes = count * sizeof(double); bytes > sums.size()) {
+    const Buffer larger(device, bytes);
+    ZeroBytes(device, larger.data(), bytes);
+    CopyBytes(device, larger.data(), sums.data(), sums.size());
+    sums = larger;
+  }
+  return sums.data<double>();
+}
+
+MeanScores::MeanScores(Device device, std::vector<NetOutput> outputs, std::vector<BlobBase*> losses)
+    : device_(device),
+      outputs_(std::move(outputs)),
+      losses_(std::move(losses)),
+      output_sums_(outputs_.size()) {}
+
+void MeanScores::Add() {
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const BlobBase& blob = *outputs_[i].blob;
+    Storage& data = blob.data_storage();
+    TallyEach(device_, data.dtype(), data.Read(device_), blob.count(),
+              GrowSums(device_, output_sums_[i], blob.count()));
+  }
+  for (const BlobBase* loss : losses_) {
+    Storage& data = loss->data_storage();
+    TallyDot(device_, data.dtype(), data.Read(device_), loss->diff_storage().Read(device_),
+             loss->count(), GrowSums(device_, loss_sum_, 1), /*accumulate=*/true);
+  }
+  ++passes_;
+}
+
+std::vector<double> MeanScores::Means(const Buffer& sums) const {
+  std::vector<double> means(sums.size() / sizeof(double));
+  if (device_ == Device::kCpu) {
+    CopyBytes(device_, means.data(), sums.data(), sums.size());
+  } else if (!means.empty()) {
+    Download(means.data(), sums.data(), sums.size());
+  }
+  for (double& mean : means) mean /= passes_;
+  return means;
+}
+
+double MeanScores::Loss() const { return loss_sum_.size() > 0 ? Means(loss_sum_)[0] : 0; }
+
+std::vector<std::string> MeanScores::Lines() const {
+  std::vector<std::string> lines;
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    for (const double mean : Means(output_sums_[i]))
+      lines.push_back(DescribeScore(outputs_[i], mean));
+  }
+  return lines;
+}
+
+}  // namespace caffe::core

@@ -1,0 +1,192 @@
+#include "caffe/solvers/settings.hpp"
+
+#include "caffe/base/suggest.hpp"
+#include "caffe/common.hpp"
+#include "caffe/util/upgrade_proto.hpp"
+
+namespace caffe::core {
+
+static std::string FindNetFault(const SolverParameter& solver) {
+  const int shared = int{solver.has_net()} + int{solver.has_net_param()};
+  const int train = shared + int{solver.has_train_net()} + int{solver.has_train_net_param()};
+  if (train != 1) {
+    return Text(train == 0 ? "there is no net to train" : "there are several nets to train",
+                "; give exactly one of net, net_param, train_net and train_net_param");
+  }
+  const int listed = solver.test_net_size() + solver.test_net_param_size();
+  const int tests = solver.test_iter_size();
+  if (tests < listed || (tests > listed && shared == 0)) {
+    return Text("test_iter is given ", tests, " times for ", listed,
+                " test nets; each test_net and test_net_param needs one");
+  }
+  if (solver.test_state_size() != 0 && solver.test_state_size() != tests) {
+    return Text("test_state is given ", solver.test_state_size(), " times but test_iter ", tests,
+                " times; give one for each test net, or none");
+  }
+  for (const int batches : solver.test_iter()) {
+    if (batches < 0) return Text("test_iter is ", batches, "; it is a number of batches");
+  }
+  if (tests > 0 && solver.test_interval() <= 0) {
+    return Text("test_interval is ", solver.test_interval(),
+                "; with test_iter it must be positive");
+  }
+  return "";
+}
+
+std::string FindSolverFault(const SolverParameter& solver) {
+  for (const auto& [name, value, least] : {std::tuple("iter_size", solver.iter_size(), 1),
+                                           {"average_loss", solver.average_loss(), 1},
+                                           {"max_iter", solver.max_iter(), 0},
+                                           {"display", solver.display(), 0},
+                                           {"snapshot", solver.snapshot(), 0},
+                                           {"test_interval", solver.test_interval(), 0}}) {
+    if (value < least) return Text(name, " is ", value, "; it must be at least ", least);
+  }
+  for (const auto& [name, value] : {std::pair("base_lr", solver.base_lr()),
+                                    {"gamma", solver.gamma()},
+                                    {"power", solver.power()},
+                                    {"momentum", solver.momentum()},
+                                    {"weight_decay", solver.weight_decay()},
+                                    {"delta", solver.delta()}}) {
+    if (!std::isfinite(value)) return Text(name, " is ", value, "; it must be finite");
+  }
+  if (std::isnan(solver.clip_gradients())) return "clip_gradients is nan; it must be a number";
+  if (const std::string& type = solver.regularization_type(); type != "L1" && type != "L2") {
+    return Text("regularization_type is \"", type, "\"; use \"L1\" or \"L2\"");
+  }
+  try {
+    if (solver.has_precision()) ParsePrecision(solver.precision());
+  } catch (const Error& error) {
+    return error.what();
+  }
+  std::string fault = FindNetFault(solver);
+  return fault.empty() && solver.has_lr_policy() ? FindScheduleFault(solver) : fault;
+}
+
+std::string FindScheduleFault(const SolverParameter& solver) {
+  const std::vector<std::string> known = {"fixed",     "step", "exp",    "inv",
+                                          "multistep", "poly", "sigmoid"};
+  const std::string& policy = solver.lr_policy();
+  if (std::ranges::find(known, policy) == known.end()) {
+    std::string list;
+    for (const std::string& name : known) list += (list.empty() ? "" : ", ") + name;
+    return Text("lr_policy is ", solver.has_lr_policy() ? '"' + policy + '"' : "missing",
+                "; the policies are ", list, Suggestion(policy, known));
+  }
+  const auto needs = [&](const char* name, auto value, const char* what) {
+    return Text(name, " is ", value, "; lr_policy \"", policy, "\" needs it to be ", what);
+  };
+  if (policy == "step" && solver.stepsize() <= 0) {
+    return needs("stepsize", solver.stepsize(), "positive");
+  }
+  if (policy == "poly" && solver.max_iter() <= 0) {
+    return needs("max_iter", solver.max_iter(), "positive");
+  }
+  const bool uses_gamma = policy != "fixed" && policy != "poly";
+  if (uses_gamma && policy != "sigmoid" && solver.gamma() < 0) {
+    return needs("gamma", solver.gamma(), "0 or more");
+  }
+  return "";
+}
+
+std::string FindRuleFault(const SolverParameter& solver, UpdateRule rule) {
+  const auto unless_fraction = [](const char* name, float value) {
+    return value >= 0 && value < 1 ? "" : Text(name, " is ", value, "; it must be in [0, 1)");
+  };
+  if (rule == UpdateRule::kAdaGrad || rule == UpdateRule::kRmsProp) {
+    if (solver.momentum() != 0) {
+      return Text("momentum is ", solver.momentum(), "; AdaGrad and RMSProp have none");
+    }
+  }
+  if (rule == UpdateRule::kRmsProp) return unless_fraction("rms_decay", solver.rms_decay());
+  if (rule != UpdateRule::kAdam) return "";
+  const std::string fault = unless_fraction("momentum", solver.momentum());
+  return fault.empty() ? unless_fraction("momentum2", solver.momentum2()) : fault;
+}
+
+ScheduledRate RateAt(const SolverParameter& solver, int iteration, int step) {
+  const std::string& policy = solver.lr_policy();
+  const double gamma = solver.gamma();
+  const double power = solver.power();
+  const double time = iteration;
+  double factor = 1;
+  if (policy == "step") {
+    step = iteration / solver.stepsize();
+    factor = std::pow(gamma, step);
+  } else if (policy == "multistep") {
+    if (step < solver.stepvalue_size() && iteration >= solver.stepvalue(step)) ++step;
+    factor = std::pow(gamma, step);
+  } else if (policy == "exp") {
+    factor = std::pow(gamma, time);
+  } else if (policy == "inv") {
+    factor = std::pow(1 + gamma * time, -power);
+  } else if (policy == "poly") {
+    factor = std::pow(std::max(0.0, 1 - time / solver.max_iter()), power);
+  } else if (policy == "sigmoid") {
+    factor = 1 / (1 + std::exp(gamma * (solver.stepsize() - time)));
+  }
+  return {solver.base_lr() * factor, step};
+}
+
+UpdateSettings SettingsAt(const SolverParameter& solver, UpdateRule rule, int iteration,
+                          double rate) {
+  const bool l1 = solver.regularization_type() == "L1";
+  if (rule == UpdateRule::kAdam) {
+    const double updates = iteration + 1.0;
+    rate *= std::sqrt(1 - std::pow(solver.momentum2(), updates)) /
+            (1 - std::pow(solver.momentum(), updates));
+  }
+  return {.rate = rate,
+          .gradient_factor = 1.0 / solver.iter_size(),
+          .l1 = l1 ? solver.weight_decay() : 0,
+          .l2 = l1 ? 0 : solver.weight_decay(),
+          .momentum = solver.momentum(),
+          .square_decay = rule == UpdateRule::kAdam ? solver.momentum2() : solver.rms_decay(),
+          .delta = solver.delta()};
+}
+
+/// `net` is the definition itself, or null to read it from `file`. The net's own state overrides
+/// the phase, and the solver's `state` overrides both; stages add up.
+static NetSource LoadNetSource(const NetParameter* net, const std::string& file, Phase phase,
+                               const NetState& state) {
+  NetSource source;
+  if (net != nullptr) {
+    source.net = *net;
+  } else {
+    ReadNetParamsFromTextFileOrDie(file, &source.net, &source.lines);
+  }
+  NetState& merged = *source.net.mutable_state();
+  if (!merged.has_phase()) merged.set_phase(phase);
+  merged.MergeFrom(state);
+  return source;
+}
+
+NetSource TrainNetOf(const SolverParameter& solver) {
+  const bool own = solver.has_train_net() || solver.has_train_net_param();
+  const std::string field = own ? "train_net" : "net";
+  const std::string& file = own ? solver.train_net() : solver.net();
+  const NetParameter& net = own ? solver.train_net_param() : solver.net_param();
+  const bool in_file = solver.has_train_net() || solver.has_net();
+  LOG_IF(INFO, Caffe::root_solver()) << "Creating training net "
+                                     << (in_file ? Text("from ", field, " file: ", file)
+                                                 : Text("specified in ", field, "_param."));
+  return LoadNetSource(in_file ? nullptr : &net, file, TRAIN, solver.train_state());
+}
+
+NetSource TestNetOf(const SolverParameter& solver, int index) {
+  const auto load = [&](const NetParameter* net, const std::string& file, const char* field) {
+    LOG_IF(INFO, Caffe::root_solver())
+        << "Creating test net (#" << index << ") specified by " << field << file;
+    return LoadNetSource(net, file, TEST,
+                         solver.test_state_size() > 0 ? solver.test_state(index) : NetState());
+  };
+  const int among_files = index - solver.test_net_param_size();
+  if (among_files < 0) return load(&solver.test_net_param(index), "", "test_net_param");
+  if (among_files < solver.test_net_size()) {
+    return load(nullptr, solver.test_net(among_files), "test_net file: ");
+  }
+  if (solver.has_net_param()) return load(&solver.net_param(), "", "net_param");
+  return load(nullptr, solver.net(), "net file: ");
+}
+
+}  // namespace caffe::core

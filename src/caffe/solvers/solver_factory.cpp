@@ -1,0 +1,70 @@
+#include "caffe/solver_factory.hpp"
+
+#include <filesystem>
+
+#include "caffe/base/suggest.hpp"
+#include "caffe/solver.hpp"
+#include "caffe/util/upgrade_proto.hpp"
+
+namespace caffe {
+
+SolverParameter ReadSolverFile(const string& file) {
+  namespace fs = std::filesystem;
+  SolverParameter solver;
+  ReadSolverParamsFromTextFileOrDie(file, &solver);
+  const auto locate = [&](string& net) {
+    const fs::path beside = fs::path(file).parent_path() / net;
+    std::error_code ignored;
+    if (!fs::exists(net, ignored) && fs::is_regular_file(beside, ignored)) net = beside.string();
+  };
+  if (solver.has_net()) locate(*solver.mutable_net());
+  if (solver.has_train_net()) locate(*solver.mutable_train_net());
+  for (string& net : *solver.mutable_test_net()) locate(net);
+  return solver;
+}
+
+template <typename Dtype>
+typename SolverRegistry<Dtype>::CreatorRegistry& SolverRegistry<Dtype>::Registry() {
+  static CreatorRegistry creators;
+  return creators;
+}
+
+template <typename Dtype>
+void SolverRegistry<Dtype>::AddCreator(const string& type, Creator creator) {
+  if (!Registry().emplace(type, creator).second) {
+    throw Error("the solver type \"", type, "\" is registered twice");
+  }
+}
+
+template <typename Dtype>
+vector<string> SolverRegistry<Dtype>::SolverTypeList() {
+  vector<string> types;
+  for (const auto& entry : Registry()) types.push_back(entry.first);
+  return types;
+}
+
+template <typename Dtype>
+Solver<Dtype>* SolverRegistry<Dtype>::CreateSolver(const SolverParameter& param,
+                                                   const string& file) {
+  try {
+    SolverParameter current = param;
+    UpgradeSolverAsNeeded(file, &current);
+    const auto found = Registry().find(current.type());
+    if (found == Registry().end()) {
+      string list;
+      for (const string& type : SolverTypeList()) list += (list.empty() ? "" : ", ") + type;
+      throw SolverError("type is \"", current.type(), "\"; the solvers are ", list,
+                        core::Suggestion(current.type(), SolverTypeList()));
+    }
+    Solver<Dtype>* solver = found->second(current);
+    solver->file_ = file;
+    return solver;
+  } catch (const SolverError& error) {
+    if (file.empty()) throw;
+    throw SolverError(file, ": ", error.what());
+  }
+}
+
+INSTANTIATE_CLASS(SolverRegistry);
+
+}  // namespace caffe

@@ -1,0 +1,173 @@
+#include "caffe/solvers/updater.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace caffe::core {
+
+static_assert(sizeof(UpdateSettings) <= kMaxPokeBytes);
+
+static PackedTensor DescribePacked(const void* data, const TensorDesc& desc) {
+  if (desc.layout.opaque != 0 || desc.stored_count() > std::numeric_limits<uint32_t>::max()) {
+    throw Error("the solver cannot update a parameter that is held as ", desc);
+  }
+  const Indexer at = desc.indexer();
+  return {const_cast<void*>(data),
+          desc.dtype,
+          static_cast<uint32_t>(at.block),
+          static_cast<uint32_t>(at.blocks),
+          static_cast<uint32_t>(at.channels),
+          static_cast<uint32_t>(at.pixels)};
+}
+
+static bool AllAligned(std::initializer_list<const void*> pointers) {
+  return std::ranges::all_of(
+      pointers, [](const void* pointer) { return reinterpret_cast<uintptr_t>(pointer) % 16 == 0; });
+}
+
+UpdateTensor Updater::BindParameter(const Parameter& parameter) const {
+  const Device device = resident_.device;
+  const BlobBase& blob = *parameter.blob;
+  Storage& data = blob.data_storage();
+  Storage& diff = blob.diff_storage();
+  const TensorDesc canonical{Shape(blob.shape()), data.dtype()};
+  // The CPU's native layouts are oneDNN's own, and there the pass has already run.
+  const auto native_of = [&](const Storage& storage) {
+    return device == Device::kGpu ? storage.NativeFormat(device, canonical.shape) : std::nullopt;
+  };
+
+  UpdateTensor tensor{.count = static_cast<uint32_t>(blob.count()),
+                      .lr_mult = parameter.lr_mult,
+                      .decay_mult = parameter.decay_mult};
+  if (!diff.zero()) {
+    const TensorDesc format = native_of(diff).value_or(canonical);
+    tensor.gradient = DescribePacked(diff.Read(device, format), format);
+  }
+  if (parameter.lr_mult != 0) {
+    const std::optional<TensorDesc> packed = native_of(data);
+    tensor.weights =
+        task_.move_weights ? data.Modify(device) : const_cast<void*>(data.Read(device));
+    if (packed && task_.move_weights) {
+      tensor.packed_weights = DescribePacked(data.WriteAlso(device, *packed), *packed);
+    }
+    for (int i = 0; i < HistoryCount(task_.rule); ++i) {
+      if (parameter.history[i]->count() != blob.count()) {
+        throw Error("a parameter has become ", blob.shape_string(), " but its solver's history is ",
+                    parameter.history[i]->shape_string(), "; make a new solver after reshaping it");
+      }
+      tensor.history[i] = parameter.history[i]->data_storage().Modify(device);
+    }
+    if (task_.keep_update) tensor.update = diff.Write(device, canonical);
+  }
+  tensor.aligned = AllAligned({tensor.gradient.data, tensor.weights, tensor.history[0],
+                               tensor.history[1], tensor.update, tensor.packed_weights.data});
+  return tensor;
+}
+
+template <typename T>
+static void SendTable(Device device, Buffer& buffer, const std::vector<T>& table) {
+  const size_t bytes = table.size() * sizeof(T);
+  buffer.Reserve(device, bytes);
+  if (device == Device::kCpu) {
+    CopyBytes(device, buffer.data(), table.data(), bytes);
+  } else if (bytes > 0) {
+    Upload(buffer.data(), table.data(), bytes);
+  }
+}
+
+void Updater::Publish(std::vector<UpdateTensor> tensors) {
+  const Device device = resident_.device;
+  if (resident_.known_settings != task_.settings) {
+    resident_.settings.Reserve(device, sizeof(UpdateSettings));
+    Poke(device, resident_.settings.data(), &task_.settings, sizeof(UpdateSettings));
+    resident_.known_settings = task_.settings;
+  }
+  if (tensors == resident_.known_tensors) return;
+  const auto count = &UpdateTensor::count;
+  if (!std::ranges::equal(tensors, resident_.known_tensors, {}, count, count)) {
+    std::vector<UpdateChunk> chunks;
+    for (uint32_t i = 0; i < tensors.size(); ++i) {
+      for (uint32_t begin = 0; begin < tensors[i].count; begin += UpdateChunk::kSize) {
+        chunks.push_back({i, begin});
+      }
+    }
+    SendTable(device, resident_.chunks, chunks);
+    resident_.chunk_count = static_cast<uint32_t>(chunks.size());
+  }
+  SendTable(device, resident_.tensors, tensors);
+  resident_.known_tensors = std::move(tensors);
+}
+
+void Updater::Bind(Fingerprint& fingerprint) {
+  const Device device = ModeDevice();
+  if (device != resident_.device) resident_ = {device};
+  const bool judge = task_.clip >= 0 || task_.loss_scale != nullptr;
+
+  job_ = {.rule = task_.rule, .move_weights = task_.move_weights, .clip = task_.clip};
+  std::vector<UpdateTensor> tensors;
+  tensors.reserve(task_.parameters.size());
+  for (const Parameter& parameter : task_.parameters) {
+    const Storage& diff = parameter.blob->diff_storage();
+    if (parameter.blob->count() == 0) continue;
+    if (parameter.lr_mult == 0 && (!judge || diff.zero())) continue;
+    job_.real = diff.dtype();
+    tensors.push_back(BindParameter(parameter));
+  }
+  Publish(std::move(tensors));
+
+  job_.settings = resident_.settings.data<UpdateSettings>();
+  job_.tensors = resident_.tensors.data<UpdateTensor>();
+  job_.chunks = resident_.chunks.data<UpdateChunk>();
+  job_.chunk_count = resident_.chunk_count;
+  if (judge) {
+    resident_.verdict.Reserve(device, sizeof(GradientVerdict));
+    resident_.partial_sums.Reserve(device, job_.chunk_count * sizeof(double));
+    job_.verdict = resident_.verdict.data<GradientVerdict>();
+    job_.partial_sums = resident_.partial_sums.data<double>();
+  }
+  if (task_.loss_scale != nullptr) {
+    job_.scale = static_cast<LossScale*>(task_.loss_scale->Modify(device));
+  }
+
+  for (const void* pointer : std::initializer_list<const void*>{
+           job_.settings, job_.tensors, job_.chunks, job_.verdict, job_.partial_sums, job_.scale}) {
+    fingerprint.Add(pointer);
+  }
+  for (const uint64_t word : std::initializer_list<uint64_t>{
+           static_cast<uint64_t>(job_.rule), static_cast<uint64_t>(job_.real),
+           static_cast<uint64_t>(job_.move_weights), job_.chunk_count,
+           std::bit_cast<uint32_t>(job_.clip)}) {
+    fingerprint.Add(word);
+  }
+}
+
+void Updater::Enqueue([[maybe_unused]] Stream stream) {
+#ifndef CPU_ONLY
+  if (resident_.device == Device::kGpu) return UpdateOnGpu(job_, stream);
+#endif
+  UpdateOnCpu(job_);
+}
+
+void Updater::Finish() {
+  if (!task_.keep_update) return;
+  for (const Parameter& parameter : task_.parameters) {
+    if (parameter.lr_mult == 0) parameter.blob->diff_storage().Zero();
+  }
+}
+
+void Updater::Run() {
+  Fingerprint unused;
+  Bind(unused);
+  Enqueue(kMainStream);
+  Finish();
+}
+
+std::optional<GradientVerdict> Updater::ReadVerdict() const {
+  if (job_.verdict == nullptr) return std::nullopt;
+  if (resident_.device == Device::kCpu) return *job_.verdict;
+  GradientVerdict verdict;
+  Download(&verdict, job_.verdict, sizeof(verdict));
+  return verdict;
+}
+
+}  // namespace caffe::core
