@@ -1,0 +1,86 @@
+#include <charconv>
+#include <numeric>
+
+#include "caffe/device/device.hpp"
+#include "caffe/util/program.hpp"
+#include "commands.hpp"
+
+DEFINE_string(gpu, "", "The GPU to use, by number; device_query also takes a list, or \"all\".");
+DEFINE_string(model, "", "test, time: the net's prototxt.");
+DEFINE_string(weights, "", "train, test, time: weights to load. A comma separates several files.");
+DEFINE_string(precision, "", "fp32, tf32, bf16 or fp16. Overrides the solver and CAFFE_PRECISION.");
+DEFINE_int32(iterations, 50, "test, time: how many batches to run.");
+DEFINE_int32(level, 0, "The level of the net's state.");
+DEFINE_string(stage, "", "The stages of the net's state, separated by commas.");
+
+namespace caffe::cli {
+
+vector<string> SplitAtCommas(const string& list) {
+  vector<string> items;
+  std::istringstream text(list);
+  for (string item; std::getline(text, item, ',');) items.push_back(item);
+  return items;
+}
+
+bool FlagIsGiven(const char* name) { return !gflags::GetCommandLineFlagInfoOrDie(name).is_default; }
+
+vector<int> GpusFromFlag() {
+  vector<int> ids;
+  if (FLAGS_gpu == "all") {
+    // Without any, asking for the first gives the reason.
+    ids.resize(std::max(core::GpuCount(), 1));
+    std::iota(ids.begin(), ids.end(), 0);
+    return ids;
+  }
+  for (const string& item : SplitAtCommas(FLAGS_gpu)) {
+    const char* end = item.data() + item.size();
+    const auto parsed = std::from_chars(item.data(), end, ids.emplace_back());
+    if (parsed.ec != std::errc() || parsed.ptr != end || ids.back() < 0) {
+      throw Error("--gpu is \"", FLAGS_gpu, "\"; give a number from 0, a list such as 0,1, or all");
+    }
+  }
+  return ids;
+}
+
+void UseCpu() {
+  LOG(INFO) << "Use CPU.";
+  Caffe::set_mode(Caffe::CPU);
+}
+
+void UseFirstListedDevice() {
+  const vector<int> gpus = GpusFromFlag();
+  if (gpus.empty()) return UseCpu();
+  Caffe::SetDevice(gpus[0]);
+  Caffe::set_mode(Caffe::GPU);
+  LOG(INFO) << "Use GPU with device ID " << gpus[0];
+  LOG(INFO) << "GPU device name: " << core::CurrentGpuInfo().name;
+}
+
+void UsePrecision() {
+  if (!FLAGS_precision.empty()) Caffe::set_precision(ParsePrecision(FLAGS_precision));
+  if (Caffe::precision() != Precision::kFp32) {
+    LOG(INFO) << "Precision: " << PrecisionName(Caffe::precision());
+    return;
+  }
+  constexpr int kVolta = 70;
+  constexpr int kAmpere = 80;
+  const int capability = Caffe::mode() == Caffe::GPU ? core::CurrentGpuInfo().capability : 0;
+  if (capability < kVolta) return;
+  LOG(INFO) << "Precision: fp32, which leaves tensor cores idle. "
+            << (capability >= kAmpere ? "--precision=bf16 or --precision=tf32" : "--precision=fp16")
+            << " would be faster.";
+}
+
+std::unique_ptr<Net<float>> LoadModel(Phase phase) {
+  if (FLAGS_model.empty()) throw UsageError("--model is missing: name the net's prototxt");
+  if (FLAGS_iterations < 1) throw Error("--iterations is ", FLAGS_iterations, "; give 1 or more");
+  UseFirstListedDevice();
+  UsePrecision();
+  const vector<string> stages = SplitAtCommas(FLAGS_stage);
+  auto net = std::make_unique<Net<float>>(FLAGS_model, phase, FLAGS_level, &stages);
+  for (const string& file : SplitAtCommas(FLAGS_weights)) net->CopyTrainedLayersFrom(file);
+  net->set_lean(true);
+  return net;
+}
+
+}  // namespace caffe::cli
