@@ -4,8 +4,8 @@
 #include <boost/make_shared.hpp>
 #include <utility>
 
-#include "caffe/data/checks.hpp"
 #include "caffe/data/overwrite.hpp"
+#include "caffe/data/setup.hpp"
 
 namespace caffe {
 

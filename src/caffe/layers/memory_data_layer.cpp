@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <opencv2/core/mat.hpp>
 
-#include "caffe/data/checks.hpp"
 #include "caffe/data/overwrite.hpp"
+#include "caffe/data/setup.hpp"
 
 namespace caffe {
 

@@ -1,8 +1,8 @@
 // Data and ImageData, which differ only in their Source.
 #include "caffe/layers/pipeline_data_layer.hpp"
 
-#include "caffe/data/checks.hpp"
 #include "caffe/data/pipeline.hpp"
+#include "caffe/data/setup.hpp"
 #include "caffe/layers/data_layer.hpp"
 #include "caffe/layers/image_data_layer.hpp"
 #include "caffe/plan/layer_slot.hpp"
@@ -31,8 +31,7 @@ void PipelineDataLayer<Dtype>::Start(std::unique_ptr<core::Source> source, uint3
   const core::ImageShape shape = loader->first_batch().shape;
   top[0]->Reshape(sampling.batch_size, shape.channels, shape.height, shape.width);
   if (this->output_labels_) top[1]->Reshape(vector<int>{sampling.batch_size});
-  LOG_IF(INFO, Caffe::root_solver()) << "output data size: " << batch_size << ',' << shape.channels
-                                     << ',' << shape.height << ',' << shape.width;
+  core::LogOutputSize(*top[0]);
   pipeline_ = core::Pipeline::Start(std::move(loader), depth, core::DeviceOf(Caffe::mode()));
 }
 

@@ -1,10 +1,10 @@
-// Checks of the parameters that several data layers have.
+// The checks and log lines that data layers share when they are set up.
 #pragma once
 
 #include <climits>
 #include <initializer_list>
 
-#include "caffe/common.hpp"
+#include "caffe/blob.hpp"
 #include "caffe/proto/caffe.pb.h"
 
 namespace caffe::core {
@@ -25,6 +25,11 @@ inline void WarnOfIgnored(const LayerParameter& layer, const google::protobuf::M
     LOG_IF(WARNING, Caffe::root_solver() && message.GetReflection()->HasField(message, field))
         << "Layer " << layer.name() << " ignores " << field->full_name() << "; " << advice;
   }
+}
+
+inline void LogOutputSize(const BlobBase& top) {
+  LOG_IF(INFO, Caffe::root_solver()) << "output data size: " << top.num() << ',' << top.channels()
+                                     << ',' << top.height() << ',' << top.width();
 }
 
 }  // namespace caffe::core

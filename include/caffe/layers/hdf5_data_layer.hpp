@@ -1,0 +1,42 @@
+#pragma once
+
+#include "caffe/layer.hpp"
+
+namespace caffe {
+
+namespace core {
+template <typename Dtype>
+class Hdf5Rows;
+}
+
+/// Gives each top the rows of the dataset of its name, from the HDF5 files in a list, over and
+/// over.
+template <typename Dtype>
+class HDF5DataLayer : public Layer<Dtype> {
+ public:
+  explicit HDF5DataLayer(const LayerParameter& param);
+  ~HDF5DataLayer() override;
+
+  const char* type() const override { return "HDF5Data"; }
+  int ExactNumBottomBlobs() const override { return 0; }
+  int MinTopBlobs() const override { return 1; }
+  void LayerSetUp(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
+  void Reshape(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override {}
+
+ protected:
+  void Forward_cpu(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
+  void Backward_cpu(const Blobs<Dtype>& top, const vector<bool>& propagate_down,
+                    const Blobs<Dtype>& bottom) override {}
+
+ private:
+  void ShapeTops(const Blobs<Dtype>& top) const;
+
+  std::unique_ptr<core::Hdf5Rows<Dtype>> rows_;
+  int batch_size_ = 0;
+  /// Rows that other ranks take: between two of this rank's, and before its next.
+  int gap_ = 0, to_skip_ = 0;
+};
+
+CAFFE_EXTERN_CLASS(HDF5DataLayer);
+
+}  // namespace caffe

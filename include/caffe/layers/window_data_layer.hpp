@@ -1,0 +1,30 @@
+#pragma once
+
+#include "caffe/layers/base_data_layer.hpp"
+
+namespace caffe {
+
+/// Draws background and foreground windows of images at random, and warps each to a square of
+/// `crop_size`, as R-CNN is trained (Girshick et al., 2014).
+template <typename Dtype>
+class WindowDataLayer : public BasePrefetchingDataLayer<Dtype> {
+ public:
+  explicit WindowDataLayer(const LayerParameter& param);
+  ~WindowDataLayer() override;
+
+  const char* type() const override { return "WindowData"; }
+  int ExactNumBottomBlobs() const override { return 0; }
+  int ExactNumTopBlobs() const override { return 2; }
+  void DataLayerSetUp(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
+
+ protected:
+  void load_batch(Batch<Dtype>* batch) override;
+
+ private:
+  class Loader;
+  std::unique_ptr<Loader> loader_;
+};
+
+CAFFE_EXTERN_CLASS(WindowDataLayer);
+
+}  // namespace caffe

@@ -1,0 +1,78 @@
+#include "caffe/data/hdf5_appender.hpp"
+
+#include <algorithm>
+#include <vector>
+
+#include "caffe/error.hpp"
+#include "caffe/io/hdf5_file.hpp"
+
+namespace caffe::core {
+namespace {
+
+hid_t ElementType(const Hdf5Append& part) {
+  return part.dtype == DType::kF64 ? H5T_NATIVE_DOUBLE : H5T_NATIVE_FLOAT;
+}
+
+/// An empty dataset that can grow along its first axis.
+Hdf5Id CreateGrowing(hid_t file, const Hdf5Append& part) {
+  constexpr int64_t kChunkValues = 1 << 14;
+  std::vector<hsize_t> dims(part.shape.dims().begin(), part.shape.dims().end());
+  std::vector<hsize_t> limits = dims;
+  std::vector<hsize_t> chunk = dims;
+  dims[0] = 0;
+  limits[0] = H5S_UNLIMITED;
+  chunk[0] = std::max<int64_t>(kChunkValues / part.shape.count(1), 1);
+  const Hdf5Id space(H5Screate_simple(part.shape.rank(), dims.data(), limits.data()));
+  const Hdf5Id options(H5Pcreate(H5P_DATASET_CREATE));
+  H5Pset_chunk(options, part.shape.rank(), chunk.data());
+  return Hdf5Id(
+      H5Dcreate2(file, part.dataset, ElementType(part), space, H5P_DEFAULT, options, H5P_DEFAULT));
+}
+
+/// Returns whether it worked.
+bool AppendRows(hid_t file, const Hdf5Append& part) {
+  const Hdf5Id dataset = HasHdf5Link(file, part.dataset)
+                             ? Hdf5Id(H5Dopen2(file, part.dataset, H5P_DEFAULT))
+                             : CreateGrowing(file, part);
+  if (dataset < 0) return false;
+  const std::vector<hsize_t> added(part.shape.dims().begin(), part.shape.dims().end());
+  std::vector<hsize_t> start(added.size());
+  start[0] = Hdf5Shape(file, part.dataset)[0];
+  std::vector<hsize_t> total = added;
+  total[0] += start[0];
+  if (H5Dset_extent(dataset, total.data()) < 0) return false;
+  const Hdf5Id source(H5Screate_simple(part.shape.rank(), added.data(), nullptr));
+  const Hdf5Id target(H5Dget_space(dataset));
+  return H5Sselect_hyperslab(target, H5S_SELECT_SET, start.data(), nullptr, added.data(),
+                             nullptr) >= 0 &&
+         H5Dwrite(dataset, ElementType(part), source, target, H5P_DEFAULT, part.values) >= 0 &&
+         H5Dflush(dataset) >= 0;
+}
+
+}  // namespace
+
+void AppendToHdf5File(const std::string& path, std::span<const Hdf5Append> parts) {
+  const Hdf5Scope scope;
+  const Hdf5Id file(H5Fopen(path.c_str(), H5F_ACC_RDWR, H5P_DEFAULT));
+  if (file < 0) {
+    throw FileError("cannot open ", path, " for writing; it is gone, damaged or open in a reader");
+  }
+  for (const Hdf5Append& part : parts) {
+    if (part.shape.count(1) == 0) {
+      throw FileError(path, ": the rows for \"", part.dataset, "\" are empty: ", part.shape);
+    }
+    if (!HasHdf5Link(file, part.dataset)) continue;
+    const Shape stored(Hdf5Shape(file, part.dataset));
+    if (stored.Slice(1, stored.rank()) != part.shape.Slice(1, part.shape.rank())) {
+      throw FileError(path, ": cannot append ", part.shape, " to \"", part.dataset, "\", which is ",
+                      stored, "; only the first axis may differ");
+    }
+  }
+  for (const Hdf5Append& part : parts) {
+    if (!AppendRows(file, part) || H5Fflush(file, H5F_SCOPE_LOCAL) < 0) {
+      throw FileError("cannot write \"", part.dataset, "\" to ", path, "; the disk may be full");
+    }
+  }
+}
+
+}  // namespace caffe::core
