@@ -45,7 +45,7 @@ if(USE_ONEDNN)
 endif()
 caffe_objects(caffe_kernels ${kernels})
 target_compile_options(caffe_kernels PRIVATE
-  "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O3;-fno-math-errno>")
+  "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O3;-fno-math-errno;-fno-trapping-math>")
 
 # Caffe's API, its file formats and its data pipeline.
 caffe_sources(sources . proto io plan data layers solvers util)

@@ -4,6 +4,7 @@
 // best layout gains more than a Convert costs, and neighbours of like shapes agree anyway.
 #include "caffe/ops/convolution.hpp"
 
+#include <limits>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -71,6 +72,15 @@ std::optional<ConvOffer> OfferOf(const dnnl::primitive_desc& desc, int x, int we
   return ConvOffer{desc, {*x_format, *y_format}, operand(weights)};
 }
 
+// oneDNN's ReLU turns NaN into 0, which would hide divergence, but its leaky one does not. So this
+// one leaks by a denormal slope, which FlushDenormals makes 0. Then 1 * y + 0 turns -0 into 0.
+dnnl::post_ops ReluPostOps() {
+  dnnl::post_ops ops;
+  AppendEltwise(ops, dnnl::algorithm::eltwise_relu, std::numeric_limits<float>::denorm_min());
+  AppendEltwise(ops, dnnl::algorithm::eltwise_linear, 1);
+  return ops;
+}
+
 // Asks oneDNN for its best implementation of one direction with images in these formats.
 std::optional<ConvOffer> AskFor(const ConvProblem& problem, Direction direction,
                                 ImageFormats formats) {
@@ -90,11 +100,7 @@ std::optional<ConvOffer> AskFor(const ConvProblem& problem, Direction direction,
   for (auto& gap : gaps) --gap;
 
   dnnl::primitive_attr attributes = BaseAttributes();
-  if (problem.relu) {
-    dnnl::post_ops relu;
-    AppendEltwise(relu, dnnl::algorithm::eltwise_relu);
-    attributes.set_post_ops(relu);
-  }
+  if (problem.relu) attributes.set_post_ops(ReluPostOps());
   // Even for inference: otherwise oneDNN may pick layouts that its backward kernels are slow in.
   const auto forward = ForwardDesc<dnnl::convolution_forward>(
       Engine(), attributes, dnnl::prop_kind::forward_training, kDirect, x, weights, bias, y,

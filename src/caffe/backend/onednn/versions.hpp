@@ -12,8 +12,8 @@ using MemoryDesc = dnnl::memory::desc;
 
 inline Dims DimsOf(const MemoryDesc& desc) { return desc.get_dims(); }
 
-inline void AppendEltwise(dnnl::post_ops& ops, dnnl::algorithm algorithm) {
-  ops.append_eltwise(algorithm, /*alpha=*/0, /*beta=*/0);
+inline void AppendEltwise(dnnl::post_ops& ops, dnnl::algorithm algorithm, float alpha) {
+  ops.append_eltwise(algorithm, alpha, /*beta=*/0);
 }
 
 /// The best implementation of a forward primitive, or an empty descriptor if there is none.
@@ -35,8 +35,8 @@ typename P::primitive_desc BackwardDesc(const dnnl::engine& engine,
 
 inline Dims DimsOf(const MemoryDesc& desc) { return desc.dims(); }
 
-inline void AppendEltwise(dnnl::post_ops& ops, dnnl::algorithm algorithm) {
-  ops.append_eltwise(/*scale=*/1, algorithm, /*alpha=*/0, /*beta=*/0);
+inline void AppendEltwise(dnnl::post_ops& ops, dnnl::algorithm algorithm, float alpha) {
+  ops.append_eltwise(/*scale=*/1, algorithm, alpha, /*beta=*/0);
 }
 
 template <typename P, typename... Arguments>
