@@ -1,7 +1,10 @@
 // Pieces that the lowering functions of several layers share.
 #pragma once
 
+#include "caffe/ops/convolution.hpp"
 #include "caffe/ops/normalize.hpp"
+#include "caffe/ops/pooling.hpp"
+#include "caffe/ops/softmax.hpp"
 #include "caffe/plan/lowering.hpp"
 
 namespace caffe {
@@ -26,5 +29,21 @@ inline void RequireImageBottom(const core::Lowering& layer) {
   if (layer.BottomShape().rank() == 4) return;
   throw Error(layer.DescribeBottom(), "; it needs four axes: batch, channels, height and width");
 }
+
+inline int64_t RequireOutputs(uint32_t num_output) {
+  if (num_output == 0) throw Error("num_output is 0 or missing; it must be at least 1");
+  return num_output;
+}
+
+/// For `rank` spatial axes.
+core::ConvGeometry ReadConvGeometry(const ConvolutionParameter& p, int rank);
+
+/// Pools bottom 0. If the layer has a second top, MAX pooling sets it to the winners' places.
+core::ValueId PoolBottom(core::Lowering& layer, PoolingParameter::PoolMethod method,
+                         const core::PoolGeometry& geometry, const core::Shape& pooled);
+
+/// Bottom 0 as class scores. Bottom 1, if there is one, must hold a label for each sample.
+core::ClassAxes ScoreAxes(const core::Lowering& layer, int axis);
+core::LossDivisor ReadLossDivisor(const LossParameter& p, const core::ClassAxes& axes);
 
 }  // namespace caffe

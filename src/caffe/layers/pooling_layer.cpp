@@ -45,28 +45,29 @@ static core::PoolGeometry ReadPoolGeometry(const PoolingParameter& p, const core
           axis(p.kernel_w(), p.stride_w(), p.pad_w(), image[3])};
 }
 
+core::ValueId PoolBottom(core::Lowering& layer, PoolingParameter::PoolMethod method,
+                         const core::PoolGeometry& geometry, const core::Shape& pooled) {
+  const core::ValueId x = layer.Bottom();
+  const std::vector<core::Result> with_places = {{pooled}, {pooled, core::DType::kI32, true}};
+  if (method == PoolingParameter::AVE) return layer.Emit(core::AveragePool{geometry}, {x}, pooled);
+  if (method == PoolingParameter::MAX) {
+    const bool has_mask = layer.top_count() == 2;
+    const auto results = layer.EmitAll(core::MaxPool{geometry, has_mask}, {x}, with_places);
+    if (has_mask) layer.SetTop(1, layer.Map(core::PoolMask{}, {results[core::MaxPool::kArgmax]}));
+    return results[core::MaxPool::kY];
+  }
+  if (!layer.training()) return layer.Emit(core::ExpectedPool{geometry}, {x}, pooled);
+  const core::StochasticPool pool{geometry, layer.NewRandomStream()};
+  return layer.EmitAll(pool, {x, layer.RandomKey()}, with_places).front();
+}
+
 static void LowerPooling(core::Lowering& layer) {
   const PoolingParameter& p = layer.param().pooling_param();
   RequireImageBottom(layer);
   const core::PoolGeometry geometry = ReadPoolGeometry(p, layer.BottomShape());
   const core::Shape top =
       geometry.OutputShape(layer.BottomShape(), p.round_mode() == PoolingParameter::CEIL);
-  const core::ValueId x = layer.Bottom();
-  const std::vector<core::Result> with_places = {{top}, {top, core::DType::kI32, true}};
-
-  if (p.pool() == PoolingParameter::AVE) {
-    layer.SetTop(0, layer.Emit(core::AveragePool{geometry}, {x}, top));
-  } else if (p.pool() == PoolingParameter::MAX) {
-    const bool has_mask = layer.top_count() == 2;
-    const auto results = layer.EmitAll(core::MaxPool{geometry, has_mask}, {x}, with_places);
-    layer.SetTop(0, results[core::MaxPool::kY]);
-    if (has_mask) layer.SetTop(1, layer.Map(core::PoolMask{}, {results[core::MaxPool::kArgmax]}));
-  } else if (layer.training()) {
-    const core::StochasticPool pool{geometry, layer.NewRandomStream()};
-    layer.SetTop(0, layer.EmitAll(pool, {x, layer.RandomKey()}, with_places).front());
-  } else {
-    layer.SetTop(0, layer.Emit(core::ExpectedPool{geometry}, {x}, top));
-  }
+  layer.SetTop(0, PoolBottom(layer, p.pool(), geometry, top));
 }
 
 REGISTER_OP_LAYER(Pooling, LowerPooling);

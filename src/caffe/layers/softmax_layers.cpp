@@ -1,16 +1,16 @@
 // Layers over class scores.
 #include "caffe/layers/accuracy_layer.hpp"
+#include "caffe/layers/common_lowering.hpp"
 #include "caffe/layers/softmax_layer.hpp"
 #include "caffe/layers/softmax_loss_layer.hpp"
 #include "caffe/ops/softmax.hpp"
-#include "caffe/plan/lowering.hpp"
 
 namespace caffe {
 
-static core::ClassAxes ScoreAxes(const core::Lowering& layer, int axis) {
+core::ClassAxes ScoreAxes(const core::Lowering& layer, int axis) {
   const core::Shape scores = layer.BottomShape();
   const auto axes = core::ClassAxes::Around(scores, scores.Axis(axis));
-  if (layer.bottom_count() == 2 && layer.BottomShape(1).count() != axes.samples()) {
+  if (layer.bottom_count() >= 2 && layer.BottomShape(1).count() != axes.samples()) {
     throw Error(layer.DescribeBottom(0), " and ", layer.DescribeBottom(1),
                 "; with the classes on axis ", axis, ", there must be ", axes.samples(), " labels");
   }
@@ -21,7 +21,7 @@ static void LowerSoftmax(core::Lowering& layer) {
   layer.MapBottom(core::Softmax{ScoreAxes(layer, layer.param().softmax_param().axis())});
 }
 
-static core::LossDivisor SoftmaxLossDivisor(const LossParameter& p, const core::ClassAxes& axes) {
+core::LossDivisor ReadLossDivisor(const LossParameter& p, const core::ClassAxes& axes) {
   LossParameter::NormalizationMode mode = p.normalization();
   if (p.has_normalize() && !p.has_normalization()) {
     mode = p.normalize() ? LossParameter::VALID : LossParameter::BATCH_SIZE;
@@ -36,7 +36,7 @@ static void LowerSoftmaxWithLoss(core::Lowering& layer) {
   const LossParameter& p = layer.param().loss_param();
   const core::ClassAxes axes = ScoreAxes(layer, layer.param().softmax_param().axis());
   const core::SoftmaxLoss op{
-      axes, {p.has_ignore_label(), p.ignore_label()}, SoftmaxLossDivisor(p, axes)};
+      axes, {p.has_ignore_label(), p.ignore_label()}, ReadLossDivisor(p, axes)};
   const core::Result scalar;
   const auto results = layer.EmitAll(op, {layer.Bottom(0), layer.Bottom(1)},
                                      {scalar, {layer.BottomShape()}, scalar});

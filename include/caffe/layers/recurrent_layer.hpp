@@ -1,0 +1,59 @@
+#pragma once
+
+#include "caffe/layer.hpp"
+#include "caffe/layers/op_layer.hpp"
+
+namespace caffe {
+
+/// The base of layers that walk along the first axis of x (steps x streams x ...). The second
+/// bottom (steps x streams) is 0 where a sequence starts, and an optional third (streams x ...) is
+/// an input that is the same at every step.
+///
+/// With `expose_hidden` the states before the first step are further bottoms, and those after the
+/// last are further tops. Without it the layer keeps them from one forward pass to the next, and
+/// hands them to Lower in the same places.
+template <typename Dtype>
+class RecurrentLayer : public OpLayer<Layer<Dtype>> {
+ public:
+  const char* type() const override { return "Recurrent"; }
+  int MinBottomBlobs() const override { return 2 + exposed_states(); }
+  int MaxBottomBlobs() const override { return 3 + exposed_states(); }
+  int ExactNumTopBlobs() const override { return 1 + exposed_states(); }
+  bool AllowForceBackward(const int bottom) const override { return bottom != 1; }
+  bool lowers() const override { return kept_.empty(); }
+
+  void LayerSetUp(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
+  void Reshape(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
+  /// Sets the states that the layer keeps to 0.
+  virtual void Reset();
+
+ protected:
+  /// Each of the `states` is 1 x streams x num_output.
+  RecurrentLayer(const LayerParameter& param, int states);
+
+  void Forward_cpu(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
+  void Forward_gpu(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
+  void Backward_cpu(const Blobs<Dtype>& top, const vector<bool>& propagate_down,
+                    const Blobs<Dtype>& bottom) override;
+  void Backward_gpu(const Blobs<Dtype>& top, const vector<bool>& propagate_down,
+                    const Blobs<Dtype>& bottom) override;
+
+ private:
+  using Base = OpLayer<Layer<Dtype>>;
+  struct State {
+    Blob<Dtype> before, after;
+  };
+
+  int exposed_states() const { return lowers() ? states_ : 0; }
+  Blobs<Dtype> WithStates(Blobs<Dtype> blobs, Blob<Dtype> State::*which);
+  vector<bool> WithStates(vector<bool> propagate_down) const;
+  void ShapeStates(const Blob<Dtype>& x);
+  void CarryStates();
+
+  int states_;
+  vector<State> kept_;
+};
+
+CAFFE_EXTERN_CLASS(RecurrentLayer);
+
+}  // namespace caffe

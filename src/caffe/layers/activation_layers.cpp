@@ -1,0 +1,93 @@
+// Layers that apply one function to each element.
+#include "caffe/layers/absval_layer.hpp"
+#include "caffe/layers/bnll_layer.hpp"
+#include "caffe/layers/clip_layer.hpp"
+#include "caffe/layers/elu_layer.hpp"
+#include "caffe/layers/exp_layer.hpp"
+#include "caffe/layers/log_layer.hpp"
+#include "caffe/layers/power_layer.hpp"
+#include "caffe/layers/prelu_layer.hpp"
+#include "caffe/layers/sigmoid_layer.hpp"
+#include "caffe/layers/swish_layer.hpp"
+#include "caffe/layers/tanh_layer.hpp"
+#include "caffe/layers/threshold_layer.hpp"
+#include "caffe/ops/elementwise.hpp"
+#include "caffe/ops/prelu.hpp"
+#include "caffe/plan/lowering.hpp"
+
+namespace caffe {
+
+template <typename Function>
+static void LowerFunction(core::Lowering& layer) {
+  layer.MapBottom(core::Unary<Function>{});
+}
+
+static void LowerClip(core::Lowering& layer) {
+  const ClipParameter& p = layer.param().clip_param();
+  if (!p.has_min() || !p.has_max()) throw Error("clip_param needs both min and max");
+  if (p.min() > p.max()) throw Error("min is ", p.min(), ", which is above the max of ", p.max());
+  layer.MapBottom(core::Unary<core::Clip>{{p.min(), p.max()}});
+}
+
+static void LowerELU(core::Lowering& layer) {
+  layer.MapBottom(core::Unary<core::Elu>{{layer.param().elu_param().alpha()}});
+}
+
+static double LogOfBase(double base) {
+  if (base == -1) return 1;
+  if (base > 0) return std::log(base);
+  throw Error("base is ", base, "; use a positive number, or -1 for e");
+}
+
+static void LowerExp(core::Lowering& layer) {
+  const ExpParameter& p = layer.param().exp_param();
+  const double log_base = LogOfBase(p.base());
+  layer.MapBottom(core::Unary<core::Exp>{{log_base * p.scale(), log_base * p.shift()}});
+}
+
+static void LowerLog(core::Lowering& layer) {
+  const LogParameter& p = layer.param().log_param();
+  if (p.base() == 1) throw Error("base is 1, to which there is no logarithm");
+  layer.MapBottom(core::Unary<core::Log>{{1 / LogOfBase(p.base()), p.scale(), p.shift()}});
+}
+
+static void LowerPower(core::Lowering& layer) {
+  const PowerParameter& p = layer.param().power_param();
+  if (p.power() == 1) return layer.MapBottom(core::Linear{p.scale(), p.shift()});
+  layer.MapBottom(core::Unary<core::Power>{{p.power(), p.scale(), p.shift()}});
+}
+
+static void LowerSwish(core::Lowering& layer) {
+  layer.MapBottom(core::Unary<core::Swish>{{layer.param().swish_param().beta()}});
+}
+
+static void LowerThreshold(core::Lowering& layer) {
+  layer.MapBottom(core::Threshold{layer.param().threshold_param().threshold()});
+}
+
+static void LowerPReLU(core::Lowering& layer) {
+  const PReLUParameter& p = layer.param().prelu_param();
+  const core::Shape x = layer.BottomShape();
+  if (x.rank() < 2) throw Error(layer.DescribeBottom(), "; it needs a batch and a channel axis");
+  const core::ValueId slopes =
+      layer.Param(0, p.channel_shared() ? core::Shape{} : core::Shape{x.channels()},
+                  p.has_filler() ? p.filler() : core::ConstantFill(0.25F));
+  const core::Prelu op = p.channel_shared() ? core::Prelu{1, 1, x.count()}
+                                            : core::Prelu{x.batch(), x.channels(), x.pixels()};
+  layer.SetTop(0, layer.Map(op, {layer.Bottom(), slopes}));
+}
+
+REGISTER_OP_LAYER(AbsVal, LowerFunction<core::Abs>);
+REGISTER_OP_LAYER(BNLL, LowerFunction<core::Softplus>);
+REGISTER_OP_LAYER(Clip, LowerClip);
+REGISTER_OP_LAYER(ELU, LowerELU);
+REGISTER_OP_LAYER(Exp, LowerExp);
+REGISTER_OP_LAYER(Log, LowerLog);
+REGISTER_OP_LAYER(Power, LowerPower);
+REGISTER_OP_LAYER(PReLU, LowerPReLU);
+REGISTER_OP_LAYER(Sigmoid, LowerFunction<core::Sigmoid>);
+REGISTER_OP_LAYER(Swish, LowerSwish);
+REGISTER_OP_LAYER(TanH, LowerFunction<core::Tanh>);
+REGISTER_OP_LAYER(Threshold, LowerThreshold);
+
+}  // namespace caffe

@@ -1,0 +1,50 @@
+// Ops that summarise a tensor along some of its axes.
+#pragma once
+
+#include "caffe/ops/softmax.hpp"
+
+namespace caffe::core {
+
+/// x (rows x length) -> `factor` times the sum of a term over each row.
+/// Grad<Reduce>: dy, x? -> dx, where x is absent for Term::kPlain.
+struct Reduce {
+  static constexpr std::string_view kName = "Reduce";
+  enum class Term { kPlain, kAbsolute, kSquare };
+  int64_t rows, length;
+  Term term;
+  double factor;
+
+  void Differentiate(Tape& tape) const {
+    tape.Emit(Grad<Reduce>{*this}, {tape.dy(), term == Term::kPlain ? kAbsent : tape.in(0)}, {0});
+  }
+};
+
+/// x (rows x length) -> y, gains (rows). y = (x - the row's mean) * the row's gain, which is
+/// 1 / (its deviation + epsilon) if `by_deviation`, and otherwise 1.
+/// Grad<Standardize>: dy, y?, gains -> dx, where y is present if `by_deviation`. As in Caffe, the
+/// gradient takes y to have a deviation of 1, which is exact only for an epsilon of 0.
+struct Standardize {
+  static constexpr std::string_view kName = "Standardize";
+  enum Out { kY, kGains };
+  int64_t rows, length;
+  bool by_deviation;
+  double epsilon;
+
+  void Differentiate(Tape& tape) const {
+    if (tape.dy() == kAbsent) return;
+    tape.Emit(Grad<Standardize>{*this},
+              {tape.dy(), by_deviation ? tape.out(kY) : kAbsent, tape.out(kGains)}, {0});
+  }
+};
+
+/// x (outer x classes x inner) -> y (outer x parts x k x inner): the k largest along the classes,
+/// largest first. The parts are their positions, their values, or both in that order. The last of
+/// equal values comes first, and NaN is the largest. It has no gradient.
+struct TopK {
+  static constexpr std::string_view kName = "ArgMax";
+  ClassAxes axes;
+  int64_t k;
+  bool positions, values;
+};
+
+}  // namespace caffe::core
