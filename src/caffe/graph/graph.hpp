@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <vector>
 
 #include "caffe/ops/op.hpp"
@@ -26,6 +27,8 @@ struct Value {
   PortId gradient_from = kNoPort;
   /// Where this value's gradient must end up.
   PortId gradient_to = kNoPort;
+  /// Whether it is added to what is there, so that a gradient of zeros need not be written.
+  bool gradient_adds = false;
 
   /// For a gradient, the value that it belongs to, whose format it prefers.
   ValueId gradient_of = kAbsent;
@@ -54,6 +57,10 @@ struct Node {
     return op.Is<T>();
   }
 };
+
+/// Called while an Error that one layer's node caused is being handled, to throw it again with the
+/// layer's name.
+using Blame = std::function<void(int layer)>;
 
 class Graph {
  public:
@@ -104,12 +111,6 @@ class Uses {
   const Graph& graph_;
   std::vector<Node*> producers_;
   std::vector<std::vector<Node*>> readers_;
-};
-
-/// An error that one node caused.
-struct LayerFailure {
-  int layer;
-  std::string message;
 };
 
 }  // namespace caffe::core

@@ -46,6 +46,8 @@ class Executor {
   void Forward(int first, int last, bool lean, uint64_t key);
   void Backward(int last, int first);
   void Run(const Pass& pass);
+  /// Runs a Pass's `then` by itself.
+  void RunWork(Work& work);
 
   /// Throws NetError if a kernel has met a label that is out of range. Unless `wait`, it looks
   /// only at what the GPU has already finished, and costs next to nothing.
@@ -53,7 +55,8 @@ class Executor {
 
   /// While `profile` is not null, steps run one by one and their times are added to it.
   void set_profile(Profile* profile) { profile_ = profile; }
-  /// The kernels that the last pass ran, in order: "Convolution", "NormalizeGrad" and so on.
+  /// The kernels that the last pass ran, section by section: "Convolution", "NormalizeGrad" and so
+  /// on.
   std::vector<std::string> StepNames() const;
   /// The memory that the plans own, which excludes blobs.
   size_t arena_bytes() const;
@@ -81,10 +84,10 @@ class Executor {
   void Partition();
   void CutBefore(int layer);
   void BeginForward(int first, int last, bool lean, uint64_t key);
-  void ForwardStage(Stage& stage, bool lean);
-  void BackwardStages(int last, int first, Work* then);
+  void ForwardStage(Stage& stage, bool lean, bool save);
+  void BackwardStages(int last, int first);
   bool AnyBackwardBefore(int layer) const { return first_backward_ < layer; }
-  Shadow& SaveShadow(int layer, int top);
+  void SaveShadow(int layer, int top);
   template <typename Call>
   void RunOpaque(int layer, bool backward, Call call);
 
@@ -96,6 +99,8 @@ class Executor {
   bool expect_backward_;
 
   Target target_;
+  int gpu_ = -1;   // The one that holds the blobs, once there has been a pass on a GPU.
+  Buffer faults_;  // A LabelFault for each layer, which the host can read at any time.
   std::map<int, Stage> stages_;  // By first layer.
   bool cut_ = false;
   std::map<std::pair<int, int>, Shadow> shadows_;  // By layer and top.

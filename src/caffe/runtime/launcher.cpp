@@ -10,10 +10,10 @@ uint64_t Fingerprint::NewSerial() {
   return next++;
 }
 
-void Launcher::Run(Device device, std::span<Work* const> sequence) {
+void Launcher::Run(Device device, std::span<Work* const> sequence, bool may_capture) {
   constexpr size_t kRemembered = 8;
   Fingerprint fingerprint;
-  if (device == Device::kCpu) {
+  if (device == Device::kCpu || !may_capture) {
     for (Work* work : sequence) {
       work->Bind(fingerprint);
       work->Enqueue(kMainStream);

@@ -44,7 +44,7 @@ class Work {
 /// as one CUDA graph, and replayed from then on.
 class Launcher {
  public:
-  void Run(Device device, std::span<Work* const> sequence);
+  void Run(Device device, std::span<Work* const> sequence, bool may_capture = true);
 
   /// How many runs were one launch of a CUDA graph.
   int64_t graph_launches() const { return graph_launches_; }

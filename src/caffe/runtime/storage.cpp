@@ -14,7 +14,7 @@ void Storage::RequireKept() const {
 
 void Storage::Invalidate() {
   host_.valid = host_.read = gpu_.valid = gpu_.read = false;
-  for (Copy& copy : natives_) copy.valid = copy.read = false;
+  for (Copy& copy : natives_) copy.valid = copy.read = copy.written = false;
   discard_reason_.clear();
 }
 
@@ -106,7 +106,9 @@ const void* Storage::Read(Device device, const TensorDesc& desc) {
 
 void* Storage::Write(Device device, const TensorDesc& desc) {
   Invalidate();
-  return WriteAlso(device, desc);
+  Copy& copy = Find(device, desc);
+  copy.valid = copy.written = true;
+  return copy.buffer.data();
 }
 
 void* Storage::WriteAlso(Device device, const TensorDesc& desc) {
@@ -118,6 +120,13 @@ void* Storage::WriteAlso(Device device, const TensorDesc& desc) {
 std::optional<TensorDesc> Storage::NativeFormat(Device device, const Shape& shape) const {
   for (const Copy& copy : natives_) {
     if (copy.valid && copy.device == device && copy.desc.shape == shape) return copy.desc;
+  }
+  return std::nullopt;
+}
+
+std::optional<TensorDesc> Storage::WrittenFormat(Device device, const Shape& shape) const {
+  for (const Copy& copy : natives_) {
+    if (copy.written && copy.device == device && copy.desc.shape == shape) return copy.desc;
   }
   return std::nullopt;
 }

@@ -39,6 +39,8 @@ class Storage {
 
   /// The format of a valid native copy of this shape on `device`, if there is one.
   std::optional<TensorDesc> NativeFormat(Device device, const Shape& shape) const;
+  /// The same, but only if it is what was last written, and not a conversion of that.
+  std::optional<TensorDesc> WrittenFormat(Device device, const Shape& shape) const;
   /// The format for a producer to write so that nothing needs converting: the one in which the
   /// previous contents were read, if all readers agreed and it is not opaque, or else plain.
   TensorDesc PreferredFormat(Device device, const Shape& shape) const;
@@ -77,7 +79,8 @@ class Storage {
     TensorDesc desc;  // Absent for a canonical copy.
     Buffer buffer;
     bool valid = false;
-    bool read = false;  // Since the last write.
+    bool read = false;     // Since the last write.
+    bool written = false;  // By the last write.
   };
 
   const Copy& canonical(Device device) const { return device == Device::kGpu ? gpu_ : host_; }

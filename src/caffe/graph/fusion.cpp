@@ -1,0 +1,111 @@
+// Each rule looks at one node, and fuses it with a neighbour if it can.
+#include <algorithm>
+
+#include "caffe/graph/passes.hpp"
+#include "caffe/ops/convolution.hpp"
+#include "caffe/ops/elementwise.hpp"
+#include "caffe/ops/normalize.hpp"
+
+namespace caffe::core {
+
+using Rule = void (*)(Uses&, Node&);
+
+static void ApplyRules(Graph& graph, std::initializer_list<Rule> rules) {
+  Uses uses(graph);
+  for (Node& node : graph.nodes()) {
+    for (const Rule rule : rules) {
+      if (!node.erased) rule(uses, node);
+    }
+  }
+  graph.Sweep();
+}
+
+static bool IsPlainSum(const Node& node) {
+  return node.Is<WeightedSum>() && node.op.As<WeightedSum>().plain();
+}
+
+/// Whether `node` may run as late as `place`: nothing before that reads its results.
+static bool CanSink(const Uses& uses, const Node& node, const Node& place) {
+  return std::ranges::all_of(node.outputs, [&](ValueId output) {
+    return output == kAbsent || std::ranges::all_of(uses.Readers(output), [&](const Node* reader) {
+             return reader >= &place;
+           });
+  });
+}
+
+/// Normalize takes in the Scale, the residual sum or the ReLU that follows. The result stands in
+/// the place of the later node, where its operands are sure to exist and the rule meets it again.
+static void ExtendNormalize(Uses& uses, Node& norm) {
+  if (!norm.Is<Normalize>() || norm.op.As<Normalize>().relu) return;
+  const ValueId y = norm.outputs[Normalize::kY];
+  Node* next = uses.SoleReader(y);
+  if (next == nullptr || !CanSink(uses, norm, *next)) return;
+
+  Node fused = norm;
+  fused.inputs.resize(Normalize::kInputs, kAbsent);
+  const auto lacks = [&](int input) { return fused.inputs[input] == kAbsent; };
+  Normalize op = norm.op.As<Normalize>();
+  if (next->Is<Unary<Relu>>()) {
+    op.relu = true;
+  } else if (IsPlainSum(*next) && lacks(Normalize::kShortcut)) {
+    fused.inputs[Normalize::kShortcut] = next->inputs[next->inputs[0] == y ? 1 : 0];
+  } else if (next->Is<Normalize>() && next->inputs[Normalize::kX] == y &&
+             next->op.As<Normalize>().statistics == Normalize::Statistics::kNone &&
+             lacks(Normalize::kBeta) && lacks(Normalize::kShortcut) &&
+             (lacks(Normalize::kGamma) || next->inputs[Normalize::kGamma] == kAbsent)) {
+    for (const int input : {Normalize::kGamma, Normalize::kBeta, Normalize::kShortcut}) {
+      if (lacks(input)) fused.inputs[input] = next->inputs[input];
+    }
+    op.relu = next->op.As<Normalize>().relu;
+  } else {
+    return;
+  }
+  fused.op = op;
+  fused.outputs[Normalize::kY] = next->outputs[0];
+  uses.Replace(*next, std::move(fused), {&norm});
+}
+
+/// An op with a `relu` flag takes in the ReLU that follows, whose gradient needs only its output.
+template <typename T>
+static void AbsorbRelu(Uses& uses, Node& node) {
+  if (!node.Is<T>() || node.op.As<T>().relu) return;
+  Node* relu = uses.SoleReader(node.outputs[0]);
+  if (relu == nullptr || !relu->Is<Unary<Relu>>()) return;
+  T op = node.op.As<T>();
+  op.relu = true;
+  uses.Replace(node, {op, node.inputs, relu->outputs, node.layer}, {relu});
+}
+
+/// A bias's gradient is summed while the ReLU's gradient is written.
+static void FuseBiasIntoReluGrad(Uses& uses, Node& bias) {
+  if (!bias.Is<BiasGrad>() || bias.inputs[BiasGrad::kY] != kAbsent) return;
+  const ValueId dz = bias.inputs[BiasGrad::kDy];
+  Node* relu = uses.Producer(dz);
+  if (relu == nullptr || !relu->Is<UnaryGrad<Relu>>()) return;
+  Node fused = bias;
+  fused.inputs = {relu->inputs[1], relu->inputs[0]};
+  fused.outputs = {bias.outputs[BiasGrad::kDBias], dz};
+  uses.Replace(*relu, std::move(fused), {&bias});
+}
+
+/// Normalize's gradient adds the two gradients of a residual fork as it reads them.
+static void FuseSumIntoNormalizeGrad(Uses& uses, Node& sum) {
+  if (!sum.backward || !IsPlainSum(sum)) return;
+  Node* grad = uses.SoleReader(sum.outputs[0]);
+  if (grad == nullptr || !grad->Is<Grad<Normalize>>() || grad->inputs[Normalize::kDy2] != kAbsent) {
+    return;
+  }
+  Node fused = *grad;
+  fused.inputs[Normalize::kDy] = sum.inputs[0];
+  fused.inputs[Normalize::kDy2] = sum.inputs[1];
+  uses.Replace(*grad, std::move(fused), {&sum});
+}
+
+void FuseBeforeGradients(Graph& graph) { ApplyRules(graph, {ExtendNormalize}); }
+
+void FuseAfterGradients(Graph& graph) {
+  ApplyRules(graph, {AbsorbRelu<Convolution>, AbsorbRelu<InnerProduct>, AbsorbRelu<WeightedSum>,
+                     FuseBiasIntoReluGrad, FuseSumIntoNormalizeGrad});
+}
+
+}  // namespace caffe::core

@@ -1,0 +1,41 @@
+#include "caffe/layer_factory.hpp"
+
+#include "caffe/base/suggest.hpp"
+#include "caffe/layer.hpp"
+
+namespace caffe {
+
+template <typename Dtype>
+typename LayerRegistry<Dtype>::CreatorRegistry& LayerRegistry<Dtype>::Registry() {
+  static CreatorRegistry creators;
+  return creators;
+}
+
+template <typename Dtype>
+void LayerRegistry<Dtype>::AddCreator(const string& type, Creator creator) {
+  if (!Registry().emplace(type, creator).second) {
+    throw Error("the layer type \"", type, "\" is registered twice");
+  }
+}
+
+template <typename Dtype>
+vector<string> LayerRegistry<Dtype>::LayerTypeList() {
+  vector<string> types;
+  for (const auto& [type, creator] : Registry()) types.push_back(type);
+  return types;
+}
+
+template <typename Dtype>
+shared_ptr<Layer<Dtype>> LayerRegistry<Dtype>::CreateLayer(const LayerParameter& param) {
+  LOG_IF(INFO, Caffe::root_solver()) << "Creating layer " << param.name();
+  const auto found = Registry().find(param.type());
+  if (found == Registry().end()) {
+    throw Error("unknown layer type \"", param.type(), "\"",
+                core::Suggestion(param.type(), LayerTypeList()));
+  }
+  return found->second(param);
+}
+
+INSTANTIATE_CLASS(LayerRegistry);
+
+}  // namespace caffe

@@ -1,0 +1,200 @@
+#include "caffe/runtime/program.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "caffe/device/memory.hpp"
+#include "caffe/error.hpp"
+#include "caffe/graph/passes.hpp"
+#include "caffe/ops/softmax.hpp"
+
+namespace caffe::core {
+namespace {
+
+/// What all programs that one thread runs on one device share, since they never overlap.
+struct LaneResources {
+  struct SideLane {
+    std::shared_ptr<CUstream_st> stream;
+    Event finished;
+  };
+
+  static LaneResources& Of(Device device) {
+    thread_local std::map<int, LaneResources> by_gpu;
+    const auto [entry, added] = by_gpu.try_emplace(device == Device::kGpu ? CurrentGpu() : -1);
+    if (added && device == Device::kGpu) {
+      entry->second.started.emplace();
+      for (int lane = 1; lane < kLanes; ++lane) {
+        entry->second.side.push_back({MakeStream(/*urgent=*/lane < kLanes - 1), Event()});
+      }
+    }
+    return entry->second;
+  }
+
+  std::array<Buffer, kLanes> workspaces;
+  std::optional<Event> started;
+  std::vector<SideLane> side;  // From lane 1 on.
+};
+
+}  // namespace
+
+Program::Program(Graph graph, const Target& target, const ProgramOptions& options,
+                 const Blame& blame)
+    : graph_(std::move(graph)), device_(target.device) {
+  RemoveIdentities(graph_);
+  if (target.tuned) FuseBeforeGradients(graph_);
+  if (options.backward) AddGradients(graph_, blame);
+  RemoveIdentities(graph_);
+  RemoveDeadCode(graph_);
+  if (target.tuned) FuseAfterGradients(graph_);
+  ChooseFormats(graph_, target, blame);
+  const bool use_lanes = device_ == Device::kGpu && target.tuned && !std::getenv("XX_NO_LANES");
+  schedule_ = MakeSchedule(graph_, {use_lanes, options.keep_saved});
+
+  const std::vector<Node>& nodes = graph_.nodes();
+  kernels_.resize(nodes.size());
+  done_.resize(nodes.size());
+  bound_.resize(graph_.value_count());
+  for (size_t step = 0; step < nodes.size(); ++step) {
+    const Signature signature = SignatureOf(graph_, nodes[step]);
+    const auto holds_something = [](const TensorDesc& desc) { return desc.bytes() > 0; };
+    try {
+      if (std::ranges::any_of(signature.out, holds_something)) {
+        kernels_[step] = nodes[step].provider->make(nodes[step].op, target, signature);
+      }
+    } catch (const Error&) {
+      blame(nodes[step].layer);
+    }
+    const Schedule::Slot& slot = schedule_.slots[step];
+    // A profile runs every step on lane 0.
+    for (const int lane : {0, slot.lane}) {
+      workspace_bytes_[lane] = std::max(workspace_bytes_[lane], kernels_[step].workspace_bytes);
+    }
+    for (const int earlier : slot.after) {
+      if (!done_[earlier]) done_[earlier].emplace();
+    }
+  }
+
+  const auto split = static_cast<int>(std::ranges::count(nodes, false, &Node::backward));
+  halves_ = {Half{0, split}, Half{split, static_cast<int>(nodes.size())}};
+  for (Half& half : halves_) ListBindings(half);
+}
+
+void Program::ListBindings(Half& half) const {
+  std::set<ValueId> listed;
+  for (int step = half.begin; step < half.end; ++step) {
+    const Node& node = graph_.nodes()[step];
+    for (const bool write : {false, true}) {
+      for (const ValueId operand : write ? node.outputs : node.inputs) {
+        if (operand == kAbsent) continue;
+        const ValueId owner = MemoryOwner(graph_, operand);
+        const PortId port = graph_.value(owner).port;
+        if (port != kNoPort && listed.insert(owner).second) {
+          half.bindings.push_back({owner, port, write});
+        }
+      }
+    }
+  }
+  std::stable_partition(half.bindings.begin(), half.bindings.end(),
+                        [](const Binding& binding) { return !binding.write; });
+}
+
+std::vector<std::string> Program::StepNames(bool backward) const {
+  std::vector<std::string> names;
+  for (int step = halves_[backward].begin; step < halves_[backward].end; ++step) {
+    names.push_back(graph_.nodes()[step].op.name());
+  }
+  return names;
+}
+
+void Program::Bind(ValueId value, void* memory, Fingerprint& fingerprint) {
+  bound_[value] = memory;
+  fingerprint.Add(memory);
+}
+
+void Program::Bind(bool backward, void* arena, LabelFault* faults, Fingerprint& fingerprint) {
+  arena_ = static_cast<std::byte*>(arena);
+  faults_ = faults;
+  fingerprint.Add(serial_ * 2 + (backward ? 1 : 0));
+  fingerprint.Add(arena);
+  fingerprint.Add(faults);
+  LaneResources& lanes = LaneResources::Of(device_);
+  for (int lane = 0; lane < kLanes; ++lane) {
+    if (workspace_bytes_[lane] == 0) continue;
+    lanes.workspaces[lane].Reserve(device_, workspace_bytes_[lane]);
+    fingerprint.Add(workspaces_[lane] = lanes.workspaces[lane].data());
+  }
+}
+
+void* Program::Address(ValueId value) const {
+  if (value == kAbsent) return nullptr;
+  const ValueId owner = MemoryOwner(graph_, value);
+  return graph_.value(owner).port != kNoPort ? bound_[owner] : arena_ + schedule_.offsets[owner];
+}
+
+void Program::RunStep(int step, Stream stream, int lane) {
+  if (!kernels_[step].run) return;
+  const Node& node = graph_.nodes()[step];
+  std::vector<void*> operands;
+  operands.reserve(node.inputs.size() + node.outputs.size());
+  for (const ValueId input : node.inputs) operands.push_back(Address(input));
+  for (const ValueId output : node.outputs) operands.push_back(Address(output));
+  const std::span<void* const> all = operands;
+  kernels_[step].run({device_, stream, all.first(node.inputs.size()), all.last(node.outputs.size()),
+                      workspaces_[lane], faults_ + node.layer});
+}
+
+void Program::RunOnLanes(const Half& half, Stream stream) {
+  LaneResources& lanes = LaneResources::Of(device_);
+  std::array<bool, kLanes> used{};
+  for (int step = half.begin; step < half.end; ++step) used[schedule_.slots[step].lane] = true;
+  std::array<Stream, kLanes> streams{stream};
+  if (std::any_of(used.begin() + 1, used.end(), std::identity())) lanes.started->Record(stream);
+  for (int lane = 1; lane < kLanes; ++lane) {
+    streams[lane] = lanes.side[lane - 1].stream.get();
+    if (used[lane]) lanes.started->Block(streams[lane]);
+  }
+
+  for (int step = half.begin; step < half.end; ++step) {
+    const Schedule::Slot& slot = schedule_.slots[step];
+    for (const int earlier : slot.after) done_[earlier]->Block(streams[slot.lane]);
+    RunStep(step, streams[slot.lane], slot.lane);
+    if (done_[step]) done_[step]->Record(streams[slot.lane]);
+  }
+
+  for (int lane = 1; lane < kLanes; ++lane) {
+    if (!used[lane]) continue;
+    lanes.side[lane - 1].finished.Record(streams[lane]);
+    lanes.side[lane - 1].finished.Block(stream);
+  }
+}
+
+void Program::Describe(int step, StepProfile& entry) const {
+  const Signature signature = SignatureOf(graph_, graph_.nodes()[step]);
+  entry.name = graph_.nodes()[step].op.name();
+  for (const auto* operands : {&signature.in, &signature.out}) {
+    for (const TensorDesc& desc : *operands) entry.bytes += static_cast<double>(desc.bytes());
+  }
+  const auto first = [](const std::vector<TensorDesc>& operands) {
+    const auto found = std::ranges::find_if(operands, &TensorDesc::present);
+    return found == operands.end() ? TensorDesc{} : *found;
+  };
+  entry.detail = Text(first(signature.in), " -> ", first(signature.out));
+  if (!kernels_[step].note.empty()) entry.detail += Text(" [", kernels_[step].note, "]");
+}
+
+void Program::Enqueue(bool backward, Stream stream, Profile* profile) {
+  const Half& half = halves_[backward];
+  if (profile == nullptr && device_ == Device::kGpu) return RunOnLanes(half, stream);
+  for (int step = half.begin; step < half.end; ++step) {
+    if (profile == nullptr) {
+      RunStep(step, stream, 0);
+      continue;
+    }
+    profile->Measure(
+        device_, graph_.nodes()[step].layer, backward, step,
+        [&](StepProfile& entry) { Describe(step, entry); }, [&] { RunStep(step, stream, 0); });
+  }
+}
+
+}  // namespace caffe::core
