@@ -1,0 +1,131 @@
+#include <boost/make_shared.hpp>
+
+#include "binding.hpp"
+#include "caffe/layers/memory_data_layer.hpp"
+#include "caffe/util/io.hpp"
+#include "caffe/util/upgrade_proto.hpp"
+
+namespace caffe::python {
+namespace {
+
+using FloatNet = Net<float>;
+
+class NetHook : public FloatNet::Callback {
+ public:
+  explicit NetHook(py::object function) : function_(std::move(function)) {}
+
+ protected:
+  void run(int layer) override {
+    const py::gil_scoped_acquire gil;
+    function_.get()(layer);
+  }
+
+ private:
+  HeldObject function_;
+};
+
+/// `kind` and `source` are as python/caffe/_sources.py gives them.
+NetParameter ReadNet(const string& kind, const string& source, SourceLines* lines = nullptr) {
+  NetParameter net;
+  if (kind == "file") {
+    ReadNetParamsFromTextFileOrDie(source, &net, lines);
+  } else if (kind == "text") {
+    ParseNetText(source, "<string>", &net, lines);
+  } else {
+    if (!net.ParseFromString(source)) throw Error("the message does not fit Caffe's schema");
+    UpgradeNetAsNeeded("<message>", &net);
+  }
+  return net;
+}
+
+shared_ptr<FloatNet> MakeNet(const string& kind, const string& source, int phase, int level,
+                             const vector<string>& stages) {
+  const py::gil_scoped_release no_gil;
+  SourceLines lines;
+  NetParameter net = ReadNet(kind, source, &lines);
+  NetState& state = *net.mutable_state();
+  state.set_phase(static_cast<Phase>(phase));
+  state.set_level(level);
+  for (const string& stage : stages) state.add_stage(stage);
+  return boost::make_shared<FloatNet>(net, lines);
+}
+
+/// The caller keeps the result for as long as the net may run.
+std::unique_ptr<NetHook> AddHook(FloatNet& net, py::object function, bool backward, bool after) {
+  auto hook = std::make_unique<NetHook>(std::move(function));
+  if (backward) {
+    after ? net.add_after_backward(hook.get()) : net.add_before_backward(hook.get());
+  } else {
+    after ? net.add_after_forward(hook.get()) : net.add_before_forward(hook.get());
+  }
+  return hook;
+}
+
+void Feed(FloatNet& net, uintptr_t data, uintptr_t labels, const vector<int>& shape) {
+  auto* layer =
+      net.layers().empty() ? nullptr : dynamic_cast<MemoryDataLayer<float>*>(net.layers()[0].get());
+  if (layer == nullptr) throw Error("set_input_arrays needs a net whose first layer is MemoryData");
+  const vector<int> sample = {layer->channels(), layer->height(), layer->width()};
+  if (shape.size() != 4 || !std::equal(sample.begin(), sample.end(), shape.begin() + 1)) {
+    throw Error("the MemoryData layer takes data of the shape N x ", sample[0], " x ", sample[1],
+                " x ", sample[2], ", not ", Blob<float>(shape).shape_string());
+  }
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  layer->Reset(reinterpret_cast<float*>(data), reinterpret_cast<float*>(labels), shape[0]);
+}
+
+void Save(const FloatNet& net, const string& file) {
+  NetParameter weights;
+  net.ToProto(&weights);
+  WriteProtoToBinaryFile(weights, file);
+}
+
+void SetPrecision(FloatNet& net, const std::optional<string>& name) {
+  net.set_precision(name ? std::optional(ParsePrecision(*name)) : std::nullopt);
+}
+
+}  // namespace
+
+void BindNet(py::module_& module) {
+  module.def("read_net", [](const string& kind, const string& source) {
+    return py::bytes(ReadNet(kind, source).SerializeAsString());
+  });
+  py::class_<NetHook>(module, "NetHook");  // NOLINT(bugprone-unused-raii)
+  py::class_<FloatNet, shared_ptr<FloatNet>>(module, "Net")
+      .def(py::init(&MakeNet))
+      .def("layer_names", &FloatNet::layer_names)
+      .def("blob_names", &FloatNet::blob_names)
+      .def("layers", [](const FloatNet& net) { return Refs(net.layers()); })
+      .def("blobs", [](const FloatNet& net) { return Refs(net.blobs()); })
+      .def("loss_weights", &FloatNet::blob_loss_weights)
+      .def("inputs", &FloatNet::input_blob_indices)
+      .def("outputs", &FloatNet::output_blob_indices)
+      .def("bottom_ids", &FloatNet::bottom_ids)
+      .def("top_ids", &FloatNet::top_ids)
+      .def("forward", &FloatNet::ForwardFromTo, WithoutGil())
+      .def("backward", &FloatNet::BackwardFromTo, WithoutGil())
+      .def("reshape", &FloatNet::Reshape, WithoutGil())
+      .def("clear_param_diffs", &FloatNet::ClearParamDiffs, WithoutGil())
+      .def("feed", &Feed)
+      .def("add_hook", &AddHook)
+      .def("set_precision", &SetPrecision)
+      .def("set_lean", &FloatNet::set_lean)
+      .def("pin", &FloatNet::Pin)
+      .def("set_reference", &FloatNet::set_reference)
+      .def("copy_from_file", py::overload_cast<const string&>(&FloatNet::CopyTrainedLayersFrom),
+           WithoutGil())
+      .def(
+          "copy_from_message",
+          [](FloatNet& net, const string& weights) {
+            net.CopyTrainedLayersFrom(ReadNet("message", weights));
+          },
+          WithoutGil())
+      .def("load_hdf5", &FloatNet::CopyTrainedLayersFromHDF5, WithoutGil())
+      .def("share_with", &FloatNet::ShareTrainedLayersWith)
+      .def("save", &Save, WithoutGil())
+      .def(
+          "save_hdf5", [](const FloatNet& net, const string& file) { net.ToHDF5(file); },
+          WithoutGil());
+}
+
+}  // namespace caffe::python

@@ -1,0 +1,105 @@
+"""Doppio's Python interface, pycaffe: nets, solvers, layers, and helpers to feed them."""
+
+import importlib.util as _modules
+import sys as _sys
+
+if _modules.find_spec("._core", __name__) is None:
+    raise ImportError(
+        f"{__path__[0]} has not been built for Python {_sys.version.split()[0]}; "
+        "run `make pycaffe`, or use the Python that it was built with"
+    )
+
+from . import _caffe, classifier, detector, io, net_spec, proto, pycaffe
+from ._blob import Blob
+from ._errors import DeviceError, Error, FileError, NetError, SolverError
+from ._layer import Layer
+from ._net import Net
+from ._settings import (
+    Timer,
+    gpu_count,
+    has_nccl,
+    init_log,
+    layer_type_list,
+    log,
+    precision,
+    set_device,
+    set_mode_cpu,
+    set_mode_gpu,
+    set_multiprocess,
+    set_precision,
+    set_random_seed,
+    set_solver_count,
+    set_solver_rank,
+    solver_count,
+    solver_rank,
+)
+from ._solver import (
+    AdaDeltaSolver,
+    AdaGradSolver,
+    AdamSolver,
+    NesterovSolver,
+    RMSPropSolver,
+    SGDSolver,
+    Solver,
+    get_solver,
+)
+from ._sources import read_net
+from .classifier import Classifier
+from .detector import Detector
+from .net_spec import NetSpec, layers, params, to_proto
+
+__version__ = _caffe.__version__
+TRAIN: int = proto.caffe_pb2.TRAIN
+TEST: int = proto.caffe_pb2.TEST
+
+__all__ = [
+    "TEST",
+    "TRAIN",
+    "AdaDeltaSolver",
+    "AdaGradSolver",
+    "AdamSolver",
+    "Blob",
+    "Classifier",
+    "Detector",
+    "DeviceError",
+    "Error",
+    "FileError",
+    "Layer",
+    "NesterovSolver",
+    "Net",
+    "NetError",
+    "NetSpec",
+    "RMSPropSolver",
+    "SGDSolver",
+    "Solver",
+    "SolverError",
+    "Timer",
+    "_caffe",
+    "classifier",
+    "detector",
+    "get_solver",
+    "gpu_count",
+    "has_nccl",
+    "init_log",
+    "io",
+    "layer_type_list",
+    "layers",
+    "log",
+    "net_spec",
+    "params",
+    "precision",
+    "proto",
+    "pycaffe",
+    "read_net",
+    "set_device",
+    "set_mode_cpu",
+    "set_mode_gpu",
+    "set_multiprocess",
+    "set_precision",
+    "set_random_seed",
+    "set_solver_count",
+    "set_solver_rank",
+    "solver_count",
+    "solver_rank",
+    "to_proto",
+]

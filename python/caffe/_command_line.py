@@ -1,0 +1,59 @@
+"""What the scripts beside this package share."""
+
+import argparse
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from . import _settings
+from ._errors import Error
+
+_PACKAGE = Path(__file__).resolve().parent
+
+
+def integers(text: str) -> list[int]:
+    """Parses "2,1,0"."""
+    return [int(word) for word in text.split(",") if word.strip()]
+
+
+def add_model_flags(parser: argparse.ArgumentParser) -> None:
+    """The flags that choose a trained net, and say how its images are prepared."""
+    folder = _PACKAGE.parents[1] / "models" / "bvlc_reference_caffenet"
+    add = parser.add_argument
+    add("--model_def", default=folder / "deploy.prototxt", help="the net's prototxt")
+    add("--pretrained_model", default=folder / f"{folder.name}.caffemodel", help="its weights")
+    add("--gpu", action="store_true", help="run on GPU 0")
+    add(
+        "--mean_file",
+        default=_PACKAGE / "imagenet" / "ilsvrc_2012_mean.npy",
+        help="a C x H x W mean as .npy, or '' for none (default: ImageNet's channel means)",
+    )
+    add("--input_scale", type=float, help="a factor applied after the mean is taken off")
+    add("--raw_scale", type=float, default=255.0, help="one applied before (default: 255)")
+    add("--channel_swap", type=integers, default="2,1,0", help="default: 2,1,0, RGB to BGR")
+
+
+def model_arguments(flags: argparse.Namespace) -> dict[str, Any]:
+    """Sets the mode, and gives what Classifier and Detector take from those flags."""
+    if flags.gpu:
+        _settings.set_device(0)
+        _settings.set_mode_gpu()
+    return {
+        "model_file": flags.model_def,
+        "pretrained_file": flags.pretrained_model,
+        "mean": np.load(flags.mean_file) if flags.mean_file else None,
+        "input_scale": flags.input_scale,
+        "raw_scale": flags.raw_scale,
+        "channel_swap": flags.channel_swap or None,
+    }
+
+
+def run(main: Callable[[], None]) -> None:
+    """Calls `main`. Bad input ends the program with one message and status 1."""
+    try:
+        main()
+    except (Error, ImportError, OSError, ValueError) as error:
+        sys.exit(f"{Path(sys.argv[0]).name}: {error}")

@@ -1,0 +1,43 @@
+"""The producer's side of the DLPack protocol."""
+
+from typing import Any
+
+from . import _core
+from ._guard import Guard
+
+_CPU, _CUDA = 1, 2
+# A consumer that names one of these needs no event: it asks for no ordering, or uses our stream.
+_NO_ORDERING, _DEFAULT_STREAM = -1, 1
+
+
+class DLPackSource:
+    """A blob's data or diff, for the `from_dlpack` of NumPy, PyTorch, CuPy or JAX."""
+
+    def __init__(self, blob: _core.Blob, guard: Guard, diff: bool, gpu: bool) -> None:
+        self._blob, self._guard, self._diff, self._gpu = blob, guard, diff, gpu
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return (_CUDA, _core.current_gpu()) if self._gpu else (_CPU, 0)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        gpu = self._gpu
+        if dl_device is not None:
+            gpu = dl_device[0] == _CUDA
+            if tuple(dl_device) != ((_CUDA, _core.current_gpu()) if gpu else (_CPU, 0)):
+                raise BufferError(f"a blob is on the CPU or the current GPU, not on {dl_device}")
+        if copy:
+            raise BufferError("a blob is exported without a copy; copy the tensor that you get")
+        versioned = max_version is not None and max_version[0] >= 1
+        waiting = 0 if stream is None or stream in (_NO_ORDERING, _DEFAULT_STREAM) else stream
+        with self._guard.lock:
+            capsule, loan = _core.export_dlpack(self._blob, self._diff, gpu, versioned, waiting)
+            if gpu:
+                self._guard.watch(loan)
+        return capsule

@@ -1,0 +1,384 @@
+"""Nets."""
+
+import operator
+import os
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, SupportsIndex, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _batches, _core
+from ._blob import Array, Blob, BlobVec, RawBlobVec
+from ._guard import Guard
+from ._layer import Layer, LayerVec
+from ._sequences import DtypeVec, IntVec, StringVec
+from ._settings import Precision
+from ._sources import Path, Source, is_path, resolve
+from .proto import caffe_pb2
+
+Hook = Callable[[int], object]
+
+
+def weakly(function: Callable[..., object], keeper: list[object]) -> Any:
+    """A callback for C++ that lives as long as `keeper`.
+
+    The garbage collector cannot see into C++, so a callback held there that refers to its own net
+    would keep that net for ever.
+    """
+
+    def call(*arguments: object) -> None:
+        function(*arguments)
+
+    keeper.append(call)
+    return weakref.proxy(call)
+
+
+class Net:
+    """Layers joined by named blobs.
+
+    Args:
+        network_file: A prototxt's path or text, a NetParameter or a NetSpec.
+        phase: caffe.TRAIN or caffe.TEST.
+        level: With `stages` and `phase`, chooses among layers that have `include` or `exclude`.
+        weights: A .caffemodel or HDF5 file, or a NetParameter, to copy weights from.
+
+    The older order `Net(model, weights, phase)` works too.
+
+    Attributes:
+        blobs: Every blob by name, in the order in which the layers write them.
+        params: The parameters of each layer that has any, by the layer's name.
+        layers: The layers in order, with the Split layers that the net inserts.
+        layer_dict: The same, by name.
+        inputs: The names of the tops of Input layers.
+        outputs: The names of the blobs that no layer reads, sorted.
+        bottom_names: The names of each layer's bottoms, by the layer's name; `top_names` likewise.
+        blob_loss_weights: Each blob's weight in the loss, by name.
+    """
+
+    @overload
+    def __init__(
+        self,
+        network_file: Source,
+        phase: SupportsIndex,
+        level: SupportsIndex = 0,
+        stages: Iterable[str] | None = None,
+        weights: Path | caffe_pb2.NetParameter | None = None,
+    ) -> None: ...
+    @overload
+    def __init__(self, network_file: Source, weights: Path, phase: SupportsIndex, /) -> None: ...
+
+    def __init__(
+        self,
+        network_file: Source,
+        phase: Any = None,
+        level: Any = None,
+        stages: Any = None,
+        weights: Any = None,
+    ) -> None:
+        if is_path(phase):
+            weights, phase, level = phase, level, None
+        if phase is None:
+            raise TypeError("a Net needs a phase: caffe.TRAIN or caffe.TEST")
+        if operator.index(phase) not in (caffe_pb2.TRAIN, caffe_pb2.TEST):
+            raise ValueError(f"the phase is {phase}; use caffe.TRAIN or caffe.TEST")
+        if stages is not None:
+            stages = [stages] if isinstance(stages, str) else list(stages)
+        kind, definition = resolve(network_file, "NetParameter")
+        level = 0 if level is None else operator.index(level)
+        handle = _core.Net(kind, definition, operator.index(phase), level, stages or [])
+        self._attach(handle, Guard())
+        if weights is not None:
+            self.copy_from(weights)
+
+    @classmethod
+    def _of(cls, handle: _core.Net, guard: Guard) -> "Net":
+        net = cls.__new__(cls)
+        net._attach(handle, guard)
+        return net
+
+    def _attach(self, handle: _core.Net, guard: Guard) -> None:
+        self._caffe_handle, self._caffe_guard = handle, guard
+        self._caffe_hooks: list[object] = []
+        self._caffe_fed: tuple[Array, Array] | None = None
+
+        self._layer_names = StringVec(handle.layer_names())
+        self._blob_names = names = StringVec(handle.blob_names())
+        self._blobs = RawBlobVec(Blob(blob, guard) for blob in handle.blobs())
+        self._blob_loss_weights = DtypeVec(handle.loss_weights())
+        self._inputs, self._outputs = IntVec(handle.inputs()), IntVec(handle.outputs())
+
+        self.layers = LayerVec(handle, guard)
+        self.layer_dict: OrderedDict[str, Layer] = OrderedDict(
+            zip(self._layer_names, self.layers, strict=True)
+        )
+        self.blobs = OrderedDict(zip(names, self._blobs, strict=True))
+        self.blob_loss_weights = OrderedDict(zip(names, self._blob_loss_weights, strict=True))
+        self.inputs = [names[index] for index in self._inputs]
+        self.outputs = [names[index] for index in self._outputs]
+        self.params: OrderedDict[str, BlobVec] = OrderedDict()
+        self.bottom_names: OrderedDict[str, list[str]] = OrderedDict()
+        self.top_names: OrderedDict[str, list[str]] = OrderedDict()
+        for index, (name, layer) in enumerate(zip(self._layer_names, handle.layers(), strict=True)):
+            if parameters := BlobVec(layer, guard):
+                self.params[name] = parameters
+            self.bottom_names[name] = [names[blob] for blob in handle.bottom_ids(index)]
+            self.top_names[name] = [names[blob] for blob in handle.top_ids(index)]
+
+    # Running.
+
+    def forward(
+        self,
+        blobs: Iterable[str] | None = None,
+        start: str | None = None,
+        end: str | None = None,
+        **inputs: ArrayLike,
+    ) -> dict[str, Array]:
+        """Runs the layers from `start` to `end`, both included; by default all of them.
+
+        Args:
+            blobs: Further blobs to return.
+            inputs: One batch for each of the net's inputs. Without any, they stay as they are.
+
+        Returns:
+            Views, which the next pass overwrites, of the net's outputs or of the tops of `end`.
+        """
+        first, last = self._layer_index(start, 0), self._layer_index(end, len(self.layers) - 1)
+        wanted = self.outputs if end is None else self.top_names[end] + self._blob_called(end)
+        wanted = wanted + self._known_blobs(blobs)
+        with self._caffe_guard.lock:
+            self._assign(inputs, self.inputs, "data")
+            self._forward(first, last)
+            return {name: self.blobs[name].data for name in wanted}
+
+    def backward(
+        self,
+        diffs: Iterable[str] | None = None,
+        start: str | None = None,
+        end: str | None = None,
+        **top_diffs: ArrayLike,
+    ) -> dict[str, Array]:
+        """Computes gradients, from the layer `start` down to `end`; by default through all.
+
+        Those of blobs are overwritten; those of parameters add up until `clear_param_diffs`.
+
+        Args:
+            diffs: Further blobs whose gradients to return.
+            top_diffs: A gradient for each of the net's outputs. Without any, they stay as they are.
+
+        Returns:
+            Views of the gradients of the net's inputs, or of the bottoms of `end`.
+        """
+        last, first = self._layer_index(start, len(self.layers) - 1), self._layer_index(end, 0)
+        wanted = self.inputs if end is None else self.bottom_names[end] + self._blob_called(end)
+        wanted = wanted + self._known_blobs(diffs)
+        with self._caffe_guard.lock:
+            self._assign(top_diffs, self.outputs, "diff")
+            self._backward(last, first)
+            return {name: self.blobs[name].diff for name in wanted}
+
+    def forward_all(
+        self, blobs: Iterable[str] | None = None, **inputs: ArrayLike
+    ) -> dict[str, Array]:
+        """Runs `forward` over any number of samples, a batch at a time, and returns copies.
+
+        A blob without axes, such as a loss, gives one value for each batch.
+        """
+        wanted = self._known_blobs(blobs)
+        results = _batches.Collector(inputs, self._batch_size(inputs))
+        for batch in self._batch(inputs):
+            with self._caffe_guard.lock:
+                results.add(self.forward(wanted, None, None, **batch))
+        return results.joined()
+
+    def forward_backward_all(
+        self,
+        blobs: Iterable[str] | None = None,
+        diffs: Iterable[str] | None = None,
+        **arrays: ArrayLike,
+    ) -> tuple[dict[str, Array], dict[str, Array]]:
+        """Like `forward_all`, with a `backward` after each batch. Returns (data, gradients).
+
+        Args:
+            arrays: Data for the net's inputs and, optionally, gradients for its outputs.
+        """
+        wanted, wanted_diffs = self._known_blobs(blobs), self._known_blobs(diffs)
+        size = self._batch_size(arrays)
+        data, gradients = _batches.Collector(arrays, size), _batches.Collector(arrays, size)
+        for batch in self._batch(arrays):
+            inputs = {name: batch.pop(name) for name in self.inputs if name in batch}
+            with self._caffe_guard.lock:
+                data.add(self.forward(wanted, None, None, **inputs))
+                gradients.add(self.backward(wanted_diffs, None, None, **batch))
+        return data.joined(), gradients.joined()
+
+    def reshape(self) -> None:
+        """Passes changed input shapes on to every blob. `forward` does so too."""
+        with self._caffe_guard.running():
+            self._caffe_handle.reshape()
+
+    def clear_param_diffs(self) -> None:
+        """Sets the gradients of all parameters to zero."""
+        with self._caffe_guard.running():
+            self._caffe_handle.clear_param_diffs()
+
+    def set_input_arrays(self, data: Array, labels: Array) -> None:
+        """Makes the first layer, a MemoryData one, serve these arrays without copying them.
+
+        Both are contiguous float32: `data` is N x C x H x W, with N a multiple of the batch size,
+        and `labels` holds N values.
+        """
+        for name, array in (("data", data), ("labels", labels)):
+            if not isinstance(array, np.ndarray) or array.dtype != np.float32:
+                raise RuntimeError(f"{name} must be a NumPy array of float32")
+            if not array.flags.c_contiguous:
+                raise RuntimeError(f"{name} must be contiguous; see numpy.ascontiguousarray")
+        if labels.size != len(data):
+            raise RuntimeError(f"there are {len(data)} samples but {labels.size} labels")
+        with self._caffe_guard.running():
+            self._caffe_handle.feed(data.ctypes.data, labels.ctypes.data, list(data.shape))
+            self._caffe_fed = data, labels
+
+    _set_input_arrays = set_input_arrays
+
+    # How it runs.
+
+    def set_precision(self, name: Precision | None) -> None:
+        """Overrides `caffe.precision()` for this net; None follows it again."""
+        with self._caffe_guard.lock:
+            self._caffe_handle.set_precision(name)
+
+    def set_lean(self, lean: bool = True) -> None:
+        """Makes whole passes keep only inputs, outputs and pinned blobs, to save time and memory.
+
+        Reading another blob after such a pass raises an Error.
+        """
+        with self._caffe_guard.lock:
+            self._caffe_handle.set_lean(lean)
+
+    def pin(self, *blobs: str) -> None:
+        """Makes lean passes keep these blobs."""
+        with self._caffe_guard.lock:
+            for name in self._known_blobs(blobs):
+                self._caffe_handle.pin(name)
+
+    def set_reference(self, reference: bool = True) -> None:
+        """Runs one layer at a time on the plain fp32 kernels: slow, but a yardstick."""
+        with self._caffe_guard.lock:
+            self._caffe_handle.set_reference(reference)
+
+    def before_forward(self, hook: Hook) -> None:
+        """Calls `hook(layer_index)` before each layer runs. With hooks, layers are not fused."""
+        self._add_hook(hook, backward=False, after=False)
+
+    def after_forward(self, hook: Hook) -> None:
+        """Calls `hook(layer_index)` after each layer has run."""
+        self._add_hook(hook, backward=False, after=True)
+
+    def before_backward(self, hook: Hook) -> None:
+        """Calls `hook(layer_index)` before each layer computes its gradients."""
+        self._add_hook(hook, backward=True, after=False)
+
+    def after_backward(self, hook: Hook) -> None:
+        """Calls `hook(layer_index)` after each layer has computed its gradients."""
+        self._add_hook(hook, backward=True, after=True)
+
+    # Weights.
+
+    def copy_from(self, weights: Path | caffe_pb2.NetParameter) -> None:
+        """Loads the weights of the layers whose names match, from a file or a NetParameter."""
+        with self._caffe_guard.running():
+            if is_path(weights):
+                self._caffe_handle.copy_from_file(os.fsencode(weights))
+            else:
+                self._caffe_handle.copy_from_message(resolve(weights, "NetParameter")[1])
+
+    def load_hdf5(self, path: Path) -> None:
+        """Loads the weights of the layers whose names match from an HDF5 file."""
+        with self._caffe_guard.running():
+            self._caffe_handle.load_hdf5(os.fsencode(path))
+
+    def share_with(self, owner: "Net") -> None:
+        """Uses the memory of `owner`'s weights, for the layers whose names match, from now on."""
+        with self._caffe_guard.running(), owner._caffe_guard.running():
+            self._caffe_handle.share_with(owner._caffe_handle)
+        self._caffe_guard.join(owner._caffe_guard)
+
+    def save(self, path: Path) -> None:
+        """Writes the net and its weights as a .caffemodel."""
+        with self._caffe_guard.running():
+            self._caffe_handle.save(os.fsencode(path))
+
+    def save_hdf5(self, path: Path) -> None:
+        """Writes the weights as an HDF5 file."""
+        with self._caffe_guard.running():
+            self._caffe_handle.save_hdf5(os.fsencode(path))
+
+    # Private by name only: scripts use these.
+
+    def _forward(self, first: SupportsIndex, last: SupportsIndex) -> float:
+        with self._caffe_guard.running():
+            return self._caffe_handle.forward(operator.index(first), operator.index(last))
+
+    def _backward(self, last: SupportsIndex, first: SupportsIndex) -> None:
+        with self._caffe_guard.running():
+            self._caffe_handle.backward(operator.index(last), operator.index(first))
+
+    def _bottom_ids(self, layer: int) -> IntVec:
+        return IntVec(self._caffe_handle.bottom_ids(range(len(self.layers))[layer]))
+
+    def _top_ids(self, layer: int) -> IntVec:
+        return IntVec(self._caffe_handle.top_ids(range(len(self.layers))[layer]))
+
+    def _batch(self, blobs: Mapping[str, ArrayLike]) -> Iterator[dict[str, Array]]:
+        return _batches.split(blobs, self._batch_size(blobs))
+
+    def _batch_size(self, arrays: Mapping[str, ArrayLike]) -> int:
+        if not arrays:
+            raise ValueError(f"give samples for the net's inputs: {', '.join(self.inputs)}")
+        return self.blobs[self._known_blobs(arrays)[0]].shape[0]
+
+    def _add_hook(self, hook: Hook, backward: bool, after: bool) -> None:
+        if not callable(hook):
+            raise TypeError(f"a hook must be callable, which a {type(hook).__name__} is not")
+        with self._caffe_guard.lock:
+            self._caffe_hooks.append(
+                self._caffe_handle.add_hook(weakly(hook, self._caffe_hooks), backward, after)
+            )
+
+    def _layer_index(self, name: str | None, default: int) -> int:
+        if name is None:
+            return default
+        if name not in self.layer_dict:
+            raise ValueError(f"the net has no layer named {name!r}")
+        return self._layer_names.index(name)
+
+    def _blob_called(self, name: str) -> list[str]:
+        return [name] if name in self.blobs else []
+
+    def _known_blobs(self, names: Iterable[str] | None) -> list[str]:
+        listed = [names] if isinstance(names, str) else list(() if names is None else names)
+        for name in listed:
+            if name not in self.blobs:
+                raise KeyError(f"the net has no blob named {name!r}")
+        return listed
+
+    def _assign(self, given: Mapping[str, ArrayLike], needed: Sequence[str], side: str) -> None:
+        """Copies arrays into the data or diff of blobs: all of them, or on an error none."""
+        if not given:
+            return
+        if set(given) != set(needed):
+            role = "inputs" if side == "data" else "outputs"
+            raise ValueError(f"got arrays for {sorted(given)}, but the {role} are {sorted(needed)}")
+        fitted = {
+            name: _batches.fit(name, values, tuple(self.blobs[name].shape))
+            for name, values in given.items()
+        }
+        for name, values in fitted.items():
+            getattr(self.blobs[name], side)[...] = values
+
+
+class NetVec(list[Net]):
+    """The test nets of a solver."""

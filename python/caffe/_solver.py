@@ -1,0 +1,229 @@
+"""Solvers."""
+
+import math
+import operator
+import os
+import warnings
+from collections.abc import Callable
+from typing import Any, ClassVar, SupportsIndex
+
+from . import _core
+from ._guard import Guard
+from ._net import Net, NetVec, weakly
+from ._sources import Path, Source, resolve
+from .net_spec import NetSpec
+from .proto import caffe_pb2
+
+
+def _rate(value: float) -> float:
+    if not (math.isfinite(value) and value >= 0):
+        raise ValueError(f"the learning rate is {value}; it must be finite and not negative")
+    return float(value)
+
+
+class SolverParameter:
+    """A solver's settings. Every field of the message can be read, and `base_lr` can be set."""
+
+    _handle: _core.Solver
+    _message: caffe_pb2.SolverParameter
+
+    def __init__(self, handle: _core.Solver) -> None:
+        vars(self).update(
+            _handle=handle, _message=caffe_pb2.SolverParameter.FromString(handle.param())
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("_message"), name)
+
+    def __setattr__(self, name: str, value: float) -> None:
+        if name != "base_lr":
+            raise AttributeError(f"a running solver's {name} cannot be changed; only base_lr can")
+        self._handle.set_base_lr(_rate(value))
+        self._message.base_lr = float(value)
+
+    def __str__(self) -> str:
+        return str(self._message)
+
+
+class Solver:
+    """Trains a net, on the device of the thread's mode: `solver_mode` is for the command line.
+
+    Args:
+        source: A solver prototxt's path or text, or a SolverParameter.
+        net: Replaces the nets that `source` names: a prototxt's path or text, a NetParameter or a
+            NetSpec.
+
+    Attributes:
+        net: The net that is trained.
+        test_nets: The nets that it is tested with.
+        param: The settings.
+    """
+
+    _type: ClassVar[str | None] = None
+
+    def __init__(self, source: Source, net: Source | None = None) -> None:
+        param, file = _read(source, net)
+        if self._type is not None:
+            if param.HasField("type") and param.type != self._type:
+                warnings.warn(
+                    f'the solver says type: "{param.type}", but {type(self).__name__} runs '
+                    f"{self._type}; caffe.get_solver follows the type",
+                    stacklevel=2,
+                )
+            param.type = self._type
+        self._start(param, file)
+
+    def _start(self, param: caffe_pb2.SolverParameter, file: bytes) -> None:
+        self._caffe_handle = handle = _core.Solver(param.SerializeToString(), file)
+        self._caffe_guard = guard = Guard()
+        self._caffe_hooks: list[object] = []
+        self.net = Net._of(handle.net(), guard)
+        self.test_nets = NetVec(Net._of(net, guard) for net in handle.test_nets())
+        self.param = SolverParameter(handle)
+
+    @property
+    def iter(self) -> int:
+        """The number of completed iterations."""
+        return self._caffe_handle.iter()
+
+    @property
+    def loss(self) -> float:
+        """The mean loss of the last `average_loss` iterations of the last `step` or `solve`."""
+        return self._caffe_handle.smoothed_loss()
+
+    @property
+    def lr(self) -> float:
+        """The learning rate of the next update.
+
+        A number assigned to it replaces `lr_policy`, until None is assigned. To scale the policy
+        instead, set `param.base_lr`.
+        """
+        return self._caffe_handle.learning_rate()
+
+    @lr.setter
+    def lr(self, rate: float | None) -> None:
+        self._caffe_handle.set_learning_rate(None if rate is None else _rate(rate))
+
+    def step(self, iterations: SupportsIndex) -> None:
+        """Trains for some iterations, whatever `max_iter` is, testing and saving as scheduled.
+
+        Ctrl-C raises KeyboardInterrupt between two iterations, and training can go on afterwards.
+        """
+        if not 0 <= operator.index(iterations) < 2**31:
+            raise ValueError(f"cannot train for {iterations} iterations")
+        with self._caffe_guard.running():
+            self._caffe_handle.step(operator.index(iterations))
+
+    def solve(self, resume_file: Path | None = None) -> None:
+        """Trains up to `max_iter`, from a saved state if one is given, then saves and tests."""
+        with self._caffe_guard.running():
+            self._caffe_handle.solve(None if resume_file is None else os.fsencode(resume_file))
+
+    def stop(self) -> None:
+        """Makes the running `step` or `solve` return after its current iteration.
+
+        Callbacks, Python layers and other threads may call it.
+        """
+        self._caffe_handle.request_stop()
+
+    def apply_update(self) -> None:
+        """Changes the weights by the gradients in their diffs. It does not advance `iter`."""
+        with self._caffe_guard.running():
+            self._caffe_handle.apply_update()
+
+    def snapshot(self) -> None:
+        """Saves the weights and the solver's state under `snapshot_prefix`."""
+        with self._caffe_guard.running():
+            self._caffe_handle.snapshot()
+
+    def restore(self, state_file: Path) -> None:
+        """Loads a .solverstate or .solverstate.h5, and the weights that it names."""
+        with self._caffe_guard.running():
+            self._caffe_handle.restore(os.fsencode(state_file))
+
+    def share_weights(self, net: Net) -> None:
+        """Makes `net` use the memory of the weights that are being trained."""
+        net.share_with(self.net)
+
+    def add_callback(
+        self,
+        on_start: Callable[[], object] | None = None,
+        on_gradients_ready: Callable[[], object] | None = None,
+    ) -> None:
+        """Adds functions to call before each iteration, and just before its update."""
+        hooks = []
+        for function in (on_start, on_gradients_ready):
+            if function is not None and not callable(function):
+                raise TypeError(f"a callback must be callable, not a {type(function).__name__}")
+            hooks.append(weakly(_nothing if function is None else function, self._caffe_hooks))
+        with self._caffe_guard.lock:
+            self._caffe_hooks.append(self._caffe_handle.add_callback(*hooks))
+
+
+class SGDSolver(Solver):
+    """Gradient descent with momentum."""
+
+    _type = "SGD"
+
+
+class NesterovSolver(Solver):
+    """Nesterov's accelerated gradient."""
+
+    _type = "Nesterov"
+
+
+class AdaGradSolver(Solver):
+    """AdaGrad: steps shrink with the sum of squared gradients."""
+
+    _type = "AdaGrad"
+
+
+class RMSPropSolver(Solver):
+    """RMSProp: steps are divided by a running root mean square of the gradients."""
+
+    _type = "RMSProp"
+
+
+class AdaDeltaSolver(Solver):
+    """AdaDelta: like RMSProp, scaled by a running root mean square of the updates."""
+
+    _type = "AdaDelta"
+
+
+class AdamSolver(Solver):
+    """Adam: running means of the gradients and of their squares."""
+
+    _type = "Adam"
+
+
+_CLASSES = {cls._type: cls for cls in Solver.__subclasses__()}
+
+
+def get_solver(source: Source, net: Source | None = None) -> Solver:
+    """The solver of the `type` that `source` names. The arguments are those of Solver."""
+    param, file = _read(source, net)
+    solver = object.__new__(_CLASSES.get(param.type, Solver))
+    solver._start(param, file)
+    return solver
+
+
+def _nothing() -> None:
+    pass
+
+
+def _read(source: Source, net: Source | None) -> tuple[caffe_pb2.SolverParameter, bytes]:
+    """The settings in their current form, and the file that they came from, if any."""
+    if isinstance(source, NetSpec):
+        raise TypeError("a NetSpec holds no solver settings; pass it as `net`, after them")
+    kind, definition = resolve(source, "SolverParameter")
+    param = caffe_pb2.SolverParameter.FromString(_core.read_solver(kind, definition))
+    if net is not None:
+        for field in ("net", "train_net", "test_net"):
+            param.ClearField(field)
+            param.ClearField(f"{field}_param")
+        net_kind, net_definition = resolve(net, "NetParameter")
+        if net_kind == "file":
+            param.net = os.fsdecode(net_definition)
+        else:
+            param.net_param.MergeFromString(_core.read_net(net_kind, net_definition))
+    return param, definition if kind == "file" else b""

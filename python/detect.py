@@ -1,0 +1,83 @@
+#!/usr/bin/env python3
+"""Scores windows of images, and saves a table with a row for each window."""
+
+import argparse
+import csv
+import itertools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import caffe
+from caffe import _command_line
+from caffe._optional import need
+
+CORNERS = ["ymin", "xmin", "ymax", "xmax"]
+
+
+def read_table(path: Path, columns: list[str]) -> list[dict[str, str]]:
+    with path.open(newline="") as file:
+        table = csv.DictReader(file, restval="")
+        if not set(columns) <= set(table.fieldnames or []):
+            raise ValueError(f"the first line of {path} must name the columns {','.join(columns)}")
+        return list(table)
+
+
+def detect(net: caffe.Detector, source: Path, crop_mode: str) -> list[dict[str, Any]]:
+    if crop_mode == "list":
+        rows = read_table(source, ["filename", *CORNERS])
+        return net.detect_windows(
+            (name, [[int(float(row[corner])) for corner in CORNERS] for row in group])
+            for name, group in itertools.groupby(rows, key=lambda row: row["filename"])
+        )
+    if source.suffix.lower() == ".csv":
+        names = [row["filename"] for row in read_table(source, ["filename"])]
+    else:
+        names = [line.strip() for line in source.read_text().splitlines() if line.strip()]
+    return net.detect_selective_search(names)
+
+
+def write_csv(path: Path, detections: list[dict[str, Any]]) -> None:
+    classes = [f"class{index}" for index in range(detections[0]["prediction"].size)]
+    with path.open("w", newline="") as file:
+        table = csv.writer(file)
+        table.writerow(["filename", *CORNERS, *classes])
+        table.writerows([d["filename"], *d["window"], *d["prediction"].flat] for d in detections)
+
+
+def write_hdf5(path: Path, detections: list[dict[str, Any]]) -> None:
+    frame = need("pandas", "pandas", "HDF5 output").DataFrame(detections).set_index("filename")
+    frame[CORNERS] = np.array(frame.pop("window").tolist())
+    frame.to_hdf(path, key="df", mode="w")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add(
+        "input_file",
+        type=Path,
+        help="for --crop_mode=list, a .csv of filename,ymin,xmin,ymax,xmax; else a list of images",
+    )
+    add(
+        "output_file", type=Path, help='a .csv file, or an HDF5 one for pandas.read_hdf(file, "df")'
+    )
+    _command_line.add_model_flags(parser)
+    add("--crop_mode", choices=["list", "selective_search"], default="selective_search")
+    add("--context_pad", type=int, default=16, help="pixels around a warped window (default: 16)")
+    flags = parser.parse_args()
+
+    as_csv = flags.output_file.suffix.lower() == ".csv"
+    for package in () if as_csv else ("pandas", "tables"):
+        need(package, package, "HDF5 output, unlike .csv,")
+    net = caffe.Detector(context_pad=flags.context_pad, **_command_line.model_arguments(flags))
+    detections = detect(net, flags.input_file, flags.crop_mode)
+    if not detections:
+        raise ValueError(f"{flags.input_file} gives no window")
+    (write_csv if as_csv else write_hdf5)(flags.output_file, detections)
+    print(f"Scored {len(detections)} windows into {flags.output_file}")
+
+
+if __name__ == "__main__":
+    _command_line.run(main)

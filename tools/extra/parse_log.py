@@ -1,0 +1,158 @@
+#!/usr/bin/env python3
+"""Turns a training log into two tables, OUTPUT_DIR/LOG.train and OUTPUT_DIR/LOG.test."""
+
+import argparse
+import csv
+import math
+import re
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from extract_seconds import timed_messages
+
+NUMBER = r"([-+]?(?:nan|inf|[\d.]+(?:[eE][-+]?\d+)?))"
+ITERATION = re.compile(r"Iteration (\d+)")
+RATE = re.compile(rf"Iteration \d+, lr = {NUMBER}")
+LOSS = re.compile(rf"Iteration \d+.*, loss = {NUMBER}")
+OUTPUT = re.compile(rf"\s*(Train|Test) net output #\d+: (.*?) = {NUMBER}")
+
+Row = dict[str, float]
+
+
+@dataclass
+class Report:
+    """What the log says of the training net, or of the test nets, at one iteration."""
+
+    iteration: int
+    seconds: float
+    rate: float
+    loss: float = math.nan
+    outputs: Row = field(default_factory=dict)
+
+    def add(self, name: str, value: float) -> None:
+        """A name's further values, from a larger blob or another test net, become NAME_2 etc."""
+        column, count = name, 1
+        while column in self.outputs:
+            count += 1
+            column = f"{name}_{count}"
+        self.outputs[column] = value
+
+    def row(self) -> Row:
+        fixed = {"NumIters": float(self.iteration), "Seconds": self.seconds}
+        return fixed | {"LearningRate": self.rate} | self.outputs
+
+    def test_result(self, name: str, position: int) -> float:
+        """The first output with `name` in its name, or else the one at that position."""
+        named = [value for column, value in self.outputs.items() if name in column.lower()]
+        values = list(self.outputs.values())
+        return named[0] if named else values[position] if len(values) > 1 else math.nan
+
+
+def read_reports(log: str | Path) -> tuple[list[Report], list[Report]]:
+    """The reports of training, and those of testing."""
+    reports: dict[str, list[Report]] = {"Train": [], "Test": []}
+    current: dict[str, Report] = {}
+    iteration, rate = 0, math.nan
+
+    def report(kind: str, seconds: float) -> Report:
+        if kind not in current:
+            current[kind] = Report(iteration, seconds, rate)
+            reports[kind].append(current[kind])
+        return current[kind]
+
+    for seconds, text in timed_messages(log):
+        if text.startswith("Solving"):
+            current.clear()
+        if (found := ITERATION.match(text)) and int(found[1]) != iteration:
+            iteration = int(found[1])
+            current.clear()
+        if found := LOSS.match(text):
+            report("Train", seconds).loss = float(found[1])
+        elif found := OUTPUT.match(text):
+            report(found[1], seconds).add(found[2], float(found[3]))
+        elif found := RATE.match(text):
+            # An iteration's rate is logged after its outputs.
+            rate = float(found[1])
+            for each in current.values():
+                each.rate = rate
+    return reports["Train"], reports["Test"]
+
+
+def parse_log(path_to_log: str | Path) -> tuple[list[Row], list[Row]]:
+    """The rows of the training table and of the test table, as dicts by column."""
+    train, test = read_reports(path_to_log)
+    return [r.row() for r in train if r.outputs], [r.row() for r in test]
+
+
+def write_csv(
+    output_filename: str | Path, dict_list: list[Row], delimiter: str, verbose: bool = False
+) -> None:
+    """Writes nothing if there is no row."""
+    if dict_list:
+        columns = list(dict.fromkeys(column for row in dict_list for column in row))
+        with open(output_filename, "w", newline="") as file:
+            table = csv.DictWriter(file, columns, delimiter=delimiter)
+            table.writeheader()
+            table.writerows(dict_list)
+    if verbose:
+        print(f"{output_filename}: {len(dict_list)} rows")
+
+
+def save_csv_files(
+    logfile_path: str | Path,
+    output_dir: str | Path,
+    train_dict_list: list[Row],
+    test_dict_list: list[Row],
+    delimiter: str = ",",
+    verbose: bool = False,
+) -> None:
+    stem = Path(output_dir, Path(logfile_path).name)
+    write_csv(f"{stem}.train", train_dict_list, delimiter, verbose)
+    write_csv(f"{stem}.test", test_dict_list, delimiter, verbose)
+
+
+def save_plain_tables(log: Path, output_dir: Path) -> None:
+    """Four fixed columns with blanks between them, as gnuplot reads them."""
+    train, test = read_reports(log)
+    tables = {
+        "train": ["#Iters Seconds TrainingLoss LearningRate"]
+        + [f"{r.iteration} {r.seconds:f} {r.loss:g} {r.rate:g}" for r in train],
+        "test": ["#Iters Seconds TestAccuracy TestLoss"]
+        + [
+            f"{r.iteration} {r.seconds:f} {r.test_result('acc', 0):g} {r.test_result('loss', 1):g}"
+            for r in test
+        ],
+    }
+    for kind, lines in tables.items():
+        (output_dir / f"{log.name}.{kind}").write_text("\n".join(lines) + "\n")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("logfile_path", type=Path)
+    add("output_dir", type=Path)
+    add("--verbose", action="store_true", help="say what was written")
+    add("--delimiter", default=",", help="one character, or \\t (default: a comma)")
+    add("--plain", action="store_true", help="write the tables of parse_log.sh in place of CSV")
+    flags = parser.parse_args()
+    delimiter = flags.delimiter.replace("\\t", "\t")
+    if len(delimiter) != 1:
+        parser.error("--delimiter must be one character")
+    try:
+        if flags.plain:
+            save_plain_tables(flags.logfile_path, flags.output_dir)
+        else:
+            train, test = parse_log(flags.logfile_path)
+            if not train and not test:
+                raise ValueError(f"{flags.logfile_path} reports no output of any net")
+            save_csv_files(
+                flags.logfile_path, flags.output_dir, train, test, delimiter, flags.verbose
+            )
+    except (OSError, ValueError) as error:
+        sys.exit(f"{parser.prog}: {error}")
+
+
+if __name__ == "__main__":
+    main()
