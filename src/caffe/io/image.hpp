@@ -30,7 +30,12 @@ std::string EncodeImage(const cv::Mat& image, std::string_view format);
 /// Throws the Error that EncodeImage would if it does not know `format`.
 void CheckImageFormat(std::string_view format);
 
-/// What ReadImageToDatum does, but a failure is a FileError. Returns the decoded image.
+/// As an `encoding`: the format that the file has.
+inline constexpr std::string_view kOwnEncoding = "own";
+
+/// What ReadImageToDatum does, but without a label, and a failure is a FileError. An encoded Datum
+/// gets the file's own bytes unless the image is resized, made gray or of another format.
+/// Returns the decoded image.
 cv::Mat ReadImageDatum(const std::string& path, Channels channels, int height, int width,
                        std::string_view encoding, Datum* datum);
 

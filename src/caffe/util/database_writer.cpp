@@ -100,8 +100,12 @@ DatabaseWriter::DatabaseWriter(const string& backend, string path) : path_(std::
 
 DatabaseWriter::~DatabaseWriter() = default;
 
-void DatabaseWriter::Put(const string& key, const string& value) {
+void DatabaseWriter::ThrowIfStopped() const {
   if (StopRequests::requested()) throw Error("stopped by a signal; ", path_, " was not written");
+}
+
+void DatabaseWriter::Put(const string& key, const string& value) {
+  ThrowIfStopped();
   constexpr size_t kBytesPerCommit = size_t{16} << 20;
   transaction_->Put(key, value);
   ++size_;

@@ -8,8 +8,8 @@
 namespace caffe {
 
 /// A tool's new database. It grows in a hidden folder beside `path` and takes its name in Finish;
-/// if the writer is destroyed before that, nothing remains. While a writer exists, SIGINT and
-/// SIGTERM make the next Put throw, so that an interrupted tool cleans up too.
+/// if the writer is destroyed before that, nothing remains. While a writer exists, SIGINT,
+/// SIGTERM and SIGHUP make the next Put throw, so that an interrupted tool cleans up too.
 class DatabaseWriter {
  public:
   /// Throws FileError if `path` exists, other than as an empty folder.
@@ -18,6 +18,8 @@ class DatabaseWriter {
 
   void Put(const string& key, const string& value);
   void Put(const string& key, const Datum& datum) { Put(key, datum.SerializeAsString()); }
+  /// The check for a signal that Put makes.
+  void ThrowIfStopped() const;
   /// Waits until every record is on disk.
   void Finish();
 

@@ -1,0 +1,13 @@
+#include "caffe/util/upgrade_program.hpp"
+#include "caffe/util/upgrade_proto.hpp"
+
+int main(int argc, char** argv) {
+  using namespace caffe;
+  return RunUpgradeProgram<NetParameter>(
+      argc, argv,
+      "Usage: upgrade_net_proto_binary IN OUT\n"
+      "Rewrites a .caffemodel in the current form.",
+      ReadProtoFromBinaryFileOrDie,
+      [](const string& file, NetParameter* net) { return UpgradeNetAsNeeded(file, net); },
+      WriteProtoToBinaryFile);
+}
