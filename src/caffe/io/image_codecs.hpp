@@ -8,7 +8,7 @@ namespace caffe::core {
 struct DecodedImage {
   /// Gray, BGR or BGRA. A codec need not give the channels it was asked for.
   cv::Mat pixels;
-  /// The EXIF block from its TIFF header on, or nothing.
+  /// A JPEG's EXIF block from its TIFF header on, or nothing.
   std::string exif;
 };
 
