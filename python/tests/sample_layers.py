@@ -1,0 +1,56 @@
+"""Python layers for the tests."""
+
+import caffe
+
+
+class Gain(caffe.Layer):
+    """y = gain * x, with a learnable gain that starts at `param_str`."""
+
+    def setup(self, bottom, top):
+        self.blobs.add_blob(1)
+        self.blobs[0].data[...] = float(self.param_str)
+        self.bottom = bottom[0]
+
+    def reshape(self, bottom, top):
+        top[0].reshape(*bottom[0].shape)
+
+    def forward(self, bottom, top):
+        top[0].data[...] = self.blobs[0].data * bottom[0].data
+
+    def backward(self, top, propagate_down, bottom):
+        self.blobs[0].diff[...] += (top[0].diff * bottom[0].data).sum()
+        if propagate_down[0]:
+            bottom[0].diff[...] = self.blobs[0].data * top[0].diff
+
+
+class OwnError(Exception):
+    pass
+
+
+class Failing(caffe.Layer):
+    """Raises in the method that `param_str` names."""
+
+    def fail_in(self, method):
+        if method == self.param_str:
+            raise OwnError(f"trouble in {method}")
+
+    def setup(self, bottom, top):
+        self.fail_in("setup")
+
+    def reshape(self, bottom, top):
+        self.fail_in("reshape")
+        top[0].reshape(bottom[0].shape)
+
+    def forward(self, bottom, top):
+        self.fail_in("forward")
+
+    def backward(self, top, propagate_down, bottom):
+        self.fail_in("backward")
+
+
+class ForwardOnly(caffe.Layer):
+    def reshape(self, bottom, top):
+        top[0].reshape(bottom[0].shape)
+
+    def forward(self, bottom, top):
+        top[0].data[...] = self.phase

@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+
+from support import ROOT, run
+
+# Each example prints one figure last; these are its bounds.
+EXAMPLES = {
+    "autoencoder/train_autoencoder.py": (0.9, 1),
+    "cifar10/train_cifar10.py": (0.9, 1),
+    "lstm/train_lstm.py": (0.95, 1),
+    "net_surgery/make_convolutional.py": (0, 1e-4),
+    "python_layer/train_python_layer.py": (2.9, 3.1),
+    "siamese/train_siamese.py": (0.95, 1),
+}
+
+
+@pytest.mark.parametrize("script", EXAMPLES)
+def test_example_reaches_its_result(script, device):
+    printed = run(ROOT / "examples" / script, *["--gpu"] * (device == "gpu")).stdout
+    low, high = EXAMPLES[script]
+    assert low <= float(printed.split()[-1]) <= high
+
+
+def test_cifar_example_reads_the_binary_format(tmp_path):
+    labels = np.arange(25, dtype=np.uint8) % 2
+    records = np.column_stack([labels, np.outer(labels * 200, np.ones(3072, np.uint8))])
+    for name in ["test_batch", *(f"data_batch_{n}" for n in range(1, 6))]:
+        records.tofile(f"{name}.bin")
+    script = ROOT / "examples/cifar10/train_cifar10.py"
+    assert run(script, "--data", tmp_path, "--iterations=20").stdout.split()[-1] == "1.000"
