@@ -5,7 +5,8 @@
 namespace caffe::core::cuda {
 
 void Check(cudnnStatus_t status, Caller caller) {
-  if (status != CUDNN_STATUS_SUCCESS) ThrowDeviceError("cuDNN", cudnnGetErrorString(status), caller);
+  if (status != CUDNN_STATUS_SUCCESS)
+    ThrowDeviceError("cuDNN", cudnnGetErrorString(status), caller);
 }
 
 void Check(cublasStatus_t status, Caller caller) {

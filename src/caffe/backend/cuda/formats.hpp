@@ -1,0 +1,34 @@
+// The formats that the CUDA back end works in: channels last, in fp32, bf16 or fp16.
+#pragma once
+
+#include <algorithm>
+
+#include "caffe/backend/kernel.hpp"
+
+namespace caffe::core::cuda {
+
+/// The format that operands of one shape agree on. Halves go before fp32 and channels-last before
+/// plain, since that is what the convolutions on either side will want.
+inline TensorDesc CommonFormat(std::span<const TensorDesc> operands) {
+  const auto rank = [](const TensorDesc& desc) {
+    return desc.present() ? 1 + (IsHalf(desc.dtype) ? 2 : 0) + (desc.plain() ? 0 : 1) : 0;
+  };
+  return *std::ranges::max_element(operands, {}, rank);
+}
+
+inline void MakeChannelsLast(DType dtype, std::initializer_list<TensorDesc*> operands) {
+  for (TensorDesc* desc : operands) *desc = desc->ChannelsLast(dtype);
+}
+
+inline void MakePlain(DType dtype, std::initializer_list<TensorDesc*> operands) {
+  for (TensorDesc* desc : operands) *desc = desc->Plain(dtype);
+}
+
+/// Whether a kernel would have nothing to read. The reference kernels deal with that.
+inline bool AnyEmpty(const Signature& signature) {
+  return std::ranges::any_of(signature.in, [](const TensorDesc& desc) {
+    return desc.present() && desc.shape.count() == 0;
+  });
+}
+
+}  // namespace caffe::core::cuda

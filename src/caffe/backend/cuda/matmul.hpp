@@ -1,0 +1,22 @@
+#pragma once
+
+#include "caffe/backend/cuda/tuner.hpp"
+
+namespace caffe::core::cuda {
+
+/// output 0 (rows x columns) = left (rows x depth) * right (depth x columns), through cuBLASLt.
+/// All are row-major; a factor that is `transposed` is stored the other way round.
+struct Matmul {
+  struct Factor {
+    int input;  ///< Which of the kernel's inputs it is.
+    bool transposed;
+  };
+  int64_t rows, columns, depth;
+  Factor left, right;
+  /// Adds input 2 to each row, and rectifies.
+  bool bias = false, relu = false;
+};
+
+std::vector<Candidate> MatmulCandidates(const Matmul& matmul, const Target& target);
+
+}  // namespace caffe::core::cuda

@@ -1,0 +1,90 @@
+// What the tuned kernels share: 16-byte accesses, arithmetic in float, and cheap index math.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <algorithm>
+#include <type_traits>
+
+#include "caffe/backend/kernel.hpp"
+#include "caffe/device/cuda_check.hpp"
+
+namespace caffe::core::cuda {
+
+inline constexpr int kThreads = 256;
+/// How many neighbouring elements a thread takes, where the sizes allow it.
+inline constexpr int kWide = 8;
+
+/// V elements that move to and from memory together.
+template <typename T, int V>
+struct alignas(sizeof(T) * V < 16 ? sizeof(T) * V : 16) Pack {
+  T at[V];
+  __device__ float operator[](int i) const { return static_cast<float>(at[i]); }
+};
+
+template <int V, typename T>
+__device__ Pack<T, V> Load(const T* from) {
+  return *reinterpret_cast<const Pack<T, V>*>(from);
+}
+
+template <int V, typename T>
+__device__ void Store(T* to, const float (&values)[V]) {
+  Pack<T, V> pack;
+#pragma unroll
+  for (int i = 0; i < V; ++i) pack.at[i] = static_cast<T>(values[i]);
+  *reinterpret_cast<Pack<T, V>*>(to) = pack;
+}
+
+/// Divides numbers below 2^31 by a constant, with a multiplication and a shift.
+class Divisor {
+ public:
+  Divisor() = default;
+  explicit Divisor(int64_t value) : value_(static_cast<uint32_t>(std::max<int64_t>(value, 1))) {
+    while ((uint64_t{1} << shift_) < value_) ++shift_;
+    magic_ = static_cast<uint32_t>((((uint64_t{1} << shift_) - value_) << 32) / value_ + 1);
+  }
+
+  __host__ __device__ int value() const { return static_cast<int>(value_); }
+  __device__ int Divide(uint32_t n) const { return (__umulhi(n, magic_) + n) >> shift_; }
+  /// Returns the remainder, and leaves the quotient in `n`.
+  __device__ int Peel(int& n) const {
+    const int whole = n;
+    n = Divide(whole);
+    return whole - n * value();
+  }
+
+ private:
+  uint32_t value_ = 1, magic_ = 1, shift_ = 0;
+};
+
+/// This thread's number in a grid from LaunchEach.
+__device__ inline unsigned ThreadIndex() { return blockIdx.x * kThreads + threadIdx.x; }
+
+/// Starts at least `threads` threads.
+template <typename... Parameters, typename... Arguments>
+void LaunchEach(void (*kernel)(Parameters...), int64_t threads, Stream stream,
+                Arguments... arguments) {
+  if (threads == 0) return;
+  kernel<<<static_cast<unsigned>(CeilDiv(threads, kThreads)), kThreads, 0, stream>>>(arguments...);
+  CheckLaunch();
+}
+
+/// Calls `use(T{})` with the C++ type of fp32, bf16 or fp16.
+template <typename Use>
+auto WithType(DType dtype, Use use) {
+  if (dtype == DType::kBF16) return use(__nv_bfloat16{});
+  if (dtype == DType::kF16) return use(__half{});
+  return use(float{});
+}
+
+/// Calls `use(T{}, width)`, where the constant `width` is kWide if that divides `run`, or else 1.
+template <typename Use>
+auto WithPack(DType dtype, int64_t run, Use use) {
+  return WithType(dtype, [&](auto element) {
+    if (run % kWide == 0) return use(element, std::integral_constant<int, kWide>{});
+    return use(element, std::integral_constant<int, 1>{});
+  });
+}
+
+}  // namespace caffe::core::cuda

@@ -1,0 +1,31 @@
+// Picks the fastest of an op's kernels by timing them, and remembers the winner.
+#pragma once
+
+#include <optional>
+
+#include "caffe/backend/kernel.hpp"
+
+namespace caffe::core::cuda {
+
+/// Builds a kernel, or finds that it cannot.
+using Candidate = std::function<std::optional<Kernel>()>;
+
+/// One way to compute an op.
+struct Family {
+  std::string name;
+  /// Its candidates, the likeliest first, and the same ones in every process.
+  std::function<std::vector<Candidate>()> list;
+  /// How many of those that can be built are timed.
+  int tries = 8;
+};
+
+/// `problem` says what the op and signature leave open. Below a few million `operations` nothing
+/// is timed, and the first candidate that can be built wins. Throws DeviceError if none can.
+Kernel Tune(const std::string& problem, const Target& target, const Signature& signature,
+            double operations, const std::vector<Family>& families);
+
+/// Wraps every kernel that the candidates build.
+std::vector<Candidate> Transform(std::vector<Candidate> candidates,
+                                 const std::function<Kernel(Kernel)>& wrap);
+
+}  // namespace caffe::core::cuda
