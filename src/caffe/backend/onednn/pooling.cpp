@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <vector>
 
 #include "caffe/backend/onednn/layouts.hpp"
@@ -96,16 +97,35 @@ template <typename Pooler>
 void RunPass(const PoolPass& pass, const Pooler& pooler) {
   const int64_t pixels = std::max<int64_t>(int64_t{pass.source_height} * pass.source_width,
                                            std::ssize(pass.rows) * std::ssize(pass.columns));
+  // Vectors wider than the processor's would be compared lane by lane.
+  const bool wide = BestIsa() != Isa::kBaseline;
   ParallelFor(pass.planes * std::ssize(pass.rows), pass.planes * pass.block * pixels,
               [&](int64_t begin, int64_t end) {
-                if (pass.block >= 16) return PoolRows<16>(pass, pooler, begin, end);
-                if (pass.block >= 8) return PoolRows<8>(pass, pooler, begin, end);
+                if (pass.block >= 8 && wide) return PoolRows<8>(pass, pooler, begin, end);
                 if (pass.block >= 4) return PoolRows<4>(pass, pooler, begin, end);
                 PoolRows<1>(pass, pooler, begin, end);
               });
 }
 
-// The sums below live in C arrays, which compilers keep in vector registers.
+// The vectors of GCC and Clang. Loops over so few lanes would leave their sums in memory.
+template <typename T, int kLanes>
+struct VectorOf {
+  using Type [[gnu::vector_size(sizeof(T) * kLanes)]] = T;
+};
+template <int kLanes>
+using Floats = typename VectorOf<float, kLanes>::Type;
+template <int kLanes>
+using Ints = typename VectorOf<int32_t, kLanes>::Type;
+
+// Vectors pass by reference, because how they pass by value depends on the instruction set.
+template <typename Vector>
+void LoadLanes(Vector& vector, const void* from) {
+  std::memcpy(&vector, from, sizeof(vector));
+}
+template <typename Vector>
+void StoreLanes(const Vector& vector, void* to) {
+  std::memcpy(to, &vector, sizeof(vector));
+}
 
 struct MaxPooler {
   const float* x;
@@ -115,48 +135,21 @@ struct MaxPooler {
   template <int kLanes>
   void Run(const Site& site) const {
     const bool empty = site.rows.begin >= site.rows.end || site.columns.begin >= site.columns.end;
-    float best[kLanes];
-    int32_t winner[kLanes];
-    const float lowest = empty ? 0.0F : -INFINITY;
-    const int32_t first = empty ? -1 : site.rows.begin * site.source_width + site.columns.begin;
-#pragma omp simd
-    for (int i = 0; i < kLanes; ++i) {
-      best[i] = lowest;
-      winner[i] = first;
-    }
+    Floats<kLanes> best = {};
+    Ints<kLanes> winner = {};
+    best += empty ? 0.0F : -INFINITY;
+    winner += empty ? -1 : site.rows.begin * site.source_width + site.columns.begin;
     site.ForEachSource([&](int64_t at, int row, int column) {
-      const int32_t place = row * site.source_width + column;
-#pragma omp simd
-      for (int i = 0; i < kLanes; ++i) {
-        const float value = x[at + i];
-        const float held = best[i];
-        const int32_t holder = winner[i];
-        const bool wins = (value > held) | std::isnan(value);
-        best[i] = wins ? value : held;
-        winner[i] = wins ? place : holder;
-      }
+      Floats<kLanes> value;
+      LoadLanes(value, x + at);
+      const auto wins = (value > best) | (value != value);  // A NaN wins too.
+      best = wins ? value : best;
+      winner = wins ? row * site.source_width + column : winner;
     });
-#pragma omp simd
-    for (int i = 0; i < kLanes; ++i) y[site.at + i] = best[i];
-    if (argmax == nullptr) return;
-#pragma omp simd
-    for (int i = 0; i < kLanes; ++i) argmax[site.at + i] = winner[i];
+    StoreLanes(best, y + site.at);
+    if (argmax != nullptr) StoreLanes(winner, argmax + site.at);
   }
 };
-
-// result = the sum of `term(offset, row, column)` over the sources, times `factor`.
-template <int kLanes, typename Term>
-void SumSources(const Site& site, float factor, float* result, const Term& term) {
-  float sums[kLanes];
-#pragma omp simd
-  for (int i = 0; i < kLanes; ++i) sums[i] = 0;
-  site.ForEachSource([&](int64_t at, int row, int column) {
-#pragma omp simd
-    for (int i = 0; i < kLanes; ++i) sums[i] += term(at + i, row, column);
-  });
-#pragma omp simd
-  for (int i = 0; i < kLanes; ++i) result[site.at + i] = sums[i] * factor;
-}
 
 struct MaxUnpooler {
   const float* dy;
@@ -165,10 +158,15 @@ struct MaxUnpooler {
 
   template <int kLanes>
   void Run(const Site& site) const {
-    SumSources<kLanes>(site, 1, dx, [&](int64_t at, int, int) {
-      const float gradient = dy[at];
-      return argmax[at] == site.place ? gradient : 0.0F;
+    Floats<kLanes> sum = {};
+    site.ForEachSource([&](int64_t at, int, int) {
+      Floats<kLanes> gradient;
+      LoadLanes(gradient, dy + at);
+      Ints<kLanes> winner;
+      LoadLanes(winner, argmax + at);
+      sum += winner == site.place ? gradient : 0.0F;
     });
+    StoreLanes(sum, dx + site.at);
   }
 };
 
@@ -178,8 +176,13 @@ struct AveragePooler {
 
   template <int kLanes>
   void Run(const Site& site) const {
-    SumSources<kLanes>(site, row_shares[site.row] * column_shares[site.column], y,
-                       [&](int64_t at, int, int) { return x[at]; });
+    Floats<kLanes> sum = {};
+    site.ForEachSource([&](int64_t at, int, int) {
+      Floats<kLanes> value;
+      LoadLanes(value, x + at);
+      sum += value;
+    });
+    StoreLanes(sum * (row_shares[site.row] * column_shares[site.column]), y + site.at);
   }
 };
 
@@ -189,9 +192,13 @@ struct AverageUnpooler {
 
   template <int kLanes>
   void Run(const Site& site) const {
-    SumSources<kLanes>(site, 1, dx, [&](int64_t at, int row, int column) {
-      return dy[at] * (row_shares[row] * column_shares[column]);
+    Floats<kLanes> sum = {};
+    site.ForEachSource([&](int64_t at, int row, int column) {
+      Floats<kLanes> gradient;
+      LoadLanes(gradient, dy + at);
+      sum += gradient * (row_shares[row] * column_shares[column]);
     });
+    StoreLanes(sum, dx + site.at);
   }
 };
 
