@@ -203,6 +203,9 @@ TEST(OneDnnThreads, DenormalsAreFlushedInEveryThreadAndOnlyMeanwhile) {
   {
     const onednn::FlushDenormals flush;
     EXPECT_EQ(flushing_threads(), 3);
+    // With GCC's OpenMP this ends a thread, and the next full team starts another.
+    const onednn::TeamSize smaller(2);
+    EXPECT_EQ(flushing_threads(), 2);
   }
   EXPECT_EQ(flushing_threads(), 0);
 }

@@ -2,6 +2,8 @@
 
 #include <omp.h>
 
+#include <optional>
+
 #ifdef __x86_64__
 #include <xmmintrin.h>
 #endif
@@ -28,7 +30,7 @@ void SetFloatMode(uint64_t) {}
 #endif
 
 // The bits that FlushDenormals turned on in this thread.
-thread_local uint64_t added_flush_bits = 0;
+thread_local std::optional<uint64_t> added_flush_bits;
 
 }  // namespace
 
@@ -43,16 +45,19 @@ FlushDenormals::FlushDenormals() {
   // A thread that this region starts inherits its creator's mode, which is still unchanged then.
 #pragma omp parallel
   {
-    added_flush_bits |= kFlushBits & ~FloatMode();
+    added_flush_bits = kFlushBits & ~FloatMode();
     SetFloatMode(FloatMode() | kFlushBits);
   }
 }
 
 FlushDenormals::~FlushDenormals() {
+  // Threads that started meanwhile, after oneDNN ran a smaller team, have inherited this one's
+  // bits.
+  const uint64_t inherited = added_flush_bits.value_or(0);
 #pragma omp parallel
   {
-    SetFloatMode(FloatMode() & ~added_flush_bits);
-    added_flush_bits = 0;
+    SetFloatMode(FloatMode() & ~added_flush_bits.value_or(inherited));
+    added_flush_bits.reset();
   }
 }
 

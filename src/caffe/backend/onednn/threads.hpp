@@ -27,6 +27,7 @@ class TeamSize {
 /// While it lives, this thread and its team take denormal numbers for zeros. Training breeds them
 /// (vanishing gradients, decayed weights), and on many processors each product with one costs a
 /// hundred cycles. The threads are shared with the host program, so their modes are put back.
+/// It does not nest.
 class FlushDenormals {
  public:
   FlushDenormals();
