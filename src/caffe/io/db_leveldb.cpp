@@ -4,8 +4,10 @@
 #include <leveldb/helpers/memenv.h>
 
 #include <atomic>
+#include <filesystem>
 
 #include "caffe/io/db_folder.hpp"
+#include "caffe/io/file.hpp"
 
 namespace caffe::db {
 namespace {
@@ -48,6 +50,40 @@ class ReadOnlyFiles final : public leveldb::EnvWrapper {
   std::atomic<bool> frozen_ = false;
 };
 
+/// The newest records are in a log, whose last one LevelDB drops in silence if it is cut short.
+/// A log is blocks of fragments, each with a header of a checksum, a size and a kind.
+bool EndsInsideRecord(const std::filesystem::path& log, size_t log_size) {
+  constexpr size_t kBlockSize = 32768;
+  constexpr size_t kHeaderSize = 7;
+  enum Kind { kWhole = 1, kFirst, kMiddle, kLast };
+  if (log_size == 0) return false;
+  const size_t start = (log_size - 1) / kBlockSize * kBlockSize;
+  string block(log_size - start, '\0');
+  std::ifstream(log, ios::binary)
+      .seekg(static_cast<std::streamoff>(start))
+      .read(block.data(), std::ssize(block));
+  size_t at = 0;
+  int kind = kWhole;
+  while (at + kHeaderSize <= block.size()) {
+    kind = static_cast<uint8_t>(block[at + 6]);
+    at += kHeaderSize +
+          (static_cast<uint8_t>(block[at + 4]) | static_cast<uint8_t>(block[at + 5]) << 8);
+  }
+  return at > block.size() || (at < block.size() && block.size() < kBlockSize) || kind == kFirst ||
+         kind == kMiddle;
+}
+
+/// Only a warning: a writer that was killed leaves such a log, and all that it committed is there.
+void WarnOfTruncatedLogs(const string& source) {
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator(source, error)) {
+    if (entry.path().extension() != ".log") continue;
+    const size_t size = entry.file_size(error);
+    LOG_IF(WARNING, !error && EndsInsideRecord(entry.path(), size))
+        << entry.path().string() << " is truncated, so the LevelDB lacks its last records";
+  }
+}
+
 }  // namespace
 
 class LevelDB::Store {
@@ -67,7 +103,15 @@ class LevelDB::Store {
     leveldb::DB* raw = nullptr;
     Check(leveldb::DB::Open(options, source_, &raw), "opened");
     db_.reset(raw);
-    if (files_) files_->Freeze();
+    if (writable) return;
+    files_->Freeze();
+    WarnOfTruncatedLogs(source_);
+  }
+
+  ~Store() {
+    // Compacting an empty range moves the log into a table, which readers need not replay.
+    const leveldb::Slice nothing;
+    if (!files_) db_->CompactRange(&nothing, &nothing);
   }
 
   leveldb::DB& db() { return *db_; }
@@ -76,7 +120,10 @@ class LevelDB::Store {
     throw FileError("the LevelDB ", source_, ' ', how);
   }
   void Check(const Status& status, const char* participle) const {
-    if (status.IsCorruption()) Fail(Text("is truncated or damaged (", status.ToString(), ')'));
+    // A read beyond the end of a table is reported as EINVAL.
+    const bool cut = status.IsIOError() && status.ToString().ends_with(core::SystemReason(EINVAL));
+    if (status.IsCorruption() || cut)
+      Fail(Text("is truncated or damaged (", status.ToString(), ')'));
     if (!status.ok()) Fail(Text("cannot be ", participle, ": ", status.ToString()));
   }
 
