@@ -36,6 +36,14 @@ const TestTarget& TargetNamed(const string& name);
 /// Layer by layer, in fp64, on the CPU.
 const TestTarget& Yardstick();
 
+/// The base of suites whose tests run once on each target. See INSTANTIATE_TARGET_TESTS.
+class TargetTest : public testing::TestWithParam<TestTarget> {
+ protected:
+  void SetUp() override {
+    if (!GetParam().available()) GTEST_SKIP() << "needs a GPU that can run " << GetParam();
+  }
+};
+
 /// Throws Error if the text does not parse.
 NetParameter ParseNet(const string& text, Phase phase = TRAIN);
 
@@ -99,3 +107,7 @@ testing::AssertionResult AllClose(const Values& actual, const Values& expected, 
 string ErrorOf(const std::function<void()>& action);
 
 }  // namespace caffe
+
+#define INSTANTIATE_TARGET_TESTS(Suite)                                            \
+  INSTANTIATE_TEST_SUITE_P(On, Suite, ::testing::ValuesIn(::caffe::TestTargets()), \
+                           ::testing::PrintToStringParamName())

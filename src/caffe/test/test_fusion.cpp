@@ -1,0 +1,140 @@
+// Chains of layers that must run as one kernel, and still give the results of the layers apart.
+#include "caffe/test/layer_test.hpp"
+
+namespace caffe {
+namespace {
+
+/// Writes layers, each of which reads what the one before it wrote.
+class Chain {
+ public:
+  explicit Chain(bool in_place) : in_place_(in_place) {}
+
+  Chain& Conv(int outputs, const string& more = "kernel_size: 3 pad: 1") {
+    return Add(
+        Text("type: 'Convolution' convolution_param { num_output: ", outputs, " ", more, " }"),
+        false);
+  }
+  Chain& Dense(int outputs) {
+    return Add(Text("type: 'InnerProduct' inner_product_param { num_output: ", outputs, " }"),
+               false);
+  }
+  Chain& Norm() {
+    return Add("type: 'BatchNorm'", in_place_)
+        .Add("type: 'Scale' scale_param { bias_term: true }", in_place_);
+  }
+  Chain& Plus(const string& other) { return Add("type: 'Eltwise' bottom: '" + other + "'", false); }
+  Chain& Relu() { return Add("type: 'ReLU'", in_place_); }
+  Chain& Add(const string& layer, bool in_place) {
+    const string top = in_place ? last_ : Text("b", ++blobs_);
+    text_ +=
+        Text("layer { bottom: '", std::exchange(last_, top), "' top: '", top, "' ", layer, " }\n");
+    return *this;
+  }
+
+  const string& text() const { return text_; }
+  const string& last() const { return last_; }
+
+ private:
+  bool in_place_;
+  string text_;
+  string last_ = "x0";
+  int blobs_ = 0;
+};
+
+Chain InPlace() { return Chain(true); }
+Chain Apart() { return Chain(false); }
+
+StepCounts Only(const string& step, int times = 1) {
+  StepCounts counts = {{"ReLU", 0}, {"ReLUGrad", 0}, {"Sum", 0}};
+  counts[step] = times;
+  if (step == "Normalize") counts["NormalizeGrad"] = times;
+  return counts;
+}
+
+/// A chain whose inner blobs are all overwritten, so that it fuses whether the net is lean or not.
+LayerCase AlwaysFused(const string& name, const Chain& chain, const vector<TestInput>& inputs,
+                      const StepCounts& steps, Phase phase = TRAIN) {
+  return {.name = name,
+          .layers = chain.text(),
+          .inputs = inputs,
+          .phase = phase,
+          .steps = steps,
+          .lean_steps = steps};
+}
+
+LayerCase FusedIfLean(const string& name, const Chain& chain, const vector<TestInput>& inputs,
+                      const StepCounts& steps, Phase phase = TRAIN) {
+  return {
+      .name = name, .layers = chain.text(), .inputs = inputs, .phase = phase, .lean_steps = steps};
+}
+
+/// Two residual blocks. The first one's result is read twice, so it has two gradients. Its ReLU
+/// sees only exact inputs, so no rounding moves a value across the kink.
+LayerCase ResidualStack(const string& name, const vector<int>& shape) {
+  Chain chain = InPlace().Norm().Plus("x1").Relu();
+  const string shortcut = chain.last();
+  chain.Conv(shape[1], "kernel_size: 3 pad: 1 bias_term: false").Norm().Plus(shortcut).Relu();
+  LayerCase row = FusedIfLean(name, chain, vector(2, Reals(shape)), Only("Normalize", 2));
+  row.slack = 2;
+  return row;
+}
+
+const vector<LayerCase> kFusionCases = {
+    AlwaysFused("ConvRelu", InPlace().Conv(24).Relu(), {Reals({2, 16, 7, 6})}, Only("Convolution")),
+    AlwaysFused("OddConvRelu", InPlace().Conv(5).Relu(), {Reals({2, 3, 5, 7})},
+                Only("Convolution")),
+    AlwaysFused("StemRelu", InPlace().Conv(64, "kernel_size: 7 stride: 2 pad: 3").Relu(),
+                {Reals({2, 3, 30, 32})}, Only("Convolution")),
+    AlwaysFused("DepthwiseRelu", InPlace().Conv(16, "kernel_size: 3 pad: 1 group: 16").Relu(),
+                {Reals({2, 16, 9, 8})}, Only("Convolution")),
+    AlwaysFused("ConvWithoutBiasRelu", InPlace().Conv(8, "kernel_size: 1 bias_term: false").Relu(),
+                {Reals({3, 8, 33, 31})}, {{"Convolution", 1}, {"ReLU", 0}}),
+    FusedIfLean("ConvReluApart", Apart().Conv(16).Relu(), {Reals({2, 8, 5, 5})},
+                Only("Convolution")),
+    AlwaysFused("DenseRelu", InPlace().Dense(64).Relu(), {Reals({16, 24})}, Only("InnerProduct")),
+    AlwaysFused("OddDenseRelu", InPlace().Dense(11).Relu(), {Reals({5, 3, 2, 3})},
+                Only("InnerProduct")),
+    AlwaysFused("Norm", InPlace().Norm(), {Reals({3, 16, 5, 4})}, Only("Normalize")),
+    AlwaysFused("NormRelu", InPlace().Norm().Relu(), {Reals({4, 64, 19, 17})}, Only("Normalize")),
+    AlwaysFused("OddNormRelu", InPlace().Norm().Relu(), {Reals({3, 5, 3, 7})}, Only("Normalize")),
+    AlwaysFused("RowsNormRelu", InPlace().Norm().Relu(), {Reals({21, 24})}, Only("Normalize")),
+    AlwaysFused("StoredNormRelu", InPlace().Norm().Relu(), {Reals({2, 24, 5, 3})},
+                Only("Normalize"), TEST),
+    FusedIfLean("NormReluApart", Apart().Norm().Relu(), {Reals({2, 8, 5, 3})}, Only("Normalize")),
+    FusedIfLean("NormSum", Apart().Norm().Plus("x1"), vector(2, Reals({2, 16, 3, 5})),
+                Only("Normalize")),
+    FusedIfLean("NormSumRelu", InPlace().Norm().Plus("x1").Relu(), vector(2, Reals({3, 264, 5, 3})),
+                Only("Normalize")),
+    FusedIfLean("OddNormSumRelu", InPlace().Norm().Plus("x1").Relu(),
+                vector(2, Reals({3, 7, 5, 3})), Only("Normalize")),
+    FusedIfLean("StoredNormSumRelu", Apart().Norm().Plus("x1").Relu(),
+                vector(2, Reals({2, 16, 4, 3})), Only("Normalize"), TEST),
+    AlwaysFused("SumRelu", InPlace().Plus("x1").Relu(), vector(2, Reals({2, 24, 3, 5})),
+                {{"Sum", 1}, {"ReLU", 0}}),
+    {.name = "ConvNormRelu",
+     .layers = InPlace().Conv(16).Norm().Relu().text(),
+     .inputs = {Reals({3, 8, 6, 7})},
+     .slack = 2,
+     .steps = Only("Normalize"),
+     .lean_steps = Only("Normalize")},
+    ResidualStack("ResidualStack", {3, 16, 7, 6}),
+    ResidualStack("LargeResidualStack", {4, 8, 33, 35}),
+    ResidualStack("OddResidualStack", {3, 5, 4, 5}),
+};
+
+const vector<LayerCase> kRectifierCases = {
+    {"Plain", "type: 'ReLU'", {Reals({2, 24, 5, 7})}, Each([](double x) {
+       return std::max(x, 0.0);
+     })},
+    {"LeakyInPlace",
+     "type: 'ReLU' top: 'x0' relu_param { negative_slope: -0.25 }",
+     {Reals({2, 3, 5, 7})},
+     Each([](double x) { return x > 0 ? x : -x / 4; })},
+};
+
+}  // namespace
+
+INSTANTIATE_LAYER_TESTS(Fusion, kFusionCases);
+INSTANTIATE_LAYER_TESTS(Rectifier, kRectifierCases);
+
+}  // namespace caffe
