@@ -51,9 +51,11 @@ struct MaxPool {
   }
 };
 
-/// A public argmax -> the same numbers in the net's real type. It has no gradient.
+/// A public argmax -> the same numbers in the net's real type. They pass no gradient back.
 struct PoolMask {
   static constexpr std::string_view kName = "PoolMask";
+
+  void Differentiate(Tape& /*tape*/) const {}
 };
 
 /// x -> y. Grad<AveragePool>: dy -> dx.

@@ -470,7 +470,7 @@ TEST_P(LayerTest, Agrees) {
   const LayerTrial& trial = GetParam();
   if (!trial.target.available()) GTEST_SKIP() << "needs a GPU that can run " << trial.target;
   for (const bool lean : {false, true}) {
-    if (lean && (trial.row->lean_steps.empty() || trial.target.reference)) continue;
+    if (lean ? trial.row->lean_steps.empty() : trial.row->only_lean) continue;
     CheckRow(trial, /*between_identities=*/false, lean);
     if (trial.target.tuned()) CheckRow(trial, /*between_identities=*/true, lean);
   }

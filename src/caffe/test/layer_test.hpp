@@ -73,6 +73,8 @@ struct LayerCase {
   StepCounts steps = {};
   /// The same for a lean net. Without it, the row does not run lean.
   StepCounts lean_steps = {};
+  /// For a row that is only well-conditioned once it is fused.
+  bool only_lean = false;
 };
 
 struct LayerTrial {

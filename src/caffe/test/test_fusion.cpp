@@ -68,14 +68,17 @@ LayerCase FusedIfLean(const string& name, const Chain& chain, const vector<TestI
       .name = name, .layers = chain.text(), .inputs = inputs, .phase = phase, .lean_steps = steps};
 }
 
-/// Two residual blocks. The first one's result is read twice, so it has two gradients. Its ReLU
-/// sees only exact inputs, so no rounding moves a value across the kink.
-LayerCase ResidualStack(const string& name, const vector<int>& shape) {
-  Chain chain = InPlace().Norm().Plus("x1").Relu();
-  const string shortcut = chain.last();
+/// A residual block after a Normalize, whose two gradients must be added as they are read. Once
+/// fused, the first ReLU sees no rounded value, so rounding moves none across its kink.
+LayerCase ResidualStack(const string& name, const vector<int>& shape, bool two_blocks) {
+  Chain chain = InPlace().Norm();
+  if (two_blocks) chain.Plus("x1");
+  const string shortcut = chain.Relu().last();
   chain.Conv(shape[1], "kernel_size: 3 pad: 1 bias_term: false").Norm().Plus(shortcut).Relu();
-  LayerCase row = FusedIfLean(name, chain, vector(2, Reals(shape)), Only("Normalize", 2));
+  LayerCase row =
+      FusedIfLean(name, chain, vector(two_blocks ? 2 : 1, Reals(shape)), Only("Normalize", 2));
   row.slack = 2;
+  row.only_lean = two_blocks;
   return row;
 }
 
@@ -117,9 +120,10 @@ const vector<LayerCase> kFusionCases = {
      .slack = 2,
      .steps = Only("Normalize"),
      .lean_steps = Only("Normalize")},
-    ResidualStack("ResidualStack", {3, 16, 7, 6}),
-    ResidualStack("LargeResidualStack", {4, 8, 33, 35}),
-    ResidualStack("OddResidualStack", {3, 5, 4, 5}),
+    ResidualStack("ResidualStack", {3, 16, 7, 6}, true),
+    ResidualStack("ResidualBlock", {2, 24, 5, 6}, false),
+    ResidualStack("LargeResidualStack", {4, 8, 33, 35}, true),
+    ResidualStack("OddResidualStack", {3, 5, 4, 5}, true),
 };
 
 const vector<LayerCase> kRectifierCases = {
