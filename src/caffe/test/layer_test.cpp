@@ -68,6 +68,8 @@ vector<LayerTrial> OnEveryTarget(const vector<LayerCase>& rows) {
 
 namespace {
 
+constexpr const char* kPlaceholder = "placeholder_";
+
 string InputName(size_t index) { return Text("x", index); }
 
 /// The layers of a row, without its inputs.
@@ -157,11 +159,13 @@ class RowNet {
     *net.mutable_state() = setting_.layers.state();
     for (size_t i = 0; i < setting_.inputs.size(); ++i) {
       const Tensor& input = setting_.inputs[i];
-      const bool wrap =
-          between_identities && row_.inputs[i].differentiable && HasIdentityLayer(input);
+      const bool can_wrap = row_.inputs[i].differentiable && HasIdentityLayer(input);
+      const bool wrap = between_identities && can_wrap;
       sources_.push_back(wrap ? "before_" + InputName(i) : InputName(i));
       AddInputLayer(net, sources_.back(), input.shape);
       if (wrap) AddIdentity(net, sources_.back(), InputName(i), input.shape);
+      // A layer's random numbers depend on its position, so that must not change.
+      if (can_wrap && !wrap) AddInputLayer(net, kPlaceholder + InputName(i), {1});
     }
     net.mutable_layer()->MergeFrom(setting_.layers.layer());
     sinks_ = setting_.output_names;
@@ -276,6 +280,8 @@ RowSetting DrawSetting(const LayerCase& row) {
   }
   probe.Forward(setting.inputs, setting.params);  // Some shapes depend on the values.
   setting.output_names = probe.net().output_names();
+  std::erase_if(setting.output_names,
+                [](const string& name) { return name.starts_with(kPlaceholder); });
   for (const string& name : setting.output_names) {
     Tensor diff = Tensor::OfShape(probe.net().blob(name).shape());
     if (std::ssize(setting.output_diffs) < row.differentiable_outputs) {

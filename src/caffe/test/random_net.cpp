@@ -203,7 +203,8 @@ class NetWriter {
     if (OneIn(3)) {
       const Known scores = Weighted(AsRows(x), RandomNet::kClasses);
       for (const char* type : {"SoftmaxWithLoss", "Accuracy"}) {
-        net_.prototxt += Text("layer { name: '", type, ++layers_, "' type: '", type, "' bottom: '",
+        ++layers_;
+        net_.prototxt += Text("layer { name: '", type, layers_, "' type: '", type, "' bottom: '",
                               scores.name, "' bottom: 'label' top: 'score", layers_, "' }\n");
         if (smooth_ || OneIn(2)) break;
       }

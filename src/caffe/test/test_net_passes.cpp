@@ -149,7 +149,9 @@ TEST_P(NetPassTest, RepeatedPassesSeeNewInputsAndWeights) {
     EXPECT_THAT(DiffOf(*net.params("first")[0]), testing::Each(2 * 18 * value));
   }
   const int64_t replays = net.With([](auto& each) { return each.executor().graph_launches(); });
-  if (GetParam().tuned()) EXPECT_EQ(replays > 0, GetParam().mode == Caffe::GPU);
+  if (GetParam().tuned()) {
+    EXPECT_EQ(replays > 0, GetParam().mode == Caffe::GPU);
+  }
 }
 
 TEST_P(NetPassTest, AnEmptyBatchGivesEmptyTopsAndNoGradient) {

@@ -10,6 +10,8 @@ namespace {
 
 enum class Drive { kWhole, kForwardOnly, kInPieces, kOneLaunch, kLean, kLeanInOneLaunch, kCount };
 
+bool IsLean(Drive drive) { return drive == Drive::kLean || drive == Drive::kLeanInOneLaunch; }
+
 /// One random net, on a target and as the yardstick, with the same values in both.
 class Twins {
  public:
@@ -138,7 +140,7 @@ class Twins {
 
   template <typename T>
   void Run(Net<T>& net, Drive drive, unsigned seed) {
-    const bool lean = drive == Drive::kLean || drive == Drive::kLeanInOneLaunch;
+    const bool lean = IsLean(drive);
     net.set_lean(lean);
     Caffe::set_random_seed(seed);
     if (drive == Drive::kOneLaunch || drive == Drive::kLeanInOneLaunch) {
@@ -176,13 +178,16 @@ class Twins {
 
   void Compare(Drive drive) const {
     vector<string> names = tested_.blob_names();
-    if (drive == Drive::kLean || drive == Drive::kLeanInOneLaunch) {
+    if (IsLean(drive)) {
       names = tested_.output_names();
       names.insert(names.end(), {"data", pinned_});
     }
     vector<Pair> data, diffs, params, param_diffs;
     for (const string& name : names) {
-      data.push_back({name, DataOf(tested_.blob(name)), DataOf(yardstick_.blob(name))});
+      // A lean pass need not write what a layer computes in place on the input.
+      if (!IsLean(drive) || name != "data") {
+        data.push_back({name, DataOf(tested_.blob(name)), DataOf(yardstick_.blob(name))});
+      }
       if (drive == Drive::kForwardOnly) continue;
       diffs.push_back({name, DiffOf(tested_.blob(name)), DiffOf(yardstick_.blob(name))});
     }
