@@ -13,7 +13,8 @@ template <typename Dtype>
 class Solver;
 
 /// Reads a solver's prototxt and upgrades it. A net file that is not found from the working
-/// directory is looked for beside `file`.
+/// directory is looked for beside `file`. A `snapshot_prefix` that is missing, or is a folder,
+/// takes its name from `file`.
 SolverParameter ReadSolverFile(const string& file);
 
 template <typename Dtype>

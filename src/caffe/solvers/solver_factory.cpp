@@ -20,6 +20,13 @@ SolverParameter ReadSolverFile(const string& file) {
   if (solver.has_net()) locate(*solver.mutable_net());
   if (solver.has_train_net()) locate(*solver.mutable_train_net());
   for (string& net : *solver.mutable_test_net()) locate(net);
+
+  std::error_code ignored;
+  if (!solver.has_snapshot_prefix()) {
+    solver.set_snapshot_prefix(fs::path(file).replace_extension().string());
+  } else if (const fs::path prefix = solver.snapshot_prefix(); fs::is_directory(prefix, ignored)) {
+    solver.set_snapshot_prefix((prefix / fs::path(file).stem()).string());
+  }
   return solver;
 }
 

@@ -143,16 +143,18 @@ TEST_F(CommandLineTest, TestsResumesAndFineTunesWhatItTrained) {
   ASSERT_EQ(RunCaffe("train -solver solver.prototxt").status, 0);
   const CommandResult test =
       RunCaffe("test -model lenet.prototxt -weights lenet_iter_200.caffemodel -iterations 2");
-  EXPECT_THAT(test.messages, testing::IsSupersetOf({Like("Running for 2 iterations."),
-                                                    Like("Batch 1, accuracy = 1"), Like("Loss: ~"),
-                                                    Like("accuracy = 1"),
-                                                    Like("loss = ~ (* 1 = ~ loss)")}));
+  EXPECT_THAT(test.messages,
+              testing::IsSupersetOf({Like("Running for 2 iterations."),
+                                     Like("Batch 1, accuracy = 1"), Like("Loss: ~"),
+                                     Like("accuracy = 1"), Like("loss = ~ (* 1 = ~ loss)")}));
 
-  const CommandResult resumed = RunCaffe("-snapshot=lenet_iter_100.solverstate train -solver solver.prototxt");
+  const CommandResult resumed =
+      RunCaffe("-snapshot=lenet_iter_100.solverstate train -solver solver.prototxt");
   EXPECT_THAT(resumed.messages, Contains("Iteration 100, lr = 0.01"));
   EXPECT_THAT(resumed.messages, testing::Not(Contains(StartsWith("Iteration 50"))));
 
-  const CommandResult tuned = RunCaffe("train -solver solver.prototxt -weights lenet_iter_200.caffemodel");
+  const CommandResult tuned =
+      RunCaffe("train -solver solver.prototxt -weights lenet_iter_200.caffemodel");
   const auto first_test = std::ranges::find(tuned.messages, "Iteration 0, Testing net (#0)");
   EXPECT_THAT(vector<string>(first_test, tuned.messages.end()),
               Contains("    Test net output #0: accuracy = 1").Times(3));
@@ -164,8 +166,9 @@ TEST_F(CommandLineTest, TimesLayersAndSteps) {
   for (const char* line :
        {"Initial loss: ~", "*** Benchmark begins ***", "Testing for 2 iterations.",
         "Iteration: 2 forward-backward time: ~ ms.", "     conv1\tforward: ~ ms.",
-        "       ip2\tbackward: ~ ms.", "Average Forward pass: ~ ms.", "Average Backward pass: ~ ms.",
-        "Average Forward-Backward: ~ ms.", "Total Time: ~ ms.", "*** Benchmark ends ***"}) {
+        "       ip2\tbackward: ~ ms.", "Average Forward pass: ~ ms.",
+        "Average Backward pass: ~ ms.", "Average Forward-Backward: ~ ms.", "Total Time: ~ ms.",
+        "*** Benchmark ends ***"}) {
     EXPECT_THAT(run.messages, Contains(Like(line)));
   }
   EXPECT_THAT(run.messages, Contains(StartsWith("bwd  conv2 ")));
@@ -209,10 +212,13 @@ TEST_F(CommandLineTest, EveryCommandRunsOnAGpu) {
   const CommandResult train = RunCaffe("train --solver solver.prototxt --gpu 0 --precision fp16");
   EXPECT_THAT(train.messages,
               testing::IsSupersetOf({Like("Using GPUs 0"), Like("GPU memory in use: ~ MiB")}));
-  EXPECT_THAT(RunCaffe("test --model lenet.prototxt --weights lenet_iter_200.caffemodel --gpu 0").messages,
-              Contains("accuracy = 1"));
-  EXPECT_THAT(RunCaffe("time --model lenet.prototxt --gpu 0").messages, Contains("*** Benchmark ends ***"));
-  EXPECT_THAT(RunCaffe("device_query --gpu 0").messages, Contains(StartsWith("Total global memory:")));
+  EXPECT_THAT(
+      RunCaffe("test --model lenet.prototxt --weights lenet_iter_200.caffemodel --gpu 0").messages,
+      Contains("accuracy = 1"));
+  EXPECT_THAT(RunCaffe("time --model lenet.prototxt --gpu 0").messages,
+              Contains("*** Benchmark ends ***"));
+  EXPECT_THAT(RunCaffe("device_query --gpu 0").messages,
+              Contains(StartsWith("Total global memory:")));
 }
 
 }  // namespace

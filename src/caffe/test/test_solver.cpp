@@ -80,8 +80,9 @@ TEST_P(SolverLoopTest, DisplaysTheMeanOfTheLastLosses) {
 TEST_P(SolverLoopTest, LogsEachClipping) {
   MakeSolver("base_lr: 1 iter_size: 2 clip_gradients: 0.5", kOneWeightNet)->Step(20);
   EXPECT_EQ(Logged("Gradient clipping"),
-            vector<string>(20, "Gradient clipping: scaling down gradients (L2 norm 2 > 0.5) "
-                               "by scale factor 0.25"));
+            vector<string>(20,
+                           "Gradient clipping: scaling down gradients (L2 norm 2 > 0.5) "
+                           "by scale factor 0.25"));
 }
 
 TEST_P(SolverLoopTest, TestsWithTheTrainedWeights) {
@@ -108,7 +109,8 @@ TEST_P(SolverLoopTest, TestScoresAreMeansOverBatches) {
     SetData(*solver->test_nets()[0]->blob_by_name("v"), {batch, batch * batch * 3});
   });
   solver->Step(1);
-  EXPECT_THAT(Logged("Test net output"), ElementsAre(EndsWith("#0: v = 2"), EndsWith("#1: v = 14")));
+  EXPECT_THAT(Logged("Test net output"),
+              ElementsAre(EndsWith("#0: v = 2"), EndsWith("#1: v = 14")));
 }
 
 TEST_P(SolverLoopTest, StepLeavesEveryBlobReadableUnlessTheNetIsLean) {
@@ -161,9 +163,11 @@ TEST_P(SolverLoopTest, StopsAtALossThatIsNotFinite) {
   // The loss is the square root of a weight that the third update takes below 0.
   string net = kOneWeightNet;
   net.erase(net.find("loss_weight: 1"), 14);
-  net += "layer { name: 'root' type: 'Power' bottom: 'w' top: 'root' loss_weight: 1 "
-         "power_param { power: 0.5 } }";
-  const auto solver = MakeSolver("base_lr: 0.6 max_iter: 50 snapshot: 4 snapshot_prefix: 'run'", net);
+  net +=
+      "layer { name: 'root' type: 'Power' bottom: 'w' top: 'root' loss_weight: 1 "
+      "power_param { power: 0.5 } }";
+  const auto solver =
+      MakeSolver("base_lr: 0.6 max_iter: 50 snapshot: 4 snapshot_prefix: 'run'", net);
   EXPECT_THAT(ErrorOf([&] { solver->Solve(); }), HasSubstr("the loss of iteration 3 is NaN"));
   EXPECT_THAT(ErrorOf([&] { solver->Snapshot(); }), HasSubstr("layer \"w\" are not finite"));
   EXPECT_THAT(FilesWith("run"), IsEmpty());
@@ -206,8 +210,8 @@ TEST_F(SolverSettingsTest, RefusalsNameTheFileAndTheValue) {
   for (const auto& [settings, message] : cases) {
     Write("solver.prototxt", Text("net: 'net.prototxt' display: 1 ", settings));
     const string error = ErrorOf([] {
-      const std::unique_ptr<Solver<float>> solver(
-          SolverRegistry<float>::CreateSolver(ReadSolverFile("solver.prototxt"), "solver.prototxt"));
+      const std::unique_ptr<Solver<float>> solver(SolverRegistry<float>::CreateSolver(
+          ReadSolverFile("solver.prototxt"), "solver.prototxt"));
       solver->Solve();
     });
     EXPECT_THAT(error, AllOf(StartsWith("solver.prototxt: "), HasSubstr(message)));
@@ -225,8 +229,9 @@ TEST_F(SolverSettingsTest, TestNetsComeInOrderWithTheirStates) {
   const auto solver = MakeSolver(
       Text("test_net: 'test.prototxt' test_net_param {", named("inline"), "} test_iter: [1, 1, 1] ",
            "test_interval: 1 test_state {} test_state {} test_state { stage: 'extra' }"),
-      named("shared") + "layer { name: 'extra' type: 'ReLU' bottom: 'one' top: 'extra' "
-                        "include { stage: 'extra' } }");
+      named("shared") +
+          "layer { name: 'extra' type: 'ReLU' bottom: 'one' top: 'extra' "
+          "include { stage: 'extra' } }");
   vector<string> names;
   for (const auto& net : solver->test_nets()) {
     names.push_back(net->name());
@@ -255,7 +260,8 @@ using SolverSignalTest = SolverFixture;
 TEST_F(SolverSignalTest, SignalsSaveAndStop) {
   for (const int stop : {SIGINT, SIGTERM}) {
     const string prefix = Text("signal", stop);
-    const auto solver = MakeSolver(Text("max_iter: 99 snapshot_prefix: '", prefix, "'"), kOneWeightNet);
+    const auto solver =
+        MakeSolver(Text("max_iter: 99 snapshot_prefix: '", prefix, "'"), kOneWeightNet);
     const SignalHandler handler(SolverAction::STOP, SolverAction::SNAPSHOT);
     solver->SetActionFunction(handler.GetActionFunction());
     solver->set_poll_hook([&] {

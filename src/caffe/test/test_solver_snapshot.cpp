@@ -46,15 +46,15 @@ TEST_P(SolverResumeTest, EqualsAnUnbrokenRun) {
   EXPECT_EQ(WeightsOf(*resumed), WeightsOf(*unbroken));
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    Solvers, SolverResumeTest,
-    testing::Combine(testing::Values("SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam"),
-                     testing::Values("BINARYPROTO", "HDF5"),
-                     testing::Values(Caffe::CPU, Caffe::GPU)),
-    [](const auto& info) {
-      return Text(std::get<0>(info.param), std::get<1>(info.param),
-                  std::get<2>(info.param) == Caffe::GPU ? "Gpu" : "Cpu");
-    });
+INSTANTIATE_TEST_SUITE_P(Solvers, SolverResumeTest,
+                         testing::Combine(testing::Values("SGD", "Nesterov", "AdaGrad", "RMSProp",
+                                                          "AdaDelta", "Adam"),
+                                          testing::Values("BINARYPROTO", "HDF5"),
+                                          testing::Values(Caffe::CPU, Caffe::GPU)),
+                         [](const auto& info) {
+                           return Text(std::get<0>(info.param), std::get<1>(info.param),
+                                       std::get<2>(info.param) == Caffe::GPU ? "Gpu" : "Cpu");
+                         });
 
 using SolverSnapshotTest = SolverFixture;
 

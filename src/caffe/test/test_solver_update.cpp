@@ -275,7 +275,8 @@ TEST_P(SolverGpuTest, LowersTheLoss) {
   EXPECT_LT(solver->smoothed_loss(), first / 20);
 }
 
-INSTANTIATE_TEST_SUITE_P(Precisions, SolverGpuTest, testing::Values("fp32", "tf32", "bf16", "fp16"));
+INSTANTIATE_TEST_SUITE_P(Precisions, SolverGpuTest,
+                         testing::Values("fp32", "tf32", "bf16", "fp16"));
 
 using LossScalingGpuTest = SolverGpuTest;
 

@@ -143,8 +143,8 @@ std::ostream& operator<<(std::ostream& out, const PackedCase& row) {
 }
 
 const PackedCase kPackedCases[] = {
-    {{37, 129}, 1},      {{40, 64, 3, 3}, 64}, {{33, 3, 7, 7}, 8},  {{9, 21, 3, 3}, 24},
-    {{700, 13, 1, 1}, 16}, {{5, 40, 7, 7}, 40},  {{3, 20, 5, 5}, 8},  {{2, 3, 70, 70}, 3},
+    {{37, 129}, 1},        {{40, 64, 3, 3}, 64}, {{33, 3, 7, 7}, 8}, {{9, 21, 3, 3}, 24},
+    {{700, 13, 1, 1}, 16}, {{5, 40, 7, 7}, 40},  {{3, 20, 5, 5}, 8}, {{2, 3, 70, 70}, 3},
 };
 
 class UpdaterGpuFormatTest : public SolverFixture,
@@ -163,7 +163,8 @@ TEST_P(UpdaterGpuFormatTest, ReadsPackedGradientsAndRefreshesPackedWeights) {
     core::Download(bytes.data(), blob.data_storage().Read(kGpu, format), bytes.size());
     return bytes;
   };
-  // As a pass leaves them: the weights have been read in the format, and the gradient is in it alone.
+  // As a pass leaves them: the weights have been read in the format, and the gradient is in it
+  // alone.
   packed_bytes(p.blob);
   p.blob.diff_storage().Read(kGpu, format);
   p.blob.diff_storage().Write(kGpu, format);
