@@ -137,6 +137,13 @@ TEST_F(CommandLineTest, TrainingLogsTheLinesThatScriptsRead) {
   std::erase(training, "Waiting for data");
   EXPECT_THAT(training, testing::ElementsAreArray(expected));
   EXPECT_EQ(std::filesystem::file_size("out"), 0);
+
+  std::ifstream log("log");
+  for (string line; std::getline(log, line);) {
+    const auto has = [&](const char* part) { return line.find(part) != string::npos; };
+    EXPECT_EQ(has(" solver.cpp:218]"), has("iter/s")) << line;
+    EXPECT_EQ(has(" solver.cpp:330]"), has("Testing net")) << line;
+  }
 }
 
 TEST_F(CommandLineTest, TestsResumesAndFineTunesWhatItTrained) {

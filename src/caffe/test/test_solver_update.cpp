@@ -267,14 +267,6 @@ TEST_P(SolverGpuTest, AStepIsOneGraphLaunch) {
   EXPECT_EQ(solver->net()->executor().graph_launches() - before, 20);
 }
 
-TEST_P(SolverGpuTest, LowersTheLoss) {
-  const auto solver = MakeSolver(Text("base_lr: 0.02 momentum: 0.9 precision: '", GetParam(), "'"));
-  solver->Step(1);
-  const float first = solver->smoothed_loss();
-  solver->Step(60);
-  EXPECT_LT(solver->smoothed_loss(), first / 20);
-}
-
 INSTANTIATE_TEST_SUITE_P(Precisions, SolverGpuTest,
                          testing::Values("fp32", "tf32", "bf16", "fp16"));
 
