@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from . import _core
+from . import _core, _shutdown
 
 
 class Guard:
@@ -28,15 +28,17 @@ class Guard:
         self.lock, self._loans = other.lock, other._loans
 
     @contextmanager
-    def running(self) -> Iterator[None]:
-        """Surrounds anything that may read or write the blobs."""
+    def running(self, stop: _shutdown.Stop = None) -> Iterator[None]:
+        """Surrounds anything that may read or write the blobs. `stop` can cut it short."""
         with self.lock:
             self._loans[:] = self._live_loans()
             for loan in self._loans:
                 loan.before_pass()
+            call = _shutdown.enter(stop)
             try:
                 yield
             finally:
+                _shutdown.leave(call)
                 for loan in self._live_loans():
                     loan.after_pass()
 

@@ -88,8 +88,10 @@ class Net:
             stages = [stages] if isinstance(stages, str) else list(stages)
         kind, definition = resolve(network_file, "NetParameter")
         level = 0 if level is None else operator.index(level)
-        handle = _core.Net(kind, definition, operator.index(phase), level, stages or [])
-        self._attach(handle, Guard())
+        guard = Guard()
+        with guard.running():
+            handle = _core.Net(kind, definition, operator.index(phase), level, stages or [])
+        self._attach(handle, guard)
         if weights is not None:
             self.copy_from(weights)
 

@@ -74,8 +74,9 @@ class Solver:
         self._start(param, file)
 
     def _start(self, param: caffe_pb2.SolverParameter, file: bytes) -> None:
-        self._caffe_handle = handle = _core.Solver(param.SerializeToString(), file)
         self._caffe_guard = guard = Guard()
+        with guard.running():
+            self._caffe_handle = handle = _core.Solver(param.SerializeToString(), file)
         self._caffe_hooks: list[object] = []
         self.net = Net._of(handle.net(), guard)
         self.test_nets = NetVec(Net._of(net, guard) for net in handle.test_nets())
@@ -111,12 +112,12 @@ class Solver:
         """
         if not 0 <= operator.index(iterations) < 2**31:
             raise ValueError(f"cannot train for {iterations} iterations")
-        with self._caffe_guard.running():
+        with self._caffe_guard.running(self.stop):
             self._caffe_handle.step(operator.index(iterations))
 
     def solve(self, resume_file: Path | None = None) -> None:
         """Trains up to `max_iter`, from a saved state if one is given, then saves and tests."""
-        with self._caffe_guard.running():
+        with self._caffe_guard.running(self.stop):
             self._caffe_handle.solve(None if resume_file is None else os.fsencode(resume_file))
 
     def stop(self) -> None:

@@ -45,6 +45,18 @@ def _plain(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def _scalar(field: Any, value: Any) -> Any:
+    """Makes the conversions on which protobuf runtimes disagree."""
+    if isinstance(value, int):
+        return bool(value) if field.type == field.TYPE_BOOL else int(value)
+    if isinstance(value, str) and field.enum_type is not None:
+        known = field.enum_type.values_by_name
+        if value not in known:
+            raise ValueError(f"{field.name} is {value!r}; use one of {', '.join(known)}")
+        return known[value].number
+    return value
+
+
 def _fill(message: Message, value: Any) -> None:
     if isinstance(value, Message):
         message.MergeFrom(value)
@@ -65,18 +77,12 @@ def assign_proto(proto: Message, name: str, val: Any) -> None:
         for item in val if isinstance(val, list | tuple | range) else [val]:
             if field.message_type is not None:
                 _fill(current.add(), item)
-            elif field.enum_type is not None and isinstance(item, str):
-                current.append(field.enum_type.values_by_name[item].number)
             else:
-                current.append(_plain(item))
+                current.append(_scalar(field, _plain(item)))
     elif field.message_type is not None:
         _fill(current, val)
-    elif field.type == field.TYPE_BOOL and isinstance(val, int):
-        setattr(proto, name, bool(val))
     else:
-        # Newer runtimes refuse a bool where a number is due; older scripts pass one.
-        is_flag = isinstance(val, bool)
-        setattr(proto, name, int(val) if is_flag else val)
+        setattr(proto, name, _scalar(field, val))
 
 
 class Top:

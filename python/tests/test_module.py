@@ -8,7 +8,7 @@ from google.protobuf import text_format
 
 import caffe
 from caffe.proto import caffe_pb2
-from support import run
+from support import MLP, ONE_WEIGHT, run
 
 
 def test_import_loads_no_optional_package_and_starts_no_thread():
@@ -20,6 +20,22 @@ print(len(os.listdir("/proc/self/task")), *{"PIL", "scipy", "pydot", "pandas"} &
 print("/dev/nvidia" in open("/proc/self/maps").read())
 """
     assert run("-c", script).stdout.split() == ["1", "False"]
+
+
+def test_interpreter_exits_cleanly_while_daemon_threads_run_nets():
+    script = f"""
+import caffe, threading
+net = caffe.Net({MLP!r}, caffe.TEST)
+solver = caffe.get_solver('base_lr: 0.1 lr_policy: "fixed"', net={ONE_WEIGHT!r})
+def serve():
+    while True:
+        net.forward()
+threading.Thread(target=serve, daemon=True).start()
+threading.Thread(target=solver.step, args=[2**31 - 1], daemon=True).start()
+while solver.iter == 0:
+    pass
+"""
+    assert "Traceback" not in run("-c", script).stderr
 
 
 def test_log_goes_to_stderr_without_a_year():

@@ -57,6 +57,8 @@ def test_mistakes_are_named():
         L.ReLU(slope=1).to_proto()
     with pytest.raises(AttributeError, match=r"FillerParameter.*kind"):
         L.Convolution(weight_filler={"kind": 1}).to_proto()
+    with pytest.raises(ValueError, match=r"MEAN.*AVE"):
+        L.Pooling(pool="MEAN").to_proto()
     with pytest.raises(TypeError, match="bottom 0"):
         L.ReLU("data")
 
