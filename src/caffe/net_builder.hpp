@@ -101,7 +101,10 @@ class Net<Dtype>::Builder {
       const bool top_overwritten = std::ranges::any_of(
           layer.top(), [&](const string& top) { return overwritten.contains(top); });
       if (top_overwritten && layer.type() == "Split") copying_splits_.insert(i);
-      const bool is_view = layer.type() == "Flatten" || layer.type() == "Reshape";
+      // A Concat or a Slice of one part shares its bottom's memory too.
+      static const set<string> kViews = {"Flatten", "Reshape", "Concat", "Slice"};
+      const bool is_view =
+          kViews.contains(layer.type()) && layer.bottom_size() == 1 && layer.top_size() == 1;
       for (const string& bottom : layer.bottom()) {
         if ((is_view && top_overwritten) || std::ranges::count(layer.top(), bottom) > 0) {
           overwritten.insert(bottom);

@@ -177,7 +177,7 @@ class NetWriter {
   void Grow(Known x) {
     const bool image = x.grid != kRows;
     // clang-format off
-    switch (Below(20)) {
+    switch (Below(21)) {
       case 0: case 1: case 2: MaybeRectify(Weighted(x, OneIn(2) ? x.channels : AnyChannels())); break;
       case 3: MaybeRectify(Normalized(x)); break;
       case 4: case 5: MaybeRectify(Combined(Normalized(Weighted(x, x.channels)))); break;
@@ -193,7 +193,8 @@ class NetWriter {
       case 16: MaybeRectify(AsRows(x)); break;
       case 17: Map("Bias", x); break;
       case 18: if (!smooth_) Map("ReLU", x, OneIn(2) ? "" : "relu_param { negative_slope: 0.25 }"); break;
-      default: if (OneIn(2)) HoldBack(x); else Add("Split", {x}, x);
+      case 19: MaybeRectify(Add(std::array{"Split", "Concat", "Slice"}[Below(3)], {x}, x)); break;
+      default: if (OneIn(2)) HoldBack(x);
     }
     // clang-format on
   }

@@ -65,6 +65,17 @@ class Twins {
     if (drive != Drive::kForwardOnly) yardstick_.Backward();
     tested_.With([&](auto& net) { Run(net, drive, seed); });
     Compare(drive);
+    if (random_() % 3 != 0) return;
+
+    // A further backward pass, which may have to compute again what the forward one did not keep.
+    const int last = static_cast<int>(
+        random_() % yardstick_.With([](auto& net) { return net.layers().size(); }));
+    const bool partial = drive != Drive::kForwardOnly && !IsLean(drive);
+    SCOPED_TRACE(partial ? Text("then backward from layer ", last) : "then backward");
+    for (TestNet* net : {&tested_, &yardstick_}) {
+      net->With([&](auto& each) { partial ? each.BackwardFrom(last) : each.Backward(); });
+    }
+    Compare(IsLean(drive) ? drive : Drive::kWhole);
   }
 
   /// Holds the yardstick's own gradients against the slope of its loss in a random direction.
@@ -171,6 +182,7 @@ class Twins {
     double largest = 0;
     for (const Pair& pair : pairs) largest = std::max(largest, RootMeanSquare(pair.expected));
     for (const Pair& pair : pairs) {
+      if (testing::Test::HasFailure()) return;  // What follows from the first one says nothing new.
       EXPECT_TRUE(AllClose(pair.actual, pair.expected, 8 * target.tolerance, largest / 20 + 1e-2))
           << kind << " of " << pair.name;
     }
