@@ -5,6 +5,7 @@
 #include "caffe/ops/convolution.hpp"
 #include "caffe/ops/elementwise.hpp"
 #include "caffe/ops/normalize.hpp"
+#include "caffe/ops/pooling.hpp"
 
 namespace caffe::core {
 
@@ -88,6 +89,29 @@ static void FuseBiasIntoReluGrad(Uses& uses, Node& bias) {
   uses.Replace(*relu, std::move(fused), {&bias});
 }
 
+/// Below a max pool only the winners have a gradient, and each is the pool's output. So the ReLU's
+/// mask and the bias's sums can be taken before the gradient is spread, on the smaller tensor.
+static void HoistBiasAbovePoolGrad(Uses& uses, Node& spread) {
+  if (!spread.Is<Grad<MaxPool>>()) return;
+  const ValueId between = spread.outputs[0];
+  Node* bias = uses.SoleReader(between);
+  const Node& pool = *uses.Producer(spread.inputs[1]);
+  if (bias == nullptr || !bias->Is<BiasGrad>() || bias->inputs[BiasGrad::kY] != pool.inputs[0])
+    return;
+
+  const ValueId pooled = pool.outputs[MaxPool::kY];
+  uses.graph().value(between).desc = uses.graph().value(pooled).desc;
+  uses.graph().value(between).gradient_of = pooled;
+  Node first = *bias;
+  first.inputs = {spread.inputs[0], pooled};
+  first.outputs[BiasGrad::kDz] = between;
+  Node second = spread;
+  second.inputs[0] = between;
+  second.outputs[0] = bias->outputs[BiasGrad::kDz];
+  uses.Replace(spread, std::move(first), {});
+  uses.Replace(*bias, std::move(second), {});
+}
+
 /// Normalize's gradient adds the two gradients of a residual fork as it reads them.
 static void FuseSumIntoNormalizeGrad(Uses& uses, Node& sum) {
   if (!sum.backward || !IsPlainSum(sum)) return;
@@ -106,6 +130,7 @@ void FuseBeforeGradients(Graph& graph) { ApplyRules(graph, {ExtendNormalize}); }
 void FuseAfterGradients(Graph& graph) {
   ApplyRules(graph, {AbsorbRelu<Convolution>, AbsorbRelu<InnerProduct>, AbsorbRelu<WeightedSum>,
                      FuseBiasIntoReluGrad, FuseSumIntoNormalizeGrad});
+  ApplyRules(graph, {HoistBiasAbovePoolGrad});
 }
 
 }  // namespace caffe::core

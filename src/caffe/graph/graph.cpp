@@ -56,7 +56,7 @@ void Uses::Unlink(Node& node) {
     if (input != kAbsent) std::erase(readers_[input], &node);
   }
   for (const ValueId output : node.outputs) {
-    if (output != kAbsent) producers_[output] = nullptr;
+    if (output != kAbsent && producers_[output] == &node) producers_[output] = nullptr;
   }
 }
 

@@ -96,6 +96,7 @@ class Uses {
  public:
   explicit Uses(Graph& graph);
 
+  Graph& graph() const { return graph_; }
   Node* Producer(ValueId value) const { return producers_[value]; }
   const std::vector<Node*>& Readers(ValueId value) const { return readers_[value]; }
   /// Null if several operands read the value, or if anything outside the graph sees it.
@@ -108,7 +109,7 @@ class Uses {
   void Link(Node& node);
   void Unlink(Node& node);
 
-  const Graph& graph_;
+  Graph& graph_;
   std::vector<Node*> producers_;
   std::vector<std::vector<Node*>> readers_;
 };

@@ -21,6 +21,23 @@ void LayerSlot::RethrowFrom(const std::string& site) {
   }
 }
 
+namespace {
+
+/// The net that is running a layer of its own on this thread, for as long as this lives.
+struct CallingNet {
+  CallingNet(const Target& target, LabelFault* fault) : target(target), fault(fault) {}
+  CallingNet(const CallingNet&) = delete;
+  CallingNet& operator=(const CallingNet&) = delete;
+  ~CallingNet() { innermost = outer; }
+
+  static inline thread_local const CallingNet* innermost = nullptr;
+  Target target;
+  LabelFault* fault;
+  const CallingNet* outer = std::exchange(innermost, this);
+};
+
+}  // namespace
+
 /// While it lives, puts back what in-place layers overwrote, so that the backward pass of an
 /// earlier stage finds its blobs as it left them.
 class Executor::Undo {
@@ -76,6 +93,19 @@ void Executor::set_target(const Target& target) {
   Partition();
 }
 
+bool Executor::FollowCaller(Device device, DType real) {
+  const CallingNet* caller = CallingNet::innermost;
+  const bool alike =
+      caller != nullptr && caller->target.device == device && caller->target.real == real;
+  callers_fault_ = alike ? caller->fault : nullptr;
+  // A layer may compute on another device, or in another type, than its net; that is in full
+  // precision.
+  set_target(alike
+                 ? caller->target
+                 : Target{device, real, caller != nullptr ? Precision::kFp32 : Caffe::precision()});
+  return alike;
+}
+
 void Executor::Keep(const BlobBase* blob, bool with_diff) {
   const bool new_data = std::exchange(last_use_[blob], INT_MAX) != INT_MAX;
   const bool new_diff = with_diff && kept_diffs_.insert(blob).second;
@@ -124,6 +154,7 @@ void Executor::SaveShadow(int layer, int top) {
 template <typename Call>
 void Executor::RunOpaque(int layer, bool backward, Call call) {
   const LayerSlot& slot = *layers_[layer];
+  const CallingNet caller(target_, faults() + layer);
   if (profile_ == nullptr) return slot.Blame(call);
   profile_->Measure(
       target_.device, layer, backward, 0,

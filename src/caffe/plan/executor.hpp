@@ -38,6 +38,9 @@ class Executor {
   /// For the passes that follow. Throws DeviceError if the target cannot be run.
   void set_target(const Target& target);
   const Target& target() const { return target_; }
+  /// For the executor of one layer that calls it from its own Forward or Backward. If a net is
+  /// running that layer, takes over its settings, reports bad labels to it, and returns true.
+  bool FollowCaller(Device device, DType real);
   /// Makes lean passes keep the blob's data and, if `with_diff`, compute its diff.
   void Keep(const BlobBase* blob, bool with_diff);
 
@@ -80,6 +83,9 @@ class Executor {
   };
 
   int last_layer() const { return static_cast<int>(layers_.size()) - 1; }
+  LabelFault* faults() const {
+    return callers_fault_ != nullptr ? callers_fault_ : faults_.data<LabelFault>();
+  }
   void RequireRange(int first, int last) const;
   void Partition();
   void CutBefore(int layer);
@@ -107,6 +113,7 @@ class Executor {
   std::vector<uint64_t> keys_;                     // With which each layer last ran.
   Launcher tail_launcher_;
   Profile* profile_ = nullptr;
+  LabelFault* callers_fault_ = nullptr;
 };
 
 }  // namespace caffe::core

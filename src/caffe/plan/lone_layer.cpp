@@ -66,10 +66,6 @@ template <typename Dtype>
 struct LoneLayer<Dtype>::Plan {
   TypedSlot<Dtype>* slot;
   std::unique_ptr<Executor> executor;
-
-  void Aim(Caffe::Brew mode) {
-    executor->set_target({DeviceOf(mode), kDTypeOf<Dtype>, Caffe::precision()});
-  }
 };
 
 template <typename Dtype>
@@ -110,16 +106,16 @@ template <typename Dtype>
 void LoneLayer<Dtype>::Forward(Caffe::Brew mode, const Blobs<Dtype>& bottom,
                                const Blobs<Dtype>& top) {
   Plan& plan = PlanFor(bottom, top);
-  plan.Aim(mode);
+  const bool in_net = plan.executor->FollowCaller(DeviceOf(mode), kDTypeOf<Dtype>);
   plan.executor->Forward(0, 0, /*lean=*/false, Caffe::random_key());
-  plan.executor->CheckLabels(/*wait=*/true);
+  if (!in_net) plan.executor->CheckLabels(/*wait=*/true);
 }
 
 template <typename Dtype>
 void LoneLayer<Dtype>::Backward(Caffe::Brew mode, const Blobs<Dtype>& top,
                                 const vector<bool>& propagate_down, const Blobs<Dtype>& bottom) {
   Plan& plan = PlanFor(bottom, top);
-  plan.Aim(mode);
+  plan.executor->FollowCaller(DeviceOf(mode), kDTypeOf<Dtype>);
   plan.slot->propagate_down = propagate_down;
   plan.slot->propagate_down.resize(bottom.size());
   plan.executor->Backward(0, 0);

@@ -31,7 +31,7 @@ class Section::Half : public Work {
       net_.layers_[port(binding).layer]->Blame(
           [&] { program.Bind(binding.value, Resolve(binding, fingerprint), fingerprint); });
     }
-    program.Bind(backward_, section_.arena_.data(), net_.faults_.data<LabelFault>(), fingerprint);
+    program.Bind(backward_, section_.arena_.data(), net_.faults(), fingerprint);
   }
 
   void Enqueue(Stream stream) override {

@@ -48,7 +48,7 @@ Program::Program(Graph graph, const Target& target, const ProgramOptions& option
   RemoveDeadCode(graph_);
   if (target.tuned) FuseAfterGradients(graph_);
   ChooseFormats(graph_, target, blame);
-  const bool use_lanes = device_ == Device::kGpu && target.tuned && !std::getenv("XX_NO_LANES");
+  const bool use_lanes = device_ == Device::kGpu && target.tuned;
   schedule_ = MakeSchedule(graph_, {use_lanes, options.keep_saved});
 
   const std::vector<Node>& nodes = graph_.nodes();

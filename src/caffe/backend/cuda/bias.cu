@@ -16,7 +16,7 @@ struct AddBias {
   T* y;
 
   __device__ Pack<T, V> Begin(int column) const {
-    return bias != nullptr ? Load<V>(bias + column) : Pack<T, V>{};
+    return LoadIf<V>(bias != nullptr, bias + column);
   }
   __device__ Pack<T, V> Read(int offset) const { return Load<V>(y + offset); }
   __device__ void Use(const Pack<T, V>& shift, const Pack<T, V>& row, int offset,
@@ -39,9 +39,7 @@ struct BiasSums {
 
   __device__ int Begin(int) const { return 0; }
   __device__ Row Read(int offset) const {
-    Row row{Load<V>(dy + offset)};
-    if (y != nullptr) row.y = Load<V>(y + offset);
-    return row;
+    return {Load<V>(dy + offset), LoadIf<V>(y != nullptr, y + offset)};
   }
   __device__ void Use(int, const Row& row, int offset, Sums<1, V>& sums) const {
     float gradient[V];
@@ -99,7 +97,7 @@ const bool kBiasGradProvided = Provide<BiasGrad>(Backend::kCuda, ChooseBiasGrad,
 
 }  // namespace
 
-Kernel WithBiasPass(Kernel product, const TensorDesc& y, bool relu) {
+Kernel WithBiasPass(const Kernel& product, const TensorDesc& y, bool relu) {
   return WithPack(y.dtype, y.shape.channels(), [&](auto element, auto width) {
     const auto run = RunAddBias<decltype(element), width>;
     const ColumnTiling tiling(y.shape, width);

@@ -19,8 +19,11 @@ struct Sums {
   float at[kSums > 0 ? kSums : 1][V];
 };
 
+/// On each multiprocessor.
+inline constexpr int kResidentBlocks = 3;
+
 struct ColumnTiling {
-  ColumnTiling(const Shape& shape, int width)
+  ColumnTiling(const Shape& shape, int width, int resident_blocks = kResidentBlocks)
       : rows(static_cast<int>(shape.batch() * shape.pixels())),
         channels(static_cast<int>(shape.channels())) {
     const int groups = channels / width;
@@ -33,7 +36,7 @@ struct ColumnTiling {
     down = kThreads / across;
     column_blocks = static_cast<int>(CeilDiv(groups, across));
     // One wave: every block is resident from start to end, and all move through memory together.
-    const int resident = CurrentGpuInfo().multiprocessors * kBlocksPerMultiprocessor;
+    const int resident = CurrentGpuInfo().multiprocessors * resident_blocks;
     row_blocks =
         static_cast<int>(std::clamp<int64_t>(resident / column_blocks, 1, CeilDiv(rows, down * 4)));
   }
@@ -41,7 +44,6 @@ struct ColumnTiling {
   /// The floats of workspace that a pass with so many sums needs.
   size_t partials(int sums) const { return RoundUp(int64_t{row_blocks} * sums * channels, 4); }
 
-  static constexpr int kBlocksPerMultiprocessor = 3;
   int rows, channels;
   int across, down;  ///< A block's threads.
   int column_blocks, row_blocks;
@@ -50,8 +52,8 @@ struct ColumnTiling {
 /// A pass that starts where the one before it ended finds that end still in the L2 cache.
 enum class Sweep { kUp, kDown };
 
-template <int V, Sweep kSweep, typename Pass>
-__global__ void __launch_bounds__(kThreads, ColumnTiling::kBlocksPerMultiprocessor)
+template <int V, Sweep kSweep, int kBlocks, typename Pass>
+__global__ void __launch_bounds__(kThreads, kBlocks)
     ColumnKernel(ColumnTiling tiling, Pass pass, float* partials) {
   const int x = threadIdx.x % tiling.across;
   const int y = threadIdx.x / tiling.across;
@@ -73,8 +75,9 @@ __global__ void __launch_bounds__(kThreads, ColumnTiling::kBlocksPerMultiprocess
       for (int u = 0; u < Pass::kUnroll; ++u)
         pass.Use(state, loaded[u], offset(row + u * step), sums);
     }
-    for (; row < tiling.rows; row += step)
+    for (; Pass::kUnroll > 1 && row < tiling.rows; row += step) {
       pass.Use(state, pass.Read(offset(row)), offset(row), sums);
+    }
   }
 
   if constexpr (Pass::kSums > 0) {
@@ -97,10 +100,11 @@ __global__ void __launch_bounds__(kThreads, ColumnTiling::kBlocksPerMultiprocess
   }
 }
 
-template <int V, Sweep kSweep, typename Pass>
+template <int V, Sweep kSweep, int kBlocks = kResidentBlocks, typename Pass>
 void RunColumns(const ColumnTiling& tiling, const Pass& pass, float* partials, Stream stream) {
-  ColumnKernel<V, kSweep><<<dim3(tiling.column_blocks, tiling.row_blocks), kThreads, 0, stream>>>(
-      tiling, pass, partials);
+  ColumnKernel<V, kSweep, kBlocks>
+      <<<dim3(tiling.column_blocks, tiling.row_blocks), kThreads, 0, stream>>>(tiling, pass,
+                                                                               partials);
   CheckLaunch();
 }
 

@@ -21,8 +21,7 @@ __global__ void CastKernel(const From* from, To* to, unsigned packs, unsigned co
     return;
   }
   const auto in = Load<kWide>(from + thread * kWide);
-  Pack<To, kWide> old{};
-  if (accumulate) old = Load<kWide>(to + thread * kWide);
+  const auto old = LoadIf<kWide>(accumulate, to + thread * kWide);
   float out[kWide];
 #pragma unroll
   for (int i = 0; i < kWide; ++i) out[i] = accumulate ? in[i] + old[i] : in[i];

@@ -1,8 +1,10 @@
-// Convolution's three directions: the ways to compute each, among which the tuner chooses.
+#include "caffe/backend/cuda/convolution.hpp"
+
 #include <set>
 
 #include "caffe/backend/cuda/bias.hpp"
 #include "caffe/backend/cuda/cudnn_graph.hpp"
+#include "caffe/backend/cuda/depthwise.hpp"
 #include "caffe/backend/cuda/formats.hpp"
 #include "caffe/backend/cuda/matmul.hpp"
 #include "caffe/backend/cuda/patches.hpp"
@@ -11,36 +13,26 @@
 namespace caffe::core::cuda {
 namespace {
 
-/// Tensors are named as in the forward direction. A kernel's operands are
-///   forward: x, weights, bias -> y;  data gradient: y, weights -> x;  weight gradient: x, y ->
-///   weights.
-struct Problem {
-  Direction direction;
-  ConvGeometry geometry;
-  TensorDesc x, weights, y;
-  bool bias = false, relu = false;
+using Problem = ConvolutionProblem;
 
-  bool has_epilogue() const { return bias || relu; }
-  Problem WithoutEpilogue() const { return {direction, geometry, x, weights, y}; }
-  /// A 1x1 convolution that visits every pixel is a matrix product.
-  bool is_product() const {
-    return geometry.groups == 1 && weights.shape.pixels() == 1 &&
-           x.shape.pixels() == y.shape.pixels() &&
-           std::ranges::count(geometry.pad, 0) == geometry.rank();
-  }
-};
+/// A 1x1 convolution that visits every pixel is a matrix product.
+bool IsProduct(const Problem& p) {
+  return p.geometry.groups == 1 && p.weights.shape.pixels() == 1 &&
+         p.x.shape.pixels() == p.y.shape.pixels() &&
+         std::ranges::count(p.geometry.pad, 0) == p.geometry.rank();
+}
 
-std::vector<Candidate> ThroughCudnn(const Problem& p, const Target& target) {
+std::vector<Candidate> ThroughCudnn(const Problem& p, const Target& target, Engines engines) {
   CudnnGraph graph;
   if (p.direction == Direction::kDataGrad) {
     graph.Convolve(p.direction, p.geometry, graph.Output(0, p.x), graph.Input(1, p.weights),
                    graph.Input(0, p.y));
-    return graph.Candidates(target.precision);
+    return graph.Candidates(target.precision, engines);
   }
   if (p.direction == Direction::kWeightGrad) {
     graph.Convolve(p.direction, p.geometry, graph.Input(0, p.x), graph.Output(0, p.weights),
                    graph.Input(1, p.y));
-    return graph.Candidates(target.precision);
+    return graph.Candidates(target.precision, engines);
   }
   const auto result = [&](bool last) {
     return last ? graph.Output(0, p.y) : graph.Virtual(p.y.shape);
@@ -55,7 +47,7 @@ std::vector<Candidate> ThroughCudnn(const Problem& p, const Target& target) {
     value = biased;
   }
   if (p.relu) graph.Pointwise(CUDNN_POINTWISE_RELU_FWD, value, nullptr, result(true));
-  return graph.Candidates(target.precision);
+  return graph.Candidates(target.precision, engines);
 }
 
 std::vector<Candidate> ThroughMatmul(const Problem& p, const Target& target) {
@@ -71,19 +63,22 @@ std::vector<Candidate> ThroughMatmul(const Problem& p, const Target& target) {
 }
 
 std::vector<Family> DirectFamilies(const Problem& p, const Target& target) {
-  std::vector<Family> families = {
-      {"cuDNN", [=] { return ThroughCudnn(p, target); }, std::getenv("XX_TRIES") ? 24 : 8}};
-  if (p.is_product()) families.push_back({"cuBLASLt", [=] { return ThroughMatmul(p, target); }, 4});
-  if (p.has_epilogue()) {
-    families.push_back({"cuDNN, then bias",
-                        [=] {
-                          return Transform(ThroughCudnn(p.WithoutEpilogue(), target),
-                                           [=](Kernel product) {
-                                             return WithBiasPass(std::move(product), p.y, p.relu);
-                                           });
-                        },
-                        4});
-  }
+  std::vector<Family> families;
+  const auto add_cudnn = [&](const std::string& name, Engines engines, int tries) {
+    families.push_back({name, [=] { return ThroughCudnn(p, target, engines); }, tries});
+    if (!p.has_epilogue()) return;
+    const auto list = [=] {
+      return Transform(ThroughCudnn(p.WithoutEpilogue(), target, engines),
+                       [=](const Kernel& product) { return WithBiasPass(product, p.y, p.relu); });
+    };
+    families.push_back({name + ", then bias", list, std::max(tries / 2, 1)});
+  };
+  add_cudnn("cuDNN", Engines::kPrecompiled, 8);
+  if (IsProduct(p)) families.push_back({"cuBLASLt", [=] { return ThroughMatmul(p, target); }, 4});
+  // Compiling costs about a second for each shape, in every process. It pays for narrow groups,
+  // for which cuDNN has no good precompiled engine.
+  if (p.geometry.groups > 1 && p.weights.shape[1] < 32)
+    add_cudnn("cuDNN compiled", Engines::kCompiledAtRunTime, 1);
   return families;
 }
 
@@ -142,14 +137,12 @@ std::vector<Family> FoldedFamilies(const Problem& p, const Target& target) {
 }
 
 Kernel TuneConvolution(const Problem& p, const Target& target, const Signature& signature) {
-  std::vector<Family> families = FoldedFamilies(p, target);
-  std::ranges::move(DirectFamilies(p, target), std::back_inserter(families));
   const std::string problem = Text("convolution ", static_cast<int>(p.direction), " stride ",
                                    Shape(p.geometry.stride), " pad ", Shape(p.geometry.pad),
                                    " dilation ", Shape(p.geometry.dilation), p.relu ? " relu" : "");
   const double operations =
       2 * static_cast<double>(p.y.shape.count()) * static_cast<double>(p.weights.shape.count(1));
-  return Tune(problem, target, signature, operations, families);
+  return Tune(problem, target, signature, operations, FamiliesFor(p, target));
 }
 
 template <typename OpT>
@@ -183,4 +176,15 @@ const bool kConvolutionProvided =
                                    MakeWeightGrad);
 
 }  // namespace
+
+std::vector<Family> FamiliesFor(const ConvolutionProblem& problem, const Target& target) {
+  if (std::optional<Kernel> kernel = Depthwise3x3(problem)) {
+    return {
+        {"depthwise", [kernel] { return std::vector<Candidate>{[kernel] { return kernel; }}; }}};
+  }
+  std::vector<Family> families = FoldedFamilies(problem, target);
+  std::ranges::move(DirectFamilies(problem, target), std::back_inserter(families));
+  return families;
+}
+
 }  // namespace caffe::core::cuda

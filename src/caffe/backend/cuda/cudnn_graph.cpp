@@ -112,7 +112,7 @@ std::vector<Descriptor> Suggestions(const Descriptor& graph, cudnnBackendHeurMod
   return configs;
 }
 
-bool Suits(const Descriptor& engine, Precision precision) {
+bool Suits(const Descriptor& engine, Precision precision, Engines engines) {
   const auto numerics =
       engine.Get(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
                  std::vector<cudnnBackendNumericalNote_t>(CUDNN_NUMERICAL_NOTE_TYPE_COUNT));
@@ -121,15 +121,13 @@ bool Suits(const Descriptor& engine, Precision precision) {
                  std::vector<cudnnBackendBehaviorNote_t>(CUDNN_BEHAVIOR_NOTE_TYPE_COUNT));
   const auto loses_digits = [&](cudnnBackendNumericalNote_t note) {
     return note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS || note == CUDNN_NUMERICAL_NOTE_FFT ||
-           (note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION &&
-            !std::getenv("XX_REDUCED")) ||
+           note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION ||
            note == CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13 ||
            (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && precision == Precision::kFp32);
   };
-  // An engine that compiles at run time costs about a second for each shape, in every process.
+  const bool compiles = std::ranges::count(behaviours, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) > 0;
   return std::ranges::none_of(numerics, loses_digits) &&
-         (std::getenv("XX_NVRTC") ||
-          std::ranges::count(behaviours, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0);
+         compiles == (engines == Engines::kCompiledAtRunTime);
 }
 
 void Execute(const Descriptor& plan, const std::vector<int64_t>& ids, const Launch& launch) {
@@ -246,33 +244,31 @@ void CudnnGraph::Pointwise(cudnnPointwiseMode_t mode, Tensor a, Tensor b, Tensor
   parts_->operations.push_back(operation.Finalize().get());
 }
 
-std::vector<Candidate> CudnnGraph::Candidates(Precision precision) const {
+std::vector<Candidate> CudnnGraph::Candidates(Precision precision, Engines engines) const {
   Descriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
   graph.Set(CUDNN_ATTR_OPERATIONGRAPH_OPS, parts_->operations)
       .Set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, Cudnn());
   if (!graph.TryFinalize()) return {};
 
   std::vector<Candidate> candidates;
-  for (const auto mode : {std::getenv("XX_HEUR_B") ? CUDNN_HEUR_MODE_B : CUDNN_HEUR_MODE_A,
-                          CUDNN_HEUR_MODE_FALLBACK}) {
+  for (const auto mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     for (const Descriptor& config : Suggestions(graph, mode)) {
-      candidates.emplace_back(
-          [parts = parts_, graph, config, precision]() -> std::optional<Kernel> {
-            const Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
-            config.Get(CUDNN_ATTR_ENGINECFG_ENGINE, std::vector{engine.get()});
-            if (!Suits(engine, precision)) return std::nullopt;
-            Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
-            plan.Set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, Cudnn())
-                .Set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config.get());
-            if (!plan.TryFinalize()) return std::nullopt;
-            const std::vector<int64_t> one(1);
-            return Kernel{
-                [parts, graph, config, plan](const Launch& launch) {
-                  Execute(plan, parts->operand_ids, launch);
-                },
-                static_cast<size_t>(plan.Get(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, one).at(0)),
-                Text("engine ", engine.Get(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, one).at(0))};
-          });
+      candidates.emplace_back([=, parts = parts_]() -> std::optional<Kernel> {
+        const Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
+        config.Get(CUDNN_ATTR_ENGINECFG_ENGINE, std::vector{engine.get()});
+        if (!Suits(engine, precision, engines)) return std::nullopt;
+        Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+        plan.Set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, Cudnn())
+            .Set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config.get());
+        if (!plan.TryFinalize()) return std::nullopt;
+        const std::vector<int64_t> one(1);
+        return Kernel{
+            [parts, graph, config, plan](const Launch& launch) {
+              Execute(plan, parts->operand_ids, launch);
+            },
+            static_cast<size_t>(plan.Get(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, one).at(0)),
+            Text("engine ", engine.Get(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, one).at(0))};
+      });
     }
   }
   return candidates;

@@ -4,13 +4,12 @@
 #include <memory>
 #include <vector>
 
+#include "caffe/backend/cuda/convolution.hpp"
 #include "caffe/backend/cuda/libraries.hpp"
-#include "caffe/backend/cuda/tuner.hpp"
-#include "caffe/ops/convolution.hpp"
 
 namespace caffe::core::cuda {
 
-enum class Direction { kForward, kDataGrad, kWeightGrad };
+enum class Engines { kPrecompiled, kCompiledAtRunTime };
 
 /// A graph of cuDNN operations over channels-last tensors.
 class CudnnGraph {
@@ -33,7 +32,7 @@ class CudnnGraph {
 
   /// The engines that cuDNN's heuristics suggest and whose arithmetic suits `precision`, best
   /// first.
-  std::vector<Candidate> Candidates(Precision precision) const;
+  std::vector<Candidate> Candidates(Precision precision, Engines engines) const;
 
  private:
   struct Parts;

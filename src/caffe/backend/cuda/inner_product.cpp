@@ -30,9 +30,10 @@ Kernel TuneProduct(const Target& target, const Signature& signature, Matmul::Fac
   if (fused.bias || relu) {
     families.push_back({"cuBLASLt, then bias",
                         [&] {
-                          return Transform(MatmulCandidates(plain, target), [&](Kernel product) {
-                            return WithBiasPass(std::move(product), result, relu);
-                          });
+                          return Transform(MatmulCandidates(plain, target),
+                                           [&](const Kernel& product) {
+                                             return WithBiasPass(product, result, relu);
+                                           });
                         },
                         2});
   }

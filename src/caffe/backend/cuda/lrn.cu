@@ -13,10 +13,9 @@ struct Window {
   template <typename T>
   __device__ Window(const T* centre, bool has_before, bool has_after) {
     constexpr int kSide = kReach <= 2 ? 2 : 4;
-    const Pack<T, kSide> none{};
-    const auto before = has_before ? Load<kSide>(centre - kSide) : none;
+    const auto before = LoadIf<kSide>(has_before, centre - kSide);
     const auto own = Load<kWide>(centre);
-    const auto after = has_after ? Load<kSide>(centre + kWide) : none;
+    const auto after = LoadIf<kSide>(has_after, centre + kWide);
 #pragma unroll
     for (int i = 0; i < kReach; ++i) {
       values[i] = before[kSide - kReach + i];

@@ -90,17 +90,14 @@ struct Affine {
     return {Load<V>(coefficients + column), Load<V>(coefficients + channels + column)};
   }
   __device__ Row Read(int offset) const {
-    Row row{Load<V>(x + offset)};
-    if (shortcut != nullptr) row.shortcut = Load<V>(shortcut + offset);
-    return row;
+    return {Load<V>(x + offset), LoadIf<V>(shortcut != nullptr, shortcut + offset)};
   }
   __device__ void Use(const State& state, const Row& row, int offset, Sums<0, V>&) const {
     float out[V];
     unsigned bits = 0;
 #pragma unroll
     for (int i = 0; i < V; ++i) {
-      out[i] = row.x[i] * state.scale[i] + state.shift[i];
-      if (shortcut != nullptr) out[i] += row.shortcut[i];
+      out[i] = row.x[i] * state.scale[i] + state.shift[i] + row.shortcut[i];
       bits |= static_cast<unsigned>(out[i] > 0) << i;
       if (relu) out[i] = Rectify(out[i]);
     }
@@ -120,15 +117,12 @@ struct GradientSource {
   const uint8_t* mask;
 
   __device__ Row Read(int offset) const {
-    Row row{Load<V>(dy + offset)};
-    if (dy2 != nullptr) row.dy2 = Load<V>(dy2 + offset);
-    if (x != nullptr) row.x = Load<V>(x + offset);
-    row.bits = mask != nullptr ? mask[static_cast<unsigned>(offset) / V] : ~0U;
-    return row;
+    return {Load<V>(dy + offset), LoadIf<V>(dy2 != nullptr, dy2 + offset),
+            LoadIf<V>(x != nullptr, x + offset),
+            mask != nullptr ? mask[static_cast<unsigned>(offset) / V] : ~0U};
   }
   __device__ float Gradient(const Row& row, int i) const {
-    const float sum = dy2 != nullptr ? row.dy[i] + row.dy2[i] : row.dy[i];
-    return row.bits >> i & 1 ? sum : 0;
+    return row.bits >> i & 1 ? row.dy[i] + row.dy2[i] : 0;
   }
 };
 

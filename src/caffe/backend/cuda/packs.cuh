@@ -23,16 +23,60 @@ struct alignas(sizeof(T) * V < 16 ? sizeof(T) * V : 16) Pack {
   __device__ float operator[](int i) const { return static_cast<float>(at[i]); }
 };
 
+template <typename T>
+inline constexpr bool kIsHalf = std::is_same_v<T, __half> || std::is_same_v<T, __nv_bfloat16>;
+
+/// Halves stay in pairs until they are used; singly, each would take a register.
+template <typename T, int V>
+requires(kIsHalf<T>&& V > 1) struct alignas(2 * V) Pack<T, V> {
+  uint32_t pairs[V / 2];
+
+  __device__ float operator[](int i) const {
+    const uint32_t pair = pairs[i / 2];
+    if constexpr (std::is_same_v<T, __half>) {
+      return __half2float(__ushort_as_half(i % 2 == 0 ? pair & 0xFFFF : pair >> 16));
+    } else {
+      return __uint_as_float(i % 2 == 0 ? pair << 16 : pair & 0xFFFF0000);
+    }
+  }
+};
+
 template <int V, typename T>
 __device__ Pack<T, V> Load(const T* from) {
   return *reinterpret_cast<const Pack<T, V>*>(from);
 }
 
+/// Zeros, without touching memory, unless `wanted`.
+template <int V, typename T>
+__device__ Pack<T, V> LoadIf(bool wanted, const T* from) {
+  Pack<T, V> pack{};
+  if (wanted) pack = Load<V>(from);
+  return pack;
+}
+
+template <typename Pair>
+__device__ uint32_t BitsOf(Pair pair) {
+  uint32_t bits;
+  memcpy(&bits, &pair, sizeof(bits));
+  return bits;
+}
+
 template <int V, typename T>
 __device__ void Store(T* to, const float (&values)[V]) {
   Pack<T, V> pack;
+  if constexpr (kIsHalf<T> && V > 1) {
 #pragma unroll
-  for (int i = 0; i < V; ++i) pack.at[i] = static_cast<T>(values[i]);
+    for (int i = 0; i < V; i += 2) {
+      if constexpr (std::is_same_v<T, __half>) {
+        pack.pairs[i / 2] = BitsOf(__floats2half2_rn(values[i], values[i + 1]));
+      } else {
+        pack.pairs[i / 2] = BitsOf(__floats2bfloat162_rn(values[i], values[i + 1]));
+      }
+    }
+  } else {
+#pragma unroll
+    for (int i = 0; i < V; ++i) pack.at[i] = static_cast<T>(values[i]);
+  }
   *reinterpret_cast<Pack<T, V>*>(to) = pack;
 }
 

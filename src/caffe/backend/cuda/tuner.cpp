@@ -159,11 +159,11 @@ Kernel Tune(const std::string& problem, const Target& target, const Signature& s
 }
 
 std::vector<Candidate> Transform(std::vector<Candidate> candidates,
-                                 const std::function<Kernel(Kernel)>& wrap) {
+                                 const std::function<Kernel(const Kernel&)>& wrap) {
   for (Candidate& candidate : candidates) {
     candidate = [wrap, build = candidate]() -> std::optional<Kernel> {
       std::optional<Kernel> kernel = build();
-      return kernel ? std::optional(wrap(std::move(*kernel))) : std::nullopt;
+      return kernel ? std::optional(wrap(*kernel)) : std::nullopt;
     };
   }
   return candidates;

@@ -26,6 +26,6 @@ Kernel Tune(const std::string& problem, const Target& target, const Signature& s
 
 /// Wraps every kernel that the candidates build.
 std::vector<Candidate> Transform(std::vector<Candidate> candidates,
-                                 const std::function<Kernel(Kernel)>& wrap);
+                                 const std::function<Kernel(const Kernel&)>& wrap);
 
 }  // namespace caffe::core::cuda
