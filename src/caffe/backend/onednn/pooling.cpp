@@ -112,6 +112,10 @@ template <typename T, int kLanes>
 struct VectorOf {
   using Type [[gnu::vector_size(sizeof(T) * kLanes)]] = T;
 };
+template <typename T>
+struct VectorOf<T, 1> {
+  using Type = T;  // GCC keeps a vector of one lane in memory.
+};
 template <int kLanes>
 using Floats = typename VectorOf<float, kLanes>::Type;
 template <int kLanes>
