@@ -119,7 +119,8 @@ void* Storage::WriteAlso(Device device, const TensorDesc& desc) {
 
 std::optional<TensorDesc> Storage::NativeFormat(Device device, const Shape& shape) const {
   for (const Copy& copy : natives_) {
-    if (copy.valid && copy.device == device && copy.desc.shape == shape) return copy.desc;
+    if (!copy.valid || copy.device != device) continue;
+    if (copy.desc.shape.count() == shape.count()) return copy.desc;
   }
   return std::nullopt;
 }

@@ -37,9 +37,9 @@ class Storage {
   /// into it as into the one that it got from Modify or Write.
   void* WriteAlso(Device device, const TensorDesc& desc);
 
-  /// The format of a valid native copy of this shape on `device`, if there is one.
+  /// The format of a valid native copy on `device`, in any shape with as many elements as `shape`.
   std::optional<TensorDesc> NativeFormat(Device device, const Shape& shape) const;
-  /// The same, but only if it is what was last written, and not a conversion of that.
+  /// The same, but only in this very shape, and only if it was written and not converted.
   std::optional<TensorDesc> WrittenFormat(Device device, const Shape& shape) const;
   /// The format for a producer to write so that nothing needs converting: the one in which the
   /// previous contents were read, if all readers agreed and it is not opaque, or else plain.
