@@ -1,6 +1,7 @@
 #include "caffe/sgd_solvers.hpp"
 
-#include <typeinfo>
+#include <boost/make_shared.hpp>
+#include <typeindex>
 
 #include "caffe/solvers/loss_ledger.hpp"
 #include "caffe/solvers/settings.hpp"
@@ -51,10 +52,13 @@ void SGDSolver<Dtype>::PreSolve() {
 
 template <typename Dtype>
 bool SGDSolver<Dtype>::built_in() const {
-  const std::type_info& type = typeid(*this);
-  return type == typeid(SGDSolver) || type == typeid(NesterovSolver<Dtype>) ||
-         type == typeid(AdaGradSolver<Dtype>) || type == typeid(RMSPropSolver<Dtype>) ||
-         type == typeid(AdaDeltaSolver<Dtype>) || type == typeid(AdamSolver<Dtype>);
+  const std::type_index types[] = {typeid(SGDSolver),
+                                   typeid(NesterovSolver<Dtype>),
+                                   typeid(AdaGradSolver<Dtype>),
+                                   typeid(RMSPropSolver<Dtype>),
+                                   typeid(AdaDeltaSolver<Dtype>),
+                                   typeid(AdamSolver<Dtype>)};
+  return std::ranges::count(types, std::type_index(typeid(*this))) > 0;
 }
 
 template <typename Dtype>

@@ -1,5 +1,6 @@
 #include "caffe/solver.hpp"
 
+#include <boost/make_shared.hpp>
 #include <filesystem>
 
 #include "caffe/base/random.hpp"

@@ -11,8 +11,9 @@ target_precompile_headers(caffe_test PRIVATE <caffe/precompiled.hpp> <gmock/gmoc
 target_compile_options(caffe_test PRIVATE -O0)
 set_target_properties(caffe_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/test")
 add_test(NAME caffe_test COMMAND caffe_test --gtest_brief=1)
-# test_data_tools.cpp runs these.
-add_dependencies(caffe_test convert_imageset_tool compute_image_mean_tool extract_features_tool
+# test_command_line.cpp and test_data_tools.cpp run these.
+add_dependencies(caffe_test caffe_tool
+                 convert_imageset_tool compute_image_mean_tool extract_features_tool
                  upgrade_net_proto_text_tool upgrade_net_proto_binary_tool
                  upgrade_solver_proto_text_tool convert_mnist_data_tool convert_cifar_data_tool
                  convert_mnist_siamese_data_tool)
