@@ -6,6 +6,7 @@
 #include "caffe/base/random.hpp"
 #include "caffe/io/file.hpp"
 #include "caffe/io/hdf5_file.hpp"
+#include "caffe/io/weights_file.hpp"
 #include "caffe/plan/executor.hpp"
 #include "caffe/solvers/loss_ledger.hpp"
 #include "caffe/solvers/loss_scaler.hpp"
@@ -26,7 +27,7 @@ static void LogFromLine(int line, const string& message) {
 
 template <typename Dtype>
 static shared_ptr<Net<Dtype>> BuildSolverNet(const SolverParameter& solver,
-                                             const core::NetSource& source) {
+                                             const core::NetSource& source, bool for_training) {
   auto net = boost::make_shared<Net<Dtype>>(source.net, source.lines);
   if (solver.has_precision()) net->set_precision(ParsePrecision(solver.precision()));
   for (const string& list : solver.weights()) {
@@ -35,7 +36,12 @@ static shared_ptr<Net<Dtype>> BuildSolverNet(const SolverParameter& solver,
       file.erase(0, file.find_first_not_of(' '));
       file.erase(file.find_last_not_of(' ') + 1);
       LOG(INFO) << "Finetuning from " << file;
-      net->CopyTrainedLayersFrom(file);
+      try {
+        net->CopyTrainedLayersFrom(file);
+      } catch (const core::NoMatchingWeights&) {
+        // A file may be meant for layers that only training has, such as a teacher's.
+        if (for_training) throw;
+      }
     }
   }
   return net;
@@ -91,14 +97,15 @@ void Solver<Dtype>::Init(const SolverParameter& param) {
 
 template <typename Dtype>
 void Solver<Dtype>::InitTrainNet() {
-  net_ = BuildSolverNet<Dtype>(param_, core::TrainNetOf(param_));
+  net_ = BuildSolverNet<Dtype>(param_, core::TrainNetOf(param_), /*for_training=*/true);
 }
 
 template <typename Dtype>
 void Solver<Dtype>::InitTestNets() {
   test_nets_.clear();
   for (int i = 0; i < param_.test_iter_size(); ++i) {
-    const auto net = BuildSolverNet<Dtype>(param_, core::TestNetOf(param_, i));
+    const auto net =
+        BuildSolverNet<Dtype>(param_, core::TestNetOf(param_, i), /*for_training=*/false);
     net->set_debug_info(param_.debug_info());
     net->ShareTrainedLayersWith(net_.get());
     test_nets_.push_back(net);

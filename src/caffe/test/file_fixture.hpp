@@ -5,6 +5,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <ctime>
 #include <filesystem>
 #include <functional>
 #include <string>
@@ -45,8 +46,8 @@ class Complaints : google::LogSink {
   const std::string& text() const { return text_; }
 
  private:
-  void send(google::LogSeverity severity, const char*, const char*, int,
-            const google::LogMessageTime&, const char* message, size_t size) override {
+  void send(google::LogSeverity severity, const char*, const char*, int, const std::tm*,
+            const char* message, size_t size) override {
     if (severity >= google::GLOG_WARNING) text_.append(message, size) += '\n';
   }
 

@@ -3,6 +3,7 @@
 
 #include "caffe/io/hdf5_file.hpp"
 #include "caffe/net.hpp"
+#include "caffe/sgd_solvers.hpp"
 #include "caffe/test/file_fixture.hpp"
 #include "caffe/util/hdf5.hpp"
 #include "caffe/util/upgrade_proto.hpp"
@@ -181,6 +182,18 @@ TEST_F(WeightFileTest, NamesADamagedFile) {
     core::WriteFile("w", bytes);
     EXPECT_THAT(MessageOf([&] { net->CopyTrainedLayersFrom("w"); }), HasSubstr(message));
   }
+}
+
+TEST_F(WeightFileTest, ASolversFileNeedNotMatchItsTestNet) {
+  SaveBothWays(*DenseNet(DenseLayer("teacher", 1), 5.0F));
+  SolverParameter param;
+  ParseSolverText(
+      "weights: 'binary' base_lr: 1 lr_policy: 'fixed' max_iter: 1 test_iter: 1 test_interval: 1 "
+      "net_param { input: 'x' input_shape { dim: 1 dim: 1 }" +
+          DenseLayer("student", 1) + DenseLayer("teacher", 1, "include { phase: TRAIN }") + "}",
+      "solver", &param);
+  SGDSolver<float> solver(param);
+  EXPECT_THAT(AllWeights(*solver.net()), ElementsAre(0, 0, 5, 6));
 }
 
 TEST(WeightSharingTest, FollowsTheOwnersMemory) {
