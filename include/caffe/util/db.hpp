@@ -24,7 +24,7 @@ class Cursor {
   virtual bool valid() = 0;
   virtual string key() = 0;
   virtual string value() = 0;
-  /// The value without a copy, good until the cursor moves.
+  /// The value without a copy, good until the cursor moves; in an LMDB, as long as it lives.
   virtual std::string_view value_view() { return copy_ = value(); }
 
  private:

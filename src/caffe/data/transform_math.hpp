@@ -54,7 +54,8 @@ struct TransformJob {
 
   /// The elements that a sample takes in `out`, padding included.
   CAFFE_HOST_DEVICE int64_t stored_per_sample() const {
-    return RoundUp(shape.channels, block) * shape.pixels();
+    const unsigned blocks = (shape.channels - 1U) / block + 1;  // A GPU divides 64 bits slowly.
+    return int64_t{blocks} * block * shape.pixels();
   }
 };
 
