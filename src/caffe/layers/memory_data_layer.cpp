@@ -101,7 +101,7 @@ void MemoryDataLayer<Dtype>::Forward_cpu(const Blobs<Dtype>&, const Blobs<Dtype>
         "(from Python, set_input_arrays) before Forward");
   }
   top[0]->Reshape(batch_size_, channels_, height_, width_);
-  top[1]->Reshape(vector<int>{batch_size_});
+  top[1]->Reshape(batch_size_, 1, 1, 1);  // Unlike at set-up; programs index it so.
   Dtype* const data = core::Overwrite(*top[0]);
   Dtype* const labels = core::Overwrite(*top[1]);
   const size_t size = top[0]->count(1);
