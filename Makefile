@@ -27,8 +27,8 @@ CMAKE_SETTINGS := \
   -DUSE_ONEDNN=$(call on_off,$(or $(USE_ONEDNN),1)) \
   -DBUILD_python=$(if $(VENV),ON "-DPython_EXECUTABLE=$(CURDIR)/.venv/bin/python",OFF) \
   $(if $(CUSTOM_CXX),"-DCMAKE_CXX_COMPILER=$(CUSTOM_CXX)") \
-  "-DCMAKE_INCLUDE_PATH=$(call as_list,$(INCLUDE_DIRS))" \
-  "-DCMAKE_LIBRARY_PATH=$(call as_list,$(LIBRARY_DIRS))" \
+  $(if $(INCLUDE_DIRS),"-DCMAKE_INCLUDE_PATH=$(call as_list,$(INCLUDE_DIRS))") \
+  $(if $(LIBRARY_DIRS),"-DCMAKE_LIBRARY_PATH=$(call as_list,$(LIBRARY_DIRS))") \
   $(CMAKE_ARGS)
 
 build = cmake --build $(BUILD_DIR) --parallel $(JOBS) --target
