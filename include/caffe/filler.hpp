@@ -16,7 +16,15 @@ class Filler {
   FillerParameter filler_param_;
 };
 
-enum class FillerKind { kConstant, kUniform, kGaussian, kPositiveUnitball, kXavier, kMsra, kBilinear };
+enum class FillerKind {
+  kConstant,
+  kUniform,
+  kGaussian,
+  kPositiveUnitball,
+  kXavier,
+  kMsra,
+  kBilinear
+};
 
 /// The kind that a FillerParameter's `type` names. Throws Error if there is none.
 FillerKind ParseFillerKind(const string& type);

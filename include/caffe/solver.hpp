@@ -42,7 +42,7 @@ class Solver {
   void InitTrainNet();
   void InitTestNets();
 
-  /// Trains up to `max_iter`, in lean passes, then saves and tests. `state_file` may be null.
+  /// Steps up to `max_iter`, then saves and tests. `state_file` may be null.
   virtual void Solve(const char* state_file = nullptr);
   void Solve(const string& state_file) { Solve(state_file.c_str()); }
   /// Trains for some iterations, whatever `max_iter` is. Afterwards every blob can be read, and
@@ -143,7 +143,7 @@ class Solver {
  private:
   friend class SolverRegistry<Dtype>;
 
-  void Train(int iterations, bool observable_end);
+  void Train(int iterations);
   void Iterate(bool display);
   void RunPass(int index, bool scaled, core::Updater* then);
   void Display();

@@ -94,7 +94,8 @@ void Blob<Dtype>::CopyFrom(const Blob& source, bool copy_diff, bool reshape) {
 
 template <typename Dtype>
 void Blob<Dtype>::FromProto(const BlobProto& proto, bool reshape) {
-  const bool legacy = proto.has_num() || proto.has_channels() || proto.has_height() || proto.has_width();
+  const bool legacy =
+      proto.has_num() || proto.has_channels() || proto.has_height() || proto.has_width();
   const core::Shape shape =
       legacy ? core::Shape{proto.num(), proto.channels(), proto.height(), proto.width()}
              : core::Shape(vector<int64_t>(proto.shape().dim().begin(), proto.shape().dim().end()));

@@ -24,7 +24,7 @@ struct Caffe::Lazy {
 void InitLogging(const char* program) {
   static std::once_flag once;
   std::call_once(once, [&] {
-    // Log parsers cannot read the year that glog prints from 0.5 on. Older ones lack the flag.
+  // Log parsers cannot read the year that glog prints from 0.5 on. Older ones lack the flag.
 #ifdef CAFFE_GLOG_HAS_YEAR
     FLAGS_log_year_in_prefix = false;
 #endif

@@ -1,4 +1,5 @@
 // The members of Net that load, share and save weights.
+#include <filesystem>
 #include <unordered_map>
 #include <unordered_set>
 

@@ -32,6 +32,7 @@ static int RunCaffeCommand(const vector<string>& words) {
   const auto command = commands.find(words[0]);
   if (command == commands.end()) {
     vector<string> names;
+    names.reserve(commands.size());
     for (const auto& entry : commands) names.push_back(entry.first);
     throw UsageError("there is no command \"", words[0], '"', core::Suggestion(words[0], names));
   }

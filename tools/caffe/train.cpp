@@ -76,6 +76,8 @@ void TrainCommand() {
   const SignalHandler signals(on_sigint, on_sighup);
   const std::unique_ptr<Solver<float>> solver(
       SolverRegistry<float>::CreateSolver(settings, FLAGS_solver));
+  solver->net()->set_lean(true);
+  for (const auto& net : solver->test_nets()) net->set_lean(true);
   solver->SetActionFunction(signals.GetActionFunction());
   if (!FLAGS_snapshot.empty()) {
     LOG(INFO) << "Resuming from " << FLAGS_snapshot;

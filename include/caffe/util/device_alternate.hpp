@@ -10,10 +10,10 @@
   throw ::caffe::DeviceError("cannot use a GPU: this build was made without CUDA (CPU_ONLY)")
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names.
-#define STUB_GPU_FORWARD(Class, method)                                   \
-  template <typename T>                                                   \
+#define STUB_GPU_FORWARD(Class, method)                                             \
+  template <typename T>                                                             \
   void Class<T>::method##_gpu(const ::caffe::Blobs<T>&, const ::caffe::Blobs<T>&) { \
-    NO_GPU;                                                               \
+    NO_GPU;                                                                         \
   }
 #define STUB_GPU_BACKWARD(Class, method)                                          \
   template <typename T>                                                           \
@@ -44,9 +44,11 @@
 #define CUDA_POST_KERNEL_CHECK CUDA_CHECK(cudaPeekAtLastError())
 
 /// Spreads the iterations of `index` over [0, count) across the whole grid.
-#define CUDA_KERNEL_LOOP(index, count)                                   \
+// NOLINTBEGIN(bugprone-macro-parentheses): `index` is a name.
+#define CUDA_KERNEL_LOOP(index, count)                                     \
   for (int index = threadIdx.x + blockDim.x * blockIdx.x; index < (count); \
        index += gridDim.x * blockDim.x)
+// NOLINTEND(bugprone-macro-parentheses)
 
 namespace caffe {
 

@@ -42,12 +42,12 @@ struct Signature {
   std::vector<TensorDesc> in, out;
 };
 
-/// One run of a kernel. Operands are aligned to 16 bytes unless they are plain and a user supplied
-/// their memory, and outputs overlap no input unless the op says so.
+/// One run of a kernel. Operands are aligned to 16 bytes, but for plain ones on the CPU whose
+/// memory a user supplied. Outputs overlap no input unless the op says so.
 struct Launch {
   Device device;
   Stream stream;
-  std::span<void* const> inputs, outputs;  ///< Null where absent.
+  std::span<void*const> inputs, outputs;  ///< Null where absent.
   /// Kernel::workspace_bytes of scratch memory with undefined contents.
   void* workspace;
   LabelFault* fault;

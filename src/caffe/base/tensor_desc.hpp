@@ -27,7 +27,7 @@ inline constexpr DType kDTypeOf = std::is_same_v<T, double>  ? DType::kF64
 /// Channels are cut into blocks, and a block is the innermost axis:
 /// batch x blocks x pixels x block. A block of 1 is Caffe's NCHW, one of all channels is NHWC,
 /// and 8 or 16 are oneDNN's nChw8c and nChw16c. A last block that is not full is padded, and
-/// every kernel keeps that padding zero.
+/// every kernel keeps that padding zero in tensors of real numbers.
 struct Layout {
   int block = 1;
   /// If not 0, an arrangement that only the back end that issued this number can read.

@@ -52,7 +52,8 @@ WarpedWindow WarpWindow(const cv::Mat& image, const Window& window, const WarpOp
     const float least_side = options.square ? std::max(width, height) : 0;
     x = GrowAxis(window.x1, width, std::max(width, least_side), image.cols, options, mirror);
     y = GrowAxis(window.y1, height, std::max(height, least_side), image.rows, options, false);
-    if (x.target.size() <= 0 || y.target.size() <= 0) throw misfit("lies outside");
+    if (x.target.end <= x.target.start || y.target.end <= y.target.start)
+      throw misfit("lies outside");
   } else {
     if (window.x1 < 0 || window.y1 < 0 || window.x2 >= image.cols || window.y2 >= image.rows) {
       throw misfit("reaches outside");

@@ -89,6 +89,7 @@ void CVMatToDatum(const cv::Mat& image, Datum* datum) {
   bytes.resize(image.total() * image.channels());
   if (bytes.empty()) return;
   vector<cv::Mat> planes;
+  planes.reserve(image.channels());
   for (int c = 0; c < image.channels(); ++c)
     planes.emplace_back(image.size(), CV_8U, &bytes[c * image.total()]);
   cv::split(image, planes.data());

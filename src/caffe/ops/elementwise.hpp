@@ -232,8 +232,8 @@ template <typename... Fs>
 using WithGradients = OpList<Unary<Fs>..., UnaryGrad<Fs>...>;
 
 /// Back ends register their driver for every op of these two lists.
-using UnaryOps = WithGradients<Relu, LeakyRelu, Sigmoid, Tanh, Abs, Softplus, Elu, Exp, Log, Power,
-                               Clip, Swish>;
+using UnaryOps =
+    WithGradients<Relu, LeakyRelu, Sigmoid, Tanh, Abs, Softplus, Elu, Exp, Log, Power, Clip, Swish>;
 using ArithmeticOps =
     OpList<Threshold, Linear, WeightedSum, SumOf<3>, SumOf<4>, Product, Maximum, MaximumGrad>;
 

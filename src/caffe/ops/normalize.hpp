@@ -83,7 +83,9 @@ struct Lrn {
   int size;  ///< Odd.
   float alpha, beta, k;
 
-  void Differentiate(Tape& tape) const { tape.Emit(Grad<Lrn>{*this}, {tape.dy(), tape.in(0)}, {0}); }
+  void Differentiate(Tape& tape) const {
+    tape.Emit(Grad<Lrn>{*this}, {tape.dy(), tape.in(0)}, {0});
+  }
 };
 
 }  // namespace caffe::core

@@ -8,7 +8,8 @@ Shape PoolGeometry::OutputShape(const Shape& image, bool round_up) const {
   const bool any_padding = rows.pad > 0 || columns.pad > 0;
   const auto windows = [&](const PoolAxis& axis, int64_t size) {
     // Rounding up lets a kernel overhang the image by less than one stride.
-    const int64_t room = size + 2 * int64_t{axis.pad} - axis.kernel + (round_up ? axis.stride - 1 : 0);
+    const int64_t room =
+        size + 2 * int64_t{axis.pad} - axis.kernel + (round_up ? axis.stride - 1 : 0);
     if (room < 0) {
       throw Error("a kernel of ", axis.kernel, " does not fit the ", image, " input");
     }

@@ -73,6 +73,8 @@ class TypedSlot : public LayerSlot {
 };
 
 /// The device of Caffe::mode().
-inline Device DeviceOf(Caffe::Brew mode) { return mode == Caffe::GPU ? Device::kGpu : Device::kCpu; }
+inline Device DeviceOf(Caffe::Brew mode) {
+  return mode == Caffe::GPU ? Device::kGpu : Device::kCpu;
+}
 
 }  // namespace caffe::core

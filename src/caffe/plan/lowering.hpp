@@ -56,7 +56,10 @@ class Lowering {
  protected:
   Lowering(Graph& graph, const LayerParameter& param, int index, std::vector<BlobBase*> bottoms,
            std::vector<BlobBase*> tops)
-      : graph_(graph), param_(param), index_(index), bottoms_(std::move(bottoms)),
+      : graph_(graph),
+        param_(param),
+        index_(index),
+        bottoms_(std::move(bottoms)),
         tops_(std::move(tops)) {}
 
   /// Throws unless `blob` can serve as parameter `index` of shape `needed`.

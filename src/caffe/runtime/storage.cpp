@@ -18,6 +18,13 @@ void Storage::Invalidate() {
   discard_reason_.clear();
 }
 
+bool Storage::IsCanonical(Device device, const TensorDesc& desc) const {
+  // GPU kernels need 16-byte alignment, which memory adopted from a user may lack.
+  const bool usable =
+      device == Device::kCpu || reinterpret_cast<uintptr_t>(gpu_.buffer.data()) % 16 == 0;
+  return usable && desc.plain() && desc.dtype == dtype_;
+}
+
 bool Storage::zero() const {
   return !host_.valid && !gpu_.valid && std::ranges::none_of(natives_, &Copy::valid);
 }
@@ -64,7 +71,7 @@ Storage::Copy& Storage::Find(Device device, const TensorDesc& desc) {
   if (desc.shape.count() * SizeOf(dtype_) > bytes_) {
     throw Error("a tensor of shape ", desc.shape, " does not fit its ", bytes_, " bytes");
   }
-  if (IsCanonical(desc)) return AllocateCanonical(device);
+  if (IsCanonical(device, desc)) return AllocateCanonical(device);
   Copy* outdated = nullptr;
   for (Copy& copy : natives_) {
     if (copy.device != device) continue;
@@ -95,7 +102,7 @@ void* Storage::Modify(Device device) {
 const void* Storage::Read(Device device, const TensorDesc& desc) {
   RequireKept();
   Copy& copy = Find(device, desc);
-  if (IsCanonical(desc)) return Read(device);
+  if (IsCanonical(device, desc)) return Read(device);
   if (!copy.valid) {
     ConvertTensor(device, desc.Plain(dtype_), ValidCanonical(device).buffer.data(), desc,
                   copy.buffer.data());

@@ -29,7 +29,8 @@ class Storage {
   const void* Read(Device device);
   void* Modify(Device device);
 
-  /// The copy in the format `desc`, which is the canonical one if that is plain and of dtype().
+  /// The copy in the format `desc`, which as a rule is the canonical one if that is plain and of
+  /// dtype().
   const void* Read(Device device, const TensorDesc& desc);
   /// The same copy, for a caller that will overwrite all of it.
   void* Write(Device device, const TensorDesc& desc);
@@ -87,7 +88,7 @@ class Storage {
   Copy& AllocateCanonical(Device device);
   Copy& ValidCanonical(Device device);
   Copy& Find(Device device, const TensorDesc& desc);
-  bool IsCanonical(const TensorDesc& desc) const { return desc.plain() && desc.dtype == dtype_; }
+  bool IsCanonical(Device device, const TensorDesc& desc) const;
   bool exposed() const { return exposed_ || leased_; }
   void Invalidate();
   void RequireKept() const;

@@ -121,14 +121,14 @@ void Solver<Dtype>::Solve(const char* state_file) {
     Restore(state_file);
   }
   if (param_.snapshot_after_train()) CheckSnapshotWritePermissions();
-  Train(std::max(0, param_.max_iter() - iter_), /*observable_end=*/false);
+  Train(std::max(0, param_.max_iter() - iter_));
   if (param_.snapshot_after_train() && saved_iter_ != iter_) Snapshot();
   if (requested_early_exit_) {
     LOG(INFO) << "Optimization stopped early.";
     return;
   }
 
-  lean_ = MayBeLean(*net_, /*observed=*/param_.debug_info());
+  lean_ = net_->lean();
   if (Due(param_.display())) {
     ledger_->Open(iter_);
     net_->Run({.lean = lean_, .key = TrainKey(0)});
@@ -137,7 +137,9 @@ void Solver<Dtype>::Solve(const char* state_file) {
     Settle();
     LOG(INFO) << "Iteration " << iter_ << ", loss = " << smoothed_loss_;
   }
+  observe_tests_ = true;
   if (Due(param_.test_interval())) TestAll();
+  observe_tests_ = false;
   LOG(INFO) << "Optimization Done.";
 }
 
@@ -146,11 +148,11 @@ void Solver<Dtype>::Step(int iterations) {
   if (iterations < 0 || iterations > INT_MAX - iter_) {
     throw Error("cannot take ", iterations, " steps from iteration ", iter_);
   }
-  Train(iterations, /*observable_end=*/true);
+  Train(iterations);
 }
 
 template <typename Dtype>
-void Solver<Dtype>::Train(int iterations, bool observable_end) {
+void Solver<Dtype>::Train(int iterations) {
   const int end = iter_ + iterations;
   if (!fixed_rate_ && iterations > 0) {
     if (const string fault = core::FindScheduleFault(param_); !fault.empty()) Refuse(fault);
@@ -167,7 +169,7 @@ void Solver<Dtype>::Train(int iterations, bool observable_end) {
 
   while (iter_ < end && !requested_early_exit_) {
     if (Due(param_.test_interval()) && (iter_ > 0 || param_.test_initialization())) {
-      observe_tests_ = observable_end && end - iter_ <= param_.test_interval();
+      observe_tests_ = end - iter_ <= param_.test_interval();
       if (Caffe::root_solver()) TestAll();
       observe_tests_ = false;
       if (requested_early_exit_) break;
@@ -175,7 +177,7 @@ void Solver<Dtype>::Train(int iterations, bool observable_end) {
     const bool display = Due(param_.display());
     const bool debug = display && param_.debug_info();
     net_->set_debug_info(debug);
-    lean_ = MayBeLean(*net_, /*observed=*/observable_end && iter_ + 1 == end) && !debug;
+    lean_ = MayBeLean(*net_, /*observed=*/iter_ + 1 == end) && !debug;
     Iterate(display);
     ++iter_;
     if (Due(param_.snapshot()) && Caffe::root_solver()) Snapshot();

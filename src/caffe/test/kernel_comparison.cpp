@@ -103,7 +103,7 @@ TestTensor NormalTensor(const Shape& shape, float mean, float deviation) {
 }
 
 TensorDesc DescWithBlock(const TestTensor& tensor, int block) {
-  const TensorDesc plain{tensor.shape, tensor.dtype};
+  TensorDesc plain{tensor.shape, tensor.dtype};
   if (tensor.shape.rank() < 2) return plain;
   return block == kAllChannels ? plain.ChannelsLast(tensor.dtype)
                                : plain.Blocked(block, tensor.dtype);

@@ -93,8 +93,9 @@ TEST_P(DatabaseTest, NamesWhatIsWrongWithThePath) {
                          {"folder", "folder: the folder holds no database"},
                          {"file", "file: it is a file"},
                          {"other", "--backend=" + other}};
-  for (const auto& [source, message] : cases)
-    EXPECT_THAT(MessageOf([&] { Opened(source, db::READ); }), HasSubstr(message));
+  for (const auto& row : cases) {
+    EXPECT_THAT(MessageOf([&] { Opened(row.first, db::READ); }), HasSubstr(row.second));
+  }
   EXPECT_THAT(FilesIn("folder"), IsEmpty());
   EXPECT_THAT(MessageOf([&] { Opened("other", db::NEW); }), HasSubstr("other: it exists"));
   EXPECT_THAT(MessageOf<Error>([] { db::GetDB("sql"); }), HasSubstr("use lmdb or leveldb"));

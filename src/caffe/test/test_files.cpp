@@ -104,8 +104,9 @@ TEST_F(ImageListTest, NamesTheBadLine) {
                          {"a 1\nb.png", "list:2: \"b.png\" is not a path followed by a label"},
                          {"a.png,1", "list:1: \"a.png,1\" has ','"},
                          {" \n", "list is empty"}};
-  for (const auto& [text, message] : cases)
-    EXPECT_THAT(MessageOf([&] { Listed(text); }), HasSubstr(message));
+  for (const auto& row : cases) {
+    EXPECT_THAT(MessageOf([&] { Listed(row.first); }), HasSubstr(row.second));
+  }
 }
 
 TEST_F(BinaryMessageTest, TravelsThroughBothFormats) {

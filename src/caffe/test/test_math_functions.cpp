@@ -136,11 +136,15 @@ TYPED_TEST(RawArrays, MapElements) {
       {ON_DEVICE(caffe_sqrt<T>, caffe_gpu_sqrt<T>), {2, 0.5, 0}},
       {ON_DEVICE(caffe_log<T>, caffe_gpu_log<T>), {1.3862944, -1.3862944}},
       {ON_DEVICE(caffe_exp<T>, caffe_gpu_exp<T>), {54.59815, 1.2840254, 1, 0.1353353}},
-      {[](int n, const T* x, T* y) { ON_DEVICE(caffe_powx<T>, caffe_gpu_powx<T>)
-                                     (n, x, 2, y); },
+      {[](int n, const T* x, T* y) {
+         ON_DEVICE(caffe_powx<T>, caffe_gpu_powx<T>)
+         (n, x, 2, y);
+       },
        {16, 0.0625, 0, 4}},
-      {[](int n, const T* x, T* y) { ON_DEVICE(caffe_powx<T>, caffe_gpu_powx<T>)
-                                     (n, x, -0.5, y); },
+      {[](int n, const T* x, T* y) {
+         ON_DEVICE(caffe_powx<T>, caffe_gpu_powx<T>)
+         (n, x, -0.5, y);
+       },
        {0.5, 2}},
   };
   for (const auto& [function, expected] : unary) {

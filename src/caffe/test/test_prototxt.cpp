@@ -65,8 +65,9 @@ TEST(PrototxtTest, ErrorsGiveThePlaceAndTheCause) {
       {"layers { layer { type: 'padding' } bottom: 'x' top: 'p' }\nlayers { layer { name: 'r' "
        "type: 'relu' } bottom: 'p' }",
        "f:2: layer \"r\": it reads the padded blob"}};
-  for (const auto& [text, message] : cases)
-    EXPECT_THAT(MessageOf([&] { ParsedNet(text); }), HasSubstr(message));
+  for (const auto& row : cases) {
+    EXPECT_THAT(MessageOf([&] { ParsedNet(row.first); }), HasSubstr(row.second));
+  }
 }
 
 TEST_F(PrototxtFileTest, AnEmptyFileIsAnError) {

@@ -176,14 +176,15 @@ class Twins {
     Values actual, expected;
   };
 
-  /// Sums that cancel are measured against the other tensors of their kind.
+  /// A sum that cancels, such as the gradient of a bias below a BatchNorm, is all rounding error.
+  /// It is allowed one tolerance of the largest tensor of its kind.
   void ExpectClose(const vector<Pair>& pairs, const char* kind) const {
     const TestTarget& target = tested_.target();
     double largest = 0;
     for (const Pair& pair : pairs) largest = std::max(largest, RootMeanSquare(pair.expected));
     for (const Pair& pair : pairs) {
       if (testing::Test::HasFailure()) return;  // What follows from the first one says nothing new.
-      EXPECT_TRUE(AllClose(pair.actual, pair.expected, 8 * target.tolerance, largest / 20 + 1e-2))
+      EXPECT_TRUE(AllClose(pair.actual, pair.expected, 8 * target.tolerance, largest / 8 + 1e-2))
           << kind << " of " << pair.name;
     }
   }

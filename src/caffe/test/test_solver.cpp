@@ -123,6 +123,15 @@ TEST_P(SolverLoopTest, StepLeavesEveryBlobReadableUnlessTheNetIsLean) {
   EXPECT_THAT(ErrorOf([&] { solver->net()->blob_by_name("b")->asum_data(); }), HasSubstr("lean"));
 }
 
+TEST_P(SolverLoopTest, SolveLeavesEveryBlobReadable) {
+  const auto solver = MakeSolver(
+      "base_lr: 0.01 max_iter: 6 display: 3 test_iter: 1 test_interval: 2 snapshot_after_train: "
+      "false");
+  solver->Solve();
+  EXPECT_GT(solver->net()->blob_by_name("b")->asum_data(), 0);
+  EXPECT_GT(solver->test_nets()[0]->blob_by_name("b")->asum_data(), 0);
+}
+
 TEST_P(SolverLoopTest, CallbacksSeeAndChangeGradientsAndCanStop) {
   const auto solver = MakeSolver("base_lr: 1 iter_size: 2", kOneWeightNet);
   BlobBase& weight = *solver->net()->learnable_params()[0];

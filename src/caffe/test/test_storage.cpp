@@ -76,6 +76,22 @@ TEST_P(StorageTest, RefusesReadersFromDiscardToTheNextWrite) {
   EXPECT_NO_THROW(ReadAs(padded_));
 }
 
+TEST(StorageOnGpu, GivesKernelsAnAlignedCopyOfAdoptedMemory) {
+  if (GpuCount() == 0) GTEST_SKIP() << "no GPU";
+  const std::vector<float> values = {0, 1, 2, 3};
+  const Buffer memory(Device::kGpu, 4 * sizeof(float));
+  Upload(memory.data(), values.data(), memory.size());
+  Storage storage(3 * sizeof(float), DType::kF32);
+  storage.Adopt(Device::kGpu, memory.data<float>() + 1);
+
+  const void* operand = storage.Read(Device::kGpu, {{3}, DType::kF32});
+  EXPECT_EQ(reinterpret_cast<uintptr_t>(operand) % 16, 0);
+  std::vector<float> seen(3);
+  Download(seen.data(), operand, storage.bytes());
+  EXPECT_THAT(seen, ElementsAre(1, 2, 3));
+  EXPECT_EQ(storage.Read(Device::kGpu), memory.data<float>() + 1);
+}
+
 INSTANTIATE_TEST_SUITE_P(On, StorageTest, testing::Values(Device::kCpu, Device::kGpu),
                          [](const auto& test) {
                            return test.param == Device::kGpu ? "Gpu" : "Cpu";

@@ -146,7 +146,8 @@ struct MaxPooler {
     site.ForEachSource([&](int64_t at, int row, int column) {
       Floats<kLanes> value;
       LoadLanes(value, x + at);
-      const auto wins = (value > best) | (value != value);  // A NaN wins too.
+      // NOLINTNEXTLINE(misc-redundant-expression): a NaN wins too.
+      const auto wins = (value > best) | (value != value);
       best = wins ? value : best;
       winner = wins ? row * site.source_width + column : winner;
     });

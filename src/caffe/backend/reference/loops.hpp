@@ -1,6 +1,7 @@
 // What reference kernels are written with. A kernel is a function template
 //
-//   template <typename T> void Run(const SomeOp& op, const Signature& operands, const Launch& launch)
+//   template <typename T> void Run(const SomeOp& op, const Signature& operands, const Launch&
+//   launch)
 //
 // over plain tensors of T, float or double. Its loops are ForEach and SumEach, whose bodies are
 // `[=] CAFFE_HOST_DEVICE` lambdas, so the one text runs on the CPU and on a GPU. (For nvcc, the
@@ -86,7 +87,8 @@ void SumEach(const Launch& launch, int64_t count, int64_t terms, Term term, Stor
 /// Makes every real operand plain, in the net's type, and every other one plain in its own.
 inline void MakePlain(const Target& target, Signature& signature) {
   for (auto* operands : {&signature.in, &signature.out}) {
-    for (TensorDesc& desc : *operands) desc = desc.Plain(IsReal(desc.dtype) ? target.real : desc.dtype);
+    for (TensorDesc& desc : *operands)
+      desc = desc.Plain(IsReal(desc.dtype) ? target.real : desc.dtype);
   }
 }
 
@@ -109,7 +111,8 @@ bool Register(Body<OpT> in_float, Body<OpT> in_double, Scratch<OpT> scratch = nu
       [=](const OpT& op, const Target& target, const Signature& signature) {
         const Body<OpT> body = target.real == DType::kF64 ? in_double : in_float;
         return Kernel{[=](const Launch& launch) { body(op, signature, launch); },
-                      scratch != nullptr ? scratch(op, signature) * sizeof(double) : 0, "reference"};
+                      scratch != nullptr ? scratch(op, signature) * sizeof(double) : 0,
+                      "reference"};
       });
 }
 
