@@ -21,6 +21,8 @@ struct Value {
   /// Where a value that no node computes comes from, or where a computed one must end up.
   PortId port = kNoPort;
   bool optional = false;
+  /// Whether it is an input that, as a rule, stays the same from run to run.
+  bool parameter = false;
 
   bool needs_gradient = false;
   /// Holds this value's gradient if no node of the graph contributes one.

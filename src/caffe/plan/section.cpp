@@ -13,6 +13,8 @@ struct Section::Compiled {
   Program program;
   /// By port: where a parameter's gradient is written when it has to be added to an earlier one.
   std::map<PortId, Buffer> spares;
+  /// For each of the program's foldings.
+  std::vector<FoldedWeights*> folded;
 };
 
 /// One direction of one program, tied to the blobs as they are now.
@@ -24,6 +26,7 @@ class Section::Half : public Work {
   void Bind(Fingerprint& fingerprint) override {
     Program& program = compiled_.program;
     if (!backward_ && !compiled_.request.recompute) SaveOverwrittenInputs();
+    RefreshFoldedWeights();
     if (device() == Device::kCpu) {
       ForEachStorage([](Storage& storage, bool) { storage.BeforeCpuPass(); });
     }
@@ -87,6 +90,21 @@ class Section::Half : public Work {
     }
   }
 
+  void RefreshFoldedWeights() {
+    for (size_t i = 0; i < compiled_.folded.size(); ++i) {
+      const Folding& folding = compiled_.program.foldings()[i];
+      std::vector<Storage*> sources;
+      sources.reserve(folding.inputs.size());
+      for (const Value& input : folding.inputs) {
+        sources.push_back(input.port == kNoPort
+                              ? nullptr
+                              : &section_.StorageOf(compiled_.ports.ports[input.port]));
+      }
+      net_.layers_[folding.layer]->Blame(
+          [&] { compiled_.folded[i]->Refresh(folding, net_.target(), sources); });
+    }
+  }
+
   void* Resolve(const Program::Binding& binding, Fingerprint& fingerprint) {
     const Port& source = port(binding);
     if (source.kind == Port::Kind::kKey) {
@@ -120,6 +138,7 @@ Section::Section(Executor& net, int first, int last) : net_(net), first_(first),
 Section::~Section() = default;
 
 Storage& Section::StorageOf(const Port& port) const {
+  if (port.kind == Port::Kind::kFolded) return *port.folded;
   if (port.shadow) {
     const auto shadow = net_.shadows_.find(*port.shadow);
     if (shadow != net_.shadows_.end() && shadow->second.valid) return shadow->second.storage;
@@ -192,13 +211,36 @@ Section::Compiled& Section::Compile(const SectionRequest& request) {
   SectionGraph built(net_, request);
   const Blame blame = [&](int layer) { LayerSlot::RethrowFrom(net_.layers_[layer]->site); };
   Program program(std::move(built.graph), net_.target(),
-                  {.backward = request.backward(), .keep_saved = !request.lean}, blame);
+                  {.backward = request.backward(),
+                   .keep_saved = !request.lean,
+                   .ports = static_cast<PortId>(built.ports.ports.size())},
+                  blame);
   programs_.push_front({std::move(key), request, std::move(built.ports), std::move(program)});
+  AddFoldedPorts(programs_.front());
   if (programs_.size() > kMostPrograms) {
     if (saved_ == &programs_.back()) saved_ = nullptr;
     programs_.pop_back();
   }
   return programs_.front();
+}
+
+void Section::AddFoldedPorts(Compiled& compiled) {
+  std::vector<Port>& ports = compiled.ports.ports;
+  for (const Folding& folding : compiled.program.foldings()) {
+    std::vector<int64_t> key = {folding.layer, folding.outputs[0].desc.shape.count(),
+                                folding.outputs[1].desc.shape.count()};
+    for (const Value& input : folding.inputs) {
+      const bool present = input.port != kNoPort;
+      key.insert(key.end(),
+                 {present ? ports[input.port].layer : -1, present ? ports[input.port].param : -1});
+    }
+    FoldedWeights& weights = folded_.try_emplace(key, folding).first->second;
+    compiled.folded.push_back(&weights);
+    for (int output = 0; output < std::ssize(folding.outputs); ++output) {
+      ports.push_back(
+          {.kind = Port::Kind::kFolded, .layer = folding.layer, .folded = &weights.output(output)});
+    }
+  }
 }
 
 void Section::Launch(Compiled& compiled, bool forward, bool backward, Work* then) {

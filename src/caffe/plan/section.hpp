@@ -3,6 +3,7 @@
 #include <list>
 
 #include "caffe/plan/section_graph.hpp"
+#include "caffe/runtime/folded_weights.hpp"
 #include "caffe/runtime/program.hpp"
 
 namespace caffe::core {
@@ -34,6 +35,7 @@ class Section {
   SectionRequest Whole(bool lean, bool backward) const;
   std::vector<int64_t> Key(const SectionRequest& request) const;
   Compiled& Compile(const SectionRequest& request);
+  void AddFoldedPorts(Compiled& compiled);
   void Launch(Compiled& compiled, bool forward, bool backward, Work* then);
   Storage& StorageOf(const Port& port) const;
 
@@ -44,6 +46,9 @@ class Section {
   Compiled* saved_ = nullptr;        // Whose forward pass the arena holds.
   bool ran_backward_ = false;
   bool can_save_ = true;
+  /// By their layer, and the layers and indices of their sources. Programs for all shapes share
+  /// them.
+  std::map<std::vector<int64_t>, FoldedWeights> folded_;
   Buffer arena_, key_;
   Launcher launcher_;
 };

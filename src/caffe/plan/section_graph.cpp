@@ -136,6 +136,7 @@ ValueId SectionGraph::ReadParam(int layer, int index, const Shape& shape) {
   if (!added) return entry->second;
 
   entry->second = graph.AddInput(shape, AddPort({Port::Kind::kParam, layer, nullptr, index}));
+  graph.value(entry->second).parameter = true;
   if (learns) {
     Value& value = graph.value(entry->second);
     value.needs_gradient = value.gradient_adds = true;

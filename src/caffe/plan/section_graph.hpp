@@ -25,7 +25,7 @@ struct SectionRequest {
 
 /// What a PortId stands for.
 struct Port {
-  enum class Kind { kData, kDiff, kParam, kParamDiff, kKey };
+  enum class Kind { kData, kDiff, kParam, kParamDiff, kKey, kFolded };
   Kind kind;
   int layer = 0;
   /// The blob of kData and kDiff. Parameters go by layer and index, as users may replace them.
@@ -35,6 +35,7 @@ struct Port {
   std::optional<std::pair<int, int>> shadow;
   /// For kParamDiff: whether another port of the section adds to the same memory.
   bool contended = false;
+  Storage* folded = nullptr;
 };
 
 struct SectionPorts {

@@ -46,6 +46,7 @@ Program::Program(Graph graph, const Target& target, const ProgramOptions& option
   if (options.backward) AddGradients(graph_, blame);
   RemoveIdentities(graph_);
   RemoveDeadCode(graph_);
+  if (target.tuned && !options.backward) foldings_ = FoldIntoWeights(graph_, options.ports);
   if (target.tuned) FuseAfterGradients(graph_);
   ChooseFormats(graph_, target, blame);
   const bool use_lanes = device_ == Device::kGpu && target.tuned;

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "caffe/backend/kernel.hpp"
+#include "caffe/graph/folding.hpp"
 #include "caffe/graph/schedule.hpp"
 #include "caffe/runtime/launcher.hpp"
 #include "caffe/runtime/profile.hpp"
@@ -14,6 +15,8 @@ struct ProgramOptions {
   bool backward = false;
   /// See ScheduleOptions.
   bool keep_saved = false;
+  /// How many ports the graph has; the outputs of foldings get the next ones.
+  PortId ports = 0;
 };
 
 /// A compiled graph: a kernel for each node, and a place for each value. Its forward and backward
@@ -31,6 +34,7 @@ class Program {
   Program(Graph graph, const Target& target, const ProgramOptions& options, const Blame& blame);
 
   size_t arena_bytes() const { return schedule_.arena_bytes; }
+  const std::vector<Folding>& foldings() const { return foldings_; }
   /// Reads come before writes.
   const std::vector<Binding>& bindings(bool backward) const { return halves_[backward].bindings; }
   const TensorDesc& desc(ValueId value) const { return graph_.value(value).desc; }
@@ -58,6 +62,7 @@ class Program {
 
   Graph graph_;
   Device device_;
+  std::vector<Folding> foldings_;
   Schedule schedule_;
   std::vector<Kernel> kernels_;
   std::array<Half, 2> halves_;

@@ -1,6 +1,7 @@
 #include "caffe/runtime/storage.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <utility>
 
 #include "caffe/backend/kernel.hpp"
@@ -12,7 +13,13 @@ void Storage::RequireKept() const {
   if (discarded()) throw Error(discard_reason_);
 }
 
+uint64_t Storage::NewVersion() {
+  static std::atomic<uint64_t> next{1};
+  return next.fetch_add(1, std::memory_order_relaxed);
+}
+
 void Storage::Invalidate() {
+  version_ = NewVersion();
   host_.valid = host_.read = gpu_.valid = gpu_.read = false;
   for (Copy& copy : natives_) copy.valid = copy.read = copy.written = false;
   discard_reason_.clear();
@@ -180,6 +187,7 @@ void Storage::Swap(Storage& other) {
   std::swap(host_, other.host_);
   std::swap(gpu_, other.gpu_);
   std::swap(natives_, other.natives_);
+  std::swap(version_, other.version_);
   std::swap(discard_reason_, other.discard_reason_);
   std::swap(exposed_, other.exposed_);
   std::swap(exposed_writable_, other.exposed_writable_);

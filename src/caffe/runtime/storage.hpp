@@ -24,6 +24,8 @@ class Storage {
 
   size_t bytes() const { return bytes_; }
   DType dtype() const { return dtype_; }
+  /// Changes whenever the contents may have. No two Storages share one.
+  uint64_t version() const { return version_; }
 
   /// The canonical copy, to read, or to read and change.
   const void* Read(Device device);
@@ -90,6 +92,7 @@ class Storage {
   Copy& Find(Device device, const TensorDesc& desc);
   bool IsCanonical(Device device, const TensorDesc& desc) const;
   bool exposed() const { return exposed_ || leased_; }
+  static uint64_t NewVersion();
   void Invalidate();
   void RequireKept() const;
 
@@ -98,6 +101,7 @@ class Storage {
   Copy host_{Device::kCpu};
   Copy gpu_{Device::kGpu};
   std::vector<Copy> natives_;
+  uint64_t version_ = NewVersion();
   std::string discard_reason_;
   bool exposed_ = false;
   bool exposed_writable_ = false;

@@ -82,7 +82,24 @@ LayerCase ResidualStack(const string& name, const vector<int>& shape, bool two_b
   return row;
 }
 
+/// Without a backward pass, stored statistics and scales go into the weights.
+LayerCase Folded(const string& name, const Chain& chain, const vector<TestInput>& inputs,
+                 bool only_lean = false) {
+  const StepCounts steps = {{"Normalize", 0}, {"ReLU", 0}};
+  LayerCase row = (only_lean ? FusedIfLean : AlwaysFused)(name, chain, inputs, steps, TEST);
+  row.differentiable_outputs = 0;
+  return row;
+}
+
 const vector<LayerCase> kFusionCases = {
+    Folded("FoldedNorm", InPlace().Conv(5).Norm(), {Reals({2, 3, 5, 7})}),
+    Folded("FoldedNormRelu", InPlace().Conv(24, "kernel_size: 1 bias_term: false").Norm().Relu(),
+           {Reals({2, 16, 7, 6})}),
+    Folded("FoldedDepthwise", InPlace().Conv(16, "kernel_size: 3 group: 16").Norm().Relu(),
+           {Reals({2, 16, 9, 8})}),
+    Folded("FoldedDense", InPlace().Dense(11).Norm().Relu(), {Reals({5, 24})}),
+    Folded("FoldedResidual", Apart().Conv(16).Norm().Plus("x1").Relu(),
+           vector(2, Reals({2, 16, 4, 3})), true),
     AlwaysFused("ConvRelu", InPlace().Conv(24).Relu(), {Reals({2, 16, 7, 6})}, Only("Convolution")),
     AlwaysFused("OddConvRelu", InPlace().Conv(5).Relu(), {Reals({2, 3, 5, 7})},
                 Only("Convolution")),
@@ -140,5 +157,76 @@ const vector<LayerCase> kRectifierCases = {
 
 INSTANTIATE_LAYER_TESTS(Fusion, kFusionCases);
 INSTANTIATE_LAYER_TESTS(Rectifier, kRectifierCases);
+
+class RewriteTest : public TargetTest {
+ protected:
+  static string WithInput(const Chain& chain) {
+    return "layer { type: 'Input' top: 'x0' input_param { shape { dim: [2, 8, 9, 8] } } }" +
+           chain.text();
+  }
+  static vector<BlobBase*> ParamsOf(const TestNet& net) {
+    return net.With([](auto& each) {
+      return vector<BlobBase*>(each.learnable_params().begin(), each.learnable_params().end());
+    });
+  }
+};
+
+TEST_P(RewriteTest, FoldedWeightsFollowEachParameter) {
+  const NetParameter param = ParseNet(WithInput(InPlace().Conv(8).Norm()), TEST);
+  TestNet net(param, GetParam());
+  TestNet yardstick(param, Yardstick());
+  std::mt19937 random(1);
+  const auto draw = [&](BlobBase& ours, BlobBase& theirs) {
+    const Values values = ExactValues(ours.count(), 0.25, 2, random);
+    SetData(ours, values);
+    SetData(theirs, values);
+  };
+  draw(net.blob("x0"), yardstick.blob("x0"));
+  const size_t count = ParamsOf(net).size();
+  for (size_t turn = 0; turn < 2 * count; ++turn) {
+    draw(*ParamsOf(net)[turn % count], *ParamsOf(yardstick)[turn % count]);
+    net.Forward();
+    yardstick.Forward();
+    EXPECT_TRUE(
+        AllClose(DataOf(net.blob("b1")), DataOf(yardstick.blob("b1")), GetParam().tolerance))
+        << "turn " << turn;
+  }
+}
+
+// Small whole numbers are exact in every precision, so rounding moves no kink and breaks no tie.
+TEST_P(RewriteTest, BiasGradientIsTakenAboveAMaxPool) {
+  const Chain chain =
+      InPlace()
+          .Conv(16, "kernel_size: 1")
+          .Relu()
+          .Add("type: 'Pooling' pooling_param { pool: MAX kernel_size: 3 stride: 2 }", false);
+  const NetParameter param = ParseNet("force_backward: true " + WithInput(chain));
+  const auto gradients = [&](TestNet&& net) {
+    std::mt19937 random(1);
+    const auto whole = [&](const BlobBase& blob) {
+      Values values(blob.count());
+      for (double& value : values) value = static_cast<int>(random() % 5) - 2;
+      return values;
+    };
+    for (BlobBase* blob : {&net.blob("x0"), ParamsOf(net)[0], ParamsOf(net)[1]})
+      SetData(*blob, whole(*blob));
+    SetDiff(net.blob("b2"), whole(net.blob("b2")));
+    net.Forward();
+    net.Backward();
+    const vector<string> steps = net.StepNames();
+    if (!net.target().reference) {
+      EXPECT_TRUE(std::ranges::find(steps, "BiasGrad") < std::ranges::find(steps, "MaxPoolGrad"));
+    }
+    return vector{DiffOf(net.blob("x0")), DiffOf(net.blob("b1")), DiffOf(*ParamsOf(net)[0]),
+                  DiffOf(*ParamsOf(net)[1])};
+  };
+  const vector<Values> actual = gradients(TestNet(param, GetParam()));
+  const vector<Values> expected = gradients(TestNet(param, Yardstick()));
+  for (size_t i = 0; i < actual.size(); ++i) {
+    EXPECT_TRUE(AllClose(actual[i], expected[i], GetParam().tolerance)) << "gradient " << i;
+  }
+}
+
+INSTANTIATE_TARGET_TESTS(RewriteTest);
 
 }  // namespace caffe
