@@ -21,6 +21,8 @@ uintptr_t GpuAddress(const BlobRef& blob, bool diff) {
 }  // namespace
 
 void BindBlob(py::module_& module) {
+  // pybind11's first use of NumPy releases the GIL, which a daemon thread must not do at exit.
+  static_cast<void>(py::dtype::of<float>());
   py::class_<BlobRef>(module, "Blob")
       .def("shape", [](const BlobRef& blob) { return blob->shape(); })
       .def("count", [](const BlobRef& blob) { return blob->count(); })

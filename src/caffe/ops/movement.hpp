@@ -20,7 +20,8 @@ struct View {
 /// x -> the same tensor in another dtype or layout. Both formats are given, not chosen.
 struct Convert {
   static constexpr std::string_view kName = "Convert";
-  /// Adds to the result, which is then plain fp32 or fp64, instead of overwriting it.
+  /// Adds to the result, which is then fp32 or fp64, and on the CPU plain, instead of overwriting
+  /// it.
   bool accumulate = false;
 };
 

@@ -8,6 +8,7 @@
 #include <deque>
 
 #include "caffe/backend/cuda/convolution.hpp"
+#include "caffe/backend/cuda/planar.hpp"
 #include "caffe/backend/cuda/tuning_cache.hpp"
 #include "caffe/runtime/storage.hpp"
 #include "caffe/util/io.hpp"
@@ -128,6 +129,32 @@ INSTANTIATE_TEST_SUITE_P(
     testing::Combine(testing::ValuesIn(kTunedConvolutions),
                      testing::Values("GpuFp32", "GpuTf32", "GpuBf16", "GpuFp16")),
     [](const auto& info) { return std::get<0>(info.param).name + std::get<1>(info.param); });
+
+// Too large for the reference, so the yardstick is cuBLASLt, which takes the batch whole.
+TEST(PlanarConvolutionGpu, TakesALargeBatchInParts) {
+  if (GpuCount() == 0) GTEST_SKIP() << "no GPU";
+  const ConvGeometry geometry{{1, 1}, {1, 1}, {0, 0}, {1, 1}};
+  const TensorDesc image = TensorDesc{{6, 16, 640, 560}, DType::kF32}.ChannelsLast(DType::kF32);
+  const TensorDesc w{{16, 16, 1, 1}, DType::kF32};
+  for (const Direction direction : {Direction::kForward, Direction::kWeightGrad}) {
+    const ConvolutionProblem problem{direction, geometry, image, w, image};
+    ASSERT_EQ(PlanarPart(problem).x.shape[0], 3);
+    const Signature signature = direction == Direction::kForward ? Signature{{image, w}, {image}}
+                                                                 : Signature{{image, image}, {w}};
+    KernelOperands operands(signature);
+    map<string, Values> results;
+    for (const Family& family : FamiliesFor(problem, {Device::kGpu})) {
+      for (const Candidate& candidate :
+           family.name == "cuDNN" ? vector<Candidate>() : family.list()) {
+        const std::optional<Kernel> kernel = candidate();
+        if (!kernel) continue;
+        results[family.name] = operands.Run(*kernel, Device::kGpu, signature);
+        break;
+      }
+    }
+    EXPECT_TRUE(AllClose(results.at("cuDNN on planes"), results.at("cuBLASLt"), 1e-4));
+  }
+}
 
 TEST(TuningCache, KeepsTheLastChoiceAndSkipsDamagedLines) {
   string folder;

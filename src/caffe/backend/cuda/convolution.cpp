@@ -8,6 +8,7 @@
 #include "caffe/backend/cuda/formats.hpp"
 #include "caffe/backend/cuda/matmul.hpp"
 #include "caffe/backend/cuda/patches.hpp"
+#include "caffe/backend/cuda/planar.hpp"
 #include "caffe/error.hpp"
 
 namespace caffe::core::cuda {
@@ -22,8 +23,9 @@ bool IsProduct(const Problem& p) {
          std::ranges::count(p.geometry.pad, 0) == p.geometry.rank();
 }
 
-std::vector<Candidate> ThroughCudnn(const Problem& p, const Target& target, Engines engines) {
-  CudnnGraph graph;
+std::vector<Candidate> ThroughCudnn(const Problem& p, const Target& target, Engines engines,
+                                    bool channels_last = true) {
+  CudnnGraph graph(channels_last);
   if (p.direction == Direction::kDataGrad) {
     graph.Convolve(p.direction, p.geometry, graph.Output(0, p.x), graph.Input(1, p.weights),
                    graph.Input(0, p.y));
@@ -62,6 +64,15 @@ std::vector<Candidate> ThroughMatmul(const Problem& p, const Target& target) {
   return MatmulCandidates({out, in, pixels, {1, true}, {0, false}}, target);
 }
 
+std::vector<Candidate> ThroughPlanes(const Problem& p, const Target& target) {
+  return Transform(
+      ThroughCudnn(PlanarPart(p), target, Engines::kPrecompiled, /*channels_last=*/false),
+      [=](const Kernel& inner) {
+        const Kernel product = AroundPlanar(p, inner);
+        return p.has_epilogue() ? WithBiasPass(product, p.y, p.relu) : product;
+      });
+}
+
 std::vector<Family> DirectFamilies(const Problem& p, const Target& target) {
   std::vector<Family> families;
   const auto add_cudnn = [&](const std::string& name, Engines engines, int tries) {
@@ -73,8 +84,11 @@ std::vector<Family> DirectFamilies(const Problem& p, const Target& target) {
     };
     families.push_back({name + ", then bias", list, std::max(tries / 2, 1)});
   };
-  add_cudnn("cuDNN", Engines::kPrecompiled, 8);
   if (IsProduct(p)) families.push_back({"cuBLASLt", [=] { return ThroughMatmul(p, target); }, 4});
+  const bool true_fp32 = target.precision == Precision::kFp32;
+  if (true_fp32)
+    families.push_back({"cuDNN on planes", [=] { return ThroughPlanes(p, target); }, 5});
+  add_cudnn("cuDNN", Engines::kPrecompiled, true_fp32 ? 2 : 8);
   // Compiling costs about a second for each shape, in every process. It pays for narrow groups,
   // for which cuDNN has no good precompiled engine.
   if (p.geometry.groups > 1 && p.weights.shape[1] < 32)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <deque>
+#include <utility>
 
 #include "caffe/error.hpp"
 
@@ -155,13 +156,15 @@ struct CudnnGraph::Parts {
   std::vector<int64_t> operand_ids;
 };
 
-CudnnGraph::CudnnGraph() : parts_(std::make_shared<Parts>()) {}
+CudnnGraph::CudnnGraph(bool channels_last)
+    : channels_last_(channels_last), parts_(std::make_shared<Parts>()) {}
 
 CudnnGraph::Tensor CudnnGraph::AddTensor(const TensorDesc& desc, int64_t id, bool is_virtual) {
   const std::vector<int64_t> dims = AtLeast(4, desc.shape.dims(), 1);
   std::vector<int64_t> strides(dims.size(), 1);
-  int64_t stride = dims[1];
+  int64_t stride = channels_last_ ? dims[1] : 1;
   for (size_t axis = dims.size() - 1; axis > 1; stride *= dims[axis--]) strides[axis] = stride;
+  if (!channels_last_) strides[1] = std::exchange(stride, stride * dims[1]);
   strides[0] = stride;
   const cudnnDataType_t dtype = desc.dtype == DType::kBF16  ? CUDNN_DATA_BFLOAT16
                                 : desc.dtype == DType::kF16 ? CUDNN_DATA_HALF

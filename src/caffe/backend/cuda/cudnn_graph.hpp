@@ -11,12 +11,12 @@ namespace caffe::core::cuda {
 
 enum class Engines { kPrecompiled, kCompiledAtRunTime };
 
-/// A graph of cuDNN operations over channels-last tensors.
+/// A graph of cuDNN operations over tensors that are all channels-last, or all plain.
 class CudnnGraph {
  public:
   using Tensor = cudnnBackendDescriptor_t;
 
-  CudnnGraph();
+  explicit CudnnGraph(bool channels_last);
 
   /// Operand `index` of the kernel's inputs, or of its outputs.
   Tensor Input(int index, const TensorDesc& desc);
@@ -38,6 +38,7 @@ class CudnnGraph {
   struct Parts;
   Tensor AddTensor(const TensorDesc& desc, int64_t id, bool is_virtual);
 
+  bool channels_last_;
   std::shared_ptr<Parts> parts_;
 };
 

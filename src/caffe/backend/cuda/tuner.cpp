@@ -40,7 +40,9 @@ class Track {
     const auto run = [&](Stream stream) {
       kernel.run({Device::kGpu, stream, inputs_, outputs_, workspace_.data(), nullptr});
     };
-    run(kMainStream);  // Loads its code.
+    // The first run also loads the code, which takes well under 200 ms.
+    if (const double first = Elapsed([&] { run(kMainStream); }); first > 2 * best + 200)
+      return first;
     const double rough = Elapsed([&] { run(kMainStream); });
     if (rough > 1.3 * best + 0.05) return rough;
 
@@ -74,7 +76,7 @@ class Track {
 
 std::string CacheKey(const std::string& problem, const Target& target, const Signature& signature) {
   // The number in front changes whenever the families or their order do.
-  std::string key = Text("1 ", CurrentGpuInfo().name, " cudnn ", cudnnGetVersion(), " cublas ",
+  std::string key = Text("2 ", CurrentGpuInfo().name, " cudnn ", cudnnGetVersion(), " cublas ",
                          cublasLtGetVersion(), ' ', PrecisionName(target.precision), ' ', problem);
   for (const auto* operands : {&signature.in, &signature.out}) {
     for (const TensorDesc& desc : *operands) key += Text(", ", desc);

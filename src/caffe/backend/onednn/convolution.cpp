@@ -62,9 +62,28 @@ struct ConvOffer {
   MemoryDesc weights;
 };
 
-std::optional<ConvOffer> OfferOf(const dnnl::primitive_desc& desc, int x, int weights, int y) {
-  // oneDNN's reference loops are slower than ours.
-  if (!desc || std::string_view(desc.impl_info_str()).starts_with("ref")) return std::nullopt;
+// Whether some window may lie wholly in the padding, or straddle the image without touching it.
+bool HasEmptyWindows(const ConvProblem& problem) {
+  const ConvGeometry& geometry = problem.geometry;
+  for (int axis = 0; axis < geometry.rank(); ++axis) {
+    const bool straddles =
+        geometry.kernel[axis] > 1 && geometry.dilation[axis] > problem.x.shape[axis + 2];
+    if (straddles || geometry.pad[axis] >= geometry.extent(axis)) return true;
+  }
+  return false;
+}
+
+std::optional<ConvOffer> OfferOf(const ConvProblem& problem, dnnl::primitive_desc desc, int x,
+                                 int weights, int y) {
+  if (!desc) return std::nullopt;
+  const auto is = [&](const char* kind) {
+    return std::string_view(desc.impl_info_str()).starts_with(kind);
+  };
+  // The brgemm kernels of oneDNN 3.6 can crash on such windows.
+  while (is("brg") && HasEmptyWindows(problem)) {
+    if (!desc.next_impl()) return std::nullopt;
+  }
+  if (is("ref")) return std::nullopt;  // oneDNN's reference loops are slower than ours.
   const auto operand = [&](int role) { return desc.query_md(dnnl::query::exec_arg_md, role); };
   const std::optional<Format> x_format = FormatOf(operand(x));
   const std::optional<Format> y_format = FormatOf(operand(y));
@@ -106,15 +125,17 @@ std::optional<ConvOffer> AskFor(const ConvProblem& problem, Direction direction,
       Engine(), attributes, dnnl::prop_kind::forward_training, kDirect, x, weights, bias, y,
       geometry.stride, gaps, geometry.pad, geometry.pad);
   if (direction == Direction::kForward || !forward) {
-    return OfferOf(forward, DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST);
+    return OfferOf(problem, forward, DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST);
   }
   if (direction == Direction::kData) {
-    return OfferOf(BackwardDesc<dnnl::convolution_backward_data>(
+    return OfferOf(problem,
+                   BackwardDesc<dnnl::convolution_backward_data>(
                        Engine(), attributes, forward, kDirect, x, weights, y, geometry.stride, gaps,
                        geometry.pad, geometry.pad),
                    DNNL_ARG_DIFF_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_DST);
   }
-  return OfferOf(BackwardDesc<dnnl::convolution_backward_weights>(
+  return OfferOf(problem,
+                 BackwardDesc<dnnl::convolution_backward_weights>(
                      Engine(), attributes, forward, kDirect, x, weights, y, geometry.stride, gaps,
                      geometry.pad, geometry.pad),
                  DNNL_ARG_SRC, DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_DST);
