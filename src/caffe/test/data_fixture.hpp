@@ -74,6 +74,7 @@ inline Datum MakeDatum(int id, const ImageShape& shape, Form form = Form::kBytes
 
 inline vector<string> Records(int count, const ImageShape& shape, Form form = Form::kBytes) {
   vector<string> records;
+  records.reserve(count);
   for (int id = 0; id < count; ++id)
     records.push_back(MakeDatum(id, shape, form).SerializeAsString());
   return records;

@@ -127,6 +127,7 @@ KernelRun RunKernel(const Op& op, bool tuned, int block, const std::vector<TestT
   for (const TensorDesc& desc : chosen.out) {
     buffers.push_back(desc.present() ? FencedBuffer(desc.bytes()) : Buffer());
   }
+  pointers.reserve(buffers.size());
   for (const Buffer& buffer : buffers) pointers.push_back(buffer.data());
   const Buffer workspace = FencedBuffer(kernel.workspace_bytes);
   kernel.run({Device::kCpu, kMainStream, std::span(pointers).first(inputs.size()),

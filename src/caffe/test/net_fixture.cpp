@@ -93,6 +93,7 @@ vector<string> TestNet::output_names() const {
   std::ranges::sort(indices);
   const vector<string> all = blob_names();
   vector<string> names;
+  names.reserve(indices.size());
   for (const int index : indices) names.push_back(all[index]);
   return names;
 }

@@ -68,8 +68,8 @@ TEST_P(DataPipelineTest, NoBatchIsOverwrittenBeforeItIsUsed) {
 
 TEST_P(DataPipelineTest, BatchesOfOneChangeShape) {
   const vector<ImageShape> shapes = {{1, 2, 3}, {3, 40, 31}, {2, 1, 1}, {3, 90, 70}, {1, 5, 4}};
-  vector<string> records;
-  for (int id = 0; id < 5; ++id) records.push_back(MakeDatum(id, shapes[id]).SerializeAsString());
+  vector<string> records(5);
+  for (int id = 0; id < 5; ++id) records[id] = MakeDatum(id, shapes[id]).SerializeAsString();
   WriteDatabase("db", records);
   Feed feed(DataText(1));
   for (int i = 0; i < 100; ++i) {

@@ -127,9 +127,10 @@ TEST_P(DataTransformTest, RandomnessFollowsTheSeedAndNotTheBatchSize) {
 TEST_P(DataTransformTest, CropsMixedSizesAndFormsToOneShape) {
   const vector<ImageShape> shapes = {{3, 4, 4}, {3, 20, 9}, {3, 5, 4}, {3, 8, 30}};
   const vector<Form> forms = {Form::kBytes, Form::kPng, Form::kFloats, Form::kFloats};
-  vector<string> records;
-  for (int id = 0; id < 4; ++id)
-    records.push_back(MakeDatum(id, shapes[id], forms[id]).SerializeAsString());
+  vector<string> records(4);
+  for (int id = 0; id < 4; ++id) {
+    records[id] = MakeDatum(id, shapes[id], forms[id]).SerializeAsString();
+  }
   WriteDatabase("db", records);
   Feed feed(DataText(3, "crop_size: 4"));
   for (int batch = 0; batch < 4; ++batch) {

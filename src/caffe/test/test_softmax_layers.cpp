@@ -17,6 +17,7 @@ vector<vector<size_t>> ScoresBySample(const Tensor& scores, int axis) {
     by_index[at].push_back(i);
   }
   vector<vector<size_t>> samples;
+  samples.reserve(by_index.size());
   for (const auto& [index, places] : by_index) samples.push_back(places);
   return samples;
 }
