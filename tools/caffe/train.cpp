@@ -26,9 +26,11 @@ static SolverParameter SolverFromFlags() {
     throw UsageError("give --snapshot to resume or --weights to fine-tune, but not both");
   }
   SolverParameter solver = ReadSolverFile(FLAGS_solver);
-  if (FlagIsGiven("level")) solver.mutable_train_state()->set_level(FLAGS_level);
-  for (const string& stage : SplitAtCommas(FLAGS_stage))
-    solver.mutable_train_state()->add_stage(stage);
+  NetState& state = *solver.mutable_train_state();
+  // As in BVLC Caffe, whose log shows it, the state always gets a level and at least one stage.
+  if (FlagIsGiven("level") || !state.has_level()) state.set_level(FLAGS_level);
+  if (FLAGS_stage.empty()) state.add_stage("");
+  for (const string& stage : SplitAtCommas(FLAGS_stage)) state.add_stage(stage);
   if (!FLAGS_snapshot.empty() || !FLAGS_weights.empty()) solver.clear_weights();
   if (!FLAGS_weights.empty()) solver.add_weights(FLAGS_weights);
   if (!FLAGS_precision.empty()) {

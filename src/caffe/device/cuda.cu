@@ -56,8 +56,7 @@ const GpuInfo& CurrentGpuInfo() {
   if (!known.contains(id)) {
     cudaDeviceProp gpu{};
     Check(cudaGetDeviceProperties(&gpu, id));
-    known[id] = {gpu.name, gpu.major * 10 + gpu.minor, gpu.multiProcessorCount,
-                 static_cast<size_t>(gpu.l2CacheSize)};
+    known[id] = {gpu.name, gpu.major * 10 + gpu.minor, gpu.multiProcessorCount};
   }
   return known[id];
 }

@@ -24,7 +24,6 @@ struct GpuInfo {
   std::string name;
   int capability = 0;  ///< 90 for an H100.
   int multiprocessors = 0;
-  size_t l2_bytes = 0;
 };
 
 /// 0 without CUDA, a driver or a card. Starts the CUDA driver, so it must not precede a fork.

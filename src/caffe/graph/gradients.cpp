@@ -60,7 +60,6 @@ class GraphTape : public Tape {
   bool Wants(int input) const override {
     return in(input) != kAbsent && graph_.value(in(input)).needs_gradient;
   }
-  Shape shape(ValueId value) const override { return graph_.value(value).desc.shape; }
 
   void Emit(Op op, std::vector<ValueId> inputs, const std::vector<int>& gradients_of) override {
     if (std::ranges::none_of(gradients_of, [&](int input) { return Wants(input); })) return;
@@ -71,12 +70,6 @@ class GraphTape : public Tape {
     }
     Append(std::move(op), std::move(inputs), outputs);
     for (size_t k = 0; k < outputs.size(); ++k) Pass(gradients_of[k], outputs[k]);
-  }
-
-  ValueId Compute(Op op, std::vector<ValueId> inputs, const Shape& shape) override {
-    const ValueId result = graph_.AddValue({.desc = {shape, graph_.real()}});
-    Append(std::move(op), std::move(inputs), {result});
-    return result;
   }
 
   void Pass(int input, ValueId gradient) override {
@@ -94,7 +87,8 @@ class GraphTape : public Tape {
   }
 
   ValueId NewGradient(ValueId of) {
-    return graph_.AddValue({.desc = {shape(of), graph_.real()}, .gradient_of = of});
+    return graph_.AddValue(
+        {.desc = {graph_.value(of).desc.shape, graph_.real()}, .gradient_of = of});
   }
 
   void Append(Op op, std::vector<ValueId> inputs, std::vector<ValueId> outputs) {

@@ -106,13 +106,10 @@ class Tape {
   /// cannot be so for all outputs.
   virtual ValueId dy(int index = 0) const = 0;
   virtual bool Wants(int input) const = 0;
-  virtual Shape shape(ValueId value) const = 0;
 
   /// Adds a backward node whose k-th output is the gradient of input `gradients_of[k]`. Outputs
   /// that are not wanted are absent, and a node with no wanted output is left out.
   virtual void Emit(Op op, std::vector<ValueId> inputs, const std::vector<int>& gradients_of) = 0;
-  /// Adds a backward node that computes an intermediate value.
-  virtual ValueId Compute(Op op, std::vector<ValueId> inputs, const Shape& shape) = 0;
   /// Takes an existing value as the gradient of `input`, if that is wanted.
   virtual void Pass(int input, ValueId gradient) = 0;
 };

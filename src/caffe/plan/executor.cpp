@@ -269,13 +269,6 @@ std::vector<std::string> Executor::StepNames() const {
   return names;
 }
 
-size_t Executor::arena_bytes() const {
-  size_t bytes = 0;
-  for (const auto& [first, stage] : stages_)
-    bytes += stage.section ? stage.section->arena_bytes() : 0;
-  return bytes;
-}
-
 int64_t Executor::graph_launches() const {
   int64_t launches = tail_launcher_.graph_launches();
   for (const auto& [first, stage] : stages_) {

@@ -61,8 +61,6 @@ class Executor {
   /// The kernels that the last pass ran, section by section: "Convolution", "NormalizeGrad" and so
   /// on.
   std::vector<std::string> StepNames() const;
-  /// The memory that the plans own, which excludes blobs.
-  size_t arena_bytes() const;
   int64_t graph_launches() const;
 
  private:

@@ -25,7 +25,6 @@ class Section {
   void Backward(int last, int first);
 
   std::vector<std::string> StepNames() const;
-  size_t arena_bytes() const { return arena_.size(); }
   int64_t graph_launches() const { return launcher_.graph_launches(); }
 
  private:
