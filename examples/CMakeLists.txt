@@ -1,6 +1,6 @@
 # The data set converters, built where Caffe's scripts look for them: build/examples/FOLDER/NAME.
 
-caffe_tool(convert_mnist_data examples/mnist mnist/convert_mnist_data.cpp mnist/idx.cpp)
-caffe_tool(convert_mnist_siamese_data examples/siamese siamese/convert_mnist_siamese_data.cpp
-           mnist/idx.cpp)
+set(idx mnist/idx.cpp mnist/idx_database.cpp)
+caffe_tool(convert_mnist_data examples/mnist mnist/convert_mnist_data.cpp ${idx})
+caffe_tool(convert_mnist_siamese_data examples/siamese siamese/convert_mnist_siamese_data.cpp ${idx})
 caffe_tool(convert_cifar_data examples/cifar10 cifar10/convert_cifar_data.cpp)

@@ -1,10 +1,8 @@
 #include <random>
 
-#include "../mnist/idx.hpp"
-#include "caffe/util/database_writer.hpp"
-#include "caffe/util/format.hpp"
+#include "../mnist/idx_database.hpp"
+#include "caffe/common.hpp"
 #include "caffe/util/program.hpp"
-#include "caffe/util/progress.hpp"
 
 DEFINE_string(backend, "leveldb", "The kind of database to write: lmdb or leveldb");
 
@@ -13,29 +11,15 @@ namespace caffe {
 static int ConvertMnistToPairs(const vector<string>& arguments) {
   RequireArguments(arguments, 3, 3);
   const IdxDataset dataset = ReadIdxDataset(arguments[0], arguments[1]);
-  DatabaseWriter database(FLAGS_backend, arguments[2]);
-  LOG(INFO) << "A total of " << dataset.count << " items.";
-  LOG(INFO) << "Rows: " << dataset.height << " Cols: " << dataset.width;
-
   // The standard fixes this engine's output, so every run and machine draws the same pairs.
   std::mt19937_64 engine;  // NOLINT(cert-msc32-c,cert-msc51-cpp)
   const auto draw = [&] { return static_cast<int>(engine() % dataset.count); };
-  Datum datum;
-  datum.set_channels(2);
-  datum.set_height(dataset.height);
-  datum.set_width(dataset.width);
-  Progress progress(dataset.count);
-  for (int i = 0; i < dataset.count; ++i) {
+  WriteIdxDatabase(dataset, FLAGS_backend, arguments[2], /*channels=*/2, [&](int, Datum& datum) {
     const int first = draw();
     const int second = draw();
     datum.mutable_data()->assign(dataset.image(first)).append(dataset.image(second));
     datum.set_label(dataset.label(first) == dataset.label(second) ? 1 : 0);
-    database.Put(format_int(i, 8), datum);
-    progress.Advance();
-  }
-  database.Finish();
-  progress.Erase();
-  LOG(INFO) << "Processed " << database.size() << " files.";
+  });
   return 0;
 }
 
