@@ -89,8 +89,8 @@ std::vector<Family> DirectFamilies(const Problem& p, const Target& target) {
   if (true_fp32)
     families.push_back({"cuDNN on planes", [=] { return ThroughPlanes(p, target); }, 5});
   add_cudnn("cuDNN", Engines::kPrecompiled, true_fp32 ? 2 : 8);
-  // Compiling costs about a second for each shape, in every process. It pays for narrow groups,
-  // for which cuDNN has no good precompiled engine.
+  // Compiling takes time for each shape in every process, so it is tried only for narrow groups,
+  // where cuDNN's precompiled engines can be very slow.
   if (p.geometry.groups > 1 && p.weights.shape[1] < 32)
     add_cudnn("cuDNN compiled", Engines::kCompiledAtRunTime, 1);
   return families;

@@ -1,5 +1,5 @@
-// cuDNN's fast engines for true fp32 read Caffe's own layout, NCHW. Its arithmetic is slow enough
-// that transposing on either side of them costs little.
+// In true fp32, cuDNN is faster for many shapes in Caffe's own layout, NCHW, even with a transpose
+// on either side.
 #pragma once
 
 #include "caffe/backend/cuda/convolution.hpp"
