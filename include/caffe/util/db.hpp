@@ -20,6 +20,11 @@ class Cursor {
 
   virtual void SeekToFirst() = 0;
   virtual void Next() = 0;
+  /// Goes to the first record whose key is not less than `target`.
+  virtual void Seek(std::string_view target) {
+    SeekToFirst();
+    while (valid() && key() < target) Next();
+  }
   /// False once past the last record.
   virtual bool valid() = 0;
   virtual string key() = 0;

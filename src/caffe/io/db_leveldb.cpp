@@ -154,6 +154,10 @@ class LevelDbCursor final : public Cursor {
     if (valid()) iterator_->Next();
     store_->Check(iterator_->status(), "read");
   }
+  void Seek(std::string_view target) override {
+    iterator_->Seek({target.data(), target.size()});
+    store_->Check(iterator_->status(), "read");
+  }
   bool valid() override { return iterator_->Valid(); }
   string key() override { return Current().key().ToString(); }
   string value() override { return string(value_view()); }

@@ -185,6 +185,10 @@ class LmdbCursor final : public Cursor {
   void Next() override {
     if (valid_) Move(MDB_NEXT);
   }
+  void Seek(std::string_view target) override {
+    key_ = {target.size(), const_cast<char*>(target.data())};
+    Move(target.empty() ? MDB_FIRST : MDB_SET_RANGE);
+  }
   bool valid() override { return valid_; }
   string key() override { return string(Current(key_)); }
   string value() override { return string(Current(value_)); }
