@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "caffe/data/data_key.hpp"
 #include "caffe/data/hdf5_rows.hpp"
 #include "caffe/data/overwrite.hpp"
 #include "caffe/data/setup.hpp"
@@ -39,7 +40,7 @@ void HDF5DataLayer<Dtype>::LayerSetUp(const Blobs<Dtype>&, const Blobs<Dtype>& t
   to_skip_ = this->phase_ == TRAIN ? Caffe::solver_rank() : 0;
   rows_ = std::make_unique<core::Hdf5Rows<Dtype>>(
       param.source(), vector<string>(layer.top().begin(), layer.top().end()), param.shuffle(),
-      Caffe::random_key());
+      core::DataKey(layer));
   ShapeTops(top);
 }
 

@@ -1,6 +1,7 @@
 // Data and ImageData, which differ only in their Source.
 #include "caffe/layers/pipeline_data_layer.hpp"
 
+#include "caffe/data/data_key.hpp"
 #include "caffe/data/pipeline.hpp"
 #include "caffe/data/setup.hpp"
 #include "caffe/layers/data_layer.hpp"
@@ -60,7 +61,7 @@ void DataLayer<Dtype>::DataLayerSetUp(const Blobs<Dtype>&, const Blobs<Dtype>& t
   core::WarnOfIgnored(layer, param, {"force_encoded_color"}, "use force_color in transform_param");
   core::WarnOfIgnored(layer, param, {"rand_skip"}, "reading starts at the first record");
   this->Start(core::OpenDatabase(param, this->data_transformer_->transform()->channels()),
-              param.batch_size(), Caffe::random_key(), top);
+              param.batch_size(), core::DataKey(layer), top);
 }
 
 template <typename Dtype>
@@ -71,7 +72,7 @@ void ImageDataLayer<Dtype>::DataLayerSetUp(const Blobs<Dtype>&, const Blobs<Dtyp
                       "move it to transform_param");
   core::WarnOfIgnored(layer, layer.transform_param(), {"force_color", "force_gray"},
                       "use is_color in image_data_param");
-  const uint64_t seed = Caffe::random_key();
+  const uint64_t seed = core::DataKey(layer);
   this->Start(core::OpenImageList(param, seed), param.batch_size(), seed, top);
 }
 

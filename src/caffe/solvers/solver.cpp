@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "caffe/base/random.hpp"
+#include "caffe/data/data_key.hpp"
 #include "caffe/io/file.hpp"
 #include "caffe/io/hdf5_file.hpp"
 #include "caffe/io/weights_file.hpp"
@@ -28,6 +29,7 @@ static void LogFromLine(int line, const string& message) {
 template <typename Dtype>
 static shared_ptr<Net<Dtype>> BuildSolverNet(const SolverParameter& solver,
                                              const core::NetSource& source, bool for_training) {
+  const core::DataSeedScope data_seed(solver.random_seed());
   auto net = boost::make_shared<Net<Dtype>>(source.net, source.lines);
   if (solver.has_precision()) net->set_precision(ParsePrecision(solver.precision()));
   for (const string& list : solver.weights()) {
