@@ -40,4 +40,10 @@ class DeviceError : public Error {
   using Error::Error;
 };
 
+/// The ranks of a job cannot meet, or do not agree on what to train.
+class RankError : public Error {
+ public:
+  using Error::Error;
+};
+
 }  // namespace caffe

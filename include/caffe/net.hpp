@@ -68,6 +68,9 @@ class Net {
   class Callback {
    public:
     virtual ~Callback() = default;
+    /// If false, an after_backward callback leaves the net's layers fused. Its calls then all come
+    /// at the end of Backward, and not at all in a solver's passes.
+    virtual bool needs_each_layer() const { return true; }
 
    protected:
     virtual void run(int layer) = 0;
@@ -78,6 +81,10 @@ class Net {
   void add_after_forward(Callback* callback) { after_forward_.push_back(callback); }
   void add_before_backward(Callback* callback) { before_backward_.push_back(callback); }
   void add_after_backward(Callback* callback) { after_backward_.push_back(callback); }
+  /// From all four lists.
+  void remove_callback(Callback* callback);
+  /// Whether callbacks or `debug_info` make the layers run one at a time.
+  bool layer_by_layer() const;
   const vector<Callback*>& before_forward() const { return before_forward_; }
   const vector<Callback*>& after_forward() const { return after_forward_; }
   const vector<Callback*>& before_backward() const { return before_backward_; }
@@ -186,7 +193,6 @@ class Net {
   class Builder;
 
   int last_layer() const { return static_cast<int>(layers_.size()) - 1; }
-  bool layer_by_layer() const;
   void Configure();
   void RunForward(int first, int last, bool lean, uint64_t key);
   Dtype LossOf(int first, int last) const;

@@ -25,7 +25,7 @@ class SGDSolver : public Solver<Dtype> {
   void ApplyUpdate() override;
   /// The rate of this iteration. Unlike learning_rate(), each call may move `multistep` on.
   Dtype GetLearningRate() { return this->AdvanceSchedule(); }
-  /// A blob for each learnable parameter; AdaDelta and Adam have a second set after the first.
+  /// A blob for each learnable parameter; AdaDelta and the Adams have a second set after the first.
   const vector<shared_ptr<Blob<Dtype>>>& history() const { return history_; }
 
  protected:
@@ -104,11 +104,31 @@ class AdamSolver : public SGDSolver<Dtype> {
   const char* type() const override { return "Adam"; }
 };
 
+/// Adam, with weight decay that bypasses the moments.
+template <typename Dtype>
+class AdamWSolver : public SGDSolver<Dtype> {
+ public:
+  explicit AdamWSolver(const SolverParameter& param);
+  explicit AdamWSolver(const string& file);
+  const char* type() const override { return "AdamW"; }
+};
+
+/// SGD, with each layer's step scaled to the size of its weights.
+template <typename Dtype>
+class LARSSolver : public SGDSolver<Dtype> {
+ public:
+  explicit LARSSolver(const SolverParameter& param);
+  explicit LARSSolver(const string& file);
+  const char* type() const override { return "LARS"; }
+};
+
 CAFFE_EXTERN_CLASS(SGDSolver);
 CAFFE_EXTERN_CLASS(NesterovSolver);
 CAFFE_EXTERN_CLASS(AdaGradSolver);
 CAFFE_EXTERN_CLASS(RMSPropSolver);
 CAFFE_EXTERN_CLASS(AdaDeltaSolver);
 CAFFE_EXTERN_CLASS(AdamSolver);
+CAFFE_EXTERN_CLASS(AdamWSolver);
+CAFFE_EXTERN_CLASS(LARSSolver);
 
 }  // namespace caffe

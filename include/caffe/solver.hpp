@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <exception>
 #include <functional>
 
 #include "caffe/net.hpp"
@@ -12,8 +13,14 @@ namespace caffe {
 namespace core {
 class LossLedger;
 class LossScaler;
+class Replica;
 class Updater;
+struct GradientVerdict;
+struct Wishes;
 }  // namespace core
+
+template <typename Dtype>
+class NCCL;
 
 /// What a solver can be asked to do between two iterations.
 namespace SolverAction {
@@ -66,8 +73,8 @@ class Solver {
   /// Changes the rate that `lr_policy` starts from.
   void set_base_lr(float rate);
 
-  /// Makes the running Step or Solve return after its current iteration. Callbacks and other
-  /// threads may call it.
+  /// Makes the running Step or Solve return after its current iteration, or on all ranks after one
+  /// of the next few. Callbacks and other threads may call it.
   void RequestStop() { stop_requested_ = true; }
   /// `ask` is called after each iteration and before each test batch. If it throws, the exception
   /// leaves Step or Solve, and training can go on from there later.
@@ -85,10 +92,13 @@ class Solver {
    protected:
     virtual void on_start() = 0;
     virtual void on_gradients_ready() = 0;
+    /// For NCCL, whose work the solver builds into its passes.
+    virtual core::Replica* replica() { return nullptr; }
     friend class Solver;
   };
   /// The caller keeps ownership.
   void add_callback(Callback* callback) { callbacks_.push_back(callback); }
+  void remove_callback(Callback* callback) { std::erase(callbacks_, callback); }
   const vector<Callback*>& callbacks() const { return callbacks_; }
 
   virtual const char* type() const { return ""; }
@@ -142,12 +152,23 @@ class Solver {
 
  private:
   friend class SolverRegistry<Dtype>;
+  friend class NCCL<Dtype>;
 
   void Train(int iterations);
   void Iterate(bool display);
   void RunPass(int index, bool scaled, core::Updater* then);
+  /// What follows the passes of an iteration whose update was not part of the last one.
+  void UpdateApart(bool display, bool scaled);
+  core::Updater* PrepareUpdate(bool scaled);
+  void CloseIteration(const core::GradientVerdict* verdict, bool display);
   void Display();
+  /// What this rank has been asked to do.
+  core::Wishes PollWishes();
+  void Grant(const core::Wishes& wishes);
   void ServeRequests();
+  /// Finds the NCCL among the callbacks, if there is one.
+  void FindReplica();
+  bool HasUserCallbacks() const;
   void Collect(bool wait);
   /// Waits for the device, and throws if anything so far has gone wrong on it.
   void Settle();
@@ -165,6 +186,10 @@ class Solver {
   int saved_iter_ = -1;
   std::atomic<bool> stop_requested_ = false;
   std::function<void()> poll_hook_;
+  /// Null unless the running Step or Solve is one of several ranks'.
+  core::Replica* replica_ = nullptr;
+  /// What a hook has thrown, kept until all ranks have stopped.
+  std::exception_ptr interruption_;
   std::unique_ptr<core::LossLedger> ledger_;
   std::unique_ptr<core::LossScaler> scaler_;
   CPUTimer display_timer_;

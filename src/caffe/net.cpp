@@ -121,9 +121,17 @@ void Net<Dtype>::Configure() {
 }
 
 template <typename Dtype>
+void Net<Dtype>::remove_callback(Callback* callback) {
+  for (auto* list : {&before_forward_, &after_forward_, &before_backward_, &after_backward_}) {
+    std::erase(*list, callback);
+  }
+}
+
+template <typename Dtype>
 bool Net<Dtype>::layer_by_layer() const {
   return debug_info_ || !before_forward_.empty() || !after_forward_.empty() ||
-         !before_backward_.empty() || !after_backward_.empty();
+         !before_backward_.empty() ||
+         std::ranges::any_of(after_backward_, &Callback::needs_each_layer);
 }
 
 template <typename Dtype>
@@ -167,10 +175,11 @@ const Blobs<Dtype>& Net<Dtype>::Forward(const Blobs<Dtype>& inputs, Dtype* loss)
 template <typename Dtype>
 void Net<Dtype>::BackwardFromTo(int last, int first) {
   Configure();
-  if (!layer_by_layer()) return executor_->Backward(last, first);
+  const bool fused = !layer_by_layer();
+  if (fused) executor_->Backward(last, first);
   for (int layer = last; layer >= first; --layer) {
     for (Callback* callback : before_backward_) callback->run(layer);
-    executor_->Backward(layer, layer);
+    if (!fused) executor_->Backward(layer, layer);
     if (debug_info_ && layer_need_backward_[layer]) LogBackward(layer);
     for (Callback* callback : after_backward_) callback->run(layer);
   }

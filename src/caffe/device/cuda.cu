@@ -56,7 +56,8 @@ const GpuInfo& CurrentGpuInfo() {
   if (!known.contains(id)) {
     cudaDeviceProp gpu{};
     Check(cudaGetDeviceProperties(&gpu, id));
-    known[id] = {gpu.name, gpu.major * 10 + gpu.minor, gpu.multiProcessorCount};
+    known[id] = {gpu.name, gpu.major * 10 + gpu.minor, gpu.multiProcessorCount,
+                 std::string(gpu.uuid.bytes, sizeof(gpu.uuid.bytes))};
   }
   return known[id];
 }

@@ -24,6 +24,7 @@ struct GpuInfo {
   std::string name;
   int capability = 0;  ///< 90 for an H100.
   int multiprocessors = 0;
+  std::string uuid;  ///< 16 bytes, the same in every process.
 };
 
 /// 0 without CUDA, a driver or a card. Starts the CUDA driver, so it must not precede a fork.
