@@ -33,7 +33,7 @@ CMAKE_SETTINGS := \
 
 build = cmake --build $(BUILD_DIR) --parallel $(JOBS) --target
 
-.PHONY: all lib pycaffe test runtest pytest lint demo clean configure packages venv dev-venv
+.PHONY: all lib pycaffe test runtest pytest lint demo benchmark clean configure packages venv dev-venv
 # CMake runs the jobs side by side; two of it in one folder would collide.
 .NOTPARALLEL:
 .SILENT:
@@ -65,6 +65,9 @@ demo: configure
 	scripts/install-packages demo
 	$(build) caffe_tool convert_mnist_data_tool
 	BUILD_DIR=$(BUILD_DIR) examples/fashion_mnist/train.sh lenet
+
+benchmark: all
+	PYTHONPATH=python .venv/bin/python -m benchmarks.run --caffe $(BUILD_DIR)/tools/caffe $(ARGS)
 
 clean:
 	if [ -f $(BUILD_DIR)/CMakeCache.txt ]; then cmake --build $(BUILD_DIR) --target clean; fi

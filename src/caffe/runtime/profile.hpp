@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "caffe/device/device.hpp"
+#include "caffe/runtime/cost.hpp"
 
 namespace caffe::core {
 
@@ -17,8 +18,7 @@ struct StepProfile {
   std::string name;
   /// Its operands and its kernel.
   std::string detail;
-  /// The size of its operands, each counted once.
-  double bytes = 0;
+  Cost cost;
   double total_ms = 0;
   int runs = 0;
 };

@@ -173,9 +173,7 @@ void Program::RunOnLanes(const Half& half, Stream stream) {
 void Program::Describe(int step, StepProfile& entry) const {
   const Signature signature = SignatureOf(graph_, graph_.nodes()[step]);
   entry.name = graph_.nodes()[step].op.name();
-  for (const auto* operands : {&signature.in, &signature.out}) {
-    for (const TensorDesc& desc : *operands) entry.bytes += static_cast<double>(desc.bytes());
-  }
+  entry.cost = CostOf(graph_.nodes()[step].op, signature);
   const auto first = [](const std::vector<TensorDesc>& operands) {
     const auto found = std::ranges::find_if(operands, &TensorDesc::present);
     return found == operands.end() ? TensorDesc{} : *found;

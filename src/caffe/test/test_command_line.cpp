@@ -179,6 +179,23 @@ TEST_F(CommandLineTest, TimesLayersAndSteps) {
     EXPECT_THAT(run.messages, Contains(Like(line)));
   }
   EXPECT_THAT(run.messages, Contains(StartsWith("bwd  conv2 ")));
+  EXPECT_THAT(run.messages, Contains(Like("Peak host memory: ~ MiB")));
+}
+
+TEST_F(CommandLineTest, TimeCountsOperationsInTrainingAndInInference) {
+  // 2 x (5x3x3x3 weights) x (4x6x6 positions) = 38880, and 2 x (7x180 weights) x 4 rows = 10080.
+  Write("deploy.prototxt", R"(
+    layer { type: 'Input' top: 'x' input_param { shape { dim: [4, 3, 8, 8] } } }
+    layer { name: 'conv' type: 'Convolution' bottom: 'x' top: 'y'
+            convolution_param { num_output: 5 kernel_size: 3 } }
+    layer { name: 'ip' type: 'InnerProduct' bottom: 'y' top: 'z' loss_weight: 1
+            inner_product_param { num_output: 7 } })");
+  EXPECT_THAT(RunCaffe("time --model deploy.prototxt --iterations 1").messages,
+              Contains(StartsWith(Text("A pass has ", (2 * 38880 + 3 * 10080) / 1e9, " GFLOP"))));
+  const CommandResult run = RunCaffe("time --model deploy.prototxt --iterations 2 --inference");
+  EXPECT_THAT(run.messages, Contains(StartsWith(Text("A pass has ", 48960 / 1e9, " GFLOP"))));
+  EXPECT_THAT(run.messages, Contains(Like("Iteration: 2 forward time: ~ ms.")));
+  EXPECT_THAT(run.messages, testing::Not(Contains(StartsWith("bwd "))));
 }
 
 TEST_F(CommandLineTest, AMistakeIsOneMessageAndStatusOne) {
@@ -204,6 +221,7 @@ TEST_F(CommandLineTest, AMistakeIsOneMessageAndStatusOne) {
       {"test --model lenet.prototxt", "--weights is missing"},
       {"test --weights a", "--model is missing"},
       {"time --model lenet.prototxt --phase DEPLOY", "\"DEPLOY\""},
+      {"time --model lenet.prototxt --inference --phase TRAIN", "--inference runs the TEST phase"},
       {"time --model lenet.prototxt --iterations 0", "--iterations is 0"},
       {"device_query --gpu 99", "GPU"},
   };

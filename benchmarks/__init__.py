@@ -1,0 +1,5 @@
+"""Times Doppio beside its peers. See README.md."""
+
+import os
+
+os.environ.setdefault("GLOG_minloglevel", "2")  # Before anything imports caffe.

@@ -1,0 +1,82 @@
+"""Draws Doppio's speed beside the fastest peer's, as an SVG."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from xml.sax.saxutils import escape
+
+from .results import OURS, Result
+
+WIDTH, BARS_LEFT, BARS_WIDTH = 800, 190, 380
+BAR, ROW, HEADING = 13, 36, 38
+OUR_COLOUR, PEER_COLOUR, INK, FAINT_INK = "#8a4b1f", "#b9bec4", "#1f2328", "#59636e"
+# Results are compared if their numbers are as wide.
+BITS = {"bf16": 16, "fp16": 16, "tf32": 19, "fp32": 32}
+
+
+@dataclasses.dataclass(frozen=True)
+class Race:
+    ours: Result
+    peer: Result
+
+    @property
+    def speedup(self) -> float:
+        return self.peer.ms / self.ours.ms
+
+
+def races(results: Iterable[Result]) -> list[Race]:
+    """The fastest result of either side, for each case that both have run."""
+    cases: dict[object, list[Result]] = {}
+    for result in results:
+        cases.setdefault((result.case, BITS[result.precision]), []).append(result)
+    found = []
+    for rows in cases.values():
+        rows.sort(key=lambda row: row.ms)
+        ours = [row for row in rows if row.runner == OURS]
+        peers = [row for row in rows if row.runner != OURS]
+        if ours and peers:
+            found.append(Race(ours[0], peers[0]))
+    return found
+
+
+def _text(x: float, y: float, words: str, style: str) -> str:
+    return f'<text x="{x:.0f}" y="{y:.0f}" {style}>{escape(words)}</text>'
+
+
+def _milliseconds(ms: float) -> str:
+    return f"{ms:.3g} ms" if ms < 100 else f"{ms:.0f} ms"
+
+
+def _row(race: Race, y: int, unit: float) -> Iterator[str]:
+    ours, peer = race.ours, race.peer
+    label = f"{ours.net}, batch {ours.batch}"
+    yield _text(BARS_LEFT - 10, y + BAR + 4, label, f'text-anchor="end" fill="{INK}"')
+    for result, top, colour in ((ours, y, OUR_COLOUR), (peer, y + BAR + 1, PEER_COLOUR)):
+        length = unit * peer.ms / result.ms
+        box = f'x="{BARS_LEFT}" y="{top}" width="{length:.1f}" height="{BAR}"'
+        yield f'<rect {box} fill="{colour}"/>'
+        words = f"{result.runner}, {result.precision}: {_milliseconds(result.ms)}"
+        yield _text(BARS_LEFT + length + 6, top + 11, words, f'font-size="11" fill="{FAINT_INK}"')
+    style = f'text-anchor="end" font-weight="bold" fill="{INK}"'
+    yield _text(WIDTH - 16, y + BAR + 4, f"{race.speedup:.2f}x", style)
+
+
+def draw(all_races: list[Race]) -> str:
+    """A panel for each device and job. A bar's length is a speed, with the peer's as the unit."""
+    panels: dict[str, list[Race]] = {}
+    for race in all_races:
+        panels.setdefault(f"{race.ours.job.capitalize()} on {race.ours.device}", []).append(race)
+    unit = BARS_WIDTH / max(1, *(race.speedup for race in all_races))
+    caption = "Images a second, relative to the fastest peer (longer is faster), and time a batch"
+    parts, y = [_text(16, 24, caption, f'fill="{FAINT_INK}"')], 30
+    for title, panel in panels.items():
+        parts.append(_text(16, y + 24, title, f'font-size="15" font-weight="bold" fill="{INK}"'))
+        y += HEADING
+        for race in panel:
+            parts.extend(_row(race, y, unit))
+            y += ROW
+    start = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{y + 6}" '
+        f'viewBox="0 0 {WIDTH} {y + 6}" font-family="Helvetica, Arial, sans-serif" font-size="13">'
+    )
+    background = f'<rect width="{WIDTH}" height="{y + 6}" rx="6" fill="#ffffff"/>'
+    return "\n".join([start, background, *parts, "</svg>", ""])

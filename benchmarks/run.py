@@ -1,0 +1,159 @@
+"""Times Doppio and its peers, adds the results to a table, and draws that as a chart."""
+
+import argparse
+import importlib.util
+import os
+import platform
+import re
+import signal
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import caffe
+
+from . import chart, results, turns
+from .case import Case
+from .nets import BenchmarkError
+from .ours import Program
+from .results import Result
+
+ROOT = Path(__file__).resolve().parents[1]
+# The modules that each peer needs.
+PEERS = {
+    "torch.compile": ["torch"],
+    "pytorch": ["torch"],
+    "onnxruntime": ["onnxruntime", "onnx", "torch"],
+    "opencv": ["cv2"],
+}
+CPU_INFERENCE_PEERS = ("onnxruntime", "opencv")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.run", description=__doc__)
+    add = parser.add_argument
+    add("--train", nargs="+", default=[], metavar="NET", help="[NAME=]PROTOTXT[:BATCH]")
+    add("--infer", nargs="+", default=[], metavar="NET", help="without either: those of models/")
+    add("--sides", nargs="*", choices=["doppio", *PEERS], help="none only draws the chart")
+    add("--gpu", type=int, help="default: GPU 0, if there is one")
+    add("--cpu", action="store_true")
+    add("--precision", nargs="+", choices=chart.BITS, help="default: bf16, or fp32 on the CPU")
+    add("--peer-precision", choices=chart.BITS, help="default: the first of --precision")
+    add("--side-by-side", type=int, default=max(cores() // 2, 1), help="peers that compile at once")
+    add("--peak", nargs=2, type=float, metavar=("TFLOP/S", "GB/S"), help="for each net's floor")
+    add("--caffe", type=Path, default=ROOT / "build/tools/caffe")
+    add("--results", type=Path, default=ROOT / "benchmarks/results.tsv")
+    add("--chart", type=Path, default=ROOT / "docs/speed.svg")
+    add("--logs", type=Path, help="a folder for the tables of `caffe time`")
+    args = parser.parse_args()
+    if args.cpu and args.gpu is not None:
+        parser.error("give --cpu or --gpu, not both")
+    if args.side_by_side < 1 or min(args.peak or [1]) <= 0:
+        parser.error("--side-by-side and --peak take positive numbers")
+    for file in (args.results, args.chart):
+        if not file.parent.is_dir():
+            parser.error(f"there is no folder {file.parent}")
+    if args.gpu is None and not args.cpu and caffe.gpu_count() > 0:
+        args.gpu = 0
+    args.precision = args.precision or ["fp32" if args.gpu is None else "bf16"]
+    if not args.train and not args.infer:
+        models, on_gpu = ROOT / "models", args.gpu is not None
+        args.train = [f"{models}/{name}/train_val.prototxt" for name in ("lenet", "resnet14")]
+        args.train += [f"{models}/resnet50/train_val.prototxt:{256 if on_gpu else 4}"]
+        args.infer = [f"{models}/resnet50/deploy.prototxt:{n}" for n in (1, 256)[: 1 + on_gpu]]
+    return args
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def device_name(program: Program, gpu: int | None) -> str:
+    if gpu is not None:
+        names = re.findall(r"\] Name: +(.*)", program.run("device_query", f"--gpu={gpu}"))
+        return str(names[0])
+    names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return f"{cores()} cores of {names[0] if names else platform.machine()}"
+
+
+def peers_for(case: Case, args: argparse.Namespace) -> Iterator[str]:
+    """Those of --sides that can run the case, or else the usual ones that are installed."""
+    cpu_inference = case.gpu is None and case.job == "inference"
+    usual = ["torch.compile" if case.gpu is not None else "pytorch"]
+    for peer in args.sides or (CPU_INFERENCE_PEERS if cpu_inference else usual):
+        if peer == "doppio":
+            continue
+        missing = [name for name in PEERS[peer] if importlib.util.find_spec(name) is None]
+        if missing and args.sides:
+            raise BenchmarkError(f"{peer} needs {missing[0]}; see benchmarks/requirements.txt")
+        if missing:
+            print(f"{case.spec} runs without {peer}, as {missing[0]} is not installed")
+        elif peer in CPU_INFERENCE_PEERS and not cpu_inference:
+            print(f"{case.spec} runs without {peer}, which is a peer for CPU inference only")
+        else:
+            yield peer
+
+
+def measure(args: argparse.Namespace, folder: Path) -> Iterator[Result | BenchmarkError]:
+    """A net that fails does not stop the others."""
+    if not args.caffe.is_file():
+        raise BenchmarkError(f"there is no {args.caffe}; run `make`, or give --caffe")
+    if args.logs is not None:
+        args.logs.mkdir(parents=True, exist_ok=True)
+    program = Program(args.caffe, args.logs, args.peak)
+    device = device_name(program, args.gpu)
+    cases = [
+        Case(spec, job, args.gpu, device, tempfile.mkdtemp(dir=folder))
+        for job, specs in (("training", args.train), ("inference", args.infer))
+        for spec in specs
+    ]
+    entries = []
+    for case in cases:
+        case.write_files()
+        for peer in peers_for(case, args):
+            precision = args.peer_precision or args.precision[0]
+            entries.append(
+                turns.Entry(peer, "fp32" if peer in CPU_INFERENCE_PEERS else precision, case)
+            )
+
+    for case in cases if args.sides is None or "doppio" in args.sides else []:
+        for precision in args.precision:
+            try:
+                yield program.measure(case, precision)
+            except BenchmarkError as error:
+                yield error
+    # Each torch.compile would start a compiler for every core.
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(max(cores() // 2, 1)))
+    for outcome in turns.measure(entries, args.side_by_side):
+        if isinstance(outcome, tuple):
+            print(f"{outcome[0].runner} is version {outcome[1]}")
+        yield outcome[0] if isinstance(outcome, tuple) else outcome
+
+
+def main() -> int:
+    args = parse_arguments()
+    results.read(args.results)  # A broken table should show before the minutes of measuring.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))  # So that the peers end too.
+    failed = False
+    with tempfile.TemporaryDirectory() as folder:
+        for outcome in measure(args, Path(folder)) if args.sides != [] else []:
+            if isinstance(outcome, Result):
+                print(results.text_of(outcome), flush=True)
+                results.merge(args.results, [outcome])
+            else:
+                print(outcome, file=sys.stderr, flush=True)
+                failed = True
+    if races := chart.races(results.read(args.results)):
+        args.chart.write_text(chart.draw(races))
+        print(f"drew {len(races)} cases of {args.results} in {args.chart}")
+    else:
+        print(f"no chart, as no case of {args.results} has both Doppio's time and a peer's")
+    return int(failed)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except (BenchmarkError, caffe.Error) as error:
+        sys.exit(str(error))

@@ -1,0 +1,99 @@
+"""The scripts of benchmarks/. Nothing here depends on how long anything takes."""
+
+import dataclasses
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+import caffe
+from benchmarks import chart, nets, results
+from benchmarks.case import Case
+from benchmarks.ours import Program
+from support import BUILD, ROOT, run
+
+DEPLOY = """
+input: "data" input_shape { dim: [1, 3, 11, 9] }
+layer { name: "a" type: "Convolution" bottom: "data" top: "a"
+        convolution_param { num_output: 4 kernel_h: 1 kernel_w: 3 pad_h: 0 pad_w: 1 } }
+layer { name: "norm" type: "BatchNorm" bottom: "a" top: "n"
+        batch_norm_param { use_global_stats: true eps: 0.01 } }
+layer { name: "scale" type: "Scale" bottom: "n" top: "n"
+        scale_param { bias_term: true filler { type: "gaussian" } } }
+layer { name: "relu" type: "ReLU" bottom: "n" top: "n" }
+layer { name: "b" type: "Convolution" bottom: "n" top: "b"
+        convolution_param { num_output: 4 kernel_size: 3 pad: 1 group: 2 bias_term: false } }
+layer { name: "sum" type: "Eltwise" bottom: "n" bottom: "b" top: "sum" }
+layer { name: "lrn" type: "LRN" bottom: "sum" top: "lrn" lrn_param { local_size: 3 } }
+layer { name: "max" type: "Pooling" bottom: "lrn" top: "max"
+        pooling_param { kernel_size: 2 stride: 2 } }
+layer { name: "ave" type: "Pooling" bottom: "b" top: "ave"
+        pooling_param { pool: AVE kernel_size: 3 stride: 2 pad: 1 } }
+layer { name: "both" type: "Concat" bottom: "max" bottom: "ave" top: "both" }
+layer { name: "fc" type: "InnerProduct" bottom: "both" top: "fc"
+        inner_product_param { num_output: 7 } }
+layer { name: "prob" type: "Softmax" bottom: "fc" top: "prob" }
+"""
+
+
+@pytest.fixture
+def deploy(tmp_path):
+    (tmp_path / "tiny.prototxt").write_text(DEPLOY)
+    return str(tmp_path / "tiny.prototxt")
+
+
+def test_a_deploy_net_becomes_one_that_learns(deploy):
+    net = nets.load(f"{deploy}:6", caffe.TRAIN)
+    assert (net.name, net.shape, net.heads, net.classes()) == ("tiny", (6, 3, 11, 9), {"fc": 1}, 7)
+    solver = caffe.get_solver('base_lr: 0 lr_policy: "fixed"', net=net.for_training(noise=True))
+    solver.step(1)
+    assert solver.loss > 0
+    assert solver.net.params["norm"][2].data[0] == 1
+
+
+def test_a_training_net_takes_its_image_size_from_the_deploy_net():
+    net = nets.load(f"{ROOT}/models/lenet/train_val.prototxt", caffe.TEST)
+    assert (net.name, net.shape, net.layers[-1].name) == ("lenet", (100, 1, 28, 28), "ip2")
+    with pytest.raises(nets.BenchmarkError, match="names no file"):
+        nets.load("name=absent.prototxt:3", caffe.TEST)
+
+
+@pytest.mark.parametrize(("job", "passes"), [("training", (2, 3, 3)), ("inference", (1, 1, 1))])
+def test_our_side_reports_the_operations_and_the_floor(deploy, tmp_path, monkeypatch, job, passes):
+    monkeypatch.setattr("benchmarks.case.ROUND_MS", 1)
+    case = Case(f"{deploy}:64", job, None, "CPU", str(tmp_path))
+    case.write_files()
+    result = Program(BUILD / "tools/caffe", peak=(1, 1e9)).measure(case, "fp32")
+    products = (36 * 99, 72 * 99, 7 * 8 * 30)
+    assert result.gflop == pytest.approx(2 * 64 * np.dot(passes, products) / 1e9, rel=1e-4)
+    assert result.floor_ms == pytest.approx(result.gflop, abs=5e-4)
+
+
+def test_results_replace_their_own_rows_and_the_chart_takes_the_fastest(tmp_path):
+    ours = results.Result("GPU", "training", "a<b", 8, "bf16", results.OURS, 9)
+    table = tmp_path / "results.tsv"
+    results.merge(table, [ours, dataclasses.replace(ours, runner="peer", ms=6)])
+    changes = [{"ms": 4}, {"precision": "fp16", "ms": 3}, {"precision": "fp32", "ms": 1}]
+    results.merge(table, [dataclasses.replace(ours, **change) for change in changes])
+    assert [row.ms for row in results.read(table)] == [4, 6, 3, 1]
+    words = list(ElementTree.fromstring(chart.draw(chart.races(results.read(table)))).itertext())
+    assert {"a<b, batch 8", "2.00x"} <= set(words)
+
+    table.write_text(table.read_text().replace("\t6\t", "\tsix\t"))
+    with pytest.raises(nets.BenchmarkError, match=r"results\.tsv:3"):
+        results.read(table)
+
+
+def test_the_committed_chart_is_that_of_the_committed_table(tmp_path):
+    run("-c", "from benchmarks.run import main; main()", "--sides", "--chart=c.svg", path=[ROOT])
+    assert (tmp_path / "c.svg").read_text() == (ROOT / "docs/speed.svg").read_text()
+
+
+def test_pytorch_computes_the_same_gradients(deploy):
+    pytest.importorskip("torch")
+    from benchmarks.gradients import Trial, relative_errors
+
+    trial = Trial(nets.load(f"{deploy}:5", caffe.TRAIN), gpu=None)
+    found, _ = trial.ours("fp32", iterations=2)
+    assert len(found) == 7
+    assert relative_errors(found, trial.theirs("fp32"))[0] < 1e-4
