@@ -35,8 +35,13 @@ core::LossDivisor ReadLossDivisor(const LossParameter& p, const core::ClassAxes&
 static void LowerSoftmaxWithLoss(core::Lowering& layer) {
   const LossParameter& p = layer.param().loss_param();
   const core::ClassAxes axes = ScoreAxes(layer, layer.param().softmax_param().axis());
-  const core::SoftmaxLoss op{
-      axes, {p.has_ignore_label(), p.ignore_label()}, ReadLossDivisor(p, axes)};
+  if (!(p.label_smoothing() >= 0 && p.label_smoothing() <= 1)) {
+    throw Error("label_smoothing is ", p.label_smoothing(), "; it must be from 0 to 1");
+  }
+  const core::SoftmaxLoss op{axes,
+                             {p.has_ignore_label(), p.ignore_label()},
+                             ReadLossDivisor(p, axes),
+                             p.label_smoothing()};
   const core::Result scalar;
   const auto results = layer.EmitAll(op, {layer.Bottom(0), layer.Bottom(1)},
                                      {scalar, {layer.BottomShape()}, scalar});

@@ -66,7 +66,8 @@ struct Softmax {
   }
 };
 
-/// scores, labels -> loss, probabilities, divisor. A sample's loss is -ln(max(p, FLT_MIN)).
+/// scores, labels -> loss, probabilities, divisor. A sample's loss is the sum over classes of
+/// -Target * ln(max(p, FLT_MIN)).
 /// Grad<SoftmaxLoss>: dloss, probabilities, labels, divisor -> dscores.
 struct SoftmaxLoss {
   static constexpr std::string_view kName = "SoftmaxLoss";
@@ -75,6 +76,13 @@ struct SoftmaxLoss {
   ClassAxes axes;
   LabelRule labels;
   LossDivisor divisor;
+  float smoothing = 0;
+
+  /// The probability that a class should have.
+  template <typename T>
+  CAFFE_HOST_DEVICE T Target(bool is_label) const {
+    return (is_label ? 1 - T(smoothing) : T(0)) + T(smoothing) / T(axes.classes);
+  }
 
   void Differentiate(Tape& tape) const {
     if (tape.Wants(kLabels)) {

@@ -48,7 +48,8 @@ const vector<LayerCase> kSoftmaxCases = {
 };
 
 /// A `divisor` of 0 stands for the number of labels that are not ignored.
-Formula CrossEntropyOver(double divisor = 0, int ignored = -1, bool with_probabilities = false) {
+Formula CrossEntropyOver(double divisor = 0, int ignored = -1, bool with_probabilities = false,
+                         double smoothing = 0) {
   return [=](const Tensors& inputs, const Tensors&) {
     const Tensor probabilities = SoftmaxAlong(inputs[0], 1);
     double loss = 0;
@@ -57,7 +58,10 @@ Formula CrossEntropyOver(double divisor = 0, int ignored = -1, bool with_probabi
     for (const vector<size_t>& sample : ScoresBySample(probabilities, 1)) {
       const auto truth = static_cast<int>(*label++);
       if (truth == ignored) continue;
-      loss -= std::log(probabilities.values[sample[truth]]);
+      loss -= (1 - smoothing) * std::log(probabilities.values[sample[truth]]);
+      for (const size_t i : sample) {
+        loss -= smoothing * std::log(probabilities.values[i]) / static_cast<double>(sample.size());
+      }
       ++counted;
     }
     Tensors outputs = {{{}, {loss / std::max(divisor > 0 ? divisor : counted, 1.0)}}};
@@ -84,6 +88,12 @@ const vector<LayerCase> kSoftmaxLossCases = {
      CrossEntropyOver(0, 1)},
     {"Full", SoftmaxLossWith("ignore_label: 2 normalization: FULL"), kLabelledPixels,
      CrossEntropyOver(30, 2)},
+    {"SmoothedRows",
+     SoftmaxLossWith("label_smoothing: 0.25 ignore_label: 3"),
+     {Reals({9, 70}), Labels({9}, 5)},
+     CrossEntropyOver(0, 3, false, 0.25)},
+    {"SmoothedPixels", SoftmaxLossWith("label_smoothing: 0.125"), kLabelledPixels,
+     CrossEntropyOver(0, -1, false, 0.125)},
     {"ByBatch", SoftmaxLossWith("normalize: false"), kLabelledPixels, CrossEntropyOver(2)},
     {"AllIgnored",
      SoftmaxLossWith("ignore_label: 255"),

@@ -46,10 +46,20 @@ __global__ void SampleLossKernel(SoftmaxLoss op, const T* __restrict__ scores, c
     for (int c = lane; c < classes; c += kWarp)
       probabilities[sample * classes + c] = weight(c) / total;
   }
+  float spread = 0;  // The loss, if all classes were labels.
+  if (op.smoothing != 0) {
+    const float shift = highest + logf(total);
+    for (int c = lane; c < classes; c += kWarp) {
+      spread += fminf(shift - static_cast<float>(row[c]), -logf(FLT_MIN));
+    }
+    spread = WarpSum(spread);
+  }
   if (lane != 0) return;
   const int truth = op.labels.Class(labels[sample], classes, fault);
   const float p = truth < 0 ? 1 : weight(truth) / total;
-  terms[sample] = {-logf(p < FLT_MIN ? FLT_MIN : p), truth < 0 ? 0.F : 1.F};
+  const float loss =
+      (op.smoothing - 1) * logf(p < FLT_MIN ? FLT_MIN : p) + op.Target<float>(false) * spread;
+  terms[sample] = truth < 0 ? float2{0, 0} : float2{loss, 1};
 }
 
 __global__ void TotalLossKernel(SoftmaxLoss op, const float2* terms, float* loss, float* divisor) {
@@ -76,7 +86,7 @@ __global__ void ScoreGradientKernel(SoftmaxLoss op, Divisor classes, const float
   int sample = ThreadIndex();
   const int c = classes.Peel(sample);
   const int truth = op.labels.Class(labels[sample], classes.value(), fault);
-  const float slope = probabilities[ThreadIndex()] - (c == truth ? 1.F : 0.F);
+  const float slope = probabilities[ThreadIndex()] - op.Target<float>(c == truth);
   dscores[ThreadIndex()] = static_cast<T>(truth < 0 ? 0.F : slope * (*dloss / *divisor));
 }
 

@@ -68,8 +68,13 @@ void RunSoftmaxLoss(const SoftmaxLoss& op, const Signature& /*operands*/, const 
       [=] CAFFE_HOST_DEVICE(int64_t, int64_t sample) -> double {
         const int label = op.labels.Class(labels[sample], op.axes.classes, fault);
         if (label < 0) return 0;
-        const double p = probabilities[op.axes.First(sample) + label * op.axes.inner];
-        return -std::log(p < FLT_MIN ? FLT_MIN : p);
+        const bool smooth = op.smoothing != 0;
+        double sum = 0;
+        for (int64_t c = smooth ? 0 : label; c < (smooth ? op.axes.classes : label + 1); ++c) {
+          const double p = probabilities[op.axes.First(sample) + c * op.axes.inner];
+          sum -= op.Target<double>(c == label) * std::log(p < FLT_MIN ? FLT_MIN : p);
+        }
+        return sum;
       },
       [=] CAFFE_HOST_DEVICE(int64_t, double sum) { *loss = static_cast<T>(sum / *divisor); });
 }
@@ -88,7 +93,7 @@ void RunSoftmaxLossGrad(const Grad<SoftmaxLoss>& op, const Signature& operands,
   ForEach(launch, operands.out[0].shape.count(), [=] CAFFE_HOST_DEVICE(int64_t i) {
     const int64_t sample = i / axes.inner / axes.classes * axes.inner + i % axes.inner;
     const int label = rule.Class(labels[sample], axes.classes, fault);
-    const T truth = i / axes.inner % axes.classes == label;
+    const T truth = op.forward.Target<T>(i / axes.inner % axes.classes == label);
     dscores[i] = label < 0 ? T(0) : (probabilities[i] - truth) * (*dloss / *divisor);
   });
 }
