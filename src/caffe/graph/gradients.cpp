@@ -129,6 +129,12 @@ class GraphTape : public Tape {
 
 void AddGradients(Graph& graph, const Blame& blame) {
   const int forward_values = graph.value_count();
+  std::vector<size_t> first_readers(forward_values);
+  for (size_t i = graph.nodes().size(); i-- > 0;) {
+    for (const ValueId input : graph.nodes()[i].inputs) {
+      if (input != kAbsent) first_readers[input] = i;
+    }
+  }
   GraphTape tape(graph);
   for (size_t i = graph.nodes().size(); i-- > 0;) {
     const Node node = graph.nodes()[i];  // A copy, since the list grows.
@@ -136,6 +142,11 @@ void AddGradients(Graph& graph, const Blame& blame) {
       tape.Differentiate(node);
     } catch (const Error&) {
       blame(node.layer);
+    }
+    // A shared parameter's terms are added up at once, so that ranks can send the sum early.
+    for (const ValueId input : node.inputs) {
+      if (input == kAbsent || first_readers[input] != i || !graph.value(input).parameter) continue;
+      if (graph.value(input).gradient_to != kNoPort) tape.Settle(input);
     }
   }
   for (ValueId id = 0; id < forward_values; ++id) {
