@@ -14,6 +14,7 @@ NVCC := $(if $(CUDA_DIR),$(CUDA_DIR)/bin/nvcc,$(firstword \
 
 is_set = $(filter-out 0,$(strip $(1)))
 on_off = $(if $(call is_set,$(1)),ON,OFF)
+on_off_auto = $(if $(strip $(1)),$(call on_off,$(1)))
 empty :=
 as_list = $(subst $(empty) $(empty),;,$(strip $(1)))
 WITH_CUDA := $(if $(call is_set,$(CPU_ONLY)),,$(NVCC))
@@ -24,6 +25,8 @@ CMAKE_SETTINGS := \
   -DCPU_ONLY=$(if $(WITH_CUDA),OFF "-DCMAKE_CUDA_COMPILER=$(NVCC)",ON) \
   $(if $(WITH_CUDA),"-DCUDA_ARCH_BIN=$(CUDA_ARCH_BIN)") \
   $(if $(CUDNN_ROOT),"-DCUDNN_ROOT=$(CUDNN_ROOT)") \
+  -DUSE_NCCL=$(if $(WITH_CUDA),$(call on_off_auto,$(USE_NCCL))) "-DNCCL_DIR=$(NCCL_DIR)" \
+  -DUSE_MPI=$(call on_off_auto,$(USE_MPI)) \
   -DUSE_ONEDNN=$(call on_off,$(or $(USE_ONEDNN),1)) \
   -DBUILD_python=$(if $(VENV),ON "-DPython_EXECUTABLE=$(CURDIR)/.venv/bin/python",OFF) \
   $(if $(CUSTOM_CXX),"-DCMAKE_CXX_COMPILER=$(CUSTOM_CXX)") \
@@ -77,7 +80,7 @@ configure: packages $(VENV)
 	scripts/configure $(BUILD_DIR) $(CMAKE_SETTINGS)
 
 packages:
-	scripts/install-packages build $(if $(VENV),python)
+	scripts/install-packages build $(if $(filter 0,$(USE_MPI)),,mpi) $(if $(VENV),python)
 
 venv: packages
 	scripts/make-venv $(PYTHON) python/requirements.txt

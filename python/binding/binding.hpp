@@ -4,7 +4,9 @@
 
 // The library's classes stay visible, so that it and this module agree on their identity.
 #pragma GCC visibility push(default)
+#include "caffe/parallel.hpp"
 #include "caffe/solver.hpp"
+#include "caffe/util/signal_handler.h"
 #pragma GCC visibility pop
 
 #include <pybind11/pybind11.h>
@@ -79,6 +81,7 @@ void BindBlob(py::module_& module);
 void BindDlpack(py::module_& module);
 void BindLayer(py::module_& module);
 void BindNet(py::module_& module);
+void BindParallel(py::module_& module);
 void BindSolver(py::module_& module);
 
 }  // namespace caffe::python

@@ -21,6 +21,8 @@ void Translate(std::exception_ptr thrown) {
     Raise("FileError", error);
   } catch (const DeviceError& error) {
     Raise("DeviceError", error);
+  } catch (const RankError& error) {
+    Raise("RankError", error);
   } catch (const SolverError& error) {
     Raise("SolverError", error);
   } catch (const Error& error) {
@@ -75,4 +77,5 @@ PYBIND11_MODULE(_core, module) {
   BindLayer(module);
   BindNet(module);
   BindSolver(module);
+  BindParallel(module);
 }

@@ -11,8 +11,9 @@ if _modules.find_spec("._core", __name__) is None:
 
 from . import _caffe, classifier, detector, io, net_spec, proto, pycaffe
 from ._blob import Blob
-from ._errors import DeviceError, Error, FileError, NetError, SolverError
+from ._errors import DeviceError, Error, FileError, NetError, RankError, SolverError
 from ._layer import Layer
+from ._nccl import NCCL, use_launcher_rank
 from ._net import Net
 from ._settings import (
     Timer,
@@ -37,6 +38,8 @@ from ._solver import (
     AdaDeltaSolver,
     AdaGradSolver,
     AdamSolver,
+    AdamWSolver,
+    LARSSolver,
     NesterovSolver,
     RMSPropSolver,
     SGDSolver,
@@ -44,6 +47,7 @@ from ._solver import (
     get_solver,
 )
 from ._sources import read_net
+from ._train import train
 from .classifier import Classifier
 from .detector import Detector
 from .net_spec import NetSpec, layers, params, to_proto
@@ -53,23 +57,27 @@ TRAIN: int = proto.caffe_pb2.TRAIN
 TEST: int = proto.caffe_pb2.TEST
 
 __all__ = [
+    "NCCL",
     "TEST",
     "TRAIN",
     "AdaDeltaSolver",
     "AdaGradSolver",
     "AdamSolver",
+    "AdamWSolver",
     "Blob",
     "Classifier",
     "Detector",
     "DeviceError",
     "Error",
     "FileError",
+    "LARSSolver",
     "Layer",
     "NesterovSolver",
     "Net",
     "NetError",
     "NetSpec",
     "RMSPropSolver",
+    "RankError",
     "SGDSolver",
     "Solver",
     "SolverError",
@@ -102,4 +110,6 @@ __all__ = [
     "solver_count",
     "solver_rank",
     "to_proto",
+    "train",
+    "use_launcher_rank",
 ]

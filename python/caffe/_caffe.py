@@ -3,6 +3,7 @@
 from . import _core
 from ._blob import Blob, BlobVec, RawBlobVec
 from ._layer import Layer, LayerVec
+from ._nccl import NCCL
 from ._net import Net, NetVec
 from ._sequences import BoolVec, DtypeVec, IntVec, StringVec
 from ._settings import (
@@ -38,6 +39,7 @@ __version__ = _core.version
 LayerParameter = caffe_pb2.LayerParameter
 
 __all__ = [
+    "NCCL",
     "AdaDeltaSolver",
     "AdaGradSolver",
     "AdamSolver",

@@ -19,3 +19,7 @@ class FileError(Error):
 
 class DeviceError(Error):
     """The GPU is missing or out of memory, or one of its libraries failed."""
+
+
+class RankError(Error):
+    """The ranks of a job cannot meet, do not agree on what to train, or have failed."""

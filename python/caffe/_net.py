@@ -14,6 +14,7 @@ from . import _batches, _core
 from ._blob import Array, Blob, BlobVec, RawBlobVec
 from ._guard import Guard
 from ._layer import Layer, LayerVec
+from ._nccl import NCCL
 from ._sequences import DtypeVec, IntVec, StringVec
 from ._settings import Precision
 from ._sources import Path, Source, is_path, resolve
@@ -283,9 +284,19 @@ class Net:
         """Calls `hook(layer_index)` before each layer computes its gradients."""
         self._add_hook(hook, backward=True, after=False)
 
-    def after_backward(self, hook: Hook) -> None:
-        """Calls `hook(layer_index)` after each layer has computed its gradients."""
-        self._add_hook(hook, backward=True, after=True)
+    def after_backward(self, hook: Hook | NCCL) -> None:
+        """Calls `hook(layer_index)` after each layer has computed its gradients.
+
+        An NCCL costs nothing here. It makes a `backward` outside the solver average its gradients.
+        """
+        if not isinstance(hook, NCCL):
+            self._add_hook(hook, backward=True, after=True)
+            return
+        if hook._caffe_solver.net() is not self._caffe_handle:
+            raise ValueError("an NCCL goes to the training net of the solver that it was made for")
+        with self._caffe_guard.lock:
+            hook._caffe_handle.add_to_net(self._caffe_handle)
+            self._caffe_hooks.append(hook)
 
     # Weights.
 

@@ -54,7 +54,7 @@ def layer_type_list() -> StringVec:
 
 def has_nccl() -> bool:
     """Whether this build can train on several GPUs with NCCL."""
-    return False
+    return _core.has_nccl
 
 
 def solver_count() -> int:
@@ -70,7 +70,7 @@ def set_solver_count(count: SupportsIndex) -> None:
 
 
 def solver_rank() -> int:
-    """This thread's rank. Only rank 0 tests, logs progress and writes snapshots."""
+    """This thread's rank. Only rank 0 logs progress and writes snapshots."""
     return _core.solver_rank()
 
 

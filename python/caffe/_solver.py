@@ -9,6 +9,7 @@ from typing import Any, ClassVar, SupportsIndex
 
 from . import _core
 from ._guard import Guard
+from ._nccl import NCCL
 from ._net import Net, NetVec, weakly
 from ._sources import Path, Source, resolve
 from .net_spec import NetSpec
@@ -62,7 +63,7 @@ class Solver:
     _type: ClassVar[str | None] = None
 
     def __init__(self, source: Source, net: Source | None = None) -> None:
-        param, file = _read(source, net)
+        param, file = read_settings(source, net)
         if self._type is not None:
             if param.HasField("type") and param.type != self._type:
                 warnings.warn(
@@ -148,10 +149,20 @@ class Solver:
 
     def add_callback(
         self,
-        on_start: Callable[[], object] | None = None,
+        on_start: Callable[[], object] | NCCL | None = None,
         on_gradients_ready: Callable[[], object] | None = None,
     ) -> None:
-        """Adds functions to call before each iteration, and just before its update."""
+        """Adds functions to call before each iteration, and just before its update.
+
+        Given an NCCL in their place, it makes the solver average its gradients with other ranks.
+        """
+        if isinstance(on_start, NCCL):
+            if on_start._caffe_solver is not self._caffe_handle or on_gradients_ready is not None:
+                raise ValueError("an NCCL goes to the solver that it was made for, and by itself")
+            with self._caffe_guard.lock:
+                on_start._caffe_handle.add_to_solver(self._caffe_handle)
+                self._caffe_hooks.append(on_start)
+            return
         hooks = []
         for function in (on_start, on_gradients_ready):
             if function is not None and not callable(function):
@@ -197,12 +208,28 @@ class AdamSolver(Solver):
     _type = "Adam"
 
 
+class AdamWSolver(Solver):
+    """Adam, with weight decay that bypasses the running means."""
+
+    _type = "AdamW"
+
+
+class LARSSolver(Solver):
+    """SGD, with each layer's step scaled to the size of its weights."""
+
+    _type = "LARS"
+
+
 _CLASSES = {cls._type: cls for cls in Solver.__subclasses__()}
 
 
 def get_solver(source: Source, net: Source | None = None) -> Solver:
     """The solver of the `type` that `source` names. The arguments are those of Solver."""
-    param, file = _read(source, net)
+    return make_solver(*read_settings(source, net))
+
+
+def make_solver(param: caffe_pb2.SolverParameter, file: bytes) -> Solver:
+    """The solver for what `read_settings` returns."""
     solver = object.__new__(_CLASSES.get(param.type, Solver))
     solver._start(param, file)
     return solver
@@ -212,7 +239,7 @@ def _nothing() -> None:
     pass
 
 
-def _read(source: Source, net: Source | None) -> tuple[caffe_pb2.SolverParameter, bytes]:
+def read_settings(source: Source, net: Source | None) -> tuple[caffe_pb2.SolverParameter, bytes]:
     """The settings in their current form, and the file that they came from, if any."""
     if isinstance(source, NetSpec):
         raise TypeError("a NetSpec holds no solver settings; pass it as `net`, after them")

@@ -1,5 +1,6 @@
 """The place from which scripts import Net and the solvers."""
 
+from ._nccl import NCCL
 from ._net import Net
 from ._settings import Timer
 from ._solver import (
@@ -12,6 +13,7 @@ from ._solver import (
 )
 
 __all__ = [
+    "NCCL",
     "AdaDeltaSolver",
     "AdaGradSolver",
     "AdamSolver",

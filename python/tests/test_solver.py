@@ -42,7 +42,9 @@ def test_from_a_file_a_text_and_a_message():
         assert weight(solver) == 1.5
 
 
-@pytest.mark.parametrize("name", ["SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam"])
+@pytest.mark.parametrize(
+    "name", ["SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam", "AdamW", "LARS"]
+)
 def test_class_and_type_name_the_same_solver(name):
     by_type = solver_with(f'type: "{name}"')
     by_class = getattr(caffe, f"{name}Solver")(SETTINGS, net=ONE_WEIGHT)

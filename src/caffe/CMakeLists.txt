@@ -27,8 +27,12 @@ add_custom_command(
 caffe_objects(caffe_proto "${generated}/caffe/proto/caffe.pb.cc")
 
 # The compiler and executor, which know nothing of protobuf.
-caffe_sources(sources base device ops backend graph runtime)
+caffe_sources(sources base device ops backend graph runtime comm)
 caffe_objects(caffe_core ${sources})
+if(USE_NCCL)
+  set_source_files_properties(comm/nccl_communicator.cpp PROPERTIES
+    INCLUDE_DIRECTORIES "${NCCL_INCLUDE_DIR}" COMPILE_DEFINITIONS "CAFFE_NCCL_LIBRARY=\"${NCCL_LIBRARY}\"")
+endif()
 
 # The kernels. The reference ones are written once for both devices, so nvcc compiles them.
 caffe_sources(kernels backend/reference)
@@ -57,6 +61,18 @@ add_library(caffe SHARED)
 target_link_libraries(caffe PUBLIC caffe_public_deps
                       PRIVATE caffe_private_deps caffe_proto caffe_core caffe_kernels caffe_api)
 set_target_properties(caffe PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION})
+
+# What libcaffe loads for a job with ranks. It looks for them beside itself.
+add_library(caffe_rank MODULE comm/preload/entry.cpp)
+target_link_libraries(caffe_rank PRIVATE ${CMAKE_DL_LIBS})
+add_dependencies(caffe caffe_rank)
+if(USE_MPI)
+  add_library(caffe_mpi MODULE comm/mpi/plugin.cpp)
+  target_include_directories(caffe_mpi PRIVATE "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/src")
+  target_link_libraries(caffe_mpi PRIVATE MPI::MPI_C)
+  target_compile_options(caffe_mpi PRIVATE "$<$<CONFIG:Release>:-O3>")
+  add_dependencies(caffe caffe_mpi)
+endif()
 
 # Lets a program of ours see the private headers too, and shares one precompiled header among them.
 function(caffe_program name)

@@ -204,7 +204,7 @@ void Net<Dtype>::Run(const core::Pass& pass) {
   if (!layer_by_layer()) return executor_->Run(pass);
   RunForward(0, last_layer(), /*lean=*/false, pass.key);
   if (pass.backward) Backward();
-  if (pass.then != nullptr) executor_->RunWork(*pass.then);
+  executor_->RunTail(pass);
 }
 
 template <typename Dtype>

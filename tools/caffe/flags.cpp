@@ -5,7 +5,8 @@
 #include "caffe/util/program.hpp"
 #include "commands.hpp"
 
-DEFINE_string(gpu, "", "The GPU to use, by number; device_query also takes a list, or \"all\".");
+DEFINE_string(gpu, "",
+              "The GPU to use, by number; train and device_query also take a list, or \"all\".");
 DEFINE_string(model, "", "test, time: the net's prototxt.");
 DEFINE_string(weights, "", "train, test, time: weights to load. A comma separates several files.");
 DEFINE_string(precision, "", "fp32, tf32, bf16 or fp16. Overrides the solver and CAFFE_PRECISION.");

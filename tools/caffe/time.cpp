@@ -8,6 +8,7 @@
 
 #include "caffe/plan/executor.hpp"
 #include "commands.hpp"
+#include "trace.hpp"
 
 DEFINE_string(phase, "TRAIN", "time: the phase of the net's state, TRAIN or TEST.");
 DEFINE_bool(inference, false, "time: only forward passes of the TEST net, on a resident input.");
@@ -171,6 +172,7 @@ void TimeCommand() {
   LogStepTable(*net, steps);
   LogTotals(steps);
   LogPeakMemory();
+  TracePass([&] { RunTimedPass(*net, backward); });
 }
 
 }  // namespace caffe::cli

@@ -1,14 +1,22 @@
 #include <csignal>
+#include <filesystem>
+#include <numeric>
 
+#include "caffe/comm/place.hpp"
+#include "caffe/comm/rank_processes.hpp"
 #include "caffe/device/device.hpp"
 #include "caffe/util/program.hpp"
 #include "caffe/util/signal_handler.h"
 #include "commands.hpp"
+#include "trace.hpp"
 
 DEFINE_string(solver, "", "train: the solver's prototxt.");
 DEFINE_string(snapshot, "", "train: a solver state to resume from.");
 DEFINE_string(sigint_effect, "stop", "train: what SIGINT does: stop, snapshot or none.");
 DEFINE_string(sighup_effect, "snapshot", "train: what SIGHUP does: stop, snapshot or none.");
+DEFINE_string(rank_timeout, "",
+              "train: the seconds that a rank waits for another. Overrides CAFFE_RANK_TIMEOUT, "
+              "whose default is 300.");
 
 namespace caffe::cli {
 
@@ -45,53 +53,97 @@ static SolverParameter SolverFromFlags() {
   return solver;
 }
 
-static void UseTrainingDevice(SolverParameter& solver) {
+/// Those of this host; none for the CPU.
+static vector<int> TrainingGpus(const SolverParameter& solver, bool several_ranks) {
   vector<int> gpus = GpusFromFlag();
-  const bool asked_by_solver =
-      gpus.empty() && solver.has_solver_mode() && solver.solver_mode() == SolverParameter::GPU;
-  if (asked_by_solver) gpus = {solver.device_id()};
-  if (gpus.empty()) return UseCpu();
-  if (gpus.size() > 1) {
-    throw Error("--gpu ", FLAGS_gpu, " names ", gpus.size(),
-                " GPUs, but training runs on one; choose it, as in --gpu ", gpus[0]);
+  if (!gpus.empty() || !solver.has_solver_mode() || solver.solver_mode() != SolverParameter::GPU) {
+    return gpus;
   }
+  if (!several_ranks) return {solver.device_id()};
+  gpus.resize(std::max(core::GpuCount(), 1));
+  std::iota(gpus.begin(), gpus.end(), 0);
+  return gpus;
+}
+
+static void UseTrainingDevice(const vector<int>& gpus, int own, SolverParameter& solver) {
   try {
-    Caffe::SetDevice(gpus[0]);
+    Caffe::SetDevice(own);
   } catch (const DeviceError& error) {
-    if (!asked_by_solver) throw;
+    if (!FLAGS_gpu.empty()) throw;
     throw DeviceError(FLAGS_solver, " says solver_mode: GPU, but ", error.what());
   }
   Caffe::set_mode(Caffe::GPU);
-  solver.set_device_id(gpus[0]);
-  LOG(INFO) << "Using GPUs " << gpus[0];
-  LOG(INFO) << "GPU " << gpus[0] << ": " << core::CurrentGpuInfo().name;
+  solver.set_device_id(own);
+  string list;
+  for (const int gpu : gpus) list += Text(list.empty() ? "" : ", ", gpu);
+  LOG(INFO) << "Using GPUs " << list;
+  LOG(INFO) << "GPU " << own << ": " << core::CurrentGpuInfo().name;
+}
+
+/// Runs this very command once for each GPU.
+static void LaunchRanks(const vector<int>& gpus) {
+  // One clear error, in the place of one from every rank.
+  if (const int last = std::ranges::max(gpus); last >= core::GpuCount()) Caffe::SetDevice(last);
+  const core::RankProcesses::Command command{std::filesystem::read_symlink("/proc/self/exe"),
+                                             gflags::GetArgvs()};
+  core::RankProcesses(command, 0, static_cast<int>(gpus.size())).Supervise();
+}
+
+static void TrainHere(SolverParameter& settings, const vector<int>& gpus,
+                      const std::optional<core::RankPlace>& place, const SignalHandler& signals) {
+  if (gpus.empty()) {
+    UseCpu();
+  } else {
+    UseTrainingDevice(gpus, place ? core::ChooseGpu(*place, gpus) : gpus[0], settings);
+  }
+  UsePrecision();
+  const shared_ptr<Solver<float>> solver(
+      SolverRegistry<float>::CreateSolver(settings, FLAGS_solver));
+  solver->net()->set_lean(true);
+  for (const auto& net : solver->test_nets()) net->set_lean(true);
+  solver->SetActionFunction(signals.GetActionFunction());
+  const IterationTracer tracer(*solver, place.has_value());
+  if (!FLAGS_snapshot.empty() && Caffe::root_solver()) {
+    LOG(INFO) << "Resuming from " << FLAGS_snapshot;
+    solver->Restore(FLAGS_snapshot);
+  }
+
+  if (place) {
+    NCCL<float>(solver).Run({});
+  } else {
+    LOG(INFO) << "Starting Optimization";
+    solver->Solve();
+  }
+  if (Caffe::mode() == Caffe::GPU) {
+    LOG(INFO) << "GPU memory in use: " << (core::GpuBytesInUse() >> 20) << " MiB";
+  }
+  LOG(INFO) << "Optimization Done.";
 }
 
 void TrainCommand() {
   const SolverAction::Enum on_sigint = ParseEffect("sigint_effect", FLAGS_sigint_effect);
   const SolverAction::Enum on_sighup = ParseEffect("sighup_effect", FLAGS_sighup_effect);
-  SolverParameter settings = SolverFromFlags();
-  UseTrainingDevice(settings);
-  UsePrecision();
-
+  if (!FLAGS_rank_timeout.empty()) {
+    setenv("CAFFE_RANK_TIMEOUT", FLAGS_rank_timeout.c_str(), /*replace=*/1);
+    core::RankTimeout();
+  }
   std::signal(SIGPIPE, SIG_IGN);  // For the lines that are logged after the handler has gone.
-  const SignalHandler signals(on_sigint, on_sighup);
-  const std::unique_ptr<Solver<float>> solver(
-      SolverRegistry<float>::CreateSolver(settings, FLAGS_solver));
-  solver->net()->set_lean(true);
-  for (const auto& net : solver->test_nets()) net->set_lean(true);
-  solver->SetActionFunction(signals.GetActionFunction());
-  if (!FLAGS_snapshot.empty()) {
-    LOG(INFO) << "Resuming from " << FLAGS_snapshot;
-    solver->Restore(FLAGS_snapshot);
-  }
+  const std::optional<core::RankPlace> place = core::PlaceFromLauncher();
+  const bool several_ranks = place && place->size > 1;
+  UseLauncherRank();
+  if (!Caffe::root_solver())
+    FLAGS_minloglevel = std::max<int>(FLAGS_minloglevel, google::GLOG_WARNING);
 
-  LOG(INFO) << "Starting Optimization";
-  solver->Solve();
-  if (Caffe::mode() == Caffe::GPU) {
-    LOG(INFO) << "GPU memory in use: " << (core::GpuBytesInUse() >> 20) << " MiB";
+  SolverParameter settings = SolverFromFlags();
+  const vector<int> gpus = TrainingGpus(settings, several_ranks);
+  if (gpus.size() > 1 && !several_ranks) return LaunchRanks(gpus);
+  const SignalHandler signals(on_sigint, on_sighup);
+  try {
+    TrainHere(settings, gpus, place, signals);
+  } catch (const std::runtime_error& error) {
+    if (!several_ranks) throw;
+    throw Error("Rank ", place->rank, ": ", error.what());
   }
-  LOG(INFO) << "Optimization Done.";
 }
 
 }  // namespace caffe::cli

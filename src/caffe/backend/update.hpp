@@ -18,6 +18,12 @@ struct PackedTensor {
   bool operator==(const PackedTensor&) const = default;
 };
 
+/// The work of one block of threads: up to kSize elements of one tensor, in Caffe's order.
+struct alignas(8) UpdateChunk {
+  static constexpr uint32_t kSize = 4096;
+  uint32_t tensor, begin;
+};
+
 /// One parameter. Bare pointers are plain arrays of the net's type. On the CPU all tensors are.
 struct UpdateTensor {
   /// Null data stands for zeros.
@@ -31,16 +37,17 @@ struct UpdateTensor {
   PackedTensor packed_weights;
   uint32_t count = 0;
   float lr_mult = 0, decay_mult = 0;
+  /// Whether LARS scales its step. Biases and the like keep SGD's.
+  bool adapts = false;
   /// Whether every pointer is a multiple of 16.
   bool aligned = false;
+  uint32_t first_chunk = 0;
+
+  CAFFE_HOST_DEVICE uint32_t chunk_count() const {
+    return (count + UpdateChunk::kSize - 1) / UpdateChunk::kSize;
+  }
 
   bool operator==(const UpdateTensor&) const = default;
-};
-
-/// The work of one block of threads: up to kSize elements of one tensor, in Caffe's order.
-struct alignas(8) UpdateChunk {
-  static constexpr uint32_t kSize = 4096;
-  uint32_t tensor, begin;
 };
 
 /// The kernels' argument. It points to the device's memory.
@@ -53,12 +60,14 @@ struct UpdateJob {
   const UpdateSettings* settings = nullptr;
   const UpdateTensor* tensors = nullptr;
   const UpdateChunk* chunks = nullptr;
-  uint32_t chunk_count = 0;
+  uint32_t tensor_count = 0, chunk_count = 0;
 
-  /// Null if the gradients' norm is not needed. The rest is for that norm.
+  /// For each chunk. Null unless `trust` or `verdict` needs them.
+  SquareSums* partial_sums = nullptr;
+  /// For each tensor, LARS's factor on its rate. Null for other rules.
+  double* trust = nullptr;
+  /// Null if the gradients' joint norm is not needed. The rest is for that norm.
   GradientVerdict* verdict = nullptr;
-  /// A number for each chunk.
-  double* partial_sums = nullptr;
   float clip = -1;
   LossScale* scale = nullptr;
 };

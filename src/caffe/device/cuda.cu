@@ -6,6 +6,7 @@
 #include "caffe/device/cuda_check.hpp"
 #include "caffe/device/gpu_memory.hpp"
 #include "caffe/device/memory.hpp"
+#include "caffe/device/stamp.hpp"
 #include "caffe/error.hpp"
 
 namespace caffe::core {
@@ -169,6 +170,18 @@ void Poke(void* to, const void* from, size_t bytes) {
   PokedBytes argument{};
   std::memcpy(argument.at, from, bytes);
   PokeKernel<<<1, bytes, 0, kMainStream>>>(static_cast<unsigned char*>(to), argument);
+  CheckLaunch();
+}
+
+static __global__ void StampKernel(StampLog* log, uint32_t mark) {
+  uint64_t now = 0;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  const uint32_t at = atomicAdd(&log->count, 1);
+  if (at < StampLog::kCapacity) log->entries[at] = {now, mark};
+}
+
+void Stamp(StampLog* log, uint32_t mark, Stream stream) {
+  StampKernel<<<1, 1, 0, stream>>>(log, mark);
   CheckLaunch();
 }
 

@@ -4,6 +4,7 @@
 #ifdef CPU_ONLY
 
 #include "caffe/device/gpu_memory.hpp"
+#include "caffe/device/stamp.hpp"
 #include "caffe/error.hpp"
 
 namespace caffe::core {
@@ -35,6 +36,7 @@ std::shared_ptr<void> gpu::AllocatePinned(size_t) { RefuseGpu(); }
 void gpu::Copy(void*, const void*, size_t, Stream) { RefuseGpu(); }
 void gpu::Zero(void*, size_t, Stream) { RefuseGpu(); }
 void gpu::Poke(void*, const void*, size_t) { RefuseGpu(); }
+void gpu::Stamp(StampLog*, uint32_t, Stream) { RefuseGpu(); }
 
 }  // namespace caffe::core
 

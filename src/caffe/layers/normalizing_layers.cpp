@@ -6,6 +6,7 @@
 #include "caffe/layers/scale_layer.hpp"
 #include "caffe/ops/elementwise.hpp"
 #include "caffe/ops/pooling.hpp"
+#include "caffe/ops/rank_normalize.hpp"
 
 namespace caffe {
 namespace {
@@ -17,12 +18,33 @@ using core::ValueId;
 
 constexpr int kStoredSums = 3;
 
+void LowerBatchNormAcrossRanks(core::Lowering& layer) {
+  using core::RankNormalize;
+  const BatchNormParameter& p = layer.param().batch_norm_param();
+  const Shape x = layer.BottomShape();
+  std::vector<ValueId> inputs = {layer.Bottom()};
+  std::vector<core::Result> results = {{x}, {{2, x.channels()}}};
+  for (int i = 0; i < kStoredSums; ++i) {
+    const Shape sum = {i + 1 < kStoredSums ? x.channels() : 1};
+    inputs.push_back(layer.Param(i, sum, core::ConstantFill(0)));
+    results.push_back({.shape = sum, .optional = true});
+  }
+  const std::vector<ValueId> outputs = layer.EmitAll(
+      RankNormalize{layer.ranks(), p.eps(), p.moving_average_fraction()}, inputs, results);
+  for (int i = 0; i < kStoredSums; ++i) {
+    layer.UpdateParam(i, outputs[RankNormalize::kNewMeanSum + i]);
+  }
+  layer.SetTop(0, outputs[RankNormalize::kY]);
+}
+
 void LowerBatchNorm(core::Lowering& layer) {
   const BatchNormParameter& p = layer.param().batch_norm_param();
   const Shape x = layer.BottomShape();
   if (x.rank() == 0) throw Error(layer.DescribeBottom(), "; it needs at least one axis");
   if (!(p.eps() >= 0)) throw Error("eps is ", p.eps(), "; use 0 or more");
   const bool stored = p.has_use_global_stats() ? p.use_global_stats() : !layer.training();
+  if (!stored && p.across_ranks() && layer.ranks() != nullptr)
+    return LowerBatchNormAcrossRanks(layer);
 
   std::vector<ValueId> inputs = {layer.Bottom(), kAbsent, kAbsent, kAbsent};
   std::vector<core::Result> results = Normalize::Results(x);

@@ -3,7 +3,8 @@
 #include <dlfcn.h>
 
 #include <atomic>
-#include <filesystem>
+
+#include "caffe/base/companion.hpp"
 
 namespace caffe {
 namespace {
@@ -12,11 +13,8 @@ std::atomic<LayerRegistry<float>::Creator> python_creator = nullptr;
 
 /// Loads the companion library beside this one, which starts Python and imports caffe.
 void StartPython() {
-  Dl_info self{};
-  dladdr(&python_creator, &self);
-  const auto file = std::filesystem::path(self.dli_fname).replace_filename("libcaffe_python.so");
   // Global, because Python's extension modules find the interpreter's symbols that way.
-  void* library = dlopen(file.c_str(), RTLD_NOW | RTLD_GLOBAL);
+  void* library = dlopen(core::CompanionPath("libcaffe_python.so").c_str(), RTLD_NOW | RTLD_GLOBAL);
   void* start = library != nullptr ? dlsym(library, "CaffeStartPython") : nullptr;
   if (start == nullptr) {
     throw Error("Python layers need a build with BUILD_python and BUILD_python_layer: ", dlerror());

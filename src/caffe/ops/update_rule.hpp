@@ -15,19 +15,27 @@ enum class UpdateRule : uint8_t {
   kRmsProp,
   kAdaDelta,
   kAdam,
+  kAdamW,
+  kLars,      ///< SGD, at a rate that has been multiplied by TrustRatio.
   kGradient,  ///< The gradient itself, weight decay included.
 };
+
+CAFFE_HOST_DEVICE constexpr bool IsAdam(UpdateRule rule) {
+  return rule == UpdateRule::kAdam || rule == UpdateRule::kAdamW;
+}
 
 /// How many numbers a rule remembers for each weight.
 CAFFE_HOST_DEVICE constexpr int HistoryCount(UpdateRule rule) {
   if (rule == UpdateRule::kGradient) return 0;
-  return rule == UpdateRule::kAdaDelta || rule == UpdateRule::kAdam ? 2 : 1;
+  return rule == UpdateRule::kAdaDelta || IsAdam(rule) ? 2 : 1;
 }
 
 /// The numbers of one update that hold for all parameters.
 struct UpdateSettings {
   /// For Adam, it includes the correction of the moments' bias.
   double rate = 0;
+  /// The rate without that correction, for the decay of AdamW.
+  double decay_rate = 0;
   double gradient_factor = 1;
   /// Weight decay, by the weight's sign and by the weight.
   float l1 = 0, l2 = 0;
@@ -35,16 +43,31 @@ struct UpdateSettings {
   /// What the mean of squared gradients keeps of its past.
   float square_decay = 0;
   float delta = 0;
+  float lars_eta = 0;
 
   bool operator==(const UpdateSettings&) const = default;
 };
 
-/// The same for one parameter, in its own type.
+struct SquareSums {
+  double gradient, weights;
+};
+
+/// You et al., "Large batch training of convolutional networks". `factor` is a GradientVerdict's.
+CAFFE_HOST_DEVICE inline double TrustRatio(const UpdateSettings& all, double factor,
+                                           float decay_mult, const SquareSums& sums) {
+  const double weights = std::sqrt(sums.weights);
+  const double gradient = std::sqrt(sums.gradient) * all.gradient_factor * factor;
+  if (weights == 0 || gradient == 0) return 1;
+  return all.lars_eta * weights / (gradient + all.l2 * decay_mult * weights);
+}
+
+/// The settings for one parameter, in its own type.
 template <typename T>
 struct UpdateMath {
-  CAFFE_HOST_DEVICE UpdateMath(const UpdateSettings& all, double factor, float lr_mult,
+  CAFFE_HOST_DEVICE UpdateMath(const UpdateSettings& all, double factor, double lr_mult,
                                float decay_mult)
       : rate(static_cast<T>(all.rate * lr_mult)),
+        decay_rate(static_cast<T>(all.decay_rate * lr_mult)),
         gradient_factor(static_cast<T>(all.gradient_factor * factor)),
         l1(T(all.l1) * decay_mult),
         l2(T(all.l2) * decay_mult),
@@ -55,9 +78,11 @@ struct UpdateMath {
   /// Returns what to subtract from `weight`, and advances the history that the rule has.
   CAFFE_HOST_DEVICE T operator()(UpdateRule rule, T weight, T gradient, T& first, T& second) const {
     const T sign = (weight > 0 ? T(1) : T(0)) - (weight < 0 ? T(1) : T(0));
-    const T g = gradient * gradient_factor + l2 * weight + l1 * sign;
+    const T g = rule == UpdateRule::kAdamW ? gradient * gradient_factor
+                                           : gradient * gradient_factor + l2 * weight + l1 * sign;
     switch (rule) {
       case UpdateRule::kSgd:
+      case UpdateRule::kLars:
         first = momentum * first + rate * g;
         return first;
       case UpdateRule::kNesterov:
@@ -76,9 +101,12 @@ struct UpdateMath {
         return rate * step;
       }
       case UpdateRule::kAdam:
+      case UpdateRule::kAdamW: {
         first = Blend(first, g, momentum);
         second = Blend(second, g * g, square_decay);
-        return rate * first / (std::sqrt(second) + delta);
+        const T step = rate * first / (std::sqrt(second) + delta);
+        return rule == UpdateRule::kAdam ? step : step + decay_rate * (l2 * weight + l1 * sign);
+      }
       case UpdateRule::kGradient:
         break;
     }
@@ -87,7 +115,7 @@ struct UpdateMath {
 
   CAFFE_HOST_DEVICE static T Blend(T past, T now, T keep) { return keep * past + (1 - keep) * now; }
 
-  T rate, gradient_factor, l1, l2, momentum, square_decay, delta;
+  T rate, decay_rate, gradient_factor, l1, l2, momentum, square_decay, delta;
 };
 
 /// Dynamic loss scaling (Micikevicius et al., "Mixed precision training"). Scales are powers of

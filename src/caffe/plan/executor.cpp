@@ -4,7 +4,9 @@
 #include <climits>
 
 #include "caffe/ops/softmax.hpp"
+#include "caffe/plan/gradient_buckets.hpp"
 #include "caffe/plan/section.hpp"
+#include "caffe/runtime/trace.hpp"
 
 namespace caffe::core {
 
@@ -155,7 +157,11 @@ template <typename Call>
 void Executor::RunOpaque(int layer, bool backward, Call call) {
   const LayerSlot& slot = *layers_[layer];
   const CallingNet caller(target_, faults() + layer);
-  if (profile_ == nullptr) return slot.Blame(call);
+  const auto label = [&] {
+    return Trace::Label{"lane 0", Text(slot.param().name(), ": ", slot.param().type()),
+                        backward ? "backward" : "forward"};
+  };
+  if (profile_ == nullptr) return Traced(kMainStream, label, [&] { slot.Blame(call); });
   profile_->Measure(
       target_.device, layer, backward, 0,
       [&](StepProfile& step) { step.name = slot.param().type(); }, [&] { slot.Blame(call); });
@@ -221,24 +227,51 @@ void Executor::Backward(int last, int first) {
   BackwardStages(last, first);
 }
 
+static std::vector<Work*> TailOf(const Pass& pass) {
+  std::vector<Work*> tail = {pass.buckets, pass.then};
+  std::erase(tail, nullptr);
+  return tail;
+}
+
 void Executor::Run(const Pass& pass) {
+  overlapped_ = pass.overlap ? pass.buckets : nullptr;
+  try {
+    RunLayers(pass);
+  } catch (...) {
+    overlapped_ = nullptr;
+    throw;
+  }
+  overlapped_ = nullptr;
+}
+
+void Executor::RunLayers(const Pass& pass) {
   if (!layers_.empty()) {
     BeginForward(0, last_layer(), pass.lean, pass.key);
     for (auto& [first, stage] : stages_) {
       const bool rest_is_here =
           stage.last == last_layer() && !(pass.backward && AnyBackwardBefore(first));
       if (stage.section && rest_is_here)
-        return stage.section->Run(pass.lean, pass.backward, pass.then);
+        return stage.section->Run(pass.lean, pass.backward, TailOf(pass));
       ForwardStage(stage, pass.lean, pass.backward);
     }
     if (pass.backward) BackwardStages(last_layer(), 0);
   }
-  if (pass.then != nullptr) RunWork(*pass.then);
+  RunTail(pass);
 }
 
-void Executor::RunWork(Work& work) {
-  Work* const sequence[] = {&work};
-  tail_launcher_.Run(target_.device, sequence);
+void Executor::RunTail(const Pass& pass) {
+  const std::vector<Work*> tail = TailOf(pass);
+  if (!tail.empty()) Watch([&] { tail_launcher_.Run(target_.device, tail); });
+}
+
+void Executor::Watch(const std::function<void()>& launch) const {
+  if (ranks_ != nullptr) return ranks_->Watch(launch);
+  launch();
+}
+
+void Executor::ForgetPrograms() {
+  Partition();
+  tail_launcher_ = {};
 }
 
 void Executor::CheckLabels(bool wait) {

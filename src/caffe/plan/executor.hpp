@@ -16,6 +16,8 @@
 
 namespace caffe::core {
 
+class Communicator;
+class GradientBuckets;
 class Section;
 
 /// A pass over the whole net.
@@ -27,6 +29,10 @@ struct Pass {
   uint64_t key = 0;
   /// Runs last, such as a solver's update; where possible in the same CUDA graph.
   Work* then = nullptr;
+  /// If not null, averages the gradients over ranks before that,
+  GradientBuckets* buckets = nullptr;
+  /// starting while the backward pass still runs.
+  bool overlap = true;
 };
 
 class Executor {
@@ -49,8 +55,13 @@ class Executor {
   void Forward(int first, int last, bool lean, uint64_t key);
   void Backward(int last, int first);
   void Run(const Pass& pass);
-  /// Runs a Pass's `then` by itself.
-  void RunWork(Work& work);
+  /// Runs only what follows the layers in a Pass.
+  void RunTail(const Pass& pass);
+
+  /// While `ranks` is not null, they all run the same passes, and layers may exchange values.
+  void set_ranks(Communicator* ranks) { ranks_ = ranks; }
+  /// Drops all programs and CUDA graphs, which may refer to ranks that are about to go.
+  void ForgetPrograms();
 
   /// Throws NetError if a kernel has met a label that is out of range. Unless `wait`, it looks
   /// only at what the GPU has already finished, and costs next to nothing.
@@ -91,6 +102,9 @@ class Executor {
   void ForwardStage(Stage& stage, bool lean, bool save);
   void BackwardStages(int last, int first);
   bool AnyBackwardBefore(int layer) const { return first_backward_ < layer; }
+  void RunLayers(const Pass& pass);
+  /// Surrounds a launch, which with ranks may wait for them.
+  void Watch(const std::function<void()>& launch) const;
   void SaveShadow(int layer, int top);
   template <typename Call>
   void RunOpaque(int layer, bool backward, Call call);
@@ -111,6 +125,8 @@ class Executor {
   std::vector<uint64_t> keys_;                     // With which each layer last ran.
   Launcher tail_launcher_;
   Profile* profile_ = nullptr;
+  Communicator* ranks_ = nullptr;
+  GradientBuckets* overlapped_ = nullptr;  // During a Pass that has them.
   LabelFault* callers_fault_ = nullptr;
 };
 

@@ -9,6 +9,8 @@
 
 namespace caffe::core {
 
+class Communicator;
+
 class Lowering {
  public:
   virtual ~Lowering() = default;
@@ -34,6 +36,8 @@ class Lowering {
   virtual void UpdateParam(int index, ValueId value) = 0;
   /// The `key` and `stream` of an op from ops/random.hpp.
   virtual ValueId RandomKey() = 0;
+  /// The ranks that run this pass together; null if there is only this one.
+  virtual Communicator* ranks() const { return nullptr; }
   uint64_t NewRandomStream() { return uint64_t{static_cast<uint32_t>(index_)} << 32 | streams_++; }
 
   /// Adds an op with one result of the net's real type, or with any results.

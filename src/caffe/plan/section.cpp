@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "caffe/ops/softmax.hpp"
+#include "caffe/plan/gradient_buckets.hpp"
 
 namespace caffe::core {
 
@@ -35,14 +36,15 @@ class Section::Half : public Work {
           [&] { program.Bind(binding.value, Resolve(binding, fingerprint), fingerprint); });
     }
     program.Bind(backward_, section_.arena_.data(), net_.faults(), fingerprint);
+    if (backward_ && net_.overlapped_ != nullptr) {
+      claimed_ = net_.overlapped_->Claim(compiled_.request.backward_first, fingerprint);
+    }
   }
 
   void Enqueue(Stream stream) override {
+    if (claimed_.begin < claimed_.end) return EnqueueAndSend(*net_.overlapped_, stream);
     compiled_.program.Enqueue(backward_, stream, net_.profile_);
-    for (const Addition& each : additions_) {
-      ConvertTensor(device(), *each.desc, each.from, each.desc->Plain(net_.target().real), each.to,
-                    /*accumulate=*/true, stream);
-    }
+    for (const Addition& each : additions_) Add(each, stream);
   }
 
   void Finish() override {
@@ -69,7 +71,45 @@ class Section::Half : public Work {
     const TensorDesc* desc;
     const void* from;
     void* to;
+    const Storage* diff;
   };
+
+  void Add(const Addition& addition, Stream stream) const {
+    ConvertTensor(device(), *addition.desc, addition.from, addition.desc->Plain(net_.target().real),
+                  addition.to, /*accumulate=*/true, stream);
+  }
+
+  /// Sends each claimed bucket to the other ranks as soon as its last writer is done.
+  void EnqueueAndSend(GradientBuckets& buckets, Stream stream) {
+    Communicator& ranks = buckets.ranks();
+    const std::unordered_map<const Storage*, int> bucket_of = buckets.DiffsOf(claimed_);
+    const auto add_to = [&](int bucket, Stream on) {
+      for (const Addition& each : additions_) {
+        const auto found = bucket_of.find(each.diff);
+        if ((found != bucket_of.end() ? found->second : -1) == bucket) Add(each, on);
+      }
+    };
+    Stream exchanges = ranks.Follow(stream);
+    Milestones milestones{
+        .values = std::vector<std::vector<ValueId>>(claimed_.end - claimed_.begin),
+        .written = [&](Stream lane) { ranks.Follow(lane); },
+        .reached =
+            [&](int milestone) {
+              add_to(claimed_.begin + milestone, exchanges);
+              buckets.Send(claimed_.begin + milestone, exchanges);
+            },
+        .between = [&] { ranks.Poll(); }};
+    for (const Program::Binding& binding : compiled_.program.bindings(backward_)) {
+      if (!binding.write || port(binding).kind != Port::Kind::kParamDiff) continue;
+      const auto found = bucket_of.find(&section_.StorageOf(port(binding)));
+      if (found == bucket_of.end()) continue;
+      milestones.values[found->second - claimed_.begin].push_back(binding.value);
+    }
+    compiled_.program.Enqueue(backward_, stream, net_.profile_, &milestones);
+    add_to(-1, stream);
+    // A graph must end with all its streams joined. The CPU goes on, and waits only at the end.
+    if (device() == Device::kGpu) ranks.Finish(stream);
+  }
 
   Device device() const { return net_.target().device; }
   const Port& port(const Program::Binding& binding) const {
@@ -122,7 +162,7 @@ class Section::Half : public Work {
     }
     Buffer& spare = compiled_.spares[binding.port];
     spare.Reserve(device(), desc.bytes());
-    additions_.push_back({&desc, spare.data(), storage.Modify(device())});
+    additions_.push_back({&desc, spare.data(), storage.Modify(device()), &storage});
     fingerprint.Add(additions_.back().to);
     return spare.data();
   }
@@ -132,6 +172,7 @@ class Section::Half : public Work {
   Compiled& compiled_;
   bool backward_;
   std::vector<Addition> additions_;
+  GradientBuckets::Range claimed_;
 };
 
 Section::Section(Executor& net, int first, int last) : net_(net), first_(first), last_(last) {}
@@ -193,6 +234,9 @@ std::vector<int64_t> Section::Key(const SectionRequest& request) const {
       AppendShape(key, *blob);
     if (request.backward())
       key.insert(key.end(), slot.propagate_down.begin(), slot.propagate_down.end());
+    if (slot.param().batch_norm_param().across_ranks()) {
+      key.push_back(reinterpret_cast<intptr_t>(net_.ranks_));
+    }
     for (int i = 0; i < slot.param_count(); ++i) {
       key.push_back(int64_t{slot.param_blob(i).count()} * 2 + (slot.param_learns(i) ? 1 : 0));
     }
@@ -213,7 +257,8 @@ Section::Compiled& Section::Compile(const SectionRequest& request) {
   Program program(std::move(built.graph), net_.target(),
                   {.backward = request.backward(),
                    .keep_saved = !request.lean,
-                   .ports = static_cast<PortId>(built.ports.ports.size())},
+                   .ports = static_cast<PortId>(built.ports.ports.size()),
+                   .layer_name = [this](int layer) { return net_.layers_[layer]->param().name(); }},
                   blame);
   programs_.push_front({std::move(key), request, std::move(built.ports), std::move(program)});
   AddFoldedPorts(programs_.front());
@@ -243,7 +288,7 @@ void Section::AddFoldedPorts(Compiled& compiled) {
   }
 }
 
-void Section::Launch(Compiled& compiled, bool forward, bool backward, Work* then) {
+void Section::Launch(Compiled& compiled, bool forward, bool backward, std::span<Work* const> then) {
   const Device device = net_.target().device;
   saved_ = nullptr;
   if (forward) arena_.Reserve(device, compiled.program.arena_bytes());
@@ -252,8 +297,8 @@ void Section::Launch(Compiled& compiled, bool forward, bool backward, Work* then
   std::vector<Work*> sequence;
   if (forward) sequence.push_back(&forward_half);
   if (backward) sequence.push_back(&backward_half);
-  if (then != nullptr) sequence.push_back(then);
-  launcher_.Run(device, sequence, /*may_capture=*/net_.profile_ == nullptr);
+  sequence.insert(sequence.end(), then.begin(), then.end());
+  net_.Watch([&] { launcher_.Run(device, sequence, /*may_capture=*/net_.profile_ == nullptr); });
   ran_backward_ = backward;
   // A lean backward pass reuses the memory of what it has finished with.
   if (!backward || !compiled.request.lean) saved_ = &compiled;
@@ -271,10 +316,10 @@ void Section::Forward(bool lean, bool save) {
       can_save_ = false;
     }
   }
-  Launch(compiled != nullptr ? *compiled : Compile(Whole(lean, false)), true, false, nullptr);
+  Launch(compiled != nullptr ? *compiled : Compile(Whole(lean, false)), true, false, {});
 }
 
-void Section::Run(bool lean, bool backward, Work* then) {
+void Section::Run(bool lean, bool backward, std::span<Work* const> then) {
   Reshape();
   const SectionRequest request = Whole(lean, backward);
   Launch(Compile(request), true, request.backward(), then);
@@ -285,9 +330,9 @@ void Section::Backward(int last, int first) {
   if (saved_ != nullptr) {
     request.lean = saved_->request.lean;
     request.recompute = saved_->request.recompute;
-    if (Key(request) == saved_->key) return Launch(*saved_, false, true, nullptr);
+    if (Key(request) == saved_->key) return Launch(*saved_, false, true, {});
   }
-  Launch(Compile({first_, last, first, /*lean=*/false, /*recompute=*/true}), true, true, nullptr);
+  Launch(Compile({first_, last, first, /*lean=*/false, /*recompute=*/true}), true, true, {});
 }
 
 std::vector<std::string> Section::StepNames() const {

@@ -19,7 +19,7 @@ class Section {
   /// `save` keeps what a backward pass needs.
   void Forward(bool lean, bool save);
   /// Forward, then backward if `backward`, then `then`, as one launch.
-  void Run(bool lean, bool backward, Work* then);
+  void Run(bool lean, bool backward, std::span<Work* const> then);
   /// For layers [first, last] of the section. Unless the last forward pass saved exactly what this
   /// needs, that is first computed again from the section's inputs.
   void Backward(int last, int first);
@@ -35,7 +35,7 @@ class Section {
   std::vector<int64_t> Key(const SectionRequest& request) const;
   Compiled& Compile(const SectionRequest& request);
   void AddFoldedPorts(Compiled& compiled);
-  void Launch(Compiled& compiled, bool forward, bool backward, Work* then);
+  void Launch(Compiled& compiled, bool forward, bool backward, std::span<Work* const> then);
   Storage& StorageOf(const Port& port) const;
 
   Executor& net_;

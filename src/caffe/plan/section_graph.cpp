@@ -36,6 +36,8 @@ class SectionGraph::LayerLowering : public Lowering {
     return section_.key_;
   }
 
+  Communicator* ranks() const override { return section_.net_.ranks_; }
+
   void SetTop(int index, ValueId value) override {
     // Each top needs a value of its own to hang its ports on.
     const bool taken = value < first_new_ || graph_.value(value).port != kNoPort ||

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <atomic>
 
+#include "caffe/runtime/trace.hpp"
+
 namespace caffe::core {
 
 uint64_t Fingerprint::NewSerial() {
@@ -22,6 +24,7 @@ void Launcher::Run(Device device, std::span<Work* const> sequence, bool may_capt
     return;
   }
 
+  if (const Trace* trace = Trace::Current()) fingerprint.Add(trace->serial());
   for (Work* work : sequence) work->Bind(fingerprint);
   const auto enqueue = [&](Stream stream) {
     for (Work* work : sequence) work->Enqueue(stream);

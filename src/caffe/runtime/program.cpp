@@ -8,6 +8,7 @@
 #include "caffe/error.hpp"
 #include "caffe/graph/passes.hpp"
 #include "caffe/ops/softmax.hpp"
+#include "caffe/runtime/trace.hpp"
 
 namespace caffe::core {
 namespace {
@@ -38,9 +39,53 @@ struct LaneResources {
 
 }  // namespace
 
+/// Passes the milestones of one run of a half.
+class Program::Course {
+ public:
+  Course(const Program& program, const Half& half, const Milestones* milestones)
+      : milestones_(milestones) {
+    if (milestones == nullptr) return;
+    std::vector<int> writers(program.graph_.value_count(), -1);
+    for (int step = half.begin; step < half.end; ++step) {
+      for (const ValueId output : program.graph_.nodes()[step].outputs) {
+        if (output != kAbsent) writers[MemoryOwner(program.graph_, output)] = step;
+      }
+    }
+    for (const std::vector<ValueId>& values : milestones->values) {
+      std::map<int, int> last_of_lane;
+      int last = -1;
+      for (const ValueId value : values) {
+        int& step = last_of_lane[program.schedule_.slots[writers[value]].lane];
+        step = std::max(step, writers[value]);
+        last = std::max(last, step);
+      }
+      for (const auto& [lane, step] : last_of_lane) last_writers_.insert(step);
+      due_.push_back(last);
+    }
+    Reach(half.begin - 1);
+  }
+
+  void After(int step, Stream stream) {
+    if (milestones_ == nullptr) return;
+    if (last_writers_.contains(step)) milestones_->written(stream);
+    Reach(step);
+    milestones_->between();
+  }
+
+ private:
+  void Reach(int step) {
+    for (; next_ < std::ssize(due_) && due_[next_] <= step; ++next_) milestones_->reached(next_);
+  }
+
+  const Milestones* milestones_;
+  std::set<int> last_writers_;
+  std::vector<int> due_;
+  int next_ = 0;
+};
+
 Program::Program(Graph graph, const Target& target, const ProgramOptions& options,
                  const Blame& blame)
-    : graph_(std::move(graph)), device_(target.device) {
+    : graph_(std::move(graph)), device_(target.device), layer_name_(options.layer_name) {
   RemoveIdentities(graph_);
   if (target.tuned) FuseBeforeGradients(graph_);
   if (options.backward) AddGradients(graph_, blame);
@@ -141,11 +186,20 @@ void Program::RunStep(int step, Stream stream, int lane) {
   for (const ValueId input : node.inputs) operands.push_back(Address(input));
   for (const ValueId output : node.outputs) operands.push_back(Address(output));
   const std::span<void* const> all = operands;
-  kernels_[step].run({device_, stream, all.first(node.inputs.size()), all.last(node.outputs.size()),
-                      workspaces_[lane], faults_ + node.layer});
+  const auto label = [&] {
+    StepProfile entry;
+    Describe(step, entry);
+    return Trace::Label{Text("lane ", lane),
+                        Text(layer_name_ ? layer_name_(node.layer) : "", ": ", entry.name),
+                        Text(node.backward ? "backward, " : "forward, ", entry.detail)};
+  };
+  Traced(stream, label, [&] {
+    kernels_[step].run({device_, stream, all.first(node.inputs.size()),
+                        all.last(node.outputs.size()), workspaces_[lane], faults_ + node.layer});
+  });
 }
 
-void Program::RunOnLanes(const Half& half, Stream stream) {
+void Program::RunOnLanes(const Half& half, Stream stream, Course& course) {
   LaneResources& lanes = LaneResources::Of(device_);
   std::array<bool, kLanes> used{};
   for (int step = half.begin; step < half.end; ++step) used[schedule_.slots[step].lane] = true;
@@ -161,6 +215,7 @@ void Program::RunOnLanes(const Half& half, Stream stream) {
     for (const int earlier : slot.after) done_[earlier]->Block(streams[slot.lane]);
     RunStep(step, streams[slot.lane], slot.lane);
     if (done_[step]) done_[step]->Record(streams[slot.lane]);
+    course.After(step, streams[slot.lane]);
   }
 
   for (int lane = 1; lane < kLanes; ++lane) {
@@ -182,17 +237,20 @@ void Program::Describe(int step, StepProfile& entry) const {
   if (!kernels_[step].note.empty()) entry.detail += Text(" [", kernels_[step].note, "]");
 }
 
-void Program::Enqueue(bool backward, Stream stream, Profile* profile) {
+void Program::Enqueue(bool backward, Stream stream, Profile* profile,
+                      const Milestones* milestones) {
   const Half& half = halves_[backward];
-  if (profile == nullptr && device_ == Device::kGpu) return RunOnLanes(half, stream);
+  Course course(*this, half, milestones);
+  if (profile == nullptr && device_ == Device::kGpu) return RunOnLanes(half, stream, course);
   for (int step = half.begin; step < half.end; ++step) {
     if (profile == nullptr) {
       RunStep(step, stream, 0);
-      continue;
+    } else {
+      profile->Measure(
+          device_, graph_.nodes()[step].layer, backward, step,
+          [&](StepProfile& entry) { Describe(step, entry); }, [&] { RunStep(step, stream, 0); });
     }
-    profile->Measure(
-        device_, graph_.nodes()[step].layer, backward, step,
-        [&](StepProfile& entry) { Describe(step, entry); }, [&] { RunStep(step, stream, 0); });
+    course.After(step, stream);
   }
 }
 

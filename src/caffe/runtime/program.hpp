@@ -17,6 +17,20 @@ struct ProgramOptions {
   bool keep_saved = false;
   /// How many ports the graph has; the outputs of foldings get the next ones.
   PortId ports = 0;
+  /// For traces.
+  std::function<std::string(int layer)> layer_name;
+};
+
+/// Lets work outside a program start as soon as the values that it needs have been written.
+struct Milestones {
+  /// For each milestone, values that are bindings.
+  std::vector<std::vector<ValueId>> values;
+  /// Called for a stream just after its last write to a milestone's values.
+  std::function<void(Stream)> written;
+  /// Called for each milestone in turn, after those calls.
+  std::function<void(int milestone)> reached;
+  /// Called after every step.
+  std::function<void()> between;
 };
 
 /// A compiled graph: a kernel for each node, and a place for each value. Its forward and backward
@@ -46,7 +60,8 @@ class Program {
   void Bind(bool backward, void* arena, LabelFault* faults, Fingerprint& fingerprint);
 
   /// With a profile, the steps run one at a time on the main stream.
-  void Enqueue(bool backward, Stream stream, Profile* profile);
+  void Enqueue(bool backward, Stream stream, Profile* profile,
+               const Milestones* milestones = nullptr);
 
  private:
   struct Half {
@@ -54,14 +69,17 @@ class Program {
     std::vector<Binding> bindings;
   };
 
+  class Course;
+
   void ListBindings(Half& half) const;
   void* Address(ValueId value) const;
   void RunStep(int step, Stream stream, int lane);
-  void RunOnLanes(const Half& half, Stream stream);
+  void RunOnLanes(const Half& half, Stream stream, Course& course);
   void Describe(int step, StepProfile& entry) const;
 
   Graph graph_;
   Device device_;
+  std::function<std::string(int)> layer_name_;
   std::vector<Folding> foldings_;
   Schedule schedule_;
   std::vector<Kernel> kernels_;

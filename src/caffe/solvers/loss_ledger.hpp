@@ -5,8 +5,10 @@
 #include <vector>
 
 #include "caffe/blob.hpp"
+#include "caffe/comm/communicator.hpp"
 #include "caffe/device/memory.hpp"
 #include "caffe/ops/update_rule.hpp"
+#include "caffe/solvers/wishes.hpp"
 
 namespace caffe::core {
 
@@ -17,17 +19,20 @@ void RequireScalable(const GradientVerdict& verdict, int iteration);
 
 /// Brings the loss of every iteration to the host without making it wait. The GPU writes into a
 /// ring in pinned memory, whose length is how far the host may run ahead.
+///
+/// With ranks, it is the mean of their losses, and their wishes travel with it. Each iteration is
+/// then read a fixed number of iterations later, so that all ranks act on it at the same one.
 class LossLedger {
  public:
-  /// Forgets all losses. The mean will be over the last `window` iterations.
-  void Restart(Device device, int window);
+  /// Forgets all losses. The mean will be over the last `window` iterations. `ranks` may be null.
+  void Restart(Device device, int window, Communicator* ranks);
 
   /// Begins an iteration, dropping one that was never closed.
   void Open(int iteration);
   /// After a pass: adds the sum of data times diff over these blobs.
   void AddPass(std::span<BlobBase* const> losses);
-  /// `verdict` is in the device's memory, or null.
-  void Close(const GradientVerdict* verdict);
+  /// `verdict` is in the device's memory, or null. `wishes` matter only with ranks.
+  void Close(const GradientVerdict* verdict, const Wishes& wishes);
 
   /// Reads the closed iterations: all of them, or unless `wait` those that have finished.
   /// Throws Error at a loss that is not finite, and forgets the later ones.
@@ -36,12 +41,20 @@ class LossLedger {
   double MeanLoss() const;
   /// The verdicts of the iterations read since the last call.
   std::vector<GradientVerdict> TakeVerdicts() { return std::exchange(verdicts_, {}); }
+  /// What any rank has wished, in the iterations that all have to read by now: with `all`, every
+  /// one.
+  Wishes TakeWishes(bool all);
 
  private:
   static constexpr int kRingLength = 8;
+  static constexpr int kRankLag = 2;
+  /// What ranks add up.
+  struct Mail {
+    double loss, stops, snapshots;
+  };
   /// What the device writes.
   struct Slot {
-    double loss;
+    Mail mail;
     GradientVerdict verdict;
   };
   /// What the host knows of a slot.
@@ -53,6 +66,9 @@ class LossLedger {
   };
 
   Slot& SlotOf(int64_t serial) const { return ring_.data<Slot>()[serial % kRingLength]; }
+  /// How many iterations every rank reads without being told to wait.
+  int64_t due() const { return closed_ - (device_ == Device::kGpu ? kRankLag : 0); }
+  void Exchange(const Wishes& wishes);
   bool Finished(int64_t serial) const;
   void ReadOldest();
 
@@ -61,6 +77,10 @@ class LossLedger {
   Entry entries_[kRingLength];
   std::vector<Event> written_;  // Empty on the CPU.
   int64_t closed_ = 0, read_ = 0;
+
+  Communicator* ranks_ = nullptr;
+  Buffer mail_;
+  std::deque<std::pair<int64_t, Wishes>> wishes_;  // By serial.
 
   size_t window_ = 1;
   std::deque<double> recent_;

@@ -43,6 +43,29 @@ void MeanScores::Add() {
   ++passes_;
 }
 
+void MeanScores::Merge(Communicator& ranks) {
+  std::vector<Buffer*> all = {&loss_sum_};
+  all.reserve(output_sums_.size() + 1);
+  for (Buffer& sums : output_sums_) all.push_back(&sums);
+  // A rank that ran no pass has no sums. Each tells its sizes in a row of its own.
+  std::vector<double> sizes(ranks.size() * all.size() + 1);
+  for (size_t i = 0; i < all.size(); ++i) {
+    sizes[ranks.rank() * all.size() + i] = static_cast<double>(all[i]->size());
+  }
+  sizes.back() = passes_;
+  ranks.SumOnHost(sizes);
+  passes_ = static_cast<int>(sizes.back());
+  for (size_t i = 0; i < all.size(); ++i) {
+    size_t count = 0;
+    for (int rank = 0; rank < ranks.size(); ++rank) {
+      count = std::max(count, static_cast<size_t>(sizes[rank * all.size() + i]) / sizeof(double));
+    }
+    if (count == 0) continue;
+    double* sums = GrowSums(device_, *all[i], count);
+    ranks.Watch([&] { ranks.Sum(sums, count, DType::kF64, kMainStream); });
+  }
+}
+
 std::vector<double> MeanScores::Means(const Buffer& sums) const {
   std::vector<double> means(sums.size() / sizeof(double));
   if (device_ == Device::kCpu) {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "caffe/comm/communicator.hpp"
 #include "caffe/device/memory.hpp"
 #include "caffe/net.hpp"
 
@@ -46,6 +47,8 @@ class MeanScores {
 
   /// Call it after each pass. An element that some passes lack counts as 0 in those.
   void Add();
+  /// Adds the passes of all other ranks, each of which must call it too.
+  void Merge(Communicator& ranks);
 
   double Loss() const;
   /// DescribeScore for each element of each output.

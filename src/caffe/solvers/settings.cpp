@@ -1,5 +1,7 @@
 #include "caffe/solvers/settings.hpp"
 
+#include <numbers>
+
 #include "caffe/base/suggest.hpp"
 #include "caffe/common.hpp"
 #include "caffe/util/upgrade_proto.hpp"
@@ -36,6 +38,7 @@ static std::string FindNetFault(const SolverParameter& solver) {
 std::string FindSolverFault(const SolverParameter& solver) {
   for (const auto& [name, value, least] : {std::tuple("iter_size", solver.iter_size(), 1),
                                            {"average_loss", solver.average_loss(), 1},
+                                           {"warmup_iter", solver.warmup_iter(), 0},
                                            {"max_iter", solver.max_iter(), 0},
                                            {"display", solver.display(), 0},
                                            {"snapshot", solver.snapshot(), 0},
@@ -47,12 +50,24 @@ std::string FindSolverFault(const SolverParameter& solver) {
                                     {"power", solver.power()},
                                     {"momentum", solver.momentum()},
                                     {"weight_decay", solver.weight_decay()},
+                                    {"min_lr", solver.min_lr()},
+                                    {"lars_eta", solver.lars_eta()},
                                     {"delta", solver.delta()}}) {
     if (!std::isfinite(value)) return Text(name, " is ", value, "; it must be finite");
   }
   if (std::isnan(solver.clip_gradients())) return "clip_gradients is nan; it must be a number";
   if (const std::string& type = solver.regularization_type(); type != "L1" && type != "L2") {
     return Text("regularization_type is \"", type, "\"; use \"L1\" or \"L2\"");
+  }
+  if (const float start = solver.warmup_start_factor(); !(start >= 0 && start <= 1)) {
+    return Text("warmup_start_factor is ", start, "; it must be from 0 to 1");
+  }
+  if (const std::string& name = solver.reduce_precision();
+      name != "fp32" && name != "bf16" && name != "fp16") {
+    return Text("reduce_precision is \"", name, R"("; use "fp32", "bf16" or "fp16")");
+  }
+  if (const float size = solver.reduce_bucket_mb(); !(size >= 0 && size <= 1e6)) {
+    return Text("reduce_bucket_mb is ", size, "; it must be from 0 to 1e6");
   }
   try {
     if (solver.has_precision()) ParsePrecision(solver.precision());
@@ -64,8 +79,8 @@ std::string FindSolverFault(const SolverParameter& solver) {
 }
 
 std::string FindScheduleFault(const SolverParameter& solver) {
-  const std::vector<std::string> known = {"fixed",     "step", "exp",    "inv",
-                                          "multistep", "poly", "sigmoid"};
+  const std::vector<std::string> known = {"fixed",     "step", "exp",     "inv",
+                                          "multistep", "poly", "sigmoid", "cosine"};
   const std::string& policy = solver.lr_policy();
   if (std::ranges::find(known, policy) == known.end()) {
     std::string list;
@@ -82,7 +97,10 @@ std::string FindScheduleFault(const SolverParameter& solver) {
   if (policy == "poly" && solver.max_iter() <= 0) {
     return needs("max_iter", solver.max_iter(), "positive");
   }
-  const bool uses_gamma = policy != "fixed" && policy != "poly";
+  if (policy == "cosine" && solver.max_iter() <= solver.warmup_iter()) {
+    return needs("max_iter", solver.max_iter(), "more than warmup_iter");
+  }
+  const bool uses_gamma = policy != "fixed" && policy != "poly" && policy != "cosine";
   if (uses_gamma && policy != "sigmoid" && solver.gamma() < 0) {
     return needs("gamma", solver.gamma(), "0 or more");
   }
@@ -99,7 +117,13 @@ std::string FindRuleFault(const SolverParameter& solver, UpdateRule rule) {
     }
   }
   if (rule == UpdateRule::kRmsProp) return unless_fraction("rms_decay", solver.rms_decay());
-  if (rule != UpdateRule::kAdam) return "";
+  if (rule == UpdateRule::kLars && solver.lars_eta() <= 0) {
+    return Text("lars_eta is ", solver.lars_eta(), "; it must be positive");
+  }
+  if (rule == UpdateRule::kLars && solver.regularization_type() != "L2") {
+    return R"(regularization_type is "L1"; LARS is defined for "L2")";
+  }
+  if (!IsAdam(rule)) return "";
   const std::string fault = unless_fraction("momentum", solver.momentum());
   return fault.empty() ? unless_fraction("momentum2", solver.momentum2()) : fault;
 }
@@ -125,24 +149,34 @@ ScheduledRate RateAt(const SolverParameter& solver, int iteration, int step) {
   } else if (policy == "sigmoid") {
     factor = 1 / (1 + std::exp(gamma * (solver.stepsize() - time)));
   }
-  return {solver.base_lr() * factor, step};
+  double rate = solver.base_lr() * factor;
+  const double warmup = solver.warmup_iter();
+  if (policy == "cosine") {
+    const double done = std::clamp((time - warmup) / (solver.max_iter() - warmup), 0.0, 1.0);
+    rate = std::lerp(double{solver.min_lr()}, rate, (1 + std::cos(std::numbers::pi * done)) / 2);
+  }
+  if (time < warmup) rate *= std::lerp(double{solver.warmup_start_factor()}, 1.0, time / warmup);
+  return {rate, step};
 }
 
 UpdateSettings SettingsAt(const SolverParameter& solver, UpdateRule rule, int iteration,
                           double rate) {
   const bool l1 = solver.regularization_type() == "L1";
-  if (rule == UpdateRule::kAdam) {
+  const double decay_rate = rule == UpdateRule::kAdamW ? rate : 0;
+  if (IsAdam(rule)) {
     const double updates = iteration + 1.0;
     rate *= std::sqrt(1 - std::pow(solver.momentum2(), updates)) /
             (1 - std::pow(solver.momentum(), updates));
   }
   return {.rate = rate,
+          .decay_rate = decay_rate,
           .gradient_factor = 1.0 / solver.iter_size(),
           .l1 = l1 ? solver.weight_decay() : 0,
           .l2 = l1 ? 0 : solver.weight_decay(),
           .momentum = solver.momentum(),
-          .square_decay = rule == UpdateRule::kAdam ? solver.momentum2() : solver.rms_decay(),
-          .delta = solver.delta()};
+          .square_decay = IsAdam(rule) ? solver.momentum2() : solver.rms_decay(),
+          .delta = solver.delta(),
+          .lars_eta = solver.lars_eta()};
 }
 
 /// `net` is the definition itself, or null to read it from `file`. The net's own state overrides
@@ -170,7 +204,14 @@ NetSource TrainNetOf(const SolverParameter& solver) {
   LOG_IF(INFO, Caffe::root_solver()) << "Creating training net "
                                      << (in_file ? Text("from ", field, " file: ", file)
                                                  : Text("specified in ", field, "_param."));
-  return LoadNetSource(in_file ? nullptr : &net, file, TRAIN, solver.train_state());
+  NetSource source = LoadNetSource(in_file ? nullptr : &net, file, TRAIN, solver.train_state());
+  for (LayerParameter& layer : *source.net.mutable_layer()) {
+    if (solver.batch_norm_across_ranks() && layer.type() == "BatchNorm" &&
+        !layer.batch_norm_param().has_across_ranks()) {
+      layer.mutable_batch_norm_param()->set_across_ranks(true);
+    }
+  }
+  return source;
 }
 
 NetSource TestNetOf(const SolverParameter& solver, int index) {

@@ -12,6 +12,11 @@ namespace caffe {
 
 using core::UpdateRule;
 
+/// Whether a rule needs the gradient without weight decay, and so applies that itself.
+static bool DecaysByItself(UpdateRule rule) {
+  return rule == UpdateRule::kAdamW || rule == UpdateRule::kLars;
+}
+
 template <typename Dtype>
 static core::Updater::Parameter DescribeParameter(const Net<Dtype>& net, size_t id,
                                                   const vector<shared_ptr<Blob<Dtype>>>& history) {
@@ -57,7 +62,9 @@ bool SGDSolver<Dtype>::built_in() const {
                                    typeid(AdaGradSolver<Dtype>),
                                    typeid(RMSPropSolver<Dtype>),
                                    typeid(AdaDeltaSolver<Dtype>),
-                                   typeid(AdamSolver<Dtype>)};
+                                   typeid(AdamSolver<Dtype>),
+                                   typeid(AdamWSolver<Dtype>),
+                                   typeid(LARSSolver<Dtype>)};
   return std::ranges::count(types, std::type_index(typeid(*this))) > 0;
 }
 
@@ -132,7 +139,7 @@ template <typename Dtype>
 void SGDSolver<Dtype>::Regularize(int param_id) {
   const core::UpdateSettings all = core::SettingsAt(this->param_, rule_, this->iter_, 0);
   const float decay_mult = this->net_->params_weight_decay().at(param_id);
-  if (decay_mult * this->param_.weight_decay() == 0) return;
+  if (decay_mult * this->param_.weight_decay() == 0 || DecaysByItself(rule_)) return;
   updater_->task() = {.parameters = {{this->net_->learnable_params()[param_id], 1, decay_mult}},
                       .rule = UpdateRule::kGradient,
                       .settings = {.l1 = all.l1, .l2 = all.l2},
@@ -145,7 +152,7 @@ template <typename Dtype>
 void SGDSolver<Dtype>::ComputeUpdateValue(int param_id, Dtype rate) {
   core::UpdateSettings settings = core::SettingsAt(this->param_, rule_, this->iter_, rate);
   settings.gradient_factor = 1;
-  settings.l1 = settings.l2 = 0;
+  if (!DecaysByItself(rule_)) settings.l1 = settings.l2 = 0;
   updater_->task() = {.parameters = {DescribeParameter(*this->net_, param_id, history_)},
                       .rule = rule_,
                       .settings = settings,
@@ -238,5 +245,7 @@ CAFFE_DEFINE_SOLVER(AdaGrad, UpdateRule::kAdaGrad);
 CAFFE_DEFINE_SOLVER(RMSProp, UpdateRule::kRmsProp);
 CAFFE_DEFINE_SOLVER(AdaDelta, UpdateRule::kAdaDelta);
 CAFFE_DEFINE_SOLVER(Adam, UpdateRule::kAdam);
+CAFFE_DEFINE_SOLVER(AdamW, UpdateRule::kAdamW);
+CAFFE_DEFINE_SOLVER(LARS, UpdateRule::kLars);
 
 }  // namespace caffe

@@ -1,19 +1,17 @@
 #include "caffe/solver.hpp"
 
 #include <boost/make_shared.hpp>
-#include <filesystem>
 
 #include "caffe/base/random.hpp"
 #include "caffe/data/data_key.hpp"
-#include "caffe/io/file.hpp"
-#include "caffe/io/hdf5_file.hpp"
 #include "caffe/io/weights_file.hpp"
 #include "caffe/plan/executor.hpp"
 #include "caffe/solvers/loss_ledger.hpp"
 #include "caffe/solvers/loss_scaler.hpp"
+#include "caffe/solvers/replica.hpp"
 #include "caffe/solvers/scores.hpp"
 #include "caffe/solvers/settings.hpp"
-#include "caffe/util/io.hpp"
+#include "caffe/solvers/test_share.hpp"
 
 namespace caffe {
 
@@ -24,6 +22,20 @@ constexpr int kTestLogLine = 330;
 
 static void LogFromLine(int line, const string& message) {
   google::LogMessage("solver.cpp", line).stream() << message;
+}
+
+#define CAFFE_ROOT_LOG LOG_IF(INFO, Caffe::root_solver())
+
+/// Calls `work`, forgets the ranks that it found, and throws what was kept until they had stopped.
+static void WithRanks(core::Replica*& replica, std::exception_ptr& interruption,
+                      const std::function<void()>& work) {
+  try {
+    work();
+  } catch (...) {
+    interruption = std::current_exception();
+  }
+  replica = nullptr;
+  if (interruption) std::rethrow_exception(std::exchange(interruption, nullptr));
 }
 
 template <typename Dtype>
@@ -37,7 +49,7 @@ static shared_ptr<Net<Dtype>> BuildSolverNet(const SolverParameter& solver,
     for (string file; std::getline(files, file, ',');) {
       file.erase(0, file.find_first_not_of(' '));
       file.erase(file.find_last_not_of(' ') + 1);
-      LOG(INFO) << "Finetuning from " << file;
+      CAFFE_ROOT_LOG << "Finetuning from " << file;
       try {
         net->CopyTrainedLayersFrom(file);
       } catch (const core::NoMatchingWeights&) {
@@ -47,18 +59,6 @@ static shared_ptr<Net<Dtype>> BuildSolverNet(const SolverParameter& solver,
     }
   }
   return net;
-}
-
-template <typename Dtype>
-static void RequireFiniteWeights(const Net<Dtype>& net, int iteration) {
-  for (size_t i = 0; i < net.layers().size(); ++i) {
-    for (const auto& blob : net.layers()[i]->blobs()) {
-      if (std::ranges::all_of(blob->host_data(), [](Dtype x) { return std::isfinite(x); }))
-        continue;
-      throw Error("training has diverged: at iteration ", iteration, " the weights of layer \"",
-                  net.layer_names()[i], "\" are not finite, so they were not saved");
-    }
-  }
 }
 
 template <typename Dtype>
@@ -81,8 +81,7 @@ void Solver<Dtype>::Refuse(const string& reason) const {
 
 template <typename Dtype>
 void Solver<Dtype>::Init(const SolverParameter& param) {
-  LOG_IF(INFO, Caffe::root_solver()) << "Initializing solver from parameters: \n"
-                                     << param.DebugString();
+  CAFFE_ROOT_LOG << "Initializing solver from parameters: \n" << param.DebugString();
   if (const string fault = core::FindSolverFault(param); !fault.empty()) Refuse(fault);
   param_ = param;
   if (param_.random_seed() >= 0) {
@@ -94,7 +93,7 @@ void Solver<Dtype>::Init(const SolverParameter& param) {
   seed_ = Caffe::random_key();
   ledger_ = std::make_unique<core::LossLedger>();
   scaler_ = std::make_unique<core::LossScaler>();
-  LOG_IF(INFO, Caffe::root_solver()) << "Solver scaffolding done.";
+  CAFFE_ROOT_LOG << "Solver scaffolding done.";
 }
 
 template <typename Dtype>
@@ -116,33 +115,37 @@ void Solver<Dtype>::InitTestNets() {
 
 template <typename Dtype>
 void Solver<Dtype>::Solve(const char* state_file) {
-  LOG(INFO) << "Solving " << net_->name();
-  LOG(INFO) << "Learning Rate Policy: " << param_.lr_policy();
+  CAFFE_ROOT_LOG << "Solving " << net_->name();
+  CAFFE_ROOT_LOG << "Learning Rate Policy: " << param_.lr_policy();
   if (state_file != nullptr) {
-    LOG(INFO) << "Restoring previous solver status from " << state_file;
+    CAFFE_ROOT_LOG << "Restoring previous solver status from " << state_file;
     Restore(state_file);
   }
   if (param_.snapshot_after_train()) CheckSnapshotWritePermissions();
-  Train(std::max(0, param_.max_iter() - iter_));
-  if (param_.snapshot_after_train() && saved_iter_ != iter_) Snapshot();
-  if (requested_early_exit_) {
-    LOG(INFO) << "Optimization stopped early.";
-    return;
-  }
+  WithRanks(replica_, interruption_, [&] {
+    Train(std::max(0, param_.max_iter() - iter_));
+    if (interruption_) return;
+    Grant({.snapshot = param_.snapshot_after_train()});
+    if (requested_early_exit_) {
+      CAFFE_ROOT_LOG << "Optimization stopped early.";
+      return;
+    }
 
-  lean_ = net_->lean();
-  if (Due(param_.display())) {
-    ledger_->Open(iter_);
-    net_->Run({.lean = lean_, .key = TrainKey(0)});
-    ledger_->AddPass(core::LossesOf(*net_));
-    ledger_->Close(nullptr);
-    Settle();
-    LOG(INFO) << "Iteration " << iter_ << ", loss = " << smoothed_loss_;
-  }
-  observe_tests_ = true;
-  if (Due(param_.test_interval())) TestAll();
-  observe_tests_ = false;
-  LOG(INFO) << "Optimization Done.";
+    lean_ = net_->lean();
+    if (Due(param_.display())) {
+      const core::RankScope ranks(net_->executor(), replica_);
+      ledger_->Open(iter_);
+      net_->Run({.lean = lean_, .key = TrainKey(0)});
+      ledger_->AddPass(core::LossesOf(*net_));
+      ledger_->Close(nullptr, {});
+      Settle();
+      CAFFE_ROOT_LOG << "Iteration " << iter_ << ", loss = " << smoothed_loss_;
+    }
+    observe_tests_ = true;
+    if (Due(param_.test_interval())) TestAll();
+    observe_tests_ = false;
+    CAFFE_ROOT_LOG << "Optimization Done.";
+  });
 }
 
 template <typename Dtype>
@@ -150,7 +153,7 @@ void Solver<Dtype>::Step(int iterations) {
   if (iterations < 0 || iterations > INT_MAX - iter_) {
     throw Error("cannot take ", iterations, " steps from iteration ", iter_);
   }
-  Train(iterations);
+  WithRanks(replica_, interruption_, [&] { Train(iterations); });
 }
 
 template <typename Dtype>
@@ -162,7 +165,9 @@ void Solver<Dtype>::Train(int iterations) {
   if (const int every = param_.snapshot(); every > 0 && end / every > iter_ / every) {
     CheckSnapshotWritePermissions();
   }
-  ledger_->Restart(core::ModeDevice(), param_.average_loss());
+  FindReplica();
+  ledger_->Restart(core::ModeDevice(), param_.average_loss(),
+                   replica_ != nullptr ? &replica_->ranks() : nullptr);
   requested_early_exit_ = stop_requested_ = false;
   saved_iter_ = -1;
   displayed_iter_ = iter_;
@@ -172,7 +177,7 @@ void Solver<Dtype>::Train(int iterations) {
   while (iter_ < end && !requested_early_exit_) {
     if (Due(param_.test_interval()) && (iter_ > 0 || param_.test_initialization())) {
       observe_tests_ = end - iter_ <= param_.test_interval();
-      if (Caffe::root_solver()) TestAll();
+      if (Caffe::root_solver() || replica_ != nullptr) TestAll();
       observe_tests_ = false;
       if (requested_early_exit_) break;
     }
@@ -182,20 +187,51 @@ void Solver<Dtype>::Train(int iterations) {
     lean_ = MayBeLean(*net_, /*observed=*/iter_ + 1 == end) && !debug;
     Iterate(display);
     ++iter_;
-    if (Due(param_.snapshot()) && Caffe::root_solver()) Snapshot();
+    Grant({.snapshot = Due(param_.snapshot())});
     ServeRequests();
   }
   Settle();
+  Grant(ledger_->TakeWishes(/*all=*/true));
+}
+
+template <typename Dtype>
+void Solver<Dtype>::FindReplica() {
+  replica_ = nullptr;
+  for (Callback* callback : callbacks_) {
+    core::Replica* replica = callback->replica();
+    if (replica == nullptr || replica == replica_) continue;
+    if (replica_ != nullptr) throw RankError("the solver has two NCCL callbacks; it needs one");
+    replica_ = replica;
+  }
+  if (replica_ == nullptr) return;
+  replica_->BeginSteps(net_->lean(), HasUserCallbacks() || net_->layer_by_layer());
+}
+
+template <typename Dtype>
+bool Solver<Dtype>::HasUserCallbacks() const {
+  return std::ranges::any_of(callbacks_, [](Callback* each) { return each->replica() == nullptr; });
 }
 
 template <typename Dtype>
 bool Solver<Dtype>::MayBeLean(const Net<Dtype>& net, bool observed) const {
-  return net.lean() || (!observed && callbacks_.empty());
+  return net.lean() || (!observed && !HasUserCallbacks());
 }
 
 template <typename Dtype>
 uint64_t Solver<Dtype>::TrainKey(int pass) const {
-  return core::DeriveKey(seed_, int64_t{iter_} * param_.iter_size() + pass);
+  const uint64_t key = core::DeriveKey(seed_, int64_t{iter_} * param_.iter_size() + pass);
+  // Ranks have one seed once they have restored or broadcast a state.
+  return Caffe::root_solver() ? key : core::DeriveKey(key, Caffe::solver_rank());
+}
+
+template <typename Dtype>
+core::Updater* Solver<Dtype>::PrepareUpdate(bool scaled) {
+  core::Updater* updater = FusedUpdate();
+  if (updater != nullptr) {
+    updater->task().keep_update = !lean_ || param_.snapshot_diff();
+    updater->task().loss_scale = scaled ? scaler_->storage() : nullptr;
+  }
+  return updater;
 }
 
 template <typename Dtype>
@@ -203,60 +239,83 @@ void Solver<Dtype>::Iterate(bool display) {
   net_->ClearParamDiffs();
   for (Callback* callback : callbacks_) callback->on_start();
   const bool scaled = net_->precision() == Precision::kFp16;
-  const auto prepare_update = [&] {
-    core::Updater* updater = FusedUpdate();
-    if (updater != nullptr) {
-      updater->task().keep_update = !lean_ || param_.snapshot_diff();
-      updater->task().loss_scale = scaled ? scaler_->storage() : nullptr;
-    }
-    return updater;
-  };
-
   // A layer's callback, like a solver's, may want the gradients or change the learning rate.
-  const bool watched = !callbacks_.empty() || !net_->after_backward().empty();
-  core::Updater* updater = watched ? nullptr : prepare_update();
-  ledger_->Open(iter_);
-  for (int pass = 0; pass < param_.iter_size(); ++pass) {
-    RunPass(pass, scaled, pass + 1 == param_.iter_size() ? updater : nullptr);
-  }
-  net_->executor().CheckLabels(/*wait=*/false);
-
-  if (updater == nullptr) {
-    const Blobs<Dtype>& learnable = net_->learnable_params();
-    const vector<BlobBase*> parameters(learnable.begin(), learnable.end());
-    if (scaled) scaler_->RemoveFromGradients(parameters);
-    for (Callback* callback : callbacks_) callback->on_gradients_ready();
-    updater = prepare_update();
-    if (updater == nullptr) {
-      ledger_->Close(nullptr);
-      if (display) Display();
-      ledger_->Collect(/*wait=*/false);
-      const auto verdict = scaled ? scaler_->Judge(parameters) : core::GradientVerdict();
-      core::RequireScalable(verdict, iter_);
-      if (verdict.overflowed_at == 0) ApplyUpdate();
-      return;
+  const bool watched =
+      HasUserCallbacks() ||
+      std::ranges::any_of(net_->after_backward(), &Net<Dtype>::Callback::needs_each_layer);
+  core::Updater* updater = watched ? nullptr : PrepareUpdate(scaled);
+  if (updater != nullptr && replica_ != nullptr) {
+    for (size_t id = 0; core::Updater::Parameter & parameter : updater->task().parameters) {
+      parameter.gradient = replica_->buckets().Mean(id++);
     }
-    updater->Run();
   }
 
-  ledger_->Close(updater->verdict());
-  if (display) Display();
+  ledger_->Open(iter_);
+  for (int pass = 0; pass < param_.iter_size(); ++pass) RunPass(pass, scaled, updater);
+  net_->executor().CheckLabels(/*wait=*/false);
+  if (updater == nullptr) return UpdateApart(display, scaled);
+  CloseIteration(updater->verdict(), display);
   DisplayRate(AdvanceSchedule());
   Collect(/*wait=*/false);
 }
 
+/// Whether ranks average their gradients in the last pass, given the replica of the first callback.
+/// One that comes before NCCL's gets the rank's own, unless all must send them with a loss scale.
+static bool AveragesInPass(bool scaled, const core::Replica* first) {
+  return scaled || first != nullptr;
+}
+
 template <typename Dtype>
 void Solver<Dtype>::RunPass(int index, bool scaled, core::Updater* then) {
+  core::Pass pass{.lean = lean_, .backward = true, .key = TrainKey(index)};
+  if (index + 1 == param_.iter_size()) {
+    pass.then = then;
+    if (replica_ != nullptr && AveragesInPass(scaled, callbacks_[0]->replica())) {
+      replica_->buckets().Restart();
+      pass.buckets = &replica_->buckets();
+      pass.overlap = replica_->overlaps();
+    }
+  }
+  const core::RankScope ranks(net_->executor(), replica_);
   const vector<BlobBase*> losses = core::LossesOf(*net_);
   if (scaled) scaler_->Apply(losses);
   try {
-    net_->Run({.lean = lean_, .backward = true, .key = TrainKey(index), .then = then});
+    net_->Run(pass);
   } catch (...) {
     if (scaled) scaler_->Remove(losses);
     throw;
   }
   if (scaled) scaler_->Remove(losses);
   ledger_->AddPass(losses);
+}
+
+template <typename Dtype>
+void Solver<Dtype>::UpdateApart(bool display, bool scaled) {
+  const Blobs<Dtype>& learnable = net_->learnable_params();
+  const vector<BlobBase*> parameters(learnable.begin(), learnable.end());
+  const bool averaged = replica_ != nullptr && AveragesInPass(scaled, callbacks_[0]->replica());
+  if (averaged) replica_->buckets().Unpack();
+  if (scaled) scaler_->RemoveFromGradients(parameters);
+  for (Callback* callback : callbacks_) {
+    if (!averaged || callback->replica() == nullptr) callback->on_gradients_ready();
+  }
+  if (core::Updater* updater = PrepareUpdate(scaled)) {
+    updater->Run();
+    CloseIteration(updater->verdict(), display);
+    DisplayRate(AdvanceSchedule());
+    return Collect(/*wait=*/false);
+  }
+  CloseIteration(nullptr, display);
+  ledger_->Collect(/*wait=*/false);
+  const auto verdict = scaled ? scaler_->Judge(parameters) : core::GradientVerdict();
+  core::RequireScalable(verdict, iter_);
+  if (verdict.overflowed_at == 0) ApplyUpdate();
+}
+
+template <typename Dtype>
+void Solver<Dtype>::CloseIteration(const core::GradientVerdict* verdict, bool display) {
+  ledger_->Close(verdict, replica_ != nullptr ? PollWishes() : core::Wishes());
+  if (display) Display();
 }
 
 template <typename Dtype>
@@ -303,10 +362,30 @@ SolverAction::Enum Solver<Dtype>::GetRequestedAction() {
 }
 
 template <typename Dtype>
+core::Wishes Solver<Dtype>::PollWishes() {
+  try {
+    const SolverAction::Enum action = GetRequestedAction();
+    return {.stop = action == SolverAction::STOP, .snapshot = action == SolverAction::SNAPSHOT};
+  } catch (...) {
+    if (replica_ == nullptr) throw;
+    if (!interruption_) interruption_ = std::current_exception();
+    return {.stop = true};
+  }
+}
+
+template <typename Dtype>
+void Solver<Dtype>::Grant(const core::Wishes& wishes) {
+  if (wishes.snapshot && saved_iter_ != iter_) {
+    Settle();  // On every rank, so that all learn together if training has diverged.
+    if (Caffe::root_solver()) Snapshot();
+    saved_iter_ = iter_;
+  }
+  if (wishes.stop) requested_early_exit_ = true;
+}
+
+template <typename Dtype>
 void Solver<Dtype>::ServeRequests() {
-  const SolverAction::Enum action = GetRequestedAction();
-  if (action == SolverAction::SNAPSHOT && saved_iter_ != iter_) Snapshot();
-  if (action == SolverAction::STOP) requested_early_exit_ = true;
+  Grant(replica_ != nullptr ? ledger_->TakeWishes(/*all=*/false) : PollWishes());
 }
 
 template <typename Dtype>
@@ -317,23 +396,37 @@ void Solver<Dtype>::TestAll() {
 template <typename Dtype>
 void Solver<Dtype>::Test(int test_net_id) {
   Settle();
-  LogFromLine(kTestLogLine, Text("Iteration ", iter_, ", Testing net (#", test_net_id, ")"));
+  if (Caffe::root_solver()) {
+    LogFromLine(kTestLogLine, Text("Iteration ", iter_, ", Testing net (#", test_net_id, ")"));
+  }
   Net<Dtype>& net = *test_nets_.at(test_net_id);
   net.ShareTrainedLayersWith(net_.get());
   const bool lean = MayBeLean(net, observe_tests_) && !param_.debug_info();
   const uint64_t key = core::DeriveKey(core::DeriveKey(~seed_, test_net_id), iter_);
   core::MeanScores scores(core::ModeDevice(), core::OutputsOf(net),
                           param_.test_compute_loss() ? core::LossesOf(net) : vector<BlobBase*>());
-  for (int batch = 0; batch < param_.test_iter(test_net_id); ++batch) {
-    ServeRequests();
+  core::TestShare share(replica_, net, *net_, param_.test_iter(test_net_id));
+  for (int round = 0; round < share.rounds(); ++round) {
+    constexpr int kRoundsBetweenVotes = 16;  // A vote waits for every rank's device.
+    if (replica_ == nullptr) {
+      ServeRequests();
+    } else if (round % kRoundsBetweenVotes == 0) {
+      Grant(ledger_->TakeWishes(/*all=*/true) | replica_->Agree(PollWishes()));
+    }
     if (requested_early_exit_) {
-      LOG(INFO) << "Test interrupted.";
+      share.Finish();
+      CAFFE_ROOT_LOG << "Test interrupted.";
       return;
     }
-    net.Run({.lean = lean, .key = core::DeriveKey(key, batch)});
-    scores.Add();
+    if (const int batch = share.first() + round; batch < share.end()) {
+      net.Run({.lean = lean, .key = core::DeriveKey(key, batch)});
+      scores.Add();
+    }
   }
+  share.Finish();
   net.executor().CheckLabels(/*wait=*/true);
+  if (replica_ != nullptr) scores.Merge(replica_->ranks());
+  if (!Caffe::root_solver()) return;
   if (param_.test_compute_loss()) LOG(INFO) << "Test loss: " << scores.Loss();
   int index = 0;
   for (const string& line : scores.Lines()) {
@@ -353,8 +446,7 @@ Dtype Solver<Dtype>::AdvanceSchedule() {
   const Dtype rate = learning_rate();
   const int before = std::exchange(current_step_, core::RateAt(param_, iter_, current_step_).step);
   if (current_step_ != before && param_.lr_policy() == "multistep") {
-    LOG_IF(INFO, Caffe::root_solver())
-        << "MultiStep Status: Iteration " << iter_ << ", step = " << current_step_;
+    CAFFE_ROOT_LOG << "MultiStep Status: Iteration " << iter_ << ", step = " << current_step_;
   }
   return rate;
 }
@@ -380,78 +472,6 @@ void Solver<Dtype>::set_base_lr(float rate) {
 template <typename Dtype>
 float Solver<Dtype>::loss_scale() const {
   return net_->precision() == Precision::kFp16 ? scaler_->get().next : 1;
-}
-
-template <typename Dtype>
-string Solver<Dtype>::SnapshotFilename(const string& extension) const {
-  return Text(param_.snapshot_prefix(), "_iter_", iter_, extension);
-}
-
-template <typename Dtype>
-void Solver<Dtype>::CheckSnapshotWritePermissions() {
-  if (!Caffe::root_solver()) return;
-  const string probe = core::TemporaryBeside(SnapshotFilename(".solverstate"));
-  if (!std::ofstream(probe)) {
-    const string reason = core::SystemReason(errno);
-    Refuse(Text("snapshot_prefix is \"", param_.snapshot_prefix(),
-                "\", but no file can be written in its folder: ", reason));
-  }
-  std::filesystem::remove(probe);
-}
-
-template <typename Dtype>
-void Solver<Dtype>::Snapshot() {
-  Settle();
-  RequireFiniteWeights(*net_, iter_);
-  const bool hdf5 = param_.snapshot_format() == SolverParameter::HDF5;
-  SnapshotSolverState(hdf5 ? SnapshotToHDF5() : SnapshotToBinaryProto());
-  saved_iter_ = iter_;
-}
-
-template <typename Dtype>
-string Solver<Dtype>::SnapshotToBinaryProto() {
-  string file = SnapshotFilename(".caffemodel");
-  LOG(INFO) << "Snapshotting to binary proto file " << file;
-  NetParameter weights;
-  net_->ToProto(&weights, param_.snapshot_diff());
-  WriteProtoToBinaryFile(weights, file);
-  return file;
-}
-
-template <typename Dtype>
-string Solver<Dtype>::SnapshotToHDF5() {
-  string file = SnapshotFilename(".caffemodel.h5");
-  LOG(INFO) << "Snapshotting to HDF5 file " << file;
-  net_->ToHDF5(file, param_.snapshot_diff());
-  return file;
-}
-
-template <typename Dtype>
-void Solver<Dtype>::Restore(const char* state_file) {
-  if (core::IsHdf5File(state_file)) return RestoreSolverStateFromHDF5(state_file);
-  RestoreSolverStateFromBinaryProto(state_file);
-}
-
-template <typename Dtype>
-SolverState Solver<Dtype>::Progress() const {
-  SolverState state;
-  state.set_iter(iter_);
-  state.set_current_step(current_step_);
-  state.set_random_seed(seed_);
-  if (net_->precision() == Precision::kFp16) {
-    const core::LossScale scale = scaler_->get();
-    state.set_loss_scale(scale.next);
-    state.set_loss_scale_age(scale.age);
-  }
-  return state;
-}
-
-template <typename Dtype>
-void Solver<Dtype>::RestoreProgress(const SolverState& state) {
-  iter_ = state.iter();
-  current_step_ = state.current_step();
-  if (state.has_random_seed()) seed_ = state.random_seed();
-  if (state.has_loss_scale()) scaler_->set({state.loss_scale(), state.loss_scale_age()});
 }
 
 INSTANTIATE_CLASS(Solver);

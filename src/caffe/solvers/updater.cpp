@@ -3,22 +3,12 @@
 #include <algorithm>
 #include <bit>
 
+#include "caffe/runtime/packed.hpp"
+#include "caffe/runtime/trace.hpp"
+
 namespace caffe::core {
 
 static_assert(sizeof(UpdateSettings) <= kMaxPokeBytes);
-
-static PackedTensor DescribePacked(const void* data, const TensorDesc& desc) {
-  if (desc.layout.opaque != 0 || desc.stored_count() > std::numeric_limits<uint32_t>::max()) {
-    throw Error("the solver cannot update a parameter that is held as ", desc);
-  }
-  const Indexer at = desc.indexer();
-  return {const_cast<void*>(data),
-          desc.dtype,
-          static_cast<uint32_t>(at.block),
-          static_cast<uint32_t>(at.blocks),
-          static_cast<uint32_t>(at.channels),
-          static_cast<uint32_t>(at.pixels)};
-}
 
 static bool AllAligned(std::initializer_list<const void*> pointers) {
   return std::ranges::all_of(
@@ -31,20 +21,15 @@ UpdateTensor Updater::BindParameter(const Parameter& parameter) const {
   Storage& data = blob.data_storage();
   Storage& diff = blob.diff_storage();
   const TensorDesc canonical{Shape(blob.shape()), data.dtype()};
-  // The CPU's native layouts are oneDNN's own, and there the pass has already run.
-  const auto native_of = [&](const Storage& storage) {
-    return device == Device::kGpu ? storage.NativeFormat(device, canonical.shape) : std::nullopt;
-  };
 
   UpdateTensor tensor{.count = static_cast<uint32_t>(blob.count()),
                       .lr_mult = parameter.lr_mult,
-                      .decay_mult = parameter.decay_mult};
-  if (!diff.zero()) {
-    const TensorDesc format = native_of(diff).value_or(canonical);
-    tensor.gradient = DescribePacked(diff.Read(device, format), format);
-  }
+                      .decay_mult = parameter.decay_mult,
+                      .adapts = blob.num_axes() > 1};
+  tensor.gradient =
+      parameter.gradient ? *parameter.gradient : ReadPacked(diff, device, canonical.shape);
   if (parameter.lr_mult != 0) {
-    const std::optional<TensorDesc> packed = native_of(data);
+    const std::optional<TensorDesc> packed = PackedFormat(data, device, canonical.shape);
     tensor.weights =
         task_.move_weights ? data.Modify(device) : const_cast<void*>(data.Read(device));
     if (packed && task_.move_weights) {
@@ -92,7 +77,6 @@ void Updater::Publish(std::vector<UpdateTensor> tensors) {
       }
     }
     SendTable(device, resident_.chunks, chunks);
-    resident_.chunk_count = static_cast<uint32_t>(chunks.size());
   }
   SendTable(device, resident_.tensors, tensors);
   resident_.known_tensors = std::move(tensors);
@@ -109,43 +93,65 @@ void Updater::Bind(Fingerprint& fingerprint) {
   for (const Parameter& parameter : task_.parameters) {
     const Storage& diff = parameter.blob->diff_storage();
     if (parameter.blob->count() == 0) continue;
-    if (parameter.lr_mult == 0 && (!judge || diff.zero())) continue;
+    const bool zero = parameter.gradient ? parameter.gradient->data == nullptr : diff.zero();
+    if (parameter.lr_mult == 0 && (!judge || zero)) continue;
     job_.real = diff.dtype();
     tensors.push_back(BindParameter(parameter));
+    tensors.back().first_chunk = job_.chunk_count;
+    job_.chunk_count += tensors.back().chunk_count();
   }
+  job_.tensor_count = static_cast<uint32_t>(tensors.size());
   Publish(std::move(tensors));
 
   job_.settings = resident_.settings.data<UpdateSettings>();
   job_.tensors = resident_.tensors.data<UpdateTensor>();
   job_.chunks = resident_.chunks.data<UpdateChunk>();
-  job_.chunk_count = resident_.chunk_count;
+  const auto reserve = [&](Buffer& buffer, size_t bytes) {
+    buffer.Reserve(device, bytes);
+    return buffer.data();
+  };
+  const bool trust = task_.rule == UpdateRule::kLars;
+  if (judge || trust) {
+    job_.partial_sums = static_cast<SquareSums*>(
+        reserve(resident_.partial_sums, job_.chunk_count * sizeof(SquareSums)));
+  }
   if (judge) {
-    resident_.verdict.Reserve(device, sizeof(GradientVerdict));
-    resident_.partial_sums.Reserve(device, job_.chunk_count * sizeof(double));
-    job_.verdict = resident_.verdict.data<GradientVerdict>();
-    job_.partial_sums = resident_.partial_sums.data<double>();
+    job_.verdict =
+        static_cast<GradientVerdict*>(reserve(resident_.verdict, sizeof(GradientVerdict)));
+  }
+  if (trust) {
+    job_.trust = static_cast<double*>(reserve(resident_.trust, job_.tensor_count * sizeof(double)));
   }
   if (task_.loss_scale != nullptr) {
     job_.scale = static_cast<LossScale*>(task_.loss_scale->Modify(device));
   }
 
-  for (const void* pointer : std::initializer_list<const void*>{
-           job_.settings, job_.tensors, job_.chunks, job_.verdict, job_.partial_sums, job_.scale}) {
+  for (const void* pointer :
+       std::initializer_list<const void*>{job_.settings, job_.tensors, job_.chunks, job_.verdict,
+                                          job_.partial_sums, job_.scale, job_.trust}) {
     fingerprint.Add(pointer);
   }
   for (const uint64_t word : std::initializer_list<uint64_t>{
            static_cast<uint64_t>(job_.rule), static_cast<uint64_t>(job_.real),
-           static_cast<uint64_t>(job_.move_weights), job_.chunk_count,
+           static_cast<uint64_t>(job_.move_weights), job_.chunk_count, job_.tensor_count,
            std::bit_cast<uint32_t>(job_.clip)}) {
     fingerprint.Add(word);
   }
 }
 
-void Updater::Enqueue([[maybe_unused]] Stream stream) {
+void Updater::Enqueue(Stream stream) {
+  const auto update = [&] {
 #ifndef CPU_ONLY
-  if (resident_.device == Device::kGpu) return UpdateOnGpu(job_, stream);
+    if (resident_.device == Device::kGpu) return UpdateOnGpu(job_, stream);
 #endif
-  UpdateOnCpu(job_);
+    UpdateOnCpu(job_);
+  };
+  Traced(
+      stream,
+      [] {
+        return Trace::Label{"lane 0", "update"};
+      },
+      update);
 }
 
 void Updater::Finish() {

@@ -24,6 +24,8 @@ class Updater : public Work {
     float lr_mult = 0;
     float decay_mult = 0;
     BlobBase* history[2] = {};
+    /// Takes the place of the blob's diff, as the mean over ranks does.
+    std::optional<PackedTensor> gradient;
   };
 
   /// What the next run does.
@@ -57,10 +59,9 @@ class Updater : public Work {
   /// What the device's memory holds, with a copy of it on the host to tell when it must change.
   struct Resident {
     Device device = Device::kCpu;
-    Buffer settings, tensors, chunks, partial_sums, verdict;
+    Buffer settings, tensors, chunks, partial_sums, verdict, trust;
     std::optional<UpdateSettings> known_settings;
     std::vector<UpdateTensor> known_tensors;
-    uint32_t chunk_count = 0;
   };
 
   UpdateTensor BindParameter(const Parameter& parameter) const;

@@ -17,3 +17,7 @@ add_dependencies(caffe_test caffe_tool
                  upgrade_net_proto_text_tool upgrade_net_proto_binary_tool
                  upgrade_solver_proto_text_tool convert_mnist_data_tool convert_cifar_data_tool
                  convert_mnist_siamese_data_tool)
+
+# python/tests/test_ranks.py runs this.
+caffe_program(run_ranks programs/run_ranks.cpp)
+set_target_properties(run_ranks PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/test")

@@ -41,6 +41,9 @@ TEST_P(SolverLoopTest, PoliciesGiveTheirRates) {
       {"'inv' gamma: 3 power: 0.5", {1, 0.5, 0.377964, 0.316228}},
       {"'multistep' gamma: 0.5 stepvalue: [1, 1, 4]", {1, 0.5, 0.25, 0.25, 0.125, 0.125}},
       {"'poly' power: 2 max_iter: 4", {1, 0.5625, 0.25, 0.0625, 0, 0}},
+      {"'cosine' max_iter: 4 min_lr: 0.2", {1, 0.882843, 0.6, 0.317157, 0.2, 0.2}},
+      {"'cosine' max_iter: 4 warmup_iter: 2", {0, 0.5, 1, 0.5, 0}},
+      {"'exp' gamma: 0.5 warmup_iter: 2 warmup_start_factor: 0.2", {0.2, 0.3, 0.25, 0.125}},
       {"'sigmoid' gamma: -1 stepsize: 1", {0.731059, 0.5, 0.268941}},
   };
   for (const auto& [policy, rates] : policies) {
@@ -206,6 +209,11 @@ TEST_F(SolverSettingsTest, RefusalsNameTheFileAndTheValue) {
       {"average_loss: -1", "average_loss is -1"},
       {"regularization_type: 'L3'", "\"L3\""},
       {"precision: 'fp8'", "fp8"},
+      {"lr_policy: 'cosine' max_iter: 5 warmup_iter: 5", "more than warmup_iter"},
+      {"warmup_start_factor: 2", "warmup_start_factor is 2"},
+      {"type: 'LARS' lars_eta: 0", "lars_eta is 0"},
+      {"reduce_precision: 'half'", "reduce_precision is \"half\""},
+      {"reduce_bucket_mb: -1", "reduce_bucket_mb is -1"},
       {"type: 'Adma'", "did you mean \"Adam\"?"},
       {"type: 'AdaGrad' momentum: 0.9", "momentum is 0.9"},
       {"type: 'RMSProp' rms_decay: 1", "rms_decay is 1"},

@@ -18,6 +18,8 @@ const SolverCase kSolverCases[] = {
     {"RmsProp", "type: 'RMSProp' rms_decay: 0.7 delta: 0.05"},
     {"AdaDelta", "type: 'AdaDelta' momentum: 0.9 delta: 0.01"},
     {"Adam", "type: 'Adam' momentum: 0.8 momentum2: 0.95 delta: 0.05"},
+    {"AdamW", "type: 'AdamW' momentum: 0.8 momentum2: 0.95 delta: 0.05"},
+    {"Lars", "type: 'LARS' momentum: 0.9 lars_eta: 0.5 iter_size: 2 clip_gradients: 0.5"},
     {"L1", "momentum: 0.5 regularization_type: 'L1'"},
     {"IterSize", "momentum: 0.5 iter_size: 3"},
     {"Clipped", "momentum: 0.5 clip_gradients: 0.5"},
@@ -34,7 +36,7 @@ struct Moments {
   double Amount(const SolverParameter& p, double g, double rate, int t) {
     const double mu = p.momentum();
     const double eps = p.delta();
-    if (p.type() == "SGD") return velocity = mu * velocity + rate * g;
+    if (p.type() == "SGD" || p.type() == "LARS") return velocity = mu * velocity + rate * g;
     if (p.type() == "Nesterov") {
       const double before = std::exchange(velocity, mu * velocity + rate * g);
       return (1 + mu) * velocity - mu * before;
@@ -105,12 +107,19 @@ class UpdateOracle {
       if (twin_.params_lr()[id] == 0) continue;
       Values weights = DataOf(*params[id]);
       const Values gradient = DiffOf(*params[id]);
+      const double decay = p.weight_decay() * twin_.params_weight_decay()[id];
+      double own_rate = rate * twin_.params_lr()[id];
+      if (p.type() == "LARS" && params[id]->num_axes() > 1) {
+        const double size = RootMeanSquare(weights);
+        own_rate *=
+            p.lars_eta() * size / (RootMeanSquare(gradient) * clip / p.iter_size() + decay * size);
+      }
       for (size_t i = 0; i < weights.size(); ++i) {
         const double w = weights[i];
         const double pull = p.regularization_type() == "L2" || w == 0 ? w : std::copysign(1, w);
-        const double g = gradient[i] * clip / p.iter_size() +
-                         p.weight_decay() * twin_.params_weight_decay()[id] * pull;
-        amounts.push_back(moments_[amounts.size()].Amount(p, g, rate * twin_.params_lr()[id], t));
+        const double apart = p.type() == "AdamW" ? decay * pull : 0;
+        const double g = gradient[i] * clip / p.iter_size() + decay * pull - apart;
+        amounts.push_back(moments_[amounts.size()].Amount(p, g, own_rate, t) + own_rate * apart);
         weights[i] -= amounts.back();
       }
       SetData(*params[id], weights);
@@ -168,6 +177,8 @@ class SolverUpdateTest : public SolverFixture,
     if (p.type() == "RMSProp") return make(static_cast<RMSPropSolver<Dtype>*>(nullptr));
     if (p.type() == "AdaDelta") return make(static_cast<AdaDeltaSolver<Dtype>*>(nullptr));
     if (p.type() == "Adam") return make(static_cast<AdamSolver<Dtype>*>(nullptr));
+    if (p.type() == "AdamW") return make(static_cast<AdamWSolver<Dtype>*>(nullptr));
+    if (p.type() == "LARS") return make(static_cast<LARSSolver<Dtype>*>(nullptr));
     return make(static_cast<SGDSolver<Dtype>*>(nullptr));
   }
 

@@ -1,7 +1,7 @@
 #include "caffe/backend/update.hpp"
 
 #include <algorithm>
-#include <numeric>
+#include <span>
 
 #ifdef __x86_64__
 #include <xmmintrin.h>
@@ -30,9 +30,14 @@ uint32_t ChunkLength(const UpdateTensor& tensor, const UpdateChunk& chunk) {
   return std::min(UpdateChunk::kSize, tensor.count - chunk.begin);
 }
 
+double VerdictFactor(const UpdateJob& job) {
+  return job.verdict != nullptr ? job.verdict->factor : 1;
+}
+
 template <typename T>
 [[gnu::always_inline]] inline double SumOfSquares(const void* values, uint32_t begin,
                                                   uint32_t length) {
+  if (values == nullptr) return 0;
   const T* x = static_cast<const T*>(values) + begin;
   double sum = 0;
 #pragma omp simd reduction(+ : sum)
@@ -61,8 +66,9 @@ template <typename T, UpdateRule kRule>
     return;
   }
 
-  const UpdateMath<T> math(*job.settings, job.verdict != nullptr ? job.verdict->factor : 1,
-                           tensor.lr_mult, tensor.decay_mult);
+  const double trust = job.trust != nullptr ? job.trust[chunk.tensor] : 1;
+  const UpdateMath<T> math(*job.settings, VerdictFactor(job), trust * tensor.lr_mult,
+                           tensor.decay_mult);
   constexpr int kHistories = HistoryCount(kRule);
 #pragma GCC ivdep
   for (size_t i = 0; i < length; ++i) {
@@ -83,6 +89,7 @@ template <typename T>
   using enum UpdateRule;
   switch (job.rule) {
     case kSgd:
+    case kLars:
       return UpdateByRule<T, kSgd>(job, tensor, chunk);
     case kNesterov:
       return UpdateByRule<T, kNesterov>(job, tensor, chunk);
@@ -94,18 +101,46 @@ template <typename T>
       return UpdateByRule<T, kAdaDelta>(job, tensor, chunk);
     case kAdam:
       return UpdateByRule<T, kAdam>(job, tensor, chunk);
+    case kAdamW:
+      return UpdateByRule<T, kAdamW>(job, tensor, chunk);
     case kGradient:
       return UpdateByRule<T, kGradient>(job, tensor, chunk);
   }
 }
 
-CAFFE_FOR_EACH_ISA double MeasureChunk(const UpdateJob& job, const UpdateChunk& chunk) {
+CAFFE_FOR_EACH_ISA double MeasureArray(DType real, const void* values, uint32_t begin,
+                                       uint32_t length) {
+  return real == DType::kF64 ? SumOfSquares<double>(values, begin, length)
+                             : SumOfSquares<float>(values, begin, length);
+}
+
+SquareSums MeasureChunk(const UpdateJob& job, const UpdateChunk& chunk) {
   const UpdateTensor& tensor = job.tensors[chunk.tensor];
-  const void* gradient = tensor.gradient.data;
-  if (gradient == nullptr) return 0;
-  const uint32_t length = ChunkLength(tensor, chunk);
-  return job.real == DType::kF64 ? SumOfSquares<double>(gradient, chunk.begin, length)
-                                 : SumOfSquares<float>(gradient, chunk.begin, length);
+  const auto measure = [&](const void* values) {
+    return MeasureArray(job.real, values, chunk.begin, ChunkLength(tensor, chunk));
+  };
+  return {measure(tensor.gradient.data), job.trust != nullptr ? measure(tensor.weights) : 0};
+}
+
+SquareSums AddUpChunks(const UpdateJob& job, uint32_t first, uint32_t count) {
+  SquareSums total{};
+  for (const SquareSums& sums : std::span(job.partial_sums + first, count)) {
+    total = {total.gradient + sums.gradient, total.weights + sums.weights};
+  }
+  return total;
+}
+
+void JudgeAndTrust(const UpdateJob& job) {
+  if (job.verdict != nullptr) {
+    *job.verdict =
+        JudgeGradients(AddUpChunks(job, 0, job.chunk_count).gradient, job.clip, job.scale);
+  }
+  for (uint32_t i = 0; i < job.tensor_count && job.trust != nullptr; ++i) {
+    const UpdateTensor& tensor = job.tensors[i];
+    const SquareSums sums = AddUpChunks(job, tensor.first_chunk, tensor.chunk_count());
+    job.trust[i] =
+        tensor.adapts ? TrustRatio(*job.settings, VerdictFactor(job), tensor.decay_mult, sums) : 1;
+  }
 }
 
 CAFFE_FOR_EACH_ISA void UpdateOneChunk(const UpdateJob& job, const UpdateChunk& chunk) {
@@ -122,17 +157,13 @@ void UpdateOnCpu(const UpdateJob& job) {
 #pragma omp parallel if (job.chunk_count >= kChunksWorthThreads)
   {
     [[maybe_unused]] const FlushSubnormals flush;
-    if (job.verdict != nullptr) {
+    if (job.partial_sums != nullptr) {
 #pragma omp for schedule(static)
       for (uint32_t i = 0; i < job.chunk_count; ++i) {
         job.partial_sums[i] = MeasureChunk(job, job.chunks[i]);
       }
 #pragma omp single
-      {
-        const double sum =
-            std::accumulate(job.partial_sums, job.partial_sums + job.chunk_count, 0.0);
-        *job.verdict = JudgeGradients(sum, job.clip, job.scale);
-      }
+      JudgeAndTrust(job);
     }
 #pragma omp for schedule(static) nowait
     for (uint32_t i = 0; i < job.chunk_count; ++i) UpdateOneChunk(job, job.chunks[i]);

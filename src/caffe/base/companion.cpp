@@ -1,0 +1,23 @@
+#include "caffe/base/companion.hpp"
+
+#include <dlfcn.h>
+
+#include <filesystem>
+
+namespace caffe::core {
+
+// Taken as the library is loaded, since its path may be relative to the working directory.
+static const std::string kLibraryPath = [] {
+  Dl_info self{};
+  dladdr(&kLibraryPath, &self);
+  std::error_code ignored;
+  return std::filesystem::absolute(self.dli_fname, ignored).string();
+}();
+
+std::string LibraryPath() { return kLibraryPath; }
+
+std::string CompanionPath(const std::string& name) {
+  return std::filesystem::path(kLibraryPath).replace_filename(name);
+}
+
+}  // namespace caffe::core

@@ -1,0 +1,198 @@
+// Ranks on GPUs.
+#include "caffe/comm/communicator.hpp"
+#include "caffe/config.hpp"
+#include "caffe/error.hpp"
+
+#ifdef USE_NCCL
+
+#include <dlfcn.h>
+#include <glog/logging.h>
+#include <nccl.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <future>
+#include <set>
+
+#include "caffe/comm/meeting.hpp"
+#include "caffe/device/memory.hpp"
+
+namespace caffe::core {
+namespace {
+
+/// NCCL is hundreds of megabytes, so it is loaded only for a job with ranks. By its name first:
+/// that finds the copy that PyTorch may already have loaded.
+class NcclLibrary {
+ public:
+  static const NcclLibrary& Get() {
+    static const NcclLibrary library;
+    return library;
+  }
+
+  void Check(ncclResult_t status) const {
+    if (status == ncclSuccess) return;
+    throw DeviceError("NCCL failed: ", GetErrorString(status), ". ", GetLastError(nullptr));
+  }
+
+ private:
+  static void* Load() {
+    void* library = dlopen("libnccl.so.2", RTLD_NOW);
+    if (library == nullptr) library = dlopen(CAFFE_NCCL_LIBRARY, RTLD_NOW);
+    if (library == nullptr) throw DeviceError("ranks on GPUs need NCCL: ", dlerror());
+    return library;
+  }
+
+  template <typename Function>
+  Function* Find(const char* name) const {
+    void* function = dlsym(library_, name);
+    if (function == nullptr) throw DeviceError("ranks on GPUs need a newer NCCL: ", dlerror());
+    return reinterpret_cast<Function*>(function);
+  }
+
+  void* library_ = Load();
+
+ public:
+#define CAFFE_NCCL_FUNCTION(name) \
+  decltype(&nccl##name) name = Find<decltype(nccl##name)>("nccl" #name)
+  CAFFE_NCCL_FUNCTION(GetErrorString);
+  CAFFE_NCCL_FUNCTION(GetLastError);
+  CAFFE_NCCL_FUNCTION(GetUniqueId);
+  CAFFE_NCCL_FUNCTION(CommInitRank);
+  CAFFE_NCCL_FUNCTION(CommDestroy);
+  CAFFE_NCCL_FUNCTION(AllReduce);
+  CAFFE_NCCL_FUNCTION(Broadcast);
+#undef CAFFE_NCCL_FUNCTION
+};
+
+ncclDataType_t NcclType(DType dtype) {
+  if (dtype == DType::kF64) return ncclFloat64;
+  if (dtype == DType::kF32) return ncclFloat32;
+  if (dtype == DType::kBF16) return ncclBfloat16;
+  return dtype == DType::kF16 ? ncclFloat16 : ncclUint8;
+}
+
+void SetDefault(const char* name, const std::string& value) {
+  setenv(name, value.c_str(), /*replace=*/0);
+}
+
+class NcclCommunicator final : public Communicator {
+ public:
+  explicit NcclCommunicator(const RankPlace& place)
+      : Communicator(place.rank, place.size, Device::kGpu), meeting_(place, /*need_mpi=*/false) {
+    *ended_.data<uint64_t>() = 0;
+    meeting_.watchdog().Use(*ended_.data<uint64_t>());
+    Configure(place);
+
+    static_assert(sizeof(ncclUniqueId) == Board::kNoteBytes);
+    ncclUniqueId id{};
+    // With NCCL_COMM_ID, every rank gets the same one.
+    if (rank() == 0 || !meeting_.reaches_all()) nccl_.Check(nccl_.GetUniqueId(&id));
+    if (meeting_.reaches_all()) {
+      meeting_.Broadcast(Board::kNcclId, std::string(id.internal, sizeof(id)))
+          .copy(id.internal, sizeof(id));
+    }
+    meeting_.watchdog().During(
+        [&] { nccl_.Check(nccl_.CommInitRank(&comm_, size(), id, rank())); });
+    meeting_.Close();
+  }
+
+  ~NcclCommunicator() override {
+    try {
+      Synchronize();
+    } catch (const DeviceError&) {
+      return;  // The GPU has failed, or CUDA has shut down.
+    }
+    // It lets the last sends out, but may wait for ranks that keep their own for longer.
+    std::packaged_task destroy([call = nccl_.CommDestroy, comm = comm_] { call(comm); });
+    const std::future<void> destroyed = destroy.get_future();
+    std::thread(std::move(destroy)).detach();
+    destroyed.wait_for(std::chrono::seconds(3));
+  }
+
+  Stream Follow(Stream stream) override {
+    event_.Record(stream);
+    event_.Block(stream_.get());
+    return stream_.get();
+  }
+
+  void StartSum(void* values, size_t count, DType dtype) override {
+    CheckExchange(
+        nccl_.AllReduce(values, values, count, NcclType(dtype), ncclSum, comm_, stream_.get()));
+  }
+
+  void StartBroadcast(void* bytes, size_t count) override {
+    CheckExchange(
+        nccl_.Broadcast(bytes, bytes, count, ncclUint8, /*root=*/0, comm_, stream_.get()));
+  }
+
+  void Finish(Stream stream) override {
+    event_.Record(stream_.get());
+    event_.Block(stream);
+  }
+
+  void Watch(const std::function<void()>& launch) override {
+    const uint64_t wait = meeting_.watchdog().BeginWait();
+    try {
+      launch();
+    } catch (...) {
+      meeting_.watchdog().EndWait(wait);
+      throw;
+    }
+    Poke(Device::kGpu, ended_.data(), &wait, sizeof(wait));
+  }
+
+ private:
+  /// NCCL reads its settings from the environment, where the user's own stay.
+  void Configure(const RankPlace& place) {
+    // Registering buffers under capture needs all ranks to capture at once, which they need not.
+    SetDefault("NCCL_GRAPH_REGISTER", "0");
+    if (!place.address.empty()) SetDefault("NCCL_COMM_ID", place.address);
+    if (place.one_host()) {
+      if (place.address.empty() || place.address_is_loopback())
+        SetDefault("NCCL_SOCKET_IFNAME", "lo");
+      SetDefault("NCCL_RAS_ENABLE", "0");
+    }
+    if (!meeting_.reaches_all()) {
+      if (!place.address.empty()) return;
+      throw RankError("these ranks are on several hosts, and cannot find each other; set ",
+                      "NCCL_COMM_ID to HOST:PORT, a free port of rank 0's host, or use MPI");
+    }
+    const std::vector<std::string> gpus = meeting_.Gather(Board::kGpu, CurrentGpuInfo().uuid);
+    if (std::set(gpus.begin(), gpus.end()).size() == gpus.size()) return;
+    // NCCL refuses two ranks on one GPU, unless it takes them for two hosts.
+    SetDefault("NCCL_HOSTID", Text("rank-", rank()));
+    SetDefault("NCCL_IB_DISABLE", "1");
+    SetDefault("NCCL_NET", "Socket");
+    LOG_IF(WARNING, rank() == 0) << "Several ranks share one GPU. That is slow, as they take turns "
+                                    "on it and talk through sockets; it is meant for testing.";
+  }
+
+  void CheckExchange(ncclResult_t status) const {
+    // If another rank is the cause, the watchdog needs a moment to name it.
+    if (status != ncclSuccess) std::this_thread::sleep_for(std::chrono::seconds(2));
+    nccl_.Check(status);
+  }
+
+  const NcclLibrary& nccl_ = NcclLibrary::Get();
+  Buffer ended_ = Buffer::Pinned(sizeof(uint64_t));
+  Meeting meeting_;
+  std::shared_ptr<CUstream_st> stream_ = MakeStream(/*urgent=*/true);
+  Event event_;
+  ncclComm_t comm_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Communicator> JoinOverNccl(const RankPlace& place) {
+  return std::make_unique<NcclCommunicator>(place);
+}
+
+}  // namespace caffe::core
+
+#else
+
+std::unique_ptr<caffe::core::Communicator> caffe::core::JoinOverNccl(const RankPlace&) {
+  throw RankError("ranks on GPUs need a build with USE_NCCL");
+}
+
+#endif  // USE_NCCL

@@ -1,0 +1,144 @@
+#include "caffe/comm/rank_processes.hpp"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <csignal>
+#include <cstring>
+#include <thread>
+#include <utility>
+
+#include "caffe/comm/place.hpp"
+#include "caffe/error.hpp"
+
+namespace caffe::core {
+namespace {
+
+std::vector<char*> NullTerminated(std::vector<std::string>& words) {
+  std::vector<char*> pointers;
+  pointers.reserve(words.size() + 1);
+  for (std::string& word : words) pointers.push_back(word.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+std::vector<std::string> EnvironmentWith(std::vector<std::string> settings) {
+  const auto changed = static_cast<std::ptrdiff_t>(settings.size());
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view name(*entry, std::strcspn(*entry, "=") + 1);
+    const auto sets_it = [&](const std::string& setting) { return setting.starts_with(name); };
+    if (std::none_of(settings.begin(), settings.begin() + changed, sets_it)) {
+      settings.emplace_back(*entry);
+    }
+  }
+  return settings;
+}
+
+std::string DescribeExit(int status) {
+  if (WIFEXITED(status)) return Text("exited with status ", WEXITSTATUS(status));
+  return Text("was ended by signal ", WTERMSIG(status), " (", strsignal(WTERMSIG(status)), ")");
+}
+
+/// While it lives, this process passes the signals that concern a solver on to another.
+class SignalRelay {
+ public:
+  explicit SignalRelay(int pid) {
+    target = pid;
+    struct sigaction action = {};
+    action.sa_handler = [](int number) { kill(target, number); };
+    action.sa_flags = SA_RESTART;
+    for (size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals[i], &action, &previous_[i]);
+  }
+  SignalRelay(const SignalRelay&) = delete;
+  SignalRelay& operator=(const SignalRelay&) = delete;
+  ~SignalRelay() {
+    for (size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals[i], &previous_[i], nullptr);
+  }
+
+ private:
+  static constexpr std::array kSignals = {SIGINT, SIGTERM, SIGHUP};
+  static inline std::atomic<int> target;
+  std::array<struct sigaction, kSignals.size()> previous_{};
+};
+
+}  // namespace
+
+RankProcesses::RankProcesses(const Command& command, int first, int size)
+    : job_(NewJobName()), board_(job_, size) {
+  if (first > 0) board_.Seat(0, getpid());
+  try {
+    for (int rank = first; rank < size; ++rank) Start(command, rank, size);
+  } catch (...) {
+    KillAll();
+    throw;
+  }
+}
+
+RankProcesses::~RankProcesses() { KillAll(); }
+
+void RankProcesses::Start(const Command& command, int rank, int size) {
+  std::vector<std::string> words = command.arguments;
+  std::vector<std::string> settings = command.environment;
+  settings.insert(settings.end(), {Text("CAFFE_JOB=", job_), Text("CAFFE_RANK=", rank),
+                                   Text("CAFFE_RANKS=", size)});
+  settings = EnvironmentWith(std::move(settings));
+  const std::vector<char*> arguments = NullTerminated(words);
+  const std::vector<char*> environment = NullTerminated(settings);
+
+  const int pid = fork();
+  if (pid < 0) throw RankError("cannot start rank ", rank, ": ", std::strerror(errno));
+  if (pid == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    for (const int file : command.files) fcntl(file, F_SETFD, 0);
+    execve(command.program.c_str(), arguments.data(), environment.data());
+    constexpr int kCannotRun = 127;  // As in a shell.
+    _exit(kCannotRun);
+  }
+  children_.push_back({rank, pid});
+  // So that the others notice if it fails before it has met them.
+  board_.Seat(rank, pid);
+}
+
+void RankProcesses::KillAll() {
+  for (const Child& child : children_) {
+    if (child.pid != 0) kill(child.pid, SIGKILL);
+  }
+  for (Child& child : children_) {
+    if (child.pid != 0) waitpid(std::exchange(child.pid, 0), nullptr, 0);
+  }
+}
+
+void RankProcesses::Wait() {
+  using Clock = std::chrono::steady_clock;
+  constexpr std::chrono::seconds kGrace(10);
+  std::string failure;
+  Clock::time_point deadline = Clock::time_point::max();
+  while (std::ranges::any_of(children_, &Child::pid) && Clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    for (Child& child : children_) {
+      int status = 0;
+      if (child.pid == 0 || waitpid(child.pid, &status, WNOHANG) == 0) continue;
+      child.pid = 0;
+      // One that gave up has named the cause, which is killed.
+      const bool gave_up = board_.pulse(child.rank).fault != 0;
+      if (status != 0) deadline = std::min(deadline, Clock::now() + kGrace);
+      if (status != 0 && failure.empty() && !gave_up) {
+        failure = Text("rank ", child.rank, ' ', DescribeExit(status));
+      }
+    }
+  }
+  KillAll();
+  if (deadline == Clock::time_point::max()) return;
+  throw RankError("training has failed", failure.empty() ? "" : ": ", failure);
+}
+
+void RankProcesses::Supervise() {
+  const SignalRelay relay(children_.at(0).pid);
+  Wait();
+}
+
+}  // namespace caffe::core

@@ -1,0 +1,176 @@
+#include "caffe/comm/watchdog.hpp"
+
+#include <glog/logging.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <utility>
+
+#include "caffe/error.hpp"
+
+namespace caffe::core {
+
+constexpr std::chrono::milliseconds kWatchdogTick(50);
+// A rank may go as soon as its part of the last exchange is done, a little before the others'.
+constexpr double kSecondsAfterExit = 0.5;
+constexpr double kSecondsAfterLeaving = 5;
+
+Watchdog::Watchdog(const RankPlace& place, double timeout)
+    : rank_(place.rank),
+      one_host_(place.one_host()),
+      timeout_(timeout),
+      peers_(place.size),
+      thread_([this](const std::stop_token& stop) { Run(stop); }) {}
+
+Watchdog::~Watchdog() {
+  thread_.request_stop();
+  thread_.join();
+  if (Board* board = board_) {
+    board->pulse(rank_).waiting = false;
+    board->pulse(rank_).left = true;
+  }
+}
+
+void Watchdog::Run(const std::stop_token& stop) {
+  using Clock = std::chrono::steady_clock;
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any alarm;
+  for (Clock::time_point last = Clock::now();
+       !alarm.wait_for(lock, stop, kWatchdogTick, [&] { return stop.stop_requested(); });) {
+    const Clock::time_point before = std::exchange(last, Clock::now());
+    const std::chrono::duration<double> passed = last - before;
+    // A long gap means that the job was suspended, which is no rank's fault.
+    now_ += std::min(passed.count(), 0.25);
+    Tick();
+  }
+}
+
+void Watchdog::Tick() {
+  const volatile uint64_t* on_gpu = ended_on_gpu_;
+  const uint64_t ended = std::max<uint64_t>(ended_, on_gpu != nullptr ? *on_gpu : 0);
+  const bool waiting = ended < begun_;
+  if (std::exchange(last_ended_, ended) != ended || !waiting) stalled_at_ = now_;
+  Board* board = board_;
+  if (board != nullptr) {
+    board->pulse(rank_).waiting = waiting;
+    ++board->pulse(rank_).beat;
+  }
+  if (now_ == stalled_at_) return;
+
+  std::optional<Fault> fault = Listen();
+  if (!fault && board != nullptr) fault = LookAtBoard(*board);
+  if (fault) GiveUp({*fault}, Describe(*fault));
+  if (now_ - stalled_at_ >= timeout_) TimeOut();
+}
+
+std::optional<Watchdog::Fault> Watchdog::Listen() {
+  Mpi* mpi = mpi_;
+  if (mpi == nullptr) return std::nullopt;
+  // Not before, since it costs a connection between every two ranks.
+  if (now_ - stalled_at_ >= timeout_ / 2 && now_ - told_at_ >= timeout_ / 8) {
+    mpi->TellOthers(0);
+    told_at_ = now_;
+  }
+  while (const std::optional<Mpi::Message> message = mpi->Hear()) {
+    if (message->word != 0) return Fault::Of(message->word);
+    peers_[message->sender].waited_at = now_;
+  }
+  return std::nullopt;
+}
+
+std::optional<Watchdog::Fault> Watchdog::LookAtBoard(Board& board) {
+  std::optional<Fault> gone;
+  for (int rank = 0; rank < std::ssize(peers_); ++rank) {
+    const ProcessId* process = board.process(rank);
+    if (rank == rank_ || process == nullptr) continue;
+    const bool exited = process->state() == ProcessId::State::kGone;
+    const Board::Pulse& pulse = board.pulse(rank);
+    // A rank that has given up is gone too, but is not the cause.
+    if (pulse.fault != 0) return Fault::Of(pulse.fault);
+    Peer& peer = peers_[rank];
+    const uint32_t beat = pulse.beat;
+    if (std::exchange(peer.beat, beat) != beat && pulse.waiting) peer.waited_at = now_;
+    if (!exited && !pulse.left) continue;
+    peer.gone_at = std::max(peer.gone_at.value_or(now_), stalled_at_);
+    if (!gone && now_ - *peer.gone_at >= (exited ? kSecondsAfterExit : kSecondsAfterLeaving)) {
+      gone = {rank, exited ? Cause::kExited : Cause::kLeft};
+    }
+  }
+  return gone;
+}
+
+void Watchdog::TimeOut() {
+  const Board* board = board_;
+  std::vector<Fault> faults;
+  std::vector<int> unseen;
+  for (int rank = 0; rank < std::ssize(peers_); ++rank) {
+    if (rank == rank_) continue;
+    const ProcessId* process = board != nullptr ? board->process(rank) : nullptr;
+    if (process != nullptr && process->state() == ProcessId::State::kStopped) {
+      faults.push_back({rank, Cause::kStopped});
+    } else if (peers_[rank].waited_at && now_ - *peers_[rank].waited_at < timeout_ / 2) {
+      continue;
+    } else if (process != nullptr) {
+      faults.push_back({rank, Cause::kLate});
+    } else if (mpi_ != nullptr || (board != nullptr && one_host_)) {
+      faults.push_back({rank, Cause::kSilent});
+    } else {
+      unseen.push_back(rank);
+    }
+  }
+  if (faults.empty() && unseen.size() == 1) faults.push_back({unseen[0], Cause::kSilent});
+
+  std::string reason;
+  for (const Fault& fault : faults) reason += (reason.empty() ? "" : "; ") + Describe(fault);
+  if (faults.empty() && unseen.empty()) {
+    reason = Text("all ranks have waited ", timeout_, " s, so the network or a GPU is stuck, or ",
+                  "the ranks do not make the same calls");
+  } else if (faults.empty()) {
+    reason = Text("one of ranks ", unseen[0]);
+    for (size_t i = 1; i < unseen.size(); ++i) reason += Text(", ", unseen[i]);
+    reason += Text(" has not answered for ", timeout_, " s; the others of its host name it");
+  }
+  GiveUp(faults, reason);
+}
+
+std::string Watchdog::Describe(const Fault& fault) const {
+  const Board* board = board_;
+  const ProcessId* process = board != nullptr ? board->process(fault.rank) : nullptr;
+  const std::string who =
+      Text("rank ", fault.rank, process != nullptr ? Text(" (process ", process->pid, ")") : "");
+  if (fault.cause == Cause::kExited) return who + " has died or exited";
+  if (fault.cause == Cause::kLeft) return who + " has left the job";
+  const char* what = fault.cause == Cause::kStopped ? " has been stopped by a signal"
+                     : fault.cause == Cause::kLate  ? " hangs or is busy"
+                                                    : " does not answer";
+  return Text(who, what, ", and the time-out of ", timeout_, " s (CAFFE_RANK_TIMEOUT) has passed");
+}
+
+void Watchdog::GiveUp(const std::vector<Fault>& faults, const std::string& reason) {
+  LOG(ERROR) << "Rank " << rank_ << " gives up: " << reason;
+  google::FlushLogFiles(google::GLOG_INFO);
+  Board* board = board_;
+  Mpi* mpi = mpi_;
+  if (!faults.empty()) {
+    if (board != nullptr) board->pulse(rank_).fault = faults[0].code();
+    if (mpi != nullptr) mpi->TellOthers(faults[0].code());
+  }
+  // A launcher may kill the others once one has gone, so they get time to hear of it.
+  for (int tick = 0; tick < 6; ++tick) {
+    if (board != nullptr) ++board->pulse(rank_).beat;
+    if (mpi != nullptr) mpi->Hear();
+    std::this_thread::sleep_for(kWatchdogTick);
+  }
+  if (board != nullptr) {
+    for (const Fault& fault : faults) {
+      const ProcessId* process = board->process(fault.rank);
+      if (process != nullptr && fault.cause != Cause::kLeft) process->Kill();
+    }
+    board->Unlink();
+  }
+  _exit(1);
+}
+
+}  // namespace caffe::core

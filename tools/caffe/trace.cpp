@@ -1,0 +1,41 @@
+#include "trace.hpp"
+
+#include "caffe/io/file.hpp"
+#include "caffe/plan/layer_slot.hpp"
+
+DEFINE_string(trace, "", "train, time: a file for one step's timeline, in Chrome's trace format.");
+
+namespace caffe::cli {
+
+static void WriteTrace(const core::Trace& trace) {
+  core::WriteFile(FLAGS_trace, trace.ToJson());
+  LOG(INFO) << "Wrote a step's timeline to " << FLAGS_trace;
+}
+
+void TracePass(const std::function<void()>& pass) {
+  if (FLAGS_trace.empty()) return;
+  constexpr int kRuns = 5;  // The second is captured as a CUDA graph.
+  core::Trace trace(core::DeviceOf(Caffe::mode()));
+  for (int run = 0; run < kRuns; ++run) {
+    trace.Clear();
+    pass();
+  }
+  WriteTrace(trace);
+}
+
+IterationTracer::IterationTracer(Solver<float>& solver, bool with_ranks) {
+  if (FLAGS_trace.empty() || !Caffe::root_solver()) return;
+  trace_.emplace(core::DeviceOf(Caffe::mode()));
+  // The hook is called in tests too. Ranks call it just before they count an iteration.
+  solver.set_poll_hook([this, &solver, uncounted = with_ranks ? 1 : 0] {
+    constexpr int kTraced = 20;
+    const int done = solver.iter() + uncounted;
+    if (!trace_ || std::exchange(seen_, done) == done) return;
+    first_ = first_.value_or(done);
+    if (done - *first_ + 1 < kTraced && done < solver.param().max_iter()) return trace_->Clear();
+    WriteTrace(*trace_);
+    trace_.reset();
+  });
+}
+
+}  // namespace caffe::cli

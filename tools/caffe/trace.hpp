@@ -1,0 +1,26 @@
+// --trace, which writes the timeline of one step.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "caffe/runtime/trace.hpp"
+#include "caffe/solver.hpp"
+
+namespace caffe::cli {
+
+/// With --trace, runs `pass` a few times and writes the last run.
+void TracePass(const std::function<void()>& pass);
+
+/// With --trace, writes about the 20th iteration that a solver runs, or else its last.
+class IterationTracer {
+ public:
+  /// It takes the solver's poll hook, and must live while the solver runs.
+  IterationTracer(Solver<float>& solver, bool with_ranks);
+
+ private:
+  std::optional<core::Trace> trace_;
+  std::optional<int> first_, seen_;
+};
+
+}  // namespace caffe::cli
