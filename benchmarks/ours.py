@@ -25,9 +25,9 @@ class Program:
     logs: Path | None = None
     peak: tuple[float, float] | None = None
 
-    def run(self, *arguments: object) -> str:
+    def run(self, *arguments: object, **variables: str) -> str:
         command = [str(self.path), *map(str, arguments), "--logtostderr"]
-        environment = {**os.environ, "GLOG_minloglevel": "0"}
+        environment = {**os.environ, "GLOG_minloglevel": "0", **variables}
         done = subprocess.run(command, env=environment, capture_output=True, text=True)
         if done.returncode != 0:
             last_lines = "\n".join(done.stderr.splitlines()[-2:])
