@@ -160,7 +160,10 @@ class NcclCommunicator final : public Communicator {
     const std::vector<std::string> gpus = meeting_.Gather(Board::kGpu, CurrentGpuInfo().uuid);
     if (std::set(gpus.begin(), gpus.end()).size() == gpus.size()) return;
     // NCCL refuses two ranks on one GPU, unless it takes them for two hosts.
-    SetDefault("NCCL_HOSTID", Text("rank-", rank()));
+    const std::string prefix = "doppio-rank-";
+    const char* host = std::getenv("NCCL_HOSTID");
+    const bool inherited = host != nullptr && std::string_view(host).starts_with(prefix);
+    setenv("NCCL_HOSTID", Text(prefix, rank()).c_str(), /*replace=*/inherited ? 1 : 0);
     SetDefault("NCCL_IB_DISABLE", "1");
     SetDefault("NCCL_NET", "Socket");
     LOG_IF(WARNING, rank() == 0) << "Several ranks share one GPU. That is slow, as they take turns "
