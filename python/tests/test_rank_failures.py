@@ -2,7 +2,9 @@
 
 import os
 import re
+import shutil
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -36,7 +38,7 @@ def transport(request):
 
 def timeout(transport):
     """Long enough for the ranks to start, on a busy machine."""
-    return "5" if transport == "mpi" else "12"
+    return "5" if transport == "mpi" else "8"
 
 
 def endless_job(interface, transport, database, folder, settings="", middle=("TanH", "")):
@@ -83,6 +85,21 @@ def test_a_rank_that_hangs_in_a_layer_is_named(transport, database, tmp_path):
     middle = ("Python", 'python_param { module: "rank_worker" layer: "Copy" param_str: "1" }')
     with endless_job("python", transport, database, tmp_path, middle=middle) as job:
         assert_named_by_all_others(job.wait(succeeds=False), 1, "hangs")
+
+
+def test_ranks_that_share_no_memory_ask_over_mpi(database, tmp_path):
+    """As those of different hosts do."""
+    require("mpi")
+    private = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none /dev/shm && exec "$@"', "sh"]
+    if not shutil.which("unshare") or subprocess.run([*private, "true"]).returncode != 0:
+        pytest.skip("cannot mount a /dev/shm for each rank")
+    solver = write_solver(tmp_path, "run", net_text(database, RANKS), ENDLESS)
+    words = [*mpirun(RANKS), "--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo"]
+    words += [*private, CAFFE, "train", "--solver", solver, "--rank_timeout", timeout("mpi")]
+    with Job(words, tmp_path) as job:
+        job.await_log("Iteration 10,")
+        os.kill(job.rank_pid(1), signal.SIGSTOP)
+        assert_named_by_all_others(job.wait(succeeds=False), 1, "does not answer")
 
 
 def listening_addresses(pid):

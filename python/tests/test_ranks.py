@@ -44,7 +44,11 @@ VARIANTS = {
     "python_layer": "reduce_bucket_mb: 0.01 iter_size: 2",
     "by_hand": 'lr_policy: "fixed"',
 }
-CASES = SOLVERS | VARIANTS | {"bf16": 'reduce_precision: "bf16"', "own_layer": ""}
+HALVES = {
+    "bf16_net": 'precision: "bf16"',
+    "fp16_net": 'precision: "fp16" reduce_precision: "fp16"',
+}
+CASES = SOLVERS | VARIANTS | HALVES | {"bf16": 'reduce_precision: "bf16"', "own_layer": ""}
 
 
 @pytest.fixture(scope="module")
@@ -99,6 +103,11 @@ def test_other_ways_to_train_match_one_rank(transport, database, tmp_path):
 
 def test_half_precision_buckets_come_close(transport, database, tmp_path):
     train_by_protocol(["bf16"], transport, 2, database, tmp_path, tolerance=5e-3)
+
+
+def test_gpu_ranks_in_half_precision_come_close(gpu, database, tmp_path):
+    require("nccl")
+    train_by_protocol(HALVES, "nccl", 2, database, tmp_path, tolerance=1e-2)
 
 
 @pytest.mark.parametrize("ranks", [2, 4])

@@ -52,8 +52,10 @@ class NcclLibrary {
   void* library_ = Load();
 
  public:
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name.
 #define CAFFE_NCCL_FUNCTION(name) \
   decltype(&nccl##name) name = Find<decltype(nccl##name)>("nccl" #name)
+  // NOLINTEND(bugprone-macro-parentheses)
   CAFFE_NCCL_FUNCTION(GetErrorString);
   CAFFE_NCCL_FUNCTION(GetLastError);
   CAFFE_NCCL_FUNCTION(GetUniqueId);
