@@ -58,6 +58,15 @@ add_dependencies(caffe_api caffe_proto)
 target_precompile_headers(caffe_api PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<caffe/precompiled.hpp$<ANGLE-R>>")
 
 add_library(caffe SHARED)
+if(NOT CPU_ONLY)
+  # These use instructions that only Hopper has, and are offered only there.
+  caffe_sources(sources backend/cuda/hopper)
+  caffe_objects(caffe_hopper ${sources})
+  set_target_properties(caffe_hopper PROPERTIES CUDA_ARCHITECTURES OFF)
+  target_compile_options(caffe_hopper PRIVATE
+    "$<$<COMPILE_LANGUAGE:CUDA>:-gencode=arch=compute_90a,code=sm_90a>")
+  target_link_libraries(caffe PRIVATE caffe_hopper)
+endif()
 target_link_libraries(caffe PUBLIC caffe_public_deps
                       PRIVATE caffe_private_deps caffe_proto caffe_core caffe_kernels caffe_api)
 set_target_properties(caffe PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION})

@@ -37,9 +37,13 @@ struct Target {
   bool operator==(const Target&) const = default;
 };
 
-/// The formats of a node's operands. Absent ones are there too, and are not `present()`.
+/// The formats of a node's operands. Absent ones are not `present()`, or at the end may be left
+/// out.
 struct Signature {
   std::vector<TensorDesc> in, out;
+
+  bool has_in(size_t index) const { return index < in.size() && in[index].present(); }
+  bool has_out(size_t index) const { return index < out.size() && out[index].present(); }
 };
 
 /// One run of a kernel. Operands are aligned to 16 bytes, but for plain ones on the CPU whose
@@ -54,11 +58,11 @@ struct Launch {
 
   template <typename T = void>
   const T* in(int index) const {
-    return static_cast<const T*>(inputs[index]);
+    return index < std::ssize(inputs) ? static_cast<const T*>(inputs[index]) : nullptr;
   }
   template <typename T = void>
   T* out(int index = 0) const {
-    return static_cast<T*>(outputs[index]);
+    return index < std::ssize(outputs) ? static_cast<T*>(outputs[index]) : nullptr;
   }
 };
 

@@ -4,22 +4,11 @@
 #include "caffe/graph/passes.hpp"
 #include "caffe/ops/convolution.hpp"
 #include "caffe/ops/elementwise.hpp"
+#include "caffe/ops/movement.hpp"
 #include "caffe/ops/normalize.hpp"
-#include "caffe/ops/pooling.hpp"
+#include "caffe/ops/pooled_normalize.hpp"
 
 namespace caffe::core {
-
-using Rule = void (*)(Uses&, Node&);
-
-static void ApplyRules(Graph& graph, std::initializer_list<Rule> rules) {
-  Uses uses(graph);
-  for (Node& node : graph.nodes()) {
-    for (const Rule rule : rules) {
-      if (!node.erased) rule(uses, node);
-    }
-  }
-  graph.Sweep();
-}
 
 static bool IsPlainSum(const Node& node) {
   return node.Is<WeightedSum>() && node.op.As<WeightedSum>().plain();
@@ -66,6 +55,30 @@ static void ExtendNormalize(Uses& uses, Node& norm) {
   uses.Replace(*next, std::move(fused), {&norm});
 }
 
+static void PoolInNormalize(Uses& uses, Node& norm) {
+  if (!norm.Is<Normalize>() || norm.in(Normalize::kShortcut) != kAbsent) return;
+  const Normalize op = norm.op.As<Normalize>();
+  Node* pool = uses.SoleReader(norm.outputs[Normalize::kY]);
+  if (op.statistics != Normalize::Statistics::kBatch || pool == nullptr || !pool->Is<MaxPool>() ||
+      !CanSink(uses, norm, *pool)) {
+    return;
+  }
+  Graph& graph = uses.graph();
+  const MaxPool window = pool->op.As<MaxPool>();
+  if (window.public_argmax ||
+      !PooledNormalize::Fits(graph.value(norm.inputs[Normalize::kX]).desc.shape, window.geometry)) {
+    return;
+  }
+  const TensorDesc pooled = graph.value(pool->outputs[MaxPool::kY]).desc;
+  Node fused = norm;
+  fused.op = PooledNormalize{op, window.geometry};
+  fused.outputs[Normalize::kY] = pool->outputs[MaxPool::kY];
+  fused.set_out(Normalize::kMask,
+                graph.AddValue({.desc = {pooled.shape, DType::kU8}, .optional = true}));
+  fused.set_out(PooledNormalize::kWinners, graph.AddValue({.desc = pooled, .optional = true}));
+  uses.Replace(*pool, std::move(fused), {&norm});
+}
+
 /// An op with a `relu` flag takes in the ReLU that follows, whose gradient needs only its output.
 template <typename T>
 static void AbsorbRelu(Uses& uses, Node& node) {
@@ -74,7 +87,7 @@ static void AbsorbRelu(Uses& uses, Node& node) {
   if (relu == nullptr || !relu->Is<Unary<Relu>>()) return;
   T op = node.op.As<T>();
   op.relu = true;
-  uses.Replace(node, {op, node.inputs, relu->outputs, node.layer}, {relu});
+  uses.Replace(node, {op, node.inputs, relu->outputs, node.layer, node.backward}, {relu});
 }
 
 /// A bias's gradient is summed while the ReLU's gradient is written.
@@ -87,6 +100,16 @@ static void FuseBiasIntoReluGrad(Uses& uses, Node& bias) {
   fused.inputs = {relu->inputs[1], relu->inputs[0]};
   fused.outputs = {bias.outputs[BiasGrad::kDBias], dz};
   uses.Replace(*relu, std::move(fused), {&bias});
+}
+
+/// Two biases that one gradient reaches, as in a residual block's two branches, share their sums.
+static void ShareBiasGrad(Uses& uses, Node& bias) {
+  if (!bias.Is<BiasGrad>() || bias.inputs[BiasGrad::kY] != kAbsent) return;
+  const Node* first = uses.Producer(bias.inputs[BiasGrad::kDy]);
+  if (first == nullptr || !first->Is<BiasGrad>()) return;
+  const ValueId sums = first->outputs[BiasGrad::kDBias];
+  if (uses.graph().value(sums).port != kNoPort) return;
+  uses.Replace(bias, {View{}, {sums}, {bias.outputs[BiasGrad::kDBias]}, bias.layer, true}, {});
 }
 
 /// Below a max pool only the winners have a gradient, and each is the pool's output. So the ReLU's
@@ -127,9 +150,11 @@ static void FuseSumIntoNormalizeGrad(Uses& uses, Node& sum) {
 
 void FuseBeforeGradients(Graph& graph) { ApplyRules(graph, {ExtendNormalize}); }
 
+void FusePoolsIntoNormalize(Graph& graph) { ApplyRules(graph, {PoolInNormalize}); }
+
 void FuseAfterGradients(Graph& graph) {
   ApplyRules(graph, {AbsorbRelu<Convolution>, AbsorbRelu<InnerProduct>, AbsorbRelu<WeightedSum>,
-                     FuseBiasIntoReluGrad, FuseSumIntoNormalizeGrad});
+                     FuseBiasIntoReluGrad, ShareBiasGrad, FuseSumIntoNormalizeGrad});
   ApplyRules(graph, {HoistBiasAbovePoolGrad});
 }
 

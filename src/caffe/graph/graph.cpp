@@ -43,6 +43,8 @@ Uses::Uses(Graph& graph)
 }
 
 void Uses::Link(Node& node) {
+  producers_.resize(graph_.value_count());
+  readers_.resize(graph_.value_count());
   for (const ValueId input : node.inputs) {
     if (input != kAbsent) readers_[input].push_back(&node);
   }
@@ -73,6 +75,16 @@ void Uses::Replace(Node& at, Node fused, std::initializer_list<Node*> absorbed) 
   Unlink(at);
   at = std::move(fused);
   Link(at);
+}
+
+void ApplyRules(Graph& graph, std::initializer_list<Rule> rules) {
+  Uses uses(graph);
+  for (Node& node : graph.nodes()) {
+    for (const Rule rule : rules) {
+      if (!node.erased) rule(uses, node);
+    }
+  }
+  graph.Sweep();
 }
 
 }  // namespace caffe::core

@@ -58,6 +58,17 @@ struct Node {
   bool Is() const {
     return op.Is<T>();
   }
+  /// Absent operands at the end may be left out, which these four allow for.
+  ValueId in(size_t index) const { return index < inputs.size() ? inputs[index] : kAbsent; }
+  ValueId out(size_t index) const { return index < outputs.size() ? outputs[index] : kAbsent; }
+  void set_in(size_t index, ValueId value) {
+    if (index >= inputs.size()) inputs.resize(index + 1, kAbsent);
+    inputs[index] = value;
+  }
+  void set_out(size_t index, ValueId value) {
+    if (index >= outputs.size()) outputs.resize(index + 1, kAbsent);
+    outputs[index] = value;
+  }
 };
 
 /// Called while an Error that one layer's node caused is being handled, to throw it again with the
@@ -115,5 +126,11 @@ class Uses {
   std::vector<Node*> producers_;
   std::vector<std::vector<Node*>> readers_;
 };
+
+/// Looks at one node, and fuses it with a neighbour if it can.
+using Rule = void (*)(Uses&, Node&);
+
+/// Tries each rule on each node, in order.
+void ApplyRules(Graph& graph, std::initializer_list<Rule> rules);
 
 }  // namespace caffe::core

@@ -84,6 +84,11 @@ class Scheduler {
     return owners;
   }
 
+  static bool IsLeaf(const Node& node) {
+    return node.Is<InnerProductWeightGrad>() ||
+           (node.Is<ConvolutionWeightGrad>() && !node.op.As<ConvolutionWeightGrad>().unrounded);
+  }
+
   /// Nothing waits for a weight's gradient, so those fill the gaps from a lane of their own. Any
   /// other node continues the lane of a node that it reads from, unless a sibling already has, in
   /// which case it starts a branch on the lane that has been idle longest.
@@ -93,7 +98,7 @@ class Scheduler {
       const Node& node = nodes_[i];
       if (i == 0 || node.backward != nodes_[i - 1].backward) tails.fill(-1);
       int& lane = schedule_.slots[i].lane;
-      if (node.Is<ConvolutionWeightGrad>() || node.Is<InnerProductWeightGrad>()) {
+      if (IsLeaf(node)) {
         lane = kLeafLane;
         continue;
       }

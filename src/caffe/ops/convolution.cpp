@@ -1,8 +1,15 @@
 #include "caffe/ops/convolution.hpp"
 
+#include <algorithm>
+
 #include "caffe/error.hpp"
 
 namespace caffe::core {
+
+bool ConvGeometry::is_product() const {
+  return groups == 1 && std::ranges::count(kernel, 1) == rank() &&
+         std::ranges::count(stride, 1) == rank() && std::ranges::count(pad, 0) == rank();
+}
 
 Shape ConvGeometry::OutputShape(const Shape& image, int64_t outputs) const {
   Shape result = image;
@@ -34,7 +41,8 @@ Shape ConvGeometry::InputShape(const Shape& output, int64_t channels) const {
 void Convolution::Differentiate(Tape& tape) const {
   tape.Emit(BiasGrad{}, {tape.dy(), kAbsent}, {kBias, kAbsent});
   tape.Emit(ConvolutionDataGrad{geometry}, {tape.dy(), tape.in(kWeights)}, {kX});
-  tape.Emit(ConvolutionWeightGrad{geometry}, {tape.in(kX), tape.dy()}, {kWeights});
+  tape.Emit(ConvolutionWeightGrad{geometry, computed_weights}, {tape.in(kX), tape.dy()},
+            {kWeights});
 }
 
 void ConvolutionDataGrad::Differentiate(Tape& tape) const {

@@ -18,7 +18,8 @@ struct Normalize {
     kStored,  ///< kMeanSum and kVarianceSum, divided by kWeightSum; both 0 if that is 0.
   };
 
-  enum In { kX, kGamma, kBeta, kShortcut, kMeanSum, kVarianceSum, kWeightSum, kInputs };
+  /// kSums is optional, with kBatch: Convolution::kSums of x, which saves a pass over it.
+  enum In { kX, kGamma, kBeta, kShortcut, kMeanSum, kVarianceSum, kWeightSum, kSums, kInputs };
   enum Out {
     kY,
     /// Optional, 2 x channels: the mean, then the inverse deviation.
@@ -35,8 +36,9 @@ struct Normalize {
   };
 
   /// The operands of Grad<Normalize>. The incoming gradient is kDy plus the optional kDy2.
-  /// kGradMask is present if and only if `relu`.
-  enum GradIn { kDy, kDy2, kGradX, kGradGamma, kGradBeta, kGradMoments, kGradMask };
+  /// kGradMask is present if and only if `relu`. kGradSums is optional, without kDy2 and
+  /// kDShortcut: ConvolutionDataGrad::kSums of the masked gradient, with x as its partner.
+  enum GradIn { kDy, kDy2, kGradX, kGradGamma, kGradBeta, kGradMoments, kGradMask, kGradSums };
   /// Any of these may be absent.
   enum GradOut { kDx, kDGamma, kDBeta, kDShortcut };
 

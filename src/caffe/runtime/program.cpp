@@ -6,7 +6,7 @@
 
 #include "caffe/device/memory.hpp"
 #include "caffe/error.hpp"
-#include "caffe/graph/passes.hpp"
+#include "caffe/graph/rewrites.hpp"
 #include "caffe/ops/softmax.hpp"
 #include "caffe/runtime/trace.hpp"
 
@@ -86,13 +86,14 @@ class Program::Course {
 Program::Program(Graph graph, const Target& target, const ProgramOptions& options,
                  const Blame& blame)
     : graph_(std::move(graph)), device_(target.device), layer_name_(options.layer_name) {
+  const Rewrites rewrites = Rewrites::For(target);
   RemoveIdentities(graph_);
-  if (target.tuned) FuseBeforeGradients(graph_);
+  RewriteBeforeGradients(graph_, rewrites, options.backward);
   if (options.backward) AddGradients(graph_, blame);
   RemoveIdentities(graph_);
   RemoveDeadCode(graph_);
   if (target.tuned && !options.backward) foldings_ = FoldIntoWeights(graph_, options.ports);
-  if (target.tuned) FuseAfterGradients(graph_);
+  RewriteAfterGradients(graph_, rewrites);
   ChooseFormats(graph_, target, blame);
   const bool use_lanes = device_ == Device::kGpu && target.tuned;
   schedule_ = MakeSchedule(graph_, {use_lanes, options.keep_saved});

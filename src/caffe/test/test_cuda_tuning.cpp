@@ -5,14 +5,12 @@
 
 #include <gtest/gtest.h>
 
-#include <deque>
-
 #include "caffe/backend/cuda/convolution.hpp"
 #include "caffe/backend/cuda/planar.hpp"
 #include "caffe/backend/cuda/tuning_cache.hpp"
-#include "caffe/runtime/storage.hpp"
+#include "caffe/ops/batch_fold.hpp"
+#include "caffe/test/gpu_operands.hpp"
 #include "caffe/util/io.hpp"
-#include "net_fixture.hpp"
 
 namespace caffe::core::cuda {
 namespace {
@@ -20,7 +18,7 @@ namespace {
 struct TunedConvolution {
   const char* name;
   Shape x;
-  int64_t outputs, kernel, stride, pad, groups;
+  int64_t outputs, kernel, stride, pad, groups, dilation = 1;
 };
 
 const TunedConvolution kTunedConvolutions[] = {
@@ -30,98 +28,123 @@ const TunedConvolution kTunedConvolutions[] = {
     {"Stem3Strided", {2, 3, 18, 21}, 32, 3, 2, 1, 1},
     {"Gray5", {4, 1, 28, 28}, 20, 5, 1, 0, 1},
     {"OddChannels", {4, 20, 12, 12}, 50, 5, 1, 0, 1},
+    {"OddPadded", {3, 7, 9, 6}, 9, 3, 1, 2, 1, 2},
     {"Pointwise", {4, 64, 9, 9}, 128, 1, 1, 0, 1},
+    {"PointwiseRagged", {3, 200, 7, 11}, 152, 1, 1, 0, 1},
+    {"PointwiseLong", {5, 24, 97, 89}, 72, 1, 1, 0, 1},
     {"PointwiseStrided", {4, 64, 9, 9}, 64, 1, 2, 0, 1},
     {"Square3", {4, 64, 10, 9}, 64, 3, 1, 1, 1},
+    {"Square3Strided", {3, 72, 11, 14}, 136, 3, 2, 1, 1},
+    {"Dilated", {2, 80, 9, 13}, 72, 3, 1, 1, 1, 2},
+    {"NarrowUnpadded", {3, 24, 11, 12}, 40, 3, 1, 0, 1},
     {"Grouped", {2, 32, 9, 9}, 64, 3, 1, 1, 2},
+    {"GroupedWide", {2, 144, 7, 6}, 160, 5, 1, 2, 2},
     {"Depthwise", {3, 40, 15, 11}, 40, 3, 1, 1, 40},
     {"DepthwiseStrided", {3, 264, 14, 9}, 264, 3, 2, 1, 264},
-};
-
-/// Random inputs that every precision holds exactly, and a result.
-class KernelOperands {
- public:
-  explicit KernelOperands(const Signature& signature) {
-    std::mt19937 random(1);
-    for (const TensorDesc& desc : signature.in) {
-      Blob<float>& blob = inputs_.emplace_back(desc.shape.ToInts());
-      SetData(blob, ExactValues(blob.count(), -1, 1, random));
-    }
-    output_.Reshape(signature.out[0].shape.ToInts());
-  }
-
-  Values Run(const Kernel& kernel, Device device, const Signature& signature) {
-    std::vector<void*> inputs;
-    for (size_t i = 0; i < inputs_.size(); ++i) {
-      const TensorDesc& desc = signature.in[i];
-      inputs.push_back(desc.present()
-                           ? const_cast<void*>(inputs_[i].data_storage().Read(device, desc))
-                           : nullptr);
-    }
-    SetData(output_, Values(output_.count(), NAN));
-    output_.data_storage().Read(device, signature.out[0]);
-    void* const output = output_.data_storage().Write(device, signature.out[0]);
-    const Buffer workspace(device, kernel.workspace_bytes);
-    kernel.run({device, kMainStream, inputs, {&output, 1}, workspace.data(), nullptr});
-    return DataOf(output_);
-  }
-
- private:
-  std::deque<Blob<float>> inputs_;
-  Blob<float> output_;
 };
 
 class GpuConvolutionCandidates
     : public testing::TestWithParam<std::tuple<TunedConvolution, string>> {
  protected:
-  void ExpectAllAgree(const Op& op, const ConvolutionProblem& problem, const Signature& signature) {
-    SCOPED_TRACE(op.name());
-    KernelOperands operands(signature);
-    const Target plain{.tuned = false};
-    Signature plain_signature = signature;
-    const Provider& reference = ChooseProvider(op, plain, plain_signature);
-    const Values expected =
-        operands.Run(reference.make(op, plain, plain_signature), Device::kCpu, plain_signature);
+  void SetUp() override {
+    if (GpuCount() == 0) GTEST_SKIP() << "no GPU";
+    const TunedConvolution& c = std::get<0>(GetParam());
+    geometry_ = {{c.kernel, c.kernel},
+                 {c.stride, c.stride},
+                 {c.pad, c.pad},
+                 {c.dilation, c.dilation},
+                 c.groups};
+    x_ = Native(c.x);
+    w_ = Native({c.outputs, c.x[1] / c.groups, c.kernel, c.kernel});
+    y_ = Native(geometry_.OutputShape(c.x, c.outputs));
+  }
 
+  void ExpectAllAgree(const Op& op, Direction direction, const Epilogue& epilogue,
+                      const Signature& signature) {
+    SCOPED_TRACE(Text(op.name(), " of ", signature.in.size(), " inputs and ", signature.out.size(),
+                      " outputs"));
+    const GpuOperands operands(signature, /*same=*/op.Is<Gram>());
+    const vector<Values> expected = operands.RunReference(op);
+    const TensorDesc& weights = direction == Direction::kWeightGrad ? signature.out[0] : w_;
+    const TensorDesc& y = op.Is<Gram>() ? x_ : y_;
     int tested = 0;
-    for (const Family& family : FamiliesFor(problem, target())) {
+    for (const Family& family :
+         FamiliesFor({direction, geometry_, x_, weights, y, epilogue}, target())) {
+      const bool library = family.name.find("cu") != string::npos;
       int built = 0;
       for (const Candidate& candidate : family.list()) {
         const std::optional<Kernel> kernel = candidate();
         if (!kernel) continue;
-        EXPECT_TRUE(
-            AllClose(operands.Run(*kernel, Device::kGpu, signature), expected, setting().tolerance))
-            << family.name << ' ' << kernel->note;
+        const vector<Values> actual = operands.Run(*kernel);
+        for (size_t i = 0; i < actual.size(); ++i) {
+          if (!signature.has_out(i)) continue;
+          EXPECT_TRUE(IsReal(signature.out[i].dtype)
+                          ? AllClose(actual[i], expected[i], setting().tolerance)
+                          : MasksAgree(actual[i], expected[i]))
+              << family.name << ' ' << kernel->note << ", output " << i;
+        }
         ++tested;
-        if (++built == 2) break;
+        if (++built == 2 && library) break;
       }
     }
     EXPECT_GT(tested, 0);
   }
 
+  /// They may differ where a value is nearly 0.
+  static testing::AssertionResult MasksAgree(const Values& actual, const Values& expected) {
+    size_t wrong = 0;
+    for (size_t i = 0; i < expected.size(); ++i) wrong += actual[i] != expected[i] ? 1 : 0;
+    return testing::AssertionResult(wrong * 200 <= expected.size()) << wrong << " bits differ";
+  }
+
+  static TensorDesc Native(const Shape& shape) {
+    return TensorDesc{shape, DType::kF32}.ChannelsLast(target().compute());
+  }
+  static TensorDesc Sums(const Shape& shape) { return {shape, DType::kF32}; }
+  static TensorDesc Mask(const TensorDesc& of) { return {of.shape, DType::kU8}; }
   static const TestTarget& setting() { return TargetNamed(std::get<1>(GetParam())); }
   static Target target() { return {Device::kGpu, DType::kF32, setting().precision}; }
+
+  ConvGeometry geometry_;
+  TensorDesc x_, w_, y_;
 };
 
-TEST_P(GpuConvolutionCandidates, MatchTheReference) {
-  if (GpuCount() == 0) GTEST_SKIP() << "no GPU";
-  const TunedConvolution& c = std::get<0>(GetParam());
-  const ConvGeometry geometry{
-      {c.kernel, c.kernel}, {c.stride, c.stride}, {c.pad, c.pad}, {1, 1}, c.groups};
-  const auto native = [](const Shape& shape) {
-    return TensorDesc{shape, DType::kF32}.ChannelsLast(target().compute());
-  };
-  const TensorDesc x = native(c.x);
-  const TensorDesc w = native({c.outputs, c.x[1] / c.groups, c.kernel, c.kernel});
-  const TensorDesc y = native(geometry.OutputShape(c.x, c.outputs));
-  ExpectAllAgree(Convolution{geometry}, {Direction::kForward, geometry, x, w, y},
-                 {{x, w, {}}, {y}});
-  ExpectAllAgree(Convolution{geometry, true}, {Direction::kForward, geometry, x, w, y, true, true},
-                 {{x, w, native({c.outputs})}, {y}});
-  ExpectAllAgree(ConvolutionDataGrad{geometry}, {Direction::kDataGrad, geometry, x, w, y},
-                 {{y, w}, {x}});
-  ExpectAllAgree(ConvolutionWeightGrad{geometry}, {Direction::kWeightGrad, geometry, x, w, y},
-                 {{x, y}, {w}});
+TEST_P(GpuConvolutionCandidates, Forward) {
+  constexpr Direction kForward = Direction::kForward;
+  const TensorDesc bias = Native({y_.shape[1]});
+  const Convolution rectified{geometry_, true};
+  ExpectAllAgree(Convolution{geometry_}, kForward, {}, {{x_, w_}, {y_}});
+  ExpectAllAgree(rectified, kForward, {.bias = true, .addend = true, .relu = true},
+                 {{x_, w_, bias, y_}, {y_}});
+  if (y_.shape[1] % 8 != 0 || !IsHalf(y_.dtype)) return;
+  ExpectAllAgree(Convolution{geometry_}, kForward, {.bias = true, .sums = 2},
+                 {{x_, w_, bias}, {y_, Sums({2, y_.shape[1]})}});
+  if (!geometry_.is_product()) return;
+  ExpectAllAgree(rectified, kForward, {.bias = true, .relu = true, .mask = true},
+                 {{x_, w_, bias}, {y_, {}, Mask(y_)}});
+}
+
+TEST_P(GpuConvolutionCandidates, DataGrad) {
+  constexpr Direction kBack = Direction::kDataGrad;
+  const ConvolutionDataGrad op{geometry_};
+  ExpectAllAgree(op, kBack, {}, {{y_, w_}, {x_}});
+  ExpectAllAgree(op, kBack, {.addend = true}, {{y_, w_, x_}, {x_}});
+  if (x_.shape[1] % 8 != 0 || !IsHalf(x_.dtype)) return;
+  ExpectAllAgree(op, kBack, {.addend = true, .gate = Epilogue::Gate::kMask, .sums = 2},
+                 {{y_, w_, x_, Mask(x_), x_}, {x_, Sums({2, x_.shape[1]})}});
+  ExpectAllAgree(op, kBack, {.gate = Epilogue::Gate::kValues, .sums = 1},
+                 {{y_, w_, {}, x_}, {x_, Sums({x_.shape[1]})}});
+}
+
+TEST_P(GpuConvolutionCandidates, WeightGrad) {
+  constexpr Direction kWeights = Direction::kWeightGrad;
+  ExpectAllAgree(ConvolutionWeightGrad{geometry_}, kWeights, {}, {{x_, y_}, {w_}});
+  if (!geometry_.is_product()) return;
+  ExpectAllAgree(ConvolutionWeightGrad{geometry_, true}, kWeights, {},
+                 {{x_, y_}, {Sums(w_.shape)}});
+  const int64_t channels = x_.shape[1];
+  ExpectAllAgree(Gram{}, kWeights, {.sums = 1},
+                 {{x_, x_}, {Sums({channels, channels, 1, 1}), Sums({channels})}});
 }
 
 INSTANTIATE_TEST_SUITE_P(
@@ -141,14 +164,14 @@ TEST(PlanarConvolutionGpu, TakesALargeBatchInParts) {
     ASSERT_EQ(PlanarPart(problem).x.shape[0], 3);
     const Signature signature = direction == Direction::kForward ? Signature{{image, w}, {image}}
                                                                  : Signature{{image, image}, {w}};
-    KernelOperands operands(signature);
+    const GpuOperands operands(signature);
     map<string, Values> results;
     for (const Family& family : FamiliesFor(problem, {Device::kGpu})) {
       for (const Candidate& candidate :
            family.name == "cuDNN" ? vector<Candidate>() : family.list()) {
         const std::optional<Kernel> kernel = candidate();
         if (!kernel) continue;
-        results[family.name] = operands.Run(*kernel, Device::kGpu, signature);
+        results[family.name] = operands.Run(*kernel)[0];
         break;
       }
     }

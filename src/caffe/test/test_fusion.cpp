@@ -130,7 +130,7 @@ const vector<LayerCase> kFusionCases = {
     FusedIfLean("StoredNormSumRelu", Apart().Norm().Plus("x1").Relu(),
                 vector(2, Reals({2, 16, 4, 3})), Only("Normalize"), TEST),
     AlwaysFused("SumRelu", InPlace().Plus("x1").Relu(), vector(2, Reals({2, 24, 3, 5})),
-                {{"Sum", 1}, {"ReLU", 0}}),
+                {{"ReLU", 0}}),
     {.name = "ConvNormRelu",
      .layers = InPlace().Conv(16).Norm().Relu().text(),
      .inputs = {Reals({3, 8, 6, 7})},

@@ -11,6 +11,7 @@
 #pragma once
 
 #include "caffe/backend/cuda/packs.cuh"
+#include "caffe/backend/cuda/partials.hpp"
 
 namespace caffe::core::cuda {
 
@@ -18,6 +19,12 @@ template <int kSums, int V>
 struct Sums {
   float at[kSums > 0 ? kSums : 1][V];
 };
+
+/// How many rows are in flight, if that is `for_halves` with 16-byte packs.
+template <typename T, int V>
+constexpr int Unroll(int for_halves) {
+  return sizeof(T) * V > 16 ? for_halves / 2 : for_halves;
+}
 
 /// On each multiprocessor.
 inline constexpr int kResidentBlocks = 3;
@@ -44,6 +51,9 @@ struct ColumnTiling {
   /// The floats of workspace that a pass with so many sums needs.
   size_t partials(int sums) const { return RoundUp(int64_t{row_blocks} * sums * channels, 4); }
 
+  /// Whether this thread is the one of its columns that writes what each column has once.
+  __device__ bool Leads() const { return blockIdx.y == 0 && threadIdx.x < across; }
+
   int rows, channels;
   int across, down;  ///< A block's threads.
   int column_blocks, row_blocks;
@@ -54,7 +64,8 @@ enum class Sweep { kUp, kDown };
 
 template <int V, Sweep kSweep, int kBlocks, typename Pass>
 __global__ void __launch_bounds__(kThreads, kBlocks)
-    ColumnKernel(ColumnTiling tiling, Pass pass, float* partials) {
+    ColumnKernel(Turn turn, ColumnTiling tiling, Pass pass, float* partials) {
+  turn.Await();
   const int x = threadIdx.x % tiling.across;
   const int y = threadIdx.x / tiling.across;
   const int first_column = blockIdx.x * tiling.across * V;
@@ -102,50 +113,25 @@ __global__ void __launch_bounds__(kThreads, kBlocks)
 
 template <int V, Sweep kSweep, int kBlocks = kResidentBlocks, typename Pass>
 void RunColumns(const ColumnTiling& tiling, const Pass& pass, float* partials, Stream stream) {
-  ColumnKernel<V, kSweep, kBlocks>
-      <<<dim3(tiling.column_blocks, tiling.row_blocks), kThreads, 0, stream>>>(tiling, pass,
-                                                                               partials);
-  CheckLaunch();
+  LaunchGrid(ColumnKernel<V, kSweep, kBlocks, Pass>,
+             {dim3(tiling.column_blocks, tiling.row_blocks), kThreads}, stream, tiling, pass,
+             partials);
 }
 
-inline constexpr int kFinishChannels = 4;
-
-/// Adds up `count` partial results, and calls `finish(channel, sums)` once for each channel.
-template <int kSums, typename Finish>
-__global__ void FinishKernel(const float* partials, int count, int channels, Finish finish) {
-  constexpr int kWarps = kThreads / 32;
-  __shared__ float shared[kWarps][kSums][kFinishChannels];
-  const int x = threadIdx.x % kFinishChannels;
-  const int channel = blockIdx.x * kFinishChannels + x;
-  float sums[kSums] = {};
-  if (channel < channels) {
-#pragma unroll 4
-    for (int p = threadIdx.x / kFinishChannels; p < count; p += kThreads / kFinishChannels) {
-#pragma unroll
-      for (int k = 0; k < kSums; ++k) sums[k] += partials[(p * kSums + k) * channels + channel];
-    }
-  }
-#pragma unroll
-  for (int k = 0; k < kSums; ++k) {
-    for (int reach = kFinishChannels; reach < 32; reach *= 2) {
-      sums[k] += __shfl_xor_sync(~0U, sums[k], reach);
-    }
-    if (threadIdx.x % 32 < kFinishChannels) shared[threadIdx.x / 32][k][x] = sums[k];
-  }
-  __syncthreads();
-  if (threadIdx.x >= kFinishChannels || channel >= channels) return;
-#pragma unroll
-  for (int k = 0; k < kSums; ++k) {
-    for (int warp = 1; warp < kWarps; ++warp) sums[k] += shared[warp][k][x];
-  }
-  finish(channel, sums);
+inline size_t SumColumnsBytes(const ColumnTiling& tiling, int sums) {
+  return (tiling.partials(sums) + sums * tiling.channels) * sizeof(float);
 }
 
-template <int kSums, typename Finish>
-void FinishColumns(const float* partials, int count, int channels, const Finish& finish,
-                   Stream stream) {
-  LaunchEach(FinishKernel<kSums, Finish>, CeilDiv(channels, kFinishChannels) * kThreads, stream,
-             partials, count, channels, finish);
+/// Runs a pass, and returns its sums, which lie in a workspace of SumColumnsBytes.
+template <int V, typename Pass>
+const float* SumColumns(const ColumnTiling& tiling, const Pass& pass, const Launch& launch) {
+  auto* partials = static_cast<float*>(launch.workspace);
+  RunColumns<V, Sweep::kDown>(tiling, pass, partials, launch.stream);
+  if (tiling.row_blocks == 1) return partials;
+  float* sums = partials + tiling.partials(Pass::kSums);
+  SumPartials({partials, tiling.row_blocks, Pass::kSums * tiling.channels}, sums, DType::kF32,
+              launch.stream);
+  return sums;
 }
 
 }  // namespace caffe::core::cuda

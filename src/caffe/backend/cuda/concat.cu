@@ -17,8 +17,10 @@ struct PartTable {
 };
 
 template <typename Word, bool kJoin>
-__global__ void PartsKernel(Word* whole, int whole_width, const __grid_constant__ PartTable parts,
-                            Divisor width, unsigned count) {
+__global__ void PartsKernel(Turn turn, Word* whole, int whole_width,
+                            const __grid_constant__ PartTable parts, Divisor width,
+                            unsigned count) {
+  turn.Await();
   if (ThreadIndex() >= count) return;
   int row = ThreadIndex();
   const int column = parts.edges[0] + width.Peel(row);

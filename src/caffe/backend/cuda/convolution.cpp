@@ -1,27 +1,21 @@
 #include "caffe/backend/cuda/convolution.hpp"
 
 #include <set>
+#include <utility>
 
-#include "caffe/backend/cuda/bias.hpp"
 #include "caffe/backend/cuda/cudnn_graph.hpp"
 #include "caffe/backend/cuda/depthwise.hpp"
-#include "caffe/backend/cuda/formats.hpp"
+#include "caffe/backend/cuda/hopper/candidates.hpp"
 #include "caffe/backend/cuda/matmul.hpp"
 #include "caffe/backend/cuda/patches.hpp"
 #include "caffe/backend/cuda/planar.hpp"
+#include "caffe/backend/cuda/small_images.hpp"
 #include "caffe/error.hpp"
 
 namespace caffe::core::cuda {
 namespace {
 
 using Problem = ConvolutionProblem;
-
-/// A 1x1 convolution that visits every pixel is a matrix product.
-bool IsProduct(const Problem& p) {
-  return p.geometry.groups == 1 && p.weights.shape.pixels() == 1 &&
-         p.x.shape.pixels() == p.y.shape.pixels() &&
-         std::ranges::count(p.geometry.pad, 0) == p.geometry.rank();
-}
 
 std::vector<Candidate> ThroughCudnn(const Problem& p, const Target& target, Engines engines,
                                     bool channels_last = true) {
@@ -36,19 +30,24 @@ std::vector<Candidate> ThroughCudnn(const Problem& p, const Target& target, Engi
                    graph.Input(1, p.y));
     return graph.Candidates(target.precision, engines);
   }
-  const auto result = [&](bool last) {
-    return last ? graph.Output(0, p.y) : graph.Virtual(p.y.shape);
+  const Epilogue& e = p.epilogue;
+  int remaining = static_cast<int>(e.addend) + static_cast<int>(e.bias) + static_cast<int>(e.relu);
+  const auto next = [&] {
+    return remaining-- == 0 ? graph.Output(0, p.y) : graph.Virtual(p.y.shape);
   };
-  CudnnGraph::Tensor value = result(!p.has_epilogue());
+  CudnnGraph::Tensor value = next();
   graph.Convolve(p.direction, p.geometry, graph.Input(0, p.x), graph.Input(1, p.weights), value);
-  if (p.bias) {
+  const auto apply = [&](cudnnPointwiseMode_t mode, CudnnGraph::Tensor operand) {
+    const CudnnGraph::Tensor result = next();
+    graph.Pointwise(mode, std::exchange(value, result), operand, result);
+  };
+  if (e.addend) apply(CUDNN_POINTWISE_ADD, graph.Input(Convolution::kAddend, p.y));
+  if (e.bias) {
     Shape per_channel(std::vector<int64_t>(p.y.shape.rank(), 1));
     per_channel[1] = p.y.shape[1];
-    const CudnnGraph::Tensor biased = result(!p.relu);
-    graph.Pointwise(CUDNN_POINTWISE_ADD, value, graph.Input(2, {per_channel, p.y.dtype}), biased);
-    value = biased;
+    apply(CUDNN_POINTWISE_ADD, graph.Input(Convolution::kBias, {per_channel, p.y.dtype}));
   }
-  if (p.relu) graph.Pointwise(CUDNN_POINTWISE_RELU_FWD, value, nullptr, result(true));
+  if (e.relu) apply(CUDNN_POINTWISE_RELU_FWD, nullptr);
   return graph.Candidates(target.precision, engines);
 }
 
@@ -56,43 +55,68 @@ std::vector<Candidate> ThroughMatmul(const Problem& p, const Target& target) {
   const int64_t pixels = p.y.shape.batch() * p.y.shape.pixels();
   const int64_t in = p.x.shape[1];
   const int64_t out = p.y.shape[1];
+  Matmul matmul{out, in, pixels, {1, true}, {0, false}};
+  matmul.unrounded = p.weights.dtype != p.x.dtype;
   if (p.direction == Direction::kForward) {
-    return MatmulCandidates({pixels, out, in, {0, false}, {1, true}, p.bias, p.relu}, target);
+    matmul = {pixels, out, in, {0, false}, {1, true}, p.epilogue.bias, p.epilogue.relu};
+    if (p.epilogue.addend) matmul.addend = Convolution::kAddend;
+  } else if (p.direction == Direction::kDataGrad) {
+    matmul = {pixels, in, out, {0, false}, {1, false}};
+    if (p.epilogue.addend) matmul.addend = ConvolutionDataGrad::kAddend;
   }
-  if (p.direction == Direction::kDataGrad)
-    return MatmulCandidates({pixels, in, out, {0, false}, {1, false}}, target);
-  return MatmulCandidates({out, in, pixels, {1, true}, {0, false}}, target);
+  return MatmulCandidates(matmul, target);
 }
 
 std::vector<Candidate> ThroughPlanes(const Problem& p, const Target& target) {
   return Transform(
       ThroughCudnn(PlanarPart(p), target, Engines::kPrecompiled, /*channels_last=*/false),
-      [=](const Kernel& inner) {
-        const Kernel product = AroundPlanar(p, inner);
-        return p.has_epilogue() ? WithBiasPass(product, p.y, p.relu) : product;
-      });
+      [=](const Kernel& inner) { return AroundPlanar(p, inner); });
 }
 
-std::vector<Family> DirectFamilies(const Problem& p, const Target& target) {
+std::vector<Family> LibraryFamilies(const Problem& p, const Target& target) {
   std::vector<Family> families;
-  const auto add_cudnn = [&](const std::string& name, Engines engines, int tries) {
-    families.push_back({name, [=] { return ThroughCudnn(p, target, engines); }, tries});
-    if (!p.has_epilogue()) return;
+  // The library does `inside` of the epilogue, and a pass the rest.
+  const auto add = [&](const std::string& name, bool inside, int tries, const auto& through) {
+    const Problem part = p.With(inside ? p.epilogue.Head() : Epilogue{});
+    const Epilogue rest = inside ? p.epilogue.Tail() : p.epilogue;
     const auto list = [=] {
-      return Transform(ThroughCudnn(p.WithoutEpilogue(), target, engines),
-                       [=](const Kernel& product) { return WithBiasPass(product, p.y, p.relu); });
+      return Transform(through(part, target), [=](const Kernel& product) {
+        return WithEpiloguePass(product, p.direction, rest, p.finished());
+      });
     };
-    families.push_back({name + ", then bias", list, std::max(tries / 2, 1)});
+    families.push_back({part.epilogue.empty() ? name : "fused " + name, list, tries});
   };
-  if (IsProduct(p)) families.push_back({"cuBLASLt", [=] { return ThroughMatmul(p, target); }, 4});
+  const bool headed = !p.epilogue.Head().empty();
+  const auto add_cudnn = [&](const std::string& name, Engines engines, int tries) {
+    const auto through = [engines](const Problem& part, const Target& on) {
+      return ThroughCudnn(part, on, engines);
+    };
+    const bool fuses = headed && p.direction == Direction::kForward;
+    if (fuses) add(name, true, tries, through);
+    add(name, false, fuses ? std::max(tries / 2, 1) : tries, through);
+  };
+
   const bool true_fp32 = target.precision == Precision::kFp32;
-  if (true_fp32)
-    families.push_back({"cuDNN on planes", [=] { return ThroughPlanes(p, target); }, 5});
+  if (p.geometry.is_product()) {
+    add("cuBLASLt", true, 4, ThroughMatmul);
+    // Only cuBLASLt leaves a result unrounded, or adds to it first. An addend that is below the
+    // last digit of halves, as that of a folded BatchNorm's statistics is, would else be lost.
+    const bool adds_halves = p.direction == Direction::kDataGrad && headed && IsHalf(p.x.dtype);
+    if (adds_halves || p.weights.dtype != p.x.dtype) return families;
+  }
+  if (true_fp32) add("cuDNN on planes", false, 5, ThroughPlanes);
   add_cudnn("cuDNN", Engines::kPrecompiled, true_fp32 ? 2 : 8);
   // Compiling takes time for each shape in every process, so it is tried only for narrow groups,
   // where cuDNN's precompiled engines can be very slow.
   if (p.geometry.groups > 1 && p.weights.shape[1] < 32)
     add_cudnn("cuDNN compiled", Engines::kCompiledAtRunTime, 1);
+  return families;
+}
+
+/// Our own come first: they take one launch, which is what counts where nothing is timed.
+std::vector<Family> DirectFamilies(const Problem& p, const Target& target) {
+  std::vector<Family> families = {{"Hopper", [=] { return hopper::Candidates(p); }}};
+  std::ranges::move(LibraryFamilies(p, target), std::back_inserter(families));
   return families;
 }
 
@@ -126,7 +150,9 @@ Kernel AroundFold(const PatchFold& fold, Direction direction, const Kernel& inne
 std::vector<Family> FoldedFamilies(const Problem& p, const Target& target) {
   const ConvGeometry& g = p.geometry;
   if (p.direction == Direction::kDataGrad || g.rank() != 2 || g.groups != 1 || p.x.shape[1] >= 8 ||
-      g.dilation != std::vector<int64_t>{1, 1} || target.precision == Precision::kFp32) {
+      g.dilation != std::vector<int64_t>{1, 1} || target.precision == Precision::kFp32 ||
+      p.weights.dtype != p.x.dtype ||
+      (p.direction == Direction::kWeightGrad && !p.epilogue.empty())) {
     return {};
   }
   std::vector<Family> families;
@@ -136,67 +162,32 @@ std::vector<Family> FoldedFamilies(const Problem& p, const Target& target) {
     // Beyond the size of the result, writing the patches out costs more than it can save.
     if (fold.image().shape.count() > std::min<int64_t>(2 * p.y.shape.count(), INT32_MAX)) continue;
     const Problem folded{p.direction, fold.geometry(), fold.image(), fold.weights(),
-                         p.y,         p.bias,          p.relu};
-    for (const Family& inner : DirectFamilies(folded, target)) {
-      families.push_back({Text(patch[0], 'x', patch[1], " patches, ", inner.name),
-                          [=] {
-                            return Transform(inner.list(), [=](const Kernel& kernel) {
-                              return AroundFold(fold, folded.direction, kernel);
-                            });
-                          },
-                          inner.tries});
-    }
+                         p.y,         p.epilogue};
+    std::ranges::move(
+        Transform(DirectFamilies(folded, target), Text(patch[0], 'x', patch[1], " patches, "),
+                  [=](const Kernel& kernel) { return AroundFold(fold, folded.direction, kernel); }),
+        std::back_inserter(families));
   }
   return families;
 }
 
-Kernel TuneConvolution(const Problem& p, const Target& target, const Signature& signature) {
-  const std::string problem = Text("convolution ", static_cast<int>(p.direction), " stride ",
-                                   Shape(p.geometry.stride), " pad ", Shape(p.geometry.pad),
-                                   " dilation ", Shape(p.geometry.dilation), p.relu ? " relu" : "");
-  const double operations =
-      2 * static_cast<double>(p.y.shape.count()) * static_cast<double>(p.weights.shape.count(1));
-  return Tune(problem, target, signature, operations, FamiliesFor(p, target));
+/// A kernel of ours that does the whole epilogue, and the same followed by a pass that does.
+std::vector<Candidate> DepthwiseCandidates(const Problem& p) {
+  std::vector<Candidate> candidates = {[=] { return Depthwise3x3(p); }};
+  if (p.epilogue.Tail().empty()) return candidates;
+  candidates.emplace_back([=] {
+    return WithEpiloguePass(*Depthwise3x3(p.With({})), p.direction, p.epilogue, p.finished());
+  });
+  return candidates;
 }
-
-template <typename OpT>
-bool ChooseImages(const OpT& op, const Target& target, Signature& signature) {
-  for (auto* operands : {&signature.in, &signature.out}) {
-    for (TensorDesc& desc : *operands) desc = desc.ChannelsLast(target.compute());
-  }
-  return op.geometry.rank() >= 1 && op.geometry.rank() <= 3 && !AnyEmpty(signature);
-}
-
-Kernel MakeForward(const Convolution& op, const Target& target, const Signature& s) {
-  return TuneConvolution({Direction::kForward, op.geometry, s.in[0], s.in[1], s.out[0],
-                          s.in[Convolution::kBias].present(), op.relu},
-                         target, s);
-}
-
-Kernel MakeDataGrad(const ConvolutionDataGrad& op, const Target& target, const Signature& s) {
-  return TuneConvolution({Direction::kDataGrad, op.geometry, s.out[0], s.in[1], s.in[0]}, target,
-                         s);
-}
-
-Kernel MakeWeightGrad(const ConvolutionWeightGrad& op, const Target& target, const Signature& s) {
-  return TuneConvolution({Direction::kWeightGrad, op.geometry, s.in[0], s.out[0], s.in[1]}, target,
-                         s);
-}
-
-const bool kConvolutionProvided =
-    Provide<Convolution>(Backend::kCuda, ChooseImages<Convolution>, MakeForward) &&
-    Provide<ConvolutionDataGrad>(Backend::kCuda, ChooseImages<ConvolutionDataGrad>, MakeDataGrad) &&
-    Provide<ConvolutionWeightGrad>(Backend::kCuda, ChooseImages<ConvolutionWeightGrad>,
-                                   MakeWeightGrad);
 
 }  // namespace
 
 std::vector<Family> FamiliesFor(const ConvolutionProblem& problem, const Target& target) {
-  if (std::optional<Kernel> kernel = Depthwise3x3(problem)) {
-    return {
-        {"depthwise", [kernel] { return std::vector<Candidate>{[kernel] { return kernel; }}; }}};
-  }
-  std::vector<Family> families = FoldedFamilies(problem, target);
+  if (Depthwise3x3(problem.With({})))
+    return {{"depthwise", [=] { return DepthwiseCandidates(problem); }}};
+  std::vector<Family> families = {{"small images", [=] { return SmallImageCandidates(problem); }}};
+  std::ranges::move(FoldedFamilies(problem, target), std::back_inserter(families));
   std::ranges::move(DirectFamilies(problem, target), std::back_inserter(families));
   return families;
 }

@@ -1,25 +1,31 @@
 #pragma once
 
+#include "caffe/backend/cuda/epilogue.hpp"
 #include "caffe/backend/cuda/tuner.hpp"
 #include "caffe/ops/convolution.hpp"
 
 namespace caffe::core::cuda {
 
-enum class Direction { kForward, kDataGrad, kWeightGrad };
-
-/// Tensors are channels-last, and named as in the forward direction. A kernel's operands are
+/// Tensors are channels-last, and named as in the forward direction. A kernel's operands are those
+/// of the direction's op, of which the first are
 ///
-///     forward:          x, weights, bias? -> y
+///     forward:          x, weights -> y
 ///     data gradient:    y, weights -> x
-///     weight gradient:  x, y -> weights
+///     weight gradient:  x, y -> weights, which may be fp32 where the others are not
 struct ConvolutionProblem {
   Direction direction;
   ConvGeometry geometry;
   TensorDesc x, weights, y;
-  bool bias = false, relu = false;
+  Epilogue epilogue;
 
-  bool has_epilogue() const { return bias || relu; }
-  ConvolutionProblem WithoutEpilogue() const { return {direction, geometry, x, weights, y}; }
+  ConvolutionProblem With(const Epilogue& other) const {
+    return {direction, geometry, x, weights, y, other};
+  }
+  /// The tensor that the epilogue works on.
+  const TensorDesc& finished() const { return direction == Direction::kDataGrad ? x : y; }
+  double operations() const {
+    return 2 * static_cast<double>(y.shape.count()) * static_cast<double>(weights.shape.count(1));
+  }
 };
 
 /// The ways to compute it, among which the tuner chooses.

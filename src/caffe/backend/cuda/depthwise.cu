@@ -1,9 +1,9 @@
 // A depthwise convolution only moves memory. A thread keeps the filters (or their gradients) of
 // four channels in registers, and works on strips of one column and a few rows, so that it loads
 // each pixel once for all the rows that need it. Neighbouring columns meet in the L1 cache.
-#include "caffe/backend/cuda/columns.cuh"
+
 #include "caffe/backend/cuda/depthwise.hpp"
-#include "caffe/ops/elementwise.hpp"
+#include "caffe/backend/cuda/epilogue.cuh"
 
 namespace caffe::core::cuda {
 namespace {
@@ -52,12 +52,12 @@ struct StripPass {
   }
 };
 
+template <typename T>
 struct Filters {
-  template <typename T>
-  __device__ Filters(const T* weights, const T* bias, int channel, bool flipped) {
+  __device__ Filters(const T* weights, const T* biases, int channel, bool flipped)
+      : bias(LoadIf<kV>(biases != nullptr, biases + channel)) {
 #pragma unroll
     for (int i = 0; i < kV; ++i) {
-      shift[i] = bias != nullptr ? static_cast<float>(bias[channel + i]) : 0;
 #pragma unroll
       for (int tap = 0; tap < kTaps; ++tap) {
         at[tap][i] =
@@ -65,7 +65,8 @@ struct Filters {
       }
     }
   }
-  float at[kTaps][kV], shift[kV];
+  float at[kTaps][kV];
+  Pack<T, kV> bias;
 };
 
 /// Calls `use(row within the strip, tap, pixel)` for every product of a strip's results.
@@ -88,30 +89,37 @@ __device__ void ForEachTap(const StripPass& pass, const Strip& strip, const T* x
 }
 
 /// The forward direction and, with flipped filters, the data gradient at a stride of 1.
-template <typename T, int kStride>
+template <typename T, int kStride, bool kForward>
 struct Correlate : StripPass {
-  static constexpr int kSums = 0;
-  const T *x, *weights, *bias;
-  bool flipped, relu;
-  T* y;
+  static constexpr int kSums = 2;
+  const T *x, *weights;
+  Finisher<T, kForward> finisher;
 
-  __device__ Filters Begin(int channel) const { return {weights, bias, channel, flipped}; }
-  __device__ void Use(const Filters& filters, int, int offset, Sums<0, kV>&) const {
+  __device__ Filters<T> Begin(int channel) const {
+    return {weights, finisher.bias, channel, !kForward};
+  }
+  __device__ void Use(const Filters<T>& filters, int, int offset, Sums<2, kV>& sums) const {
     constexpr int kRows = kStripRows<kStride>;
     const Strip strip = Locate(offset, kRows);
-    float sums[kRows][kV];
+    const auto at = [&](int row) {
+      return strip.Offset(out, min(strip.row + row, out.height - 1), strip.column);
+    };
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) finisher.Prefetch(at(row));
+    float results[kRows][kV];
     ForEachTap<kStride>(*this, strip, x, [&](int row, int tap, const Pack<T, kV>& pixel) {
 #pragma unroll
-      for (int i = 0; i < kV; ++i) {
-        sums[row][i] = (tap == 0 ? filters.shift[i] : sums[row][i]) + filters.at[tap][i] * pixel[i];
-      }
+      for (int i = 0; i < kV; ++i)
+        results[row][i] = (tap == 0 ? 0 : results[row][i]) + filters.at[tap][i] * pixel[i];
     });
+
+    FinisherRow<T, kV> operands[kRows];
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) operands[row] = finisher.template Read<kV>(at(row));
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
-#pragma unroll
-      for (float& sum : sums[row]) sum = relu ? Rectify(sum) : sum;
       if (strip.row + row < out.height)
-        Store(y + strip.Offset(out, strip.row + row, strip.column), sums[row]);
+        finisher.Finish(results[row], filters.bias, operands[row], at(row), sums);
     }
   }
 };
@@ -120,35 +128,42 @@ struct Correlate : StripPass {
 /// (r, c) gets its gradient from rows r - 1 and r, and columns c - 1 and c, of dy.
 template <typename T>
 struct Spread : StripPass {
-  static constexpr int kSums = 0, kRows = kStripRows<2>;
+  static constexpr int kSums = 2, kRows = kStripRows<2>;
   const T *dy, *weights;
-  T* dx;
+  Finisher<T, false> finisher;
 
-  __device__ Filters Begin(int channel) const {
-    return {weights, static_cast<const T*>(nullptr), channel, false};
-  }
-  __device__ void Use(const Filters& filters, int, int offset, Sums<0, kV>&) const {
+  __device__ Filters<T> Begin(int channel) const { return {weights, nullptr, channel, false}; }
+  __device__ void Use(const Filters<T>& filters, int, int offset, Sums<2, kV>& sums) const {
     const Strip strip = Locate(offset, kRows);
     Pack<T, kV> near[kRows + 1][2];
 #pragma unroll
     for (int k = 0; k < (kRows + 1) * 2; ++k) {
       near[k / 2][k % 2] = strip.Pixel(dy, in, strip.row + k / 2 - 1, strip.column + k % 2 - 1);
     }
+    // Pixel k is in column k % 2 and row k / 2 of the strip. Eight are read, then written.
+    const auto at = [&](int k) {
+      const int row = 2 * strip.row + k / 2 - pad_rows;
+      const int column = 2 * strip.column + k % 2 - pad_columns;
+      return strip.Holds(out, row, column) ? strip.Offset(out, row, column) : -1;
+    };
 #pragma unroll
-    for (int k = 0; k < kRows * 4; ++k) {
-      const int block = k / 4, down = k / 2 % 2, across = k % 2;
-      float sum[kV] = {};
+    for (int first = 0; first < kRows * 4; first += 8) {
+      FinisherRow<T, kV> operands[8];
 #pragma unroll
-      for (int tap = 0; tap < kTaps; ++tap) {
-        const int r = tap / kSide, c = tap % kSide;
-        if (r % 2 != down || c % 2 != across) continue;
+      for (int k = 0; k < 8; ++k) operands[k] = finisher.template Read<kV>(max(at(first + k), 0));
 #pragma unroll
-        for (int i = 0; i < kV; ++i)
-          sum[i] += filters.at[tap][i] * near[block + 1 - r / 2][1 - c / 2][i];
+      for (int k = first; k < first + 8; ++k) {
+        float result[kV] = {};
+#pragma unroll
+        for (int tap = 0; tap < kTaps; ++tap) {
+          const int r = tap / kSide, c = tap % kSide;
+          if (r % 2 != k / 2 % 2 || c % 2 != k % 2) continue;
+#pragma unroll
+          for (int i = 0; i < kV; ++i)
+            result[i] += filters.at[tap][i] * near[k / 4 + 1 - r / 2][1 - c / 2][i];
+        }
+        if (at(k) >= 0) finisher.Finish(result, filters.bias, operands[k - first], at(k), sums);
       }
-      const int row = 2 * (strip.row + block) + down - pad_rows;
-      const int column = 2 * strip.column + across - pad_columns;
-      if (strip.Holds(out, row, column)) Store(dx + strip.Offset(out, row, column), sum);
     }
   }
 };
@@ -170,16 +185,6 @@ struct FilterSums : StripPass {
 #pragma unroll
       for (int i = 0; i < kV; ++i) sums.at[tap][i] += gradients[row][i] * pixel[i];
     });
-  }
-};
-
-template <typename T>
-struct StoreFilter {
-  T* weights;
-  __device__ void operator()(int channel, const float* sums) const {
-#pragma unroll
-    for (int tap = 0; tap < kTaps; ++tap)
-      weights[channel * kTaps + tap] = static_cast<T>(sums[tap]);
   }
 };
 
@@ -211,27 +216,33 @@ Kernel MakeDepthwise(const ConvolutionProblem& p) {
   const ColumnTiling tiling({p.x.shape[0], p.x.shape[1], pass.strips.value(), covered.width}, kV,
                             kStripBlocks);
 
-  const auto run = [=, relu = p.relu](const Launch& launch) {
+  const Epilogue epilogue = p.epilogue;
+  const DType dtype = p.x.dtype;
+  const auto run = [=](const Launch& launch) {
     const T* first = launch.in<T>(0);
     const T* second = launch.in<T>(1);
     auto* partials = static_cast<float*>(launch.workspace);
     const auto sweep = [&](const auto& strips) {
       RunColumns<kV, Sweep::kDown, kStripBlocks>(tiling, strips, partials, launch.stream);
     };
-    if (direction == Direction::kForward) {
-      sweep(Correlate<T, kStride>{pass, first, second, launch.in<T>(2), false, relu,
-                                  launch.out<T>()});
-    } else if (direction == Direction::kWeightGrad) {
+    if (direction == Direction::kWeightGrad) {
       sweep(FilterSums<T, kStride>{pass, first, second});
-      FinishColumns<kTaps>(partials, tiling.row_blocks, tiling.channels,
-                           StoreFilter<T>{launch.out<T>()}, launch.stream);
-    } else if constexpr (kStride == 1) {
-      sweep(Correlate<T, 1>{pass, first, second, nullptr, true, false, launch.out<T>()});
-    } else {
-      sweep(Spread<T>{pass, first, second, launch.out<T>()});
+      return SumPartials({.values = partials,
+                          .count = tiling.row_blocks,
+                          .size = kTaps * tiling.channels,
+                          .transposed_rows = kTaps},
+                         launch.out(), dtype, launch.stream);
     }
+    if (direction == Direction::kForward) {
+      sweep(Correlate<T, kStride, true>{pass, first, second, {epilogue, launch}});
+    } else if constexpr (kStride == 1) {
+      sweep(Correlate<T, 1, false>{pass, first, second, {epilogue, launch}});
+    } else {
+      sweep(Spread<T>{pass, first, second, {epilogue, launch}});
+    }
+    FinishSums(epilogue, tiling.row_blocks, tiling.channels, launch);
   };
-  return {run, direction == Direction::kWeightGrad ? tiling.partials(kTaps) * sizeof(float) : 0};
+  return {run, tiling.partials(direction == Direction::kWeightGrad ? kTaps : 2) * sizeof(float)};
 }
 
 }  // namespace
@@ -241,7 +252,7 @@ std::optional<Kernel> Depthwise3x3(const ConvolutionProblem& p) {
   const ConvGeometry& g = p.geometry;
   if (g.kernel != Pair{kSide, kSide} || g.dilation != Pair{1, 1} || g.groups % kV != 0 ||
       (g.stride != Pair{1, 1} && g.stride != Pair{2, 2}) || p.x.shape[1] != g.groups ||
-      p.y.shape[1] != g.groups) {
+      p.y.shape[1] != g.groups || p.epilogue.mask || p.weights.dtype != p.x.dtype) {
     return std::nullopt;
   }
   return WithType(p.x.dtype, [&](auto element) {

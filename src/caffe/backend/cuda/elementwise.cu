@@ -29,8 +29,9 @@ __device__ void ApplyAt(const OpT& op, const Inputs<T, OpT::kArity>& in, T* out,
 
 /// The first `packs` threads take a whole pack each, and the others one of the remaining elements.
 template <typename OpT, typename T>
-__global__ void ElementwiseKernel(OpT op, Inputs<T, OpT::kArity> in, T* out, unsigned packs,
-                                  unsigned count) {
+__global__ void ElementwiseKernel(Turn turn, OpT op, Inputs<T, OpT::kArity> in, T* out,
+                                  unsigned packs, unsigned count) {
+  turn.Await();
   const unsigned thread = ThreadIndex();
   if (thread < packs) return ApplyAt<kWide>(op, in, out, thread * kWide);
   const unsigned at = thread + packs * (kWide - 1);

@@ -24,6 +24,21 @@ inline void MakePlain(DType dtype, std::initializer_list<TensorDesc*> operands) 
   for (TensorDesc* desc : operands) *desc = desc->Plain(dtype);
 }
 
+/// Makes the listed operands channels-last, and the other real ones plain fp32.
+inline void ArrangeImages(std::vector<TensorDesc>& operands, DType dtype,
+                          std::initializer_list<int> images) {
+  for (int i = 0; i < std::ssize(operands); ++i) {
+    TensorDesc& desc = operands[i];
+    if (!IsReal(desc.dtype)) continue;
+    desc = std::ranges::count(images, i) > 0 ? desc.ChannelsLast(dtype) : desc.Plain(DType::kF32);
+  }
+}
+
+/// A ReLU's mask is one bit for each element, or one byte if channels are no multiple of eight.
+inline TensorDesc MaskFor(const TensorDesc& x) {
+  return {{x.shape.count() / (x.shape.channels() % 8 == 0 ? 8 : 1)}, DType::kU8};
+}
+
 /// Whether a kernel would have nothing to read. The reference kernels deal with that.
 inline bool AnyEmpty(const Signature& signature) {
   return std::ranges::any_of(signature.in, [](const TensorDesc& desc) {

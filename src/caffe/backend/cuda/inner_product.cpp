@@ -1,5 +1,5 @@
 // The inner product's three directions, as matrix products.
-#include "caffe/backend/cuda/bias.hpp"
+#include "caffe/backend/cuda/epilogue.hpp"
 #include "caffe/backend/cuda/formats.hpp"
 #include "caffe/backend/cuda/matmul.hpp"
 #include "caffe/error.hpp"
@@ -30,10 +30,11 @@ Kernel TuneProduct(const Target& target, const Signature& signature, Matmul::Fac
   if (fused.bias || relu) {
     families.push_back({"cuBLASLt, then bias",
                         [&] {
-                          return Transform(MatmulCandidates(plain, target),
-                                           [&](const Kernel& product) {
-                                             return WithBiasPass(product, result, relu);
-                                           });
+                          return Transform(
+                              MatmulCandidates(plain, target), [&](const Kernel& product) {
+                                return WithEpiloguePass(product, Direction::kForward,
+                                                        {.bias = fused.bias, .relu = relu}, result);
+                              });
                         },
                         2});
   }

@@ -38,8 +38,8 @@ __device__ float Denominator(const Lrn& lrn, const Window<kReach>& x, int i) {
 }
 
 template <typename T, int kHalf>
-__global__ void LrnKernel(Lrn lrn, Divisor groups, unsigned threads, const T* __restrict__ in,
-                          T* __restrict__ y) {
+__global__ void LrnKernel(Turn turn, Lrn lrn, Divisor groups, unsigned threads, const T* in, T* y) {
+  turn.Await();
   if (ThreadIndex() >= threads) return;
   int pixel = ThreadIndex();
   const int group = groups.Peel(pixel);
@@ -51,9 +51,9 @@ __global__ void LrnKernel(Lrn lrn, Divisor groups, unsigned threads, const T* __
 }
 
 template <typename T, int kHalf>
-__global__ void LrnGradKernel(Lrn lrn, Divisor groups, unsigned threads,
-                              const T* __restrict__ gradient, const T* __restrict__ in,
-                              T* __restrict__ dx) {
+__global__ void LrnGradKernel(Turn turn, Lrn lrn, Divisor groups, unsigned threads,
+                              const T* gradient, const T* in, T* dx) {
+  turn.Await();
   if (ThreadIndex() >= threads) return;
   int pixel = ThreadIndex();
   const int group = groups.Peel(pixel);

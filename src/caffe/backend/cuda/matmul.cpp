@@ -17,15 +17,15 @@ class Product {
     const cudaDataType_t dtype = target.compute() == DType::kBF16  ? CUDA_R_16BF
                                  : target.compute() == DType::kF16 ? CUDA_R_16F
                                                                    : CUDA_R_32F;
-    const auto stored = [dtype](int64_t rows, int64_t columns, bool transposed) {
+    const auto stored = [](cudaDataType_t type, int64_t rows, int64_t columns, bool transposed) {
       if (transposed) std::swap(rows, columns);
       cublasLtMatrixLayout_t raw = nullptr;
-      Check(cublasLtMatrixLayoutCreate(&raw, dtype, columns, rows, columns));
+      Check(cublasLtMatrixLayoutCreate(&raw, type, columns, rows, columns));
       return Layout(raw);
     };
-    a_ = stored(matmul.depth, matmul.columns, matmul.right.transposed);
-    b_ = stored(matmul.rows, matmul.depth, matmul.left.transposed);
-    result_ = stored(matmul.rows, matmul.columns, false);
+    a_ = stored(dtype, matmul.depth, matmul.columns, matmul.right.transposed);
+    b_ = stored(dtype, matmul.rows, matmul.depth, matmul.left.transposed);
+    result_ = stored(matmul.unrounded ? CUDA_R_32F : dtype, matmul.rows, matmul.columns, false);
 
     cublasLtMatmulDesc_t raw = nullptr;
     const bool tf32 = target.precision == Precision::kTf32;
@@ -62,10 +62,12 @@ class Product {
   void Run(const cublasLtMatmulHeuristicResult_t& choice, const Launch& launch) const {
     if (matmul_.bias) Set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, launch.in(2));
     const float one = 1;
-    const float zero = 0;
+    const bool adds = matmul_.addend >= 0;
+    const float beta = adds ? 1 : 0;
     Check(cublasLtMatmul(CublasLt(), desc_.get(), &one, launch.in(matmul_.right.input), a_.get(),
-                         launch.in(matmul_.left.input), b_.get(), &zero, launch.out(),
-                         result_.get(), launch.out(), result_.get(), &choice.algo, launch.workspace,
+                         launch.in(matmul_.left.input), b_.get(), &beta,
+                         adds ? launch.in(matmul_.addend) : launch.out(), result_.get(),
+                         launch.out(), result_.get(), &choice.algo, launch.workspace,
                          choice.workspaceSize, launch.stream));
   }
 

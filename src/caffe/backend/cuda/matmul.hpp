@@ -15,6 +15,10 @@ struct Matmul {
   Factor left, right;
   /// Adds input 2 to each row, and rectifies.
   bool bias = false, relu = false;
+  /// If not negative, the input that is added to the product, before the ReLU.
+  int addend = -1;
+  /// Whether the result is fp32, whatever the factors are.
+  bool unrounded = false;
 };
 
 std::vector<Candidate> MatmulCandidates(const Matmul& matmul, const Target& target);

@@ -1,7 +1,6 @@
-// Normalize in two passes each way: sums, a few numbers for each channel, then one affine map.
-// The ReLU's mask is one bit for each element (one byte, if channels are no multiple of eight).
-#include "caffe/backend/cuda/columns.cuh"
+// Normalize in two passes each way: sums, unless a convolution has taken them, then one affine map.
 #include "caffe/backend/cuda/formats.hpp"
+#include "caffe/backend/cuda/statistics.cuh"
 #include "caffe/ops/elementwise.hpp"
 #include "caffe/ops/normalize.hpp"
 
@@ -11,83 +10,21 @@ namespace {
 using N = Normalize;
 
 template <typename T, int V>
-constexpr int Unroll(int for_halves) {
-  return sizeof(T) * V > 16 ? for_halves / 2 : for_halves;
-}
-
-/// Sums x and its square, less the first row, so that a large mean does not drown the variance.
-template <typename T, int V>
-struct MomentSums {
-  static constexpr int kSums = 2, kUnroll = Unroll<T, V>(8);
-  const T* x;
-
-  __device__ Pack<T, V> Begin(int column) const { return Load<V>(x + column); }
-  __device__ Pack<T, V> Read(int offset) const { return Load<V>(x + offset); }
-  __device__ void Use(const Pack<T, V>& pivot, const Pack<T, V>& row, int, Sums<2, V>& sums) const {
-#pragma unroll
-    for (int i = 0; i < V; ++i) {
-      const float centred = row[i] - pivot[i];
-      sums.at[0][i] += centred;
-      sums.at[1][i] += centred * centred;
-    }
-  }
-};
-
-/// Finds a channel's moments, and the scale and shift that the second pass applies.
-template <typename T>
-struct FinishMoments {
-  N::Statistics statistics;
-  float epsilon, decay;
-  int rows, channels;
-  const T* x;
-  const float *gamma, *beta, *mean_sum, *variance_sum, *weight_sum;
-  float *moments, *new_mean_sum, *new_variance_sum, *new_weight_sum, *coefficients;
-
-  __device__ void operator()(int c, const float* sums) const {
-    float mean = 0;
-    float variance = 0;
-    if (statistics == N::Statistics::kBatch) {
-      const float centred_mean = sums[0] / rows;
-      mean = static_cast<float>(x[c]) + centred_mean;
-      variance = Rectify(sums[1] / rows - centred_mean * centred_mean);
-    } else if (statistics == N::Statistics::kStored && *weight_sum != 0) {
-      mean = mean_sum[c] / *weight_sum;
-      variance = variance_sum[c] / *weight_sum;
-    }
-    const float inverse = statistics == N::Statistics::kNone ? 1 : 1 / sqrtf(variance + epsilon);
-    const float scale = gamma != nullptr ? gamma[c] * inverse : inverse;
-    coefficients[c] = scale;
-    coefficients[channels + c] = (beta != nullptr ? beta[c] : 0) - mean * scale;
-    if (moments != nullptr) {
-      moments[c] = mean;
-      moments[channels + c] = inverse;
-    }
-    if (new_mean_sum == nullptr) return;
-    const float unbiased = rows > 1 ? variance * rows / (rows - 1) : variance;
-    new_mean_sum[c] = decay * mean_sum[c] + mean;
-    new_variance_sum[c] = decay * variance_sum[c] + unbiased;
-    if (c == 0) *new_weight_sum = decay * *weight_sum + 1;
-  }
-};
-
-template <typename T, int V>
 struct Affine {
   static constexpr int kSums = 0, kUnroll = Unroll<T, V>(4);
-  struct State {
-    Pack<float, V> scale, shift;
-  };
+  using State = ChannelMap<V>;
   struct Row {
     Pack<T, V> x, shortcut;
   };
+  Statistics<T> statistics;
+  ColumnTiling tiling;
   const T *x, *shortcut;
-  const float* coefficients;
-  int channels;
   bool relu;
   T* y;
   uint8_t* mask;
 
   __device__ State Begin(int column) const {
-    return {Load<V>(coefficients + column), Load<V>(coefficients + channels + column)};
+    return statistics.template Map<V>(column, tiling.Leads());
   }
   __device__ Row Read(int offset) const {
     return {Load<V>(x + offset), LoadIf<V>(shortcut != nullptr, shortcut + offset)};
@@ -146,38 +83,16 @@ struct GradientSums : GradientSource<T, V> {
   }
 };
 
-/// Finds the parameters' gradients, and A, B and C of dx = A * gradient + B * x + C.
-struct FinishGradients {
-  bool batch;
-  int rows, channels;
-  const float *gamma, *moments;
-  float *dgamma, *dbeta, *coefficients;
-
-  __device__ void operator()(int c, const float* sums) const {
-    const float inverse = moments[channels + c];
-    if (dbeta != nullptr) dbeta[c] = sums[0];
-    if (dgamma != nullptr) dgamma[c] = sums[1] * inverse;
-    const float a = gamma != nullptr ? gamma[c] * inverse : inverse;
-    const float b = batch ? -a * inverse * inverse * sums[1] / rows : 0;
-    coefficients[c] = a;
-    coefficients[channels + c] = b;
-    coefficients[2 * channels + c] = batch ? -a * sums[0] / rows - b * moments[c] : 0;
-  }
-};
-
 template <typename T, int V>
 struct InputGradient : GradientSource<T, V> {
   static constexpr int kSums = 0, kUnroll = Unroll<T, V>(2);
-  struct State {
-    Pack<float, V> a, b, c;
-  };
-  const float* coefficients;
-  int channels;
+  using State = GradientMap<V>;
+  StatisticsGrad statistics;
+  ColumnTiling tiling;
   T* dx;
 
   __device__ State Begin(int column) const {
-    const float* at = coefficients + column;
-    return {Load<V>(at), Load<V>(at + channels), Load<V>(at + 2 * channels)};
+    return statistics.template Map<V>(column, tiling.Leads());
   }
   __device__ void Use(const State& state, const typename GradientSource<T, V>::Row& row, int offset,
                       Sums<0, V>&) const {
@@ -190,45 +105,15 @@ struct InputGradient : GradientSource<T, V> {
   }
 };
 
-/// Lowering may leave out trailing operands.
-template <typename T>
-T* Operand(std::span<void* const> operands, int index) {
-  return index < std::ssize(operands) ? static_cast<T*>(operands[index]) : nullptr;
-}
-
 template <typename T, int V>
 void RunNormalize(const N& op, const ColumnTiling& tiling, const Launch& launch) {
-  const auto in = [&](int index) { return Operand<const float>(launch.inputs, index); };
-  const auto out = [&](int index) { return Operand<float>(launch.outputs, index); };
-  const T* x = launch.in<T>(N::kX);
-  auto* partials = static_cast<float*>(launch.workspace);
-  float* coefficients = partials + tiling.partials(2);
-  const bool batch = op.statistics == N::Statistics::kBatch;
-  if (batch) RunColumns<V, Sweep::kDown>(tiling, MomentSums<T, V>{x}, partials, launch.stream);
-  const FinishMoments<T> finish{op.statistics,
-                                static_cast<float>(op.epsilon),
-                                static_cast<float>(op.decay),
-                                tiling.rows,
-                                tiling.channels,
-                                x,
-                                in(N::kGamma),
-                                in(N::kBeta),
-                                in(N::kMeanSum),
-                                in(N::kVarianceSum),
-                                in(N::kWeightSum),
-                                out(N::kMoments),
-                                out(N::kNewMeanSum),
-                                out(N::kNewVarianceSum),
-                                out(N::kNewWeightSum),
-                                coefficients};
-  FinishColumns<2>(partials, batch ? tiling.row_blocks : 0, tiling.channels, finish, launch.stream);
-  const Affine<T, V> affine{x,
-                            Operand<const T>(launch.inputs, N::kShortcut),
-                            coefficients,
-                            tiling.channels,
+  const Affine<T, V> affine{FindStatistics<T, V>(op, tiling, launch),
+                            tiling,
+                            launch.in<T>(N::kX),
+                            launch.in<T>(N::kShortcut),
                             op.relu,
                             launch.out<T>(N::kY),
-                            Operand<uint8_t>(launch.outputs, N::kMask)};
+                            launch.out<uint8_t>(N::kMask)};
   RunColumns<V, Sweep::kUp>(tiling, affine, nullptr, launch.stream);
 }
 
@@ -236,48 +121,25 @@ template <typename T, int V>
 void RunNormalizeGrad(const N& op, const ColumnTiling& tiling, const Launch& launch) {
   GradientSource<T, V> source{launch.in<T>(N::kDy), launch.in<T>(N::kDy2), launch.in<T>(N::kGradX),
                               launch.in<uint8_t>(N::kGradMask)};
-  const auto* moments = launch.in<float>(N::kGradMoments);
   T* dshortcut = launch.out<T>(N::kDShortcut);
-  auto* partials = static_cast<float*>(launch.workspace);
-  float* coefficients = partials + tiling.partials(2);
-  const FinishGradients finish{
-      op.statistics == N::Statistics::kBatch, tiling.rows, tiling.channels,
-      launch.in<float>(N::kGradGamma),        moments,     launch.out<float>(N::kDGamma),
-      launch.out<float>(N::kDBeta),           coefficients};
-  const bool summed =
-      finish.batch || finish.dgamma != nullptr || finish.dbeta != nullptr || dshortcut != nullptr;
-  if (summed) {
-    RunColumns<V, Sweep::kDown>(tiling, GradientSums<T, V>{source, moments, dshortcut}, partials,
-                                launch.stream);
+  StatisticsGrad statistics(op, tiling.rows, tiling.channels, launch);
+  if (statistics.sums == nullptr && (statistics.needs_sums() || dshortcut != nullptr)) {
+    statistics.sums =
+        SumColumns<V>(tiling, GradientSums<T, V>{source, statistics.moments, dshortcut}, launch);
   }
-  FinishColumns<2>(partials, summed ? tiling.row_blocks : 0, tiling.channels, finish,
-                   launch.stream);
-  if (launch.out(N::kDx) == nullptr) return;
+  if (launch.out(N::kDx) == nullptr) return statistics.WriteParameterGradients(launch.stream);
   if (dshortcut != nullptr) source = {dshortcut, nullptr, source.x, nullptr};
-  if (!finish.batch) source.x = nullptr;
-  RunColumns<V, Sweep::kUp>(
-      tiling, InputGradient<T, V>{source, coefficients, tiling.channels, launch.out<T>(N::kDx)},
-      nullptr, launch.stream);
-}
-
-TensorDesc MaskFor(const TensorDesc& x) {
-  return {{x.shape.count() / (x.shape.channels() % kWide == 0 ? kWide : 1)}, DType::kU8};
-}
-
-/// Makes the listed operands channels-last, and the other real ones plain fp32.
-void Arrange(std::vector<TensorDesc>& operands, DType dtype, std::initializer_list<int> images) {
-  for (int i = 0; i < std::ssize(operands); ++i) {
-    TensorDesc& desc = operands[i];
-    if (!IsReal(desc.dtype)) continue;
-    desc = std::ranges::count(images, i) > 0 ? desc.ChannelsLast(dtype) : desc.Plain(DType::kF32);
-  }
+  if (!statistics.batch) source.x = nullptr;
+  RunColumns<V, Sweep::kUp>(tiling,
+                            InputGradient<T, V>{source, statistics, tiling, launch.out<T>(N::kDx)},
+                            nullptr, launch.stream);
 }
 
 bool ChooseNormalize(const N&, const Target&, Signature& signature) {
   if (AnyEmpty(signature)) return false;
   const DType dtype = signature.in[N::kX].dtype;
-  Arrange(signature.in, dtype, {N::kX, N::kShortcut});
-  Arrange(signature.out, dtype, {N::kY});
+  ArrangeImages(signature.in, dtype, {N::kX, N::kShortcut});
+  ArrangeImages(signature.out, dtype, {N::kY});
   if (signature.out[N::kMask].present()) signature.out[N::kMask] = MaskFor(signature.in[N::kX]);
   return true;
 }
@@ -285,8 +147,8 @@ bool ChooseNormalize(const N&, const Target&, Signature& signature) {
 bool ChooseNormalizeGrad(const Grad<N>&, const Target&, Signature& signature) {
   if (AnyEmpty(signature)) return false;
   const DType dtype = signature.in[N::kGradX].dtype;
-  Arrange(signature.in, dtype, {N::kDy, N::kDy2, N::kGradX});
-  Arrange(signature.out, dtype, {N::kDx, N::kDShortcut});
+  ArrangeImages(signature.in, dtype, {N::kDy, N::kDy2, N::kGradX});
+  ArrangeImages(signature.out, dtype, {N::kDx, N::kDShortcut});
   return true;
 }
 
@@ -296,7 +158,7 @@ Kernel MakeEither(const N& op, const TensorDesc& x, bool backward) {
     const auto run = backward ? RunNormalizeGrad<T, width> : RunNormalize<T, width>;
     const ColumnTiling tiling(x.shape, width);
     return Kernel{[=](const Launch& launch) { run(op, tiling, launch); },
-                  (tiling.partials(2) + 3 * tiling.channels) * sizeof(float)};
+                  SumColumnsBytes(tiling, 2)};
   });
 }
 
@@ -310,5 +172,15 @@ const bool kNormalizeProvided =
                        return MakeEither(op.forward, signature.in[N::kGradX], true);
                      });
 
+__global__ void ParameterGradientsKernel(Turn turn, StatisticsGrad statistics) {
+  turn.Await();
+  if (ThreadIndex() < statistics.channels) statistics.Map<1>(ThreadIndex(), /*writes=*/true);
+}
+
 }  // namespace
+
+void StatisticsGrad::WriteParameterGradients(Stream stream) const {
+  LaunchEach(ParameterGradientsKernel, channels, stream, *this);
+}
+
 }  // namespace caffe::core::cuda

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <type_traits>
 
+#include "caffe/backend/cuda/launch.hpp"
 #include "caffe/backend/kernel.hpp"
 #include "caffe/device/cuda_check.hpp"
 
@@ -54,6 +55,11 @@ __device__ Pack<T, V> LoadIf(bool wanted, const T* from) {
   return pack;
 }
 
+/// Into the L2 cache.
+__device__ inline void Prefetch(const void* memory) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(memory));
+}
+
 template <typename Pair>
 __device__ uint32_t BitsOf(Pair pair) {
   uint32_t bits;
@@ -61,8 +67,8 @@ __device__ uint32_t BitsOf(Pair pair) {
   return bits;
 }
 
-template <int V, typename T>
-__device__ void Store(T* to, const float (&values)[V]) {
+template <typename T, int V>
+__device__ Pack<T, V> Narrow(const float (&values)[V]) {
   Pack<T, V> pack;
   if constexpr (kIsHalf<T> && V > 1) {
 #pragma unroll
@@ -77,7 +83,12 @@ __device__ void Store(T* to, const float (&values)[V]) {
 #pragma unroll
     for (int i = 0; i < V; ++i) pack.at[i] = static_cast<T>(values[i]);
   }
-  *reinterpret_cast<Pack<T, V>*>(to) = pack;
+  return pack;
+}
+
+template <int V, typename T>
+__device__ void Store(T* to, const float (&values)[V]) {
+  *reinterpret_cast<Pack<T, V>*>(to) = Narrow<T>(values);
 }
 
 /// Divides numbers below 2^31 by a constant, with a multiplication and a shift.
@@ -105,13 +116,46 @@ class Divisor {
 /// This thread's number in a grid from LaunchEach.
 __device__ inline unsigned ThreadIndex() { return blockIdx.x * kThreads + threadIdx.x; }
 
+/// A kernel whose first parameter is a Turn is started before the one before it has ended, which
+/// hides the launch. Each of its threads awaits its turn before it touches global memory, and none
+/// of its pointers is `__restrict__`, which would let loads move above that wait.
+struct Turn {
+  __device__ void Await() const {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+  }
+  /// Lets the next kernel start now, and not only as this one's blocks end. Its blocks then wait in
+  /// the room that other lanes could use, so this is for kernels that leave the GPU mostly idle.
+  __device__ void Beckon() const {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+  }
+};
+
+template <typename... Parameters, typename... Arguments>
+void LaunchGrid(void (*kernel)(Turn, Parameters...), const Grid& grid, Stream stream,
+                const Arguments&... arguments) {
+  [&](const Parameters&... values) {
+    const Turn turn{};
+    const void* pointers[] = {&turn, &values...};
+    LaunchEarly(reinterpret_cast<const void*>(kernel), grid, stream, const_cast<void**>(pointers));
+  }(arguments...);
+}
+
 /// Starts at least `threads` threads.
 template <typename... Parameters, typename... Arguments>
 void LaunchEach(void (*kernel)(Parameters...), int64_t threads, Stream stream,
                 Arguments... arguments) {
   if (threads == 0) return;
-  kernel<<<static_cast<unsigned>(CeilDiv(threads, kThreads)), kThreads, 0, stream>>>(arguments...);
-  CheckLaunch();
+  const auto blocks = static_cast<unsigned>(CeilDiv(threads, kThreads));
+  if constexpr ((std::is_same_v<Parameters, Turn> || ...)) {
+    LaunchGrid(kernel, {blocks, kThreads}, stream, arguments...);
+  } else {
+    kernel<<<blocks, kThreads, 0, stream>>>(arguments...);
+    CheckLaunch();
+  }
 }
 
 /// Calls `use(T{})` with the C++ type of fp32, bf16 or fp16.

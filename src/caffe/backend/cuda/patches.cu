@@ -16,7 +16,8 @@ struct Cut {
 };
 
 template <typename Word>
-__global__ void FoldKernel(Cut cut, const Word* __restrict__ from, Word* __restrict__ to) {
+__global__ void FoldKernel(Turn turn, Cut cut, const Word* from, Word* to) {
+  turn.Await();
   if (ThreadIndex() >= cut.threads) return;
   int n = ThreadIndex();
   int patch_row = cut.groups.Peel(n) * kWide;
@@ -41,7 +42,8 @@ __global__ void FoldKernel(Cut cut, const Word* __restrict__ from, Word* __restr
 
 /// The inverse, for patches that do not overlap.
 template <typename Word>
-__global__ void UnfoldKernel(Cut cut, const Word* from, Word* to, unsigned count) {
+__global__ void UnfoldKernel(Turn turn, Cut cut, const Word* from, Word* to, unsigned count) {
+  turn.Await();
   if (ThreadIndex() >= count) return;
   const int column = ThreadIndex() % cut.row_length;
   const int row = ThreadIndex() / cut.row_length % cut.height;

@@ -13,7 +13,7 @@ ConvolutionProblem PlanarPart(const ConvolutionProblem& p) {
   while (batch % parts != 0) ++parts;
   if (parts > 4 * fewest) parts = 1;  // Tiny parts would leave the GPU idle.
 
-  ConvolutionProblem part = p.WithoutEpilogue();
+  ConvolutionProblem part = p.With({});
   for (TensorDesc* desc : {&part.x, &part.weights, &part.y}) *desc = desc->Plain(desc->dtype);
   part.x.shape[0] = part.y.shape[0] = batch / parts;
   return part;

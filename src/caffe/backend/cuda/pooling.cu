@@ -43,8 +43,8 @@ __device__ PoolAxis Fixed(PoolAxis axis) {
 }
 
 template <typename T, int V, int kKernel, int kStride>
-__global__ void MaxPoolKernel(PoolShape shape, const T* __restrict__ x, T* __restrict__ y,
-                              uint8_t* __restrict__ argmax) {
+__global__ void MaxPoolKernel(Turn turn, PoolShape shape, const T* x, T* y, uint8_t* argmax) {
+  turn.Await();
   if (ThreadIndex() >= shape.threads) return;
   const Site site = Site::Of<V>(shape);
   const PoolAxis rows = Fixed<kKernel, kStride>(shape.geometry.rows);
@@ -87,8 +87,9 @@ __global__ void MaxPoolKernel(PoolShape shape, const T* __restrict__ x, T* __res
 }
 
 template <typename T, int V, int kKernel, int kStride>
-__global__ void MaxPoolGradKernel(PoolShape shape, const T* __restrict__ dy,
-                                  const uint8_t* __restrict__ argmax, T* __restrict__ dx) {
+__global__ void MaxPoolGradKernel(Turn turn, PoolShape shape, const T* dy, const uint8_t* argmax,
+                                  T* dx) {
+  turn.Await();
   if (ThreadIndex() >= shape.threads) return;
   const Site site = Site::Of<V>(shape);
   const PoolAxis rows = Fixed<kKernel, kStride>(shape.geometry.rows);
@@ -120,7 +121,8 @@ __global__ void MaxPoolGradKernel(PoolShape shape, const T* __restrict__ dy,
 }
 
 template <typename T, int V>
-__global__ void AveragePoolKernel(PoolShape shape, const T* __restrict__ x, T* __restrict__ y) {
+__global__ void AveragePoolKernel(Turn turn, PoolShape shape, const T* x, T* y) {
+  turn.Await();
   if (ThreadIndex() >= shape.threads) return;
   const Site site = Site::Of<V>(shape);
   const auto [rows, columns] = shape.geometry;
@@ -141,8 +143,8 @@ __global__ void AveragePoolKernel(PoolShape shape, const T* __restrict__ x, T* _
 }
 
 template <typename T, int V>
-__global__ void AveragePoolGradKernel(PoolShape shape, const T* __restrict__ dy,
-                                      T* __restrict__ dx) {
+__global__ void AveragePoolGradKernel(Turn turn, PoolShape shape, const T* dy, T* dx) {
+  turn.Await();
   if (ThreadIndex() >= shape.threads) return;
   const Site site = Site::Of<V>(shape);
   const auto [rows, columns] = shape.geometry;

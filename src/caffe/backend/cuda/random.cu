@@ -8,7 +8,8 @@ namespace caffe::core::cuda {
 namespace {
 
 template <typename T>
-__global__ void FillDenseKernel(Fill fill, const uint64_t* key, T* y, unsigned count) {
+__global__ void FillDenseKernel(Turn turn, Fill fill, const uint64_t* key, T* y, unsigned count) {
+  turn.Await();
   const unsigned group = ThreadIndex();
   const unsigned first = group * Fill::kGroup;
   if (first >= count) return;
@@ -22,8 +23,9 @@ __global__ void FillDenseKernel(Fill fill, const uint64_t* key, T* y, unsigned c
 }
 
 template <typename T>
-__global__ void FillAnyKernel(Fill fill, const uint64_t* key, T* y, FastIndexer layout,
+__global__ void FillAnyKernel(Turn turn, Fill fill, const uint64_t* key, T* y, FastIndexer layout,
                               unsigned stored) {
+  turn.Await();
   if (ThreadIndex() >= stored) return;
   int n, c, pixel;
   float value = 0;
@@ -51,8 +53,9 @@ void RunFill(const Fill& fill, const TensorDesc& desc, const Launch& launch) {
 }
 
 template <typename T>
-__global__ void DropoutKernel(Dropout dropout, const uint64_t* key, const T* x, T* y,
+__global__ void DropoutKernel(Turn turn, Dropout dropout, const uint64_t* key, const T* x, T* y,
                               unsigned count) {
+  turn.Await();
   constexpr int V = Dropout::kGroup;
   const unsigned first = ThreadIndex() * V;
   if (first >= count) return;

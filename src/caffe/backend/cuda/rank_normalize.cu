@@ -1,44 +1,13 @@
 // RankNormalize on channels-last tensors: one pass for the sums, the exchange, and one to apply.
-#include "caffe/backend/cuda/columns.cuh"
 #include "caffe/backend/cuda/formats.hpp"
+#include "caffe/backend/cuda/statistics.cuh"
 #include "caffe/comm/communicator.hpp"
 #include "caffe/ops/rank_normalize.hpp"
 
 namespace caffe::core::cuda {
 namespace {
 
-template <int V>
-struct PerColumn {
-  float at[V];
-};
-
-template <int V, typename T>
-__device__ PerColumn<V> Columns(const T* values, int column) {
-  PerColumn<V> result;
-#pragma unroll
-  for (int i = 0; i < V; ++i) result.at[i] = static_cast<float>(values[column + i]);
-  return result;
-}
-
-/// Sums x and x^2 around the first row, so that floats hold them without cancelling.
-template <typename T, int V>
-struct ShiftedSumsPass {
-  static constexpr int kSums = 2, kUnroll = 4;
-  const T* x;
-
-  __device__ PerColumn<V> Begin(int column) const { return Columns<V>(x, column); }
-  __device__ Pack<T, V> Read(int offset) const { return Load<V>(x + offset); }
-  __device__ void Use(const PerColumn<V>& shift, const Pack<T, V>& row, int,
-                      Sums<kSums, V>& sums) const {
-#pragma unroll
-    for (int i = 0; i < V; ++i) {
-      const float centred = row[i] - shift.at[i];
-      sums.at[0][i] += centred;
-      sums.at[1][i] += centred * centred;
-    }
-  }
-};
-
+/// Takes MomentSums' pivot out again.
 template <typename T>
 struct StoreUnshifted {
   const T* x;
@@ -61,7 +30,7 @@ template <typename T, int V>
 struct StandardizePass {
   static constexpr int kSums = 0, kUnroll = 4;
   struct State {
-    PerColumn<V> mean, scale;
+    Pack<float, V> mean, scale;
   };
   const T* x;
   const float* moments;
@@ -69,7 +38,7 @@ struct StandardizePass {
   T* y;
 
   __device__ State Begin(int column) const {
-    return {Columns<V>(moments, column), Columns<V>(moments + channels, column)};
+    return {Load<V>(moments, column), Load<V>(moments + channels, column)};
   }
   __device__ Pack<T, V> Read(int offset) const { return Load<V>(x + offset); }
   __device__ void Use(const State& state, const Pack<T, V>& row, int offset,
@@ -98,8 +67,8 @@ template <typename T, int V>
 struct GradientSumsPass : GradientRows<T, V> {
   static constexpr int kSums = 2;
 
-  __device__ PerColumn<V> Begin(int column) const { return Columns<V>(this->moments, column); }
-  __device__ void Use(const PerColumn<V>& mean, const typename GradientRows<T, V>::Row& row, int,
+  __device__ Pack<float, V> Begin(int column) const { return Load<V>(this->moments, column); }
+  __device__ void Use(const Pack<float, V>& mean, const typename GradientRows<T, V>::Row& row, int,
                       Sums<kSums, V>& sums) const {
 #pragma unroll
     for (int i = 0; i < V; ++i) {
@@ -125,15 +94,14 @@ template <typename T, int V>
 struct InputGradientPass : GradientRows<T, V> {
   static constexpr int kSums = 0;
   struct State {
-    PerColumn<V> mean, scale, offset, slope;
+    Pack<float, V> mean, scale, offset, slope;
   };
   RankSums sums;
   T* dx;
 
   __device__ State Begin(int column) const {
-    State state{Columns<V>(this->moments, column),
-                Columns<V>(this->moments + sums.channels, column), Columns<V>(sums.values, column),
-                Columns<V>(sums.values + sums.channels, column)};
+    State state{Load<V>(this->moments, column), Load<V>(this->moments + sums.channels, column),
+                Load<V>(sums.values, column), Load<V>(sums.values + sums.channels, column)};
     const float share = 1 / static_cast<float>(sums.terms());
 #pragma unroll
     for (int i = 0; i < V; ++i) {
@@ -154,18 +122,24 @@ struct InputGradientPass : GradientRows<T, V> {
   }
 };
 
-/// The workspace holds the partial sums, and then the RankSums.
+template <typename Finish>
+__global__ void WidenSumsKernel(const float* sums, int channels, Finish finish) {
+  const int c = ThreadIndex();
+  if (c < channels) finish(c, {sums[c], sums[channels + c]});
+}
+
+/// The workspace holds this rank's sums, and then the RankSums.
 RankSums RankSumsIn(const Launch& launch, const ColumnTiling& tiling) {
-  return {reinterpret_cast<double*>(static_cast<float*>(launch.workspace) + tiling.partials(2)),
+  return {reinterpret_cast<double*>(static_cast<std::byte*>(launch.workspace) +
+                                    SumColumnsBytes(tiling, 2)),
           tiling.channels};
 }
 
 template <int V, typename Pass, typename Finish>
 void SumOverRanks(const RankNormalize& op, const ColumnTiling& tiling, const Pass& pass,
                   const Finish& finish, const Launch& launch) {
-  auto* partials = static_cast<float*>(launch.workspace);
-  RunColumns<V, Sweep::kDown>(tiling, pass, partials, launch.stream);
-  FinishColumns<2>(partials, tiling.row_blocks, tiling.channels, finish, launch.stream);
+  LaunchEach(WidenSumsKernel<Finish>, tiling.channels, launch.stream,
+             SumColumns<V>(tiling, pass, launch), tiling.channels, finish);
   op.ranks->Sum(finish.to.values, RankSums::CountFor(tiling.channels), DType::kF64, launch.stream);
 }
 
@@ -173,7 +147,7 @@ template <typename T, int V>
 void RunAcrossRanks(const RankNormalize& op, const ColumnTiling& tiling, const Launch& launch) {
   const T* x = launch.in<T>(RankNormalize::kX);
   const RankSums sums = RankSumsIn(launch, tiling);
-  SumOverRanks<V>(op, tiling, ShiftedSumsPass<T, V>{x},
+  SumOverRanks<V>(op, tiling, MomentSums<T, V>{x},
                   StoreUnshifted<T>{x, sums, static_cast<double>(tiling.rows)}, launch);
   const auto moments = RankMoments<float>::Of(op, sums, launch);
   LaunchEach(RankMomentsKernel, tiling.channels, launch.stream, moments);
@@ -215,7 +189,7 @@ Kernel MakeAcrossRanks(const OpT& op, const Target&, const Signature& signature)
     const ColumnTiling tiling(x.shape, Width::value);
     return Kernel{
         [=](const Launch& launch) { RunAcrossRanks<T, Width::value>(op, tiling, launch); },
-        tiling.partials(2) * sizeof(float) + RankSums::CountFor(tiling.channels) * sizeof(double)};
+        SumColumnsBytes(tiling, 2) + RankSums::CountFor(tiling.channels) * sizeof(double)};
   });
 }
 

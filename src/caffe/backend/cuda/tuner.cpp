@@ -26,7 +26,7 @@ class Track {
     for (const TensorDesc& desc : signature.out) outputs_.push_back(Allocate(desc));
     const Op fill = Fill{Fill::Kind::kUniform, -1, 2};
     for (size_t i = 0; i < inputs_.size(); ++i) {
-      if (inputs_[i] == nullptr) continue;
+      if (!IsReal(signature.in[i].dtype)) continue;
       Signature flat{{}, {{{signature.in[i].stored_count()}, signature.in[i].dtype}}};
       ChooseProvider(fill, target, flat)
           .make(fill, target, flat)
@@ -76,7 +76,7 @@ class Track {
 
 std::string CacheKey(const std::string& problem, const Target& target, const Signature& signature) {
   // The number in front changes whenever the families or their order do.
-  std::string key = Text("2 ", CurrentGpuInfo().name, " cudnn ", cudnnGetVersion(), " cublas ",
+  std::string key = Text("3 ", CurrentGpuInfo().name, " cudnn ", cudnnGetVersion(), " cublas ",
                          cublasLtGetVersion(), ' ', PrecisionName(target.precision), ' ', problem);
   for (const auto* operands : {&signature.in, &signature.out}) {
     for (const TensorDesc& desc : *operands) key += Text(", ", desc);
@@ -169,6 +169,15 @@ std::vector<Candidate> Transform(std::vector<Candidate> candidates,
     };
   }
   return candidates;
+}
+
+std::vector<Family> Transform(std::vector<Family> families, const std::string& prefix,
+                              const std::function<Kernel(const Kernel&)>& wrap) {
+  for (Family& family : families) {
+    family.name.insert(0, prefix);
+    family.list = [wrap, list = family.list] { return Transform(list(), wrap); };
+  }
+  return families;
 }
 
 }  // namespace caffe::core::cuda

@@ -27,5 +27,7 @@ Kernel Tune(const std::string& problem, const Target& target, const Signature& s
 /// Wraps every kernel that the candidates build.
 std::vector<Candidate> Transform(std::vector<Candidate> candidates,
                                  const std::function<Kernel(const Kernel&)>& wrap);
+std::vector<Family> Transform(std::vector<Family> families, const std::string& prefix,
+                              const std::function<Kernel(const Kernel&)>& wrap);
 
 }  // namespace caffe::core::cuda

@@ -81,13 +81,29 @@ CAFFE_HOST_DEVICE double StridedDot(int64_t count, const T* a, int64_t a_step, c
   return sum;
 }
 
+/// For each channel, the sum of `values`, times `factors` if there are any.
+template <typename T>
+void SumOverPixels(const Launch& launch, const Shape& shape, const T* values, const T* factors,
+                   T* sums) {
+  const Channels s = Channels::Of(shape);
+  SumEach(
+      launch, s.channels, s.members(),
+      [=] CAFFE_HOST_DEVICE(int64_t c, int64_t member) -> double {
+        const int64_t i = s.Member(c, member);
+        return static_cast<double>(values[i]) * (factors != nullptr ? factors[i] : 1);
+      },
+      [=] CAFFE_HOST_DEVICE(int64_t c, double sum) { sums[c] = static_cast<T>(sum); });
+}
+
 template <typename T>
 void RunConvolution(const Convolution& op, const Signature& operands, const Launch& launch) {
   const ConvSizes s(op.geometry, operands.in[Convolution::kX].shape, operands.out[0].shape);
   const T* x = launch.in<T>(Convolution::kX);
   const T* weights = launch.in<T>(Convolution::kWeights);
   const T* bias = launch.in<T>(Convolution::kBias);
+  const T* addend = launch.in<T>(Convolution::kAddend);
   T* y = launch.out<T>();
+  auto* mask = launch.out<uint8_t>(Convolution::kMask);
   const bool relu = op.relu;
   ForEach(launch, s.batch * s.outputs * s.out_pixels, [=] CAFFE_HOST_DEVICE(int64_t i) {
     const int pixel = static_cast<int>(i % s.out_pixels);
@@ -101,8 +117,14 @@ void RunConvolution(const Convolution& op, const Signature& operands, const Laun
       if (source < 0) continue;
       sum += StridedDot(s.group_inputs, image + source, s.in_pixels, filter + tap, s.taps);
     }
+    if (addend != nullptr) sum += addend[i];
     y[i] = static_cast<T>(relu ? Rectify(sum) : sum);
+    if (mask != nullptr) mask[i] = sum > 0;
   });
+  if (T* sums = launch.out<T>(Convolution::kSums)) {
+    SumOverPixels<T>(launch, operands.out[0].shape, y, nullptr, sums);
+    SumOverPixels<T>(launch, operands.out[0].shape, y, y, sums + s.outputs);
+  }
 }
 
 template <typename T>
@@ -112,6 +134,10 @@ void RunConvolutionDataGrad(const ConvolutionDataGrad& op, const Signature& oper
                     operands.in[ConvolutionDataGrad::kDy].shape);
   const T* dy = launch.in<T>(ConvolutionDataGrad::kDy);
   const T* weights = launch.in<T>(ConvolutionDataGrad::kWeights);
+  const T* addend = launch.in<T>(ConvolutionDataGrad::kAddend);
+  const void* gate = launch.in(ConvolutionDataGrad::kGate);
+  const bool masked =
+      gate != nullptr && operands.in[ConvolutionDataGrad::kGate].dtype == DType::kU8;
   T* dx = launch.out<T>();
   ForEach(launch, s.batch * s.inputs * s.in_pixels, [=] CAFFE_HOST_DEVICE(int64_t i) {
     const int pixel = static_cast<int>(i % s.in_pixels);
@@ -127,8 +153,16 @@ void RunConvolutionDataGrad(const ConvolutionDataGrad& op, const Signature& oper
       sum += StridedDot(s.group_outputs, image + reader, s.out_pixels, filter + tap,
                         s.group_inputs * s.taps);
     }
-    dx[i] = static_cast<T>(sum);
+    if (addend != nullptr) sum += addend[i];
+    const bool passes = gate == nullptr || (masked ? static_cast<const uint8_t*>(gate)[i] != 0
+                                                   : static_cast<const T*>(gate)[i] > 0);
+    dx[i] = passes ? static_cast<T>(sum) : 0;
   });
+  if (T* sums = launch.out<T>(ConvolutionDataGrad::kSums)) {
+    SumOverPixels<T>(launch, operands.out[0].shape, dx, nullptr, sums);
+    if (const T* partner = launch.in<T>(ConvolutionDataGrad::kPartner))
+      SumOverPixels<T>(launch, operands.out[0].shape, dx, partner, sums + s.inputs);
+  }
 }
 
 template <typename T>

@@ -18,6 +18,13 @@ template <typename T>
 void BatchMoments(const Launch& launch, Channels s, double* mean, double* variance) {
   const T* x = launch.in<T>(Normalize::kX);
   const auto members = static_cast<double>(std::max<int64_t>(s.members(), 1));
+  if (const T* sums = launch.in<T>(Normalize::kSums)) {
+    ForEach(launch, s.channels, [=] CAFFE_HOST_DEVICE(int64_t c) {
+      mean[c] = sums[c] / members;
+      variance[c] = Rectify(sums[s.channels + c] / members - mean[c] * mean[c]);
+    });
+    return;
+  }
   SumEach(
       launch, s.channels, s.members(),
       [=] CAFFE_HOST_DEVICE(int64_t c, int64_t member) -> double { return x[s.Member(c, member)]; },
@@ -68,8 +75,7 @@ void RunNormalize(const Normalize& op, const Signature& operands, const Launch& 
   double* spread = mean + s.channels;  // The variance at first, and then the inverse deviation.
   if (op.statistics == Statistics::kStored) StoredMoments<T>(launch, s, mean, spread);
   if (op.statistics == Statistics::kBatch) BatchMoments<T>(launch, s, mean, spread);
-  if (launch.outputs.size() > Normalize::kNewMeanSum &&
-      launch.out(Normalize::kNewMeanSum) != nullptr) {
+  if (launch.out(Normalize::kNewMeanSum) != nullptr) {
     UpdateStoredSums<T>(launch, s, op.decay, mean, spread);
   }
 
@@ -139,7 +145,17 @@ void RunNormalizeGrad(const Grad<Normalize>& op, const Signature& operands, cons
   double* projection = total + s.channels;
   const bool through_moments = dx != nullptr && op.forward.statistics == Statistics::kBatch;
 
-  if (through_moments || dbeta != nullptr) {
+  const T* sums = launch.in<T>(Normalize::kGradSums);
+  if (sums != nullptr) {
+    ForEach(launch, s.channels, [=] CAFFE_HOST_DEVICE(int64_t c) {
+      total[c] = sums[c];
+      projection[c] =
+          (sums[s.channels + c] - terms.moments[c] * total[c]) * terms.InverseDeviation(c);
+      if (dbeta != nullptr) dbeta[c] = static_cast<T>(total[c]);
+      if (dgamma != nullptr) dgamma[c] = static_cast<T>(projection[c]);
+    });
+  }
+  if (sums == nullptr && (through_moments || dbeta != nullptr)) {
     SumEach(
         launch, s.channels, s.members(),
         [=] CAFFE_HOST_DEVICE(int64_t c, int64_t member) -> double {
@@ -150,7 +166,7 @@ void RunNormalizeGrad(const Grad<Normalize>& op, const Signature& operands, cons
           if (dbeta != nullptr) dbeta[c] = static_cast<T>(sum);
         });
   }
-  if (through_moments || dgamma != nullptr) {
+  if (sums == nullptr && (through_moments || dgamma != nullptr)) {
     SumEach(
         launch, s.channels, s.members(),
         [=] CAFFE_HOST_DEVICE(int64_t c, int64_t member) -> double {

@@ -1,0 +1,33 @@
+#include "caffe/backend/cuda/hopper/candidates.hpp"
+
+#include "caffe/backend/cuda/hopper/kernels.hpp"
+
+namespace caffe::core::cuda::hopper {
+
+std::vector<Candidate> Candidates(const ConvolutionProblem& p) {
+  const std::optional<Operands> found = Operands::Of(p);
+  if (CurrentGpuInfo().capability != 90 || !found) return {};
+  const Operands& o = *found;
+  const int64_t units = o.taps() * CeilDiv(o.channels / o.groups, kBox);
+  std::vector<Candidate> candidates;
+  if (p.direction == Direction::kWeightGrad) {
+    const bool tall = o.outputs > kBox;
+    const bool wide = p.epilogue.sums > 0 ? tall : units > 1;
+    candidates.emplace_back([=] { return MakeWeightGrad(p, o, tall, wide); });
+    if (tall || wide) candidates.emplace_back([=] { return MakeWeightGrad(p, o, false, false); });
+    return candidates;
+  }
+
+  const int64_t columns = o.results / o.groups;
+  if (columns > kBox) candidates.emplace_back([=] { return MakeTiled(p, o, true); });
+  candidates.emplace_back([=] { return MakeTiled(p, o, false); });
+  if (p.direction != Direction::kForward || !p.epilogue.Tail().empty()) return candidates;
+  const int64_t tiles = CeilDiv(o.places(), kBox) * CeilDiv(columns, kBox) * o.groups;
+  for (int splits = 1; splits <= 8 && splits <= units; splits *= 2) {
+    if (tiles * splits <= 2 * CurrentGpuInfo().multiprocessors)
+      candidates.emplace_back([=] { return MakeSplit(p, o, splits); });
+  }
+  return candidates;
+}
+
+}  // namespace caffe::core::cuda::hopper

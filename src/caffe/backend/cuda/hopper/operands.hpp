@@ -1,0 +1,53 @@
+// A convolution as the TMA sees it. Everything moves in boxes that are 64 channels wide, and what
+// lies beyond a tensor's edges arrives as zeros.
+#pragma once
+
+#include <cuda.h>
+
+#include "caffe/backend/cuda/convolution.hpp"
+
+namespace caffe::core::cuda::hopper {
+
+inline constexpr int kBox = 64;
+
+/// One spatial axis of the image that the kernel's window slides over.
+struct Slide {
+  int size, places, taps, stride, dilation;
+  /// Where the window's first tap lies, at its first place and beyond the image's end at its last.
+  int lower, upper;
+};
+
+/// A data gradient is the correlation of dy with the flipped weights, so in that direction the
+/// image is dy. In the others it is x.
+class Operands {
+ public:
+  /// Nothing if the TMA cannot describe them.
+  static std::optional<Operands> Of(const ConvolutionProblem& problem);
+
+  /// Boxes of `pixels` places of the window, for one tap.
+  CUtensorMap Image(const void* memory, int pixels) const;
+  /// Boxes of 64 outputs, for one tap and group.
+  CUtensorMap Weights(const void* memory) const;
+  /// A matrix with a row for each place of the window and `results` columns, in boxes of `rows`.
+  CUtensorMap Result(const void* memory, int rows) const;
+
+  /// Whether the image is a matrix with a row for each place.
+  bool flat() const {
+    return taps() == 1 && across.stride * down.stride == 1 && across.lower == 0 &&
+           down.lower == 0 && pixel_pitch == channels;
+  }
+  int taps() const { return across.taps * down.taps; }
+  int places() const { return batch * down.places * across.places; }
+
+  DType dtype;
+  int batch, groups;
+  Slide across, down;
+  /// The image's channels, and how far apart its pixels and rows are. Where pixels are narrow, a
+  /// row of the window counts as one wide pixel, and those overlap.
+  int channels, pixel_pitch, row_pitch;
+  int results;
+  /// Of one group of the weights.
+  int inputs, outputs;
+};
+
+}  // namespace caffe::core::cuda::hopper

@@ -1,0 +1,183 @@
+// What the Hopper kernels share. A block is four warps that multiply and one thread that loads,
+// joined by a ring of stages in shared memory. Two blocks fit on a multiprocessor, so one's
+// epilogue overlaps the other's products.
+#pragma once
+
+#include "caffe/backend/cuda/hopper/instructions.cuh"
+#include "caffe/backend/cuda/hopper/operands.hpp"
+
+namespace caffe::core::cuda::hopper {
+
+inline constexpr int kMultipliers = 128;
+inline constexpr int kBlockThreads = kMultipliers + 32;
+inline constexpr int kBlocksAtOnce = 2;
+inline constexpr int kBoxBytes = kBox * kBox * 2;
+
+/// A tile is kLeft x kRight boxes. Shared memory holds the stages, kScratchBytes, and the barriers.
+template <int kLeft, int kRight, int kScratchBytes>
+class Pipeline {
+ public:
+  static constexpr int kStageBytes = (kLeft + kRight) * kBoxBytes;
+  static constexpr int kStages = ((112 << 10) - kScratchBytes) / kStageBytes;
+  static constexpr int kSharedBytes = kStages * (kStageBytes + 16) + kScratchBytes;
+  using Tile = float[kLeft][kRight * 32];
+
+  /// Every thread of the block makes one.
+  __device__ Pipeline() {
+    if (base() % 1024 != 0) __trap();  // The swizzle is a function of the address.
+    if (threadIdx.x < kStages) {
+      Full(threadIdx.x).Init(1);
+      Empty(threadIdx.x).Init(kMultipliers / 32);
+    }
+    FenceForAsyncReaders();
+    __syncthreads();
+  }
+
+  __device__ static float* scratch() {
+    return reinterpret_cast<float*>(memory() + kStages * kStageBytes);
+  }
+
+  /// Calls `load(left, right, barrier)`, which must start to put `bytes` into the next stage.
+  template <typename LoadBoxes>
+  __device__ void Fill(LoadBoxes load, int bytes = kStageBytes) {
+    Empty(stage_).Wait(parity_ ^ 1);
+    Full(stage_).ArriveExpecting(bytes);
+    load(left(), left() + kLeft * kBoxBytes, Full(stage_));
+    Advance();
+  }
+
+  /// Waits for the next stage, which the warp may read until it frees it.
+  __device__ int Take() {
+    const int taken = stage_;
+    Full(taken).Wait(parity_);
+    Advance();
+    return taken;
+  }
+  __device__ static const unsigned char* contents(int stage) {
+    return memory() + stage * kStageBytes;
+  }
+  __device__ static void Free(int stage) {
+    if (threadIdx.x % 32 == 0) Empty(stage).Arrive();
+  }
+
+  /// Sums the products of the next `steps` stages, at least one. `also(i, factor, accumulate)` may
+  /// start more products with the i-th left box.
+  template <typename T, Lie kLeftLie, Lie kRightLie, typename Also>
+  __device__ void Multiply(Tile& tile, int steps, Also also) {
+    int before = 0;
+#pragma unroll 1
+    for (int step = 0; step < steps; ++step) {
+      Full(stage_).Wait(parity_);
+      BeginProducts();
+#pragma unroll
+      for (int part = 0; part < kBox / 16; ++part) {
+        const uint64_t right = Factor<kRightLie>(left() + kLeft * kBoxBytes, part);
+#pragma unroll
+        for (int i = 0; i < kLeft; ++i) {
+          const uint64_t factor = Factor<kLeftLie>(left() + i * kBoxBytes, part);
+          StartProduct<T, kLeftLie, kRightLie>(tile[i], factor, right, step + part > 0);
+          also(i, factor, step + part > 0);
+        }
+      }
+      CommitProducts();
+      AwaitProducts<1>();
+      if (step > 0) Free(before);
+      before = stage_;
+      Advance();
+    }
+    AwaitProducts<0>();
+    Free(before);
+#pragma unroll
+    for (int i = 0; i < kLeft; ++i) Pin(tile[i]);
+  }
+  template <typename T, Lie kLeftLie, Lie kRightLie>
+  __device__ void Multiply(Tile& tile, int steps) {
+    Multiply<T, kLeftLie, kRightLie>(tile, steps, [](int, uint64_t, bool) {});
+  }
+
+ private:
+  __device__ static unsigned char* memory() {
+    extern __shared__ __align__(1024) unsigned char pipeline_memory[];
+    return pipeline_memory;
+  }
+  __device__ static uint32_t base() { return SharedAddress(memory()); }
+  __device__ static Barrier Full(int stage) {
+    return {base() + kStages * kStageBytes + kScratchBytes + stage * 16};
+  }
+  __device__ static Barrier Empty(int stage) { return {Full(stage).address + 8}; }
+  __device__ uint32_t left() const { return base() + stage_ * kStageBytes; }
+  __device__ void Advance() {
+    if (++stage_ < kStages) return;
+    stage_ = 0;
+    parity_ ^= 1;
+  }
+
+  int stage_ = 0;
+  uint32_t parity_ = 0;
+};
+
+/// The same in all threads of a warp, and known to the compiler to be.
+__device__ inline bool IsLoadingWarp() { return __shfl_sync(~0U, threadIdx.x, 0) >= kMultipliers; }
+
+__device__ inline void SyncMultipliers() { asm volatile("bar.sync 1, 128;" ::: "memory"); }
+
+/// Finds boxes in the image. A unit is one box of one tap's channels, within a group.
+struct Windows {
+  explicit Windows(const Operands& operands)
+      : flat(operands.flat()),
+        across(operands.across),
+        down(operands.down),
+        columns(across.places),
+        rows(down.places),
+        taps_across(across.taps),
+        depth(operands.channels / operands.groups),
+        chunks(CeilDiv(depth, kBox)),
+        units(operands.taps() * chunks.value()) {}
+
+  /// The coordinates of the window at a place, and of the group's first channel.
+  __device__ int4 Corner(int place, int group) const {
+    if (flat) return {group * depth, place};
+    const int column = columns.Peel(place);
+    const int row = rows.Peel(place);
+    return {group * depth, column * across.stride + across.lower, row * down.stride + down.lower,
+            place};
+  }
+
+  __device__ void Load(uint32_t to, Barrier full, const CUtensorMap& map, int4 corner,
+                       int unit) const {
+    corner.x += chunks.Peel(unit) * kBox;
+    if (flat) return LoadBox(to, full, map, int2{corner.x, corner.y});
+    const int tap_column = taps_across.Peel(unit);
+    LoadWindows(to, full, map, corner, tap_column * across.dilation, unit * down.dilation);
+  }
+
+  bool flat;
+  Slide across, down;
+  Divisor columns, rows, taps_across;
+  int depth;
+  Divisor chunks;
+  int units;
+};
+
+/// Where two neighbouring sums of a tile's row lie once it is staged in shared memory, so that
+/// neither writing them as a product leaves them nor reading eight at a time meets a bank twice.
+__device__ inline int StagedColumn(int row, int eight, int within) {
+  return 8 * (eight ^ (row & 3)) + (within ^ (eight & 4));
+}
+
+__device__ inline void ReadStaged(const float* staged_row, int row, int eight, float (&values)[8]) {
+#pragma unroll
+  for (int first = 0; first < 8; first += 4) {
+    const Pack<float, 4> four = Load<4>(staged_row + StagedColumn(row, eight, first));
+#pragma unroll
+    for (int i = 0; i < 4; ++i) values[first + i] = four[i];
+  }
+}
+
+/// Calls `use(T{})` with the C++ type of bf16 or fp16.
+template <typename Use>
+auto WithHalf(DType dtype, Use use) {
+  return dtype == DType::kF16 ? use(__half{}) : use(__nv_bfloat16{});
+}
+
+}  // namespace caffe::core::cuda::hopper

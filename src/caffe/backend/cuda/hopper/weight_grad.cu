@@ -1,0 +1,151 @@
+// The sum runs over pixels, so both factors lie across it. Teams of blocks take turns at the
+// pixels, and each team writes a whole gradient in fp32. A product with ones gives the sums of dy.
+#include "caffe/backend/cuda/hopper/kernels.hpp"
+#include "caffe/backend/cuda/hopper/pipeline.cuh"
+#include "caffe/backend/cuda/partials.hpp"
+
+namespace caffe::core::cuda::hopper {
+namespace {
+
+constexpr int kOnesBytes = 1024;
+
+template <int kLeft, int kRight, bool kSums>
+using GradPipeline = Pipeline<kLeft, kRight, kSums ? kOnesBytes : 0>;
+
+struct GradShape {
+  Windows windows;
+  int outputs, taps;  ///< Of a group.
+  /// A block's number is (team, group, tile of outputs, tile of units).
+  Divisor unit_tiles, output_tiles, groups;
+  int teams, steps;
+  /// A team's floats: the gradient, then the sums.
+  int weight_count, pitch;
+};
+
+template <typename T, int kLeft, int kRight, bool kSums>
+__global__ void __launch_bounds__(kBlockThreads, kBlocksAtOnce)
+    WeightGradKernel(Turn turn, const __grid_constant__ CUtensorMap image,
+                     const __grid_constant__ CUtensorMap dy,
+                     const __grid_constant__ GradShape shape, float* partials) {
+  using Stages = GradPipeline<kLeft, kRight, kSums>;
+  int team = blockIdx.x;
+  const int first_unit = shape.unit_tiles.Peel(team) * kRight;
+  const int first_output = shape.output_tiles.Peel(team) * kLeft * kBox;
+  const int group = shape.groups.Peel(team);
+  if (threadIdx.x == kMultipliers) {
+    PrefetchMap(image);
+    PrefetchMap(dy);
+  }
+  for (int i = threadIdx.x; kSums && i < kOnesBytes / sizeof(T); i += kBlockThreads)
+    reinterpret_cast<T*>(Stages::scratch())[i] = static_cast<T>(1.F);
+  Stages pipeline;
+  turn.Await();
+
+  if (IsLoadingWarp()) {
+    if (threadIdx.x != kMultipliers) return;
+    for (int step = shape.steps - 1 - team; step >= 0; step -= shape.teams) {
+      const int4 corner = shape.windows.Corner(step * kBox, group);
+      pipeline.Fill([&](uint32_t left, uint32_t right, Barrier full) {
+#pragma unroll
+        for (int i = 0; i < kLeft; ++i) {
+          LoadBox(left + i * kBoxBytes, full, dy,
+                  int2{group * shape.outputs + first_output + i * kBox, step * kBox});
+        }
+#pragma unroll
+        for (int j = 0; j < kRight; ++j) {
+          shape.windows.Load(right + j * kBoxBytes, full, image, corner,
+                             min(first_unit + j, shape.windows.units - 1));
+        }
+      });
+    }
+    return;
+  }
+
+  typename Stages::Tile products;
+  float sums[kLeft][4];
+  const uint64_t ones = Factor<Lie::kAlong>(SharedAddress(Stages::scratch()), 0);
+  pipeline.template Multiply<T, Lie::kAcross, Lie::kAcross>(
+      products, (shape.steps - 1 - team) / shape.teams + 1,
+      [&](int i, uint64_t factor, bool accumulate) {
+        if constexpr (kSums)
+          StartProduct<T, Lie::kAcross, Lie::kAlong>(sums[i], factor, ones, accumulate);
+      });
+
+  float* gradient = partials + int64_t{team} * shape.pitch;
+  const int lane = threadIdx.x % 32;
+#pragma unroll
+  for (int part = 0; part < 2 * kLeft; ++part) {
+    const int i = part / 2, half = part % 2;
+    if constexpr (kSums) Pin(sums[i]);
+    const int within = first_output + i * kBox + threadIdx.x / 32 * 16 + half * 8 + lane / 4;
+    if (within >= shape.outputs) continue;
+    const int output = group * shape.outputs + within;
+    if (kSums && first_unit == 0 && lane % 4 == 0)
+      gradient[shape.weight_count + output] = sums[i][2 * half];
+#pragma unroll
+    for (int j = 0; j < kRight; ++j) {
+      int tap = first_unit + j;
+      const int first = shape.windows.chunks.Peel(tap) * kBox + lane % 4 * 2;
+      float* row = gradient + (output * shape.taps + tap) * shape.windows.depth;
+#pragma unroll
+      for (int eight = 0; eight < kBox / 8; ++eight) {
+        const int at = 4 * (j * kBox / 8 + eight) + 2 * half;
+        const float pair[2] = {products[i][at], products[i][at + 1]};
+        if (tap < shape.taps && first + 8 * eight < shape.windows.depth)
+          Store(row + first + 8 * eight, pair);
+      }
+    }
+  }
+}
+
+template <typename T, int kLeft, int kRight, bool kSums>
+Kernel WeightGradAs(const ConvolutionProblem& problem, const Operands& operands) {
+  const Windows windows(operands);
+  const int64_t unit_tiles = CeilDiv(windows.units, kRight);
+  const int64_t output_tiles = CeilDiv(operands.outputs, kLeft * kBox);
+  const int64_t team_size = unit_tiles * output_tiles * operands.groups;
+  const int64_t steps = CeilDiv(operands.places(), kBox);
+  const auto teams = static_cast<int>(std::clamp<int64_t>(
+      CurrentGpuInfo().multiprocessors * kBlocksAtOnce / team_size, 1, CeilDiv(steps, 4)));
+  const auto weight_count = static_cast<int>(problem.weights.shape.count());
+  const GradShape shape{windows,
+                        operands.outputs,
+                        operands.taps(),
+                        Divisor(unit_tiles),
+                        Divisor(output_tiles),
+                        Divisor(operands.groups),
+                        teams,
+                        static_cast<int>(steps),
+                        weight_count,
+                        weight_count + (kSums ? operands.results : 0)};
+  const auto run = [=, dtype = problem.weights.dtype](const Launch& launch) {
+    auto* partials = static_cast<float*>(launch.workspace);
+    LaunchGrid(
+        WeightGradKernel<T, kLeft, kRight, kSums>,
+        {dim3(teams * team_size), kBlockThreads, GradPipeline<kLeft, kRight, kSums>::kSharedBytes},
+        launch.stream, operands.Image(launch.in(0), kBox), operands.Result(launch.in(1), kBox),
+        shape, partials);
+    SumPartials({partials, teams, weight_count, shape.pitch}, launch.out(), dtype, launch.stream);
+    if (kSums) {
+      SumPartials({partials + weight_count, teams, operands.results, shape.pitch}, launch.out(1),
+                  DType::kF32, launch.stream);
+    }
+  };
+  return {run, sizeof(float) * teams * shape.pitch,
+          std::to_string(kLeft * kBox) + "x" + std::to_string(kRight * kBox)};
+}
+
+}  // namespace
+
+Kernel MakeWeightGrad(const ConvolutionProblem& problem, const Operands& operands, bool tall,
+                      bool wide) {
+  return WithHalf(operands.dtype, [&]<typename T>(T) {
+    const auto make = problem.epilogue.sums > 0
+                          ? (tall ? WeightGradAs<T, 2, 2, true> : WeightGradAs<T, 1, 1, true>)
+                      : tall ? (wide ? WeightGradAs<T, 2, 2, false> : WeightGradAs<T, 2, 1, false>)
+                             : (wide ? WeightGradAs<T, 1, 2, false> : WeightGradAs<T, 1, 1, false>);
+    return make(problem, operands);
+  });
+}
+
+}  // namespace caffe::core::cuda::hopper

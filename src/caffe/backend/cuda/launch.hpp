@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "caffe/device/device.hpp"
+
+namespace caffe::core::cuda {
+
+struct Grid {
+  dim3 blocks;
+  unsigned threads;
+  size_t shared_bytes = 0;
+  /// How many neighbouring blocks run together and reach each other's shared memory.
+  unsigned cluster = 1;
+};
+
+/// Launches a kernel that takes a Turn (packs.cuh), early if its code is able to wait.
+void LaunchEarly(const void* kernel, const Grid& grid, Stream stream, void** arguments);
+
+}  // namespace caffe::core::cuda

@@ -1,0 +1,116 @@
+// A BatchNorm after a widening 1x1 convolution spends its time on passes over the wide result.
+// With the statistics taken from the narrow input (ops/batch_fold.hpp), that result never exists:
+// the layers become one convolution with a bias, as in inference, and their gradient follows from
+// the ordinary rules.
+#include <map>
+#include <utility>
+
+#include "caffe/graph/passes.hpp"
+#include "caffe/ops/batch_fold.hpp"
+#include "caffe/ops/elementwise.hpp"
+#include "caffe/ops/normalize.hpp"
+#include "caffe/ops/pooling.hpp"
+
+namespace caffe::core {
+namespace {
+
+/// The convolution that `norm` can be folded into, if any.
+Node* FoldableConvolution(const Uses& uses, const Node& norm) {
+  if (!norm.Is<Normalize>() || norm.op.As<Normalize>().statistics != Normalize::Statistics::kBatch)
+    return nullptr;
+  const ValueId x = norm.inputs[Normalize::kX];
+  Node* convolution = uses.Producer(x);
+  if (convolution == nullptr || !convolution->Is<Convolution>() || uses.SoleReader(x) != &norm)
+    return nullptr;
+  ConvGeometry unstrided = convolution->op.As<Convolution>().geometry;
+  unstrided.stride = {1, 1};
+  const Graph& graph = uses.graph();
+  const Value& weights = graph.value(convolution->inputs[Convolution::kWeights]);
+  const bool fits = unstrided.rank() == 2 && unstrided.is_product() && weights.needs_gradient &&
+                    weights.desc.shape.count() > 0 && graph.value(x).desc.shape.count() > 0;
+  return fits ? convolution : nullptr;
+}
+
+class BatchFolder {
+ public:
+  explicit BatchFolder(Graph& graph) : graph_(graph) {}
+
+  /// Appends the nodes that stand for both.
+  void Fold(const Node& convolution, const Node& norm) {
+    const int layer = convolution.layer;
+    const auto& op = norm.op.As<Normalize>();
+    const Shape result = ShapeOf(norm.outputs[Normalize::kY]);
+    const Shape weights = ShapeOf(convolution.inputs[Convolution::kWeights]);
+    const ValueId x = Visited(convolution, result);
+    const std::vector<ValueId> gram = GramOf(x, layer);
+    const std::vector<ValueId> folded =
+        graph_.AddNode(FoldBatch{result.batch() * result.pixels(), op.epsilon, op.decay},
+                       {convolution.in(Convolution::kWeights), convolution.in(Convolution::kBias),
+                        norm.in(Normalize::kGamma), norm.in(Normalize::kBeta), gram[0], gram[1],
+                        norm.in(Normalize::kMeanSum), norm.in(Normalize::kVarianceSum),
+                        norm.in(Normalize::kWeightSum)},
+                       {{weights}, {{weights[0]}}, {{2, weights[0]}}, {weights}}, norm.layer);
+    for (int i = 0; i < 3; ++i) {
+      graph_.nodes().back().set_out(FoldBatch::kNewMeanSum + i,
+                                    norm.out(Normalize::kNewMeanSum + i));
+    }
+
+    ValueId y =
+        graph_.AddNode(Convolution{.geometry = ConvGeometry::Pointwise(), .computed_weights = true},
+                       {x, folded[FoldBatch::kFoldedWeights], folded[FoldBatch::kFoldedBias]},
+                       {{result}}, layer)[0];
+    if (const ValueId shortcut = norm.in(Normalize::kShortcut); shortcut != kAbsent)
+      y = graph_.AddNode(WeightedSum{}, {y, shortcut}, {{result}}, norm.layer)[0];
+    if (op.relu) graph_.AddNode(Unary<Relu>{}, {y}, {{result}}, norm.layer);
+    graph_.nodes().back().outputs = {norm.outputs[Normalize::kY]};
+  }
+
+ private:
+  Shape ShapeOf(ValueId id) const { return graph_.value(id).desc.shape; }
+
+  /// The pixels that a convolution reads: with a stride, an average over windows of one.
+  ValueId Visited(const Node& convolution, Shape result) {
+    const ConvGeometry& geometry = convolution.op.As<Convolution>().geometry;
+    const ValueId x = convolution.inputs[Convolution::kX];
+    if (geometry.is_product()) return x;
+    const auto axis = [&](int i) { return PoolAxis{1, static_cast<int>(geometry.stride[i]), 0}; };
+    result[1] = ShapeOf(x)[1];
+    return graph_.AddNode(AveragePool{{axis(0), axis(1)}}, {x}, {{result}}, convolution.layer)[0];
+  }
+
+  std::vector<ValueId> GramOf(ValueId x, int layer) {
+    const int64_t channels = ShapeOf(x)[1];
+    return graph_.AddNode(Gram{}, {x}, {{{channels, channels, 1, 1}}, {{channels}}}, layer);
+  }
+
+  Graph& graph_;
+};
+
+}  // namespace
+
+void FoldBatchStatistics(Graph& graph, const FoldingPays& pays) {
+  std::map<size_t, Node> convolutions;  // By the index of their Normalize.
+  const Uses uses(graph);
+  for (size_t i = 0; i < graph.nodes().size(); ++i) {
+    Node* convolution = FoldableConvolution(uses, graph.nodes()[i]);
+    if (convolution == nullptr || !pays(convolution->op.As<Convolution>().geometry,
+                                        graph.value(convolution->inputs[0]).desc.shape[1],
+                                        graph.value(convolution->outputs[0]).desc.shape)) {
+      continue;
+    }
+    convolutions.emplace(i, *convolution);
+    convolution->erased = true;
+  }
+
+  BatchFolder folder(graph);
+  std::vector<Node> nodes = std::exchange(graph.nodes(), {});
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    if (const auto found = convolutions.find(i); found != convolutions.end()) {
+      folder.Fold(found->second, nodes[i]);
+    } else if (!nodes[i].erased) {
+      graph.nodes().push_back(std::move(nodes[i]));
+    }
+  }
+}
+
+}  // namespace caffe::core
