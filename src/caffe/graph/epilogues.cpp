@@ -1,9 +1,10 @@
 // Moves the passes that follow a convolution into its epilogue, where its result is still in
 // registers.
 #include <algorithm>
-#include <map>
+
 #include <utility>
 
+#include "caffe/graph/expansion.hpp"
 #include "caffe/graph/passes.hpp"
 #include "caffe/ops/convolution.hpp"
 #include "caffe/ops/elementwise.hpp"
@@ -56,6 +57,7 @@ bool AddsGradients(const Node& node) {
 /// The nodes that replace a sum of gradients: each data gradient adds what came before it. Only
 /// products are sure to do so for free, so any other is taken only if it replaces the whole sum.
 std::vector<Node> ChainOf(const Uses& uses, const Node& sum) {
+  if (!AddsGradients(sum)) return {};
   std::vector<Node*> links;
   Node* other = nullptr;
   for (const ValueId term : sum.inputs) {
@@ -91,6 +93,22 @@ std::vector<Node> ChainOf(const Uses& uses, const Node& sum) {
   }
   chain.back().outputs = sum.outputs;
   return chain;
+}
+
+/// The same where the last term is a Normalize's, as in nets that normalise before they convolve.
+void AddInNormalizeGrad(Uses& uses, Node& sum) {
+  if (!AddsGradients(sum) || sum.inputs.size() != 2) return;
+  const ValueId dx = sum.inputs[1];
+  Node* grad = uses.Producer(dx);
+  if (grad == nullptr || !grad->Is<Grad<Normalize>>() || grad->outputs[Normalize::kDx] != dx ||
+      grad->in(Normalize::kGradAddend) != kAbsent || uses.SoleReader(dx) != &sum ||
+      uses.Producer(sum.inputs[0]) >= grad) {
+    return;
+  }
+  Node fused = *grad;
+  fused.set_in(Normalize::kGradAddend, sum.inputs[0]);
+  fused.outputs[Normalize::kDx] = sum.outputs[0];
+  uses.Replace(*grad, std::move(fused), {&sum});
 }
 
 /// Whether a convolution's result has the shape that sums and masks in an epilogue need.
@@ -202,19 +220,8 @@ void GateInDataGrad(Uses& uses, Node& grad) {
 void FuseShortcuts(Graph& graph) { ApplyRules(graph, {AbsorbShortcut}); }
 
 void ChainDataGradients(Graph& graph) {
-  std::map<size_t, std::vector<Node>> chains;  // By the index of their sum.
-  const Uses uses(graph);
-  for (size_t i = 0; i < graph.nodes().size(); ++i) {
-    if (AddsGradients(graph.nodes()[i])) chains[i] = ChainOf(uses, graph.nodes()[i]);
-  }
-  std::vector<Node> nodes = std::exchange(graph.nodes(), {});
-  for (size_t i = 0; i < nodes.size(); ++i) {
-    if (const auto chain = chains.find(i); chain != chains.end() && !chain->second.empty()) {
-      std::ranges::move(chain->second, std::back_inserter(graph.nodes()));
-    } else if (!nodes[i].erased) {
-      graph.nodes().push_back(std::move(nodes[i]));
-    }
-  }
+  ExpandNodes(graph, ChainOf);
+  ApplyRules(graph, {AddInNormalizeGrad});
 }
 
 void FuseSumsIntoConvolutions(Graph& graph) {

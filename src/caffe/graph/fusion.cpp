@@ -155,6 +155,7 @@ void FusePoolsIntoNormalize(Graph& graph) { ApplyRules(graph, {PoolInNormalize})
 void FuseAfterGradients(Graph& graph) {
   ApplyRules(graph, {AbsorbRelu<Convolution>, AbsorbRelu<InnerProduct>, AbsorbRelu<WeightedSum>,
                      FuseBiasIntoReluGrad, ShareBiasGrad, FuseSumIntoNormalizeGrad});
+  HoistGatesAboveSlices(graph);
   ApplyRules(graph, {HoistBiasAbovePoolGrad});
 }
 

@@ -32,6 +32,9 @@ void ChainDataGradients(Graph& graph);
 /// Fusions within one direction: a ReLU joins the op before it, and its gradient the bias's.
 void FuseAfterGradients(Graph& graph);
 
+/// A part of FuseAfterGradients: the ReLUs and biases before a Concat get one BiasGrad.
+void HoistGatesAboveSlices(Graph& graph);
+
 /// A residual sum and its ReLU join the convolution before them.
 void FuseShortcuts(Graph& graph);
 

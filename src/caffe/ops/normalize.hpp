@@ -37,8 +37,19 @@ struct Normalize {
 
   /// The operands of Grad<Normalize>. The incoming gradient is kDy plus the optional kDy2.
   /// kGradMask is present if and only if `relu`. kGradSums is optional, without kDy2 and
-  /// kDShortcut: ConvolutionDataGrad::kSums of the masked gradient, with x as its partner.
-  enum GradIn { kDy, kDy2, kGradX, kGradGamma, kGradBeta, kGradMoments, kGradMask, kGradSums };
+  /// kDShortcut: ConvolutionDataGrad::kSums of the masked gradient, with x as its partner. The
+  /// optional kGradAddend is added to dx.
+  enum GradIn {
+    kDy,
+    kDy2,
+    kGradX,
+    kGradGamma,
+    kGradBeta,
+    kGradMoments,
+    kGradMask,
+    kGradSums,
+    kGradAddend
+  };
   /// Any of these may be absent.
   enum GradOut { kDx, kDGamma, kDBeta, kDShortcut };
 

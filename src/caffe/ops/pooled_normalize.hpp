@@ -15,7 +15,7 @@ struct PooledNormalize {
   static constexpr int kWidestWindow = 3;
   /// x at the argmax: one more output, and one more input of the gradient.
   static constexpr int kWinners = Normalize::kOutputs;
-  static constexpr int kGradWinners = Normalize::kGradSums + 1;
+  static constexpr int kGradWinners = Normalize::kGradAddend + 1;
 
   Normalize normalize;
   PoolGeometry geometry;
@@ -33,7 +33,7 @@ struct PooledNormalize {
     using N = Normalize;
     tape.Emit(Grad<PooledNormalize>{*this},
               {tape.dy(), kAbsent, tape.in(N::kX), tape.in(N::kGamma), kAbsent,
-               tape.out(N::kMoments), tape.out(N::kMask), kAbsent, tape.out(kWinners)},
+               tape.out(N::kMoments), tape.out(N::kMask), kAbsent, kAbsent, tape.out(kWinners)},
               {N::kX, N::kGamma, N::kBeta});
   }
 };

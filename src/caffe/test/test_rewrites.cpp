@@ -102,6 +102,24 @@ const vector<RewriteCase> kRewriteCases = {
              "type: 'Concat'");
      },
      {{"SumOf", 0}, {"Sum", 1}, {"BiasGrad", 0}, {"ReLUGrad", 0}}},
+    {"JoinedBranches",
+     8,
+     [](Blocks& b) {
+       const auto fire = [&](const string& x) {
+         return b.Add({b.Relu(b.Conv(x, 8, 1, "")), b.Relu(b.Conv(x, 16, 3, ""))},
+                      "type: 'Concat'");
+       };
+       b.Conv(b.Pool(fire(b.Relu(b.Conv(fire("x"), 8, 1, ""))), "kernel_size: 3 stride: 2"), 8, 1);
+     },
+     {{"BiasGrad", 0}, {"Slice", 4}}},
+    {"DenseLayers",
+     8,
+     [](Blocks& b) {
+       string x = b.Conv("x", 16, 3);
+       for (int i = 0; i < 3; ++i)
+         x = b.Add({x, b.Conv(b.Relu(b.Norm(x)), 8, 3)}, "type: 'Concat'");
+     },
+     {{"Normalize", 3}, {"Sum", 0}}},
     {"PooledStems",
      3,
      [](Blocks& b) {

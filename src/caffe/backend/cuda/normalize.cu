@@ -84,22 +84,30 @@ struct GradientSums : GradientSource<T, V> {
 };
 
 template <typename T, int V>
-struct InputGradient : GradientSource<T, V> {
+struct InputGradient {
   static constexpr int kSums = 0, kUnroll = Unroll<T, V>(2);
-  using State = GradientMap<V>;
+  struct Row {
+    typename GradientSource<T, V>::Row terms;
+    Pack<T, V> addend;
+  };
+  GradientSource<T, V> source;
   StatisticsGrad statistics;
   ColumnTiling tiling;
+  const T* addend;
   T* dx;
 
-  __device__ State Begin(int column) const {
-    return statistics.template Map<V>(column, tiling.Leads());
+  __device__ GradientMap<V> Begin(int column) const {
+    return statistics.Map<V>(column, tiling.Leads());
   }
-  __device__ void Use(const State& state, const typename GradientSource<T, V>::Row& row, int offset,
-                      Sums<0, V>&) const {
+  __device__ Row Read(int offset) const {
+    return {source.Read(offset), LoadIf<V>(addend != nullptr, addend + offset)};
+  }
+  __device__ void Use(const GradientMap<V>& map, const Row& row, int offset, Sums<0, V>&) const {
     float out[V];
 #pragma unroll
     for (int i = 0; i < V; ++i) {
-      out[i] = state.a[i] * this->Gradient(row, i) + (state.b[i] * row.x[i] + state.c[i]);
+      out[i] = map.a[i] * source.Gradient(row.terms, i) + (map.b[i] * row.terms.x[i] + map.c[i]) +
+               row.addend[i];
     }
     Store(dx + offset, out);
   }
@@ -130,9 +138,11 @@ void RunNormalizeGrad(const N& op, const ColumnTiling& tiling, const Launch& lau
   if (launch.out(N::kDx) == nullptr) return statistics.WriteParameterGradients(launch.stream);
   if (dshortcut != nullptr) source = {dshortcut, nullptr, source.x, nullptr};
   if (!statistics.batch) source.x = nullptr;
-  RunColumns<V, Sweep::kUp>(tiling,
-                            InputGradient<T, V>{source, statistics, tiling, launch.out<T>(N::kDx)},
-                            nullptr, launch.stream);
+  RunColumns<V, Sweep::kUp>(
+      tiling,
+      InputGradient<T, V>{source, statistics, tiling, launch.in<T>(N::kGradAddend),
+                          launch.out<T>(N::kDx)},
+      nullptr, launch.stream);
 }
 
 bool ChooseNormalize(const N&, const Target&, Signature& signature) {
@@ -147,7 +157,7 @@ bool ChooseNormalize(const N&, const Target&, Signature& signature) {
 bool ChooseNormalizeGrad(const Grad<N>&, const Target&, Signature& signature) {
   if (AnyEmpty(signature)) return false;
   const DType dtype = signature.in[N::kGradX].dtype;
-  ArrangeImages(signature.in, dtype, {N::kDy, N::kDy2, N::kGradX});
+  ArrangeImages(signature.in, dtype, {N::kDy, N::kDy2, N::kGradX, N::kGradAddend});
   ArrangeImages(signature.out, dtype, {N::kDx, N::kDShortcut});
   return true;
 }

@@ -179,6 +179,7 @@ void RunNormalizeGrad(const Grad<Normalize>& op, const Signature& operands, cons
         });
   }
   if (dx == nullptr && dshortcut == nullptr) return;
+  const T* addend = launch.in<T>(Normalize::kGradAddend);
   ForEach(launch, s.count(), [=] CAFFE_HOST_DEVICE(int64_t i) {
     const int64_t c = s.ChannelAt(i);
     double dz = terms.Dz(i);
@@ -187,7 +188,8 @@ void RunNormalizeGrad(const Grad<Normalize>& op, const Signature& operands, cons
     if (through_moments) {
       dz -= (total[c] + terms.Normalized(i, c) * projection[c]) / static_cast<double>(s.members());
     }
-    dx[i] = static_cast<T>(dz * terms.InverseDeviation(c) * (gamma != nullptr ? gamma[c] : 1));
+    dz *= terms.InverseDeviation(c) * (gamma != nullptr ? gamma[c] : 1);
+    dx[i] = static_cast<T>(addend != nullptr ? dz + addend[i] : dz);
   });
 }
 
