@@ -36,7 +36,8 @@ std::vector<Node> GateBeforeSlice(const Uses& uses, const Node& slice) {
     biases.push_back(gate->outputs[BiasGrad::kDBias]);
   }
   const ValueId whole = JoinedChannels(uses, rectified);
-  if (whole == kAbsent) return {};
+  // Outside the graph, it could be overwritten between the two passes.
+  if (whole == kAbsent || uses.graph().value(whole).port != kNoPort) return {};
 
   Graph& graph = uses.graph();
   const TensorDesc desc = graph.value(whole).desc;

@@ -4,6 +4,7 @@
 #include "caffe/graph/passes.hpp"
 #include "caffe/ops/convolution.hpp"
 #include "caffe/ops/elementwise.hpp"
+#include "caffe/ops/gated_lrn.hpp"
 #include "caffe/ops/movement.hpp"
 #include "caffe/ops/normalize.hpp"
 #include "caffe/ops/pooled_normalize.hpp"
@@ -148,9 +149,27 @@ static void FuseSumIntoNormalizeGrad(Uses& uses, Node& sum) {
   uses.Replace(*grad, std::move(fused), {&sum});
 }
 
+/// An LRN's gradient already reads the ReLU's output.
+static void GateInLrnGrad(Uses& uses, Node& grad) {
+  if (!grad.Is<Grad<Lrn>>()) return;
+  const Lrn lrn = grad.op.As<Grad<Lrn>>().forward;
+  const ValueId x = grad.inputs[1];
+  Node* bias = uses.SoleReader(grad.outputs[0]);
+  if (bias == nullptr || !bias->Is<BiasGrad>() || bias->inputs[BiasGrad::kY] != x ||
+      !GatedLrnGrad::Fits(lrn, uses.graph().value(x).desc.shape)) {
+    return;
+  }
+  Node fused = grad;
+  fused.op = GatedLrnGrad{lrn};
+  fused.outputs = {bias->outputs[BiasGrad::kDz], bias->outputs[BiasGrad::kDBias]};
+  uses.Replace(grad, std::move(fused), {bias});
+}
+
 void FuseBeforeGradients(Graph& graph) { ApplyRules(graph, {ExtendNormalize}); }
 
 void FusePoolsIntoNormalize(Graph& graph) { ApplyRules(graph, {PoolInNormalize}); }
+
+void FuseGatesIntoLrn(Graph& graph) { ApplyRules(graph, {GateInLrnGrad}); }
 
 void FuseAfterGradients(Graph& graph) {
   ApplyRules(graph, {AbsorbRelu<Convolution>, AbsorbRelu<InnerProduct>, AbsorbRelu<WeightedSum>,

@@ -35,6 +35,9 @@ void FuseAfterGradients(Graph& graph);
 /// A part of FuseAfterGradients: the ReLUs and biases before a Concat get one BiasGrad.
 void HoistGatesAboveSlices(Graph& graph);
 
+/// The gradients of a ReLU and a bias join that of the LRN after them.
+void FuseGatesIntoLrn(Graph& graph);
+
 /// A residual sum and its ReLU join the convolution before them.
 void FuseShortcuts(Graph& graph);
 

@@ -36,6 +36,7 @@ FoldingPays BatchFoldingPays(const Target& target) {
 void SkipPass(Rewrites& rewrites, const std::string& name) {
   const std::map<std::string, bool*> switches = {{"fuse", &rewrites.fuse},
                                                  {"pooled_normalize", &rewrites.pooled_normalize},
+                                                 {"gated_lrn", &rewrites.gated_lrn},
                                                  {"shortcuts", &rewrites.shortcuts},
                                                  {"chained_gradients", &rewrites.chained_gradients},
                                                  {"epilogue_sums", &rewrites.epilogue_sums}};
@@ -56,7 +57,8 @@ Rewrites Rewrites::For(const Target& target) {
   if (forced_rewrites) return *forced_rewrites;
   Rewrites rewrites{.fuse = target.tuned};
   if (target.tuned && target.device == Device::kGpu && target.real == DType::kF32) {
-    rewrites.pooled_normalize = rewrites.shortcuts = rewrites.chained_gradients = true;
+    rewrites.pooled_normalize = rewrites.gated_lrn = true;
+    rewrites.shortcuts = rewrites.chained_gradients = true;
     // Sums of raw squares are exact enough only for values that have half of fp32's digits.
     rewrites.epilogue_sums = IsHalf(target.compute());
     if (target.precision != Precision::kFp32) rewrites.fold_batch = BatchFoldingPays(target);
@@ -82,6 +84,7 @@ void RewriteBeforeGradients(Graph& graph, const Rewrites& rewrites, bool backwar
 void RewriteAfterGradients(Graph& graph, const Rewrites& rewrites) {
   if (rewrites.chained_gradients) ChainDataGradients(graph);
   if (rewrites.fuse) FuseAfterGradients(graph);
+  if (rewrites.gated_lrn) FuseGatesIntoLrn(graph);
   if (rewrites.shortcuts) FuseShortcuts(graph);
   if (rewrites.epilogue_sums) FuseSumsIntoConvolutions(graph);
 }

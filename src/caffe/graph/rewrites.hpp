@@ -14,6 +14,7 @@ struct Rewrites {
 
   bool fuse = false;
   bool pooled_normalize = false;
+  bool gated_lrn = false;
   bool shortcuts = false;
   bool chained_gradients = false;
   bool epilogue_sums = false;
@@ -22,7 +23,7 @@ struct Rewrites {
 };
 
 /// While it lives, this thread compiles with `rewrites`, whatever the target. The CUDA back end
-/// runs what any of them makes, and the reference all but `pooled_normalize`.
+/// runs what any of them makes, and the reference all but `pooled_normalize` and `gated_lrn`.
 class ForcedRewrites {
  public:
   explicit ForcedRewrites(Rewrites rewrites);

@@ -61,7 +61,8 @@ struct RewriteCase {
   std::function<void(Blocks&)> write;
   StepCounts steps;
   Phase phase = TRAIN;
-  int fused_pools = 0;
+  /// Of the ops that only the CUDA back end has.
+  StepCounts cuda_steps;
 };
 
 const vector<RewriteCase> kRewriteCases = {
@@ -129,7 +130,17 @@ const vector<RewriteCase> kRewriteCases = {
      },
      {},
      TRAIN,
-     3},
+     {{"PooledNormalizeGrad", 3}}},
+    {"RectifiedLrn",
+     3,
+     [](Blocks& b) {
+       const string first =
+           b.Add({b.Relu(b.Conv("x", 24, 3, ""))}, "type: 'LRN' lrn_param { alpha: 1 }");
+       b.Add({b.Relu(b.Conv(first, 8, 3, ""))}, "type: 'LRN' lrn_param { local_size: 3 alpha: 2 }");
+     },
+     {},
+     TRAIN,
+     {{"GatedLRNGrad", 2}}},
     {"Inference",
      16,
      [](Blocks& b) { b.Bottleneck(b.Bottleneck("x", 8, 2, true), 8, 1, false); },
@@ -192,11 +203,13 @@ TEST_P(ForcedRewriteTest, KeepsTheResults) {
       target.fp64 || target.precision == Precision::kBf16 || target.precision == Precision::kFp16;
   vector<string> steps;
   const vector<Values> plain = with({.fuse = true}, nullptr);
-  const vector<Values> actual = with({true, target.tuned(), true, true, sums, widens}, &steps);
+  const vector<Values> actual =
+      with({true, target.tuned(), target.tuned(), true, true, sums, widens}, &steps);
 
   for (const auto& [step, count] : sums ? row.steps : StepCounts())
     EXPECT_EQ(std::ranges::count(steps, step), count) << step;
-  EXPECT_EQ(std::ranges::count(steps, "PooledNormalizeGrad"), target.tuned() ? row.fused_pools : 0);
+  for (const auto& [step, count] : row.cuda_steps)
+    EXPECT_EQ(std::ranges::count(steps, step), target.tuned() ? count : 0) << step;
   // Few values cross a kink, so one tensor's error says little: the largest of the plain plan's
   // counts.
   double worst = 0;

@@ -38,7 +38,7 @@ struct StandardizePass {
   T* y;
 
   __device__ State Begin(int column) const {
-    return {Load<V>(moments, column), Load<V>(moments + channels, column)};
+    return {Load<V>(moments + column), Load<V>(moments + channels + column)};
   }
   __device__ Pack<T, V> Read(int offset) const { return Load<V>(x + offset); }
   __device__ void Use(const State& state, const Pack<T, V>& row, int offset,
@@ -67,7 +67,7 @@ template <typename T, int V>
 struct GradientSumsPass : GradientRows<T, V> {
   static constexpr int kSums = 2;
 
-  __device__ Pack<float, V> Begin(int column) const { return Load<V>(this->moments, column); }
+  __device__ Pack<float, V> Begin(int column) const { return Load<V>(this->moments + column); }
   __device__ void Use(const Pack<float, V>& mean, const typename GradientRows<T, V>::Row& row, int,
                       Sums<kSums, V>& sums) const {
 #pragma unroll
@@ -100,13 +100,12 @@ struct InputGradientPass : GradientRows<T, V> {
   T* dx;
 
   __device__ State Begin(int column) const {
-    State state{Load<V>(this->moments, column), Load<V>(this->moments + sums.channels, column),
-                Load<V>(sums.values, column), Load<V>(sums.values + sums.channels, column)};
+    State state{Load<V>(this->moments + column), Load<V>(this->moments + sums.channels + column)};
     const float share = 1 / static_cast<float>(sums.terms());
 #pragma unroll
     for (int i = 0; i < V; ++i) {
-      state.offset.at[i] *= share;
-      state.slope.at[i] *= share * state.scale.at[i];
+      state.offset.at[i] = static_cast<float>(sums.sum(0, column + i)) * share;
+      state.slope.at[i] = static_cast<float>(sums.sum(1, column + i)) * share * state.scale.at[i];
     }
     return state;
   }

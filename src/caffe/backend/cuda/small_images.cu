@@ -128,6 +128,36 @@ __device__ void AddProduct(float (&sums)[2][4], const uint32_t (&left)[4],
 #undef CAFFE_MMA
 }
 
+/// Takes a thread's sums, the first of which is at `place`, through the epilogue, V at a time.
+template <int V, typename T, bool kForward>
+__device__ void FinishTile(const SmallShape& s, const Finisher<T, kForward>& finisher, int place,
+                           const float (&sums)[2][4]) {
+  const auto result = [&](int k) {
+    return static_cast<int>(blockIdx.y * 16 + k / 4 * 8 + threadIdx.x % 4 * 2 + k % 2);
+  };
+  const auto offset = [&](int k) {  // Negative where there is no result.
+    const int row = place + k / 2 % 2 * 8;
+    return row < s.places && result(k) < s.results
+               ? (static_cast<int>(blockIdx.x) * s.places + row) * s.results + result(k)
+               : -1;
+  };
+  Pack<T, V> biases[8];
+  FinisherRow<T, V> operands[8];
+#pragma unroll
+  for (int k = 0; k < 8; k += V) {
+    biases[k] = finisher.template Bias<V>(min(result(k), s.results - V));
+    operands[k] = finisher.template Read<V>(max(offset(k), 0));
+  }
+  Sums<2, V> unused{};
+#pragma unroll
+  for (int k = 0; k < 8; k += V) {
+    float values[V];
+#pragma unroll
+    for (int i = 0; i < V; ++i) values[i] = sums[k / 4][k % 4 + i];
+    if (offset(k) >= 0) finisher.Finish(values, biases[k], operands[k], offset(k), unused);
+  }
+}
+
 /// The weights follow the image, as [unit][half of the 16 results][8 cells]. In the forward
 /// direction a cell lies along the sum, and in the data gradient across it.
 template <typename T, bool kForward>
@@ -165,27 +195,11 @@ __global__ void __launch_bounds__(kSmallThreads)
       LoadMatrices<!kForward>(right, filter + pair * 32);
       AddProduct<T>(sums, left, right);
     }
-    const auto result = [&](int k) {
-      return static_cast<int>(blockIdx.y) * 16 + k / 4 * 8 + lane % 4 * 2 + k % 2;
-    };
-    const auto offset = [&](int k) {  // Negative where there is no result.
-      const int place = tile * 16 + k / 2 % 2 * 8 + lane / 4;
-      return place < s.places && result(k) < s.results
-                 ? (static_cast<int>(blockIdx.x) * s.places + place) * s.results + result(k)
-                 : -1;
-    };
-    Pack<T, 1> biases[8];
-    FinisherRow<T, 1> operands[8];
-#pragma unroll
-    for (int k = 0; k < 8; ++k) {
-      biases[k] = finisher.template Bias<1>(min(result(k), s.results - 1));
-      operands[k] = finisher.template Read<1>(max(offset(k), 0));
-    }
-    Sums<2, 1> unused{};
-#pragma unroll
-    for (int k = 0; k < 8; ++k) {
-      float value[1] = {sums[k / 4][k % 4]};
-      if (offset(k) >= 0) finisher.Finish(value, biases[k], operands[k], offset(k), unused);
+    const int place = tile * 16 + lane / 4;
+    if (s.results % 2 == 0) {
+      FinishTile<2>(s, finisher, place, sums);
+    } else {
+      FinishTile<1>(s, finisher, place, sums);
     }
   }
 }
@@ -226,12 +240,19 @@ __global__ void __launch_bounds__(kSmallThreads)
       AddProduct<T>(sums, left, right);
     }
 #pragma unroll
-    for (int k = 0; k < 8; ++k) {
+    for (int k = 0; k < 8; k += 2) {
       int tap = 2 * pair + k / 4;
-      const int input = s.planes.Peel(tap) * 8 + lane % 4 * 2 + k % 2;
+      const int input = s.planes.Peel(tap) * 8 + lane % 4 * 2;
       const int output = blockIdx.y * 16 + k / 2 % 2 * 8 + lane / 4;
-      if (tap < s.taps && input < s.channels && output < s.results)
-        partial[(output * s.taps + tap) * s.channels + input] = sums[k / 4][k % 4];
+      if (tap >= s.taps || input >= s.channels || output >= s.results) continue;
+      float* to = partial + (output * s.taps + tap) * s.channels + input;
+      const float both[2] = {sums[k / 4][k % 4], sums[k / 4][k % 4 + 1]};
+      if (s.channels % 2 == 0) {
+        Store(to, both);
+      } else {
+        to[0] = both[0];
+        if (input + 1 < s.channels) to[1] = both[1];
+      }
     }
   }
 }

@@ -24,9 +24,9 @@ __device__ float WarpSum(float value) {
 
 /// Leaves each sample's loss, and whether it counts, in `terms`.
 template <typename T>
-__global__ void SampleLossKernel(SoftmaxLoss op, const T* __restrict__ scores, const float* labels,
-                                 float* __restrict__ probabilities, float2* terms,
-                                 LabelFault* fault) {
+__global__ void SampleLossKernel(Turn turn, SoftmaxLoss op, const T* scores, const float* labels,
+                                 float* probabilities, float2* terms, LabelFault* fault) {
+  turn.Await();
   const int sample = blockIdx.x * (kThreads / kWarp) + threadIdx.x / kWarp;
   if (sample >= op.axes.outer) return;
   const int lane = threadIdx.x % kWarp;
@@ -62,7 +62,9 @@ __global__ void SampleLossKernel(SoftmaxLoss op, const T* __restrict__ scores, c
   terms[sample] = truth < 0 ? float2{0, 0} : float2{loss, 1};
 }
 
-__global__ void TotalLossKernel(SoftmaxLoss op, const float2* terms, float* loss, float* divisor) {
+__global__ void TotalLossKernel(Turn turn, SoftmaxLoss op, const float2* terms, float* loss,
+                                float* divisor) {
+  turn.Await();
   __shared__ float2 shared[kThreads / kWarp];
   float2 sum{};
   for (int sample = threadIdx.x; sample < op.axes.outer; sample += kThreads) {
@@ -79,9 +81,10 @@ __global__ void TotalLossKernel(SoftmaxLoss op, const float2* terms, float* loss
 }
 
 template <typename T>
-__global__ void ScoreGradientKernel(SoftmaxLoss op, Divisor classes, const float* dloss,
+__global__ void ScoreGradientKernel(Turn turn, SoftmaxLoss op, Divisor classes, const float* dloss,
                                     const float* probabilities, const float* labels,
                                     const float* divisor, T* dscores, LabelFault* fault) {
+  turn.Await();
   if (ThreadIndex() >= op.axes.outer * op.axes.classes) return;
   int sample = ThreadIndex();
   const int c = classes.Peel(sample);

@@ -19,8 +19,8 @@ using TiledPipeline = Pipeline<2, kRight, 4 * 8 * kRight * kBox * sizeof(float)>
 struct TiledShape {
   Windows windows;
   int places, results, group_results, taps;
-  Divisor group_tiles,
-      groups;  ///< A block's number is (team, group, tile of the group's channels).
+  /// A block's number is (team, group, tile of the group's channels).
+  Divisor group_tiles, groups;
   int teams, row_tiles;
 };
 
