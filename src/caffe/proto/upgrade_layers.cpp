@@ -85,11 +85,19 @@ vector<const FieldDescriptor*> FieldsSetIn(const Message& message) {
   return fields;
 }
 
+/// Null for Doppio's own fields too, whose names may mean something else in an old net.
+const FieldDescriptor* FindBvlcField(const google::protobuf::Descriptor& message,
+                                     const string& name) {
+  constexpr int kFirstOwnNumber = 30000;
+  const FieldDescriptor* field = message.FindFieldByName(name);
+  return field != nullptr && field->number() < kFirstOwnNumber ? field : nullptr;
+}
+
 /// Copies a field into the one called `name` in `to`, which has its type but may be repeated.
 /// Returns false if there is none.
 bool CopyFieldAs(const Message& from, const FieldDescriptor* field, const string& name,
                  Message* to) {
-  const FieldDescriptor* target = to->GetDescriptor()->FindFieldByName(name);
+  const FieldDescriptor* target = FindBvlcField(*to->GetDescriptor(), name);
   if (target == nullptr || target->cpp_type() != field->cpp_type()) return false;
   const auto& in = *from.GetReflection();
   const auto& out = *to->GetReflection();
@@ -131,7 +139,7 @@ bool MoveV0Setting(const V0LayerParameter& old, const FieldDescriptor* field, co
   const string old_name(field->name());
   const string name = RenamedV0Field(old_name);
   if (CopyFieldAs(old, field, name, layer)) return true;
-  if (TransformationParameter::descriptor()->FindFieldByName(name) != nullptr) {
+  if (FindBvlcField(*TransformationParameter::descriptor(), name) != nullptr) {
     return CopyFieldAs(old, field, name, layer->mutable_transform_param());
   }
   // V0 has signed sizes where V1 has unsigned ones.
