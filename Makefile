@@ -27,6 +27,7 @@ CMAKE_SETTINGS := \
   $(if $(CUDNN_ROOT),"-DCUDNN_ROOT=$(CUDNN_ROOT)") \
   -DUSE_NCCL=$(if $(WITH_CUDA),$(call on_off_auto,$(USE_NCCL))) "-DNCCL_DIR=$(NCCL_DIR)" \
   -DUSE_MPI=$(call on_off_auto,$(USE_MPI)) \
+  $(if $(NVJPEG_DIR),"-DNVJPEG_DIR=$(NVJPEG_DIR)") \
   -DUSE_ONEDNN=$(call on_off,$(or $(USE_ONEDNN),1)) \
   -DBUILD_python=$(if $(VENV),ON "-DPython_EXECUTABLE=$(CURDIR)/.venv/bin/python",OFF) \
   $(if $(CUSTOM_CXX),"-DCMAKE_CXX_COMPILER=$(CUSTOM_CXX)") \

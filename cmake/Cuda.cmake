@@ -28,6 +28,14 @@ find_package(CUDAToolkit REQUIRED)
 find_package(CUDNN REQUIRED)
 set(USE_CUDNN ON)
 
+option(USE_NVJPEG "Decode JPEGs on the GPU, if nvJPEG is found" ON)
+if(USE_NVJPEG)
+  find_package(NVJPEG)
+endif()
+if(NOT NVJPEG_FOUND)
+  message(STATUS "Building without nvJPEG: only the CPU decodes JPEGs. NVJPEG_DIR says where it is.")
+endif()
+
 # CMake before 3.25.2 does not know how to ask nvcc for C++20.
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)

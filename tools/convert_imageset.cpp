@@ -5,7 +5,7 @@
 #include <opencv2/core.hpp>
 
 #include "caffe/io/image.hpp"
-#include "caffe/io/text_file.hpp"
+#include "caffe/io/image_list.hpp"
 #include "caffe/util/database_writer.hpp"
 #include "caffe/util/format.hpp"
 #include "caffe/util/parallel_for.hpp"
@@ -20,6 +20,7 @@ DEFINE_int32(resize_height, 0, "With --resize_width, the size that every image i
 DEFINE_int32(resize_width, 0, "With --resize_height, the size that every image is given");
 DEFINE_bool(check_size, false, "Fail unless all images have the same size");
 DEFINE_bool(encoded, false, "Store image files, each in its own format, in place of pixels");
+DEFINE_uint32(label_count, 0, "If set, each line ends in this many real numbers, all stored");
 DEFINE_string(encode_type, "", "Store image files of this format: jpg, png, bmp or pnm");
 
 namespace caffe {
@@ -37,7 +38,7 @@ class ImageSetConverter {
   ImageSetConverter(string root, string list, const string& database)
       : root_(std::move(root)),
         list_(std::move(list)),
-        images_(core::ReadImageList(list_)),
+        images_(core::ReadImageSet(list_, FLAGS_label_count).images),
         database_(FLAGS_backend, database),
         progress_(std::ssize(images_)) {}
 
@@ -76,6 +77,7 @@ class ImageSetConverter {
           core::ReadImageDatum(root_ + image.path, core::ColorOrGray(!FLAGS_gray),
                                FLAGS_resize_height, FLAGS_resize_width, encoding, &datum);
       datum.set_label(image.label);
+      datum.mutable_labels()->Add(image.labels.begin(), image.labels.end());
       Converted converted{.size = pixels.size()};
       if (!datum.SerializeToString(&converted.value))
         throw FileError(image.path, " is too large for a Datum");
@@ -91,12 +93,12 @@ class ImageSetConverter {
     if (!converted.failure.empty()) {
       database_.ThrowIfStopped();
       progress_.Erase();
-      LOG(WARNING) << list_ << ':' << image.line << ": skipped: " << converted.failure;
+      LOG(WARNING) << image.Place(list_) << ": skipped: " << converted.failure;
       return;
     }
     if (database_.size() == 0) first_size_ = converted.size;
     if (FLAGS_check_size && converted.size != first_size_) {
-      throw FileError(list_, ':', image.line, ": ", image.path, " is ", converted.size.height, 'x',
+      throw FileError(image.Place(list_), ": ", image.path, " is ", converted.size.height, 'x',
                       converted.size.width, ", but the images before it are ", first_size_.height,
                       'x', first_size_.width, "; use --resize_height and --resize_width");
     }
@@ -146,6 +148,7 @@ int main(int argc, char** argv) {
       argc, argv,
       "Usage: convert_imageset [FLAGS] ROOT/ LIST DB\n"
       "Stores images in a new database of Datums. Each line of LIST is a path under ROOT/, a\n"
-      "space and a label, such as: cats/0007.jpg 3",
+      "space and a label, such as: cats/0007.jpg 3\n"
+      "If ROOT/ holds a folder for each class, give it again as LIST.",
       caffe::ConvertImageSet);
 }

@@ -13,7 +13,7 @@ class Transform;
 struct Sample;
 }  // namespace core
 
-/// Applies a TransformationParameter on the CPU: (value - mean) * scale, cropped and mirrored.
+/// Applies a TransformationParameter on the CPU: (value - mean) * scale, cropped and augmented.
 /// For one thread at a time. Input that does not fit the parameters or the blob is an Error.
 template <typename Dtype>
 class DataTransformer {

@@ -57,6 +57,10 @@ caffe_objects(caffe_api ${sources})
 add_dependencies(caffe_api caffe_proto)
 target_precompile_headers(caffe_api PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<caffe/precompiled.hpp$<ANGLE-R>>")
 
+set_source_files_properties(data/transform_cpu.cpp io/jpeg_huffman.cpp
+                            PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+                            COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>")
+
 add_library(caffe SHARED)
 if(NOT CPU_ONLY)
   # These use instructions that only Hopper has, and are offered only there.
@@ -81,6 +85,12 @@ if(USE_MPI)
   target_link_libraries(caffe_mpi PRIVATE MPI::MPI_C)
   target_compile_options(caffe_mpi PRIVATE "$<$<CONFIG:Release>:-O3>")
   add_dependencies(caffe caffe_mpi)
+endif()
+
+if(NVJPEG_FOUND)
+  set_source_files_properties(data/gpu_jpeg.cpp PROPERTIES COMPILE_DEFINITIONS CAFFE_HAS_NVJPEG
+                              COMPILE_OPTIONS "-idirafter${NVJPEG_INCLUDE_DIR}")
+  target_link_libraries(caffe PRIVATE "${NVJPEG_LIBRARY}")
 endif()
 
 # Lets a program of ours see the private headers too, and shares one precompiled header among them.

@@ -42,17 +42,18 @@ void DataTransformer<Dtype>::Apply(const core::Sample& sample, uint64_t draw, si
     throw Error("an image of ", sample.shape, " transforms to ", shape,
                 ", which does not fit a blob of shape ", out->shape_string());
   }
-  const core::Crop crop =
-      transform_->ChooseCrop(sample.shape, core::Philox(seed_.value(), 0, draw));
-  const core::Placement placement = transform_->Place(sample, crop);
-  core::TransformOnCpu<Dtype>({.placements = &placement,
-                               .images = static_cast<const std::byte*>(sample.values),
-                               .mean = transform_->mean<Dtype>().data(),
-                               .scale = transform_->scale(),
-                               .batch = 1,
-                               .shape = shape,
-                               .block = 1,
-                               .out = &out->mutable_host_data()[item * shape.count()]});
+  const core::Framing framing = transform_->Choose(
+      sample.shape, {.seed = seed_.value(), .index = static_cast<int64_t>(draw)});
+  const core::Placement placement = transform_->Place(framing, sample.strides, sample.dtype);
+  core::TransformOnCpu(transform_->WithConstants<Dtype>(
+      {.placements = &placement,
+       .warps = transform_->warps() ? &framing.warp : nullptr,
+       .images = static_cast<const std::byte*>(sample.Window(framing.window).values),
+       .batch = 1,
+       .shape = shape,
+       .block = 1,
+       .out = &out->mutable_host_data()[item * shape.count()]},
+      transform_->constants<Dtype>().data()));
 }
 
 template <typename Dtype>

@@ -15,6 +15,7 @@ namespace caffe::cli {
 void TrainCommand();
 void TestCommand();
 void TimeCommand();
+void PreviewCommand();
 void DeviceQueryCommand();
 
 vector<string> SplitAtCommas(const string& list);

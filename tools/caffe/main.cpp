@@ -9,6 +9,7 @@ constexpr const char* kCaffeUsage = R"(Usage: caffe COMMAND [FLAGS]
   train          --solver FILE [--weights FILES | --snapshot FILE]
   test           --model FILE --weights FILE [--iterations N]
   time           --model FILE [--phase TRAIN|TEST] [--iterations N]
+  preview        --model FILE [--phase TRAIN|TEST] [--count N] [--output FILE]
   device_query   --gpu IDS)";
 
 void DeviceQueryCommand() {
@@ -24,6 +25,7 @@ static int RunCaffeCommand(const vector<string>& words) {
   const map<string, void (*)()> commands = {{"train", TrainCommand},
                                             {"test", TestCommand},
                                             {"time", TimeCommand},
+                                            {"preview", PreviewCommand},
                                             {"device_query", DeviceQueryCommand}};
   if (words.empty()) throw UsageError("a command is missing");
   if (words.size() > 1) {

@@ -5,7 +5,7 @@
 
 namespace caffe {
 
-/// Reads Datums from an LMDB or LevelDB, in the order of their keys, over and over.
+/// Reads Datums from an LMDB or LevelDB, in the order of their keys or shuffled, over and over.
 template <typename Dtype>
 class DataLayer : public PipelineDataLayer<Dtype> {
  public:

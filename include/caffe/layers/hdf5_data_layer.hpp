@@ -1,5 +1,6 @@
 #pragma once
 
+#include "caffe/data_position.hpp"
 #include "caffe/layer.hpp"
 
 namespace caffe {
@@ -12,7 +13,7 @@ class Hdf5Rows;
 /// Gives each top the rows of the dataset of its name, from the HDF5 files in a list, over and
 /// over.
 template <typename Dtype>
-class HDF5DataLayer : public Layer<Dtype> {
+class HDF5DataLayer : public Layer<Dtype>, public SeekableData {
  public:
   explicit HDF5DataLayer(const LayerParameter& param);
   ~HDF5DataLayer() override;
@@ -23,6 +24,9 @@ class HDF5DataLayer : public Layer<Dtype> {
   void LayerSetUp(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
   void Reshape(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override {}
 
+  DataPosition position() const override { return position_; }
+  void Seek(const DataPosition& position) override;
+
  protected:
   void Forward_cpu(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
   void Backward_cpu(const Blobs<Dtype>& top, const vector<bool>& propagate_down,
@@ -32,9 +36,10 @@ class HDF5DataLayer : public Layer<Dtype> {
   void ShapeTops(const Blobs<Dtype>& top) const;
 
   std::unique_ptr<core::Hdf5Rows<Dtype>> rows_;
+  DataPosition position_;
   int batch_size_ = 0;
-  /// Rows that other ranks take: between two of this rank's, and before its next.
-  int gap_ = 0, to_skip_ = 0;
+  /// Rows that other ranks take: before this rank's first, between two, and before its next.
+  int lead_ = 0, gap_ = 0, to_skip_ = 0;
 };
 
 CAFFE_EXTERN_CLASS(HDF5DataLayer);

@@ -4,7 +4,8 @@
 
 namespace caffe {
 
-/// Reads the image files that a list of `path label` lines names, over and over.
+/// Reads the image files that a list of `path label` lines names, or those in a folder for each
+/// class, over and over.
 template <typename Dtype>
 class ImageDataLayer : public PipelineDataLayer<Dtype> {
  public:

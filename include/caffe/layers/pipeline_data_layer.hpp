@@ -1,18 +1,19 @@
 #pragma once
 
+#include "caffe/data_position.hpp"
 #include "caffe/layers/base_data_layer.hpp"
 
 namespace caffe {
 
 namespace core {
+class BatchLoader;
 class Pipeline;
-class Source;
 }  // namespace core
 
 /// What Data and ImageData share. Background threads read and decode records, and Forward
 /// transforms their bytes on the device of Caffe::mode(). The second top, if any, holds the labels.
 template <typename Dtype>
-class PipelineDataLayer : public BaseDataLayer<Dtype> {
+class PipelineDataLayer : public BaseDataLayer<Dtype>, public SeekableData {
  public:
   explicit PipelineDataLayer(const LayerParameter& param);
   ~PipelineDataLayer() override;
@@ -24,12 +25,20 @@ class PipelineDataLayer : public BaseDataLayer<Dtype> {
   void Forward_cpu(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
   void Forward_gpu(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
 
+  DataPosition position() const override;
+  /// With `skip_corrupt`, ranks drift apart, so that each has a position of its own.
+  void Seek(const DataPosition& position) override;
+  /// How many times a corrupt record has been left out of the batches so far.
+  int64_t skipped() const;
+  /// The names that the labels stand for, if the source is a folder of classes.
+  vector<string> classes() const;
+
  protected:
   /// Shapes the tops after the first record, and starts prefetching.
-  void Start(std::unique_ptr<core::Source> source, uint32_t batch_size, uint64_t seed,
-             const Blobs<Dtype>& top);
+  void Start(std::unique_ptr<core::BatchLoader> loader, const Blobs<Dtype>& top);
 
  private:
+  core::Pipeline& pipeline() const;
   void Deliver(const Blobs<Dtype>& top, Caffe::Brew mode);
 
   std::shared_ptr<core::Pipeline> pipeline_;

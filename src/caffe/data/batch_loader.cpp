@@ -6,138 +6,215 @@
 #include <cstring>
 #include <utility>
 
-#include "caffe/error.hpp"
+#include "caffe/common.hpp"
 
 namespace caffe::core {
-namespace {
 
-/// Copies the crop of `sample` to `cell`, and returns the strides that it has there.
-Strides CopyCrop(const Sample& sample, const Crop& crop, std::byte* cell) {
-  const size_t element = SizeOf(sample.dtype);
-  const bool planar = sample.strides.column == 1;
-  const int row_length = crop.shape.width * sample.strides.column;
-  const auto* const values = static_cast<const std::byte*>(sample.values);
-  for (int c = 0; c < (planar ? crop.shape.channels : 1); ++c) {
-    for (int y = 0; y < crop.shape.height; ++y, cell += row_length * element) {
-      std::memcpy(cell, values + sample.strides.At(c, crop.top + y, crop.left) * element,
-                  row_length * element);
-    }
+using Route = BatchItem::Route;
+
+static std::string MessageOf(const std::exception_ptr& error) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const std::exception& cause) {
+    return cause.what();
   }
-  return planar ? Strides::Planar(crop.shape) : Strides{1, row_length, sample.strides.column};
 }
-
-/// How many threads are worth waking: more for decoding than for a plain copy.
-int UsefulThreads(const Sample& first, int batch_size) {
-  const size_t bytes_per_thread = first.owner ? size_t{16} << 10 : size_t{2} << 20;
-  return static_cast<int>(
-      std::min<size_t>(first.bytes() * batch_size / bytes_per_thread, batch_size));
-}
-
-}  // namespace
 
 BatchLoader::BatchLoader(std::unique_ptr<Source> source, std::shared_ptr<const Transform> transform,
-                         const Sampling& sampling)
+                         const Sampler& sampler, const Reading& reading)
     : source_(std::move(source)),
       transform_(std::move(transform)),
-      sampling_(sampling),
-      to_skip_(sampling.rank),
-      records_(1) {
-  Read(records_[0]);
-  const auto [first, output] = Decode(records_[0]);
-  first_batch_ = Plan(first, output);
+      sampler_(sampler),
+      reading_(reading) {}
+
+void BatchLoader::UseDevice(Device device) {
+  items_.clear();
+  cache_.reset();
+  gpu_ = device == Device::kGpu ? std::optional(CurrentGpu()) : std::nullopt;
+  router_ = std::make_unique<JpegRouter>(reading_, device);
+  if (reading_.cache) cache_ = std::make_unique<ImageCache>(*source_, reading_, device, pool_);
 }
 
-void BatchLoader::Step(Record* record) {
-  while (!source_->Next(record)) {
-    source_->Rewind(++epoch_);
-    index_ = 0;
-  }
-  if (record != nullptr) std::tie(record->epoch, record->index) = std::pair(epoch_, index_);
-  ++index_;
-}
-
-void BatchLoader::Read(Record& record) {
-  for (; to_skip_ > 0; --to_skip_) Step(nullptr);
-  Step(&record);
-  to_skip_ = sampling_.ranks - 1;
-}
-
-std::pair<Sample, ImageShape> BatchLoader::Decode(const Record& record) const {
-  try {
-    Sample sample = source_->Decode(record);
-    const ImageShape output = transform_->OutputShape(sample.shape);
-    return {std::move(sample), output};
-  } catch (const FileError& error) {
-    throw FileError(source_->Describe(record), ": ", error.what());
-  } catch (const std::exception& error) {
-    throw Error(source_->Describe(record), ": ", error.what());
+void BatchLoader::Gather(int kept, int size, const std::stop_token& stop) {
+  while (std::ssize(items_) < size) items_.push_back(std::make_unique<BatchItem>());
+  Source& source = active_source();
+  while (kept < size && !stop.stop_requested()) {
+    for (int i = kept; i < size; ++i) items_[i]->draw = sampler_.Next(source, items_[i]->record);
+    pool_.ForEach(size - kept, threads_, [&](int i) {
+      if (stop.stop_requested()) return;
+      items_[kept + i]->Prepare(source, *transform_, *router_, cache_ != nullptr);
+    });
+    if (!stop.stop_requested()) kept = Sift(size);
   }
 }
 
-PackedBatch BatchLoader::Plan(const Sample& first, const ImageShape& output) const {
-  if (output.count() > INT_MAX / sampling_.batch_size) {
-    throw Error("a batch of ", sampling_.batch_size, " images of ", output,
+int BatchLoader::Sift(int size) {
+  const size_t most_skipped = 1000 + size_t{10} * reading_.batch_size;
+  int kept = 0;
+  for (int i = 0; i < size; ++i) {
+    const BatchItem& item = *items_[i];
+    if (!item.error) {
+      std::swap(items_[kept++], items_[i]);
+      continue;
+    }
+    if (!item.corrupt || !reading_.skip_corrupt) std::rethrow_exception(item.error);
+    skipped_.push_back(MessageOf(item.error));
+    if (skipped_.size() > most_skipped) {
+      throw FileError("skip_corrupt gave up after ", most_skipped,
+                      " bad records for one batch; the first was ", TakeSkipped().front());
+    }
+  }
+  return kept;
+}
+
+PackedBatch BatchLoader::Shapes() const {
+  const BatchItem& first = *items_[0];
+  const PackedBatch batch{reading_.batch_size, first.framing.output,
+                          static_cast<int>(first.payload.labels.size())};
+  if (std::max<int64_t>(batch.shape.count(), batch.label_count) > INT_MAX / batch.size) {
+    throw Error("a batch of ", batch.size, " images of ", batch.shape,
                 " is too large; a blob holds at most ", INT_MAX, " values");
   }
-  // An image goes whole, with one copy, unless most of it would be cropped away.
-  const size_t cropped = output.count() * SizeOf(first.dtype);
-  const size_t cell = first.bytes() <= cropped + cropped / 2 ? first.bytes() : cropped;
-  return {sampling_.batch_size, output, static_cast<size_t>(RoundUp(cell, kChunkBytes))};
-}
-
-bool BatchLoader::Pack(const Sample& sample, int position, const PackedBatch& batch,
-                       std::byte* memory) const {
-  const Record& record = records_[position];
-  const Crop crop =
-      transform_->ChooseCrop(sample.shape, Philox(sampling_.seed, record.epoch, record.index));
-  std::byte* const cell = memory + batch.CellOffset(position);
-  Placement placement = transform_->Place(sample, crop);
-  if (sample.bytes() <= batch.cell_bytes) {
-    std::memcpy(cell, sample.values, sample.bytes());
-  } else if (crop.shape.count() * SizeOf(sample.dtype) <= batch.cell_bytes) {
-    const Sample trimmed{crop.shape, CopyCrop(sample, crop, cell), sample.dtype};
-    const Placement moved =
-        transform_->Place(trimmed, {.shape = crop.shape, .mirror = crop.mirror});
-    placement.origin = moved.origin;
-    placement.strides = moved.strides;
-  } else {
-    return false;
-  }
-  placement.origin += cell - memory;
-  std::memcpy(memory + position * sizeof(Placement), &placement, sizeof(Placement));
-  return true;
-}
-
-PackedBatch BatchLoader::Load(const std::function<std::byte*(size_t)>& room,
-                              const std::stop_token& stop) {
-  const int size = sampling_.batch_size;
-  records_.resize(size);
-  for (int i = std::exchange(peeked_, false) ? 1 : 0; i < size; ++i) Read(records_[i]);
-
-  const std::pair<Sample, ImageShape> first = Decode(records_[0]);
-  PackedBatch batch = Plan(first.first, first.second);
-  const int threads = std::min(sampling_.threads, UsefulThreads(first.first, size));
-  const auto pack_all = [&] {
-    std::byte* const memory = room(batch.bytes());
-    std::atomic<bool> all_fit = true;
-    pool_.ForEach(size, threads, [&](int i) {
-      if (stop.stop_requested()) return;
-      const auto [sample, output] = i == 0 ? first : Decode(records_[i]);
-      if (output != batch.shape) {
-        throw Error(source_->Describe(records_[i]), ": the image is ", sample.shape, ", but ",
-                    source_->Describe(records_[0]), " in the same batch is ", first.first.shape,
-                    "; resize or crop them to one shape, or use a batch_size of 1");
-      }
-      if (!Pack(sample, i, batch, memory)) all_fit = false;
-    });
-    return all_fit.load();
-  };
-  if (!pack_all()) {
-    // Floats came after bytes.
-    batch.cell_bytes *= sizeof(float);
-    pack_all();
-  }
   return batch;
+}
+
+void BatchLoader::RequireAlike(const BatchItem& item) const {
+  const BatchItem& first = *items_[0];
+  const auto differs = [&](const std::string& own, const std::string& other, const char* advice) {
+    return Error(active_source().Describe(item.record), ": the image ", own, ", but ",
+                 active_source().Describe(first.record), " in the same batch ", other, "; ",
+                 advice);
+  };
+  if (item.framing.output != first.framing.output) {
+    throw differs(
+        Text("is ", item.image), Text("is ", first.image),
+        item.image.channels != first.image.channels
+            ? "force_color or force_gray gives encoded images the same channels"
+            : "resize and crop them to one shape in transform_param, or use a batch_size of 1");
+  }
+  if (item.payload.labels.size() != first.payload.labels.size()) {
+    throw differs(Text("has ", item.payload.labels.size(), " `labels`"),
+                  Text("has ", first.payload.labels.size()), "all need the same number");
+  }
+}
+
+PackedBatch BatchLoader::LayOut() {
+  constexpr size_t kGpuAlignment = 256;
+  PackedBatch batch = Shapes();
+  batch.epoch = items_.back()->draw.epoch;
+  size_t end = 0;
+  const auto take = [&](size_t bytes, size_t alignment = kChunkBytes) {
+    const size_t start = RoundUp(end, alignment);
+    end = start + bytes;
+    return start;
+  };
+  take(batch.size * sizeof(Placement));
+  if (transform_->warps()) batch.warps = take(batch.size * sizeof(Warp));
+  if (batch.label_count > 0) batch.labels = take(sizeof(float) * batch.size * batch.label_count);
+  for (const auto& item : items_) {
+    RequireAlike(*item);
+    if (item->route != Route::kNvJpeg) item->cell = take(item->cell_bytes());
+  }
+  batch.host_bytes = end;
+  for (const auto& item : items_) {
+    if (item->route == Route::kNvJpeg) item->cell = take(item->cell_bytes(), kGpuAlignment);
+  }
+  batch.device_bytes = end;
+  return batch;
+}
+
+bool BatchLoader::WriteCells(const PackedBatch& batch, const Staging& memory,
+                             const std::stop_token& stop) {
+  // nvJPEG's kernels leave the entropy decoding of up to 50 images to the CPU.
+  constexpr size_t kLeastPerLane = 56;
+  std::vector<BatchItem*> on_cpu;
+  std::vector<BatchItem*> on_gpu;
+  for (const auto& item : items_) {
+    if (item->route != Route::kCache)
+      (item->route == Route::kNvJpeg ? on_gpu : on_cpu).push_back(item.get());
+  }
+  // The longest first, so that the threads finish together.
+  if (threads_ > 1) std::ranges::sort(on_cpu, std::greater(), &BatchItem::effort);
+  const int lanes = on_gpu.empty() ? 0
+                                   : static_cast<int>(std::clamp<size_t>(
+                                         on_gpu.size() / kLeastPerLane, 1, GpuJpegDecoder::kLanes));
+  std::atomic<bool> handed_over = false;
+  const auto run_lane = [&](int lane) {
+    SelectGpu(*gpu_);
+    std::byte* const device = memory.AwaitDevice();
+    std::vector<GpuJpegDecoder::Job> jobs;
+    for (size_t i = lane; i < on_gpu.size(); i += lanes) jobs.push_back(on_gpu[i]->GpuJob(device));
+    if (router_->gpu()->Decode(lane, batch.shape.channels, jobs)) return;
+    LOG_FIRST_N(WARNING, 1) << "nvJPEG failed on one of " << jobs.size()
+                            << " files; libjpeg decodes such groups instead";
+    for (size_t i = lane; i < on_gpu.size(); i += lanes) on_gpu[i]->route = Route::kLibJpeg;
+    handed_over = true;
+  };
+  // The lanes' threads mostly sleep, so they come on top of the others.
+  pool_.ForEach(lanes + static_cast<int>(on_cpu.size()), lanes + threads_, [&](int i) {
+    if (stop.stop_requested()) return;
+    i < lanes ? run_lane(i) : on_cpu[i - lanes]->WriteCell(active_source(), memory.host());
+  });
+  return !handed_over;
+}
+
+void BatchLoader::WriteHeader(const PackedBatch& batch, std::byte* memory) const {
+  for (int n = 0; n < batch.size; ++n) {
+    const BatchItem& item = *items_[n];
+    reinterpret_cast<Placement*>(memory)[n] = item.Place(*transform_, cached_images());
+    if (batch.warps != 0) reinterpret_cast<Warp*>(memory + batch.warps)[n] = item.framing.warp;
+    std::ranges::copy(item.payload.labels,
+                      reinterpret_cast<float*>(memory + batch.labels) + n * batch.label_count);
+  }
+}
+
+int BatchLoader::UsefulThreads(int size) const {
+  // In bytes copied, which is what the cheapest records cost.
+  constexpr int64_t kWorkPerThread = 1 << 20;
+  constexpr int64_t kWorkPerDecodedValue = 64;
+  if (cache_) return 1;
+  int64_t work = 0;
+  for (const auto& item : std::span(items_).first(size)) {
+    work += item->image.count() * (item->decodes ? kWorkPerDecodedValue : 1);
+  }
+  return static_cast<int>(
+      std::clamp<int64_t>(work / size * reading_.batch_size / kWorkPerThread, 1, reading_.threads));
+}
+
+PackedBatch BatchLoader::Peek() {
+  const DataPosition start = position();
+  Gather(0, 1, {});
+  Seek(start);
+  skipped_.clear();
+  threads_ = UsefulThreads(1);
+  return Shapes();
+}
+
+PackedBatch BatchLoader::Load(Staging& memory, const std::stop_token& stop) {
+  const int size = reading_.batch_size;
+  for (int kept = 0;;) {
+    Gather(kept, size, stop);
+    if (stop.stop_requested()) return {};
+    threads_ = UsefulThreads(size);
+    const PackedBatch batch = LayOut();
+    memory.Reserve(batch.host_bytes, batch.device_bytes);
+    const bool laid_out = WriteCells(batch, memory, stop);
+    if (stop.stop_requested()) return {};
+    // Damage that only decoding finds is rare, so the batch simply starts over without the record.
+    kept = Sift(size);
+    if (kept < size || !laid_out) continue;
+    WriteHeader(batch, memory.host());
+    return batch;
+  }
+}
+
+std::string BatchLoader::Advice() const {
+  if (cache_) return "use larger batches";
+  std::string advice = reading_.threads < WorkerPool::ThreadsPerRank(Caffe::solver_count())
+                           ? Text("raise `threads` from ", reading_.threads)
+                           : Text("give it more cores than ", reading_.threads);
+  if (const std::string decoder = router_->Advice(); !decoder.empty()) advice += ", " + decoder;
+  return advice + ", store the images smaller or raw, or set `cache: true` if they fit";
 }
 
 }  // namespace caffe::core

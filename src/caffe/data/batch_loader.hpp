@@ -1,78 +1,94 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <optional>
 #include <stop_token>
 #include <vector>
 
-#include "caffe/data/source.hpp"
-#include "caffe/data/transform.hpp"
-#include "caffe/data/worker_pool.hpp"
+#include "caffe/data/batch_item.hpp"
+#include "caffe/data/image_cache.hpp"
+#include "caffe/data/sampler.hpp"
+#include "caffe/data/staging.hpp"
 
 namespace caffe::core {
 
-/// A batch as it crosses the bus: a Placement for each sample, then a cell of equal size for each
-/// sample's image, still as bytes.
+/// A batch as it crosses the bus: a Placement for each sample, their Warps and lists of labels if
+/// they have any, and then the pixels that are needed of each image, still as bytes. On the GPU,
+/// those that nvJPEG decodes come last.
 struct PackedBatch {
   int size = 0;
   /// Of one sample's output.
   ImageShape shape;
-  size_t cell_bytes = 0;
+  /// 0 if each sample has just its Placement's label.
+  int label_count = 0;
+  /// Offsets; 0 for what is absent.
+  size_t warps = 0, labels = 0;
+  size_t host_bytes = 0, device_bytes = 0;
+  /// That of the last sample.
+  int64_t epoch = 0;
 
-  size_t CellOffset(int sample) const {
-    return RoundUp(size * sizeof(Placement), kChunkBytes) + sample * cell_bytes;
+  std::vector<int> label_shape() const {
+    return label_count == 0 ? std::vector{size} : std::vector{size, label_count};
   }
-  size_t bytes() const { return CellOffset(size); }
-};
-
-struct Sampling {
-  int batch_size = 1;
-  /// With a record's epoch and index, decides its crop and mirror.
-  uint64_t seed = 0;
-  /// This reader takes every `ranks`-th record, from record `rank` on.
-  int rank = 0, ranks = 1;
-  /// The most that may decode at once. The batches do not depend on it.
-  int threads = 1;
 };
 
 /// Turns a Source's records into packed batches, going round it for ever. Its errors name the
-/// record.
+/// record. One thread at a time may use it, except as noted.
 class BatchLoader {
  public:
-  /// Decodes the first record, without using it up.
   BatchLoader(std::unique_ptr<Source> source, std::shared_ptr<const Transform> transform,
-              const Sampling& sampling);
+              const Sampler& sampler, const Reading& reading);
 
+  /// Makes the cache and the decoder for the current GPU, or for the CPU. It must come first.
+  void UseDevice(Device device);
+  const DataPosition& position() const { return sampler_.position; }
+  void Seek(const DataPosition& position) { sampler_.position = position; }
+
+  /// The shapes that the next record says that the next batch will have. It uses nothing up.
+  PackedBatch Peek();
+  /// Packs the next batch into `memory`. A batch with a bad record is used up by its Error. Once
+  /// `stop` is requested, the result is unfinished.
+  PackedBatch Load(Staging& memory, const std::stop_token& stop);
+  /// What was wrong with each record that has been skipped since the last call.
+  std::vector<std::string> TakeSkipped() { return std::exchange(skipped_, {}); }
+
+  // Another thread may call these during Load.
   const Transform& transform() const { return *transform_; }
-  /// What the first record says that the first batch will be.
-  const PackedBatch& first_batch() const { return first_batch_; }
-  /// That of the last record read.
-  int64_t epoch() const { return epoch_; }
-
-  /// Packs the next batch into the memory that `room` returns for a number of bytes. A batch with a
-  /// bad record is used up by its Error. Once `stop` is requested, the result is unfinished.
-  PackedBatch Load(const std::function<std::byte*(size_t)>& room, const std::stop_token& stop);
+  const Source& source() const { return *source_; }
+  /// What Placements' origins count from, if not from the batch.
+  const std::byte* cached_images() const { return cache_ ? cache_->base() : nullptr; }
+  /// What would make it faster.
+  std::string Advice() const;
 
  private:
-  void Step(Record* record);
-  void Read(Record& record);
-  /// The record's sample, and the shape of its output.
-  std::pair<Sample, ImageShape> Decode(const Record& record) const;
-  PackedBatch Plan(const Sample& first, const ImageShape& output) const;
-  /// Returns false if the sample's elements are too wide for its cell.
-  bool Pack(const Sample& sample, int position, const PackedBatch& batch, std::byte* memory) const;
+  Source& active_source() const { return cache_ ? *cache_ : *source_; }
+  /// Prepares new records until there are `size` good ones, the first `kept` among them.
+  void Gather(int kept, int size, const std::stop_token& stop);
+  /// Throws the error of one of the first `size` items, or moves those to skip to the end. Returns
+  /// how many are left.
+  int Sift(int size);
+  PackedBatch Shapes() const;
+  void RequireAlike(const BatchItem& item) const;
+  PackedBatch LayOut();
+  /// False if nvJPEG has handed some items over to libjpeg, so that the layout is out of date.
+  bool WriteCells(const PackedBatch& batch, const Staging& memory, const std::stop_token& stop);
+  void WriteHeader(const PackedBatch& batch, std::byte* memory) const;
+  /// How many threads would be worth waking for a batch like the first `size` items.
+  int UsefulThreads(int size) const;
 
   std::unique_ptr<Source> source_;
   std::shared_ptr<const Transform> transform_;
-  Sampling sampling_;
-  int64_t epoch_ = 0, index_ = 0;
-  int to_skip_;
-  std::vector<Record> records_;
-  /// Whether records_[0] is the one that the constructor read.
-  bool peeked_ = true;
-  PackedBatch first_batch_;
+  Sampler sampler_;
+  Reading reading_;
   WorkerPool pool_;
+
+  std::optional<int> gpu_;
+  std::unique_ptr<ImageCache> cache_;
+  std::unique_ptr<JpegRouter> router_;
+
+  std::vector<std::unique_ptr<BatchItem>> items_;
+  std::vector<std::string> skipped_;
+  int threads_ = 1;
 };
 
 }  // namespace caffe::core

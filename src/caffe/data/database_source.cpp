@@ -1,3 +1,6 @@
+#include "caffe/data/key_index.hpp"
+#include "caffe/data/mapped_pages.hpp"
+#include "caffe/data/object_pool.hpp"
 #include "caffe/data/source.hpp"
 #include "caffe/util/db.hpp"
 
@@ -18,7 +21,7 @@ std::string PrintableKey(std::string_view key) {
   return text;
 }
 
-class DatabaseSource final : public Source {
+class DatabaseSource : public Source {
  public:
   DatabaseSource(const DataParameter& param, Channels channels)
       : path_(param.source()),
@@ -30,48 +33,123 @@ class DatabaseSource final : public Source {
     if (!cursor_->valid()) throw FileError("the database ", path_, " is empty");
   }
 
-  void Rewind(int64_t) override {
-    cursor_->SeekToFirst();
-    taken_ = false;
+  Payload Read(Record& record) const override {
+    return ParseDatum(mapped_ ? record.mapped : record.copied);
   }
-
-  bool Next(Record* record) override {
-    // Moving only now keeps damage further on from being blamed on the record before it.
-    if (taken_) cursor_->Next();
-    taken_ = cursor_->valid();
-    if (!taken_ || record == nullptr) return taken_;
-    record->key = cursor_->key();
-    if (mapped_) {
-      record->mapped = cursor_->value_view();
-    } else {
-      record->copied = cursor_->value_view();
-    }
-    return true;
-  }
-
-  Sample Decode(const Record& record) const override {
-    return ParseDatum(mapped_ ? record.mapped : record.copied, channels_);
-  }
-
+  Channels channels() const override { return channels_; }
   std::string Describe(const Record& record) const override {
+    if (record.key.empty()) return Text(path_, ", record ", record.entry);
     return Text(path_, ", key \"", PrintableKey(record.key), "\"");
   }
 
- private:
+ protected:
+  /// Accounts for the record at `cursor`, and for `nearby` bytes that come into memory with it.
+  void Visit(db::Cursor& cursor, size_t nearby = 0) const {
+    if (!mapped_) return;
+    const std::string_view value = cursor.value_view();
+    pages_.Touch(value.data(), value.size() + nearby);
+  }
+
+  void Take(db::Cursor& cursor, Record& record) const {
+    record.key = cursor.key();
+    if (mapped_) {
+      record.mapped = cursor.value_view();
+    } else {
+      record.copied = cursor.value_view();
+    }
+  }
+
   std::string path_;
   Channels channels_;
-  /// An LMDB's values stay in its memory map for as long as the cursor lives.
+  /// An LMDB's values stay in its memory map for as long as a cursor lives.
   bool mapped_;
   std::unique_ptr<db::DB> database_;
   std::unique_ptr<db::Cursor> cursor_;
-  bool taken_ = false;
+  mutable MappedPages pages_;
+};
+
+/// Starts at once, and learns the number of records when it reaches their end.
+class OrderedDatabase final : public DatabaseSource {
+ public:
+  using DatabaseSource::DatabaseSource;
+
+  int64_t CountUpTo(int64_t limit) override {
+    if (!counted_ && limit > seen_) MoveTo(limit - 1);
+    return std::min(seen_, limit);
+  }
+
+  void Locate(Record& record) override {
+    MoveTo(record.entry);
+    Take(*cursor_, record);
+  }
+
+ private:
+  /// Stops at the end of the database.
+  void MoveTo(int64_t entry) {
+    int64_t at = std::exchange(at_, kAll);  // In case a move throws.
+    if (entry < at) {
+      cursor_->SeekToFirst();
+      at = 0;
+    }
+    for (; at < entry; ++at) {
+      Visit(*cursor_);
+      cursor_->Next();
+      if (!cursor_->valid()) {
+        counted_ = true;
+        return;
+      }
+      seen_ = std::max(seen_, at + 2);
+    }
+    at_ = at;
+  }
+
+  /// The cursor's record, or kAll if it has none.
+  int64_t at_ = 0;
+  int64_t seen_ = 1;
+  bool counted_ = false;
+};
+
+/// Walks the keys once. Then each reader seeks its own records.
+class IndexedDatabase final : public DatabaseSource {
+ public:
+  IndexedDatabase(const DataParameter& param, Channels channels)
+      : DatabaseSource(param, channels),
+        cursors_([this] { return std::unique_ptr<db::Cursor>(database_->NewCursor()); }) {
+    LOG_IF(INFO, Caffe::root_solver()) << "Indexing " << path_ << " to shuffle it";
+    for (; cursor_->valid(); cursor_->Next()) {
+      Visit(*cursor_);
+      if (index_.Add(cursor_->key())) continue;
+      throw FileError(path_, " cannot be shuffled: its key \"", PrintableKey(cursor_->key()),
+                      "\" is repeated, or is not in the order of the keys' bytes");
+    }
+    LOG_IF(INFO, Caffe::root_solver()) << "A total of " << index_.size() << " records.";
+  }
+
+  int64_t CountUpTo(int64_t limit) override { return std::min(index_.size(), limit); }
+
+  Payload Read(Record& record) const override {
+    constexpr size_t kMappedAroundFaults = size_t{128} << 10;
+    record.key.clear();
+    cursors_.With([&](db::Cursor* cursor) {
+      index_.Find(record.entry, *cursor);
+      Visit(*cursor, kMappedAroundFaults);
+      Take(*cursor, record);
+    });
+    return DatabaseSource::Read(record);
+  }
+
+ private:
+  KeyIndex index_;
+  mutable ObjectPool<std::unique_ptr<db::Cursor>> cursors_;
 };
 
 }  // namespace
 
-std::unique_ptr<Source> OpenDatabase(const DataParameter& param, Channels channels) {
+std::unique_ptr<Source> OpenDatabase(const DataParameter& param, Channels channels,
+                                     bool any_order) {
   if (param.source().empty()) throw Error("data_param has no source; name a database");
-  return std::make_unique<DatabaseSource>(param, channels);
+  if (any_order) return std::make_unique<IndexedDatabase>(param, channels);
+  return std::make_unique<OrderedDatabase>(param, channels);
 }
 
 }  // namespace caffe::core

@@ -1,5 +1,6 @@
 #include "caffe/data/hdf5_rows.hpp"
 
+#include <numeric>
 #include <utility>
 
 #include "caffe/common.hpp"
@@ -50,10 +51,18 @@ void Hdf5Rows<Dtype>::Load(const std::string& path) {
 }
 
 template <typename Dtype>
-void Hdf5Rows<Dtype>::Visit(size_t visit) {
+size_t Hdf5Rows<Dtype>::FileAt(size_t visit) {
   const size_t position = visit % files_.size();
-  if (shuffle_ && position == 0) file_order_ = Permutation(files_.size(), seed_, 2 * visit);
-  const TextLine& file = files_[shuffle_ ? file_order_[position] : position];
+  if (!shuffle_) return position;
+  if (const size_t first = visit - position; std::exchange(ordered_from_, first) != first) {
+    file_order_ = Permutation(files_.size(), seed_, 2 * first);
+  }
+  return file_order_[position];
+}
+
+template <typename Dtype>
+void Hdf5Rows<Dtype>::Visit(size_t visit) {
+  const TextLine& file = files_[FileAt(visit)];
   if (&file != loaded_) {
     loaded_ = nullptr;
     try {
@@ -72,6 +81,28 @@ template <typename Dtype>
 void Hdf5Rows<Dtype>::Advance() {
   if (reached_ == rows_) Visit(visit_ + 1);
   ++reached_;
+}
+
+template <typename Dtype>
+void Hdf5Rows<Dtype>::Seek(uint64_t seed, int64_t rows) {
+  std::vector<int64_t> counts;
+  counts.reserve(files_.size());
+  for (const TextLine& file : files_) {
+    try {
+      const Shape shape(Hdf5Shape(OpenHdf5File(file.text), datasets_[0]));
+      if (shape.rank() == 0 || shape[0] == 0) throw Error(file.text, " has no rows");
+      counts.push_back(shape[0]);
+    } catch (const Error& error) {
+      throw FileError(list_, ":", file.line, ": ", error.what());
+    }
+  }
+  seed_ = seed;
+  ordered_from_.reset();
+  const int64_t per_epoch = std::reduce(counts.begin(), counts.end());
+  size_t visit = rows / per_epoch * files_.size();
+  for (rows %= per_epoch; rows >= counts[FileAt(visit)]; ++visit) rows -= counts[FileAt(visit)];
+  Visit(visit);
+  reached_ = rows;
 }
 
 template <typename Dtype>

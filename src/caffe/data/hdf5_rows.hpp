@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -20,11 +21,15 @@ class Hdf5Rows {
 
   /// Goes to the next row; the first call goes to the first.
   void Advance();
+  /// Starts again with `seed`, as if Advance had been called `rows` times.
+  void Seek(uint64_t seed, int64_t rows);
   std::span<const Dtype> row(size_t dataset) const;
   /// A dataset's shape in the first file, less its first axis.
   const Shape& row_shape(size_t dataset) const { return row_shapes_[dataset]; }
 
  private:
+  /// The file that is visited after `visit` others.
+  size_t FileAt(size_t visit);
   /// Makes current the file that is visited after `visit` others.
   void Visit(size_t visit);
   void Load(const std::string& path);
@@ -41,6 +46,8 @@ class Hdf5Rows {
   size_t rows_ = 0;
 
   size_t visit_ = 0;
+  /// `file_order_` is that of the epoch that begins with this visit.
+  std::optional<size_t> ordered_from_;
   std::vector<size_t> file_order_, row_order_;
   /// How many of the current file's rows have been reached.
   size_t reached_ = 0;

@@ -1,64 +1,67 @@
 #include <climits>
+#include <filesystem>
 
 #include "caffe/common.hpp"
-#include "caffe/data/permutation.hpp"
 #include "caffe/data/source.hpp"
-#include "caffe/data/transform.hpp"
-#include "caffe/io/text_file.hpp"
+#include "caffe/io/file.hpp"
+#include "caffe/io/image_list.hpp"
 
 namespace caffe::core {
 namespace {
 
 class ImageListSource final : public Source {
  public:
-  ImageListSource(const ImageDataParameter& param, uint64_t seed)
-      : param_(param), shuffle_seed_(DeriveKey(seed, 0)), images_(ReadImageList(param.source())) {
-    LOG_IF(INFO, Caffe::root_solver()) << "A total of " << images_.size() << " images.";
-    if (param.rand_skip() > images_.size()) {
-      throw Error("rand_skip is ", param.rand_skip(), ", but ", param.source(), " lists only ",
-                  images_.size(), " images");
+  explicit ImageListSource(const ImageDataParameter& param)
+      : param_(param),
+        set_(ReadImageSet(param.source(), param.label_count())),
+        root_(param.root_folder()) {
+    if (!set_.classes.empty()) {
+      if (!root_.empty())
+        throw Error("source is a folder of classes, so root_folder must not be set");
+      root_ = std::filesystem::path(param.source()) / "";
+      LOG_IF(INFO, Caffe::root_solver())
+          << set_.classes.size() << " classes, from " << set_.classes.front() << " (0) to "
+          << set_.classes.back() << " (" << set_.classes.size() - 1 << ')';
     }
-    Rewind(0);
-    next_ = RandomBelow(static_cast<uint32_t>(DeriveKey(seed, 1)), param.rand_skip());
+    LOG_IF(INFO, Caffe::root_solver()) << "A total of " << set_.images.size() << " images.";
   }
 
-  void Rewind(int64_t epoch) override {
-    if (param_.shuffle()) order_ = Permutation(images_.size(), shuffle_seed_, epoch);
-    next_ = 0;
+  int64_t CountUpTo(int64_t limit) override {
+    return std::min<int64_t>(std::ssize(set_.images), limit);
   }
 
-  bool Next(Record* record) override {
-    if (next_ == images_.size()) return false;
-    if (record != nullptr) record->entry = param_.shuffle() ? order_[next_] : next_;
-    ++next_;
-    return true;
+  Payload Read(Record& record) const override {
+    const ListedImage& image = set_.images[record.entry];
+    Payload payload{.label = image.label, .labels = image.labels};
+    if (param_.new_height() > 0) {
+      payload.pixels = ViewMatrix(ReadImage(root_ + image.path, channels(),
+                                            static_cast<int>(param_.new_height()),
+                                            static_cast<int>(param_.new_width())));
+    } else {
+      payload.file = record.copied = ReadFile(root_ + image.path);
+      if (payload.file.empty()) throw FileError(root_, image.path, " is empty");
+    }
+    return payload;
   }
 
-  Sample Decode(const Record& record) const override {
-    const ListedImage& image = images_[record.entry];
-    Sample sample = ViewMatrix(
-        ReadImage(param_.root_folder() + image.path, ColorOrGray(param_.is_color()),
-                  static_cast<int>(param_.new_height()), static_cast<int>(param_.new_width())));
-    sample.label = image.label;
-    return sample;
-  }
+  Channels channels() const override { return ColorOrGray(param_.is_color()); }
 
   std::string Describe(const Record& record) const override {
-    const ListedImage& image = images_[record.entry];
-    return Text(param_.source(), ":", image.line, " (", image.path, ")");
+    const ListedImage& image = set_.images[record.entry];
+    return Text(image.Place(param_.source()), " (", root_, image.path, ")");
   }
+
+  std::vector<std::string> classes() const override { return set_.classes; }
 
  private:
   ImageDataParameter param_;
-  uint64_t shuffle_seed_;
-  std::vector<ListedImage> images_;
-  std::vector<size_t> order_;
-  size_t next_ = 0;
+  ImageSet set_;
+  std::string root_;
 };
 
 }  // namespace
 
-std::unique_ptr<Source> OpenImageList(const ImageDataParameter& param, uint64_t seed) {
+std::unique_ptr<Source> OpenImageList(const ImageDataParameter& param) {
   if (param.source().empty()) throw Error("image_data_param has no source; name a list of images");
   const uint64_t height = param.new_height();
   const uint64_t width = param.new_width();
@@ -68,7 +71,7 @@ std::unique_ptr<Source> OpenImageList(const ImageDataParameter& param, uint64_t 
   if (height * width > INT_MAX / 3) {
     throw Error("new_height ", height, " and new_width ", width, " make an image too large");
   }
-  return std::make_unique<ImageListSource>(param, seed);
+  return std::make_unique<ImageListSource>(param);
 }
 
 }  // namespace caffe::core

@@ -2,12 +2,11 @@
 
 #include <pthread.h>
 
-#include <algorithm>
 #include <climits>
-#include <cstring>
 #include <utility>
 
 #include "caffe/data/overwrite.hpp"
+#include "caffe/data/setup.hpp"
 
 namespace caffe::core {
 namespace {
@@ -17,14 +16,6 @@ int ForkDepth() {
   static int depth = 0;
   [[maybe_unused]] static const int kRegistered = pthread_atfork(nullptr, nullptr, [] { ++depth; });
   return depth;
-}
-
-/// Small batches go by in less time than a sleeping thread may take to wake, so they get more
-/// slots.
-size_t RingSize(size_t depth, size_t batch_bytes) {
-  constexpr size_t kSmallRingBytes = size_t{4} << 20;
-  constexpr size_t kSmallRingSlots = 16;
-  return std::max(depth, std::min(kSmallRingBytes / batch_bytes, kSmallRingSlots));
 }
 
 /// The format in which the net reads `images`, if the transform can write it; otherwise plain.
@@ -39,176 +30,165 @@ TensorDesc OutputFormat(Device device, const Storage& images, const Shape& shape
 
 }  // namespace
 
-std::shared_ptr<Pipeline> Pipeline::Start(std::unique_ptr<BatchLoader> loader, size_t depth,
-                                          Device device) {
-  return {new Pipeline(std::move(loader), depth, device), [](const Pipeline* pipeline) {
+std::shared_ptr<Pipeline> Pipeline::Start(std::string name, std::unique_ptr<BatchLoader> loader,
+                                          size_t depth, Device device) {
+  return {new Pipeline(std::move(name), std::move(loader), depth, device),
+          [](const Pipeline* pipeline) {
             // A forked child would wait for ever for threads that it does not have.
             if (!pipeline->orphaned()) delete pipeline;
           }};
 }
 
-Pipeline::Pipeline(std::unique_ptr<BatchLoader> loader, size_t depth, Device device)
-    : loader_(std::move(loader)),
-      slots_(RingSize(depth, loader_->first_batch().bytes())),
-      low_water_(std::max(depth - 1, slots_.size() * 3 / 4)),
+Pipeline::Pipeline(std::string name, std::unique_ptr<BatchLoader> loader, size_t depth,
+                   Device device)
+    : name_(std::move(name)),
+      loader_(std::move(loader)),
+      depth_(depth),
       forks_at_start_(ForkDepth()),
-      uploading_(device == Device::kGpu) {
-  if (device == Device::kGpu) {
-    UseCurrentGpu();
-    for (Slot& slot : slots_) {
-      slot.staging = std::make_unique<Staging>(lane_, loader_->first_batch().bytes());
-    }
-  }
-  thread_ = std::thread(&Pipeline::Produce, this);
+      position_(loader_->position()) {
+  MoveTo(device);
+  expected_ = loader_->Peek();
+  Prefetch(device);
 }
 
 Pipeline::~Pipeline() {
-  {
-    const std::lock_guard lock(mutex_);
-    stop_.request_stop();
-  }
-  drained_.notify_one();
-  thread_.join();
+  LOG_IF(WARNING, skipped_ > 0) << "Layer " << name_ << " skipped corrupt records " << skipped_
+                                << " times in all";
 }
 
 bool Pipeline::orphaned() const { return ForkDepth() != forks_at_start_; }
 
-void Pipeline::Produce() {
-  std::unique_lock lock(mutex_);
-  while (true) {
-    if (ready() == slots_.size()) {
-      drained_.wait(lock, [this] { return ready() <= low_water_ || stop_.stop_requested(); });
-    }
-    if (stop_.stop_requested()) return;
-    Slot& slot = slots_[produced_ % slots_.size()];
-    lock.unlock();
-    try {
-      Fill(slot);
-    } catch (...) {
-      slot.error = std::current_exception();
-    }
-    lock.lock();
-    ++produced_;
-    filled_.notify_one();
-  }
+void Pipeline::RefuseOrphan() const {
+  if (!orphaned()) return;
+  throw Error("the process has forked since this layer was set up; make the net after the fork");
 }
 
-void Pipeline::Fill(Slot& slot) {
-  const std::stop_token stop = stop_.get_token();
-  if (slot.sent && !slot.staging->AwaitHost(stop)) return;
-  slot.sent = false;
-  bool pinned = false;
-  const auto room = [&](size_t bytes) {
-    pinned = slot.staging && bytes <= slot.staging->capacity();
-    if (!pinned) slot.pageable.Reserve(Device::kCpu, bytes);
-    return slot.host = pinned ? slot.staging->host() : slot.pageable.data<std::byte>();
-  };
-  slot.batch = loader_->Load(room, stop);
-  slot.epoch = loader_->epoch();
-  if (pinned && uploading_ && !stop.stop_requested()) {
-    slot.staging->Send(slot.batch.bytes());
-    slot.sent = true;
-  }
+void Pipeline::Seek(const DataPosition& position) {
+  RefuseOrphan();
+  RequireValid(position);
+  if (position == position_) return;
+  prefetcher_.reset();
+  position_ = position;
+  reported_epoch_.reset();
 }
 
-Pipeline::Slot& Pipeline::Acquire(Device device) {
-  if (orphaned()) {
-    throw Error("the process has forked since this layer was set up; make the net after the fork");
-  }
-  if (device == Device::kGpu) UseCurrentGpu();
-  uploading_ = device == Device::kGpu;
-  std::unique_lock lock(mutex_);
-  const bool waited = ready() == 0;
-  filled_.wait(lock, [this] { return ready() > 0; });
-  lock.unlock();
-  Slot& slot = slots_[consumed_ % slots_.size()];
-  Report(slot, waited);
+void Pipeline::MoveTo(Device device) {
+  const int place = device == Device::kGpu ? CurrentGpu() : kOnCpu;
+  if (place == place_) return;
+  prefetcher_.reset();
+  gpu_constants_ = {};
+  place_ = kNowhere;
+  loader_->UseDevice(device);
+  place_ = place;
+}
+
+void Pipeline::Prefetch(Device device) {
+  if (prefetcher_) return;
+  meter_.reset();
+  delivered_ = 0;
+  loader_->Seek(position_);
+  prefetcher_ = std::make_unique<Prefetcher>(*loader_, device, depth_,
+                                             expected_.size * expected_.shape.count());
+}
+
+Prefetcher::Slot& Pipeline::Await(Device device, const std::byte*& packed) {
+  // Timing a wait costs a GPU microseconds, which would show in the steps of a small net.
+  constexpr int64_t kSmallBatchValues = 1 << 20;
+  constexpr int kSmallBatchStride = 13;
+  const bool small =
+      device == Device::kGpu && expected_.size * expected_.shape.count() < kSmallBatchValues;
+  const int stride = small ? kSmallBatchStride : 1;
+  const bool timed = meter_ && delivered_ % stride == 0 && !prefetcher_->ready();
+  if (timed) meter_->BeginWait(Clock::now());
+  Prefetcher::Slot& slot = prefetcher_->Front();
+  if (!slot.error) packed = slot.memory.BeginUse();
+  if (timed) meter_->EndWait(Clock::now(), stride);
+  // The first passes go into filling the ring and planning the net, and say nothing of the rest.
+  constexpr int kWarmUpBatches = 3;
+  if (++delivered_ == kWarmUpBatches) meter_.emplace(device, Clock::now());
   return slot;
 }
 
-void Pipeline::Release() {
-  std::unique_lock lock(mutex_);
-  ++consumed_;
-  const bool wake = ready() <= low_water_;
-  lock.unlock();
-  if (wake) drained_.notify_one();
+template <typename Real>
+void Pipeline::Write(const PackedBatch& batch, const std::byte* packed, Device device,
+                     Blob<Real>& images, Blob<Real>* labels) {
+  images.Reshape(batch.size, batch.shape.channels, batch.shape.height, batch.shape.width);
+  if (labels != nullptr) labels->Reshape(batch.label_shape());
+  const TensorDesc format = OutputFormat(device, images.data_storage(), Shape(images.shape()));
+  const std::byte* const cached = loader_->cached_images();
+  const TransformJob<Real> job{
+      .placements = reinterpret_cast<const Placement*>(packed),
+      .warps = batch.warps != 0 ? reinterpret_cast<const Warp*>(packed + batch.warps) : nullptr,
+      .images = cached != nullptr ? cached : packed,
+      .batch = batch.size,
+      .shape = batch.shape,
+      .block = format.layout.block,
+      .out = images.data_storage().Write(device, format),
+      .labels = labels != nullptr ? Overwrite(*labels, device) : nullptr,
+      .label_count = batch.label_count,
+      .listed_labels = reinterpret_cast<const float*>(packed + batch.labels)};
+  const Transform& transform = loader_->transform();
+  const std::span<const Real> constants = transform.constants<Real>();
+  if (device == Device::kCpu) return TransformOnCpu(transform.WithConstants(job, constants.data()));
+
+  if (gpu_constants_.size() != constants.size_bytes()) {
+    gpu_constants_ = Buffer(Device::kGpu, constants.size_bytes());
+    Upload(gpu_constants_.data(), constants.data(), constants.size_bytes());
+  }
+#ifndef CPU_ONLY
+  TransformOnGpu(transform.WithConstants(job, gpu_constants_.data<const Real>()), format.dtype);
+#endif
 }
 
-void Pipeline::Report(const Slot& slot, bool waited) {
-  if (slot.epoch > reported_epoch_) {
-    reported_epoch_ = slot.epoch;
-    if (Caffe::root_solver() && restart_log_.open()) {
+void Pipeline::Report(const Prefetcher::Slot& slot) {
+  constexpr int kNamedSkips = 100;
+  for (const std::string& message : slot.skipped) {
+    ++skipped_;
+    LOG_IF(WARNING, skipped_ <= kNamedSkips || skipped_ % kNamedSkips == 0)
+        << "Skipped a corrupt record (" << skipped_ << " so far): " << message;
+  }
+  const Clock::time_point now = Clock::now();
+  if (!slot.error) {
+    const bool restarted = slot.batch.epoch > reported_epoch_.value_or(slot.batch.epoch);
+    reported_epoch_ = slot.batch.epoch;
+    if (restarted && Caffe::root_solver() && now >= next_restart_line_) {
       LOG(INFO) << "Restarting data prefetching from start.";
-      restart_log_.Close();
+      next_restart_line_ = now + std::chrono::seconds(10);
     }
   }
-  if (!waited || consumed_ == 0 || !wait_log_.open()) return;
-  // The ring also runs empty when the host is far ahead of the GPU, and then data is not late.
-  const auto& previous = slots_[(consumed_ - 1) % slots_.size()].staging;
-  if (uploading_ && previous && !previous->used()) return;
-  LOG(INFO) << "Waiting for data";
-  wait_log_.Close();
+  if (!meter_) return;
+  if (const auto report = meter_->Review(now)) ReportStall(*report);
 }
 
-void Pipeline::UseCurrentGpu() {
-  if (lane_ && lane_->gpu == CurrentGpu()) return;
-  lane_ = std::make_shared<UploadLane>();
-  gpu_mean_ = {};
-}
-
-void Pipeline::EnsureSent(Slot& slot) {
-  const size_t bytes = slot.batch.bytes();
-  if (!slot.staging || slot.host != slot.staging->host() || slot.staging->lane() != lane_.get()) {
-    // Images of varying size would otherwise cause a new allocation for each new maximum.
-    auto staging = std::make_unique<Staging>(lane_, slot.staging ? bytes + bytes / 2 : bytes);
-    std::memcpy(staging->host(), slot.host, bytes);
-    slot.host = staging->host();
-    slot.staging = std::move(staging);
-    slot.pageable = {};
-    slot.sent = false;
-  }
-  if (!slot.sent) slot.staging->Send(bytes);
-  slot.sent = true;
-}
-
-template <typename Real>
-void Pipeline::Write(Slot& slot, Device device, Blob<Real>& images, Blob<Real>* labels) {
-  const PackedBatch& batch = slot.batch;
-  images.Reshape(batch.size, batch.shape.channels, batch.shape.height, batch.shape.width);
-  if (labels != nullptr) labels->Reshape(std::vector<int>{batch.size});
-  const TensorDesc format = OutputFormat(device, images.data_storage(), Shape(images.shape()));
-  const auto job = [&](const std::byte* packed, const Real* mean) {
-    return TransformJob<Real>{.placements = reinterpret_cast<const Placement*>(packed),
-                              .images = packed,
-                              .mean = mean,
-                              .scale = loader_->transform().scale(),
-                              .batch = batch.size,
-                              .shape = batch.shape,
-                              .block = format.layout.block,
-                              .out = images.data_storage().Write(device, format),
-                              .labels = labels != nullptr ? Overwrite(*labels, device) : nullptr};
-  };
-  const std::span<const Real> mean = loader_->transform().mean<Real>();
-  if (device == Device::kCpu) return TransformOnCpu(job(slot.host, mean.data()));
-
-  if (gpu_mean_.size() != mean.size_bytes()) {
-    gpu_mean_ = Buffer(Device::kGpu, mean.size_bytes());
-    Upload(gpu_mean_.data(), mean.data(), mean.size_bytes());
-  }
-  EnsureSent(slot);
-#ifndef CPU_ONLY
-  TransformOnGpu(job(slot.staging->BeginUse(), gpu_mean_.data<Real>()), format.dtype);
-#endif
-  slot.staging->EndUse();
+void Pipeline::ReportStall(const StallMeter::Report& report) const {
+  constexpr double kMegabyte = 1e6;
+  const auto disk = static_cast<int64_t>(report.disk_bytes_per_second / kMegabyte);
+  LOG(INFO)
+      << "Waiting for data " << std::lround(100 * report.share) << "% of the time (layer " << name_
+      << (Caffe::solver_count() > 1 ? Text(", rank ", Caffe::solver_rank()) : "")
+      << "). To speed it up, " << loader_->Advice() << '.'
+      << (disk > 0
+              ? Text(" It reads ", disk,
+                     " MB/s from disk: if that is the disk's limit, move the data to a faster one.")
+              : "");
 }
 
 template <typename Real>
 void Pipeline::Deliver(Device device, Blob<Real>& images, Blob<Real>* labels) {
-  Slot& slot = Acquire(device);
-  // If Write fails, for want of memory say, the batch stays for the next call.
-  const std::exception_ptr error = std::exchange(slot.error, nullptr);
-  if (!error) Write(slot, device, images, labels);
-  Release();
+  RefuseOrphan();
+  MoveTo(device);
+  Prefetch(device);
+  const std::byte* packed = nullptr;
+  Prefetcher::Slot& slot = Await(device, packed);
+  const std::exception_ptr error = slot.error;
+  if (!error) {
+    // If this fails, for want of memory say, the batch stays for the next call.
+    Write(slot.batch, packed, device, images, labels);
+    slot.memory.EndUse();
+  }
+  Report(slot);
+  position_ = slot.next;
+  prefetcher_->Pop();
   if (error) std::rethrow_exception(error);
 }
 

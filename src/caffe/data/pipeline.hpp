@@ -1,29 +1,27 @@
 #pragma once
 
-#include <atomic>
-#include <chrono>
-#include <condition_variable>
-#include <exception>
-#include <mutex>
-#include <thread>
-
 #include "caffe/blob.hpp"
-#include "caffe/data/batch_loader.hpp"
-#include "caffe/data/upload.hpp"
+#include "caffe/data/prefetcher.hpp"
+#include "caffe/data/stall_meter.hpp"
 
 namespace caffe::core {
 
-/// Keeps a ring of packed batches full from a background thread, which also uploads them while the
-/// consumer is on a GPU.
-///
-/// GPU and pinned memory are allocated and freed only on the consumer's thread, where that cannot
-/// fall within the capture of a CUDA graph. A batch that finds no such memory, after a change of
-/// mode or of size, waits in ordinary memory for Deliver to upload it.
+/// The net's end of the input pipeline: it turns prefetched batches into tops, and keeps the log.
+/// A change of device or of position starts the prefetching afresh.
 class Pipeline {
  public:
-  /// Runs at least `depth` batches ahead. `device` is where they are expected to go.
-  static std::shared_ptr<Pipeline> Start(std::unique_ptr<BatchLoader> loader, size_t depth,
-                                         Device device);
+  /// Runs at least `depth` batches ahead. `device` is where they are expected to go. Throws what
+  /// is wrong with the first record.
+  static std::shared_ptr<Pipeline> Start(std::string name, std::unique_ptr<BatchLoader> loader,
+                                         size_t depth, Device device);
+
+  /// What the first record says that the batches will be.
+  const PackedBatch& expected() const { return expected_; }
+  const Source& source() const { return loader_->source(); }
+  /// That of the next Deliver.
+  const DataPosition& position() const { return position_; }
+  void Seek(const DataPosition& position);
+  int64_t skipped() const { return skipped_; }
 
   /// Reshapes and writes the tops (`labels` may be null), or throws what loading the batch threw.
   /// It may wait for the background thread; on a GPU it only enqueues work.
@@ -31,65 +29,41 @@ class Pipeline {
   void Deliver(Device device, Blob<Real>& images, Blob<Real>* labels);
 
  private:
-  struct Slot {
-    PackedBatch batch;
-    int64_t epoch = 0;
-    std::exception_ptr error;
-    /// The batch, in `pageable` or in `staging`.
-    std::byte* host = nullptr;
-    Buffer pageable;
-    std::unique_ptr<Staging> staging;
-    bool sent = false;
-  };
+  using Clock = StallMeter::Clock;
+  static constexpr int kOnCpu = -1, kNowhere = -2;
 
-  /// Keeps a message from flooding the log.
-  class Throttle {
-   public:
-    bool open() const { return std::chrono::steady_clock::now() >= next_; }
-    void Close() { next_ = std::chrono::steady_clock::now() + std::chrono::seconds(10); }
-
-   private:
-    std::chrono::steady_clock::time_point next_;
-  };
-
-  Pipeline(std::unique_ptr<BatchLoader> loader, size_t depth, Device device);
+  Pipeline(std::string name, std::unique_ptr<BatchLoader> loader, size_t depth, Device device);
   ~Pipeline();
 
-  // The background thread.
-  void Produce();
-  void Fill(Slot& slot);
-
-  // The consumer.
-  Slot& Acquire(Device device);
-  void Release();
-  void Report(const Slot& slot, bool waited);
-  void UseCurrentGpu();
-  void EnsureSent(Slot& slot);
-  template <typename Real>
-  void Write(Slot& slot, Device device, Blob<Real>& images, Blob<Real>* labels);
-
-  /// Whether this is a copy in a forked child, where the thread does not exist.
+  /// Whether this is a copy in a forked child, where the threads do not exist.
   bool orphaned() const;
-  size_t ready() const { return produced_ - consumed_; }
+  void RefuseOrphan() const;
+  void MoveTo(Device device);
+  void Prefetch(Device device);
+  /// Waits for the next batch. Unless it failed, `packed` is set to its memory on the device.
+  Prefetcher::Slot& Await(Device device, const std::byte*& packed);
+  template <typename Real>
+  void Write(const PackedBatch& batch, const std::byte* packed, Device device, Blob<Real>& images,
+             Blob<Real>* labels);
+  void Report(const Prefetcher::Slot& slot);
+  void ReportStall(const StallMeter::Report& report) const;
 
+  std::string name_;
   std::unique_ptr<BatchLoader> loader_;
-  std::vector<Slot> slots_;
-  /// Once the ring is full, the thread sleeps until no more batches than this are ready.
-  size_t low_water_;
+  size_t depth_;
   int forks_at_start_;
+  PackedBatch expected_;
+  DataPosition position_;
 
-  std::mutex mutex_;
-  std::condition_variable filled_, drained_;
-  size_t produced_ = 0, consumed_ = 0;
-  std::atomic<bool> uploading_;
-  std::stop_source stop_;
+  /// The GPU that the loader works for, or one of the two constants.
+  int place_ = kNowhere;
+  Buffer gpu_constants_;
+  std::unique_ptr<Prefetcher> prefetcher_;
 
-  std::shared_ptr<UploadLane> lane_;
-  Buffer gpu_mean_;
-  int64_t reported_epoch_ = 0;
-  Throttle restart_log_, wait_log_;
-
-  std::thread thread_;
+  std::optional<StallMeter> meter_;
+  int64_t delivered_ = 0, skipped_ = 0;
+  std::optional<int64_t> reported_epoch_;
+  Clock::time_point next_restart_line_;
 };
 
 }  // namespace caffe::core

@@ -2,11 +2,14 @@
 
 #include <google/protobuf/io/coded_stream.h>
 
+#include <algorithm>
 #include <climits>
+#include <cstring>
 #include <optional>
 #include <ostream>
 #include <span>
 
+#include "caffe/device/memory.hpp"
 #include "caffe/error.hpp"
 
 namespace caffe::core {
@@ -18,6 +21,7 @@ struct DatumFields {
   std::span<const float> floats;
   int label = 0;
   bool encoded = false;
+  std::span<const float> labels;
 };
 
 /// Reads a Datum of pixels or of an image file, without the copy that protobuf would make.
@@ -60,24 +64,52 @@ std::optional<DatumFields> ScanByteDatum(std::string_view record) {
   return fields;
 }
 
-Sample ViewFields(const DatumFields& fields, Channels channels) {
+DatumFields FieldsOf(const Datum& datum) {
+  return {.shape = {datum.channels(), datum.height(), datum.width()},
+          .bytes = datum.data(),
+          .floats = std::span(datum.float_data().data(), datum.float_data_size()),
+          .label = datum.label(),
+          .encoded = datum.encoded(),
+          .labels = std::span(datum.labels().data(), datum.labels_size())};
+}
+
+Payload PayloadOf(const DatumFields& fields) {
   const bool in_bytes = !fields.bytes.empty();
   const size_t held = in_bytes ? fields.bytes.size() : fields.floats.size();
   if (held == 0) throw Error("the record is not a Datum with data or float_data");
-  Sample sample;
+  Payload payload{.label = fields.label, .labels = {fields.labels.begin(), fields.labels.end()}};
   if (fields.encoded) {
-    sample = ViewMatrix(DecodeImage(fields.bytes, channels));
+    if (!in_bytes) throw Error("the Datum is marked as encoded, but its data is empty");
+    payload.file = fields.bytes;
   } else {
     const ImageShape& shape = fields.shape;
     if (1.0 * shape.channels * shape.height * shape.width != static_cast<double>(held)) {
       throw Error("the Datum's shape is ", shape, ", but it holds ", held,
                   in_bytes ? " bytes" : " floats");
     }
-    sample = in_bytes ? ViewPlanes(shape, DType::kU8, fields.bytes.data())
-                      : ViewPlanes(shape, DType::kF32, fields.floats.data());
+    payload.pixels = in_bytes ? ViewPlanes(shape, DType::kU8, fields.bytes.data())
+                              : ViewPlanes(shape, DType::kF32, fields.floats.data());
   }
-  sample.label = fields.label;
-  return sample;
+  return payload;
+}
+
+template <typename In>
+void AverageSquares(const Sample& from, int factor, const cv::Rect& window, In* to) {
+  const auto* const values = static_cast<const In*>(from.values);
+  for (int y = window.y * factor; y < window.br().y * factor; y += factor) {
+    const int height = std::min(factor, from.shape.height - y);
+    for (int x = window.x * factor; x < window.br().x * factor; x += factor) {
+      const int width = std::min(factor, from.shape.width - x);
+      for (int c = 0; c < from.shape.channels; ++c) {
+        double sum = 0;
+        for (int row = y; row < y + height; ++row) {
+          const In* const first = values + from.strides.At(c, row, x);
+          for (int i = 0; i < width; ++i) sum += first[i * from.strides.column];
+        }
+        *to++ = cv::saturate_cast<In>(sum / (height * width));
+      }
+    }
+  }
 }
 
 }  // namespace
@@ -88,6 +120,15 @@ std::ostream& operator<<(std::ostream& out, const ImageShape& shape) {
 
 size_t Sample::bytes() const {
   return (strides.At(shape.channels - 1, shape.height - 1, shape.width - 1) + 1) * SizeOf(dtype);
+}
+
+Sample Sample::Window(const cv::Rect& window) const {
+  const size_t offset = strides.At(0, window.y, window.x) * SizeOf(dtype);
+  return {{shape.channels, window.height, window.width},
+          strides,
+          dtype,
+          static_cast<const std::byte*>(values) + offset,
+          owner};
 }
 
 Sample ViewPlanes(const ImageShape& shape, DType dtype, const void* values) {
@@ -114,21 +155,58 @@ Sample ViewMatrix(const cv::Mat& image) {
 }
 
 Sample ViewDatum(const Datum& datum, Channels channels) {
-  const std::span floats(datum.float_data().data(), datum.float_data_size());
-  const ImageShape shape{datum.channels(), datum.height(), datum.width()};
-  return ViewFields({shape, datum.data(), floats, datum.label(), datum.encoded()}, channels);
+  return Decode(PayloadOf(FieldsOf(datum)), channels);
 }
 
-Sample ParseDatum(std::string_view record, Channels channels) {
+Sample Decode(const Payload& payload, Channels channels) {
+  return payload.file.empty() ? payload.pixels : ViewMatrix(DecodeImage(payload.file, channels));
+}
+
+Payload ParseDatum(std::string_view record) {
   if (record.size() > INT_MAX) throw Error("a record of ", record.size(), " bytes is too large");
-  if (const auto fields = ScanByteDatum(record)) return ViewFields(*fields, channels);
+  if (const auto fields = ScanByteDatum(record)) return PayloadOf(*fields);
   const auto datum = std::make_shared<Datum>();
   if (!datum->ParseFromArray(record.data(), static_cast<int>(record.size()))) {
     throw Error("the record (", record.size(), " bytes) is not a Datum, or is damaged");
   }
-  Sample sample = ViewDatum(*datum, channels);
-  if (!sample.owner) sample.owner = datum;
-  return sample;
+  Payload payload = PayloadOf(FieldsOf(*datum));
+  payload.owner = datum;
+  return payload;
+}
+
+Sample CopyDensely(const Sample& sample, std::byte* to) {
+  const ImageShape& shape = sample.shape;
+  const size_t element = SizeOf(sample.dtype);
+  const bool planar = sample.strides.column == 1;
+  const int row_length = shape.width * sample.strides.column;
+  const Sample copy{shape, planar ? Strides::Planar(shape) : Strides{1, row_length, shape.channels},
+                    sample.dtype, to};
+  const auto* const values = static_cast<const std::byte*>(sample.values);
+  if (sample.bytes() == copy.bytes()) {
+    std::memcpy(to, values, copy.bytes());
+    return copy;
+  }
+  for (int c = 0; c < (planar ? shape.channels : 1); ++c) {
+    for (int y = 0; y < shape.height; ++y, to += row_length * element) {
+      std::memcpy(to, values + sample.strides.At(c, y, 0) * element, row_length * element);
+    }
+  }
+  return copy;
+}
+
+Sample Reduce(const Sample& sample, int factor, const cv::Rect& window) {
+  const ImageShape shape{sample.shape.channels, window.height, window.width};
+  const auto memory = Buffer(Device::kCpu, shape.count() * SizeOf(sample.dtype)).owner();
+  if (factor == 1) {
+    Sample copy = CopyDensely(sample.Window(window), static_cast<std::byte*>(memory.get()));
+    copy.owner = memory;
+    return copy;
+  }
+  WithInputType(sample.dtype, [&]<typename In>(In) {
+    AverageSquares(sample, factor, window, static_cast<In*>(memory.get()));
+  });
+  return {
+      shape, {1, shape.width * shape.channels, shape.channels}, sample.dtype, memory.get(), memory};
 }
 
 }  // namespace caffe::core

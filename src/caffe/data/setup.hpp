@@ -5,6 +5,7 @@
 #include <initializer_list>
 
 #include "caffe/blob.hpp"
+#include "caffe/data_position.hpp"
 #include "caffe/proto/caffe.pb.h"
 
 namespace caffe::core {
@@ -15,6 +16,14 @@ inline int PositiveSize(const char* field, int64_t value) {
     throw Error(field, " is ", value, "; it must be from 1 to ", INT_MAX);
   }
   return static_cast<int>(value);
+}
+
+inline void RequireValid(const DataPosition& position) {
+  constexpr int64_t kMostRecords = int64_t{1} << 60;
+  if (position.records < 0 || position.records > kMostRecords) {
+    throw Error("cannot seek to record ", position.records, "; positions run from 0 to ",
+                kMostRecords);
+  }
 }
 
 /// Warns of each of `fields` that is set in `message`, a part of `layer`, but has no effect there.

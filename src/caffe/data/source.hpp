@@ -1,47 +1,52 @@
 // Where the input pipeline gets its records.
 #pragma once
 
+#include <limits>
 #include <memory>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "caffe/data/sample.hpp"
 
 namespace caffe::core {
 
-/// One sample, not yet decoded.
 struct Record {
-  /// Which pass over the source it belongs to, and its position in that pass.
-  int64_t epoch = 0, index = 0;
+  /// Its number in the Source.
+  int64_t entry = 0;
 
   // For the Source's own use.
-  size_t entry = 0;
   std::string key;
   std::string_view mapped;
   std::string copied;
 };
 
-/// A sequence of at least one record. A new Source stands in epoch 0.
+/// At least one record, numbered from 0.
 class Source {
  public:
+  static constexpr int64_t kAll = std::numeric_limits<int64_t>::max();
+
   virtual ~Source() = default;
 
-  /// Goes to the first record of `epoch`.
-  virtual void Rewind(int64_t epoch) = 0;
-  /// Takes the next record, or skips it if `record` is null. False at the end of an epoch.
-  virtual bool Next(Record* record) = 0;
+  /// The number of records, or `limit` if there are more. A database may have to be walked that
+  /// far.
+  virtual int64_t CountUpTo(int64_t limit) = 0;
+  /// Does that part of reading `record.entry` which only one thread can do.
+  virtual void Locate(Record& record) {}
 
   // Any number of threads may call these at once.
 
   /// The result may point into `record`.
-  virtual Sample Decode(const Record& record) const = 0;
-  /// For errors: `train_lmdb, key "00000042"` or `list.txt:7: cat.jpg`.
+  virtual Payload Read(Record& record) const = 0;
+  /// How image files are to be decoded.
+  virtual Channels channels() const = 0;
+  /// For errors, after Read: `train_lmdb, key "00000042"` or `list.txt:7 (cat.jpg)`.
   virtual std::string Describe(const Record& record) const = 0;
+  /// The names that the labels stand for, if the source has any.
+  virtual std::vector<std::string> classes() const { return {}; }
 };
 
-std::unique_ptr<Source> OpenDatabase(const DataParameter& param, Channels channels);
-/// `seed` decides the shuffles and the random skip.
-std::unique_ptr<Source> OpenImageList(const ImageDataParameter& param, uint64_t seed);
+/// Without `any_order`, going back to an earlier record is slow.
+std::unique_ptr<Source> OpenDatabase(const DataParameter& param, Channels channels, bool any_order);
+std::unique_ptr<Source> OpenImageList(const ImageDataParameter& param);
 
 }  // namespace caffe::core

@@ -1,6 +1,7 @@
 #include "caffe/data/transform.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "caffe/blob.hpp"
 #include "caffe/util/io.hpp"
@@ -16,21 +17,33 @@ bool SameButForUnitAxes(const Shape& a, const Shape& b) {
 }
 
 Transform::Transform(const TransformationParameter& param, Phase phase)
-    : param_(param), phase_(phase) {
+    : param_(param), augmentation_(param, phase) {
   if (param.force_color() && param.force_gray()) {
     throw Error("force_color and force_gray are both set; choose one");
   }
   if (param.has_mean_file() && param.mean_value_size() > 0) {
     throw Error("mean_file and mean_value are both set; choose one");
   }
-  auto& [in_float, in_double] = means_;
+  if (param.has_mean_file() && (param.has_random_resized_crop() || param.has_pad_value())) {
+    throw Error("mean_file cannot be used with ",
+                param.has_pad_value() ? "pad_value" : "random_resized_crop", "; use mean_value");
+  }
+  auto& [in_float, in_double] = constants_;
   in_double.assign(param.mean_value().begin(), param.mean_value().end());
   if (in_double.empty()) in_double = {0};
-  if (param.has_mean_file()) ReadMeanFile();
+  if (param.has_mean_file()) in_double = ReadMeanFile();
+  mean_size_ = in_double.size();
+  for (const double deviation : param.std_value()) {
+    if (!std::isfinite(deviation) || deviation <= 0) {
+      throw Error("std_value is ", deviation, "; it must be positive");
+    }
+    in_double.push_back(param.scale() / deviation);
+  }
+  if (param.std_value().empty()) in_double.push_back(param.scale());
   in_float.assign(in_double.begin(), in_double.end());
 }
 
-void Transform::ReadMeanFile() {
+std::vector<double> Transform::ReadMeanFile() {
   LOG_IF(INFO, Caffe::root_solver()) << "Loading mean file from: " << param_.mean_file();
   BlobProto proto;
   ReadProtoFromBinaryFileOrDie(param_.mean_file(), &proto);
@@ -43,7 +56,7 @@ void Transform::ReadMeanFile() {
   }
   mean_file_shape_ = Shape(blob.shape());
   const std::span<const double> values = blob.host_data();
-  std::get<std::vector<double>>(means_).assign(values.begin(), values.end());
+  return {values.begin(), values.end()};
 }
 
 Channels Transform::channels() const {
@@ -51,11 +64,15 @@ Channels Transform::channels() const {
   return param_.force_gray() ? Channels::kGray : Channels::kNative;
 }
 
-void Transform::RequireMeanFits(const ImageShape& image) const {
-  if (param_.mean_value_size() > 1 && param_.mean_value_size() != image.channels) {
-    throw Error("mean_value is given ", param_.mean_value_size(), " times, but the image is ",
-                image, "; give one value, or one for each channel");
-  }
+void Transform::RequireConstantsFit(const ImageShape& image) const {
+  const auto require_per_channel = [&](const char* field, int count) {
+    if (count <= 1 || count == image.channels) return;
+    throw Error(field, " is given ", count, " times, but the image is ", image,
+                "; give one value, or one for each channel",
+                image.channels == 1 && count == 3 ? ", or set force_color for encoded images" : "");
+  };
+  require_per_channel("mean_value", param_.mean_value_size());
+  require_per_channel("std_value", param_.std_value_size());
   if (param_.has_mean_file() &&
       !SameButForUnitAxes(mean_file_shape_, {image.channels, image.height, image.width})) {
     throw Error("mean_file ", param_.mean_file(), " is ", mean_file_shape_, ", but the image is ",
@@ -69,44 +86,29 @@ Strides Transform::MeanStrides(const ImageShape& image) const {
 }
 
 ImageShape Transform::OutputShape(const ImageShape& image) const {
-  RequireMeanFits(image);
-  if (param_.crop_size() == 0) return image;
-  if (param_.crop_size() > static_cast<uint32_t>(std::min(image.height, image.width))) {
-    throw Error("crop_size is ", param_.crop_size(), ", but the image is only ", image.height,
-                " high and ", image.width, " wide");
+  const ImageShape resized = augmentation_.Resized(image);
+  RequireConstantsFit(resized);
+  return augmentation_.Cropped(resized);
+}
+
+Framing Transform::Choose(const ImageShape& image, const Draw& draw, int most_reduction) const {
+  RequireConstantsFit(augmentation_.Resized(image));
+  return augmentation_.Choose(image, draw, most_reduction);
+}
+
+Placement Transform::Place(const Framing& framing, const Strides& strides, DType dtype) const {
+  Placement placement{
+      .strides = strides, .mean_strides = MeanStrides(framing.resized), .dtype = dtype};
+  int first_column = 0;
+  if (framing.warp.mirror && !warps()) {
+    first_column = framing.output.width - 1;
+    placement.strides.column *= -1;
+    placement.mean_strides.column *= -1;
   }
-  const auto size = static_cast<int>(param_.crop_size());
-  return {image.channels, size, size};
-}
-
-Crop Transform::ChooseCrop(const ImageShape& image, const RandomBits& random) const {
-  Crop crop{.shape = image, .mirror = param_.mirror() && (random.word[2] & 1) != 0};
-  if (param_.crop_size() == 0) return crop;
-  const auto size = static_cast<int>(param_.crop_size());
-  const auto start = [&](int length, uint32_t word) {
-    const int slack = length - size;
-    return phase_ == TRAIN ? static_cast<int>(RandomBelow(word, slack + 1)) : slack / 2;
-  };
-  crop.shape.height = crop.shape.width = size;
-  crop.top = start(image.height, random.word[0]);
-  crop.left = start(image.width, random.word[1]);
-  return crop;
-}
-
-Placement Transform::Place(const Sample& sample, const Crop& crop) const {
-  const int first_column = crop.left + (crop.mirror ? crop.shape.width - 1 : 0);
-  const auto directed = [&](Strides strides) {
-    if (crop.mirror) strides.column = -strides.column;
-    return strides;
-  };
-  const Strides mean_strides = MeanStrides(sample.shape);
-  const auto element = static_cast<int64_t>(SizeOf(sample.dtype));
-  return {.origin = sample.strides.At(0, crop.top, first_column) * element,
-          .mean_origin = mean_strides.At(0, crop.top, first_column),
-          .strides = directed(sample.strides),
-          .mean_strides = directed(mean_strides),
-          .label = sample.label,
-          .dtype = sample.dtype};
+  placement.origin = strides.At(0, 0, first_column) * static_cast<int64_t>(SizeOf(dtype));
+  placement.mean_origin =
+      MeanStrides(framing.resized).At(0, framing.corner.y, framing.corner.x + first_column);
+  return placement;
 }
 
 std::vector<double> Transform::CentralMean(const ImageShape& shape) const {
@@ -115,7 +117,7 @@ std::vector<double> Transform::CentralMean(const ImageShape& shape) const {
     whole.height = std::max(shape.height, static_cast<int>(mean_file_shape_[rank - 2]));
     whole.width = std::max(shape.width, static_cast<int>(mean_file_shape_[rank - 1]));
   }
-  RequireMeanFits(whole);
+  RequireConstantsFit(whole);
   const Strides strides = MeanStrides(whole);
   const double* const corner = &mean<double>()[strides.At(0, (whole.height - shape.height) / 2,
                                                           (whole.width - shape.width) / 2)];

@@ -5,54 +5,62 @@
 #include <tuple>
 #include <vector>
 
-#include "caffe/base/random.hpp"
+#include "caffe/data/augmentation.hpp"
 #include "caffe/data/sample.hpp"
 #include "caffe/proto/caffe.pb.h"
 
 namespace caffe::core {
-
-/// The part of an image that becomes the output.
-struct Crop {
-  ImageShape shape;
-  int top = 0, left = 0;
-  bool mirror = false;
-};
-
-/// A number in [0, count) from 32 random bits.
-inline uint32_t RandomBelow(uint32_t word, uint32_t count) { return uint64_t{word} * count >> 32; }
 
 /// A TransformationParameter, checked and with its mean read. Any number of threads may use it.
 class Transform {
  public:
   Transform(const TransformationParameter& param, Phase phase);
 
-  /// Throws Error if the mean or the crop does not fit such an image.
+  /// Throws Error if the settings do not fit such an image.
   ImageShape OutputShape(const ImageShape& image) const;
-  /// For an image that OutputShape accepts.
-  Crop ChooseCrop(const ImageShape& image, const RandomBits& random) const;
-  /// The placement of a sample whose values start at TransformJob::images.
-  Placement Place(const Sample& sample, const Crop& crop) const;
+  /// What becomes of the image, if it may be reduced by at most `most_reduction`. Throws as
+  /// OutputShape does.
+  Framing Choose(const ImageShape& image, const Draw& draw, int most_reduction = 1) const;
+  /// The placement of a sample whose window starts at TransformJob::images.
+  Placement Place(const Framing& framing, const Strides& strides, DType dtype) const;
+
+  /// Whether samples need their Warp.
+  bool warps() const { return augmentation_.warps(); }
+  bool resizes() const { return augmentation_.resizes(); }
 
   /// The mean of each value of `shape`, which is taken from the middle of a larger mean file.
   std::vector<double> CentralMean(const ImageShape& shape) const;
-  /// What a Placement's mean_origin and mean_strides point into.
+  /// The mean, and then the scales.
+  template <typename Real>
+  std::span<const Real> constants() const {
+    return std::get<std::vector<Real>>(constants_);
+  }
   template <typename Real>
   std::span<const Real> mean() const {
-    return std::get<std::vector<Real>>(means_);
+    return constants<Real>().first(mean_size_);
   }
-  float scale() const { return param_.scale(); }
+  /// `job`, with its mean and scales in a copy of constants().
+  template <typename Real>
+  TransformJob<Real> WithConstants(TransformJob<Real> job, const Real* constants) const {
+    job.mean = constants;
+    job.scales = constants + mean_size_;
+    job.scale_stride = param_.std_value_size() > 1 ? 1 : 0;
+    return job;
+  }
   /// How encoded Datums are to be decoded.
   Channels channels() const;
 
  private:
-  void ReadMeanFile();
-  void RequireMeanFits(const ImageShape& image) const;
+  std::vector<double> ReadMeanFile();
+  /// `image` is resized, but not padded or cropped.
+  void RequireConstantsFit(const ImageShape& image) const;
   Strides MeanStrides(const ImageShape& image) const;
 
   TransformationParameter param_;
-  Phase phase_;
+  Augmentation augmentation_;
   Shape mean_file_shape_;
-  std::tuple<std::vector<float>, std::vector<double>> means_;
+  size_t mean_size_ = 0;
+  std::tuple<std::vector<float>, std::vector<double>> constants_;
 };
 
 /// Whether two shapes differ in no more than axes of size 1, and so order their elements alike.

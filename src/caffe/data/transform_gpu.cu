@@ -1,7 +1,7 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-#include "caffe/data/transform_math.hpp"
+#include "caffe/data/warp_math.hpp"
 #include "caffe/device/cuda_check.hpp"
 #include "caffe/device/device.hpp"
 #include "caffe/error.hpp"
@@ -18,17 +18,67 @@ __global__ void __launch_bounds__(kTransformThreads)
   const auto n = static_cast<int>(blockIdx.x / blocks_per_sample);
   const unsigned chunk = blockIdx.x % blocks_per_sample * kTransformThreads + threadIdx.x;
   const Placement placement = job.placements[n];
-  if (chunk == 0 && job.labels != nullptr) job.labels[n] = static_cast<Real>(placement.label);
+  if (chunk < kTransformThreads) WriteLabels(job, n, static_cast<int>(chunk), kTransformThreads);
   WithInputType(placement.dtype,
                 [&](auto zero) { WriteChunk<Out, decltype(zero)>(job, placement, n, chunk); });
 }
 
+/// `image` points at the first of `count` channels.
+template <typename In>
+__device__ PixelGroup Resample(const In* image, const Strides& strides, int count, const Taps& rows,
+                               const Taps& columns) {
+  // Absent channels read the first again, which keeps the loop free of branches.
+  const int second = count > 1 ? strides.channel : 0;
+  const int third = count > 2 ? 2 * strides.channel : 0;
+  PixelGroup sum;
+  float total = 0;
+  for (int y = rows.first; y < rows.end; ++y) {
+    const float row_weight = rows.Weight(y);
+    const In* tap = image + strides.At(0, y, columns.first);
+    for (int x = columns.first; x < columns.end; ++x, tap += strides.column) {
+      const float weight = row_weight * columns.Weight(x);
+      total += weight;
+      sum.at[0] += weight * static_cast<float>(tap[0]);
+      sum.at[1] += weight * static_cast<float>(tap[second]);
+      sum.at[2] += weight * static_cast<float>(tap[third]);
+    }
+  }
+  const float share = 1 / total;
+  for (float& value : sum.at) value *= share;
+  return sum;
+}
+
+/// A thread writes one pixel, and a block stays within one sample.
+template <typename Out, typename Real>
+__global__ void __launch_bounds__(kTransformThreads)
+    WarpKernel(const TransformJob<Real> job, unsigned blocks_per_sample) {
+  const auto n = static_cast<int>(blockIdx.x / blocks_per_sample);
+  const unsigned pixel = blockIdx.x % blocks_per_sample * kTransformThreads + threadIdx.x;
+  if (pixel < kTransformThreads) WriteLabels(job, n, static_cast<int>(pixel), kTransformThreads);
+  if (pixel >= job.shape.pixels()) return;
+  const Placement placement = job.placements[n];
+  const Warp& warp = job.warps[n];
+  const auto y = static_cast<int>(pixel / job.shape.width);
+  const auto x = static_cast<int>(pixel % job.shape.width);
+  WithInputType(placement.dtype, [&](auto zero) {
+    const auto* const image =
+        reinterpret_cast<const decltype(zero)*>(job.images + placement.origin);
+    PixelWriter<Out, Real>(job, placement, warp, n).Write(y, x, [&](int c, int column) {
+      return Resample(image + placement.strides.At(c, 0, 0), placement.strides,
+                      job.shape.channels - c, Taps(warp.rows, y), Taps(warp.columns, column));
+    });
+  });
+}
+
 template <typename Out, typename Real>
 void LaunchTransform(const TransformJob<Real>& job) {
-  const auto blocks_per_sample = static_cast<unsigned>(
-      CeilDiv(ChunksPerSample<Out>(job.stored_per_sample()), kTransformThreads));
-  TransformKernel<Out><<<blocks_per_sample * job.batch, kTransformThreads, 0, kMainStream>>>(
-      job, blocks_per_sample);
+  const bool warps = job.warps != nullptr;
+  const int64_t threads =
+      warps ? job.shape.pixels() : ChunksPerSample<Out>(job.stored_per_sample());
+  const auto blocks_per_sample = static_cast<unsigned>(CeilDiv(threads, kTransformThreads));
+  const auto kernel = warps ? WarpKernel<Out, Real> : TransformKernel<Out, Real>;
+  kernel<<<blocks_per_sample * job.batch, kTransformThreads, 0, kMainStream>>>(job,
+                                                                               blocks_per_sample);
   CheckLaunch();
 }
 

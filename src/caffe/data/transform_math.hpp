@@ -25,8 +25,8 @@ struct Strides {
   CAFFE_HOST_DEVICE int At(int c, int y, int x) const { return c * channel + y * row + x * column; }
 };
 
-/// Where one sample's output comes from. Its crop is in the origins, and its mirror in the signs of
-/// the column strides.
+/// Where one sample's output comes from. Its crop is in the origins. Unless it has a Warp, its
+/// mirror is in the signs of the column strides.
 struct Placement {
   /// The byte in TransformJob::images, and the element of the mean, behind output (0, 0, 0).
   int64_t origin;
@@ -36,13 +36,19 @@ struct Placement {
   DType dtype;
 };
 
+struct Warp;
+
 /// One batch. All pointers are on the device that runs it. `Real` is the type of the net's blobs.
 template <typename Real>
 struct TransformJob {
   const Placement* placements;
+  /// One for each sample, or null if samples are only cropped and mirrored.
+  const Warp* warps;
   const std::byte* images;
   const Real* mean;
-  Real scale;
+  /// Channel c is multiplied by scales[c * scale_stride].
+  const Real* scales;
+  int scale_stride;
   int batch;
   /// Of one sample's output.
   ImageShape shape;
@@ -51,6 +57,9 @@ struct TransformJob {
   void* out;
   /// Null if they are not wanted.
   Real* labels;
+  /// If not 0, each sample has this many labels in `listed_labels`, in place of its Placement's.
+  int label_count;
+  const float* listed_labels;
 
   /// The elements that a sample takes in `out`, padding included.
   CAFFE_HOST_DEVICE int64_t stored_per_sample() const {
@@ -58,6 +67,18 @@ struct TransformJob {
     return int64_t{blocks} * block * shape.pixels();
   }
 };
+
+/// Writes the labels of sample `n`, or the share of them that falls to one of several threads.
+template <typename Real>
+CAFFE_HOST_DEVICE void WriteLabels(const TransformJob<Real>& job, int n, int thread = 0,
+                                   int threads = 1) {
+  if (job.labels == nullptr) return;
+  if (job.label_count == 0 && thread == 0)
+    job.labels[n] = static_cast<Real>(job.placements[n].label);
+  for (int i = thread; i < job.label_count; i += threads) {
+    job.labels[n * job.label_count + i] = job.listed_labels[n * job.label_count + i];
+  }
+}
 
 /// The output values of one sample, whose image has elements of type `In`.
 template <typename Real, typename In>
@@ -68,18 +89,20 @@ class SampleValues {
         mean_(job.mean + placement.mean_origin),
         strides_(placement.strides),
         mean_strides_(placement.mean_strides),
-        scale_(job.scale) {}
+        scales_(job.scales),
+        scale_stride_(job.scale_stride) {}
 
   CAFFE_HOST_DEVICE Real operator()(int c, int y, int x) const {
     const auto value = static_cast<Real>(image_[strides_.At(c, y, x)]);
-    return (value - mean_[mean_strides_.At(c, y, x)]) * scale_;
+    return (value - mean_[mean_strides_.At(c, y, x)]) * scales_[c * scale_stride_];
   }
 
  private:
   const In* image_;
   const Real* mean_;
   Strides strides_, mean_strides_;
-  Real scale_;
+  const Real* scales_;
+  int scale_stride_;
 };
 
 /// Yields a sample's values in the order of the output's memory, with zeros for padded channels.

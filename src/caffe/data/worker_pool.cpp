@@ -1,15 +1,23 @@
 #include "caffe/data/worker_pool.hpp"
 
 #include <omp.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <utility>
+
+#include "caffe/comm/place.hpp"
 
 namespace caffe::core {
 
 int WorkerPool::ThreadsPerRank(int ranks) {
   constexpr int kMostThreads = 32;
-  return std::clamp(omp_get_num_procs() / std::max(ranks, 1), 1, kMostThreads);
+  if (const auto place = ranks > 1 ? PlaceFromLauncher() : std::nullopt) {
+    if (place->local_size > 0) ranks = place->local_size;
+  }
+  // A launcher may have bound this rank to its share already, so the host's cores are divided.
+  const int share = static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)) / std::max(ranks, 1);
+  return std::clamp(std::min(share, omp_get_num_procs()), 1, kMostThreads);
 }
 
 WorkerPool::~WorkerPool() {

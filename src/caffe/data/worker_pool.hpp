@@ -13,7 +13,7 @@ namespace caffe::core {
 /// the net. They start when first needed. One thread at a time may use the pool.
 class WorkerPool {
  public:
-  /// A rank's share of the cores that this process may run on.
+  /// A rank's share of its host's cores, in a job of `ranks`; no more than it may run on.
   static int ThreadsPerRank(int ranks);
 
   WorkerPool() = default;

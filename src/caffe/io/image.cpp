@@ -6,6 +6,7 @@
 
 #include "caffe/io/file.hpp"
 #include "caffe/io/image_codecs.hpp"
+#include "caffe/io/jpeg_window.hpp"
 #include "caffe/util/io.hpp"
 
 namespace caffe::core {
@@ -23,7 +24,7 @@ constexpr ImageCodec kPnmCodec{DecodePnm, EncodePnm};
 
 const ImageCodec& CodecOfContent(std::string_view bytes) {
   using namespace std::string_view_literals;
-  if (bytes.starts_with("\xff\xd8\xff")) return kJpegCodec;
+  if (IsJpeg(bytes)) return kJpegCodec;
   if (bytes.starts_with("\x89PNG")) return kPngCodec;
   if (bytes.starts_with("BM")) return kBmpCodec;
   if (bytes.size() > 2 && bytes[0] == 'P' && bytes[1] >= '1' && bytes[1] <= '6') return kPnmCodec;
@@ -45,25 +46,6 @@ const ImageCodec& CodecOfFormat(std::string_view format) {
   if (name == "bmp") return kBmpCodec;
   if (name == "ppm" || name == "pgm" || name == "pnm") return kPnmCodec;
   throw Error("cannot encode images as \"", format, "\"; use jpg, png, bmp or pnm");
-}
-
-/// 1 is upright. Metadata that cannot be read counts as missing.
-int ExifOrientation(std::string_view tiff) {
-  const auto number = [&](size_t at, size_t size) {
-    size_t value = 0;
-    for (size_t i = 0; i < size && at + size <= tiff.size(); ++i) {
-      value = value << 8 | static_cast<uint8_t>(tiff[tiff[0] == 'M' ? at + i : at + size - 1 - i]);
-    }
-    return value;
-  };
-  constexpr size_t kEntrySize = 12;
-  constexpr size_t kOrientationTag = 0x112;
-  const size_t directory = number(4, 4);
-  for (size_t i = 0; i < number(directory, 2); ++i) {
-    const size_t entry = directory + 2 + i * kEntrySize;
-    if (number(entry, 2) == kOrientationTag) return static_cast<int>(number(entry + 8, 2));
-  }
-  return 1;
 }
 
 cv::Mat Upright(cv::Mat image, int orientation) {
@@ -109,6 +91,24 @@ cv::Mat DecodeImageFile(std::string_view bytes, const string& path, Channels cha
 }
 
 }  // namespace
+
+int ExifOrientation(std::string_view tiff) {
+  const auto number = [&](size_t at, size_t size) {
+    size_t value = 0;
+    for (size_t i = 0; i < size && at + size <= tiff.size(); ++i) {
+      value = value << 8 | static_cast<uint8_t>(tiff[tiff[0] == 'M' ? at + i : at + size - 1 - i]);
+    }
+    return value;
+  };
+  constexpr size_t kEntrySize = 12;
+  constexpr size_t kOrientationTag = 0x112;
+  const size_t directory = number(4, 4);
+  for (size_t i = 0; i < number(directory, 2); ++i) {
+    const size_t entry = directory + 2 + i * kEntrySize;
+    if (number(entry, 2) == kOrientationTag) return static_cast<int>(number(entry + 8, 2));
+  }
+  return 1;
+}
 
 void CheckImageSize(int64_t height, int64_t width) {
   constexpr int64_t kMostPixels = int64_t{1} << 30;

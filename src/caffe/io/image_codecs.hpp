@@ -23,6 +23,9 @@ std::string EncodePng(const cv::Mat& image);
 std::string EncodeBmp(const cv::Mat& image);
 std::string EncodePnm(const cv::Mat& image);
 
+/// From an EXIF block; 1 is upright. Metadata that cannot be read counts as missing.
+int ExifOrientation(std::string_view tiff);
+
 /// Throws if a header's size is impossible, or beyond 2^30 pixels.
 void CheckImageSize(int64_t height, int64_t width);
 /// An uninitialised matrix of bytes, after that check.

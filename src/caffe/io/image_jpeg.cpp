@@ -5,11 +5,15 @@
 #include <jerror.h>
 // clang-format on
 
+#include <algorithm>
 #include <array>
 #include <memory>
+#include <vector>
 
 #include "caffe/error.hpp"
 #include "caffe/io/image_codecs.hpp"
+#include "caffe/io/jpeg_huffman.hpp"
+#include "caffe/io/jpeg_window.hpp"
 
 namespace caffe::core {
 namespace {
@@ -70,37 +74,117 @@ std::string ExifOfJpeg(const jpeg_decompress_struct& jpeg) {
   return "";
 }
 
-DecodedImage ReadJpegPixels(jpeg_decompress_struct& jpeg, Channels channels) {
-  jpeg_save_markers(&jpeg, JPEG_APP0 + 1, UINT16_MAX);
-  jpeg_read_header(&jpeg, TRUE);
-  CheckImageSize(jpeg.image_height, jpeg.image_width);
-  const bool inks = jpeg.num_components == 4;
-  const bool gray =
-      channels == Channels::kGray || (channels == Channels::kNative && jpeg.num_components == 1);
-  jpeg.out_color_space = inks ? JCS_CMYK : gray ? JCS_GRAYSCALE : JCS_EXT_BGR;
+/// Reads the header, and returns what `read` makes of the rest.
+template <typename Read>
+auto ReadJpeg(std::string_view bytes, Channels channels, const Read& read) {
+  JpegSession<jpeg_decompress_struct> jpeg;
+  jpeg_create_decompress(&jpeg);
+  jpeg_mem_src(&jpeg, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
+  try {
+    jpeg_save_markers(&jpeg, JPEG_APP0 + 1, UINT16_MAX);
+    jpeg_read_header(&jpeg, TRUE);
+    CheckImageSize(jpeg.image_height, jpeg.image_width);
+    const bool inks = jpeg.num_components == 4;
+    const bool gray =
+        channels == Channels::kGray || (channels == Channels::kNative && jpeg.num_components == 1);
+    jpeg.out_color_space = inks ? JCS_CMYK : gray ? JCS_GRAYSCALE : JCS_EXT_BGR;
+    auto result = read(jpeg);
+    // One Huffman-coded scan that gave every row lacks nothing but its end marker.
+    if (!jpeg.reached_end || (!jpeg_has_multiple_scans(&jpeg) && !jpeg.arith_code)) return result;
+  } catch (const Error&) {
+    if (!jpeg.reached_end) throw;
+  }
+  throw Error("the JPEG data is truncated");
+}
+
+/// The same, where `read` also learns whether it may use FastHuffman.
+template <typename Read>
+auto ReadJpegQuickly(std::string_view bytes, Channels channels, const Read& read) {
+  const auto attempt = [&](bool fast) {
+    return ReadJpeg(bytes, channels,
+                    [&](jpeg_decompress_struct& jpeg) { return read(jpeg, fast); });
+  };
+  try {
+    return attempt(true);
+  } catch (const IrregularScan&) {
+    return attempt(false);
+  }
+}
+
+DecodedImage ReadJpegPixels(jpeg_decompress_struct& jpeg, bool fast) {
   jpeg_start_decompress(&jpeg);
+  const auto huffman = fast ? FastHuffman::Attach(jpeg, 0, jpeg.output_width) : nullptr;
   cv::Mat pixels = NewImage(jpeg.output_height, jpeg.output_width, jpeg.output_components);
   while (jpeg.output_scanline < jpeg.output_height) {
     JSAMPROW row = pixels.ptr(static_cast<int>(jpeg.output_scanline));
     jpeg_read_scanlines(&jpeg, &row, 1);
   }
-  return {inks ? BgrFromInks(pixels) : pixels, ExifOfJpeg(jpeg)};
+  return {jpeg.out_color_space == JCS_CMYK ? BgrFromInks(pixels) : pixels, ExifOfJpeg(jpeg)};
+}
+
+/// Whether the first marker in a scan's data, restarts aside, is the end of the image.
+bool RunsToEndOfImage(std::string_view scan) {
+  constexpr int kRestartMarkers = 8;
+  for (size_t at = scan.find('\xff'); at != scan.npos && at + 1 < scan.size();
+       at = scan.find('\xff', at + 1)) {
+    const auto code = static_cast<uint8_t>(scan[at + 1]);
+    const bool restart = code >= JPEG_RST0 && code < JPEG_RST0 + kRestartMarkers;
+    if (code != 0 && code != 0xff && !restart) return code == JPEG_EOI;
+  }
+  return false;
+}
+
+/// Returns the end of what it wrote.
+uint8_t* ReadJpegWindow(jpeg_decompress_struct& jpeg, bool fast, const cv::Rect& window,
+                        uint8_t* out) {
+  // Colour is interpolated from neighbours, so the outermost columns of a cut would be off.
+  constexpr int kMargin = 4;
+  jpeg_start_decompress(&jpeg);
+  JDIMENSION left = std::max(window.x - kMargin, 0);
+  JDIMENSION width = std::min<JDIMENSION>(window.br().x + kMargin, jpeg.output_width) - left;
+  jpeg_crop_scanline(&jpeg, &left, &width);
+  const auto huffman = fast ? FastHuffman::Attach(jpeg, left, left + width) : nullptr;
+  jpeg_skip_scanlines(&jpeg, window.y);
+  const size_t channels = jpeg.output_components;
+  std::vector<uint8_t> row(width * channels);
+  for (int y = 0; y < window.height; ++y) {
+    JSAMPROW start = row.data();
+    jpeg_read_scanlines(&jpeg, &start, 1);
+    out = std::copy_n(&row[(window.x - left) * channels], window.width * channels, out);
+  }
+  return out;
 }
 
 }  // namespace
 
 DecodedImage DecodeJpeg(std::string_view bytes, Channels channels) {
-  JpegSession<jpeg_decompress_struct> jpeg;
-  jpeg_create_decompress(&jpeg);
-  jpeg_mem_src(&jpeg, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
-  try {
-    DecodedImage image = ReadJpegPixels(jpeg, channels);
-    // One Huffman-coded scan that gave every row lacks nothing but its end marker.
-    if (!jpeg.reached_end || (!jpeg_has_multiple_scans(&jpeg) && !jpeg.arith_code)) return image;
-  } catch (const Error&) {
-    if (!jpeg.reached_end) throw;
-  }
-  throw Error("the JPEG data is truncated");
+  return ReadJpegQuickly(bytes, channels, ReadJpegPixels);
+}
+
+std::optional<JpegHeader> ProbeJpeg(std::string_view bytes, Channels channels) {
+  return ReadJpeg(bytes, channels, [&](jpeg_decompress_struct& jpeg) -> std::optional<JpegHeader> {
+    const int orientation = channels == Channels::kNative ? 1 : ExifOrientation(ExifOfJpeg(jpeg));
+    const bool one_scan = !jpeg_has_multiple_scans(&jpeg);
+    if (jpeg.out_color_space == JCS_CMYK || (orientation >= 2 && orientation <= 8)) return {};
+    if (one_scan && !RunsToEndOfImage({reinterpret_cast<const char*>(jpeg.src->next_input_byte),
+                                       jpeg.src->bytes_in_buffer})) {
+      return {};
+    }
+    const bool luma = jpeg.jpeg_color_space == JCS_YCbCr || jpeg.jpeg_color_space == JCS_GRAYSCALE;
+    return JpegHeader{.channels = jpeg.out_color_space == JCS_GRAYSCALE ? 1 : 3,
+                      .height = static_cast<int>(jpeg.image_height),
+                      .width = static_cast<int>(jpeg.image_width),
+                      .baseline = one_scan && !jpeg.arith_code && luma};
+  });
+}
+
+void DecodeJpegWindow(std::string_view bytes, Channels channels, int reduction,
+                      const cv::Rect& window, uint8_t* out) {
+  ReadJpegQuickly(bytes, channels, [&](jpeg_decompress_struct& jpeg, bool fast) {
+    jpeg.scale_num = 1;
+    jpeg.scale_denom = reduction;
+    return ReadJpegWindow(jpeg, fast, window, out);
+  });
 }
 
 std::string EncodeJpeg(const cv::Mat& image) {

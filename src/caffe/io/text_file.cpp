@@ -1,10 +1,6 @@
 #include "caffe/io/text_file.hpp"
 
-#include <glog/logging.h>
-
 #include <algorithm>
-#include <charconv>
-#include <optional>
 
 #include "caffe/error.hpp"
 #include "caffe/io/file.hpp"
@@ -13,7 +9,6 @@ namespace caffe::core {
 namespace {
 
 constexpr std::string_view kUtf8Mark = "\xef\xbb\xbf";
-constexpr std::string_view kNoBreakSpace = "\xc2\xa0";
 
 void AppendUtf8(char32_t code, std::string& text) {
   const int extra = int{code >= 0x80} + int{code >= 0x800} + int{code >= 0x10000};
@@ -48,33 +43,6 @@ std::string ToUtf8(std::string_view bytes, const std::string& name) {
     if (zeros(0) != zeros(1)) return FromUtf16(bytes, zeros(0), name);
   }
   return std::string(bytes);
-}
-
-/// Also takes "+3", and "3.0" as NumPy and spreadsheets write it.
-std::optional<int> ParseLabel(std::string_view word) {
-  if (word.starts_with('+')) word.remove_prefix(1);
-  double value = 0;
-  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), value);
-  const bool fits =
-      value >= std::numeric_limits<int>::min() && value <= std::numeric_limits<int>::max();
-  if (error != std::errc() || end != word.data() + word.size() || !fits) return std::nullopt;
-  const int label = static_cast<int>(value);
-  return label == value ? std::optional(label) : std::nullopt;
-}
-
-/// Where the last word starts; 0 if there is only one.
-size_t LastWordStart(std::string_view line) {
-  size_t at = line.size();
-  while (at > 0 && line[at - 1] != ' ' && line[at - 1] != '\t' &&
-         !line.substr(0, at).ends_with(kNoBreakSpace)) {
-    --at;
-  }
-  return at;
-}
-
-std::string Unquoted(std::string_view path) {
-  const bool quoted = path.size() > 2 && path.front() == '"' && path.back() == '"';
-  return std::string(quoted ? path.substr(1, path.size() - 2) : path);
 }
 
 }  // namespace
@@ -131,40 +99,6 @@ std::vector<TextLine> ReadLines(const std::string& path) {
     start = end + 1;
   }
   return lines;
-}
-
-std::vector<ListedImage> ReadImageList(const std::string& path) {
-  const std::vector<TextLine> lines = ReadLines(path);
-  if (lines.empty()) throw FileError(path, " is empty: it lists no images");
-  const bool unlabelled = std::ranges::all_of(
-      lines, [](const TextLine& line) { return LastWordStart(line.text) == 0; });
-
-  std::vector<ListedImage> images;
-  images.reserve(lines.size());
-  for (const auto& [text, line] : lines) {
-    const size_t start = LastWordStart(text);
-    const std::string_view word = std::string_view(text).substr(start);
-    const size_t comma = word.find_last_of(",;|");
-    if (comma != std::string_view::npos && ParseLabel(word.substr(comma + 1))) {
-      throw FileError(path, ':', line, ": \"", text, "\" has '", word[comma],
-                      "' before its last number; each line needs a path, a space and one label");
-    }
-    if (unlabelled) {
-      images.push_back({Unquoted(text), 0, line});
-      continue;
-    }
-    if (start == 0) {
-      throw FileError(path, ':', line, ": \"", text, "\" is not a path followed by a label");
-    }
-    const std::optional<int> label = ParseLabel(word);
-    if (!label) {
-      throw FileError(path, ':', line, ": the label \"", word,
-                      "\" is not a 32-bit whole number; each line needs a path and a label");
-    }
-    images.push_back({Unquoted(Trim(std::string_view(text).substr(0, start))), *label, line});
-  }
-  LOG_IF(WARNING, unlabelled) << path << " has no labels; every image gets the label 0";
-  return images;
 }
 
 }  // namespace caffe::core

@@ -12,6 +12,8 @@ namespace caffe::core {
 std::string DecodeText(std::string_view bytes, const std::string& name);
 std::string ReadTextFile(const std::string& path);
 
+inline constexpr std::string_view kNoBreakSpace = "\xc2\xa0";
+
 /// Without the spaces, tabs and no-break spaces at both ends.
 std::string_view Trim(std::string_view text);
 
@@ -23,15 +25,5 @@ struct TextLine {
 
 /// The lines that are not blank, trimmed.
 std::vector<TextLine> ReadLines(const std::string& path);
-
-struct ListedImage {
-  std::string path;
-  int label = 0;
-  int line = 0;
-};
-
-/// Reads lines of `path label`. The label is the last word, so a path may hold spaces.
-/// A list without any image is an error.
-std::vector<ListedImage> ReadImageList(const std::string& path);
 
 }  // namespace caffe::core

@@ -37,10 +37,11 @@ void HDF5DataLayer<Dtype>::LayerSetUp(const Blobs<Dtype>&, const Blobs<Dtype>& t
   }
   batch_size_ = core::PositiveSize("batch_size", param.batch_size());
   gap_ = this->phase_ == TRAIN ? Caffe::solver_count() - 1 : 0;
-  to_skip_ = this->phase_ == TRAIN ? Caffe::solver_rank() : 0;
+  to_skip_ = lead_ = this->phase_ == TRAIN ? Caffe::solver_rank() : 0;
+  position_ = {.seed = core::DataKey(layer)};
   rows_ = std::make_unique<core::Hdf5Rows<Dtype>>(
       param.source(), vector<string>(layer.top().begin(), layer.top().end()), param.shuffle(),
-      core::DataKey(layer));
+      position_.seed);
   ShapeTops(top);
 }
 
@@ -61,8 +62,18 @@ void HDF5DataLayer<Dtype>::Forward_cpu(const Blobs<Dtype>&, const Blobs<Dtype>& 
     for (; to_skip_ > 0; --to_skip_) rows_->Advance();
     rows_->Advance();
     to_skip_ = gap_;
+    position_.records += gap_ + 1;
     for (size_t i = 0; i < top.size(); ++i) ends[i] = std::ranges::copy(rows_->row(i), ends[i]).out;
   }
+}
+
+template <typename Dtype>
+void HDF5DataLayer<Dtype>::Seek(const DataPosition& position) {
+  if (!rows_) throw Error("Seek was called before SetUp");
+  core::RequireValid(position);
+  rows_->Seek(position.seed, position.records);
+  position_ = position;
+  to_skip_ = lead_;
 }
 
 INSTANTIATE_CLASS(HDF5DataLayer);

@@ -10,6 +10,29 @@
 
 namespace caffe {
 
+/// `param` is a DataParameter or an ImageDataParameter.
+template <typename Param>
+static core::Reading ReadingOf(const Param& param) {
+  constexpr uint32_t kMostThreads = 1024;
+  if (param.threads() > kMostThreads)
+    throw Error("threads is ", param.threads(), "; the most is ", kMostThreads);
+  return {.batch_size = core::PositiveSize("batch_size", param.batch_size()),
+          .threads = param.threads() > 0 ? static_cast<int>(param.threads())
+                                         : core::WorkerPool::ThreadsPerRank(Caffe::solver_count()),
+          .decoder = param.decoder(),
+          .nvjpeg_share = param.nvjpeg_share(),
+          .cache = param.cache(),
+          .skip_corrupt = param.skip_corrupt()};
+}
+
+static core::Sampler SamplerOf(const LayerParameter& layer, Phase phase, bool shuffle) {
+  const bool sharded = phase == TRAIN;
+  return {.position = {.seed = core::DataKey(layer)},
+          .rank = sharded ? Caffe::solver_rank() : 0,
+          .ranks = sharded ? Caffe::solver_count() : 1,
+          .shuffle = shuffle};
+}
+
 template <typename Dtype>
 PipelineDataLayer<Dtype>::PipelineDataLayer(const LayerParameter& param)
     : BaseDataLayer<Dtype>(param) {}
@@ -18,28 +41,46 @@ template <typename Dtype>
 PipelineDataLayer<Dtype>::~PipelineDataLayer() = default;
 
 template <typename Dtype>
-void PipelineDataLayer<Dtype>::Start(std::unique_ptr<core::Source> source, uint32_t batch_size,
-                                     uint64_t seed, const Blobs<Dtype>& top) {
+void PipelineDataLayer<Dtype>::Start(std::unique_ptr<core::BatchLoader> loader,
+                                     const Blobs<Dtype>& top) {
   const int depth = core::PositiveSize("prefetch", this->layer_param_.data_param().prefetch());
-  const bool sharded = this->phase_ == TRAIN;
-  const core::Sampling sampling{.batch_size = core::PositiveSize("batch_size", batch_size),
-                                .seed = seed,
-                                .rank = sharded ? Caffe::solver_rank() : 0,
-                                .ranks = sharded ? Caffe::solver_count() : 1,
-                                .threads = core::WorkerPool::ThreadsPerRank(Caffe::solver_count())};
-  auto loader = std::make_unique<core::BatchLoader>(std::move(source),
-                                                    this->data_transformer_->transform(), sampling);
-  const core::ImageShape shape = loader->first_batch().shape;
-  top[0]->Reshape(sampling.batch_size, shape.channels, shape.height, shape.width);
-  if (this->output_labels_) top[1]->Reshape(vector<int>{sampling.batch_size});
+  pipeline_ = core::Pipeline::Start(this->layer_param_.name(), std::move(loader), depth,
+                                    core::DeviceOf(Caffe::mode()));
+  const core::PackedBatch& batch = pipeline_->expected();
+  top[0]->Reshape(batch.size, batch.shape.channels, batch.shape.height, batch.shape.width);
+  if (this->output_labels_) top[1]->Reshape(batch.label_shape());
   core::LogOutputSize(*top[0]);
-  pipeline_ = core::Pipeline::Start(std::move(loader), depth, core::DeviceOf(Caffe::mode()));
+}
+
+template <typename Dtype>
+core::Pipeline& PipelineDataLayer<Dtype>::pipeline() const {
+  if (!pipeline_) throw Error("the layer has not been set up; call SetUp first");
+  return *pipeline_;
+}
+
+template <typename Dtype>
+DataPosition PipelineDataLayer<Dtype>::position() const {
+  return pipeline().position();
+}
+
+template <typename Dtype>
+void PipelineDataLayer<Dtype>::Seek(const DataPosition& position) {
+  pipeline().Seek(position);
+}
+
+template <typename Dtype>
+int64_t PipelineDataLayer<Dtype>::skipped() const {
+  return pipeline().skipped();
+}
+
+template <typename Dtype>
+vector<string> PipelineDataLayer<Dtype>::classes() const {
+  return pipeline().source().classes();
 }
 
 template <typename Dtype>
 void PipelineDataLayer<Dtype>::Deliver(const Blobs<Dtype>& top, Caffe::Brew mode) {
-  if (!pipeline_) throw Error("Forward was called before SetUp");
-  pipeline_->Deliver(core::DeviceOf(mode), *top[0], this->output_labels_ ? top[1] : nullptr);
+  pipeline().Deliver(core::DeviceOf(mode), *top[0], this->output_labels_ ? top[1] : nullptr);
 }
 
 template <typename Dtype>
@@ -60,8 +101,13 @@ void DataLayer<Dtype>::DataLayerSetUp(const Blobs<Dtype>&, const Blobs<Dtype>& t
                       "move it to transform_param");
   core::WarnOfIgnored(layer, param, {"force_encoded_color"}, "use force_color in transform_param");
   core::WarnOfIgnored(layer, param, {"rand_skip"}, "reading starts at the first record");
-  this->Start(core::OpenDatabase(param, this->data_transformer_->transform()->channels()),
-              param.batch_size(), core::DataKey(layer), top);
+  const core::Reading reading = ReadingOf(param);
+  const auto& transform = this->data_transformer_->transform();
+  auto source = core::OpenDatabase(param, transform->channels(), param.shuffle() && !param.cache());
+  this->Start(
+      std::make_unique<core::BatchLoader>(std::move(source), transform,
+                                          SamplerOf(layer, this->phase_, param.shuffle()), reading),
+      top);
 }
 
 template <typename Dtype>
@@ -72,8 +118,19 @@ void ImageDataLayer<Dtype>::DataLayerSetUp(const Blobs<Dtype>&, const Blobs<Dtyp
                       "move it to transform_param");
   core::WarnOfIgnored(layer, layer.transform_param(), {"force_color", "force_gray"},
                       "use is_color in image_data_param");
-  const uint64_t seed = core::DataKey(layer);
-  this->Start(core::OpenImageList(param, seed), param.batch_size(), seed, top);
+  const core::Reading reading = ReadingOf(param);
+  auto source = core::OpenImageList(param);
+  if (const int64_t count = source->CountUpTo(core::Source::kAll); param.rand_skip() > count) {
+    throw Error("rand_skip is ", param.rand_skip(), ", but ", param.source(), " lists only ", count,
+                " images");
+  }
+  core::Sampler sampler = SamplerOf(layer, this->phase_, param.shuffle());
+  const core::Draw start{sampler.position.seed};
+  sampler.position.records =
+      core::RandomBelow(start.Bits(core::kSkipKey).word[0], param.rand_skip());
+  this->Start(std::make_unique<core::BatchLoader>(
+                  std::move(source), this->data_transformer_->transform(), sampler, reading),
+              top);
 }
 
 INSTANTIATE_CLASS(PipelineDataLayer);

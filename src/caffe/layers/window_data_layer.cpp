@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "caffe/data/data_key.hpp"
 #include "caffe/data/overwrite.hpp"
 #include "caffe/data/setup.hpp"
 #include "caffe/data/transform.hpp"
@@ -33,7 +34,7 @@ class WindowDataLayer<Dtype>::Loader {
         mirror_(layer.transform_param().mirror()),
         warp_(WarpOptionsOf(layer)),
         batch_size_(core::PositiveSize("batch_size", param_.batch_size())),
-        seed_(core::DeriveKey(Caffe::random_key(), Caffe::solver_rank())) {
+        next_{.seed = core::DataKey(layer)} {
     if (param_.source().empty()) throw Error("window_data_param has no source; name a window file");
     file_ = core::ReadWindowFile(param_.source());
     SortWindows();
@@ -41,6 +42,10 @@ class WindowDataLayer<Dtype>::Loader {
   }
 
   vector<int> shape() const { return {batch_size_, file_.channels, warp_.size, warp_.size}; }
+
+  /// How far each batch moves the position.
+  int64_t stride() const { return int64_t{batch_size_} * ranks_; }
+  DataPosition& next() { return next_; }
 
   void TakeMean(const core::Transform& transform) {
     const vector<double> mean = transform.CentralMean({file_.channels, warp_.size, warp_.size});
@@ -52,10 +57,10 @@ class WindowDataLayer<Dtype>::Loader {
     batch.label_.Reshape(vector<int>{batch_size_});
     Dtype* const data = core::Overwrite(batch.data_);
     Dtype* const labels = core::Overwrite(batch.label_);
-    const uint64_t number = batches_++;
+    const int64_t first = std::exchange(next_.records, next_.records + stride()) + rank_;
     pool_.ForEach(batch_size_, core::WorkerPool::ThreadsPerRank(Caffe::solver_count()), [&](int i) {
       if (stop.stop_requested()) throw ThreadInterrupted();
-      const core::RandomBits random = core::Philox(seed_, number, i);
+      const core::RandomBits random = core::Philox(next_.seed, 0, first + int64_t{i} * ranks_);
       const bool foreground = i >= batch_size_ - foreground_per_batch_;
       const vector<const core::Window*>& windows = foreground ? foreground_ : background_;
       const core::Window& window = *windows[core::RandomBelow(random.word[0], windows.size())];
@@ -137,7 +142,8 @@ class WindowDataLayer<Dtype>::Loader {
   bool mirror_;
   core::WarpOptions warp_;
   int batch_size_;
-  uint64_t seed_;
+  DataPosition next_;
+  int rank_ = Caffe::solver_rank(), ranks_ = Caffe::solver_count();
   int foreground_per_batch_ = 0;
   core::WindowFile file_;
   vector<const core::Window*> foreground_, background_;
@@ -145,7 +151,6 @@ class WindowDataLayer<Dtype>::Loader {
   vector<string> cache_;
   /// Of the shape of one output.
   vector<Dtype> mean_;
-  uint64_t batches_ = 0;
   core::WorkerPool pool_;
 };
 
@@ -165,7 +170,9 @@ void WindowDataLayer<Dtype>::DataLayerSetUp(const Blobs<Dtype>&, const Blobs<Dty
   core::WarnOfIgnored(layer, layer.window_data_param(), {"mean_file", "crop_size", "mirror"},
                       "move it to transform_param");
   core::WarnOfIgnored(layer, layer.transform_param(), {"scale"}, "move it to window_data_param");
+  core::RefuseAugmentation(layer.transform_param(), type());
   loader_ = std::make_unique<Loader>(layer);
+  position_ = loader_->next();
   const vector<int> shape = loader_->shape();
   top[0]->Reshape(shape);
   top[1]->Reshape(vector<int>{shape[0]});
@@ -176,6 +183,31 @@ void WindowDataLayer<Dtype>::DataLayerSetUp(const Blobs<Dtype>&, const Blobs<Dty
 template <typename Dtype>
 void WindowDataLayer<Dtype>::load_batch(Batch<Dtype>* batch) {
   loader_->Load(*batch, InternalThread::CurrentStopToken());
+}
+
+template <typename Dtype>
+void WindowDataLayer<Dtype>::Forward_cpu(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) {
+  if (loader_) position_.records += loader_->stride();
+  BasePrefetchingDataLayer<Dtype>::Forward_cpu(bottom, top);
+}
+
+template <typename Dtype>
+void WindowDataLayer<Dtype>::Forward_gpu(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) {
+  if (loader_) position_.records += loader_->stride();
+  BasePrefetchingDataLayer<Dtype>::Forward_gpu(bottom, top);
+}
+
+template <typename Dtype>
+void WindowDataLayer<Dtype>::Seek(const DataPosition& position) {
+  if (!loader_) throw Error("Seek was called before SetUp");
+  core::RequireValid(position);
+  this->StopInternalThread();
+  for (Batch<Dtype>* stale = nullptr; this->prefetch_full_.try_pop(&stale);) {
+    stale->error_ = nullptr;
+    this->prefetch_free_.push(stale);
+  }
+  position_ = loader_->next() = position;
+  this->StartInternalThread();
 }
 
 INSTANTIATE_CLASS(WindowDataLayer);

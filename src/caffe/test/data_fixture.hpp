@@ -8,9 +8,12 @@
 #include <filesystem>
 #include <fstream>
 #include <functional>
-#include <opencv2/core/mat.hpp>
+#include <mutex>
+#include <opencv2/core.hpp>
+#include <opencv2/imgproc.hpp>
 
 #include "caffe/data/transform_math.hpp"
+#include "caffe/data_position.hpp"
 #include "caffe/device/device.hpp"
 #include "caffe/io/image.hpp"
 #include "caffe/layer.hpp"
@@ -50,6 +53,39 @@ inline cv::Mat Matrix(int id, const ImageShape& shape) {
   }
   return image;
 }
+
+inline cv::Mat Noise(const ImageShape& shape) {
+  cv::Mat image(shape.height, shape.width, CV_8UC(shape.channels));
+  cv::RNG(shape.count()).fill(image.reshape(1), cv::RNG::UNIFORM, 0, 256);
+  return image;
+}
+
+/// Colours that change gently between `knots` by `knots` random ones.
+inline cv::Mat Smooth(const ImageShape& shape, int knots) {
+  cv::Mat image;
+  cv::resize(Noise({shape.channels, knots, knots}), image, {shape.width, shape.height});
+  return image;
+}
+
+inline string RawRecord(const cv::Mat& image, int label = 0) {
+  Datum datum;
+  CVMatToDatum(image, &datum);
+  datum.set_label(label);
+  return datum.SerializeAsString();
+}
+
+inline string EncodedRecord(const string& file, int label = 0) {
+  Datum datum;
+  datum.set_data(file);
+  datum.set_encoded(true);
+  datum.set_label(label);
+  return datum.SerializeAsString();
+}
+
+inline constexpr const char* kEveryAugmentation =
+    "crop_size: 24 mirror: true mean_value: [100, 110, 120] std_value: [50, 60, 70] "
+    "random_resized_crop {} random_erasing {} "
+    "color_jitter { brightness: 0.4 contrast: 0.4 saturation: 0.4 hue: 0.1 }";
 
 enum class Form { kBytes, kFloats, kPng };
 
@@ -94,6 +130,58 @@ vector<double> Item(const Blob<Dtype>& blob, int n) {
   return {values.begin(), values.end()};
 }
 
+/// The images of a blob, in doubles.
+inline vector<cv::Mat> Matrices(const Blob<float>& blob) {
+  vector<cv::Mat> images(blob.num());
+  vector<cv::Mat> planes(blob.channels());
+  for (int n = 0; n < blob.num(); ++n) {
+    for (int c = 0; c < blob.channels(); ++c) {
+      auto* const values = const_cast<float*>(&blob.host_data()[blob.offset(n, c)]);
+      cv::Mat(blob.height(), blob.width(), CV_32F, values).convertTo(planes[c], CV_64F);
+    }
+    cv::merge(planes, images[n]);
+  }
+  return images;
+}
+
+/// By default, the largest difference. It is infinite if the shapes differ or a value is NaN.
+inline double Distance(cv::Mat a, cv::Mat b, int norm = cv::NORM_INF) {
+  a.convertTo(a, CV_64F);
+  b.convertTo(b, CV_64F);
+  const bool comparable =
+      a.size() == b.size() && a.type() == b.type() && cv::checkRange(a) && cv::checkRange(b);
+  return comparable ? cv::norm(a, b, norm) : INFINITY;
+}
+
+template <typename A, typename B>
+double BatchDistance(const Blob<A>& a, const Blob<B>& b, int norm = cv::NORM_INF) {
+  const auto row = []<typename T>(const Blob<T>& blob) {
+    return cv::Mat_<T>(1, blob.count(), const_cast<T*>(blob.host_data().data()));
+  };
+  return Distance(row(a), row(b), norm);
+}
+
+/// Collects what is logged while it exists.
+class LogLines : google::LogSink {
+ public:
+  LogLines() { google::AddLogSink(this); }
+  ~LogLines() override { google::RemoveLogSink(this); }
+  vector<string> lines() const {
+    const std::lock_guard lock(mutex_);
+    return lines_;
+  }
+
+ private:
+  void send(google::LogSeverity, const char*, const char*, int, const google::LogMessageTime&,
+            const char* message, size_t size) override {
+    const std::lock_guard lock(mutex_);
+    lines_.emplace_back(message, size);
+  }
+
+  mutable std::mutex mutex_;
+  mutable vector<string> lines_;
+};
+
 /// Matches a call that throws an Error whose message has all these parts.
 template <typename... Parts>
 auto FailsWith(const Parts&... parts) {
@@ -125,6 +213,25 @@ struct Feed {
   shared_ptr<Layer<Dtype>> layer;
   Blobs<Dtype> tops;
 };
+
+/// Checks that another layer, with another seed, gives the same batches from each position.
+inline void ExpectResumes(const string& layer) {
+  Feed first(layer);
+  Feed second(layer);
+  const auto seekable = [](const Feed<>& feed) -> auto& {
+    return dynamic_cast<SeekableData&>(*feed.layer);
+  };
+  for (int stop = 0; stop < 5; ++stop) {
+    first.Next(stop);
+    seekable(second).Seek(seekable(first).position());
+    for (int batch = 0; batch < 3; ++batch) {
+      ASSERT_EQ(second.Next(), first.Next());
+      ASSERT_EQ(BatchDistance(second.data, first.data), 0);
+      ASSERT_EQ(seekable(second).position(), seekable(first).position());
+    }
+    second.Next(stop % 2 * 9);
+  }
+}
 
 /// Runs each test in a new, empty working folder, and then puts the thread's settings back.
 class InFolder : public testing::Test {
@@ -169,10 +276,12 @@ class InFolder : public testing::Test {
     WriteProtoToBinaryFile(proto, path);
   }
 
-  /// A Data layer on the LMDB "db".
-  static string DataText(int batch_size, const string& transform = "", const char* phase = "TEST") {
+  /// A Data layer on an LMDB.
+  static string DataText(int batch_size, const string& transform = "", const char* phase = "TEST",
+                         const string& options = "", const char* source = "db") {
     return Text("type: 'Data' phase: ", phase, " transform_param { ", transform,
-                " } data_param { source: 'db' backend: LMDB batch_size: ", batch_size, " }");
+                " } data_param { source: '", source, "' backend: LMDB batch_size: ", batch_size,
+                ' ', options, " }");
   }
 
  private:

@@ -60,6 +60,13 @@ TEST_P(Hdf5LayerTest, RanksShareOutTrainingRowsOnly) {
   EXPECT_THAT(Feed(Reader("batch_size: 2", "TEST")).Next(), ElementsAre(0, 1));
 }
 
+TEST_P(Hdf5LayerTest, GoesOnFromAPosition) {
+  ExpectResumes(Reader("batch_size: 2"));
+  ExpectResumes(Reader("batch_size: 3 shuffle: true"));
+  SetRank(1, 2);
+  ExpectResumes(Reader("batch_size: 3 shuffle: true"));
+}
+
 TEST_P(Hdf5LayerTest, NamesWhatIsWrongWithAFile) {
   const auto read = [] { Feed(Reader("batch_size: 4")).Next(); };
   WriteRows("b b.h5", 3, 2, /*width=*/5);

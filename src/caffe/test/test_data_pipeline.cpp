@@ -4,7 +4,6 @@
 
 #include <numeric>
 
-#include "caffe/data/batch_loader.hpp"
 #include "caffe/runtime/storage.hpp"
 #include "data_fixture.hpp"
 
@@ -248,21 +247,15 @@ TEST_F(DataSourceTest, BatchesAndErrorsDoNotDependOnTheThreads) {
   records[70] = records[71] = records[90] = "junk";
   WriteDatabase("db", records, "leveldb");
   const auto two_batches = [](int threads) {
-    const auto transform = std::make_shared<core::Transform>(
-        Parse<TransformationParameter>("crop_size: 40 mirror: true"), TRAIN);
-    core::BatchLoader loader(
-        core::OpenDatabase(Parse<DataParameter>("source: 'db'"), core::Channels::kNative),
-        transform, {.batch_size = 32, .seed = 5, .threads = threads});
-    vector<std::byte> packed;
-    const auto room = [&](size_t bytes) { return packed.resize(bytes), packed.data(); };
-    vector<float> out(2 * 32 * 3 * 40 * 40);
-    for (float* const half : {out.data(), &out[out.size() / 2]}) {
-      const core::PackedBatch batch = loader.Load(room, {});
-      core::TransformOnCpu<float>({reinterpret_cast<core::Placement*>(packed.data()), packed.data(),
-                                   transform->mean<float>().data(), 1, batch.size, batch.shape, 1,
-                                   half});
+    Caffe::set_random_seed(5);
+    Feed feed(Text("type: 'Data' phase: TRAIN transform_param { crop_size: 40 mirror: true } ",
+                   "data_param { source: 'db' batch_size: 32 threads: ", threads, " }"));
+    vector<float> out;
+    for (int batch = 0; batch < 2; ++batch) {
+      feed.Next();
+      std::ranges::copy(feed.data.host_data(), std::back_inserter(out));
     }
-    EXPECT_THAT([&] { loader.Load(room, {}); }, FailsWith("k1070"));
+    EXPECT_THAT([&] { feed.Next(); }, FailsWith("k1070"));
     return out;
   };
   const vector<float> serial = two_batches(1);
@@ -287,22 +280,14 @@ TEST_F(DataSourceTest, AForkedChildMakesItsOwnLayerButCannotUseItsParents) {
 }
 
 TEST_F(DataSourceTest, LogsItsSizeItsRestartsAndWhatItIgnores) {
-  struct Lines : google::LogSink {
-    void send(google::LogSeverity, const char*, const char*, int, const google::LogMessageTime&,
-              const char* message, size_t size) override {
-      all.emplace_back(message, size);
-    }
-    vector<string> all;
-  } lines;
   WriteDatabase("db", Records(3, {1, 2, 4}));
-  google::AddLogSink(&lines);
-  Feed("type: 'Data' data_param { source: 'db' backend: LMDB batch_size: 2 scale: 3 }").Next(100);
-  google::RemoveLogSink(&lines);
-  EXPECT_THAT(lines.all, testing::Contains("output data size: 2,1,2,4"));
-  EXPECT_THAT(lines.all, testing::Contains("Restarting data prefetching from start."));
-  EXPECT_THAT(lines.all,
+  const LogLines log;
+  Feed(DataText(2, "", "TEST", "scale: 3")).Next(100);
+  EXPECT_THAT(log.lines(), testing::Contains("output data size: 2,1,2,4"));
+  EXPECT_THAT(log.lines(), testing::Contains("Restarting data prefetching from start."));
+  EXPECT_THAT(log.lines(),
               testing::Contains(testing::HasSubstr("ignores caffe.DataParameter.scale")));
-  EXPECT_LT(lines.all.size(), 20);
+  EXPECT_LT(log.lines().size(), 20);
 }
 
 }  // namespace caffe::data_test

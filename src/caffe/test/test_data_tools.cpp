@@ -2,6 +2,8 @@
 #include <sys/wait.h>
 #include <zlib.h>
 
+#include <opencv2/core.hpp>
+
 #include "caffe/test/file_fixture.hpp"
 #include "caffe/util/upgrade_proto.hpp"
 
@@ -62,6 +64,50 @@ class DataToolTest : public InScratchFolder {
 
   string output_;
 };
+
+TEST_F(DataToolTest, ConvertImagesetTakesFoldersOfClassesAndSeveralLabels) {
+  std::filesystem::create_directories("set/b");
+  std::filesystem::create_directories("set/a");
+  WriteFile("set/a/x.pgm", "P5 1 1 255\n" + Bytes({7}));
+  WriteFile("set/b/x.pgm", "P5 1 1 255\n" + Bytes({9}));
+  ASSERT_EQ(RunTool("tools/convert_imageset --gray set/ set/ classes"), 0) << output_;
+  const vector<Datum> classes = Datums("lmdb", "classes");
+  ASSERT_EQ(classes.size(), 2);
+  EXPECT_EQ(classes[1].label(), 1);
+  EXPECT_EQ(classes[1].data(), Bytes({9}));
+
+  WriteFile("list", "a/x.pgm 0.5 -3 2");
+  ASSERT_EQ(RunTool("tools/convert_imageset --label_count=3 set/ list boxes"), 0) << output_;
+  EXPECT_THAT(Datums("lmdb", "boxes").at(0).labels(), ElementsAre(0.5, -3, 2));
+}
+
+TEST_F(DataToolTest, PreviewShowsTheSamplesInTheirOwnColoursWithLabels) {
+  WriteFile("a.ppm", "P6 1 1 255\n" + Bytes({200, 100, 50}));
+  WriteFile("list", "a.ppm 1\na.ppm 2");
+  WriteFile("net", R"(
+    layer { name: "test" type: "Data" top: "data" include { phase: TEST } }
+    layer { name: "train" type: "ImageData" top: "data" image_data_param { source: "list" }
+            transform_param { pad: 1 mean_value: [10, 20, 30] std_value: 7 scale: 0.1 } })");
+  ASSERT_EQ(RunTool("tools/caffe preview --model net --count 3"), 0) << output_;
+  const cv::Mat sheet = ReadImageToCVMat("preview.png");
+  const auto pixels_of = [&](const cv::Scalar& colour) {
+    cv::Mat matches;
+    cv::inRange(sheet, colour, colour, matches);
+    return cv::countNonZero(matches);
+  };
+  EXPECT_EQ(pixels_of({50, 100, 200}), 3 * 43 * 43);
+  EXPECT_EQ(pixels_of({10, 20, 30}), 3 * 8 * 43 * 43);
+  const auto caption = [&](int i) { return sheet({4 + 133 * i, 133, 129, 20}); };
+  EXPECT_GT(cv::norm(caption(0), caption(1)), 0);
+  EXPECT_EQ(cv::norm(caption(0), caption(2)), 0);
+
+  ExpectRefusal("tools/caffe preview --model net --layer absent",
+                "named \"absent\" in phase TRAIN");
+  ExpectRefusal("tools/caffe preview --model net --phase TEST",
+                "layer \"test\" (Data): batch_size");
+  ExpectRefusal("tools/caffe preview --model net --output sheet.gif", "use jpg, png");
+  ExpectRefusal("tools/caffe preview --model net --count 0", "--count is 0");
+}
 
 TEST_F(DataToolTest, AnswersVersionHelpAndWrongArguments) {
   EXPECT_EQ(RunTool("tools/convert_imageset.bin --version"), 0);

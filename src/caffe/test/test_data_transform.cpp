@@ -181,9 +181,20 @@ TEST_P(DataTransformTest, WritesTheFormatThatWasLastRead) {
     const string path = Text("db", in.channels);
     WriteDatabase(path, Records(3, in));
     for (const core::DType dtype : dtypes) {
-      for (const int block : {1, 3, 4, 8, 16}) {
-        Feed feed(Text("type: 'Data' transform_param { mean_value: 100 } data_param { source: '",
-                       path, "' backend: LMDB batch_size: 3 }"));
+      // The second kernel, which augments, changes no value here.
+      for (const auto& [block, augments] : vector<pair<int, bool>>{{1, false},
+                                                                   {3, false},
+                                                                   {4, false},
+                                                                   {8, false},
+                                                                   {16, false},
+                                                                   {1, true},
+                                                                   {2, true},
+                                                                   {3, true},
+                                                                   {4, true},
+                                                                   {8, true}}) {
+        Feed feed(DataText(
+            3, Text("mean_value: 100 ", augments ? "random_erasing { probability: 0 }" : ""),
+            "TEST", "", path.c_str()));
         const auto format =
             core::TensorDesc{core::Shape(feed.data.shape()), dtype}.Blocked(block, dtype);
         SCOPED_TRACE(Text(format));

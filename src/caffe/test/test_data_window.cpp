@@ -35,6 +35,11 @@ TEST_P(WindowDataTest, PutsBackgroundFirstAndSubtractsTheCentreOfTheMean) {
   }
 }
 
+TEST_P(WindowDataTest, GoesOnFromAPosition) {
+  WriteWindows("1 1 0 0 1 1\n2 1 4 0 5 1\n3 0 8 0 9 1\n");
+  ExpectResumes(Windows("crop_size: 2 mirror: true", "batch_size: 8 fg_fraction: 0.5"));
+}
+
 TEST_P(WindowDataTest, DrawsWindowsAndMirrorsEvenly) {
   WriteWindows("1 1 0 0 1 1\n2 1 4 0 5 1\n3 1 8 0 9 1\n");
   Feed feed(

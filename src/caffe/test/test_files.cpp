@@ -3,6 +3,7 @@
 
 #include <csignal>
 
+#include "caffe/io/image_list.hpp"
 #include "caffe/io/text_file.hpp"
 #include "caffe/test/file_fixture.hpp"
 

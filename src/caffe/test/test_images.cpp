@@ -2,13 +2,9 @@
 
 #include <opencv2/core.hpp>
 
-// clang-format off
-#include <cstdio>
-#include <jpeglib.h>
-// clang-format on
-
 #include "caffe/io/image.hpp"
 #include "caffe/test/file_fixture.hpp"
+#include "caffe/test/jpeg_fixture.hpp"
 
 namespace caffe::file_test {
 namespace {
@@ -61,30 +57,8 @@ string Bmp(int height, int width, int bits, int coding, const string& palette, c
          palette + rows;
 }
 
-string ProgressiveJpeg(cv::Mat image, J_COLOR_SPACE space) {
-  jpeg_compress_struct jpeg{};
-  jpeg_error_mgr errors{};
-  jpeg.err = jpeg_std_error(&errors);
-  jpeg_create_compress(&jpeg);
-  unsigned char* bytes = nullptr;
-  unsigned long size = 0;  // NOLINT(google-runtime-int)
-  jpeg_mem_dest(&jpeg, &bytes, &size);
-  jpeg.image_height = image.rows;
-  jpeg.image_width = image.cols;
-  jpeg.input_components = image.channels();
-  jpeg.in_color_space = space;
-  jpeg_set_defaults(&jpeg);
-  jpeg_set_quality(&jpeg, 100, TRUE);
-  jpeg_simple_progression(&jpeg);
-  jpeg_start_compress(&jpeg, TRUE);
-  for (int y = 0; y < image.rows; ++y) {
-    JSAMPROW row = image.ptr(y);
-    jpeg_write_scanlines(&jpeg, &row, 1);
-  }
-  jpeg_finish_compress(&jpeg);
-  jpeg_destroy_compress(&jpeg);
-  const std::unique_ptr<void, void (*)(void*)> owner(bytes, std::free);
-  return {bytes, bytes + size};
+string ProgressiveJpeg(const cv::Mat& image) {
+  return JpegOf(image, {.channels = image.channels(), .progressive = true, .quality = 100});
 }
 
 TEST(ImageCodecTest, EveryFormatComesBack) {
@@ -105,7 +79,7 @@ TEST(ImageCodecTest, EveryTruncationIsAnError) {
   const cv::Mat image = Gradient(16, 16);
   for (const string& bytes :
        {EncodeImage(image, "png"), EncodeImage(image, "bmp"), EncodeImage(image, "pnm"),
-        EncodeImage(image, "jpg"), ProgressiveJpeg(image, JCS_EXT_BGR)}) {
+        EncodeImage(image, "jpg"), ProgressiveJpeg(image)}) {
     for (size_t size = 0; size + 2 < bytes.size(); ++size) {
       ASSERT_THROW(Decoded(bytes.substr(0, size)), Error) << size << " of " << bytes.size();
     }
@@ -132,11 +106,9 @@ TEST(ImageCodecTest, OddPngs) {
 
 TEST(ImageCodecTest, OddJpegs) {
   const cv::Mat image = Gradient(16, 24);
-  EXPECT_LE(cv::norm(DecodeImage(ProgressiveJpeg(image, JCS_EXT_BGR), Channels::kBgr), image,
-                     cv::NORM_INF),
-            8);
+  EXPECT_LE(cv::norm(DecodeImage(ProgressiveJpeg(image), Channels::kBgr), image, cv::NORM_INF), 8);
   const cv::Mat inks(1, 1, CV_8UC4, cv::Scalar(255, 127, 0, 200));
-  EXPECT_THAT(Decoded(ProgressiveJpeg(inks, JCS_CMYK)), ElementsAre(1, 100, 200));
+  EXPECT_THAT(Decoded(ProgressiveJpeg(inks)), ElementsAre(1, 100, 200));
   const string whole = EncodeImage(image, "jpg");
   EXPECT_EQ(Decoded(whole.substr(0, whole.size() - 2)), Decoded(whole));
 }

@@ -1,0 +1,36 @@
+// Sets of image files with their labels. Every failure is a FileError with the file and line.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace caffe::core {
+
+struct ListedImage {
+  std::string path;
+  int label = 0;
+  /// Counted from 1; 0 for an image that was found in a folder.
+  int line = 0;
+  /// Only if several labels were asked for.
+  std::vector<float> labels;
+
+  /// For messages: `list.txt:7`, or the name of the folder.
+  std::string Place(const std::string& source) const;
+};
+
+/// Reads lines of `path label`. The label is the last word, so a path may hold spaces. With a
+/// `label_count`, that many real numbers end each line. A list without any image is an error.
+std::vector<ListedImage> ReadImageList(const std::string& path, size_t label_count = 0);
+
+struct ImageSet {
+  std::vector<ListedImage> images;
+  /// Of a folder: the names that the labels stand for.
+  std::vector<std::string> classes;
+};
+
+/// Reads a list, or a folder that holds a folder for each class. Classes are numbered, and their
+/// images at any depth are listed, in the order of the bytes of their names. Paths start from the
+/// folder. Hidden files are left out, and so, with a warning, are those not named like images.
+ImageSet ReadImageSet(const std::string& source, size_t label_count = 0);
+
+}  // namespace caffe::core

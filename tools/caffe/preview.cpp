@@ -1,0 +1,174 @@
+// `caffe preview`: a sheet of the samples that a net's data layer gives, with their labels.
+#include <numeric>
+#include <opencv2/imgproc.hpp>
+
+#include "caffe/data/transform.hpp"
+#include "caffe/io/file.hpp"
+#include "caffe/layers/pipeline_data_layer.hpp"
+#include "caffe/util/program.hpp"
+#include "commands.hpp"
+
+DEFINE_string(output, "preview.png", "preview: the image file to write.");
+DEFINE_int32(count, 32, "preview: how many samples to show.");
+DEFINE_string(layer, "", "preview: the data layer's name, if not the net's first.");
+DECLARE_string(model);
+DECLARE_string(phase);
+
+namespace caffe::cli {
+namespace {
+
+struct PreviewTile {
+  cv::Mat pixels;
+  string caption;
+};
+
+LayerParameter FindDataLayer() {
+  if (FLAGS_model.empty()) throw UsageError("--model is missing: name the net's prototxt");
+  Phase phase = TRAIN;
+  if (!FLAGS_phase.empty() && !Phase_Parse(FLAGS_phase, &phase)) {
+    throw Error("--phase is \"", FLAGS_phase, "\"; use TRAIN or TEST");
+  }
+  NetParameter whole;
+  ReadNetParamsFromTextFileOrDie(FLAGS_model, &whole);
+  NetState& state = *whole.mutable_state();
+  state.set_phase(phase);
+  state.set_level(FLAGS_level);
+  for (const string& stage : SplitAtCommas(FLAGS_stage)) state.add_stage(stage);
+  NetParameter net;
+  Net<float>::FilterNet(whole, &net);
+  for (LayerParameter& layer : *net.mutable_layer()) {
+    const bool reads_images =
+        layer.type() == "Data" || layer.type() == "ImageData" || layer.type() == "WindowData";
+    if (!reads_images || (!FLAGS_layer.empty() && layer.name() != FLAGS_layer)) continue;
+    if (!layer.has_phase()) layer.set_phase(phase);
+    return layer;
+  }
+  throw Error(FLAGS_model, " has no Data, ImageData or WindowData layer",
+              FLAGS_layer.empty() ? "" : Text(" named \"", FLAGS_layer, '"'), " in phase ",
+              Phase_Name(phase));
+}
+
+/// Leaves only the subtraction of a colour, which is easily undone, and which padding and erased
+/// pixels then show. That of a mean file is its mean.
+void DropNormalisation(LayerParameter& layer) {
+  TransformationParameter& transform = *layer.mutable_transform_param();
+  transform.clear_scale();
+  transform.clear_std_value();
+  if (layer.has_window_data_param()) layer.mutable_window_data_param()->clear_scale();
+  if (!transform.has_mean_file()) return;
+  const core::Transform checked(transform, TEST);
+  const std::span<const float> mean = checked.mean<float>();
+  transform.clear_mean_file();
+  transform.add_mean_value(static_cast<float>(std::accumulate(mean.begin(), mean.end(), 0.0) /
+                                              static_cast<double>(mean.size())));
+}
+
+/// The first three channels as blue, green and red; of fewer, the first as gray.
+cv::Mat PixelsOf(const Blob<float>& images, int n, const TransformationParameter& transform) {
+  vector<cv::Mat> planes(3);
+  for (int i = 0; i < 3; ++i) {
+    const int c = images.channels() >= 3 ? i : 0;
+    const float mean =
+        transform.mean_value().empty() ? 0 : transform.mean_value(c % transform.mean_value_size());
+    const cv::Mat values(images.height(), images.width(), CV_32F,
+                         const_cast<float*>(&images.host_data()[images.offset(n, c)]));
+    values.convertTo(planes[i], CV_8U, 1, mean);
+  }
+  cv::Mat pixels;
+  cv::merge(planes, pixels);
+  return pixels;
+}
+
+string CaptionOf(const Blob<float>& labels, int n, const vector<string>& classes) {
+  const auto values = labels.host_data().subspan(n * labels.count(1), labels.count(1));
+  std::ostringstream caption;
+  caption.precision(8);
+  for (const float value : values) {
+    value == std::trunc(value) ? caption << value << ' ' : caption << Text(value) << ' ';
+  }
+  if (!classes.empty()) caption << classes.at(static_cast<size_t>(values[0]));
+  return caption.str();
+}
+
+vector<PreviewTile> DrawSamples(const LayerParameter& param) {
+  Blob<float> images;
+  Blob<float> labels;
+  const Blobs<float> tops = {&images, &labels};
+  const auto layer = LayerRegistry<float>::CreateLayer(param);
+  layer->SetUp({}, tops);
+  const auto* const pipeline = dynamic_cast<const PipelineDataLayer<float>*>(layer.get());
+  const vector<string> classes = pipeline != nullptr ? pipeline->classes() : vector<string>();
+  vector<PreviewTile> tiles;
+  while (std::ssize(tiles) < FLAGS_count) {
+    layer->Forward({}, tops);
+    for (int n = 0; n < images.num() && std::ssize(tiles) < FLAGS_count; ++n) {
+      tiles.push_back(
+          {PixelsOf(images, n, param.transform_param()), CaptionOf(labels, n, classes)});
+    }
+  }
+  return tiles;
+}
+
+cv::Mat DrawSheet(const vector<PreviewTile>& tiles) {
+  constexpr int kLeastSide = 128, kMostSide = 512, kGap = 4, kCaptionHeight = 20, kBaseline = 15;
+  constexpr double kFontScale = 0.45;
+  cv::Size largest;
+  for (const PreviewTile& tile : tiles) {
+    largest = {std::max(largest.width, tile.pixels.cols),
+               std::max(largest.height, tile.pixels.rows)};
+  }
+  // Small images are enlarged by a whole factor, so that each pixel shows.
+  const int side = std::max(largest.width, largest.height);
+  const double zoom = side > kMostSide ? double{kMostSide} / side
+                                       : static_cast<double>(core::CeilDiv(kLeastSide, side));
+  const auto zoomed = [&](cv::Size size) {
+    return cv::Size(std::max(cvRound(size.width * zoom), 1),
+                    std::max(cvRound(size.height * zoom), 1));
+  };
+  const cv::Size room(std::max(zoomed(largest).width, kLeastSide), zoomed(largest).height);
+  const cv::Size cell = room + cv::Size(kGap, kCaptionHeight + kGap);
+  const auto count = static_cast<int>(tiles.size());
+  const int columns = std::min(count, cvCeil(std::sqrt(2.0 * count)));
+  const auto rows = static_cast<int>(core::CeilDiv(count, columns));
+  cv::Mat sheet(rows * cell.height + kGap, columns * cell.width + kGap, CV_8UC3,
+                cv::Scalar::all(255));
+  for (int i = 0; i < count; ++i) {
+    const cv::Point corner(kGap + i % columns * cell.width, kGap + i / columns * cell.height);
+    const cv::Mat place = sheet(cv::Rect(corner, zoomed(tiles[i].pixels.size())));
+    cv::resize(tiles[i].pixels, place, place.size(), 0, 0,
+               zoom < 1 ? cv::INTER_AREA : cv::INTER_NEAREST);
+    const cv::Mat caption =
+        sheet(cv::Rect(corner.x, corner.y + room.height, room.width, kCaptionHeight));
+    cv::putText(caption, tiles[i].caption, {0, kBaseline}, cv::FONT_HERSHEY_SIMPLEX, kFontScale,
+                cv::Scalar::all(0), 1, cv::LINE_AA);
+  }
+  return sheet;
+}
+
+}  // namespace
+
+void PreviewCommand() {
+  constexpr int kMostSamples = 1024;
+  if (FLAGS_count < 1 || FLAGS_count > kMostSamples) {
+    throw Error("--count is ", FLAGS_count, "; give from 1 to ", kMostSamples);
+  }
+  const string format = std::filesystem::path(FLAGS_output).extension();
+  core::CheckImageFormat(format);
+  LayerParameter layer = FindDataLayer();
+  UseFirstListedDevice();
+  vector<PreviewTile> tiles;
+  try {
+    DropNormalisation(layer);
+    if (layer.data_param().cache()) layer.mutable_data_param()->clear_cache();
+    if (layer.image_data_param().cache()) layer.mutable_image_data_param()->clear_cache();
+    tiles = DrawSamples(layer);
+  } catch (const Error& error) {
+    throw NetError(FLAGS_model, ": layer \"", layer.name(), "\" (", layer.type(),
+                   "): ", error.what());
+  }
+  core::WriteFile(FLAGS_output, core::EncodeImage(DrawSheet(tiles), format));
+  LOG(INFO) << "Wrote " << tiles.size() << " samples of layer " << layer.name() << " to "
+            << FLAGS_output;
+}
+
+}  // namespace caffe::cli
