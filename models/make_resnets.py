@@ -32,7 +32,7 @@ class NetText:
         dims = " ".join(f"dim: {size}" for size in shape)
         return self.layer("data", "Input", [], "data", f"input_param {{ shape {{ {dims} }} }}")
 
-    def database(self, phase: str, source: str, batch: int, transform: str) -> str:
+    def database(self, phase: str, source: str, batch: int, transform: str, order: str = "") -> str:
         return self.layer(
             "data",
             "Data",
@@ -40,7 +40,7 @@ class NetText:
             "data",
             f'top: "label" include {{ phase: {phase} }}',
             f"transform_param {{ {transform} }}",
-            f'data_param {{ source: "{source}" backend: LMDB batch_size: {batch} }}',
+            f'data_param {{ source: "{source}" backend: LMDB batch_size: {batch}{order} }}',
         )
 
     def conv_norm(
@@ -67,7 +67,7 @@ class NetText:
     def join(self, name: str, branch: str, shortcut: str) -> str:
         return self.relu(self.layer(name, "Eltwise", [branch, shortcut], name))
 
-    def classifier(self, bottom: str, classes: int) -> None:
+    def classifier(self, bottom: str, classes: int, smoothing: float = 0) -> None:
         pool = "pooling_param { pool: AVE global_pooling: true }"
         self.layer("pool", "Pooling", [bottom], "pool", pool)
         filler = self.filler('type: "gaussian" std: 0.01')
@@ -77,7 +77,8 @@ class NetText:
             self.layer("prob", "Softmax", ["scores"], "prob")
             return
         both, in_test = ["scores", "label"], "include { phase: TEST }"
-        self.layer("loss", "SoftmaxWithLoss", both, "loss")
+        smooth = [f"loss_param {{ label_smoothing: {smoothing} }}"] if smoothing else []
+        self.layer("loss", "SoftmaxWithLoss", both, "loss", *smooth)
         self.layer("accuracy", "Accuracy", both, "accuracy", in_test)
         if classes > 10:
             self.layer("top5", "Accuracy", both, "top5", in_test, "accuracy_param { top_k: 5 }")
@@ -108,9 +109,11 @@ def resnet50(training: bool) -> NetText:
     """For ImageNet, with each stage's stride in a 3x3 convolution (known as version 1.5)."""
     net = NetText("ResNet-50", training=training, average_fraction=0.9)
     if training:
-        crop = "crop_size: 224 mean_value: [104, 116, 124] scale: 0.0174"
-        net.database("TRAIN", "data/imagenet/train_lmdb", 256, f"{crop} mirror: true")
-        net.database("TEST", "data/imagenet/val_lmdb", 100, crop)
+        normalise = "mean_value: [103.53, 116.28, 123.68] std_value: [57.38, 57.12, 58.4]"
+        both = f"crop_size: 224 force_color: true\n    {normalise}"
+        augment = f"random_resized_crop {{}} mirror: true {both}"
+        net.database("TRAIN", "data/imagenet/train_lmdb", 256, augment, " shuffle: true")
+        net.database("TEST", "data/imagenet/val_lmdb", 250, f"resize_shorter: 256 {both}")
     else:
         net.input(1, 3, 224, 224)
     top = net.relu(net.conv_norm("stem", "data", 64, 7, 2))
@@ -126,7 +129,7 @@ def resnet50(training: bool) -> NetText:
             branch = net.relu(net.conv_norm(f"{name}b", branch, width, 3, stride))
             # With a gain of 0 the block starts as its shortcut, which steadies the first steps.
             top = net.join(name, net.conv_norm(f"{name}c", branch, wide, 1, gain=0), shortcut)
-    net.classifier(top, 1000)
+    net.classifier(top, 1000, smoothing=0.1)
     return net
 
 

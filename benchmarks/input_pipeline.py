@@ -1,0 +1,150 @@
+"""Times ResNet-50's training from JPEGs, from raw pixels and from dummy data, beside PyTorch."""
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from . import photo_set
+
+NET = Path(__file__).resolve().parents[1] / "models/resnet50/train_val.prototxt"
+NORMALISE = "crop_size: 224 mirror: true mean_value: [104, 116, 124] std_value: [57, 57, 58]"
+TRANSFORMS = {"jpeg": f"{NORMALISE} force_color: true random_resized_crop {{}}", "raw": NORMALISE}
+CONVERSIONS = {"jpeg": ["--encoded"], "raw": ["--resize_height=256", "--resize_width=256"]}
+BOTH = "decoder: NVJPEG nvjpeg_share: 0.7"
+CASES = [
+    "train,dummy",
+    "train,jpeg",
+    "train,raw",
+    "read,jpeg",
+    "read,raw",
+    "train,jpeg,4",
+    "read,jpeg,4",
+]
+NVJPEG_CASES = [f"{job},jpeg,{cores},{BOTH}" for cores in (0, 4) for job in ("train", "read")]
+
+
+def make_data(args: argparse.Namespace) -> None:
+    """Makes what the folder lacks. Each part gets its name only once it is complete."""
+    files = args.folder / "files"
+    if not files.exists():
+        unfinished = args.folder / f"files.{os.getpid()}"
+        size = photo_set.write(
+            photo_set.find_photographs(args.photographs), unfinished, args.images
+        )
+        unfinished.rename(files)
+        print(f"Cut {args.images} JPEGs of {size / 1000:.0f} KB on average")
+    tool = [args.tools / "convert_imageset", "--shuffle", "--minloglevel=1", f"{files}/", files]
+    converters = [
+        subprocess.Popen([*tool, args.folder / name, *flags])
+        for name, flags in CONVERSIONS.items()
+        if not (args.folder / name).exists()
+    ]
+    if [status for converter in converters if (status := converter.wait()) != 0]:
+        sys.exit("convert_imageset failed")
+
+
+def data_layer(args: argparse.Namespace, source: str, settings: str) -> str:
+    head = 'layer { name: "data" top: "data" top: "label"'
+    if source == "dummy":
+        shapes = f"shape {{ dim: [{args.batch}, 3, 224, 224] }} shape {{ dim: {args.batch} }}"
+        fillers = 'data_filler { type: "gaussian" } data_filler { type: "uniform" max: 999 }'
+        return f'{head} type: "DummyData" dummy_data_param {{ {shapes} {fillers} }} }}'
+    database = f'source: "{args.folder / source}" backend: LMDB batch_size: {args.batch}'
+    transform = f"transform_param {{ {TRANSFORMS[source]} }}"
+    return (
+        f'{head} type: "Data" {transform} data_param {{ {database} shuffle: true {settings} }} }}'
+    )
+
+
+def net_after_data(job: str) -> str:
+    if job == "read":
+        return 'layer { name: "end" type: "Silence" bottom: "data" bottom: "label" }'
+    layers = re.split(r"\n(?=layer )", NET.read_text())
+    return "\n".join(layer for layer in layers if 'type: "Data"' not in layer)
+
+
+def measure(args: argparse.Namespace, case: str) -> tuple[float, list[str]]:
+    """Returns images a second over all steps but the first few, and the pipeline's log lines."""
+    job, source, cores, settings = [*case.split(",", 3), "", ""][:4]
+    net, solver = args.folder / "net.prototxt", args.folder / "solver.prototxt"
+    net.write_text(f"{data_layer(args, source, settings)}\n{net_after_data(job)}\n")
+    rounds = 4
+    steps = -(-args.steps // rounds)
+    solver.write_text(
+        f'net: "{net}" lr_policy: "fixed" base_lr: 1e-4 momentum: 0.9 weight_decay: 1e-4 '
+        f"display: {steps} max_iter: {steps * (rounds + 1) + 1} snapshot_after_train: false\n"
+    )
+    command = [args.tools / "caffe", "train", f"--solver={solver}", "--logtostderr"]
+    command += [] if args.cpu else ["--gpu=0", f"--precision={args.precision}"]
+    if int(cores or 0) > 0:
+        allowed = sorted(os.sched_getaffinity(0))[: int(cores)]
+        command = ["taskset", "--cpu-list", ",".join(map(str, allowed)), *command]
+    done = subprocess.run(command, capture_output=True, text=True)
+    rates = [float(rate) for rate in re.findall(r"Iteration \d+ \((\S+) iter/s", done.stderr)]
+    if done.returncode != 0 or len(rates) < rounds:
+        sys.exit(f"{case} failed:\n" + "\n".join(done.stderr.splitlines()[-3:]))
+    notes = re.findall(r"JPEG decoder: .*|Waiting for data .*", done.stderr)
+    return args.batch * rounds / sum(1 / rate for rate in rates[-rounds:]), notes
+
+
+def start_pytorch(args: argparse.Namespace) -> "subprocess.Popen[str]":
+    command = [sys.executable, "-m", "benchmarks.torch_loader", str(args.folder / "files")]
+    command += [f"--batch={args.batch}", f"--workers={args.workers}"]
+    command += [f"--device={'cpu' if args.cpu else 'cuda'}"]
+    command += ["--compile"] if args.pytorch == "compiled" else []
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("photographs", type=Path, help="a folder of photographs to cut from")
+    parser.add_argument("folder", type=Path, help="for the data, 0.4 MB an image; it is kept")
+    parser.add_argument(
+        "--cases",
+        nargs="*",
+        default=CASES,
+        metavar="JOB,SOURCE[,CORES[,SETTINGS]]",
+        help="JOB is train, or read for the pipeline alone; SOURCE is dummy, jpeg or raw; "
+        "0 CORES are all; SETTINGS go in data_param",
+    )
+    parser.add_argument("--nvjpeg", action="store_true", help="add cases that use nvJPEG too")
+    parser.add_argument("--pytorch", choices=["none", "eager", "compiled"], default="compiled")
+    parser.add_argument("--workers", type=int, default=16, help="of PyTorch's DataLoader")
+    parser.add_argument("--images", type=int, default=50_000)
+    parser.add_argument("--batch", type=int, default=256)
+    parser.add_argument("--steps", type=int, default=120, help="timed, after a quarter as many")
+    parser.add_argument("--precision", default="bf16")
+    parser.add_argument("--cpu", action="store_true", help="run without a GPU")
+    parser.add_argument("--tools", type=Path, default=Path("build/tools"))
+    return parser.parse_args()
+
+
+def main() -> None:
+    args = parse_arguments()
+    # PyTorch warms up while the data is made, and then waits for its turn.
+    pytorch = None if args.pytorch == "none" else start_pytorch(args)
+    try:
+        make_data(args)
+        if pytorch and pytorch.stdout and pytorch.stdout.readline() != "ready\n":
+            sys.exit("PyTorch failed; it needs torch and torchvision, or give --pytorch none")
+        for case in args.cases + (NVJPEG_CASES if args.nvjpeg else []):
+            rate, notes = measure(args, case)
+            print(f"{rate:8.0f} images/s  {case}", *notes, sep="\n" + " " * 21, flush=True)
+        if pytorch:
+            rates = pytorch.communicate("\n")[0].split()
+            if len(rates) != 2:
+                sys.exit("PyTorch failed")
+            print(f"{float(rates[0]):8.0f} images/s  PyTorch's DataLoader alone")
+            print(f"{float(rates[1]):8.0f} images/s  PyTorch, {args.pytorch}, training from it")
+    except FileNotFoundError as error:
+        sys.exit(str(error))
+    finally:
+        if pytorch:
+            pytorch.kill()
+
+
+if __name__ == "__main__":
+    main()
