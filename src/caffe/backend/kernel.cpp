@@ -3,6 +3,7 @@
 #include <deque>
 #include <unordered_map>
 
+#include "caffe/backend/cpu/features.hpp"
 #include "caffe/device/memory.hpp"
 #include "caffe/error.hpp"
 #include "caffe/ops/movement.hpp"
@@ -57,13 +58,17 @@ void RequireSupported(const Target& target) {
   const int capability = target.device == Device::kGpu ? CurrentGpuInfo().capability : 0;
   if (target.precision == Precision::kFp32) return;
   const std::string_view name = PrecisionName(target.precision);
-  if (target.device == Device::kCpu) {
-    throw DeviceError("precision ", name, " needs a GPU; the CPU runs fp32 only");
+  const bool on_cpu = target.device == Device::kCpu;
+  if (on_cpu && target.precision != Precision::kBf16) {
+    throw DeviceError("precision ", name, " needs a GPU");
+  }
+  if (on_cpu && !CpuHasBf16()) {
+    throw DeviceError("precision bf16 needs a GPU, or oneDNN and a CPU with AVX-512 BF16");
   }
   if (target.real != DType::kF32 || !target.tuned) {
     throw DeviceError("precision ", name, " needs a float net and the tuned kernels");
   }
-  if (target.precision != Precision::kFp16 && capability < 80) {
+  if (!on_cpu && target.precision != Precision::kFp16 && capability < 80) {
     throw DeviceError("precision ", name, " needs compute capability 8.0, which the ",
                       CurrentGpuInfo().name, " lacks; use fp16 or fp32");
   }

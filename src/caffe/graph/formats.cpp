@@ -106,8 +106,9 @@ class FormatChooser {
   std::unordered_map<ValueId, std::vector<ValueId>> versions_;
 };
 
-/// A Fill writes the format that its one reader would have it converted to.
-void FoldConvertsIntoFills(Graph& graph) {
+/// A Fill writes the format that its one reader would have it converted to. On the CPU it has no
+/// kernel for half precision.
+void FoldConvertsIntoFills(Graph& graph, Device device) {
   std::vector<bool> aliased(graph.value_count());
   for (ValueId id = 0; id < graph.value_count(); ++id) {
     if (graph.value(id).alias_of != kAbsent) aliased[graph.value(id).alias_of] = true;
@@ -120,6 +121,7 @@ void FoldConvertsIntoFills(Graph& graph) {
         graph.value(convert->outputs[0]).desc.layout.opaque != 0) {
       continue;
     }
+    if (device == Device::kCpu && IsHalf(graph.value(convert->outputs[0]).desc.dtype)) continue;
     Node fused = fill;
     fused.outputs = convert->outputs;
     uses.Replace(fill, std::move(fused), {convert});
@@ -139,7 +141,7 @@ void ChooseFormats(Graph& graph, const Target& target, const Blame& blame) {
       blame(layer);
     }
   }
-  FoldConvertsIntoFills(graph);
+  FoldConvertsIntoFills(graph, target.device);
 }
 
 }  // namespace caffe::core

@@ -44,6 +44,9 @@ void FuseShortcuts(Graph& graph);
 /// Convolutions take the sums that BatchNorms and biases need, and the ReLUs' gradients.
 void FuseSumsIntoConvolutions(Graph& graph);
 
+/// A depthwise convolution joins the 1x1 one after it, where the CPU has a kernel for the pair.
+void FuseSeparableConvolutions(Graph& graph);
+
 /// Removes the nodes, and the optional results, on which no port depends.
 void RemoveDeadCode(Graph& graph);
 

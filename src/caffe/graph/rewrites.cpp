@@ -39,6 +39,7 @@ void SkipPass(Rewrites& rewrites, const std::string& name) {
                                                  {"gated_lrn", &rewrites.gated_lrn},
                                                  {"shortcuts", &rewrites.shortcuts},
                                                  {"chained_gradients", &rewrites.chained_gradients},
+                                                 {"separable", &rewrites.separable},
                                                  {"epilogue_sums", &rewrites.epilogue_sums}};
   if (name == "fold_batch") {
     rewrites.fold_batch = nullptr;
@@ -63,6 +64,10 @@ Rewrites Rewrites::For(const Target& target) {
     rewrites.epilogue_sums = IsHalf(target.compute());
     if (target.precision != Precision::kFp32) rewrites.fold_batch = BatchFoldingPays(target);
   }
+  if (target.tuned && target.device == Device::kCpu && target.real == DType::kF32) {
+    rewrites.shortcuts = true;
+    rewrites.separable = target.precision == Precision::kFp32;
+  }
   if (const char* skipped = std::getenv("CAFFE_SKIP_PASSES")) {
     std::istringstream names(skipped);
     for (std::string name; std::getline(names, name, ',');) SkipPass(rewrites, name);
@@ -86,6 +91,7 @@ void RewriteAfterGradients(Graph& graph, const Rewrites& rewrites) {
   if (rewrites.fuse) FuseAfterGradients(graph);
   if (rewrites.gated_lrn) FuseGatesIntoLrn(graph);
   if (rewrites.shortcuts) FuseShortcuts(graph);
+  if (rewrites.separable) FuseSeparableConvolutions(graph);
   if (rewrites.epilogue_sums) FuseSumsIntoConvolutions(graph);
 }
 

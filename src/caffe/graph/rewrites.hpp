@@ -20,6 +20,8 @@ struct Rewrites {
   bool epilogue_sums = false;
   /// Empty for never.
   FoldingPays fold_batch;
+  /// Only for the tuned CPU back end.
+  bool separable = false;
 };
 
 /// While it lives, this thread compiles with `rewrites`, whatever the target. The CUDA back end

@@ -1,6 +1,7 @@
 #include "caffe/runtime/cost.hpp"
 
 #include "caffe/ops/convolution.hpp"
+#include "caffe/ops/separable.hpp"
 
 namespace caffe::core {
 
@@ -17,6 +18,10 @@ static double OperationsOf(const Op& op, const Signature& s) {
   }
   if (op.Is<ConvolutionWeightGrad>() || op.Is<InnerProductWeightGrad>()) {
     return ProductOperations(s.out[0], s.in[1]);
+  }
+  if (op.Is<SeparableConvolution>()) {
+    return ProductOperations(s.in[1], s.out[0]) +
+           ProductOperations(s.in[SeparableConvolution::kDepthwiseWeights], s.out[0]);
   }
   return 0;
 }

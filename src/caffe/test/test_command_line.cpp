@@ -217,7 +217,7 @@ TEST_F(CommandLineTest, AMistakeIsOneMessageAndStatusOne) {
       {"train --solver solver.prototxt --rank_timeout 0", "time-out is \"0\""},
       {"train --solver solver.prototxt --gpu first", "--gpu is \"first\""},
       {"train --solver solver.prototxt --precision fp8", "fp8"},
-      {"train --solver solver.prototxt --precision bf16", "bf16 needs a GPU"},
+      {"train --solver solver.prototxt --precision fp16", "fp16 needs a GPU"},
       {"train --solver solver.prototxt --sigint_effect halt", "\"halt\""},
       {"test --model lenet.prototxt", "--weights is missing"},
       {"test --weights a", "--model is missing"},

@@ -3,6 +3,8 @@
 // as close to fp64 as the plan without them is.
 #include <cstdlib>
 
+#include "caffe/backend/cpu/features.hpp"
+#include "caffe/backend/onednn/parallel.hpp"
 #include "caffe/graph/rewrites.hpp"
 #include "caffe/plan/executor.hpp"
 #include "caffe/test/layer_test.hpp"
@@ -231,6 +233,47 @@ INSTANTIATE_TEST_SUITE_P(
     testing::Combine(testing::ValuesIn(kRewriteCases),
                      testing::Values("CpuFp64", "GpuFp32", "GpuTf32", "GpuBf16", "GpuFp16")),
     [](const auto& info) { return std::get<0>(info.param).name + std::get<1>(info.param); });
+
+TEST(CpuBf16, TrainsCloseToFp64OrIsRefused) {
+  const auto write = [](Blocks& b) {
+    const string x = b.Conv(b.Conv("x", 32, 3, ""), 40, 3, "stride: 2");
+    b.Sum(b.Conv(x, 48, 1, ""), b.Conv(b.Conv(x, 40, 3, "group: 40"), 48, 5, "group: 2"));
+  };
+  const RewriteCase row = {.channels = 3, .write = write};
+  TestTarget target = TargetNamed("CpuFp32");
+  target.precision = Precision::kBf16;
+  if (!core::CpuHasBf16()) {
+    EXPECT_THAT(ErrorOf([&] { ResultsOf(row, target); }), testing::HasSubstr("AVX-512 BF16"));
+    return;
+  }
+  const vector<Values> expected = ResultsOf(row, Yardstick());
+  const vector<Values> actual = ResultsOf(row, target);
+  for (size_t i = 0; i < expected.size(); ++i) {
+    EXPECT_LE(DistanceOf(actual[i], expected[i]), 0.02 * RootMeanSquare(expected[i]))
+        << "result " << i;
+  }
+  EXPECT_GT(DistanceOf(actual[0], expected[0]), 1e-4 * RootMeanSquare(expected[0]));
+}
+
+#ifdef USE_ONEDNN
+TEST(CpuRewrites, FuseSeparableConvolutionsAndTheirShortcuts) {
+  const auto write = [](Blocks& b) {
+    const string x = b.Unit(b.Unit("x", 40, 3, "group: 40"), 20, 1);
+    const string wide = b.Unit(b.Unit(x, 528, 1), 528, 3, "group: 528");
+    const string sum = b.Sum(x, b.Norm(b.Conv(wide, 20, 1)));
+    const string small = b.Conv(b.Conv(sum, 20, 3, "group: 20 stride: 2"), 36, 1);
+    b.Conv(b.Conv(small, 36, 5, "group: 36"), 24, 1);  // No kernel takes this pair.
+  };
+  const RewriteCase row = {.channels = 40, .write = write, .phase = TEST};
+  vector<string> steps;
+  const Values expected = ResultsOf(row, Yardstick())[0];
+  const Values actual = ResultsOf(row, TargetNamed("CpuFp32"), &steps)[0];
+  EXPECT_LT(DistanceOf(actual, expected), 1e-5 * RootMeanSquare(expected));
+  EXPECT_EQ(std::ranges::count(steps, "SeparableConvolution"),
+            core::onednn::VectorLanes() > 0 ? 3 : 0);
+  EXPECT_EQ(std::ranges::count(steps, "Sum"), 0);
+}
+#endif
 
 TEST(SkippedPasses, AreNamedInTheEnvironment) {
   const core::Target target{core::Device::kGpu, core::DType::kF32, Precision::kBf16};

@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 
+#include "caffe/backend/cpu/features.hpp"
 #include "caffe/backend/kernel.hpp"
 #include "caffe/backend/onednn/formats.hpp"
 #include "caffe/backend/onednn/primitive.hpp"
@@ -19,9 +20,10 @@ bool IsPacked(const TensorDesc& desc) { return desc.layout.opaque != 0; }
 // `desc` as one side of a reorder whose other side is `other`.
 MemoryDesc ReorderSide(const TensorDesc& desc, const TensorDesc& other) {
   if (IsPacked(desc)) return PackedDesc(desc.layout);
-  if (IsPacked(other)) return DenseDesc(DimsOf(PackedDesc(other.layout)));
+  if (IsPacked(other)) return DenseDesc(DimsOf(PackedDesc(other.layout)), desc.dtype);
   const Shape& shape = desc.shape;
-  return ImageDesc({shape.batch(), shape.channels(), shape.pixels()}, FormatOf(desc).value());
+  return ImageDesc({shape.batch(), shape.channels(), shape.pixels()}, FormatOf(desc).value(),
+                   desc.dtype);
 }
 
 std::shared_ptr<const Primitive> NewReorder(const TensorDesc& from, const TensorDesc& to,
@@ -41,14 +43,22 @@ std::shared_ptr<const Primitive> NewReorder(const TensorDesc& from, const Tensor
 std::shared_ptr<const Primitive> CachedReorder(const TensorDesc& from, const TensorDesc& to,
                                                bool accumulate) {
   constexpr size_t kCapacity = 2048;  // Only inputs whose size keeps changing get this far.
-  using Key = std::array<int64_t, 9>;
+  using Key = std::array<int64_t, 11>;
   static std::mutex mutex;
   static auto* const cache = new std::map<Key, std::shared_ptr<const Primitive>>;
 
   const int threads = ThreadsForElements(to.shape.count());
-  const Key key = {to.shape.batch(),  to.shape.channels(), to.shape.pixels(),
-                   from.layout.block, from.layout.opaque,  to.layout.block,
-                   to.layout.opaque,  accumulate ? 1 : 0,  threads};
+  const Key key = {to.shape.batch(),
+                   to.shape.channels(),
+                   to.shape.pixels(),
+                   from.layout.block,
+                   from.layout.opaque,
+                   to.layout.block,
+                   to.layout.opaque,
+                   accumulate ? 1 : 0,
+                   threads,
+                   static_cast<int>(from.dtype),
+                   static_cast<int>(to.dtype)};
   const std::scoped_lock lock(mutex);
   if (const auto found = cache->find(key); found != cache->end()) return found->second;
   if (cache->size() == kCapacity) cache->clear();
@@ -60,7 +70,11 @@ bool ChooseConvert(const Convert&, const Target&, Signature& signature) {
   const TensorDesc& from = signature.in[0];
   const TensorDesc& to = signature.out[0];
   if (IsPacked(from) || IsPacked(to)) return true;  // No other back end could.
-  return from.dtype == DType::kF32 && to.dtype == DType::kF32 && FormatOf(from) && FormatOf(to);
+  const auto known = [](const TensorDesc& desc) {
+    return (desc.dtype == DType::kF32 || (desc.dtype == DType::kBF16 && CpuHasBf16())) &&
+           FormatOf(desc);
+  };
+  return known(from) && known(to);
 }
 
 // Neither kernel asks for workspace, because ConvertTensor has none to give.

@@ -1,240 +1,83 @@
-// Convolution in its three directions, by oneDNN.
-//
-// The layouts follow from the shapes alone, not from what the inputs have: a convolution in its
-// best layout gains more than a Convert costs, and neighbours of like shapes agree anyway.
-#include "caffe/ops/convolution.hpp"
+// Offers each algorithm for convolution's three ops. The first that accepts a problem gets it.
+#include <algorithm>
 
-#include <limits>
-#include <optional>
-#include <string_view>
-#include <vector>
-
-#include "caffe/backend/kernel.hpp"
-#include "caffe/backend/onednn/formats.hpp"
-#include "caffe/backend/onednn/primitive.hpp"
-#include "caffe/backend/onednn/threads.hpp"
+#include "caffe/backend/onednn/conv_problem.hpp"
 
 namespace caffe::core::onednn {
 namespace {
 
-enum class Direction { kForward, kData, kWeights };
-
-// A convolution from x to y. The backward directions read or write gradients of the same shapes.
-struct ConvProblem {
+// The places of a problem's tensors in an op's signature.
+struct ConvOperands {
   Direction direction;
-  ConvGeometry geometry;
-  TensorDesc &x, &weights, &y;  // In the op's signature.
-  bool bias = false, relu = false;
-
-  int threads() const {
-    return ThreadsForProducts(static_cast<double>(y.shape.count()) *
-                              static_cast<double>(weights.shape.count(1)));
-  }
+  TensorDesc &x, &weights, &y;
 };
 
-ConvProblem ProblemOf(const Convolution& op, Signature& s) {
-  return {Direction::kForward, op.geometry, s.in[0], s.in[1], s.out[0], s.in[2].present(), op.relu};
+ConvOperands OperandsOf(const Convolution&, Signature& s) {
+  return {Direction::kForward, s.in[0], s.in[1], s.out[0]};
 }
-ConvProblem ProblemOf(const ConvolutionDataGrad& op, Signature& s) {
-  return {Direction::kData, op.geometry, s.out[0], s.in[1], s.in[0]};
+ConvOperands OperandsOf(const ConvolutionDataGrad&, Signature& s) {
+  return {Direction::kData, s.out[0], s.in[1], s.in[0]};
 }
-ConvProblem ProblemOf(const ConvolutionWeightGrad& op, Signature& s) {
-  return {Direction::kWeights, op.geometry, s.in[0], s.out[0], s.in[1]};
-}
-
-// oneDNN's names for a direction's operands, in the op's order: its inputs, then its output.
-std::vector<int> RolesOf(Direction direction) {
-  if (direction == Direction::kData)
-    return {DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_SRC};
-  if (direction == Direction::kWeights)
-    return {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS};
-  return {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST, DNNL_ARG_BIAS};
-}
-
-struct ImageFormats {
-  Format x, y;
-};
-
-// One implementation, with the formats that it needs.
-struct ConvOffer {
-  dnnl::primitive_desc desc;
-  ImageFormats formats;
-  MemoryDesc weights;
-};
-
-// Whether some window may lie wholly in the padding, or straddle the image without touching it.
-bool HasEmptyWindows(const ConvProblem& problem) {
-  const ConvGeometry& geometry = problem.geometry;
-  for (int axis = 0; axis < geometry.rank(); ++axis) {
-    const bool straddles =
-        geometry.kernel[axis] > 1 && geometry.dilation[axis] > problem.x.shape[axis + 2];
-    if (straddles || geometry.pad[axis] >= geometry.extent(axis)) return true;
-  }
-  return false;
-}
-
-std::optional<ConvOffer> OfferOf(const ConvProblem& problem, dnnl::primitive_desc desc, int x,
-                                 int weights, int y) {
-  if (!desc) return std::nullopt;
-  const auto is = [&](const char* kind) {
-    return std::string_view(desc.impl_info_str()).starts_with(kind);
-  };
-  // The brgemm kernels of oneDNN 3.6 can crash on such windows.
-  while (is("brg") && HasEmptyWindows(problem)) {
-    if (!desc.next_impl()) return std::nullopt;
-  }
-  if (is("ref")) return std::nullopt;  // oneDNN's reference loops are slower than ours.
-  const auto operand = [&](int role) { return desc.query_md(dnnl::query::exec_arg_md, role); };
-  const std::optional<Format> x_format = FormatOf(operand(x));
-  const std::optional<Format> y_format = FormatOf(operand(y));
-  if (!x_format || !y_format) return std::nullopt;
-  return ConvOffer{desc, {*x_format, *y_format}, operand(weights)};
-}
-
-// oneDNN's ReLU turns NaN into 0, which would hide divergence, but its leaky one does not. So this
-// one leaks by a denormal slope, which FlushDenormals makes 0. Then 1 * y + 0 turns -0 into 0.
-dnnl::post_ops ReluPostOps() {
-  dnnl::post_ops ops;
-  AppendEltwise(ops, dnnl::algorithm::eltwise_relu, std::numeric_limits<float>::denorm_min());
-  AppendEltwise(ops, dnnl::algorithm::eltwise_linear, 1);
-  return ops;
-}
-
-// Asks oneDNN for its best implementation of one direction with images in these formats.
-std::optional<ConvOffer> AskFor(const ConvProblem& problem, Direction direction,
-                                ImageFormats formats) {
-  constexpr auto kDirect = dnnl::algorithm::convolution_direct;
-  const ConvGeometry& geometry = problem.geometry;
-  const MemoryDesc x = ImageDesc(problem.x.shape.dims(), formats.x);
-  const MemoryDesc y = ImageDesc(problem.y.shape.dims(), formats.y);
-  Dims weight_dims = problem.weights.shape.dims();
-  if (geometry.groups > 1) {
-    weight_dims[0] /= geometry.groups;
-    weight_dims.insert(weight_dims.begin(), geometry.groups);
-  }
-  const MemoryDesc weights(weight_dims, dnnl::memory::data_type::f32,
-                           dnnl::memory::format_tag::any);
-  const MemoryDesc bias = problem.bias ? DenseDesc({problem.y.shape[1]}) : MemoryDesc();
-  Dims gaps = geometry.dilation;
-  for (auto& gap : gaps) --gap;
-
-  dnnl::primitive_attr attributes = BaseAttributes();
-  if (problem.relu) attributes.set_post_ops(ReluPostOps());
-  // Even for inference: otherwise oneDNN may pick layouts that its backward kernels are slow in.
-  const auto forward = ForwardDesc<dnnl::convolution_forward>(
-      Engine(), attributes, dnnl::prop_kind::forward_training, kDirect, x, weights, bias, y,
-      geometry.stride, gaps, geometry.pad, geometry.pad);
-  if (direction == Direction::kForward || !forward) {
-    return OfferOf(problem, forward, DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST);
-  }
-  if (direction == Direction::kData) {
-    return OfferOf(problem,
-                   BackwardDesc<dnnl::convolution_backward_data>(
-                       Engine(), attributes, forward, kDirect, x, weights, y, geometry.stride, gaps,
-                       geometry.pad, geometry.pad),
-                   DNNL_ARG_DIFF_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_DST);
-  }
-  return OfferOf(problem,
-                 BackwardDesc<dnnl::convolution_backward_weights>(
-                     Engine(), attributes, forward, kDirect, x, weights, y, geometry.stride, gaps,
-                     geometry.pad, geometry.pad),
-                 DNNL_ARG_SRC, DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_DST);
-}
-
-// 0 is best. Unfolding the image for a matrix product is slow, and so are blocks that are mostly
-// padding, because the kernels compute that too.
-int Drawback(const ConvProblem& problem, const ConvOffer& offer) {
-  const auto mostly_padding = [](const Shape& shape, Format format) {
-    return InFormat(shape, format).stored_count() >= 2 * shape.count();
-  };
-  const std::string_view name = offer.desc.impl_info_str();
-  if (name.find("gemm") != std::string_view::npos && !name.starts_with("brg")) return 2;
-  return mostly_padding(problem.x.shape, offer.formats.x) ||
-                 mostly_padding(problem.y.shape, offer.formats.y)
-             ? 1
-             : 0;
-}
-
-std::optional<ConvOffer> BestOffer(const ConvProblem& problem, Direction direction) {
-  constexpr ImageFormats kOneDnnsPick = {Format::kAny, Format::kAny};
-  constexpr ImageFormats kChannelsLast = {Format::kChannelsLast, Format::kChannelsLast};
-  std::vector<ImageFormats> candidates;
-  if (direction != Direction::kForward) {
-    // In the forward pass's formats nothing needs converting.
-    if (const auto forward = BestOffer(problem, Direction::kForward)) {
-      candidates.push_back(forward->formats);
-    }
-  }
-  // Channels that fill no whole blocks run faster without padding. For the three or fewer of an
-  // input image, oneDNN has kernels that read it plain.
-  const int64_t inputs = problem.x.shape[1];
-  if ((inputs > 3 && inputs % 8 != 0) || problem.y.shape[1] % 8 != 0) {
-    candidates.insert(candidates.end(), {kChannelsLast, kOneDnnsPick});
-  } else {
-    candidates.insert(candidates.end(), {kOneDnnsPick, kChannelsLast});
-  }
-
-  std::optional<ConvOffer> best;
-  for (const ImageFormats formats : candidates) {
-    auto offer = AskFor(problem, direction, formats);
-    if (!offer || (best && Drawback(problem, *best) <= Drawback(problem, *offer))) continue;
-    best = std::move(offer);
-    if (Drawback(problem, *best) == 0) break;
-  }
-  return best;
-}
-
-// Finds the best implementation, and writes its formats into the problem's signature.
-std::optional<dnnl::primitive_desc> Settle(const ConvProblem& problem) {
-  const std::optional<ConvOffer> offer = BestOffer(problem, problem.direction);
-  if (!offer) return std::nullopt;
-  problem.x = InFormat(problem.x.shape, offer->formats.x);
-  problem.y = InFormat(problem.y.shape, offer->formats.y);
-  problem.weights = PackedFormat(problem.weights.shape, offer->weights);
-  return offer->desc;
+ConvOperands OperandsOf(const ConvolutionWeightGrad&, Signature& s) {
+  return {Direction::kWeights, s.in[0], s.out[0], s.in[1]};
 }
 
 template <typename OpT>
-bool ChooseConvolution(const OpT& op, const Target&, Signature& signature) {
-  const ConvProblem problem = ProblemOf(op, signature);
-  if (op.geometry.rank() < 1 || op.geometry.rank() > 3) return false;
-  if (problem.x.shape.count() == 0 || problem.y.shape.count() == 0) return false;
-  if (problem.bias) signature.in[2] = signature.in[2].Plain(DType::kF32);
-  const TeamSize team(problem.threads());
-  return Checked([&] { return Settle(problem).has_value(); });
+ConvProblem ProblemOf(const OpT& op, const Target& target, Signature signature) {
+  const ConvOperands operands = OperandsOf(op, signature);
+  ConvProblem problem = {operands.direction, op.geometry, operands.x, operands.weights, operands.y};
+  problem.factors = target.compute();
+  if constexpr (std::is_same_v<OpT, Convolution>) {
+    problem.bias = signature.has_in(Convolution::kBias);
+    problem.addend = signature.has_in(Convolution::kAddend);
+    problem.relu = op.relu;
+  }
+  return problem;
+}
+
+// Whether an op has no operands but those that a ConvProblem describes.
+bool IsWholeProblem(const ConvProblem& problem, const Signature& signature) {
+  const auto count = [](const std::vector<TensorDesc>& operands) {
+    return std::ranges::count_if(operands, &TensorDesc::present);
+  };
+  return count(signature.in) == 2 + (problem.bias ? 1 : 0) + (problem.addend ? 1 : 0) &&
+         count(signature.out) == 1;
 }
 
 template <typename OpT>
-Kernel MakeConvolution(const OpT& op, const Target&, const Signature& chosen) {
-  Signature signature = chosen;
-  const ConvProblem problem = ProblemOf(op, signature);
-  const TeamSize team(problem.threads());
-  const Primitive primitive = Checked([&] {
-    const std::optional<dnnl::primitive_desc> desc = Settle(problem);
-    if (!desc || signature.in != chosen.in || signature.out != chosen.out) {
-      throw Error("oneDNN has no ", OpT::kName, " from ", chosen.in[0], " to ", chosen.out[0]);
+bool ProvideConvolution(const ConvAlgorithm* algorithm) {
+  const auto choose = [algorithm](const OpT& op, const Target& target, Signature& signature) {
+    ConvProblem problem = ProblemOf(op, target, signature);
+    if (!IsWholeProblem(problem, signature) || problem.x.shape.count() == 0 ||
+        problem.y.shape.count() == 0 || !algorithm->choose(problem)) {
+      return false;
     }
-    return Primitive(*desc, RolesOf(problem.direction));
-  });
-  const auto run = [primitive, bias = problem.bias](const Launch& launch) {
-    const TeamSize running_team(primitive.threads());
-    const FlushDenormals flush;
-    if (bias) {
-      primitive.Run({launch.in(0), launch.in(1), launch.out(), launch.in(2)}, launch.workspace);
-    } else {
-      primitive.Run({launch.in(0), launch.in(1), launch.out()}, launch.workspace);
+    const ConvOperands operands = OperandsOf(op, signature);
+    operands.x = problem.x;
+    operands.weights = problem.weights;
+    operands.y = problem.y;
+    if (problem.bias) {
+      signature.in[Convolution::kBias] = signature.in[Convolution::kBias].Plain(DType::kF32);
     }
+    if (problem.addend) signature.in[Convolution::kAddend] = problem.y;
+    return true;
   };
-  return {run, primitive.scratchpad_bytes(), primitive.name()};
+  const auto make = [algorithm](const OpT& op, const Target& target, const Signature& chosen) {
+    return algorithm->make(ProblemOf(op, target, chosen));
+  };
+  return Provide<OpT>(Backend::kOneDnn, choose, make);
 }
 
-template <typename... Ops>
-bool ProvideConvolutions() {
-  return (Provide<Ops>(Backend::kOneDnn, ChooseConvolution<Ops>, MakeConvolution<Ops>) && ...);
-}
-
-const bool kConvolutionsProvided =
-    ProvideConvolutions<Convolution, ConvolutionDataGrad, ConvolutionWeightGrad>();
+const bool kConvolutionsProvided = [] {
+  for (const ConvAlgorithm* algorithm :
+       {&kBf16Convolution, &kWinogradConvolution, &kDirectConvolution, &kDepthwiseConvolution,
+        &kLibraryConvolution}) {
+    ProvideConvolution<Convolution>(algorithm);
+    ProvideConvolution<ConvolutionDataGrad>(algorithm);
+    ProvideConvolution<ConvolutionWeightGrad>(algorithm);
+  }
+  return true;
+}();
 
 }  // namespace
 }  // namespace caffe::core::onednn

@@ -24,4 +24,9 @@ const char* IsaName() {
   return BestIsa() == Isa::kAvx2 ? "simd:avx2" : "simd";
 }
 
+int VectorLanes() {
+  if (BestIsa() == Isa::kAvx512) return 16;
+  return BestIsa() == Isa::kAvx2 ? 8 : 0;
+}
+
 }  // namespace caffe::core::onednn

@@ -5,6 +5,7 @@
 #include <omp.h>
 
 #include <cstdint>
+#include <type_traits>
 
 #include "caffe/backend/onednn/threads.hpp"
 
@@ -16,6 +17,8 @@ enum class Isa { kBaseline, kAvx2, kAvx512 };
 Isa BestIsa();
 /// For Kernel::note.
 const char* IsaName();
+/// The floats in a vector of AVX2 or AVX-512, or 0 without either.
+int VectorLanes();
 
 // `flatten` inlines the body and all that it calls, which are thereby compiled for the target.
 
@@ -55,6 +58,28 @@ void ParallelFor(int64_t count, int64_t elements, const Body& body) {
     const int64_t begin = count * thread / threads;
     const int64_t end = count * (thread + 1) / threads;
     if (begin < end) run(body, begin, end);
+  }
+}
+
+/// Calls `body(lanes)`, compiled for VectorLanes(), which must not be 0, with that as a constant.
+template <typename Body>
+void WithLanes([[maybe_unused]] const Body& body) {
+#ifdef __x86_64__
+  if (BestIsa() == Isa::kAvx512) {
+    RunAvx512([&](int64_t, int64_t) { body(std::integral_constant<int, 16>()); }, 0, 0);
+  } else {
+    RunAvx2([&](int64_t, int64_t) { body(std::integral_constant<int, 8>()); }, 0, 0);
+  }
+#endif
+}
+
+/// Calls `body(task)` for each task, a thread each, with denormals flushed.
+template <typename Body>
+void ForEachTask(int tasks, const Body& body) {
+#pragma omp parallel if (tasks > 1)
+  {
+    const FlushDenormalsHere flush;
+    for (int task = omp_get_thread_num(); task < tasks; task += omp_get_num_threads()) body(task);
   }
 }
 

@@ -6,11 +6,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <vector>
 
 #include "caffe/backend/onednn/layouts.hpp"
 #include "caffe/backend/onednn/parallel.hpp"
+#include "caffe/backend/onednn/vectors.hpp"
 
 namespace caffe::core::onednn {
 namespace {
@@ -51,6 +51,9 @@ PoolPass PlanPass(const PoolGeometry& geometry, const TensorDesc& image, const S
   return pass;
 }
 
+template <int kSide>
+using Side = std::integral_constant<int, kSide>;
+
 // Some adjacent channels of one pixel of the result.
 struct Site {
   int64_t at;      // Their offset in the result.
@@ -63,19 +66,28 @@ struct Site {
   // Calls `visit(offset, row, column)` for each source pixel within reach.
   template <typename Visit>
   void ForEachSource(const Visit& visit) const {
+    const auto at = [&](int r, int c) {
+      visit(source + (int64_t{r} * source_width + c) * block, r, c);
+    };
+    // The usual squares are worth code without loops.
+    const auto square = [&]<int kSide>(Side<kSide>) {
+      if (rows.end - rows.begin != kSide || columns.end - columns.begin != kSide) return false;
+      Unroll<kSide * kSide>([&](int i) { at(rows.begin + i / kSide, columns.begin + i % kSide); });
+      return true;
+    };
+    if (square(Side<1>()) || square(Side<2>()) || square(Side<3>())) return;
     for (int r = rows.begin; r < rows.end; ++r) {
-      for (int c = columns.begin; c < columns.end; ++c) {
-        visit(source + (int64_t{r} * source_width + c) * block, r, c);
-      }
+      for (int c = columns.begin; c < columns.end; ++c) at(r, c);
     }
   }
 };
 
 template <int kLanes, typename Pooler>
-void PoolRows(const PoolPass& pass, const Pooler pooler, int64_t begin, int64_t end) {
+void PoolRows(const PoolPass& pass, const int64_t block, const Pooler pooler, int64_t begin,
+              int64_t end) {
   const auto height = static_cast<int>(pass.rows.size());
   const auto width = static_cast<int>(pass.columns.size());
-  const int64_t block = pass.block;
+  const Reach* const columns = pass.columns.data();
   const int source_width = pass.source_width;
   for (int64_t line = begin; line < end; ++line) {
     const auto row = static_cast<int>(line % height);
@@ -87,7 +99,7 @@ void PoolRows(const PoolPass& pass, const Pooler pooler, int64_t begin, int64_t 
         const int64_t lane = std::min(done, block - kLanes);
         pooler.template Run<kLanes>({(line * width + column) * block + lane, source + lane, block,
                                      row, column, row * width + column, source_width, rows,
-                                     pass.columns[column]});
+                                     columns[column]});
       }
     }
   }
@@ -101,34 +113,12 @@ void RunPass(const PoolPass& pass, const Pooler& pooler) {
   const bool wide = BestIsa() != Isa::kBaseline;
   ParallelFor(pass.planes * std::ssize(pass.rows), pass.planes * pass.block * pixels,
               [&](int64_t begin, int64_t end) {
-                if (pass.block >= 8 && wide) return PoolRows<8>(pass, pooler, begin, end);
-                if (pass.block >= 4) return PoolRows<4>(pass, pooler, begin, end);
-                PoolRows<1>(pass, pooler, begin, end);
+                if (pass.block == 8 && wide) return PoolRows<8>(pass, 8, pooler, begin, end);
+                if (pass.block > 8 && wide)
+                  return PoolRows<8>(pass, pass.block, pooler, begin, end);
+                if (pass.block >= 4) return PoolRows<4>(pass, pass.block, pooler, begin, end);
+                PoolRows<1>(pass, pass.block, pooler, begin, end);
               });
-}
-
-// The vectors of GCC and Clang. Loops over so few lanes would leave their sums in memory.
-template <typename T, int kLanes>
-struct VectorOf {
-  using Type [[gnu::vector_size(sizeof(T) * kLanes)]] = T;
-};
-template <typename T>
-struct VectorOf<T, 1> {
-  using Type = T;  // GCC keeps a vector of one lane in memory.
-};
-template <int kLanes>
-using Floats = typename VectorOf<float, kLanes>::Type;
-template <int kLanes>
-using Ints = typename VectorOf<int32_t, kLanes>::Type;
-
-// Vectors pass by reference, because how they pass by value depends on the instruction set.
-template <typename Vector>
-void LoadLanes(Vector& vector, const void* from) {
-  std::memcpy(&vector, from, sizeof(vector));
-}
-template <typename Vector>
-void StoreLanes(const Vector& vector, void* to) {
-  std::memcpy(to, &vector, sizeof(vector));
 }
 
 struct MaxPooler {

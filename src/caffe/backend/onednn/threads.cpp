@@ -61,4 +61,9 @@ FlushDenormals::~FlushDenormals() {
   }
 }
 
+FlushDenormalsHere::FlushDenormalsHere() : previous_(FloatMode()) {
+  SetFloatMode(previous_ | kFlushBits);
+}
+FlushDenormalsHere::~FlushDenormalsHere() { SetFloatMode(previous_); }
+
 }  // namespace caffe::core::onednn

@@ -36,4 +36,16 @@ class FlushDenormals {
   ~FlushDenormals();
 };
 
+/// The same for this thread alone, inside a parallel region.
+class FlushDenormalsHere {
+ public:
+  FlushDenormalsHere();
+  FlushDenormalsHere(const FlushDenormalsHere&) = delete;
+  FlushDenormalsHere& operator=(const FlushDenormalsHere&) = delete;
+  ~FlushDenormalsHere();
+
+ private:
+  uint64_t previous_;
+};
+
 }  // namespace caffe::core::onednn

@@ -11,6 +11,7 @@ using MemoryDesc = dnnl::memory::desc;
 #if DNNL_VERSION_MAJOR >= 3
 
 inline Dims DimsOf(const MemoryDesc& desc) { return desc.get_dims(); }
+inline auto TypeOf(const MemoryDesc& desc) { return desc.get_data_type(); }
 
 inline void AppendEltwise(dnnl::post_ops& ops, dnnl::algorithm algorithm, float alpha) {
   ops.append_eltwise(algorithm, alpha, /*beta=*/0);
@@ -34,6 +35,7 @@ typename P::primitive_desc BackwardDesc(const dnnl::engine& engine,
 #else
 
 inline Dims DimsOf(const MemoryDesc& desc) { return desc.dims(); }
+inline auto TypeOf(const MemoryDesc& desc) { return desc.data_type(); }
 
 inline void AppendEltwise(dnnl::post_ops& ops, dnnl::algorithm algorithm, float alpha) {
   ops.append_eltwise(/*scale=*/1, algorithm, alpha, /*beta=*/0);

@@ -1,0 +1,8 @@
+#pragma once
+
+namespace caffe::core {
+
+/// Whether this build can multiply in bf16 on this processor: with oneDNN, and AVX-512 BF16.
+bool CpuHasBf16();
+
+}  // namespace caffe::core
