@@ -100,7 +100,7 @@ def report(spec: str, args: argparse.Namespace, folder: Path) -> None:
 
     trace = (args.traces or folder) / f"{name}.json"
     solver.write_text(f"{settings} max_iter: 8")
-    step_ms(program, [*flags, f"--trace={trace}"], ONE_RANK)
+    program.run("train", *flags, f"--trace={trace}", **ONE_RANK)
     timeline = Timeline.read(trace)
     print(f"  with --trace, backward ends at {timeline.backward_end:.2f} ms")
     for size, start in zip(timeline.sizes, timeline.starts, strict=True):

@@ -58,6 +58,7 @@ def train(files, uids, gpus, rank):
         except KeyboardInterrupt:
             caffe.log(f"rank {rank} was interrupted")
         caffe.log(f"rank {rank} ended at {solver.iter}")
+        caffe.log(f"rank {rank} last tested {solver.test_nets[0].blobs['label'].data.tolist()}")
         solver.net.save(f"{solver.param.snapshot_prefix}.rank{rank}")
 
 

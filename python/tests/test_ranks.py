@@ -151,6 +151,15 @@ def test_the_log_is_that_of_one_rank(transport, case, database, tmp_path):
     assert logs[1].count("Snapshotting to") == logs[1].count("Solver scaffolding") == 1
 
 
+def test_each_rank_runs_a_part_of_a_test(transport, database, tmp_path):
+    solver = write_solver(tmp_path, "run", net_text(database, 2), "max_iter: 3 test_interval: 2")
+    log = finish(command("python", transport, 2, solver), tmp_path)
+    labels = np.fromfile(database.with_name("labels"), np.uint8, offset=8).astype(float)
+    # The second test has batches 7 to 13, of five records each.
+    for rank, last_batch in enumerate([10, 13]):
+        assert f"rank {rank} last tested {labels[5 * last_batch :][:5].tolist()}" in log
+
+
 def test_a_trace_shows_buckets_sent_during_backward(transport, database, tmp_path):
     solver = solver_for("buckets", database, tmp_path, 2)
     finish(command("cli", transport, 2, solver, "--trace", tmp_path / "trace.json"), tmp_path)
