@@ -81,9 +81,9 @@ class DirectPlan {
       // layers cut images by position, so a share of the channels means waiting for other cores.
       const auto pixels = static_cast<double>(CeilDiv(rows, grid.parts) * y_.width);
       const double weights = static_cast<double>(CeilDiv(vectors_, grid.shares)) * taps;
-      const double images =
-          static_cast<double>(problem.x.shape.count() + problem.y.shape.count() / grid.shares) /
-          lanes_;
+      const double images = (static_cast<double>(problem.x.shape.count()) +
+                             static_cast<double>(problem.y.shape.count()) / grid.shares) /
+                            lanes_;
       const double foreign = images / grid.parts * (grid.shares - 1) / grid.shares;
       const double partial_sums = forward_ || grid.parts == 1 ? 0 : weights;
       return pixels * weights / 2 + weights + kForeignCycles * (foreign + partial_sums);

@@ -23,6 +23,14 @@ struct Square {
   }
 };
 
+// The matrices of a panel, one for each point, and where their rows lie in the source's.
+struct PanelSpectra {
+  float* data;
+  int64_t stride;
+  int size;
+  const int32_t* offsets;
+};
+
 template <int kLanes, int kKernel>
 class WinogradTask {
  public:
@@ -220,34 +228,28 @@ class WinogradTask {
 
   // Makes the weights' spectra from the target's for their gradient, and otherwise the reverse.
   void MultiplyAtEachPoint(Range channels, const float* source) const {
-    struct Factor {
-      float* data;
-      int64_t stride;
-      int size;
-      const int32_t* offsets;
-    };
-    Factor given = {scratch_ + plan_.weights.offset, plan_.weights.stride, channels.size(),
-                    plan_.channel_offsets.data()};
-    Factor made = {scratch_ + plan_.target.offset, plan_.target.stride, tiles_.size(),
-                   plan_.tile_offsets.data()};
+    PanelSpectra given = {scratch_ + plan_.weights.offset, plan_.weights.stride, channels.size(),
+                          plan_.channel_offsets.data()};
+    PanelSpectra made = {scratch_ + plan_.target.offset, plan_.target.stride, tiles_.size(),
+                         plan_.tile_offsets.data()};
     const bool gradient = plan_.direction == Direction::kWeights;
     if (gradient) std::swap(given, made);
     for (int point = 0; point < kSpectrum; ++point, source += plan_.source.stride) {
       float* c = made.data + point * made.stride;
-      Multiply({.rows = made.size,
-                .depth = given.size,
-                .vectors = panel_.size(),
-                .a = source,
-                .row_offsets = gradient ? made.offsets : nullptr,
-                .depth_offsets = given.offsets,
-                .b = given.data + point * given.stride,
-                .b_vector_stride = int64_t{given.size} * kLanes,
-                .c = c,
-                .c_row_stride = kLanes,
-                .c_vector_stride = int64_t{made.size} * kLanes,
-                .addend = gradient || channels.begin == 0 ? nullptr : c,
-                .upcoming = source + plan_.source.stride,
-                .upcoming_bytes = sizeof(float) * plan_.source.stride});
+      Multiply(PanelProduct{.rows = made.size,
+                            .depth = given.size,
+                            .vectors = panel_.size(),
+                            .a = source,
+                            .row_offsets = gradient ? made.offsets : nullptr,
+                            .depth_offsets = given.offsets,
+                            .b = given.data + point * given.stride,
+                            .b_vector_stride = int64_t{given.size} * kLanes,
+                            .c = c,
+                            .c_row_stride = kLanes,
+                            .c_vector_stride = int64_t{made.size} * kLanes,
+                            .addend = gradient || channels.begin == 0 ? nullptr : c,
+                            .upcoming = source + plan_.source.stride,
+                            .upcoming_bytes = sizeof(float) * plan_.source.stride});
     }
   }
 
