@@ -77,7 +77,13 @@ def measure(args: argparse.Namespace, case: str) -> tuple[float, list[str]]:
         f'net: "{net}" lr_policy: "fixed" base_lr: 1e-4 momentum: 0.9 weight_decay: 1e-4 '
         f"display: {steps} max_iter: {steps * (rounds + 1) + 1} snapshot_after_train: false\n"
     )
-    command = [args.tools / "caffe", "train", f"--solver={solver}", "--logtostderr"]
+    command = [
+        args.tools / "caffe",
+        "train",
+        f"--solver={solver}",
+        "--logtostderr",
+        "--minloglevel=0",
+    ]
     command += [] if args.cpu else ["--gpu=0", f"--precision={args.precision}"]
     if int(cores or 0) > 0:
         allowed = sorted(os.sched_getaffinity(0))[: int(cores)]
