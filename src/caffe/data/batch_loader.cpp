@@ -214,7 +214,7 @@ std::string BatchLoader::Advice() const {
                            ? Text("raise `threads` from ", reading_.threads)
                            : Text("give it more cores than ", reading_.threads);
   if (const std::string decoder = router_->Advice(); !decoder.empty()) advice += ", " + decoder;
-  return advice + ", store the images smaller or raw, or set `cache: true` if they fit";
+  return advice + ", store the images smaller, or set `cache: true` if they fit";
 }
 
 }  // namespace caffe::core

@@ -57,7 +57,8 @@ bool JpegRouter::PrefersGpu(const Draw& draw) const {
 }
 
 std::string JpegRouter::Advice() const {
-  if (!started_ || device_ == Device::kCpu) return "";
+  if (!started_) return "";
+  if (device_ == Device::kCpu) return "store raw pixels";
   if (gpu_) return "move work between GPU and CPU with `nvjpeg_share`";
   return GpuJpegDecoder::built()
              ? "let the GPU decode too, with `decoder: NVJPEG nvjpeg_share: 0.7`"
