@@ -108,7 +108,9 @@ def report(spec: str, args: argparse.Namespace, folder: Path) -> None:
     halved = dataclasses.replace(timeline, sizes=[size // 2 for size in timeline.sizes])
     for gpus in (8, 64, 256):
         ways = ((timeline, True), (halved, True), (timeline, False))
-        shares = [alone / (max(alone, ranked) + line.added_ms(gpus, overlap)) for line, overlap in ways]
+        shares = [
+            alone / (max(alone, ranked) + line.added_ms(gpus, overlap)) for line, overlap in ways
+        ]
         print(f"  projected for {gpus:3} GPUs: {shares[0]:.1%}", end="; ")
         print(f"in bf16 buckets {shares[1]:.1%}; without overlap {shares[2]:.1%}")
 
