@@ -48,6 +48,8 @@ FlushDenormals::FlushDenormals() {
     added_flush_bits = kFlushBits & ~FloatMode();
     SetFloatMode(FloatMode() | kFlushBits);
   }
+  // LLVM's OpenMP puts this thread's mode back after a region, and gives it to the next one's team.
+  SetFloatMode(FloatMode() | kFlushBits);
 }
 
 FlushDenormals::~FlushDenormals() {
@@ -59,6 +61,7 @@ FlushDenormals::~FlushDenormals() {
     SetFloatMode(FloatMode() & ~added_flush_bits.value_or(inherited));
     added_flush_bits.reset();
   }
+  SetFloatMode(FloatMode() & ~inherited);
 }
 
 FlushDenormalsHere::FlushDenormalsHere() : previous_(FloatMode()) {
