@@ -89,7 +89,7 @@ endif()
 
 if(NVJPEG_FOUND)
   set_source_files_properties(data/gpu_jpeg.cpp PROPERTIES COMPILE_DEFINITIONS CAFFE_HAS_NVJPEG
-                              COMPILE_OPTIONS "-idirafter${NVJPEG_INCLUDE_DIR}")
+                              INCLUDE_DIRECTORIES "${NVJPEG_INCLUDE_DIR}")
   target_link_libraries(caffe PRIVATE "${NVJPEG_LIBRARY}")
 endif()
 

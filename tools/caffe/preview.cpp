@@ -1,4 +1,5 @@
 // `caffe preview`: a sheet of the samples that a net's data layer gives, with their labels.
+#include <filesystem>
 #include <numeric>
 #include <opencv2/imgproc.hpp>
 

@@ -78,7 +78,7 @@ void BatchItem::FramePixels(bool cached) {
     region_ = {0, 0, image.width, image.height};
   } else if (framing.reduction > 1 || pixels_.owner) {
     // At once, so that a batch never holds many large images.
-    pixels_ = Reduce(pixels_, framing.reduction, framing.window);
+    pixels_ = ReducedCopy(pixels_, framing.reduction, framing.window);
   } else {
     pixels_ = pixels_.Window(framing.window);
   }

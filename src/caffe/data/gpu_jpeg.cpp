@@ -77,12 +77,11 @@ class NvJpegDecoder final : public GpuJpegDecoder {
         Enqueue(lane, channels == 1 ? NVJPEG_OUTPUT_Y : NVJPEG_OUTPUT_BGRI, jobs);
     lane.done.Record(lane.stream.get());
     SleepUntil(lane.done);
-    if (status == NVJPEG_STATUS_BAD_JPEG || status == NVJPEG_STATUS_JPEG_NOT_SUPPORTED ||
-        status == NVJPEG_STATUS_INCOMPLETE_BITSTREAM) {
-      return false;
-    }
-    CheckJpeg(status);
-    return true;
+    const bool refused = status == NVJPEG_STATUS_BAD_JPEG ||
+                         status == NVJPEG_STATUS_JPEG_NOT_SUPPORTED ||
+                         status == NVJPEG_STATUS_INCOMPLETE_BITSTREAM;
+    if (!refused) CheckJpeg(status);
+    return !refused;
   }
 
  private:

@@ -24,11 +24,11 @@ ImageCache::ImageCache(Source& source, const Reading& reading, Device device, Wo
     int count = 0;
     for (Record& record : records) {
       record.entry = first + count;
-      more = source.CountUpTo(record.entry + 1) > record.entry;
-      if (!more) break;
+      if (source.CountUpTo(record.entry + 1) <= record.entry) break;
       source.Locate(record);
       ++count;
     }
+    more = count == std::ssize(records);
     entries_.resize(first + count);
     pool.ForEach(count, reading.threads, [&](int i) {
       const Entry& entry = entries_[first + i] = Fetch(source, records[i]);
@@ -52,7 +52,8 @@ ImageCache::Entry ImageCache::Fetch(const Source& source, Record& record) {
   try {
     const Payload payload = source.Read(record);
     Sample pixels = Decode(payload, source.channels());
-    if (!pixels.owner) pixels = Reduce(pixels, 1, {0, 0, pixels.shape.width, pixels.shape.height});
+    if (!pixels.owner)
+      pixels = ReducedCopy(pixels, 1, {0, 0, pixels.shape.width, pixels.shape.height});
     entry.payload = {.pixels = pixels, .label = payload.label, .labels = payload.labels};
   } catch (const Error& error) {
     entry.failure = error.what();

@@ -179,8 +179,8 @@ Sample CopyDensely(const Sample& sample, std::byte* to) {
   const size_t element = SizeOf(sample.dtype);
   const bool planar = sample.strides.column == 1;
   const int row_length = shape.width * sample.strides.column;
-  const Sample copy{shape, planar ? Strides::Planar(shape) : Strides{1, row_length, shape.channels},
-                    sample.dtype, to};
+  Sample copy{shape, planar ? Strides::Planar(shape) : Strides{1, row_length, shape.channels},
+              sample.dtype, to};
   const auto* const values = static_cast<const std::byte*>(sample.values);
   if (sample.bytes() == copy.bytes()) {
     std::memcpy(to, values, copy.bytes());
@@ -194,7 +194,7 @@ Sample CopyDensely(const Sample& sample, std::byte* to) {
   return copy;
 }
 
-Sample Reduce(const Sample& sample, int factor, const cv::Rect& window) {
+Sample ReducedCopy(const Sample& sample, int factor, const cv::Rect& window) {
   const ImageShape shape{sample.shape.channels, window.height, window.width};
   const auto memory = Buffer(Device::kCpu, shape.count() * SizeOf(sample.dtype)).owner();
   if (factor == 1) {

@@ -55,6 +55,6 @@ Payload ParseDatum(std::string_view record);
 Sample CopyDensely(const Sample& sample, std::byte* to);
 /// A copy of `window` of the image that has one pixel, their mean, for each square of `factor` by
 /// `factor` pixels.
-Sample Reduce(const Sample& sample, int factor, const cv::Rect& window);
+Sample ReducedCopy(const Sample& sample, int factor, const cv::Rect& window);
 
 }  // namespace caffe::core

@@ -121,7 +121,7 @@ class PixelWriter {
                     : (pixel.at[i] - job_.mean[mean]) * job_.scales[c * job_.scale_stride]);
       }
     }
-    while (lane != 0) write(0);
+    for (int i = lane; lane != 0 && i < job_.block; ++i) out[i] = static_cast<Out>(Real(0));
   }
 
  private:

@@ -190,7 +190,7 @@ TEST_P(JpegPipelineTest, EachDecoderGivesNearlyWhatDecodingEverythingGives) {
     for (const char* settings :
          {"crop_size: 27 mirror: true random_resized_crop {}", "crop_size: 33 mirror: true"}) {
       for (const string& decoder : Decoders()) {
-        SCOPED_TRACE(force + settings + ' ' + decoder);
+        SCOPED_TRACE(Text(force, settings, ' ', decoder));
         Feed feed = Seeded(DataText(300, force + settings, "TRAIN", decoder));
         Feed expected = Seeded(DataText(300, settings, "TRAIN", "", "raw"));
         const bool exact = decoder.empty();

@@ -30,10 +30,9 @@ TEST_F(DataResourceTest, AKeyIndexFindsEveryRecordInBoundedMemory) {
         ASSERT_LE(index.bytes(), most_bytes);
       }
       EXPECT_FALSE(index.Add("a"));
-      int64_t entry = index.size();
-      for (auto key = keys.rbegin(); key != keys.rend(); ++key) {
-        index.Find(--entry, *cursor);
-        ASSERT_EQ(cursor->key(), *key);
+      for (int64_t entry = index.size() - 1; entry >= 0; --entry) {
+        index.Find(entry, *cursor);
+        ASSERT_EQ(cursor->key(), *std::next(keys.begin(), entry));
       }
     }
   }

@@ -100,6 +100,7 @@ TEST_P(DataSamplingTest, ANewLayerGoesOnFromAPosition) {
 
 TEST_P(DataSamplingTest, ACacheGivesTheSameBatchesWithoutTheSource) {
   vector<string> records;
+  records.reserve(30);
   for (int id = 0; id < 30; ++id) {
     records.push_back(
         MakeDatum(id, {3, 20 + id, 50 - id}, static_cast<Form>(id % 3)).SerializeAsString());
