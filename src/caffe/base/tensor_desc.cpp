@@ -34,6 +34,13 @@ TensorDesc TensorDesc::Blocked(int64_t block, DType type) const {
   return {shape, type, {.block = same_as_plain ? 1 : static_cast<int>(block)}};
 }
 
+TensorDesc TensorDesc::Whole() const {
+  if (layout.pitch == 0) return *this;
+  TensorDesc whole = *this;
+  whole.shape[1] = layout.pitch;
+  return whole.ChannelsLast(dtype);
+}
+
 std::ostream& operator<<(std::ostream& out, DType dtype) {
   constexpr std::array kNames = {"none", "fp64", "fp32", "fp16", "bf16", "int32", "uint8"};
   return out << kNames.at(static_cast<size_t>(dtype));
@@ -43,6 +50,7 @@ std::ostream& operator<<(std::ostream& out, const TensorDesc& desc) {
   if (!desc.present()) return out << "-";
   out << desc.shape << ' ' << desc.dtype;
   if (desc.layout.opaque != 0) return out << " packed";
+  if (desc.layout.pitch != 0) return out << " of " << desc.layout.pitch;
   if (desc.plain()) return out;
   return desc.channels_last() ? out << " nhwc" : out << " block" << desc.layout.block;
 }

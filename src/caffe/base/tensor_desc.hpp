@@ -33,6 +33,9 @@ struct Layout {
   /// If not 0, an arrangement that only the back end that issued this number can read.
   int opaque = 0;
   size_t opaque_bytes = 0;
+  /// If not 0, the tensor is a window: some neighbouring channels of a channels-last one that has
+  /// so many. Only graph/windows.cpp makes those, for kernels that take them.
+  int pitch = 0;
 
   bool operator==(const Layout&) const = default;
 };
@@ -60,6 +63,8 @@ struct TensorDesc {
   /// Elements in memory, padding included.
   int64_t stored_count() const;
   size_t bytes() const;
+  /// How far apart the pixels of a channels-last tensor are.
+  int64_t pitch() const { return layout.pitch != 0 ? layout.pitch : shape.channels(); }
   Indexer indexer() const;
 
   /// The same tensor in another format. Layouts that place every element alike compare equal,
@@ -67,6 +72,9 @@ struct TensorDesc {
   TensorDesc Blocked(int64_t block, DType type) const;
   TensorDesc Plain(DType type) const { return Blocked(1, type); }
   TensorDesc ChannelsLast(DType type) const { return Blocked(shape.channels(), type); }
+
+  /// The tensor that a window lies in, or else this one.
+  TensorDesc Whole() const;
 
   bool operator==(const TensorDesc&) const = default;
 };

@@ -109,10 +109,7 @@ class FormatChooser {
 /// A Fill writes the format that its one reader would have it converted to. On the CPU it has no
 /// kernel for half precision.
 void FoldConvertsIntoFills(Graph& graph, Device device) {
-  std::vector<bool> aliased(graph.value_count());
-  for (ValueId id = 0; id < graph.value_count(); ++id) {
-    if (graph.value(id).alias_of != kAbsent) aliased[graph.value(id).alias_of] = true;
-  }
+  const std::vector<bool> aliased = graph.Aliased();
   Uses uses(graph);
   for (Node& fill : graph.nodes()) {
     if (!fill.Is<Fill>() || aliased[fill.outputs[0]]) continue;

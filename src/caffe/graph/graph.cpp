@@ -37,6 +37,14 @@ void Graph::Sweep() {
   std::erase_if(nodes_, [](const Node& node) { return node.erased; });
 }
 
+std::vector<bool> Graph::Aliased() const {
+  std::vector<bool> aliased(values_.size());
+  for (const Value& view : values_) {
+    if (view.alias_of != kAbsent) aliased[view.alias_of] = true;
+  }
+  return aliased;
+}
+
 Uses::Uses(Graph& graph)
     : graph_(graph), producers_(graph.value_count()), readers_(graph.value_count()) {
   for (Node& node : graph.nodes()) Link(node);

@@ -34,8 +34,9 @@ struct Value {
 
   /// For a gradient, the value that it belongs to, whose format it prefers.
   ValueId gradient_of = kAbsent;
-  /// After ChooseFormats, the value whose memory this one is a view of.
+  /// After ChooseFormats, the value whose memory this one is a view of, and the byte it starts at.
   ValueId alias_of = kAbsent;
+  size_t alias_offset = 0;
 
   /// Whether anything outside the graph sees the value or its gradient.
   bool visible() const {
@@ -97,6 +98,8 @@ class Graph {
   std::vector<Node>& nodes() { return nodes_; }
   const std::vector<Node>& nodes() const { return nodes_; }
   void Sweep();
+  /// For each value, whether another is a view of it. Readers of that are not among its own.
+  std::vector<bool> Aliased() const;
 
  private:
   DType real_;

@@ -54,6 +54,9 @@ void RemoveDeadCode(Graph& graph);
 /// Views become aliases, or copies.
 void ChooseFormats(Graph& graph, const Target& target, const Blame& blame);
 
+/// Removes the Concats and Slices of channels whose parts can be windows of the whole.
+void PlaceInWindows(Graph& graph);
+
 /// The formats of a node's operands.
 Signature SignatureOf(const Graph& graph, const Node& node);
 

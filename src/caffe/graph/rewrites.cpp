@@ -34,13 +34,11 @@ FoldingPays BatchFoldingPays(const Target& target) {
 }
 
 void SkipPass(Rewrites& rewrites, const std::string& name) {
-  const std::map<std::string, bool*> switches = {{"fuse", &rewrites.fuse},
-                                                 {"pooled_normalize", &rewrites.pooled_normalize},
-                                                 {"gated_lrn", &rewrites.gated_lrn},
-                                                 {"shortcuts", &rewrites.shortcuts},
-                                                 {"chained_gradients", &rewrites.chained_gradients},
-                                                 {"separable", &rewrites.separable},
-                                                 {"epilogue_sums", &rewrites.epilogue_sums}};
+  const std::map<std::string, bool*> switches = {
+      {"fuse", &rewrites.fuse},           {"pooled_normalize", &rewrites.pooled_normalize},
+      {"gated_lrn", &rewrites.gated_lrn}, {"windows", &rewrites.windows},
+      {"shortcuts", &rewrites.shortcuts}, {"chained_gradients", &rewrites.chained_gradients},
+      {"separable", &rewrites.separable}, {"epilogue_sums", &rewrites.epilogue_sums}};
   if (name == "fold_batch") {
     rewrites.fold_batch = nullptr;
   } else if (switches.contains(name)) {
@@ -62,6 +60,7 @@ Rewrites Rewrites::For(const Target& target) {
     rewrites.shortcuts = rewrites.chained_gradients = true;
     // Sums of raw squares are exact enough only for values that have half of fp32's digits.
     rewrites.epilogue_sums = IsHalf(target.compute());
+    rewrites.windows = IsHalf(target.compute());
     if (target.precision != Precision::kFp32) rewrites.fold_batch = BatchFoldingPays(target);
   }
   if (target.tuned && target.device == Device::kCpu && target.real == DType::kF32) {
@@ -93,6 +92,10 @@ void RewriteAfterGradients(Graph& graph, const Rewrites& rewrites) {
   if (rewrites.shortcuts) FuseShortcuts(graph);
   if (rewrites.separable) FuseSeparableConvolutions(graph);
   if (rewrites.epilogue_sums) FuseSumsIntoConvolutions(graph);
+}
+
+void RewriteAfterFormats(Graph& graph, const Rewrites& rewrites) {
+  if (rewrites.windows) PlaceInWindows(graph);
 }
 
 }  // namespace caffe::core

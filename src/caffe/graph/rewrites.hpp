@@ -20,6 +20,7 @@ struct Rewrites {
   bool epilogue_sums = false;
   /// Empty for never.
   FoldingPays fold_batch;
+  bool windows = false;
   /// Only for the tuned CPU back end.
   bool separable = false;
 };
@@ -39,7 +40,9 @@ class ForcedRewrites {
 
 /// The chosen passes, in their order, for a graph that will get gradients if `backward`,
 void RewriteBeforeGradients(Graph& graph, const Rewrites& rewrites, bool backward);
-/// and for one that has them or never will, and holds no dead code.
+/// for one that has them or never will, and holds no dead code,
 void RewriteAfterGradients(Graph& graph, const Rewrites& rewrites);
+/// and for one that has its formats.
+void RewriteAfterFormats(Graph& graph, const Rewrites& rewrites);
 
 }  // namespace caffe::core

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 
 #include "caffe/graph/arena.hpp"
 #include "caffe/ops/convolution.hpp"
@@ -62,6 +63,8 @@ class Scheduler {
       for (const auto* operands : {&nodes_[i].inputs, &nodes_[i].outputs}) {
         for (const ValueId id : Owners(*operands)) lives_[id].users.at[schedule_.slots[i].lane] = i;
       }
+      for (const ValueId id : Owners(nodes_[i].outputs))
+        lives_[id].writers.at[schedule_.slots[i].lane] = i;
     }
     PlaceAndOrder();
     return std::move(schedule_);
@@ -69,9 +72,12 @@ class Scheduler {
 
  private:
   struct Life {
+    /// A value that is written through windows has several writers; `producer` is the last.
     int producer = -1;
     int last_reader = -1;
-    Clock users;
+    Clock writers, users;
+    /// Once it has a place, those who used that before.
+    std::optional<Clock> tenants;
   };
 
   static constexpr int kLeafLane = kLanes - 1;
@@ -137,18 +143,17 @@ class Scheduler {
     for (int i = 0; i < std::ssize(nodes_); ++i) {
       if (nodes_[i].backward != nodes_[first_of_direction].backward) first_of_direction = i;
       Clock needs;
-      for (const ValueId id : Owners(nodes_[i].inputs)) {
-        const int producer = lives_[id].producer;
-        if (producer < 0) continue;
-        int& latest = needs.at[schedule_.slots[producer].lane];
-        latest = std::max(latest, producer);
-      }
+      for (const ValueId id : Owners(nodes_[i].inputs)) needs.Merge(lives_[id].writers);
       for (const ValueId id : Owners(nodes_[i].outputs)) {
         if (graph_.value(id).port != kNoPort) continue;
-        const size_t bytes = ArenaAllocator::Footprint(graph_.value(id).desc.bytes());
-        const size_t offset = schedule_.offsets[id] = arena.Take(bytes);
-        needs.Merge(tenancy.Paint(offset, offset + bytes, lives_[id].users));
-        releases.emplace(ReleasePoint(id), id);
+        Life& life = lives_[id];
+        if (!life.tenants) {
+          const size_t bytes = ArenaAllocator::Footprint(graph_.value(id).desc.bytes());
+          const size_t offset = schedule_.offsets[id] = arena.Take(bytes);
+          life.tenants = tenancy.Paint(offset, offset + bytes, life.users);
+          releases.emplace(ReleasePoint(id), id);
+        }
+        needs.Merge(*life.tenants);
       }
 
       Schedule::Slot& slot = schedule_.slots[i];

@@ -95,6 +95,7 @@ Program::Program(Graph graph, const Target& target, const ProgramOptions& option
   if (target.tuned && !options.backward) foldings_ = FoldIntoWeights(graph_, options.ports);
   RewriteAfterGradients(graph_, rewrites);
   ChooseFormats(graph_, target, blame);
+  RewriteAfterFormats(graph_, rewrites);
   const bool use_lanes = device_ == Device::kGpu && target.tuned;
   schedule_ = MakeSchedule(graph_, {use_lanes, options.keep_saved});
 
@@ -175,8 +176,10 @@ void Program::Bind(bool backward, void* arena, LabelFault* faults, Fingerprint& 
 
 void* Program::Address(ValueId value) const {
   if (value == kAbsent) return nullptr;
-  const ValueId owner = MemoryOwner(graph_, value);
-  return graph_.value(owner).port != kNoPort ? bound_[owner] : arena_ + schedule_.offsets[owner];
+  const Value& view = graph_.value(value);
+  if (view.alias_of != kAbsent)
+    return static_cast<std::byte*>(Address(view.alias_of)) + view.alias_offset;
+  return view.port != kNoPort ? bound_[value] : arena_ + schedule_.offsets[value];
 }
 
 void Program::RunStep(int step, Stream stream, int lane) {

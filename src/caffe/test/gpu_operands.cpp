@@ -31,11 +31,26 @@ std::pair<size_t, int> MaskPlace(const Shape& shape, int64_t i, bool bits) {
   return bits ? std::pair<size_t, int>(last / 8, last % 8) : std::pair<size_t, int>(i, 0);
 }
 
+/// Lengthens each image to `size` values with NaNs, or shortens it and expects them.
+vector<float> WithImagesOf(const vector<float>& values, int64_t images, int64_t size) {
+  const int64_t before = std::ssize(values) / images;
+  vector<float> result(images * size, NAN);
+  int64_t overwritten = 0;
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    if (i % before < size) result[i / before * size + i % before] = values[i];
+    if (i % before >= size && !std::isnan(values[i])) ++overwritten;
+  }
+  EXPECT_EQ(overwritten, 0) << "beside the window";
+  return result;
+}
+
 size_t StoredBytes(const TensorDesc& desc, bool bits) {
-  return desc.dtype == DType::kU8 && bits ? desc.bytes() / 8 : desc.bytes();
+  return desc.dtype == DType::kU8 && bits ? desc.bytes() / 8 : desc.Whole().bytes();
 }
 
 Buffer PutOperand(const vector<float>& values, const TensorDesc& desc, bool bits) {
+  if (const TensorDesc whole = desc.Whole(); whole != desc)
+    return PutOperand(WithImagesOf(values, desc.shape[0], whole.shape.count(1)), whole, bits);
   if (desc.dtype == DType::kU8) {
     vector<uint8_t> bytes(StoredBytes(desc, bits));
     for (size_t i = 0; i < values.size(); ++i) {
@@ -54,7 +69,9 @@ Buffer PutOperand(const vector<float>& values, const TensorDesc& desc, bool bits
   return buffer;
 }
 
-Values TakeOperand(const Buffer& buffer, const TensorDesc& desc, bool bits) {
+vector<float> TakeOperand(const Buffer& buffer, const TensorDesc& desc, bool bits) {
+  if (const TensorDesc whole = desc.Whole(); whole != desc)
+    return WithImagesOf(TakeOperand(buffer, whole, bits), desc.shape[0], desc.shape.count(1));
   ExpectGuarded(buffer, StoredBytes(desc, bits));
   vector<float> values(desc.shape.count());
   if (desc.dtype == DType::kU8) {
@@ -69,7 +86,7 @@ Values TakeOperand(const Buffer& buffer, const TensorDesc& desc, bool bits) {
     ConvertTensor(Device::kGpu, desc, buffer.data(), desc.Plain(DType::kF32), plain.data());
     Download(values.data(), plain.data(), values.size() * sizeof(float));
   }
-  return {values.begin(), values.end()};
+  return values;
 }
 
 vector<Values> RunOn(const vector<Buffer>& inputs, const Kernel& kernel, const Signature& formats,
@@ -88,7 +105,9 @@ vector<Values> RunOn(const vector<Buffer>& inputs, const Kernel& kernel, const S
   ExpectGuarded(workspace, kernel.workspace_bytes);
   vector<Values> results(outputs.size());
   for (size_t i = 0; i < results.size(); ++i) {
-    if (formats.has_out(i)) results[i] = TakeOperand(outputs[i], formats.out[i], bits);
+    if (!formats.has_out(i)) continue;
+    const vector<float> values = TakeOperand(outputs[i], formats.out[i], bits);
+    results[i].assign(values.begin(), values.end());
   }
   return results;
 }

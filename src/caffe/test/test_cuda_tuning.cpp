@@ -70,7 +70,8 @@ class GpuConvolutionCandidates
     int tested = 0;
     for (const Family& family :
          FamiliesFor({direction, geometry_, x_, weights, y, epilogue}, target())) {
-      const bool library = family.name.find("cu") != string::npos;
+      const int enough =
+          family.name.find("cu") != string::npos ? std::min(family.tries, 2) : family.tries;
       int built = 0;
       for (const Candidate& candidate : family.list()) {
         const std::optional<Kernel> kernel = candidate();
@@ -84,7 +85,7 @@ class GpuConvolutionCandidates
               << family.name << ' ' << kernel->note << ", output " << i;
         }
         ++tested;
-        if (++built == 2 && library) break;
+        if (++built == enough) break;
       }
     }
     EXPECT_GT(tested, 0);
@@ -134,6 +135,16 @@ TEST_P(GpuConvolutionCandidates, DataGrad) {
                  {{y_, w_, x_, Mask(x_), x_}, {x_, Sums({2, x_.shape[1]})}});
   ExpectAllAgree(op, kBack, {.gate = Epilogue::Gate::kValues, .sums = 1},
                  {{y_, w_, {}, x_}, {x_, Sums({x_.shape[1]})}});
+}
+
+TEST_P(GpuConvolutionCandidates, InAWindow) {
+  if (y_.shape[1] % 8 != 0 || !IsHalf(y_.dtype)) GTEST_SKIP() << "no pass makes such a window";
+  y_.layout.pitch = static_cast<int>(y_.shape[1]) + 24;
+  ExpectAllAgree(Convolution{geometry_, true}, Direction::kForward, {.bias = true, .relu = true},
+                 {{x_, w_, Native({y_.shape[1]})}, {y_}});
+  ExpectAllAgree(ConvolutionDataGrad{geometry_}, Direction::kDataGrad, {.addend = true},
+                 {{y_, w_, x_}, {x_}});
+  ExpectAllAgree(ConvolutionWeightGrad{geometry_}, Direction::kWeightGrad, {}, {{x_, y_}, {w_}});
 }
 
 TEST_P(GpuConvolutionCandidates, WeightGrad) {

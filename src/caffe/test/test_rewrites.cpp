@@ -114,7 +114,7 @@ const vector<RewriteCase> kRewriteCases = {
        };
        b.Conv(b.Pool(fire(b.Relu(b.Conv(fire("x"), 8, 1, ""))), "kernel_size: 3 stride: 2"), 8, 1);
      },
-     {{"BiasGrad", 0}, {"Slice", 4}}},
+     {{"BiasGrad", 0}}},
     {"DenseLayers",
      8,
      [](Blocks& b) {
@@ -206,12 +206,16 @@ TEST_P(ForcedRewriteTest, KeepsTheResults) {
   vector<string> steps;
   const vector<Values> plain = with({.fuse = true}, nullptr);
   const vector<Values> actual =
-      with({true, target.tuned(), target.tuned(), true, true, sums, widens}, &steps);
+      with({true, target.tuned(), target.tuned(), true, true, sums, widens, sums}, &steps);
 
   for (const auto& [step, count] : sums ? row.steps : StepCounts())
     EXPECT_EQ(std::ranges::count(steps, step), count) << step;
   for (const auto& [step, count] : row.cuda_steps)
     EXPECT_EQ(std::ranges::count(steps, step), target.tuned() ? count : 0) << step;
+  if (row.name == "JoinedBranches" && sums) {  // Two Slices of the biases' gradients remain.
+    EXPECT_EQ(std::ranges::count(steps, "Concat"), target.tuned() ? 0 : 2);
+    EXPECT_EQ(std::ranges::count(steps, "Slice"), target.tuned() ? 2 : 4);
+  }
   // Few values cross a kink, so one tensor's error says little: the largest of the plain plan's
   // counts.
   double worst = 0;

@@ -30,6 +30,12 @@ Graph RandomSchedulingGraph(unsigned seed) {
     values.push_back(graph.AddNode(op, inputs, {{{size}}}).front());
     graph.nodes().back().backward = backward;
     if (random() % 8 == 0) graph.value(values.back()).port = i + 1;
+    if (random() % 6 == 0) {  // A second node writes a window of the same value.
+      const ValueId window =
+          graph.AddNode(Product{}, {values[random() % (values.size() - 1)]}, {{{8}}}).front();
+      graph.nodes().back().backward = backward;
+      graph.value(window).alias_of = values.back();
+    }
     if (random() % 8 == 0) {
       values.push_back(graph.AddValue({.desc = {{size}, DType::kF32}, .alias_of = values.back()}));
     }
@@ -57,14 +63,13 @@ std::vector<std::vector<bool>> OrderOf(const Graph& graph, const Schedule& sched
 }
 
 struct ValueAccess {
-  int writer = -1;
-  std::vector<int> readers;
+  std::vector<int> writers, readers;
 };
 
 std::vector<ValueAccess> AccessesOf(const Graph& graph) {
   std::vector<ValueAccess> accesses(graph.value_count());
   for (int i = 0; i < std::ssize(graph.nodes()); ++i) {
-    accesses[graph.nodes()[i].outputs[0]].writer = i;
+    accesses[MemoryOwner(graph, graph.nodes()[i].outputs[0])].writers.push_back(i);
     for (const ValueId input : graph.nodes()[i].inputs)
       accesses[MemoryOwner(graph, input)].readers.push_back(i);
   }
@@ -76,22 +81,26 @@ void ExpectNoRace(const Graph& graph, const ScheduleOptions& options) {
   const auto order = OrderOf(graph, schedule);
   const auto accesses = AccessesOf(graph);
   const auto end = [&](ValueId id) { return schedule.offsets[id] + graph.value(id).desc.bytes(); };
+  const auto all_follow = [&](const std::vector<int>& later, const std::vector<int>& earlier) {
+    return std::ranges::all_of(later, [&](int node) {
+      return std::ranges::all_of(earlier, [&](int other) -> bool { return order[node][other]; });
+    });
+  };
   for (ValueId a = 0; a < graph.value_count(); ++a) {
-    const auto& [writer, readers] = accesses[a];
-    if (writer < 0) continue;
-    for (const int reader : readers) ASSERT_TRUE(order[reader][writer]) << "value " << a;
+    const auto& [writers, readers] = accesses[a];
+    if (writers.empty()) continue;
+    ASSERT_TRUE(all_follow(readers, writers)) << "value " << a;
     if (graph.value(a).port != kNoPort) continue;
     ASSERT_LE(end(a), schedule.arena_bytes);
+    const bool saved = !graph.nodes()[writers[0]].backward && !readers.empty() &&
+                       graph.nodes()[readers.back()].backward;
     for (ValueId b = a + 1; b < graph.value_count(); ++b) {
-      const int next = accesses[b].writer;
-      if (next < 0 || graph.value(b).port != kNoPort) continue;
+      const std::vector<int>& next = accesses[b].writers;
+      if (next.empty() || graph.value(b).port != kNoPort) continue;
       if (end(a) <= schedule.offsets[b] || end(b) <= schedule.offsets[a]) continue;
-      ASSERT_TRUE(order[next][writer]) << "values " << a << " and " << b;
-      for (const int reader : readers) {
-        ASSERT_TRUE(order[next][reader]) << "values " << a << " and " << b;
-        const bool saved = !graph.nodes()[writer].backward && graph.nodes()[reader].backward;
-        ASSERT_FALSE(saved && options.keep_saved) << "value " << a;
-      }
+      ASSERT_TRUE(all_follow(next, writers) && all_follow(next, readers))
+          << "values " << a << " and " << b;
+      ASSERT_FALSE(saved && options.keep_saved) << "value " << a;
     }
   }
 }

@@ -10,6 +10,7 @@
 #include "caffe/backend/cuda/patches.hpp"
 #include "caffe/backend/cuda/planar.hpp"
 #include "caffe/backend/cuda/small_images.hpp"
+#include "caffe/backend/cuda/window_copy.hpp"
 #include "caffe/error.hpp"
 
 namespace caffe::core::cuda {
@@ -64,6 +65,7 @@ std::vector<Candidate> ThroughMatmul(const Problem& p, const Target& target) {
     matmul = {pixels, in, out, {0, false}, {1, false}};
     if (p.epilogue.addend) matmul.addend = ConvolutionDataGrad::kAddend;
   }
+  (p.direction == Direction::kForward ? matmul.result_pitch : matmul.left_pitch) = p.y.layout.pitch;
   return MatmulCandidates(matmul, target);
 }
 
@@ -79,6 +81,7 @@ std::vector<Family> LibraryFamilies(const Problem& p, const Target& target) {
   const auto add = [&](const std::string& name, bool inside, int tries, const auto& through) {
     const Problem part = p.With(inside ? p.epilogue.Head() : Epilogue{});
     const Epilogue rest = inside ? p.epilogue.Tail() : p.epilogue;
+    if (!rest.empty() && p.finished().layout.pitch != 0) return;  // The pass takes no window.
     const auto list = [=] {
       return Transform(through(part, target), [=](const Kernel& product) {
         return WithEpiloguePass(product, p.direction, rest, p.finished());
@@ -104,7 +107,12 @@ std::vector<Family> LibraryFamilies(const Problem& p, const Target& target) {
     const bool adds_halves = p.direction == Direction::kDataGrad && headed && IsHalf(p.x.dtype);
     if (adds_halves || p.weights.dtype != p.x.dtype) return families;
   }
-  if (true_fp32) add("cuDNN on planes", false, 5, ThroughPlanes);
+  // For this shape cuDNN 9.14 has an NCHW engine that is off by 2e-4, and no note that says so.
+  const bool inexact_on_planes = p.direction == Direction::kWeightGrad &&
+                                 p.geometry.kernel == std::vector<int64_t>{5, 5} &&
+                                 p.geometry.stride == std::vector<int64_t>{1, 1};
+  if (true_fp32 && !inexact_on_planes && p.y.layout.pitch == 0)
+    add("cuDNN on planes", false, 5, ThroughPlanes);
   add_cudnn("cuDNN", Engines::kPrecompiled, true_fp32 ? 2 : 8);
   // Compiling takes time for each shape in every process, so it is tried only for narrow groups,
   // where cuDNN's precompiled engines can be very slow.
@@ -181,9 +189,42 @@ std::vector<Candidate> DepthwiseCandidates(const Problem& p) {
   return candidates;
 }
 
+/// Runs `inner`, a kernel for a dense y, on a copy of the window in the workspace.
+Kernel AroundWindow(const Problem& p, const Kernel& inner) {
+  const auto rest_at = static_cast<size_t>(RoundUp(static_cast<int64_t>(p.y.bytes()), 256));
+  const auto run = [=](const Launch& launch) {
+    std::vector<void*> inputs(launch.inputs.begin(), launch.inputs.end());
+    Launch dense = launch;
+    dense.inputs = inputs;
+    dense.workspace = static_cast<std::byte*>(launch.workspace) + rest_at;
+    if (p.direction == Direction::kForward) {
+      dense.outputs = {&launch.workspace, 1};
+      inner.run(dense);
+      return CopyIntoWindow(p.y, launch.out(), launch.workspace, launch.stream);
+    }
+    void*& dy = inputs[p.direction == Direction::kDataGrad ? 0 : 1];
+    CopyOutOfWindow(p.y, std::exchange(dy, launch.workspace), launch.workspace, launch.stream);
+    inner.run(dense);
+  };
+  return {run, rest_at + inner.workspace_bytes, inner.note};
+}
+
+std::vector<Family> WindowFamilies(const Problem& p, const Target& target) {
+  Problem dense = p;
+  dense.y.layout.pitch = 0;
+  std::vector<Family> families = DirectFamilies(p, target);
+  for (Family& copied : Transform(FamiliesFor(dense, target), "copied, ",
+                                  [=](const Kernel& kernel) { return AroundWindow(p, kernel); })) {
+    copied.tries = 1;
+    families.push_back(std::move(copied));
+  }
+  return families;
+}
+
 }  // namespace
 
 std::vector<Family> FamiliesFor(const ConvolutionProblem& problem, const Target& target) {
+  if (problem.y.layout.pitch != 0) return WindowFamilies(problem, target);
   if (Depthwise3x3(problem.With({})))
     return {{"depthwise", [=] { return DepthwiseCandidates(problem); }}};
   std::vector<Family> families = {{"small images", [=] { return SmallImageCandidates(problem); }}};

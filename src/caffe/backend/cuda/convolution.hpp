@@ -12,6 +12,8 @@ namespace caffe::core::cuda {
 ///     forward:          x, weights -> y
 ///     data gradient:    y, weights -> x
 ///     weight gradient:  x, y -> weights, which may be fp32 where the others are not
+///
+/// y may be a window. In the forward direction, the epilogue is then only a bias and a ReLU.
 struct ConvolutionProblem {
   Direction direction;
   ConvGeometry geometry;

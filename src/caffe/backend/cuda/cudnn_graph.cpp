@@ -124,6 +124,7 @@ bool Suits(const Descriptor& engine, Precision precision, Engines engines) {
     return note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS || note == CUDNN_NUMERICAL_NOTE_FFT ||
            note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION ||
            note == CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13 ||
+
            (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && precision == Precision::kFp32);
   };
   const bool compiles = std::ranges::count(behaviours, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) > 0;
@@ -162,7 +163,7 @@ CudnnGraph::CudnnGraph(bool channels_last)
 CudnnGraph::Tensor CudnnGraph::AddTensor(const TensorDesc& desc, int64_t id, bool is_virtual) {
   const std::vector<int64_t> dims = AtLeast(4, desc.shape.dims(), 1);
   std::vector<int64_t> strides(dims.size(), 1);
-  int64_t stride = channels_last_ ? dims[1] : 1;
+  int64_t stride = channels_last_ ? desc.pitch() : 1;
   for (size_t axis = dims.size() - 1; axis > 1; stride *= dims[axis--]) strides[axis] = stride;
   if (!channels_last_) strides[1] = std::exchange(stride, stride * dims[1]);
   strides[0] = stride;

@@ -17,15 +17,17 @@ class Product {
     const cudaDataType_t dtype = target.compute() == DType::kBF16  ? CUDA_R_16BF
                                  : target.compute() == DType::kF16 ? CUDA_R_16F
                                                                    : CUDA_R_32F;
-    const auto stored = [](cudaDataType_t type, int64_t rows, int64_t columns, bool transposed) {
+    const auto stored = [](cudaDataType_t type, int64_t rows, int64_t columns, bool transposed,
+                           int64_t pitch = 0) {
       if (transposed) std::swap(rows, columns);
       cublasLtMatrixLayout_t raw = nullptr;
-      Check(cublasLtMatrixLayoutCreate(&raw, type, columns, rows, columns));
+      Check(cublasLtMatrixLayoutCreate(&raw, type, columns, rows, pitch != 0 ? pitch : columns));
       return Layout(raw);
     };
     a_ = stored(dtype, matmul.depth, matmul.columns, matmul.right.transposed);
-    b_ = stored(dtype, matmul.rows, matmul.depth, matmul.left.transposed);
-    result_ = stored(matmul.unrounded ? CUDA_R_32F : dtype, matmul.rows, matmul.columns, false);
+    b_ = stored(dtype, matmul.rows, matmul.depth, matmul.left.transposed, matmul.left_pitch);
+    result_ = stored(matmul.unrounded ? CUDA_R_32F : dtype, matmul.rows, matmul.columns, false,
+                     matmul.result_pitch);
 
     cublasLtMatmulDesc_t raw = nullptr;
     const bool tf32 = target.precision == Precision::kTf32;
@@ -49,6 +51,12 @@ class Product {
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{32} << 20);
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
            uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+    if (matmul_.left_pitch != 0 || matmul_.result_pitch != 0) {  // A window starts on any 16 bytes.
+      for (const auto name :
+           {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
+            CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES})
+        prefer(name, uint32_t{16});
+    }
     std::vector<cublasLtMatmulHeuristicResult_t> results(8);
     int count = 0;
     const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(

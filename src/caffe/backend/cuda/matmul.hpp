@@ -19,6 +19,8 @@ struct Matmul {
   int addend = -1;
   /// Whether the result is fp32, whatever the factors are.
   bool unrounded = false;
+  /// If not 0, how far apart the stored rows are.
+  int64_t left_pitch = 0, result_pitch = 0;
 };
 
 std::vector<Candidate> MatmulCandidates(const Matmul& matmul, const Target& target);

@@ -27,7 +27,7 @@ class Track {
     const Op fill = Fill{Fill::Kind::kUniform, -1, 2};
     for (size_t i = 0; i < inputs_.size(); ++i) {
       if (!IsReal(signature.in[i].dtype)) continue;
-      Signature flat{{}, {{{signature.in[i].stored_count()}, signature.in[i].dtype}}};
+      Signature flat{{}, {{{signature.in[i].Whole().stored_count()}, signature.in[i].dtype}}};
       ChooseProvider(fill, target, flat)
           .make(fill, target, flat)
           .run({Device::kGpu, kMainStream, {}, {&inputs_[i], 1}, nullptr, nullptr});
@@ -58,7 +58,8 @@ class Track {
 
  private:
   void* Allocate(const TensorDesc& desc) {
-    return desc.present() ? memory_.emplace_back(Device::kGpu, desc.bytes()).data() : nullptr;
+    return desc.present() ? memory_.emplace_back(Device::kGpu, desc.Whole().bytes()).data()
+                          : nullptr;
   }
 
   double Elapsed(const std::function<void()>& work) {

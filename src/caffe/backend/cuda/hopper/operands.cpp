@@ -38,9 +38,9 @@ CUtensorMapDataType MapType(DType dtype) {
   return dtype == DType::kBF16 ? CU_TENSOR_MAP_DATA_TYPE_BFLOAT16 : CU_TENSOR_MAP_DATA_TYPE_FLOAT16;
 }
 
-/// A dense tensor, innermost axis first.
+/// A tensor, innermost axis first, that is dense but for the `pitch` of its rows.
 template <size_t kRank>
-CUtensorMap Tiled(DType dtype, const void* memory, std::array<int, kRank> sizes,
+CUtensorMap Tiled(DType dtype, const void* memory, std::array<int, kRank> sizes, int pitch,
                   std::array<int, kRank> box) {
   static const auto encode =
       DriverFunction<PFN_cuTensorMapEncodeTiled_v12000>("cuTensorMapEncodeTiled");
@@ -48,7 +48,8 @@ CUtensorMap Tiled(DType dtype, const void* memory, std::array<int, kRank> sizes,
   std::array<cuuint32_t, kRank> box_extents{}, steps{};
   for (size_t axis = 0; axis < kRank; ++axis) {
     extents[axis] = sizes[axis];
-    pitches[axis] = extents[axis] * (axis == 0 ? kElementBytes : pitches[axis - 1]);
+    pitches[axis] =
+        axis == 0 ? cuuint64_t{kElementBytes} * pitch : extents[axis] * pitches[axis - 1];
     box_extents[axis] = box[axis];
     steps[axis] = 1;
   }
@@ -94,6 +95,7 @@ std::optional<Operands> Operands::Of(const ConvolutionProblem& p) {
   const bool backward = p.direction == Direction::kDataGrad;
   const auto groups = static_cast<int>(p.geometry.groups);
   const auto channels = static_cast<int>((backward ? p.y : p.x).shape[1]);
+  const auto pitch = static_cast<int>((backward ? p.y : p.x).pitch());
   const auto inputs = static_cast<int>(p.weights.shape[1]);
   const auto outputs = static_cast<int>(p.weights.shape[0] / groups);
   if (!down || !across || inputs % 8 != 0 || outputs % 8 != 0) return std::nullopt;
@@ -104,9 +106,10 @@ std::optional<Operands> Operands::Of(const ConvolutionProblem& p) {
                     *across,
                     *down,
                     channels,
-                    channels,
-                    channels * across->size,
+                    pitch,
+                    pitch * across->size,
                     static_cast<int>(p.finished().shape[1]),
+                    static_cast<int>(p.finished().pitch()),
                     inputs,
                     outputs};
   if (!backward && groups == 1 && channels < kBox && across->lower == 0 && across->dilation == 1) {
@@ -119,7 +122,7 @@ std::optional<Operands> Operands::Of(const ConvolutionProblem& p) {
 CUtensorMap Operands::Image(const void* memory, int pixels) const {
   static const auto encode =
       DriverFunction<PFN_cuTensorMapEncodeIm2col_v12000>("cuTensorMapEncodeIm2col");
-  if (flat()) return Tiled<2>(dtype, memory, {channels, places()}, {kBox, pixels});
+  if (flat()) return Tiled<2>(dtype, memory, {channels, places()}, pixel_pitch, {kBox, pixels});
   const auto wide = [](int value) { return static_cast<cuuint64_t>(value); };
   const std::array extents = {wide(channels), wide(across.size), wide(down.size), wide(batch)};
   const std::array pitches = {wide(pixel_pitch) * kElementBytes, wide(row_pitch) * kElementBytes,
@@ -139,11 +142,11 @@ CUtensorMap Operands::Image(const void* memory, int pixels) const {
 }
 
 CUtensorMap Operands::Weights(const void* memory) const {
-  return Tiled<4>(dtype, memory, {inputs, taps(), outputs, groups}, {kBox, 1, kBox, 1});
+  return Tiled<4>(dtype, memory, {inputs, taps(), outputs, groups}, inputs, {kBox, 1, kBox, 1});
 }
 
 CUtensorMap Operands::Result(const void* memory, int rows) const {
-  return Tiled<2>(dtype, memory, {results, places()}, {kBox, rows});
+  return Tiled<2>(dtype, memory, {results, places()}, result_pitch, {kBox, rows});
 }
 
 }  // namespace caffe::core::cuda::hopper

@@ -34,7 +34,7 @@ class Operands {
   /// Whether the image is a matrix with a row for each place.
   bool flat() const {
     return taps() == 1 && across.stride * down.stride == 1 && across.lower == 0 &&
-           down.lower == 0 && pixel_pitch == channels;
+           down.lower == 0 && row_pitch == pixel_pitch * across.size;
   }
   int taps() const { return across.taps * down.taps; }
   int places() const { return batch * down.places * across.places; }
@@ -45,7 +45,7 @@ class Operands {
   /// The image's channels, and how far apart its pixels and rows are. Where pixels are narrow, a
   /// row of the window counts as one wide pixel, and those overlap.
   int channels, pixel_pitch, row_pitch;
-  int results;
+  int results, result_pitch;
   /// Of one group of the weights.
   int inputs, outputs;
 };

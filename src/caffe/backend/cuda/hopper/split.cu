@@ -13,7 +13,7 @@ using SplitPipeline = Pipeline<1, 1, kBox * kBox * sizeof(float)>;
 
 struct SplitShape {
   Windows windows;
-  int places, results, group_results;
+  int places, result_pitch, group_results;
   Divisor splits, group_tiles, groups;  ///< A block's number is (row tile, group, tile, split).
   Divisor own_rows;                     ///< How many rows of a tile each block finishes.
 };
@@ -69,7 +69,7 @@ __global__ void __launch_bounds__(kBlockThreads, kBlocksAtOnce)
     const int place = tile * kBox + split * own_rows + row(pass);
     const bool real =
         row(pass) < own_rows && place < shape.places && within + eight * 8 < shape.group_results;
-    return real ? place * shape.results + column : -1;
+    return real ? place * shape.result_pitch + column : -1;
   };
   const Pack<T, 8> bias = finisher.template Bias<8>(offset(0) >= 0 ? column : 0);
   FinisherRow<T, 8> operands[kPasses];
@@ -115,7 +115,7 @@ Kernel MakeSplit(const ConvolutionProblem& problem, const Operands& operands, in
   const int group_results = operands.results / operands.groups;
   const int64_t group_tiles = CeilDiv(group_results, kBox);
   const SplitShape shape{
-      Windows(operands), operands.places(),    operands.results,         group_results,
+      Windows(operands), operands.places(),    operands.result_pitch,    group_results,
       Divisor(splits),   Divisor(group_tiles), Divisor(operands.groups), Divisor(kBox / splits)};
   const Grid grid{dim3(CeilDiv(operands.places(), kBox) * operands.groups * group_tiles * splits),
                   kBlockThreads, SplitPipeline::kSharedBytes, static_cast<unsigned>(splits)};

@@ -18,7 +18,7 @@ using TiledPipeline = Pipeline<2, kRight, 4 * 8 * kRight * kBox * sizeof(float)>
 
 struct TiledShape {
   Windows windows;
-  int places, results, group_results, taps;
+  int places, results, result_pitch, group_results, taps;
   /// A block's number is (team, group, tile of the group's channels).
   Divisor group_tiles, groups;
   int teams, row_tiles;
@@ -101,7 +101,7 @@ struct TiledBlock {
     for (int tile = last_tile(); tile >= 0; tile -= shape.teams) {
       const int rows = real ? shape.places - tile * kTileRows : 0;
       const auto offset = [&](int row) {
-        return (tile * kTileRows + row) * shape.results + column;
+        return (tile * kTileRows + row) * shape.result_pitch + column;
       };
       unsigned gates[4 * kPasses];
 #pragma unroll
@@ -206,10 +206,16 @@ Kernel TiledAs(const Epilogue& epilogue, const Operands& operands) {
   const auto row_tiles = static_cast<int>(CeilDiv(operands.places(), kTileRows));
   const int teams =
       std::clamp(CurrentGpuInfo().multiprocessors * kBlocksAtOnce / team_size, 1, row_tiles);
-  const TiledShape shape{
-      Windows(operands), operands.places(),    operands.results,         group_results,
-      operands.taps(),   Divisor(group_tiles), Divisor(operands.groups), teams,
-      row_tiles};
+  const TiledShape shape{Windows(operands),
+                         operands.places(),
+                         operands.results,
+                         operands.result_pitch,
+                         group_results,
+                         operands.taps(),
+                         Divisor(group_tiles),
+                         Divisor(operands.groups),
+                         teams,
+                         row_tiles};
   const auto run = [=](const Launch& launch) {
     const Finisher<T, kForward> finisher(epilogue, launch);
     const auto beside = [&](const T* operand) {
