@@ -116,7 +116,8 @@ def test_cpp_run_matches_one_rank(transport, ranks, database, tmp_path):
     solvers = [solver_for(case, database, tmp_path, ranks) for case in cases]
     log = finish(command("c++", transport, ranks, *solvers), tmp_path)
     assert log.count("weights of all ranks are identical") == len(cases)
-    assert log.splitlines().count("main") == (ranks if transport == "mpi" else 1)
+    mains = solvers[0].with_suffix(".prototxt.mains").read_text().split()
+    assert len(mains) == (ranks if transport == "mpi" else 1)
     for case in cases:
         assert_like_one_rank(
             case, database, tmp_path, tmp_path / f"{case}{ranks}_iter_50.caffemodel"

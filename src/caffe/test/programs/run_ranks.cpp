@@ -1,7 +1,7 @@
 // Usage: run_ranks GPUS SOLVER...
 // A program as users of NCCL::Run write it, with a layer of its own, for
-// python/tests/test_ranks.py. GPUS is a list such as 0,0, or "cpu" under mpirun. It prints one line
-// from main.
+// python/tests/test_ranks.py. GPUS is a list such as 0,0, or "cpu" under mpirun. Its main adds a
+// line to the file named as the first solver, with .mains appended.
 #include "caffe/caffe.hpp"
 #include "caffe/layers/neuron_layer.hpp"
 #include "caffe/util/math_functions.hpp"
@@ -45,7 +45,8 @@ static void TrainWithRun(const string& list, const string& file) {
 int main(int argc, char** argv) {
   FLAGS_logtostderr = true;
   caffe::GlobalInit(&argc, &argv);
-  std::cout << "main\n";
+  // Not to the log, where mpirun mixes the ranks' lines.
+  if (argc > 2) std::ofstream(std::string(argv[2]) + ".mains", std::ios::app) << "main\n";
   try {
     for (int i = 2; i < argc; ++i) caffe::TrainWithRun(argv[1], argv[i]);
   } catch (const std::exception& error) {
