@@ -20,6 +20,7 @@
 
 #include "caffe/config.hpp"
 #include "caffe/error.hpp"
+#include "caffe/kernel_policy.hpp"
 #include "caffe/precision.hpp"
 #include "caffe/util/device_alternate.hpp"
 
@@ -107,7 +108,16 @@ class Caffe {
   static Precision precision();
   static void set_precision(Precision precision);
 
-  static RNG& rng_stream() { return Get().rng_; }
+  /// The default is KernelPolicy::FromEnvironment(). Nets follow it from their next pass on.
+  static const KernelPolicy& kernel_policy();
+  /// Throws Error if the workspace limit is below 1 MiB.
+  static void set_kernel_policy(const KernelPolicy& policy);
+  static Engine engine() { return kernel_policy().engine; }
+  static void set_engine(Engine engine);
+  static bool deterministic() { return kernel_policy().deterministic; }
+  static void set_deterministic(bool enabled);
+
+  static RNG& rng_stream();
   /// Seeds fillers, dropout and data augmentation, on both devices.
   static void set_random_seed(unsigned int seed);
   /// The next 64 bits of rng_stream().
@@ -140,7 +150,7 @@ class Caffe {
   Caffe();
 
   Brew mode_ = CPU;
-  RNG rng_;
+
   std::unique_ptr<Lazy> lazy_;
   int solver_count_ = 1;
   int solver_rank_ = 0;

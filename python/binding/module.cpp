@@ -42,6 +42,16 @@ void BindSettings(py::module_& module) {
   module.def("precision", [] { return PrecisionName(Caffe::precision()); });
   module.def("set_precision",
              [](const string& name) { Caffe::set_precision(ParsePrecision(name)); });
+  module.def("engine", [] { return EngineName(Caffe::engine()); });
+  module.def("set_engine", [](const string& name) { Caffe::set_engine(ParseEngine(name)); });
+  module.def("deterministic", &Caffe::deterministic);
+  module.def("set_deterministic", &Caffe::set_deterministic);
+  module.def("set_workspace_mb", [](int limit) {
+    KernelPolicy policy = Caffe::kernel_policy();
+    policy.workspace_mb = limit;
+    Caffe::set_kernel_policy(policy);
+  });
+  module.def("kernel_environment", [] { return Caffe::kernel_policy().ToEnvironment(); });
   module.def("set_random_seed", &Caffe::set_random_seed);
   module.def("solver_count", &Caffe::solver_count);
   module.def("set_solver_count", &Caffe::set_solver_count);

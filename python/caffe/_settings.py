@@ -8,6 +8,7 @@ from . import _core
 from ._sequences import StringVec
 
 Precision = Literal["fp32", "tf32", "bf16", "fp16"]
+Engine = Literal["auto", "cudnn", "caffe"]
 
 
 def set_mode_cpu() -> None:
@@ -38,6 +39,31 @@ def set_precision(name: Precision) -> None:
 def precision() -> Precision:
     """This thread's precision: at first that of $CAFFE_PRECISION, or else "fp32"."""
     return _core.precision()
+
+
+def set_engine(name: Engine) -> None:
+    """Chooses who computes this thread's convolutions on a GPU: "auto", "cudnn" or "caffe"."""
+    _core.set_engine(name)
+
+
+def engine() -> Engine:
+    """This thread's engine: at first that of $CAFFE_ENGINE, or else "auto"."""
+    return _core.engine()
+
+
+def set_deterministic(enabled: bool = True) -> None:
+    """Makes this thread's runs give the same bits on the same hardware, seeded or not."""
+    _core.set_deterministic(bool(enabled))
+
+
+def deterministic() -> bool:
+    """Whether this thread's runs are deterministic: at first, if $CAFFE_DETERMINISTIC is 1."""
+    return _core.deterministic()
+
+
+def set_workspace_mb(limit: SupportsIndex) -> None:
+    """Limits the scratch memory of each of this thread's convolutions on a GPU, in MiB."""
+    _core.set_workspace_mb(operator.index(limit))
 
 
 def set_random_seed(seed: SupportsIndex) -> None:

@@ -97,9 +97,10 @@ def _run_in_processes(job: _Job) -> str | None:
     with tempfile.TemporaryDirectory() as folder:
         FilePath(folder, "job").write_bytes(pickle.dumps(job))
         program = f"import sys, {__name__} as train; train._serve(sys.argv[1])"
+        path = "PYTHONPATH=" + os.pathsep.join(map(os.path.abspath, sys.path))
         _core.run_rank_processes(
             [os.fsencode(word) for word in (sys.executable, "-c", program, folder)],
-            [os.fsencode("PYTHONPATH=" + os.pathsep.join(map(os.path.abspath, sys.path)))],
+            [os.fsencode(setting) for setting in (path, *_core.kernel_environment())],
             len(job.gpus),
         )
         return os.fsdecode(FilePath(folder, "result").read_bytes()) or None

@@ -3,6 +3,7 @@
 #include <mutex>
 #include <optional>
 
+#include "caffe/base/environment.hpp"
 #include "caffe/device/device.hpp"
 #include "caffe/util/rng.hpp"
 
@@ -14,6 +15,9 @@ namespace caffe {
 
 struct Caffe::Lazy {
   std::optional<Precision> precision;
+  std::optional<KernelPolicy> kernel_policy;
+  std::optional<RNG> rng;
+  bool seeded = false;  // By set_random_seed.
 #ifndef CPU_ONLY
   // By GPU.
   std::map<int, core::Handle<cublasHandle_t, cublasDestroy>> cublas;
@@ -50,20 +54,48 @@ Caffe& Caffe::Get() {
 
 Precision Caffe::precision() {
   std::optional<Precision>& chosen = Get().lazy_->precision;
-  if (chosen) return *chosen;
-  const char* name = std::getenv("CAFFE_PRECISION");
-  try {
-    chosen = name != nullptr && *name != '\0' ? ParsePrecision(name) : Precision::kFp32;
-  } catch (const Error& error) {
-    throw Error("CAFFE_PRECISION: ", error.what());
-  }
+  if (!chosen) chosen = core::FromEnvironment("CAFFE_PRECISION", Precision::kFp32, ParsePrecision);
   return *chosen;
 }
 
 void Caffe::set_precision(Precision precision) { Get().lazy_->precision = precision; }
 
+const KernelPolicy& Caffe::kernel_policy() {
+  std::optional<KernelPolicy>& chosen = Get().lazy_->kernel_policy;
+  if (!chosen) chosen = KernelPolicy::FromEnvironment();
+  return *chosen;
+}
+
+void Caffe::set_kernel_policy(const KernelPolicy& policy) {
+  if (policy.workspace_mb < 1)
+    throw Error("the workspace limit is ", policy.workspace_mb, " MiB; give 1 or more");
+  Lazy& lazy = *Get().lazy_;
+  const bool was_deterministic = lazy.kernel_policy && lazy.kernel_policy->deterministic;
+  if (policy.deterministic != was_deterministic && !lazy.seeded) lazy.rng.reset();
+  lazy.kernel_policy = policy;
+}
+
+void Caffe::set_engine(Engine engine) {
+  KernelPolicy policy = kernel_policy();
+  policy.engine = engine;
+  set_kernel_policy(policy);
+}
+
+void Caffe::set_deterministic(bool enabled) {
+  KernelPolicy policy = kernel_policy();
+  policy.deterministic = enabled;
+  set_kernel_policy(policy);
+}
+
+Caffe::RNG& Caffe::rng_stream() {
+  std::optional<RNG>& rng = Get().lazy_->rng;
+  if (!rng) rng = deterministic() ? RNG(solver_rank()) : RNG();
+  return *rng;
+}
+
 void Caffe::set_random_seed(unsigned int seed) {
-  Get().rng_ = RNG(seed);
+  Get().lazy_->rng = RNG(seed);
+  Get().lazy_->seeded = true;
 #ifndef CPU_ONLY
   Get().lazy_->curand.clear();
 #endif

@@ -17,12 +17,13 @@ void InternalThread::StartInternalThread() {
   stop_ = {};
   const Caffe::Brew mode = Caffe::mode();
   thread_ = std::thread([this, mode, gpu = mode == Caffe::GPU ? core::CurrentGpu() : 0,
-                         precision = Caffe::precision(), seed = (*caffe_rng())(),
-                         ranks = Caffe::solver_count(), rank = Caffe::solver_rank(),
-                         multiprocess = Caffe::multiprocess()] {
+                         precision = Caffe::precision(), policy = Caffe::kernel_policy(),
+                         seed = (*caffe_rng())(), ranks = Caffe::solver_count(),
+                         rank = Caffe::solver_rank(), multiprocess = Caffe::multiprocess()] {
     if (mode == Caffe::GPU) Caffe::SetDevice(gpu);
     Caffe::set_mode(mode);
     Caffe::set_precision(precision);
+    Caffe::set_kernel_policy(policy);
     Caffe::set_random_seed(seed);
     Caffe::set_solver_count(ranks);
     Caffe::set_solver_rank(rank);

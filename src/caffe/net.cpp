@@ -117,7 +117,8 @@ void Net<Dtype>::Pin(const string& blob) {
 template <typename Dtype>
 void Net<Dtype>::Configure() {
   executor_->set_target({core::DeviceOf(Caffe::mode()), core::kDTypeOf<Dtype>,
-                         reference_ ? Precision::kFp32 : precision(), !reference_});
+                         reference_ ? Precision::kFp32 : precision(), !reference_,
+                         Caffe::kernel_policy()});
 }
 
 template <typename Dtype>

@@ -145,10 +145,12 @@ void NCCL<Dtype>::InitSingleProcess(vector<NCCL*>* ranks) {
     NCCL& each = *(*ranks)[rank];
     each.rank_ = rank;
     each.count_ = static_cast<int>(ranks->size());
-    joined.push_back(std::async(std::launch::async, [&, precision = Caffe::precision()] {
-      Caffe::set_precision(precision);
-      each.Join(uid);
-    }));
+    joined.push_back(std::async(
+        std::launch::async, [&, precision = Caffe::precision(), policy = Caffe::kernel_policy()] {
+          Caffe::set_precision(precision);
+          Caffe::set_kernel_policy(policy);
+          each.Join(uid);
+        }));
   }
   for (std::future<void>& each : joined) each.get();
 }

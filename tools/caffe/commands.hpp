@@ -27,6 +27,8 @@ vector<int> GpusFromFlag();
 /// Sets the mode to the CPU, or for `test` and `time` to the first GPU of --gpu, and logs it.
 void UseCpu();
 void UseFirstListedDevice();
+/// Applies --engine, --deterministic and --workspace_mb.
+void UseKernelFlags();
 /// Applies --precision, and says so if the GPU has a faster one than the default.
 void UsePrecision();
 

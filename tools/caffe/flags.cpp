@@ -10,6 +10,10 @@ DEFINE_string(gpu, "",
 DEFINE_string(model, "", "test, time: the net's prototxt.");
 DEFINE_string(weights, "", "train, test, time: weights to load. A comma separates several files.");
 DEFINE_string(precision, "", "fp32, tf32, bf16 or fp16. Overrides the solver and CAFFE_PRECISION.");
+DEFINE_string(engine, "", "Who computes convolutions on a GPU: auto, cudnn or caffe.");
+DEFINE_bool(deterministic, false, "Gives the same bits in every run on the same hardware.");
+DEFINE_int32(workspace_mb, caffe::KernelPolicy().workspace_mb,
+             "The most scratch memory for one convolution on a GPU, in MiB.");
 DEFINE_int32(iterations, 50, "test, time: how many batches to run.");
 DEFINE_int32(level, 0, "The level of the net's state.");
 DEFINE_string(stage, "", "The stages of the net's state, separated by commas.");
@@ -55,6 +59,14 @@ void UseFirstListedDevice() {
   Caffe::set_mode(Caffe::GPU);
   LOG(INFO) << "Use GPU with device ID " << gpus[0];
   LOG(INFO) << "GPU device name: " << core::CurrentGpuInfo().name;
+}
+
+void UseKernelFlags() {
+  KernelPolicy policy = Caffe::kernel_policy();
+  if (!FLAGS_engine.empty()) policy.engine = ParseEngine(FLAGS_engine);
+  if (FlagIsGiven("deterministic")) policy.deterministic = FLAGS_deterministic;
+  if (FlagIsGiven("workspace_mb")) policy.workspace_mb = FLAGS_workspace_mb;
+  Caffe::set_kernel_policy(policy);
 }
 
 void UsePrecision() {

@@ -38,6 +38,7 @@ static int RunCaffeCommand(const vector<string>& words) {
     for (const auto& entry : commands) names.push_back(entry.first);
     throw UsageError("there is no command \"", words[0], '"', core::Suggestion(words[0], names));
   }
+  UseKernelFlags();
   command->second();
   return 0;
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "caffe/device/device.hpp"
+#include "caffe/kernel_policy.hpp"
 #include "caffe/ops/op.hpp"
 #include "caffe/precision.hpp"
 
@@ -28,6 +29,7 @@ struct Target {
   Precision precision = Precision::kFp32;
   /// If false, only reference kernels run.
   bool tuned = true;
+  KernelPolicy policy;
 
   /// The type of the activations that convolutions and inner products read and write.
   DType compute() const {
@@ -73,6 +75,10 @@ struct Kernel {
   size_t workspace_bytes = 0;
   /// Which implementation was chosen, for profiles.
   std::string note;
+  /// "cuDNN" or "cuBLASLt" if the product is that library's; empty for the back end's own code.
+  std::string engine;
+  /// If not empty, why this is slower than the op could be.
+  std::string slow;
 };
 
 /// One back end's support for one type of op.

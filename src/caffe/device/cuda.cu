@@ -63,12 +63,19 @@ const GpuInfo& CurrentGpuInfo() {
   return known[id];
 }
 
-size_t GpuBytesInUse() {
+static std::pair<size_t, size_t> FreeAndTotalBytes() {
   size_t free = 0;
   size_t total = 0;
   Check(cudaMemGetInfo(&free, &total));
+  return {free, total};
+}
+
+size_t GpuBytesInUse() {
+  const auto [free, total] = FreeAndTotalBytes();
   return total - free;
 }
+
+size_t GpuBytesFree() { return FreeAndTotalBytes().first; }
 
 void Synchronize(Stream stream) { Check(cudaStreamSynchronize(stream)); }
 
@@ -137,8 +144,8 @@ std::shared_ptr<void> Allocate(size_t bytes) {
   const cudaError_t status = cudaMalloc(&memory, bytes);
   if (status == cudaErrorMemoryAllocation) {
     static_cast<void>(cudaGetLastError());
-    throw DeviceError("out of GPU memory: ", bytes >> 20, " MiB more are needed, with ",
-                      GpuBytesInUse() >> 20, " MiB in use; try a smaller batch");
+    throw OutOfGpuMemory("out of GPU memory: ", (bytes >> 20) + 1, " MiB more are needed, and ",
+                         GpuBytesFree() >> 20, " MiB are free");
   }
   if (status != cudaSuccess) RequireGpus();
   Check(status);

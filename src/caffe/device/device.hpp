@@ -35,6 +35,7 @@ int CurrentGpu();
 const GpuInfo& CurrentGpuInfo();
 /// Bytes in use on the current GPU, by every process and library.
 size_t GpuBytesInUse();
+size_t GpuBytesFree();
 
 /// Waits until the work on `stream` is done.
 void Synchronize(Stream stream = kMainStream);

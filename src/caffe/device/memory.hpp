@@ -4,8 +4,15 @@
 #include <memory>
 
 #include "caffe/device/device.hpp"
+#include "caffe/error.hpp"
 
 namespace caffe::core {
+
+/// A net that catches this adds what it needs in all, and what would fit.
+class OutOfGpuMemory : public DeviceError {
+ public:
+  using DeviceError::DeviceError;
+};
 
 /// Uninitialised memory, aligned to 256 bytes. Copies of a Buffer share it.
 class Buffer {

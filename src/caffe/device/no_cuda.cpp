@@ -18,6 +18,7 @@ void SelectGpu(int) { RefuseGpu(); }
 int CurrentGpu() { RefuseGpu(); }
 const GpuInfo& CurrentGpuInfo() { RefuseGpu(); }
 size_t GpuBytesInUse() { RefuseGpu(); }
+size_t GpuBytesFree() { RefuseGpu(); }
 void Synchronize(Stream) { RefuseGpu(); }
 std::shared_ptr<CUstream_st> MakeStream(bool) { RefuseGpu(); }
 

@@ -64,8 +64,15 @@ core::ConvGeometry ReadConvGeometry(const ConvolutionParameter& p, int rank) {
   const SpatialSetting pad{"pad",     p.pad(),  0, 0, "pad", p.has_pad_h() || p.has_pad_w(),
                            p.pad_h(), p.pad_w()};
   const SpatialSetting dilation{"dilation", p.dilation(), 1, 1};
-  return {kernel.PerAxis(rank), stride.PerAxis(rank), pad.PerAxis(rank), dilation.PerAxis(rank),
-          p.group()};
+  const Engine engine = p.engine() == ConvolutionParameter::CAFFE   ? Engine::kCaffe
+                        : p.engine() == ConvolutionParameter::CUDNN ? Engine::kCudnn
+                                                                    : Engine::kAuto;
+  return {kernel.PerAxis(rank),
+          stride.PerAxis(rank),
+          pad.PerAxis(rank),
+          dilation.PerAxis(rank),
+          p.group(),
+          engine};
 }
 
 }  // namespace caffe

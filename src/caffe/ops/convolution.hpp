@@ -1,6 +1,7 @@
 // Convolution and the inner product, each in its three directions.
 #pragma once
 
+#include "caffe/kernel_policy.hpp"
 #include "caffe/ops/op.hpp"
 
 namespace caffe::core {
@@ -11,9 +12,13 @@ struct ConvGeometry {
   static constexpr int kMaxRank = 8;
   std::vector<int64_t> kernel, stride, pad, dilation;
   int64_t groups = 1;
+  /// What the layer asks for. It is here so that it reaches all three directions.
+  Engine engine = Engine::kAuto;
 
   /// A 1x1 kernel that visits every pixel of a 2-D image.
-  static ConvGeometry Pointwise() { return {{1, 1}, {1, 1}, {0, 0}, {1, 1}}; }
+  static ConvGeometry Pointwise(Engine engine = Engine::kAuto) {
+    return {{1, 1}, {1, 1}, {0, 0}, {1, 1}, 1, engine};
+  }
 
   int rank() const { return static_cast<int>(kernel.size()); }
   /// Whether the convolution is the product of a matrix of pixels with one of weights.

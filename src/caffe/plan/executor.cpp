@@ -102,9 +102,9 @@ bool Executor::FollowCaller(Device device, DType real) {
   callers_fault_ = alike ? caller->fault : nullptr;
   // A layer may compute on another device, or in another type, than its net; that is in full
   // precision.
-  set_target(alike
-                 ? caller->target
-                 : Target{device, real, caller != nullptr ? Precision::kFp32 : Caffe::precision()});
+  set_target(alike ? caller->target
+                   : Target{device, real, caller != nullptr ? Precision::kFp32 : Caffe::precision(),
+                            /*tuned=*/true, Caffe::kernel_policy()});
   return alike;
 }
 

@@ -63,12 +63,14 @@ std::unique_ptr<RankProcesses> SpawnRanks(const Solver<Dtype>& solver, std::span
   const std::string entry_path = CompanionPath("libcaffe_rank.so");
   const InheritedFile entry(open(entry_path.c_str(), O_RDONLY | O_CLOEXEC), entry_path);
   const char* preloaded = std::getenv("LD_PRELOAD");
-  const RankProcesses::Command command{
+  RankProcesses::Command command{
       .program = "/proc/self/exe",
       .arguments = {program_invocation_name},
       .environment = {Text("LD_PRELOAD=", preloaded != nullptr ? preloaded : "", ' ', entry.path()),
                       "CAFFE_RANK_LIBRARY=" + LibraryPath(), "CAFFE_RANK_TASK=" + task.path()},
       .files = {task.number(), entry.number()}};
+  std::ranges::move(Caffe::kernel_policy().ToEnvironment(),
+                    std::back_inserter(command.environment));
   return std::make_unique<RankProcesses>(command, 1, static_cast<int>(gpus.size()));
 }
 
