@@ -8,31 +8,26 @@ PYTHON ?= python3
 BUILD_PYTHON ?= 1
 export INSTALL_PACKAGES ?= 1
 
-# CUDA's installers do not put nvcc on the PATH.
-NVCC := $(if $(CUDA_DIR),$(CUDA_DIR)/bin/nvcc,$(firstword \
-  $(CUDACXX) $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc)))
-
-is_set = $(filter-out 0,$(strip $(1)))
-on_off = $(if $(call is_set,$(1)),ON,OFF)
-on_off_auto = $(if $(strip $(1)),$(call on_off,$(1)))
+is_set = $(filter-out 0 OFF off,$(strip $(1)))
 empty :=
 as_list = $(subst $(empty) $(empty),;,$(strip $(1)))
-WITH_CUDA := $(if $(call is_set,$(CPU_ONLY)),,$(NVCC))
+# CMake is told only what the user has set, so the defaults are its own.
+pass = $(if $(strip $(2)),'-D$(1)=$(strip $(2))')
+pass_switch = $(if $(strip $($(1))),-D$(1)=$(if $(call is_set,$($(1))),ON,OFF))
 VENV := $(if $(call is_set,$(BUILD_PYTHON)),venv)
 
+SWITCHES := CPU_ONLY USE_CUDNN USE_NVJPEG USE_MPI USE_ONEDNN CUDA_DEBUG CUDA_FMAD \
+  $(if $(call is_set,$(CPU_ONLY)),,USE_NCCL)
+VALUES := CUDA_ARCH_NAME CUDA_ARCH_BIN CUDA_ARCH_PTX CUDA_ARCH CUDNN_ROOT NCCL_DIR NVJPEG_DIR
 CMAKE_SETTINGS := \
-  -DCMAKE_BUILD_TYPE=$(if $(call is_set,$(DEBUG)),Debug,Release) \
-  -DCPU_ONLY=$(if $(WITH_CUDA),OFF "-DCMAKE_CUDA_COMPILER=$(NVCC)",ON) \
-  $(if $(WITH_CUDA),"-DCUDA_ARCH_BIN=$(CUDA_ARCH_BIN)") \
-  $(if $(CUDNN_ROOT),"-DCUDNN_ROOT=$(CUDNN_ROOT)") \
-  -DUSE_NCCL=$(if $(WITH_CUDA),$(call on_off_auto,$(USE_NCCL))) "-DNCCL_DIR=$(NCCL_DIR)" \
-  -DUSE_MPI=$(call on_off_auto,$(USE_MPI)) \
-  $(if $(NVJPEG_DIR),"-DNVJPEG_DIR=$(NVJPEG_DIR)") \
-  -DUSE_ONEDNN=$(call on_off,$(or $(USE_ONEDNN),1)) \
+  $(foreach name,$(SWITCHES),$(call pass_switch,$(name))) \
+  $(foreach name,$(VALUES),$(call pass,$(name),$($(name)))) \
+  $(if $(call is_set,$(DEBUG)),-DCMAKE_BUILD_TYPE=Debug) \
   -DBUILD_python=$(if $(VENV),ON "-DPython_EXECUTABLE=$(CURDIR)/.venv/bin/python",OFF) \
-  $(if $(CUSTOM_CXX),"-DCMAKE_CXX_COMPILER=$(CUSTOM_CXX)") \
-  $(if $(INCLUDE_DIRS),"-DCMAKE_INCLUDE_PATH=$(call as_list,$(INCLUDE_DIRS))") \
-  $(if $(LIBRARY_DIRS),"-DCMAKE_LIBRARY_PATH=$(call as_list,$(LIBRARY_DIRS))") \
+  $(call pass,CUDA_TOOLKIT_ROOT_DIR,$(CUDA_DIR)) \
+  $(call pass,CMAKE_CXX_COMPILER,$(CUSTOM_CXX)) \
+  $(call pass,CMAKE_INCLUDE_PATH,$(call as_list,$(INCLUDE_DIRS))) \
+  $(call pass,CMAKE_LIBRARY_PATH,$(call as_list,$(LIBRARY_DIRS))) \
   $(CMAKE_ARGS)
 
 build = cmake --build $(BUILD_DIR) --parallel $(JOBS) --target

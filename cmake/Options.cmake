@@ -1,20 +1,32 @@
-# What the user can choose, and the compiler settings that follow from it.
+# What the user can choose, and the compiler settings that follow from it. Every default is here or
+# in the file of its feature, and none in the Makefile, so both ways of building agree.
 
-include(CheckLanguage)
-if(NOT DEFINED CPU_ONLY)
-  check_language(CUDA)
-  if(CMAKE_CUDA_COMPILER)
-    set(cpu_only_default OFF)
-  else()
-    set(cpu_only_default ON)
-    message(STATUS "No CUDA compiler (nvcc) was found: building for the CPU only")
+# Declares a setting with three values: ON requires the feature, OFF leaves it out, and empty takes
+# it where it is found. Sets `name`_WANTED unless it is OFF.
+function(caffe_optional name description)
+  # A build folder may hold it as a plain option whose default, ON, meant "where it is found".
+  get_property(type CACHE ${name} PROPERTY TYPE)
+  get_property(help CACHE ${name} PROPERTY HELPSTRING)
+  if(type STREQUAL BOOL AND ${name} AND NOT help MATCHES "^No help")
+    unset(${name} CACHE)
   endif()
-endif()
+  set(${name} "" CACHE STRING "${description}: ON, OFF, or empty for where it is found")
+  if(${name} OR "${${name}}" STREQUAL "")
+    set(${name}_WANTED ON PARENT_SCOPE)
+  endif()
+endfunction()
 
-option(CPU_ONLY "Build without CUDA" ${cpu_only_default})
+# Stops if the setting `name` is ON although `what`, which `remedy` brings, is missing.
+function(caffe_stop_if_required name what remedy)
+  if(${name})
+    message(FATAL_ERROR "${name} is ON, but ${what} was not found. ${remedy}, or turn ${name} off.")
+  endif()
+endfunction()
+
+include(cmake/CudaCompiler.cmake)
 option(USE_ONEDNN "Use oneDNN for the tuned CPU path" ON)
 option(BUILD_TESTING "Build the tests" ON)
-option(USE_CCACHE "Compile through ccache where it is installed" ON)
+caffe_optional(USE_CCACHE "Compile through ccache")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Release, Debug or RelWithDebInfo" FORCE)
@@ -30,11 +42,12 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 
 # Only the kernels gain from more than -O1, and they ask for it; the rest compiles twice as fast.
 set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
+set(caffe_optimised "$<CONFIG:Release,RelWithDebInfo>")
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-unused-parameter;-Wno-missing-field-initializers>"
   "$<$<COMPILE_LANGUAGE:CXX>:-Wno-sign-compare;-fno-semantic-interposition>")
 
-if(USE_CCACHE)
+if(USE_CCACHE_WANTED)
   find_program(CCACHE ccache)
   if(CCACHE)
     # These settings let ccache work with precompiled headers, and across checkouts.
@@ -43,5 +56,7 @@ if(USE_CCACHE)
     set(CMAKE_CXX_COMPILER_LAUNCHER ${launcher})
     set(CMAKE_CUDA_COMPILER_LAUNCHER ${launcher})
     add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fpch-preprocess>")
+  else()
+    caffe_stop_if_required(USE_CCACHE ccache "Install ccache")
   endif()
 endif()

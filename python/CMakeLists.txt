@@ -23,13 +23,14 @@ if(NOT pybind11_include)
   message(FATAL_ERROR "BUILD_python needs Python_EXECUTABLE (now \"${Python_EXECUTABLE}\") to name "
                       "a Python with the packages of python/requirements.txt.")
 endif()
-option(BUILD_python_layer "Let programs other than Python run Python layers" ON)
+caffe_optional(BUILD_python_layer "Let programs other than Python run Python layers")
 
 find_package(Python 3.10 COMPONENTS Interpreter Development.Module
              OPTIONAL_COMPONENTS Development.Embed)
 if(NOT Python_FOUND)
   message(FATAL_ERROR "pycaffe needs Python 3.10 or later, with its headers. Install python3-dev.")
 endif()
+set(caffe_python_found "Python ${Python_VERSION} (${Python_EXECUTABLE})" PARENT_SCOPE)
 
 set(package "${CMAKE_CURRENT_SOURCE_DIR}/caffe")
 set(staged "${CMAKE_CURRENT_BINARY_DIR}/caffe")
@@ -69,7 +70,7 @@ add_custom_target(pycaffe ALL
   DEPENDS pycaffe_core "${staged}/caffe.desc" "${staged}/ilsvrc_2012_mean.npy"
   COMMENT "Completing python/caffe")
 
-if(BUILD_python_layer AND Python_Development.Embed_FOUND)
+if(BUILD_python_layer_WANTED AND Python_Development.Embed_FOUND)
   file(RELATIVE_PATH library_to_python "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}"
        "${CMAKE_CURRENT_SOURCE_DIR}")
   add_library(caffe_python MODULE embed/interpreter.cpp)
@@ -77,6 +78,7 @@ if(BUILD_python_layer AND Python_Development.Embed_FOUND)
   target_compile_definitions(caffe_python PRIVATE "CAFFE_PYTHON_EXECUTABLE=\"${Python_EXECUTABLE}\""
                              "CAFFE_PYTHON_FOLDER=\"${library_to_python}\"")
   add_dependencies(pycaffe caffe_python)
-elseif(BUILD_python_layer)
+elseif(BUILD_python_layer_WANTED)
+  caffe_stop_if_required(BUILD_python_layer libpython "Install libpython3-dev")
   message(WARNING "This Python has no libpython, so Python layers will run only from pycaffe.")
 endif()

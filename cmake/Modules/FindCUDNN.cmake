@@ -1,16 +1,11 @@
-# Finds cuDNN 9 under CUDNN_ROOT, beside the CUDA toolkit or in the system, as CUDNN::cudnn.
+# Finds cuDNN under CUDNN_ROOT (a variable of CMake or of the environment), or else beside the CUDA
+# toolkit or in the system. Sets CUDNN_FOUND, CUDNN_INCLUDE_DIR, CUDNN_LIBRARY and CUDNN_VERSION, and
+# makes the target CUDNN::cudnn.
 
-find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDNN_ROOT} ${CUDAToolkit_INCLUDE_DIRS}
-          PATH_SUFFIXES include)
-find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 HINTS ${CUDNN_ROOT} ${CUDAToolkit_LIBRARY_DIR}
-             PATH_SUFFIXES lib lib64)
-
-include(FindPackageHandleStandardArgs)
+include("${CMAKE_CURRENT_LIST_DIR}/NvidiaLibrary.cmake")
+find_nvidia_library(CUDNN HEADER cudnn_graph.h LIBRARY cudnn libcudnn.so.9
+                    ROOTS ${CUDNN_ROOT} $ENV{CUDNN_ROOT})
+read_nvidia_version(CUDNN cudnn_version.h "CUDNN_(MAJOR|MINOR|PATCHLEVEL)")
 find_package_handle_standard_args(CUDNN REQUIRED_VARS CUDNN_LIBRARY CUDNN_INCLUDE_DIR
-  REASON_FAILURE_MESSAGE "Install cuDNN 9 (libcudnn9-dev-cuda-13), set CUDNN_ROOT, or set CPU_ONLY.")
-
-if(CUDNN_FOUND AND NOT TARGET CUDNN::cudnn)
-  add_library(CUDNN::cudnn UNKNOWN IMPORTED)
-  set_target_properties(CUDNN::cudnn PROPERTIES IMPORTED_LOCATION "${CUDNN_LIBRARY}"
-                        INTERFACE_INCLUDE_DIRECTORIES "${CUDNN_INCLUDE_DIR}")
-endif()
+                                  VERSION_VAR CUDNN_VERSION)
+import_nvidia_library(CUDNN CUDNN::cudnn)

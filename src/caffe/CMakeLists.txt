@@ -1,8 +1,11 @@
 set(generated "${PROJECT_BINARY_DIR}/include")
-configure_file("${PROJECT_SOURCE_DIR}/cmake/config.hpp.in" "${generated}/caffe/config.hpp")
+foreach(header config.hpp user_config.hpp)
+  configure_file("${PROJECT_SOURCE_DIR}/cmake/${header}.in" "${generated}/caffe/${header}")
+endforeach()
 target_include_directories(caffe_public_deps INTERFACE "${PROJECT_SOURCE_DIR}/include")
 target_include_directories(caffe_public_deps SYSTEM INTERFACE "${generated}")
 target_include_directories(caffe_private_deps INTERFACE "${PROJECT_SOURCE_DIR}/src")
+target_compile_definitions(caffe_private_deps INTERFACE CAFFE_OWN_SOURCE)
 target_link_libraries(caffe_private_deps INTERFACE OpenMP::OpenMP_CXX)
 
 # Lists the sources of some folders, leaving out those that this build cannot compile.
@@ -28,7 +31,9 @@ caffe_objects(caffe_proto "${generated}/caffe/proto/caffe.pb.cc")
 
 # The compiler and executor, which know nothing of protobuf.
 caffe_sources(sources base device ops backend graph runtime comm)
-caffe_objects(caffe_core ${sources})
+configure_file("${PROJECT_SOURCE_DIR}/cmake/build_facts.cpp.in" build_facts.cpp.in @ONLY)
+file(GENERATE OUTPUT build_facts.cpp INPUT "${CMAKE_CURRENT_BINARY_DIR}/build_facts.cpp.in")
+caffe_objects(caffe_core ${sources} "${CMAKE_CURRENT_BINARY_DIR}/build_facts.cpp")
 if(USE_NCCL)
   set_source_files_properties(comm/nccl_communicator.cpp PROPERTIES
     INCLUDE_DIRECTORIES "${NCCL_INCLUDE_DIR}" COMPILE_DEFINITIONS "CAFFE_NCCL_LIBRARY=\"${NCCL_LIBRARY}\"")
@@ -38,7 +43,12 @@ endif()
 caffe_sources(kernels backend/reference)
 if(NOT CPU_ONLY)
   set_source_files_properties(${kernels} PROPERTIES LANGUAGE CUDA)
-  caffe_sources(sources backend/cuda)
+  caffe_sources(sources backend/cuda backend/cuda/portable)
+  list(APPEND kernels ${sources})
+endif()
+if(USE_CUDNN)
+  caffe_sources(sources backend/cuda/cudnn)
+  set_property(SOURCE ${sources} PROPERTY INCLUDE_DIRECTORIES "${CUDNN_INCLUDE_DIR}")
   list(APPEND kernels ${sources})
 endif()
 caffe_sources(sources backend/cpu)
@@ -49,20 +59,23 @@ if(USE_ONEDNN)
 endif()
 caffe_objects(caffe_kernels ${kernels})
 target_compile_options(caffe_kernels PRIVATE
-  "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O3;-fno-math-errno;-fno-trapping-math>")
+  "$<$<AND:$<COMPILE_LANGUAGE:CXX>,${caffe_optimised}>:-O3;-fno-math-errno;-fno-trapping-math>")
 
 # Caffe's API, its file formats and its data pipeline.
-caffe_sources(sources . proto io plan data layers solvers util)
+caffe_sources(sources . proto io plan data layers solvers util diagnosis)
 caffe_objects(caffe_api ${sources})
 add_dependencies(caffe_api caffe_proto)
 target_precompile_headers(caffe_api PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<caffe/precompiled.hpp$<ANGLE-R>>")
 
 set_source_files_properties(data/transform_cpu.cpp io/jpeg_huffman.cpp
                             PROPERTIES SKIP_PRECOMPILE_HEADERS ON
-                            COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>")
+                            COMPILE_OPTIONS "$<${caffe_optimised}:-O3>")
 
 add_library(caffe SHARED)
-if(NOT CPU_ONLY)
+if(USE_CUDNN)
+  target_link_libraries(caffe PRIVATE CUDNN::cudnn)
+endif()
+if(caffe_hopper_kernels)
   # These use instructions that only Hopper has, and are offered only there.
   caffe_sources(sources backend/cuda/hopper)
   caffe_objects(caffe_hopper ${sources})
@@ -83,11 +96,11 @@ if(USE_MPI)
   add_library(caffe_mpi MODULE comm/mpi/plugin.cpp)
   target_include_directories(caffe_mpi PRIVATE "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/src")
   target_link_libraries(caffe_mpi PRIVATE MPI::MPI_C)
-  target_compile_options(caffe_mpi PRIVATE "$<$<CONFIG:Release>:-O3>")
+  target_compile_options(caffe_mpi PRIVATE "$<${caffe_optimised}:-O3>")
   add_dependencies(caffe caffe_mpi)
 endif()
 
-if(NVJPEG_FOUND)
+if(USE_NVJPEG)
   set_source_files_properties(data/gpu_jpeg.cpp PROPERTIES COMPILE_DEFINITIONS CAFFE_HAS_NVJPEG
                               INCLUDE_DIRECTORIES "${NVJPEG_INCLUDE_DIR}")
   target_link_libraries(caffe PRIVATE "${NVJPEG_LIBRARY}")
