@@ -22,9 +22,9 @@ static size_t EditDistance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
-std::string Suggestion(std::string_view word, const std::vector<std::string>& known) {
-  constexpr size_t kLongestName = 256;
-  if (word.size() > kLongestName) return "";
+const std::string* NearestName(std::string_view word, const std::vector<std::string>& known) {
+  constexpr size_t kLongestWord = 256;
+  if (word.size() > kLongestWord) return nullptr;
   size_t limit = std::max<size_t>(2, word.size() / 4) + 1;
   const std::string* best = nullptr;
   for (const std::string& candidate : known) {
@@ -35,6 +35,11 @@ std::string Suggestion(std::string_view word, const std::vector<std::string>& kn
       best = &candidate;
     }
   }
+  return best;
+}
+
+std::string Suggestion(std::string_view word, const std::vector<std::string>& known) {
+  const std::string* best = NearestName(word, known);
   return best != nullptr ? "; did you mean \"" + *best + "\"?" : "";
 }
 

@@ -10,6 +10,7 @@
 #include <system_error>
 
 #include "caffe/error.hpp"
+#include "caffe/io/missing_path.hpp"
 
 namespace caffe::core {
 namespace {
@@ -64,32 +65,66 @@ fs::path FollowLinks(fs::path path) {
   throw FileError("cannot write ", path, ": ", SystemReason(code));
 }
 
+class FileReader {
+ public:
+  explicit FileReader(const std::string& path) : path_(path), file_(path, O_RDONLY) {
+    if (path.empty()) throw FileError("cannot read a file: its name is empty");
+    if (file_.fd() < 0 || fstat(file_.fd(), &status_) != 0) Fail(errno);
+  }
+
+  /// 0 for a pipe or device.
+  size_t declared_size() const { return status_.st_size; }
+
+  /// Appends to `bytes` until they are `limit`, or the file ends.
+  void ReadOn(std::string& bytes, size_t limit) const {
+    size_t size = bytes.size();
+    // One byte more than the file has, so that its end is seen without growing.
+    bytes.resize(std::clamp(declared_size() + 1, size, limit));
+    while (size < limit) {
+      constexpr size_t kLeastGrowth = 1 << 16;
+      if (size == bytes.size()) bytes.resize(std::min(limit, 2 * size + kLeastGrowth));
+      const ssize_t got = read(file_.fd(), bytes.data() + size, bytes.size() - size);
+      if (got == 0) break;
+      if (got < 0 && errno != EINTR) Fail(errno);
+      if (got > 0) size += got;
+    }
+    bytes.resize(size);
+  }
+
+ private:
+  [[noreturn]] void Fail(int code) const {
+    throw FileError("cannot read ", path_, ": ", SystemReason(code),
+                    code == ENOENT ? HintForMissing(path_) : "");
+  }
+
+  const std::string& path_;
+  OpenFile file_;
+  struct stat status_ {};
+};
+
 }  // namespace
 
 std::string SystemReason(int code) { return std::generic_category().message(code); }
 
 std::string ReadFile(const std::string& path, size_t limit) {
-  if (path.empty()) throw FileError("cannot read a file: its name is empty");
-  const OpenFile file(path, O_RDONLY);
-  struct stat status {};
-  if (file.fd() < 0 || fstat(file.fd(), &status) != 0) {
-    throw FileError("cannot read ", path, ": ", SystemReason(errno));
+  std::string bytes;
+  FileReader(path).ReadOn(bytes, limit);
+  return bytes;
+}
+
+std::string ReadInput(const std::string& path, size_t most,
+                      const std::function<void(std::string_view start)>& inspect) {
+  constexpr size_t kStartSize = size_t{4} << 20;
+  const FileReader file(path);
+  std::string bytes;
+  file.ReadOn(bytes, kStartSize);
+  if (bytes.size() == kStartSize) {
+    inspect(bytes);
+    if (file.declared_size() <= most) file.ReadOn(bytes, std::max(most, kStartSize) + 1);
   }
-  // One byte more than the file has, so that its end is seen without growing.
-  std::string bytes(std::min<size_t>(limit, status.st_size + 1), '\0');
-  size_t size = 0;
-  while (size < limit) {
-    constexpr size_t kLeastGrowth = 1 << 16;
-    if (size == bytes.size()) bytes.resize(std::min(limit, 2 * size + kLeastGrowth));
-    const ssize_t got = read(file.fd(), bytes.data() + size, bytes.size() - size);
-    if (got == 0) break;
-    if (got > 0) {
-      size += got;
-    } else if (errno != EINTR) {
-      throw FileError("cannot read ", path, ": ", SystemReason(errno));
-    }
+  if (std::max(file.declared_size(), bytes.size()) > most) {
+    throw FileError(path, " is too large: the limit is ", most, " bytes");
   }
-  bytes.resize(size);
   return bytes;
 }
 

@@ -1,6 +1,7 @@
 // Whole files as bytes. Every failure is a FileError that names the file and the system's reason.
 #pragma once
 
+#include <functional>
 #include <limits>
 #include <string>
 #include <string_view>
@@ -9,6 +10,10 @@ namespace caffe::core {
 
 /// Reads up to `limit` bytes. Pipes work too.
 std::string ReadFile(const std::string& path, size_t limit = std::numeric_limits<size_t>::max());
+/// Reads all of a file that may have at most `most` bytes. Of a large one, `inspect` sees the start
+/// first, and throws if that shows the rest to be not worth reading.
+std::string ReadInput(const std::string& path, size_t most,
+                      const std::function<void(std::string_view start)>& inspect);
 
 /// Writes a temporary file beside `path`, waits until it is on disk, and renames it: `path` holds
 /// its old content or all of the new. A symbolic link is followed; a device or pipe is written to.

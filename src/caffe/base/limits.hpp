@@ -1,0 +1,20 @@
+// The limits on what files may declare. docs/formats.md states them.
+#pragma once
+
+#include <cstddef>
+
+namespace caffe::core {
+
+/// Of text files, images and binary messages. It is Protocol Buffers' own.
+inline constexpr size_t kMostFileBytes = (size_t{1} << 31) - 1;
+/// In a net or a file of weights. The steps of a recurrent layer count as layers do.
+inline constexpr int kMostLayers = 1'000'000;
+/// Of a layer's or blob's name. The names of a Split's tops repeat both.
+inline constexpr size_t kLongestName = 4096;
+/// Of blocks in a prototxt.
+inline constexpr int kDeepestNesting = 100;
+inline constexpr int kMostTextBlocks = 10 * kMostLayers;
+/// Batches that a data layer reads ahead.
+inline constexpr int kMostPrefetch = 10'000;
+
+}  // namespace caffe::core
