@@ -59,6 +59,7 @@ class BatchFolder {
         graph_.AddNode(Convolution{.geometry = ConvGeometry::Pointwise(), .computed_weights = true},
                        {x, folded[FoldBatch::kFoldedWeights], folded[FoldBatch::kFoldedBias]},
                        {{result}}, layer)[0];
+    graph_.nodes().back().AddLayers(norm.Layers());
     if (const ValueId shortcut = norm.in(Normalize::kShortcut); shortcut != kAbsent)
       y = graph_.AddNode(WeightedSum{}, {y, shortcut}, {{result}}, norm.layer)[0];
     if (op.relu) graph_.AddNode(Unary<Relu>{}, {y}, {{result}}, norm.layer);

@@ -43,8 +43,12 @@ std::vector<Node> GateBeforeSlice(const Uses& uses, const Node& slice) {
   const TensorDesc desc = graph.value(whole).desc;
   const ValueId dz = graph.AddValue({.desc = desc, .gradient_of = whole});
   const ValueId sums = graph.AddValue({.desc = {{desc.shape[1]}, graph.real()}});
-  for (Node* gate : gates) gate->erased = true;
-  return {{BiasGrad{}, {slice.inputs[0], whole}, {sums, dz}, slice.layer, /*backward=*/true},
+  Node all_gates{BiasGrad{}, {slice.inputs[0], whole}, {sums, dz}, slice.layer, /*backward=*/true};
+  for (Node* gate : gates) {
+    all_gates.AddLayers(gate->Layers());
+    gate->erased = true;
+  }
+  return {all_gates,
           {slice.op, {dz}, gated, slice.layer, /*backward=*/true},
           {Slice{0, slice.op.As<Slice>().sizes}, {sums}, biases, slice.layer, /*backward=*/true}};
 }

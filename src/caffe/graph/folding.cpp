@@ -43,12 +43,18 @@ std::vector<Folding> FoldIntoWeights(Graph& graph, PortId first_port) {
     product->inputs[2] = graph.AddInput({weights[0]}, first_port++);
     folding.outputs = {graph.value(product->inputs[1]), graph.value(product->inputs[2])};
 
-    // What remains of the Normalize is its shortcut and its ReLU.
+    // What remains of the Normalize is its shortcut and its ReLU, which are its last layers.
     const ValueId y = norm.outputs[Normalize::kY];
-    if (const ValueId shortcut = norm.inputs[Normalize::kShortcut]; shortcut != kAbsent) {
-      norm = {WeightedSum{.relu = op.relu}, {x, shortcut}, {y}, norm.layer};
+    const ValueId shortcut = norm.inputs[Normalize::kShortcut];
+    const std::vector<int> layers = norm.Layers();
+    const ptrdiff_t remaining = (shortcut != kAbsent ? 1 : 0) + (op.relu ? 1 : 0);
+    const auto rest = layers.end() - std::min(remaining, std::ssize(layers));
+    product->AddLayers({layers.begin(), rest});
+    if (shortcut != kAbsent) {
+      norm = {WeightedSum{.relu = op.relu}, {x, shortcut}, {y}, *rest};
+      norm.AddLayers({layers.back()});
     } else if (op.relu) {
-      norm = {Unary<Relu>{}, {x}, {y}, norm.layer};
+      norm = {Unary<Relu>{}, {x}, {y}, *rest};
     } else {
       product->outputs = {y};
       norm.erased = true;

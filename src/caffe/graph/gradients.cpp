@@ -69,6 +69,7 @@ class GraphTape : public Tape {
       outputs.push_back(Wants(input) ? NewGradient(in(input)) : kAbsent);
     }
     Append(std::move(op), std::move(inputs), outputs);
+    graph_.nodes().back().fused_layers = node_->fused_layers;
     for (size_t k = 0; k < outputs.size(); ++k) Pass(gradients_of[k], outputs[k]);
   }
 

@@ -6,6 +6,20 @@
 
 namespace caffe::core {
 
+std::vector<int> Node::Layers() const {
+  std::vector<int> layers = fused_layers;
+  layers.push_back(layer);
+  std::ranges::sort(layers);
+  return layers;
+}
+
+void Node::AddLayers(const std::vector<int>& layers) {
+  for (const int other : layers) {
+    if (other != layer && std::ranges::count(fused_layers, other) == 0)
+      fused_layers.push_back(other);
+  }
+}
+
 ValueId Graph::AddValue(Value value) {
   values_.push_back(std::move(value));
   return value_count() - 1;
@@ -77,6 +91,8 @@ Node* Uses::SoleReader(ValueId value) const {
 
 void Uses::Replace(Node& at, Node fused, std::initializer_list<Node*> absorbed) {
   for (Node* node : absorbed) {
+    fused.AddLayers(at.Layers());
+    fused.AddLayers(node->Layers());
     Unlink(*node);
     node->erased = true;
   }

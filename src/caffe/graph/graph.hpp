@@ -54,6 +54,12 @@ struct Node {
   bool erased = false;
   /// Set by ChooseFormats.
   const Provider* provider = nullptr;
+  /// The other layers whose work it does.
+  std::vector<int> fused_layers;
+
+  /// `layer` and `fused_layers`, in the net's order.
+  std::vector<int> Layers() const;
+  void AddLayers(const std::vector<int>& layers);
 
   template <typename T>
   bool Is() const {
@@ -118,7 +124,8 @@ class Uses {
   /// Null if several operands read the value, or if anything outside the graph sees it.
   Node* SoleReader(ValueId value) const;
 
-  /// Puts `fused` in the place of the node `at`, and erases the nodes of `absorbed`.
+  /// Puts `fused` in the place of the node `at`, and erases the nodes of `absorbed`. If there are
+  /// any, it stands for their layers and for those of `at`.
   void Replace(Node& at, Node fused, std::initializer_list<Node*> absorbed);
 
  private:

@@ -164,7 +164,15 @@ void Executor::RunOpaque(int layer, bool backward, Call call) {
   if (profile_ == nullptr) return Traced(kMainStream, label, [&] { slot.Blame(call); });
   profile_->Measure(
       target_.device, layer, backward, 0,
-      [&](StepProfile& step) { step.name = slot.param().type(); }, [&] { slot.Blame(call); });
+      [&](StepProfile& step) {
+        step.name = slot.param().type();
+        step.layers = {layer};
+        if (slot.bottoms.empty() || slot.tops.empty()) return;
+        step.slow =
+            "runs itself, on fp32 blobs in Caffe's order: nothing fuses across it, and its "
+            "blobs may be converted or copied to the host";
+      },
+      [&] { slot.Blame(call); });
 }
 
 void Executor::BeginForward(int first, int last, bool lean, uint64_t key) {

@@ -73,6 +73,8 @@ class Executor {
   /// on.
   std::vector<std::string> StepNames() const;
   int64_t graph_launches() const;
+  /// Whether the layer is called between sections, as all are that are not built in.
+  bool RunsItself(int layer) const { return layers_[layer]->ops == nullptr; }
 
  private:
   friend class Section;

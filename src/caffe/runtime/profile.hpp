@@ -19,6 +19,23 @@ struct StepProfile {
   /// Its operands and its kernel.
   std::string detail;
   Cost cost;
+
+  /// All the layers whose work it does, in the net's order.
+  std::vector<int> layers;
+  /// Whose kernel it is: "caffe", "reference" or a library. Empty for a layer that runs itself.
+  std::string engine;
+  Precision precision = Precision::kFp32;
+  /// If not empty, why it is slower than it could be.
+  std::string slow;
+  size_t workspace_bytes = 0;
+  /// Of the values in its program's arena that are needed during or after it.
+  size_t live_bytes = 0;
+  /// The program that it is a step of, and the memory that this holds; zeros if there is none.
+  struct {
+    uint64_t serial = 0;
+    size_t arena_bytes = 0, workspace_bytes = 0;
+  } program;
+
   double total_ms = 0;
   int runs = 0;
 };

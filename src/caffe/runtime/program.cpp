@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <set>
 
 #include "caffe/device/memory.hpp"
 #include "caffe/error.hpp"
 #include "caffe/graph/rewrites.hpp"
+#include "caffe/ops/movement.hpp"
 #include "caffe/ops/softmax.hpp"
 #include "caffe/runtime/trace.hpp"
 
@@ -85,7 +87,10 @@ class Program::Course {
 
 Program::Program(Graph graph, const Target& target, const ProgramOptions& options,
                  const Blame& blame)
-    : graph_(std::move(graph)), device_(target.device), layer_name_(options.layer_name) {
+    : graph_(std::move(graph)),
+      device_(target.device),
+      precision_(target.precision),
+      layer_name_(options.layer_name) {
   const Rewrites rewrites = Rewrites::For(target);
   RemoveIdentities(graph_);
   RewriteBeforeGradients(graph_, rewrites, options.backward);
@@ -229,16 +234,67 @@ void Program::RunOnLanes(const Half& half, Stream stream, Course& course) {
   }
 }
 
+size_t Program::LiveBytes(int step) const {
+  std::vector<bool> begun(graph_.value_count());
+  std::vector<bool> needed(graph_.value_count());
+  for (int each = 0; each < std::ssize(graph_.nodes()); ++each) {
+    const Node& node = graph_.nodes()[each];
+    for (const auto* operands : {&node.inputs, &node.outputs}) {
+      for (const ValueId operand : *operands) {
+        if (operand == kAbsent) continue;
+        if (each <= step) begun[MemoryOwner(graph_, operand)] = true;
+        if (each >= step) needed[MemoryOwner(graph_, operand)] = true;
+      }
+    }
+  }
+  size_t bytes = 0;
+  for (ValueId id = 0; id < graph_.value_count(); ++id) {
+    if (begun[id] && needed[id] && graph_.value(id).port == kNoPort) bytes += desc(id).bytes();
+  }
+  return bytes;
+}
+
+/// That of the narrowest operand, or `otherwise` if none is in half precision.
+static Precision PrecisionOfOperands(const Signature& signature, Precision otherwise) {
+  for (const auto* operands : {&signature.in, &signature.out}) {
+    for (const TensorDesc& operand : *operands) {
+      if (operand.dtype == DType::kBF16) return Precision::kBf16;
+      if (operand.dtype == DType::kF16) return Precision::kFp16;
+    }
+  }
+  return otherwise;
+}
+
 void Program::Describe(int step, StepProfile& entry) const {
-  const Signature signature = SignatureOf(graph_, graph_.nodes()[step]);
-  entry.name = graph_.nodes()[step].op.name();
-  entry.cost = CostOf(graph_.nodes()[step].op, signature);
+  const Node& node = graph_.nodes()[step];
+  const Kernel& kernel = kernels_[step];
+  const Signature signature = SignatureOf(graph_, node);
+  entry.name = node.op.name();
+  entry.cost = CostOf(node.op, signature);
   const auto first = [](const std::vector<TensorDesc>& operands) {
     const auto found = std::ranges::find_if(operands, &TensorDesc::present);
     return found == operands.end() ? TensorDesc{} : *found;
   };
   entry.detail = Text(first(signature.in), " -> ", first(signature.out));
-  if (!kernels_[step].note.empty()) entry.detail += Text(" [", kernels_[step].note, "]");
+  if (!kernel.note.empty()) entry.detail += Text(" [", kernel.note, "]");
+
+  const bool reference = node.provider->backend == Backend::kReference;
+  const bool tf32 = precision_ == Precision::kTf32 && entry.cost.operations > 0 && !reference;
+  entry.layers = node.Layers();
+  entry.engine = reference ? "reference" : kernel.engine.empty() ? "caffe" : kernel.engine;
+  entry.precision = PrecisionOfOperands(signature, tf32 ? Precision::kTf32 : Precision::kFp32);
+  entry.slow = kernel.slow;
+  if (entry.slow.empty() && node.Is<Convert>()) {
+    entry.slow = signature.in[0] == signature.out[0]
+                     ? "only copies, because two blobs must hold the same values"
+                     : "only converts, because its neighbours work in different types or layouts";
+  } else if (entry.slow.empty() && reference) {
+    entry.slow = "no tuned kernel takes this op with these settings, so the plain one runs";
+  }
+  entry.workspace_bytes = kernel.workspace_bytes;
+  entry.live_bytes = LiveBytes(step);
+  entry.program = {serial_, arena_bytes(),
+                   std::reduce(workspace_bytes_.begin(), workspace_bytes_.end())};
 }
 
 void Program::Enqueue(bool backward, Stream stream, Profile* profile,

@@ -75,10 +75,12 @@ class Program {
   void* Address(ValueId value) const;
   void RunStep(int step, Stream stream, int lane);
   void RunOnLanes(const Half& half, Stream stream, Course& course);
+  size_t LiveBytes(int step) const;
   void Describe(int step, StepProfile& entry) const;
 
   Graph graph_;
   Device device_;
+  Precision precision_;
   std::function<std::string(int)> layer_name_;
   std::vector<Folding> foldings_;
   Schedule schedule_;
