@@ -4,10 +4,11 @@
 #include <unordered_set>
 
 #include "caffe/base/shape.hpp"
+#include "caffe/io/encoding.hpp"
+#include "caffe/io/file.hpp"
 #include "caffe/io/hdf5_file.hpp"
 #include "caffe/io/weights_file.hpp"
 #include "caffe/net.hpp"
-#include "caffe/util/hdf5.hpp"
 #include "caffe/util/upgrade_proto.hpp"
 
 namespace caffe {
@@ -259,28 +260,9 @@ void Net<Dtype>::ToProto(NetParameter* param, bool write_diff) const {
 
 template <typename Dtype>
 void Net<Dtype>::ToHDF5(const string& file, bool write_diff) const {
-  const vector<string> groups = core::Hdf5GroupNames(NamesWithWeights(OutlinesOf(*this)));
-  const auto write_part = [&](hid_t root, bool diffs) {
-    const core::Hdf5Id part = core::CreateHdf5Group(root, diffs ? "diff" : "data");
-    auto group_name = groups.begin();
-    for (size_t i = 0; i < layers_.size(); ++i) {
-      const auto& blobs = layers_[i]->blobs();
-      if (blobs.empty()) {
-        // Scripts expect a group for each layer, but BVLC Caffe takes a nested one for a blob.
-        const string& name = layer_names_[i];
-        if (!name.empty() && name != "." && name.find('/') == string::npos)
-          core::CreateHdf5Group(part, name);
-        continue;
-      }
-      const core::Hdf5Id group = core::CreateHdf5Group(part, *group_name++);
-      for (size_t k = 0; k < blobs.size(); ++k)
-        hdf5_save_nd_dataset(group, std::to_string(k), *blobs[k], diffs);
-    }
-  };
-  core::WriteHdf5File(file, [&](hid_t root) {
-    write_part(root, false);
-    if (write_diff) write_part(root, true);
-  });
+  NetParameter weights;
+  ToProto(&weights, write_diff);
+  core::WriteFile(file, core::EncodeHdf5Weights(weights, write_diff, file));
 }
 
 #define CAFFE_NET_WEIGHTS(T)                                             \

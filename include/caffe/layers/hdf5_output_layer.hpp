@@ -7,6 +7,10 @@
 
 namespace caffe {
 
+namespace core {
+class Hdf5Appender;
+}
+
 /// Appends the rows of its two bottoms to the datasets "data" and "label" of a file that set-up
 /// creates. The file is complete, and closed, after each Forward.
 template <typename Dtype>
@@ -28,8 +32,7 @@ class HDF5OutputLayer : public Layer<Dtype> {
                     const Blobs<Dtype>& bottom) override {}
 
  private:
-  /// Absolute, so that the program may change its folder.
-  string path_;
+  std::shared_ptr<core::Hdf5Appender> appender_;
 };
 
 CAFFE_EXTERN_CLASS(HDF5OutputLayer);

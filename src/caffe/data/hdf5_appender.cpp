@@ -9,13 +9,18 @@
 namespace caffe::core {
 namespace {
 
+constexpr int64_t kChunkValues = 1 << 14;
+
+int64_t BytesOf(const Hdf5Append& part) {
+  return part.shape.count() * static_cast<int64_t>(SizeOf(part.dtype));
+}
+
 hid_t ElementType(const Hdf5Append& part) {
   return part.dtype == DType::kF64 ? H5T_NATIVE_DOUBLE : H5T_NATIVE_FLOAT;
 }
 
 /// An empty dataset that can grow along its first axis.
 Hdf5Id CreateGrowing(hid_t file, const Hdf5Append& part) {
-  constexpr int64_t kChunkValues = 1 << 14;
   std::vector<hsize_t> dims(part.shape.dims().begin(), part.shape.dims().end());
   std::vector<hsize_t> limits = dims;
   std::vector<hsize_t> chunk = dims;
@@ -51,27 +56,48 @@ bool AppendRows(hid_t file, const Hdf5Append& part) {
 
 }  // namespace
 
-void AppendToHdf5File(const std::string& path, std::span<const Hdf5Append> parts) {
-  const Hdf5Scope scope;
-  const Hdf5Id file(H5Fopen(path.c_str(), H5F_ACC_RDWR, H5P_DEFAULT));
-  if (file < 0) {
-    throw FileError("cannot open ", path, " for writing; it is gone, damaged or open in a reader");
+void Hdf5Appender::AppendToTwin(std::span<const Hdf5Append> parts) {
+  // HDF5 does not recover from a failed write. The margin is for a begun chunk and for its index.
+  int64_t bytes = 0;
+  for (const Hdf5Append& part : parts) {
+    bytes += BytesOf(part) + BytesOf(part) / 64 + kChunkValues * int64_t{2 * sizeof(double)};
   }
+  file_.RequireRoom(bytes);
+  const Hdf5Scope scope;
+  const Hdf5Id file(H5Fopen(file_.twin().c_str(), H5F_ACC_RDWR, H5P_DEFAULT));
+  if (file < 0) throw FileError("cannot append to ", path_, ": it is damaged");
   for (const Hdf5Append& part : parts) {
     if (part.shape.count(1) == 0) {
-      throw FileError(path, ": the rows for \"", part.dataset, "\" are empty: ", part.shape);
+      throw FileError(path_, ": the rows for \"", part.dataset, "\" are empty: ", part.shape);
     }
     if (!HasHdf5Link(file, part.dataset)) continue;
     const Shape stored(Hdf5Shape(file, part.dataset));
     if (stored.Slice(1, stored.rank()) != part.shape.Slice(1, part.shape.rank())) {
-      throw FileError(path, ": cannot append ", part.shape, " to \"", part.dataset, "\", which is ",
-                      stored, "; only the first axis may differ");
+      throw FileError(path_, ": cannot append ", part.shape, " to \"", part.dataset,
+                      "\", which is ", stored, "; only the first axis may differ");
     }
   }
   for (const Hdf5Append& part : parts) {
     if (!AppendRows(file, part) || H5Fflush(file, H5F_SCOPE_LOCAL) < 0) {
-      throw FileError("cannot write \"", part.dataset, "\" to ", path, "; the disk may be full");
+      throw FileError("cannot write \"", part.dataset, "\" to ", path_, "; the disk may be full");
     }
+  }
+}
+
+void Hdf5Appender::Append(std::span<const Hdf5Append> parts) {
+  try {
+    if (file_.Prepare()) AppendToTwin(last_);
+    AppendToTwin(parts);
+    last_.assign(parts.begin(), parts.end());
+    last_values_.resize(parts.size());
+    for (size_t i = 0; i < parts.size(); ++i) {
+      last_values_[i].assign(static_cast<const char*>(parts[i].values), BytesOf(parts[i]));
+      last_[i].values = last_values_[i].data();
+    }
+    file_.Swap();
+  } catch (...) {
+    file_.Discard();
+    throw;
   }
 }
 

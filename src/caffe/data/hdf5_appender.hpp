@@ -2,8 +2,10 @@
 
 #include <span>
 #include <string>
+#include <vector>
 
 #include "caffe/base/tensor_desc.hpp"
+#include "caffe/io/twin_file.hpp"
 
 namespace caffe::core {
 
@@ -15,8 +17,24 @@ struct Hdf5Append {
   const void* values;
 };
 
-/// Adds rows to datasets of an existing file, creating those that it lacks. Throws FileError, and
-/// before anything is written if some rows differ in shape from those already there.
-void AppendToHdf5File(const std::string& path, std::span<const Hdf5Append> parts);
+/// Grows the datasets of a file, which holds the rows of whole calls of Append at every moment.
+class Hdf5Appender {
+ public:
+  /// The file must exist.
+  explicit Hdf5Appender(const std::string& path) : path_(path), file_(path) {}
+
+  /// Creates the datasets that the file lacks. Throws FileError, as for rows that differ in shape
+  /// from those already there.
+  void Append(std::span<const Hdf5Append> parts);
+
+ private:
+  void AppendToTwin(std::span<const Hdf5Append> parts);
+
+  std::string path_;
+  TwinFile file_;
+  /// The last call's rows, which the twin lacks, and their values.
+  std::vector<Hdf5Append> last_;
+  std::vector<std::string> last_values_;
+};
 
 }  // namespace caffe::core

@@ -95,27 +95,28 @@ Hdf5Id OpenHdf5File(const std::string& path) {
       cause);
 }
 
+std::string BuildHdf5File(const std::string& path, const std::function<void(hid_t file)>& fill) {
+  static std::atomic<unsigned> serial;
+  constexpr size_t kGrowth = size_t{4} << 20;
+  const Hdf5Scope scope;
+  const Hdf5Id access(H5Pcreate(H5P_FILE_ACCESS));
+  H5Pset_fapl_core(access, kGrowth, /*backing_store=*/false);
+  const std::string name = Text(path, kInMemory, serial++);
+  const Hdf5Id file(H5Fcreate(name.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access));
+  if (file < 0) throw FileError("cannot write ", path, LastHdf5Cause());
+  fill(file);
+  const ssize_t size =
+      H5Fflush(file, H5F_SCOPE_LOCAL) < 0 ? -1 : H5Fget_file_image(file, nullptr, 0);
+  std::string image(std::max<ssize_t>(size, 0), '\0');
+  if (size <= 0 || H5Fget_file_image(file, image.data(), size) != size) {
+    throw FileError("cannot write ", path, LastHdf5Cause());
+  }
+  return image;
+}
+
 void WriteHdf5File(const std::string& path, const std::function<void(hid_t file)>& fill) {
   // HDF5 does not recover from a failed write, so it never gets to see the disk.
-  std::string image;
-  {
-    static std::atomic<unsigned> serial;
-    constexpr size_t kGrowth = size_t{4} << 20;
-    const Hdf5Scope scope;
-    const Hdf5Id access(H5Pcreate(H5P_FILE_ACCESS));
-    H5Pset_fapl_core(access, kGrowth, /*backing_store=*/false);
-    const std::string name = Text(path, kInMemory, serial++);
-    const Hdf5Id file(H5Fcreate(name.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access));
-    if (file < 0) throw FileError("cannot write ", path, LastHdf5Cause());
-    fill(file);
-    const ssize_t size =
-        H5Fflush(file, H5F_SCOPE_LOCAL) < 0 ? -1 : H5Fget_file_image(file, nullptr, 0);
-    if (size > 0) image.resize(size);
-    if (size <= 0 || H5Fget_file_image(file, image.data(), size) != size) {
-      throw FileError("cannot write ", path, LastHdf5Cause());
-    }
-  }
-  WriteFile(path, image);
+  WriteFile(path, BuildHdf5File(path, fill));
 }
 
 bool HasHdf5Link(hid_t parent, const std::string& name) {

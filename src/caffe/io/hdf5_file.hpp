@@ -51,7 +51,9 @@ hid_t CheckHdf5(hid_t result, hid_t parent, const std::string& name, const char*
 bool IsHdf5File(const std::string& path);
 /// For reading.
 Hdf5Id OpenHdf5File(const std::string& path);
-/// Lets `fill` build a file in memory, then writes it as WriteFile does: whole or not at all.
+/// Lets `fill` build a file in memory, and returns its bytes. `path` is for errors.
+std::string BuildHdf5File(const std::string& path, const std::function<void(hid_t file)>& fill);
+/// Writes those bytes as WriteFile does: whole or not at all.
 void WriteHdf5File(const std::string& path, const std::function<void(hid_t file)>& fill);
 
 /// In the order of their names.

@@ -1,6 +1,5 @@
 // Messages in files: the first half of util/io.hpp, and the readers of util/upgrade_proto.hpp.
-#include <climits>
-
+#include "caffe/io/encoding.hpp"
 #include "caffe/io/file.hpp"
 #include "caffe/io/text_file.hpp"
 #include "caffe/proto/text_format.hpp"
@@ -71,14 +70,7 @@ void WriteProtoToTextFile(const Message& message, const string& file) {
 }
 
 void WriteProtoToBinaryFile(const Message& message, const string& file) {
-  if (const size_t size = message.ByteSizeLong(); size > INT_MAX) {
-    throw FileError("cannot write ", file, ": ", size, " bytes exceed Protocol Buffers' limit of ",
-                    "2 GiB; weights and solver states can be saved as HDF5");
-  }
-  if (!message.IsInitialized()) {
-    throw FileError("cannot write ", file, ": it lacks ", message.InitializationErrorString());
-  }
-  core::WriteFile(file, message.SerializeAsString());
+  core::WriteFile(file, core::EncodeMessage(message, file));
 }
 
 void ParseNetText(std::string_view text, const string& name, NetParameter* net,

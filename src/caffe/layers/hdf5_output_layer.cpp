@@ -1,7 +1,6 @@
 #include "caffe/layers/hdf5_output_layer.hpp"
 
 #include <array>
-#include <filesystem>
 
 #include "caffe/data/hdf5_appender.hpp"
 #include "caffe/io/hdf5_file.hpp"
@@ -19,19 +18,20 @@ static core::Hdf5Append RowsOf(const char* dataset, const Blob<Dtype>& blob) {
 template <typename Dtype>
 void HDF5OutputLayer<Dtype>::LayerSetUp(const Blobs<Dtype>&, const Blobs<Dtype>&) {
   if (file_name().empty()) throw Error("hdf5_output_param has no file_name");
-  path_ = std::filesystem::absolute(file_name());
   core::WriteHdf5File(file_name(), [](hid_t) {});
+  appender_ = std::make_shared<core::Hdf5Appender>(file_name());
 }
 
 template <typename Dtype>
 void HDF5OutputLayer<Dtype>::Forward_cpu(const Blobs<Dtype>& bottom, const Blobs<Dtype>&) {
+  if (!appender_) throw Error("Forward was called before SetUp");
   const std::array parts = {RowsOf(HDF5_DATA_DATASET_NAME, *bottom[0]),
                             RowsOf(HDF5_DATA_LABEL_NAME, *bottom[1])};
   if (parts[0].shape[0] != parts[1].shape[0]) {
     throw Error("the data has ", parts[0].shape[0], " rows, but the labels have ",
                 parts[1].shape[0]);
   }
-  core::AppendToHdf5File(path_, parts);
+  appender_->Append(parts);
 }
 
 INSTANTIATE_CLASS(HDF5OutputLayer);
