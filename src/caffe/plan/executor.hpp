@@ -75,6 +75,7 @@ class Executor {
   int64_t graph_launches() const;
   /// Whether the layer is called between sections, as all are that are not built in.
   bool RunsItself(int layer) const { return layers_[layer]->ops == nullptr; }
+  const std::vector<std::unique_ptr<LayerSlot>>& layers() const { return layers_; }
 
  private:
   friend class Section;
