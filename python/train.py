@@ -48,7 +48,7 @@ def train_one_rank(flags: argparse.Namespace, uid: bytes, rank: int) -> None:
         net.set_lean()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: solver.stop())
-    if flags.snapshot and rank == 0:
+    if rank == 0 and not (flags.resume and solver.resume()) and flags.snapshot:
         solver.restore(flags.snapshot)
 
     ranks = caffe.NCCL(solver, uid)
@@ -63,6 +63,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--solver", required=True, help="the solver's prototxt")
     parser.add_argument("--snapshot", help="a solver state to resume from")
+    parser.add_argument("--resume", action="store_true", help="go on from the newest snapshot")
     parser.add_argument("--gpus", type=int, nargs="+", default=[0], help="default: 0")
     parser.add_argument("--timing", action="store_true", help="log the time of each layer")
     flags = parser.parse_args()

@@ -34,7 +34,8 @@ class NCCL : public Solver<Dtype>::Callback, public Net<Dtype>::Callback {
   /// Names a new job. It starts neither CUDA nor a thread, so the caller may fork afterwards.
   static string new_uid();
 
-  /// Gives every rank the weights, history and iteration of rank 0.
+  /// Gives every rank the weights, history and iteration of rank 0, and its own part of a state
+  /// that rank 0 has restored.
   void Broadcast();
 
   /// Solves on `gpus`, from the state in the file `restore` unless that is null. The solver is rank

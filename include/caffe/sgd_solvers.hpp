@@ -48,6 +48,9 @@ class SGDSolver : public Solver<Dtype> {
   virtual void SnapshotSolverStateToHDF5(const string& model_filename);
   void RestoreSolverStateFromBinaryProto(const string& state_file) override;
   void RestoreSolverStateFromHDF5(const string& state_file) override;
+  const vector<shared_ptr<Blob<Dtype>>>* PlainHistory() const override {
+    return built_in() ? &history_ : nullptr;
+  }
   core::Updater* FusedUpdate() override;
 
   /// The last two are scratch space for subclasses, and take no memory until they are used.
@@ -56,6 +59,7 @@ class SGDSolver : public Solver<Dtype> {
  private:
   bool built_in() const;
   void Prepare(Dtype rate);
+  void WriteState(const string& model_filename, bool hdf5);
   void RestoreState(const string& file, const SolverState& state,
                     const vector<shared_ptr<Blob<Dtype>>>& history);
 

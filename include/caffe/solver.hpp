@@ -11,9 +11,14 @@
 namespace caffe {
 
 namespace core {
+class Divergence;
+template <typename Dtype>
+class FaultFinder;
 class LossLedger;
 class LossScaler;
+class MeanScores;
 class Replica;
+class SnapshotWriter;
 class Updater;
 struct GradientVerdict;
 struct Wishes;
@@ -37,6 +42,7 @@ class SolverError : public Error {
 
 /// Trains a net, on the device that Caffe::mode() names: `solver_mode` is for the command line.
 /// One thread at a time may use a Solver. A loss that is not finite is thrown as an Error.
+/// Snapshots are written in the background, and are on disk when Step or Solve returns.
 template <typename Dtype>
 class Solver {
  public:
@@ -58,13 +64,18 @@ class Solver {
   /// Changes the weights by the gradients in their diffs. It does not advance iter().
   virtual void ApplyUpdate() = 0;
 
-  /// Saves the weights and the solver's state under `snapshot_prefix`.
+  /// Saves the weights and the solver's state under `snapshot_prefix`, and waits for the disk.
   void Snapshot();
   /// Loads a .solverstate or .solverstate.h5, and the weights that it names.
   void Restore(const char* state_file);
   void Restore(const string& state_file) { Restore(state_file.c_str()); }
-  /// Throws SolverError if no file can be made under `snapshot_prefix`.
+  /// Restores the newest whole snapshot under `snapshot_prefix`, and returns its state's path; or
+  /// nothing if there is none. With ranks, rank 0 calls it before they Broadcast.
+  std::optional<string> Resume();
+  /// Throws SolverError if no snapshot can be written under `snapshot_prefix`.
   void CheckSnapshotWritePermissions();
+  /// Whether a request to stop brings a snapshot, whatever `snapshot_after_train` says.
+  void set_snapshot_on_stop(bool enabled) { snapshot_on_stop_ = enabled; }
 
   /// The rate of the next update.
   Dtype learning_rate() const;
@@ -124,7 +135,9 @@ class Solver {
   virtual void SnapshotSolverState(const string& model_filename) = 0;
   virtual void RestoreSolverStateFromBinaryProto(const string& state_file) = 0;
   virtual void RestoreSolverStateFromHDF5(const string& state_file) = 0;
-  /// A state's counters, random seed and loss scale: all but its weights and history.
+  /// The history of a solver whose snapshots need not go through SnapshotSolverState, or null.
+  virtual const vector<shared_ptr<Blob<Dtype>>>* PlainHistory() const { return nullptr; }
+  /// All of a state but its weights and history.
   SolverState Progress() const;
   void RestoreProgress(const SolverState& state);
 
@@ -154,6 +167,10 @@ class Solver {
   friend class SolverRegistry<Dtype>;
   friend class NCCL<Dtype>;
 
+  /// Calls `work`, and throws what has gone wrong in it once the ranks and the disk are done.
+  void Guard(const std::function<void()>& work);
+  /// Throws the Error that names the layer at fault. If `together`, all ranks must call it.
+  [[noreturn]] void Explain(const core::Divergence& divergence, bool together);
   void Train(int iterations);
   void Iterate(bool display);
   void RunPass(int index, bool scaled, core::Updater* then);
@@ -166,6 +183,25 @@ class Solver {
   core::Wishes PollWishes();
   void Grant(const core::Wishes& wishes);
   void ServeRequests();
+  /// Each starts a snapshot. All ranks must call the first, which waits only if it has to.
+  void SaveInRun();
+  void Save(bool together, bool on_gpu);
+  /// Checks `snapshot_best`, and finds the test net that it is about.
+  void FindScoredNet();
+  void SaveIfBest(const core::MeanScores& scores);
+  /// The training net, then the test nets.
+  vector<Net<Dtype>*> Nets() const;
+  /// As it was before this iteration's tests, which a resumed run goes through again.
+  RankState OwnState() const;
+  /// Each without what set_base_lr, or a state, has changed.
+  float configured_base_lr() const {
+    return run_.has_changed_base_lr() ? run_.configured_base_lr() : param_.base_lr();
+  }
+  SolverParameter ConfiguredParam() const {
+    SolverParameter param = param_;
+    if (run_.has_changed_base_lr()) param.set_base_lr(run_.configured_base_lr());
+    return param;
+  }
   /// Finds the NCCL among the callbacks, if there is one.
   void FindReplica();
   bool HasUserCallbacks() const;
@@ -184,14 +220,26 @@ class Solver {
   bool observe_tests_ = false;
   /// When the running Step or Solve last saved.
   int saved_iter_ = -1;
+  /// Where it is to end.
+  int end_iter_ = 0;
+  bool snapshot_on_stop_ = false;
+  bool swept_ = false;
+  int scored_net_ = -1;
+  /// The best score and a changed base_lr. Until the next iteration, also the states of all ranks
+  /// that a snapshot has gathered or a restore has read.
+  RunState run_;
+  /// With the iteration that it is of.
+  std::optional<std::pair<int, RankState>> before_tests_;
   std::atomic<bool> stop_requested_ = false;
   std::function<void()> poll_hook_;
   /// Null unless the running Step or Solve is one of several ranks'.
   core::Replica* replica_ = nullptr;
-  /// What a hook has thrown, kept until all ranks have stopped.
+  /// What a hook has thrown, kept until the iteration is over on all ranks.
   std::exception_ptr interruption_;
   std::unique_ptr<core::LossLedger> ledger_;
   std::unique_ptr<core::LossScaler> scaler_;
+  std::unique_ptr<core::FaultFinder<Dtype>> finder_;
+  std::unique_ptr<core::SnapshotWriter> writer_;
   CPUTimer display_timer_;
   int displayed_iter_ = 0;
 

@@ -1,6 +1,7 @@
 #include <boost/make_shared.hpp>
 
 #include "binding.hpp"
+#include "caffe/layer_state.hpp"
 #include "caffe/layers/python_layer.hpp"
 
 namespace caffe::python {
@@ -26,7 +27,7 @@ void WithPython(const Action& action) {
 }
 
 /// Passes each call on to an instance of the user's class.
-class PythonLayer : public Layer<float> {
+class PythonLayer : public Layer<float>, public StatefulLayer {
  public:
   explicit PythonLayer(const LayerParameter& param) : Layer<float>(param) {
     WithPython([&] {
@@ -43,6 +44,17 @@ class PythonLayer : public Layer<float> {
   }
   void Reshape(const Blobs<float>& bottom, const Blobs<float>& top) override {
     Call("reshape", bottom, top);
+  }
+
+  std::optional<string> SaveState() override {
+    std::optional<string> state;
+    WithPython([&] {
+      state = LayerModule().attr("save_state")(instance()).cast<std::optional<string>>();
+    });
+    return state;
+  }
+  void RestoreState(const string& state) override {
+    WithPython([&] { instance().attr("restore_solver_state")(py::bytes(state)); });
   }
 
  protected:

@@ -1,6 +1,7 @@
 // The module, with the thread's settings and the exception types.
 #include "binding.hpp"
 #include "caffe/device/device.hpp"
+#include "caffe/io/file.hpp"
 
 namespace caffe::python {
 namespace {
@@ -82,6 +83,7 @@ PYBIND11_MODULE(_core, module) {
   py::register_local_exception_translator(&Translate);
   BindSettings(module);
   BindLog(module);
+  module.def("write_file", &caffe::core::WriteFile, WithoutGil());
   BindBlob(module);
   BindDlpack(module);
   BindLayer(module);

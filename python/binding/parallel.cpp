@@ -9,10 +9,12 @@ using FloatNccl = NCCL<float>;
 
 /// Solves as `caffe train` does: on a signal it saves, and stops unless that is SIGHUP.
 void SolveAsJob(const shared_ptr<Solver<float>>& solver, const std::optional<string>& state,
-                bool launched) {
+                bool resume, bool launched) {
   const SignalHandler signals(SolverAction::STOP, SolverAction::SNAPSHOT);
   solver->SetActionFunction(signals.GetActionFunction());
-  const char* file = state ? state->c_str() : nullptr;
+  solver->set_snapshot_on_stop(true);
+  const bool resumed = resume && Caffe::root_solver() && solver->Resume();
+  const char* file = state && !resumed ? state->c_str() : nullptr;
   if (launched) return FloatNccl(solver).Run({}, file);
   solver->Solve(file);
 }

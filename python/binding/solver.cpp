@@ -76,6 +76,15 @@ void Solve(FloatSolver& solver, const std::optional<string>& state) {
   solver.Solve(state ? state->c_str() : nullptr);
 }
 
+std::optional<py::bytes> Resume(FloatSolver& solver) {
+  std::optional<string> state;
+  {
+    const py::gil_scoped_release no_gil;
+    state = solver.Resume();
+  }
+  return state ? std::optional(py::bytes(*state)) : std::nullopt;
+}
+
 }  // namespace
 
 void BindSolver(py::module_& module) {
@@ -91,6 +100,7 @@ void BindSolver(py::module_& module) {
       .def("smoothed_loss", &FloatSolver::smoothed_loss)
       .def("learning_rate", &FloatSolver::learning_rate)
       .def("set_learning_rate", &FloatSolver::set_learning_rate)
+      .def("base_lr", [](const FloatSolver& solver) { return solver.param().base_lr(); })
       .def("set_base_lr", &FloatSolver::set_base_lr)
       .def("request_stop", &FloatSolver::RequestStop)
       .def("add_callback", &AddCallback)
@@ -98,6 +108,7 @@ void BindSolver(py::module_& module) {
       .def("solve", &Solve, WithoutGil())
       .def("apply_update", &FloatSolver::ApplyUpdate, WithoutGil())
       .def("snapshot", &FloatSolver::Snapshot, WithoutGil())
+      .def("resume", &Resume)
       .def("restore", py::overload_cast<const string&>(&FloatSolver::Restore), WithoutGil());
 }
 

@@ -63,6 +63,13 @@ class Layer:
                 "which has no backward method"
             )
 
+    def save_solver_state(self) -> bytes | None:
+        """What a snapshot is to keep of this layer, such as its place in its data."""
+        return None
+
+    def restore_solver_state(self, state: bytes) -> None:
+        """Called after `setup` when a solver resumes, with what `save_solver_state` returned."""
+
 
 class _BuiltInLayer(Layer):
     def __init__(self, handle: _core.Layer, guard: Guard) -> None:
@@ -114,6 +121,17 @@ def instantiate(serialized: bytes, handle: _core.Layer) -> Layer:
     layer.param_str = layer.param_str_ = named.param_str
     layer.phase = param.phase
     return layer
+
+
+def save_state(layer: Layer) -> bytes | None:
+    """Calls the layer's `save_solver_state`, and checks the result."""
+    state: object = layer.save_solver_state()
+    if state is None or isinstance(state, bytes):
+        return state
+    raise TypeError(
+        f"{type(layer).__name__}.save_solver_state must return bytes or None, "
+        f"not a {type(state).__name__}"
+    )
 
 
 def wrap_blobs(handles: list[_core.Blob]) -> RawBlobVec:

@@ -34,16 +34,23 @@ class SolverParameter:
         )
 
     def __getattr__(self, name: str) -> Any:
+        if name == "base_lr":
+            self._refresh()
         return getattr(vars(self).get("_message"), name)
 
     def __setattr__(self, name: str, value: float) -> None:
         if name != "base_lr":
             raise AttributeError(f"a running solver's {name} cannot be changed; only base_lr can")
         self._handle.set_base_lr(_rate(value))
-        self._message.base_lr = float(value)
 
     def __str__(self) -> str:
+        self._refresh()
         return str(self._message)
+
+    def _refresh(self) -> None:
+        """A restored state may have changed `base_lr` too."""
+        if self._message.base_lr != (rate := self._handle.base_lr()):
+            self._message.base_lr = rate
 
 
 class Solver:
@@ -142,6 +149,16 @@ class Solver:
         """Loads a .solverstate or .solverstate.h5, and the weights that it names."""
         with self._caffe_guard.running():
             self._caffe_handle.restore(os.fsencode(state_file))
+
+    def resume(self) -> str | None:
+        """Restores the newest whole snapshot under `snapshot_prefix`, if there is one.
+
+        Returns:
+            The path of its state, or None if training starts afresh.
+        """
+        with self._caffe_guard.running():
+            state = self._caffe_handle.resume()
+        return None if state is None else os.fsdecode(state)
 
     def share_weights(self, net: Net) -> None:
         """Makes `net` use the memory of the weights that are being trained."""

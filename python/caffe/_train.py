@@ -22,6 +22,7 @@ class _Job:
     file: bytes
     gpus: list[int]
     snapshot: bytes | None
+    resume: bool
 
     def run(self) -> str | None:
         launched = _core.use_launcher_rank(self.gpus)
@@ -33,7 +34,7 @@ class _Job:
         for net in (solver.net, *solver.test_nets):
             net.set_lean()
         with solver._caffe_guard.running(solver.stop):
-            _core.solve_as_job(solver._caffe_handle, self.snapshot, launched)
+            _core.solve_as_job(solver._caffe_handle, self.snapshot, self.resume, launched)
         if not param.snapshot_after_train:
             return None
         suffix = ".h5" if param.snapshot_format == param.HDF5 else ""
@@ -47,6 +48,7 @@ def train(
     net: Source | None = None,
     weights: Path | None = None,
     snapshot: Path | None = None,
+    resume: bool = False,
 ) -> str | None:
     """Trains up to `max_iter` as `caffe train` does, with a process for each of several GPUs.
 
@@ -59,6 +61,8 @@ def train(
         net: Replaces the nets that `solver` names.
         weights: A file to fine-tune from.
         snapshot: A solver state to resume from.
+        resume: Goes on from the newest whole snapshot under `snapshot_prefix`. Only if there is
+            none does it start from `snapshot`, from `weights` or afresh.
 
     Returns:
         The path of the last weights, or None without `snapshot_after_train`.
@@ -71,7 +75,7 @@ def train(
     if not param.HasField("precision"):
         param.precision = _settings.precision()
     state = None if snapshot is None else os.fsencode(snapshot)
-    job = _Job(param.SerializeToString(), file, _list_gpus(gpus), state)
+    job = _Job(param.SerializeToString(), file, _list_gpus(gpus), state, resume)
     if len(job.gpus) > 1 and _core.launched_ranks() <= 1:
         return _run_in_processes(job)
     before = _core.solver_rank(), _core.solver_count(), _core.gpu_mode()

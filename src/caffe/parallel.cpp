@@ -11,8 +11,7 @@ namespace {
 
 /// All that ranks must agree on, a line for each setting. A line with "# " begins a part.
 template <typename Dtype>
-string DescribeTraining(const Solver<Dtype>& solver) {
-  SolverParameter param = solver.param();
+string DescribeTraining(const Solver<Dtype>& solver, SolverParameter param) {
   // What may differ, and what is described below by its effect.
   for (const char* name : {"device_id", "solver_mode", "snapshot_prefix", "weights", "random_seed",
                            "type", "precision", "net", "net_param", "train_net", "train_net_param",
@@ -119,7 +118,7 @@ void NCCL<Dtype>::Join(const string& uid) {
   if (gpu_ >= 0) core::SelectGpu(gpu_);
   replica_ = std::make_unique<core::Replica>(
       core::Communicator::Join(place, gpu_ >= 0 ? core::Device::kGpu : core::Device::kCpu),
-      *solver_->net(), solver_->param(), DescribeTraining(*solver_));
+      *solver_->net(), solver_->param(), DescribeTraining(*solver_, solver_->ConfiguredParam()));
 }
 
 template <typename Dtype>
@@ -164,12 +163,14 @@ void NCCL<Dtype>::Broadcast() {
     for (const auto& blob : with_history->history()) blobs.push_back(blob.get());
   }
   own.Broadcast(blobs);
-  SolverState progress;
-  if (!progress.ParseFromString(
-          own.ranks().BroadcastText(solver_->Progress().SerializeAsString()))) {
+  const bool root = own.ranks().rank() == 0;
+  SolverState progress = root ? solver_->Progress() : SolverState();
+  // Unless rank 0 has restored a state, each rank stays where it is in its data.
+  if (solver_->run_.rank().empty()) progress.mutable_run()->clear_rank();
+  if (!progress.ParseFromString(own.ranks().BroadcastText(progress.SerializeAsString()))) {
     throw RankError("rank 0's state has arrived damaged");
   }
-  solver_->RestoreProgress(progress);
+  if (!root) solver_->RestoreProgress(progress);
 }
 
 template <typename Dtype>
@@ -197,7 +198,7 @@ void NCCL<Dtype>::Run(const vector<int>& gpus, const char* restore) {
                       "Caffe::SetDevice(", gpus[0], ") and Caffe::set_solver_count(", gpus.size(),
                       ")");
     }
-    if (count_ > 1) others = core::SpawnRanks(*solver_, gpus);
+    if (count_ > 1) others = core::SpawnRanks(*solver_, solver_->ConfiguredParam(), gpus);
     Join(others ? others->job() : new_uid());
   }
   Broadcast();

@@ -6,7 +6,7 @@ namespace caffe::cli {
 
 constexpr const char* kCaffeUsage = R"(Usage: caffe COMMAND [FLAGS]
 
-  train          --solver FILE [--weights FILES | --snapshot FILE]
+  train          --solver FILE [--weights FILES | --snapshot FILE] [--resume]
   test           --model FILE --weights FILE [--iterations N]
   time           --model FILE [--phase TRAIN|TEST] [--iterations N]
   preview        --model FILE [--phase TRAIN|TEST] [--count N] [--output FILE]

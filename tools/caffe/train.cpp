@@ -12,6 +12,8 @@
 
 DEFINE_string(solver, "", "train: the solver's prototxt.");
 DEFINE_string(snapshot, "", "train: a solver state to resume from.");
+DEFINE_bool(resume, false,
+            "train: go on from the newest whole snapshot under snapshot_prefix, if there is one.");
 DEFINE_string(sigint_effect, "stop", "train: what SIGINT does: stop, snapshot or none.");
 DEFINE_string(sighup_effect, "snapshot", "train: what SIGHUP does: stop, snapshot or none.");
 DEFINE_string(rank_timeout, "",
@@ -103,7 +105,8 @@ static void TrainHere(SolverParameter& settings, const vector<int>& gpus,
   for (const auto& net : solver->test_nets()) net->set_lean(true);
   solver->SetActionFunction(signals.GetActionFunction());
   const IterationTracer tracer(*solver, place.has_value());
-  if (!FLAGS_snapshot.empty() && Caffe::root_solver()) {
+  solver->set_snapshot_on_stop(true);
+  if (Caffe::root_solver() && !(FLAGS_resume && solver->Resume()) && !FLAGS_snapshot.empty()) {
     LOG(INFO) << "Resuming from " << FLAGS_snapshot;
     solver->Restore(FLAGS_snapshot);
   }

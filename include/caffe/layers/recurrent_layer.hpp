@@ -1,6 +1,7 @@
 #pragma once
 
 #include "caffe/layer.hpp"
+#include "caffe/layer_state.hpp"
 #include "caffe/layers/op_layer.hpp"
 
 namespace caffe {
@@ -13,7 +14,7 @@ namespace caffe {
 /// last are further tops. Without it the layer keeps them from one forward pass to the next, and
 /// hands them to Lower in the same places.
 template <typename Dtype>
-class RecurrentLayer : public OpLayer<Layer<Dtype>> {
+class RecurrentLayer : public OpLayer<Layer<Dtype>>, public StatefulLayer {
  public:
   const char* type() const override { return "Recurrent"; }
   int MinBottomBlobs() const override { return 2 + exposed_states(); }
@@ -26,6 +27,8 @@ class RecurrentLayer : public OpLayer<Layer<Dtype>> {
   void Reshape(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
   /// Sets the states that the layer keeps to 0.
   virtual void Reset();
+  std::optional<string> SaveState() override;
+  void RestoreState(const string& state) override;
 
  protected:
   /// Each of the `states` is 1 x streams x num_output.

@@ -8,9 +8,10 @@
 
 namespace caffe::core {
 
-/// Writes the dot product of `a` and `b` to `*sum`, or adds it.
+/// Writes the dot product of `a` and `b` to `*sum`, or adds it. If it is not finite, and `alarm` is
+/// neither null nor raised yet, that becomes `report`.
 void TallyDot(Device device, DType real, const void* a, const void* b, int64_t count, double* sum,
-              bool accumulate);
+              bool accumulate, LossAlarm* alarm = nullptr, const LossAlarm& report = {});
 /// sums[i] += values[i]
 void TallyEach(Device device, DType real, const void* values, int64_t count, double* sums);
 

@@ -70,6 +70,23 @@ struct UpdateJob {
   GradientVerdict* verdict = nullptr;
   float clip = -1;
   LossScale* scale = nullptr;
+
+  /// May be null.
+  const LossAlarm* alarm = nullptr;
+  /// Scalar losses of the pass that this update ends, which the alarm knows nothing of yet.
+  static constexpr uint32_t kMostLosses = 8;
+  const void* losses[kMostLosses] = {};
+  uint32_t loss_count = 0;
+
+  /// Whether the weights are to stay as they are. `T` is the net's type.
+  template <typename T>
+  CAFFE_HOST_DEVICE bool Skips() const {
+    bool skips = alarm != nullptr && alarm->raised;
+    for (uint32_t i = 0; i < kMostLosses; ++i) {
+      if (i < loss_count) skips |= !std::isfinite(*static_cast<const T*>(losses[i]));
+    }
+    return skips || (verdict != nullptr && verdict->overflowed_at != 0);
+  }
 };
 
 /// Each judges the gradients if asked to, adding in a fixed order, and then updates.

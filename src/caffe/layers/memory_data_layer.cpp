@@ -36,6 +36,20 @@ void MemoryDataLayer<Dtype>::RequireAllRead(const char* action) const {
 }
 
 template <typename Dtype>
+void MemoryDataLayer<Dtype>::Start(const Dtype* data, const Dtype* labels, int samples) {
+  next_ = data_ == nullptr ? next_ % samples : 0;
+  data_ = data;
+  labels_ = labels;
+  samples_ = samples;
+}
+
+template <typename Dtype>
+void MemoryDataLayer<Dtype>::Seek(const DataPosition& position) {
+  core::RequireValid(position);
+  next_ = data_ == nullptr ? position.records : position.records % samples_;
+}
+
+template <typename Dtype>
 void MemoryDataLayer<Dtype>::Reset(Dtype* data, Dtype* labels, int n) {
   if (data == nullptr || labels == nullptr) throw Error("Reset needs both data and labels");
   RequireWholeBatches(n);
@@ -44,10 +58,7 @@ void MemoryDataLayer<Dtype>::Reset(Dtype* data, Dtype* labels, int n) {
                  << " does not apply its transform_param to arrays, only to Datums and cv::Mats";
     warned_ = true;
   }
-  data_ = data;
-  labels_ = labels;
-  samples_ = n;
-  next_ = 0;
+  Start(data, labels, n);
   unread_ = false;
 }
 
@@ -67,10 +78,7 @@ void MemoryDataLayer<Dtype>::Add(const vector<Image>& images, const vector<int>&
   this->data_transformer_->Transform(images, &added->data_);
   std::ranges::copy(labels, added->label_.mutable_host_data().begin());
   added_ = std::move(added);
-  data_ = added_->data_.cpu_data();
-  labels_ = added_->label_.cpu_data();
-  samples_ = n;
-  next_ = 0;
+  Start(added_->data_.cpu_data(), added_->label_.cpu_data(), n);
   unread_ = true;
 }
 

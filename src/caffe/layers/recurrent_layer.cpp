@@ -51,6 +51,23 @@ void RecurrentLayer<Dtype>::Reset() {
   for (State& state : kept_) state.after.data_storage().Zero();
 }
 
+template <typename Dtype>
+std::optional<string> RecurrentLayer<Dtype>::SaveState() {
+  if (kept_.empty()) return std::nullopt;
+  BlobProtoVector saved;
+  for (const State& state : kept_) state.after.ToProto(saved.add_blobs());
+  return saved.SerializeAsString();
+}
+
+template <typename Dtype>
+void RecurrentLayer<Dtype>::RestoreState(const string& state) {
+  BlobProtoVector saved;
+  if (!saved.ParseFromString(state)) throw Error("its saved state is damaged");
+  for (int i = 0; i < std::min<int>(saved.blobs_size(), kept_.size()); ++i) {
+    kept_[i].after.FromProto(saved.blobs(i));
+  }
+}
+
 // This waits for the next forward pass, because a backward pass still reads the states before.
 template <typename Dtype>
 void RecurrentLayer<Dtype>::CarryStates() {

@@ -132,6 +132,15 @@ struct LossScale {
   float applied = 1;
 };
 
+/// The first loss that was not finite. Updates stand still once it is raised, so that the weights
+/// which gave that loss are still there when the host learns of it.
+struct LossAlarm {
+  bool raised = false;
+  int32_t iteration = 0, pass = 0;
+  /// Which of the net's losses.
+  int32_t loss = 0;
+};
+
 /// What the joint norm of the gradients means for an update.
 struct GradientVerdict {
   double norm = 0;

@@ -16,42 +16,63 @@ void LogClipping(const GradientVerdict& verdict, float limit) {
 
 void RequireScalable(const GradientVerdict& verdict, int iteration) {
   if (verdict.overflowed_at == 0 || verdict.overflowed_at > LossScale::kLeast) return;
-  throw Error("training has diverged: the gradients of iteration ", iteration,
-              " are not finite even at the least loss scale, ", LossScale::kLeast,
-              "; try a lower base_lr, or bf16");
+  throw Divergence(Text("the gradients of iteration ", iteration,
+                        " are not finite even at the least loss scale, ", LossScale::kLeast),
+                   iteration, /*of_loss=*/false);
 }
 
-void LossLedger::Restart(Device device, int window, Communicator* ranks) {
+void LossLedger::DropUnread() {
   for (; read_ < closed_; ++read_) {
     if (!written_.empty()) written_[read_ % kRingLength].Wait();
   }
+  wishes_.clear();
+  verdicts_.clear();
+}
+
+void LossLedger::Forget() {
+  DropUnread();
+  if (std::exchange(in_doubt_, 0) != 0) ZeroBytes(device_, alarm_.data(), alarm_.size());
+}
+
+void LossLedger::Restart(Device device, int window, Communicator* ranks) {
+  Forget();
   if (device != device_ || ring_.data() == nullptr) {
     constexpr size_t kBytes = kRingLength * sizeof(Slot);
     ring_ = device == Device::kGpu ? Buffer::Pinned(kBytes) : Buffer(device, kBytes);
     written_ = std::vector<Event>(device == Device::kGpu ? kRingLength : 0);
     mail_ = Buffer(device, sizeof(Mail));
+    alarm_ = Buffer(device, sizeof(LossAlarm));
+    ZeroBytes(device, alarm_.data(), alarm_.size());
     device_ = device;
   }
   ranks_ = ranks;
-  wishes_.clear();
   window_ = window;
-  recent_.clear();
-  verdicts_.clear();
+  if (!std::exchange(inherited_, false)) recent_.clear();
+  while (recent_.size() > window_) recent_.pop_front();
+}
+
+void LossLedger::Inherit(std::span<const double> losses) {
+  Forget();
+  recent_.assign(losses.begin(), losses.end());
+  inherited_ = true;
 }
 
 void LossLedger::Open(int iteration) {
   if (closed_ - read_ == kRingLength) ReadOldest();
   entries_[closed_ % kRingLength] = {iteration};
+  ++in_doubt_;
 }
 
 void LossLedger::AddPass(std::span<BlobBase* const> losses) {
   Entry& entry = entries_[closed_ % kRingLength];
-  ++entry.passes;
+  LossAlarm report{.raised = true, .iteration = entry.iteration, .pass = entry.passes++};
   Mail* mail = ranks_ != nullptr ? mail_.data<Mail>() : &SlotOf(closed_).mail;
   for (const BlobBase* loss : losses) {
     Storage& data = loss->data_storage();
     TallyDot(device_, data.dtype(), data.Read(device_), loss->diff_storage().Read(device_),
-             loss->count(), &mail->loss, /*accumulate=*/entry.has_loss);
+             loss->count(), &mail->loss, /*accumulate=*/entry.has_loss, alarm_.data<LossAlarm>(),
+             report);
+    ++report.loss;
     entry.has_loss = true;
   }
 }
@@ -87,20 +108,21 @@ void LossLedger::ReadOldest() {
   const double loss = entry.has_loss ? slot.mail.loss / entry.passes : 0;
   try {
     if (!std::isfinite(loss)) {
-      throw Error("training has diverged: the loss of iteration ", entry.iteration, " is ",
-                  std::isnan(loss) ? "NaN" : "infinite",
-                  "; check the data, or try a lower base_lr or clip_gradients");
+      throw Divergence(Text("the loss of iteration ", entry.iteration, " is ",
+                            std::isnan(loss) ? "NaN" : "infinite"),
+                       entry.iteration, /*of_loss=*/true);
     }
     if (entry.has_verdict) RequireScalable(slot.verdict, entry.iteration);
   } catch (const Error&) {
-    Restart(device_, static_cast<int>(window_), ranks_);
+    DropUnread();
     throw;
   }
+  --in_doubt_;
   if (ranks_ != nullptr && (slot.mail.stops > 0 || slot.mail.snapshots > 0)) {
     wishes_.emplace_back(read_ - 1, Wishes{slot.mail.stops > 0, slot.mail.snapshots > 0});
   }
   if (entry.has_verdict) verdicts_.push_back(slot.verdict);
-  if (recent_.size() == window_) recent_.pop_front();
+  while (recent_.size() >= window_) recent_.pop_front();
   recent_.push_back(loss);
 }
 
@@ -117,6 +139,13 @@ Wishes LossLedger::TakeWishes(bool all) {
     wishes = wishes | wishes_.front().second;
   }
   return wishes;
+}
+
+LossAlarm LossLedger::ReadAlarm() const {
+  if (device_ == Device::kCpu) return *alarm();
+  LossAlarm copy;
+  Download(&copy, alarm(), sizeof(copy));
+  return copy;
 }
 
 double LossLedger::MeanLoss() const {

@@ -12,9 +12,19 @@
 
 namespace caffe::core {
 
+/// A loss, or in fp16 a gradient at the least loss scale, is not finite.
+class Divergence : public Error {
+ public:
+  Divergence(const std::string& what, int iteration, bool of_loss)
+      : Error("training has diverged: ", what), iteration(iteration), of_loss(of_loss) {}
+
+  int iteration;
+  bool of_loss;
+};
+
 /// Logs that gradients were clipped to `limit`, if they were.
 void LogClipping(const GradientVerdict& verdict, float limit);
-/// Throws Error if the gradients overflowed at the least loss scale.
+/// Throws Divergence if the gradients overflowed at the least loss scale.
 void RequireScalable(const GradientVerdict& verdict, int iteration);
 
 /// Brings the loss of every iteration to the host without making it wait. The GPU writes into a
@@ -24,8 +34,13 @@ void RequireScalable(const GradientVerdict& verdict, int iteration);
 /// then read a fixed number of iterations later, so that all ranks act on it at the same one.
 class LossLedger {
  public:
+  /// The most iterations that may have begun without having been read.
+  static constexpr int kRingLength = 8;
+
   /// Forgets all losses. The mean will be over the last `window` iterations. `ranks` may be null.
   void Restart(Device device, int window, Communicator* ranks);
+  /// Takes the recent() of an earlier run, and keeps them through the next Restart.
+  void Inherit(std::span<const double> losses);
 
   /// Begins an iteration, dropping one that was never closed.
   void Open(int iteration);
@@ -35,10 +50,16 @@ class LossLedger {
   void Close(const GradientVerdict* verdict, const Wishes& wishes);
 
   /// Reads the closed iterations: all of them, or unless `wait` those that have finished.
-  /// Throws Error at a loss that is not finite, and forgets the later ones.
+  /// Throws Divergence at a loss that is not finite, and forgets the later ones.
   void Collect(bool wait);
   /// Of the iterations read so far; 0 without any.
   double MeanLoss() const;
+  /// What that is the mean of.
+  const std::deque<double>& recent() const { return recent_; }
+  /// In the device's memory. It is about this rank's own losses, and Restart lowers it.
+  const LossAlarm* alarm() const { return alarm_.data<LossAlarm>(); }
+  /// The same on the host, after a wait.
+  LossAlarm ReadAlarm() const;
   /// The verdicts of the iterations read since the last call.
   std::vector<GradientVerdict> TakeVerdicts() { return std::exchange(verdicts_, {}); }
   /// What any rank has wished, in the iterations that all have to read by now: with `all`, every
@@ -46,7 +67,6 @@ class LossLedger {
   Wishes TakeWishes(bool all);
 
  private:
-  static constexpr int kRingLength = 8;
   static constexpr int kRankLag = 2;
   /// What ranks add up.
   struct Mail {
@@ -71,12 +91,18 @@ class LossLedger {
   void Exchange(const Wishes& wishes);
   bool Finished(int64_t serial) const;
   void ReadOldest();
+  void DropUnread();
+  /// That, and lowers the alarm.
+  void Forget();
 
   Device device_ = Device::kCpu;
   Buffer ring_;
   Entry entries_[kRingLength];
   std::vector<Event> written_;  // Empty on the CPU.
   int64_t closed_ = 0, read_ = 0;
+  Buffer alarm_;
+  /// Iterations that have begun, and have not been found to have a finite loss.
+  int64_t in_doubt_ = 0;
 
   Communicator* ranks_ = nullptr;
   Buffer mail_;
@@ -84,6 +110,7 @@ class LossLedger {
 
   size_t window_ = 1;
   std::deque<double> recent_;
+  bool inherited_ = false;
   std::vector<GradientVerdict> verdicts_;
 };
 

@@ -79,6 +79,12 @@ std::vector<double> MeanScores::Means(const Buffer& sums) const {
 
 double MeanScores::Loss() const { return loss_sum_.size() > 0 ? Means(loss_sum_)[0] : 0; }
 
+double MeanScores::Mean(const std::string& output) const {
+  const auto found = std::ranges::find(outputs_, output, &NetOutput::name);
+  const std::vector<double> means = Means(output_sums_.at(found - outputs_.begin()));
+  return means.empty() ? NAN : means[0];
+}
+
 std::vector<std::string> MeanScores::Lines() const {
   std::vector<std::string> lines;
   for (size_t i = 0; i < outputs_.size(); ++i) {

@@ -51,6 +51,8 @@ class MeanScores {
   void Merge(Communicator& ranks);
 
   double Loss() const;
+  /// The first element of the output of this name. NaN if no pass gave it any.
+  double Mean(const std::string& output) const;
   /// DescribeScore for each element of each output.
   std::vector<std::string> Lines() const;
 

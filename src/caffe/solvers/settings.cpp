@@ -42,6 +42,7 @@ std::string FindSolverFault(const SolverParameter& solver) {
                                            {"max_iter", solver.max_iter(), 0},
                                            {"display", solver.display(), 0},
                                            {"snapshot", solver.snapshot(), 0},
+                                           {"snapshot_keep", solver.snapshot_keep(), 0},
                                            {"test_interval", solver.test_interval(), 0}}) {
     if (value < least) return Text(name, " is ", value, "; it must be at least ", least);
   }
@@ -68,6 +69,12 @@ std::string FindSolverFault(const SolverParameter& solver) {
   }
   if (const float size = solver.reduce_bucket_mb(); !(size >= 0 && size <= 1e6)) {
     return Text("reduce_bucket_mb is ", size, "; it must be from 0 to 1e6");
+  }
+  if (const std::string& goal = solver.snapshot_best_goal(); solver.has_snapshot_best_goal()) {
+    if (goal != "max" && goal != "min") {
+      return Text("snapshot_best_goal is \"", goal, R"("; use "max" or "min")");
+    }
+    if (!solver.has_snapshot_best()) return "snapshot_best_goal needs snapshot_best";
   }
   try {
     if (solver.has_precision()) ParsePrecision(solver.precision());

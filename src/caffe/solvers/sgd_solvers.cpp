@@ -3,8 +3,10 @@
 #include <boost/make_shared.hpp>
 #include <typeindex>
 
+#include "caffe/io/file.hpp"
 #include "caffe/solvers/loss_ledger.hpp"
 #include "caffe/solvers/settings.hpp"
+#include "caffe/solvers/snapshot_folder.hpp"
 #include "caffe/solvers/state_file.hpp"
 #include "caffe/solvers/updater.hpp"
 
@@ -170,21 +172,22 @@ void SGDSolver<Dtype>::SnapshotSolverState(const string& model_filename) {
 }
 
 template <typename Dtype>
+void SGDSolver<Dtype>::WriteState(const string& model_filename, bool hdf5) {
+  const string file = core::AnnounceState(this->SnapshotFilename(""), hdf5);
+  SolverState state = this->Progress();
+  state.set_learned_net(model_filename);
+  for (const auto& blob : history_) blob->ToProto(state.add_history());
+  core::WriteFile(file, core::EncodeState(state, hdf5, file));
+}
+
+template <typename Dtype>
 void SGDSolver<Dtype>::SnapshotSolverStateToBinaryProto(const string& model_filename) {
-  const string file = this->SnapshotFilename(".solverstate");
-  LOG(INFO) << "Snapshotting solver state to binary proto file " << file;
-  core::StateFile<Dtype> state{this->Progress(), history_};
-  state.progress.set_learned_net(model_filename);
-  state.WriteBinary(file);
+  WriteState(model_filename, /*hdf5=*/false);
 }
 
 template <typename Dtype>
 void SGDSolver<Dtype>::SnapshotSolverStateToHDF5(const string& model_filename) {
-  const string file = this->SnapshotFilename(".solverstate.h5");
-  LOG(INFO) << "Snapshotting solver state to HDF5 file " << file;
-  core::StateFile<Dtype> state{this->Progress(), history_};
-  state.progress.set_learned_net(model_filename);
-  state.WriteHdf5(file);
+  WriteState(model_filename, /*hdf5=*/true);
 }
 
 template <typename Dtype>
@@ -220,7 +223,7 @@ void SGDSolver<Dtype>::RestoreState(const string& file, const SolverState& state
                     history[i]->shape_string(), " but ", history_[i]->shape_string(), " is needed");
   }
   if (state.has_learned_net()) {
-    this->net_->CopyTrainedLayersFrom(core::FindWeightsOfState(file, state.learned_net()));
+    this->net_->CopyTrainedLayersFrom(core::FindWeightsOfState(file, state));
   }
   for (size_t i = 0; i < history.size(); ++i) {
     std::ranges::copy(history[i]->host_data(), history_[i]->mutable_host_data().begin());

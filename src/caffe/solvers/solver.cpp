@@ -6,11 +6,13 @@
 #include "caffe/data/data_key.hpp"
 #include "caffe/io/weights_file.hpp"
 #include "caffe/plan/executor.hpp"
+#include "caffe/solvers/fault_finder.hpp"
 #include "caffe/solvers/loss_ledger.hpp"
 #include "caffe/solvers/loss_scaler.hpp"
 #include "caffe/solvers/replica.hpp"
 #include "caffe/solvers/scores.hpp"
 #include "caffe/solvers/settings.hpp"
+#include "caffe/solvers/snapshot_writer.hpp"
 #include "caffe/solvers/test_share.hpp"
 
 namespace caffe {
@@ -25,18 +27,6 @@ static void LogFromLine(int line, const string& message) {
 }
 
 #define CAFFE_ROOT_LOG LOG_IF(INFO, Caffe::root_solver())
-
-/// Calls `work`, forgets the ranks that it found, and throws what was kept until they had stopped.
-static void WithRanks(core::Replica*& replica, std::exception_ptr& interruption,
-                      const std::function<void()>& work) {
-  try {
-    work();
-  } catch (...) {
-    interruption = std::current_exception();
-  }
-  replica = nullptr;
-  if (interruption) std::rethrow_exception(std::exchange(interruption, nullptr));
-}
 
 template <typename Dtype>
 static shared_ptr<Net<Dtype>> BuildSolverNet(const SolverParameter& solver,
@@ -93,6 +83,11 @@ void Solver<Dtype>::Init(const SolverParameter& param) {
   seed_ = Caffe::random_key();
   ledger_ = std::make_unique<core::LossLedger>();
   scaler_ = std::make_unique<core::LossScaler>();
+  finder_ = std::make_unique<core::FaultFinder<Dtype>>();
+  writer_ = std::make_unique<core::SnapshotWriter>();
+  run_.Clear();
+  before_tests_.reset();
+  FindScoredNet();
   CAFFE_ROOT_LOG << "Solver scaffolding done.";
 }
 
@@ -121,8 +116,13 @@ void Solver<Dtype>::Solve(const char* state_file) {
     CAFFE_ROOT_LOG << "Restoring previous solver status from " << state_file;
     Restore(state_file);
   }
-  if (param_.snapshot_after_train()) CheckSnapshotWritePermissions();
-  WithRanks(replica_, interruption_, [&] {
+  try {
+    if (param_.snapshot_after_train() || snapshot_on_stop_) CheckSnapshotWritePermissions();
+  } catch (const SolverError& error) {
+    if (param_.snapshot_after_train()) throw;
+    LOG(WARNING) << "Nothing can be saved if this run is stopped: " << error.what();
+  }
+  Guard([&] {
     Train(std::max(0, param_.max_iter() - iter_));
     if (interruption_) return;
     Grant({.snapshot = param_.snapshot_after_train()});
@@ -131,10 +131,12 @@ void Solver<Dtype>::Solve(const char* state_file) {
       return;
     }
 
+    before_tests_.emplace(iter_, OwnState());
     lean_ = net_->lean();
     if (Due(param_.display())) {
       const core::RankScope ranks(net_->executor(), replica_);
       ledger_->Open(iter_);
+      finder_->Mark(iter_, current_step_);
       net_->Run({.lean = lean_, .key = TrainKey(0)});
       ledger_->AddPass(core::LossesOf(*net_));
       ledger_->Close(nullptr, {});
@@ -153,21 +155,25 @@ void Solver<Dtype>::Step(int iterations) {
   if (iterations < 0 || iterations > INT_MAX - iter_) {
     throw Error("cannot take ", iterations, " steps from iteration ", iter_);
   }
-  WithRanks(replica_, interruption_, [&] { Train(iterations); });
+  Guard([&] { Train(iterations); });
 }
 
 template <typename Dtype>
 void Solver<Dtype>::Train(int iterations) {
-  const int end = iter_ + iterations;
+  const int end = end_iter_ = iter_ + iterations;
   if (!fixed_rate_ && iterations > 0) {
     if (const string fault = core::FindScheduleFault(param_); !fault.empty()) Refuse(fault);
   }
-  if (const int every = param_.snapshot(); every > 0 && end / every > iter_ / every) {
+  if (const int every = param_.snapshot();
+      (every > 0 && end / every > iter_ / every) || (scored_net_ >= 0 && !swept_)) {
     CheckSnapshotWritePermissions();
   }
   FindReplica();
   ledger_->Restart(core::ModeDevice(), param_.average_loss(),
                    replica_ != nullptr ? &replica_->ranks() : nullptr);
+  finder_->Watch(*net_);
+  run_.clear_rank();
+  before_tests_.reset();
   requested_early_exit_ = stop_requested_ = false;
   saved_iter_ = -1;
   displayed_iter_ = iter_;
@@ -187,6 +193,7 @@ void Solver<Dtype>::Train(int iterations) {
     lean_ = MayBeLean(*net_, /*observed=*/iter_ + 1 == end) && !debug;
     Iterate(display);
     ++iter_;
+    writer_->Poll();
     Grant({.snapshot = Due(param_.snapshot())});
     ServeRequests();
   }
@@ -230,6 +237,7 @@ core::Updater* Solver<Dtype>::PrepareUpdate(bool scaled) {
   if (updater != nullptr) {
     updater->task().keep_update = !lean_ || param_.snapshot_diff();
     updater->task().loss_scale = scaled ? scaler_->storage() : nullptr;
+    updater->task().alarm = ledger_->alarm();
   }
   return updater;
 }
@@ -250,7 +258,9 @@ void Solver<Dtype>::Iterate(bool display) {
     }
   }
 
+  run_.clear_rank();
   ledger_->Open(iter_);
+  finder_->Mark(iter_, current_step_);
   for (int pass = 0; pass < param_.iter_size(); ++pass) RunPass(pass, scaled, updater);
   net_->executor().CheckLabels(/*wait=*/false);
   if (updater == nullptr) return UpdateApart(display, scaled);
@@ -278,6 +288,7 @@ void Solver<Dtype>::RunPass(int index, bool scaled, core::Updater* then) {
   }
   const core::RankScope ranks(net_->executor(), replica_);
   const vector<BlobBase*> losses = core::LossesOf(*net_);
+  if (pass.then != nullptr) then->task().losses = losses;
   if (scaled) scaler_->Apply(losses);
   try {
     net_->Run(pass);
@@ -355,41 +366,9 @@ void Solver<Dtype>::Display() {
 }
 
 template <typename Dtype>
-SolverAction::Enum Solver<Dtype>::GetRequestedAction() {
-  if (poll_hook_) poll_hook_();
-  if (stop_requested_.exchange(false)) return SolverAction::STOP;
-  return action_request_function_ ? action_request_function_() : SolverAction::NONE;
-}
-
-template <typename Dtype>
-core::Wishes Solver<Dtype>::PollWishes() {
-  try {
-    const SolverAction::Enum action = GetRequestedAction();
-    return {.stop = action == SolverAction::STOP, .snapshot = action == SolverAction::SNAPSHOT};
-  } catch (...) {
-    if (replica_ == nullptr) throw;
-    if (!interruption_) interruption_ = std::current_exception();
-    return {.stop = true};
-  }
-}
-
-template <typename Dtype>
-void Solver<Dtype>::Grant(const core::Wishes& wishes) {
-  if (wishes.snapshot && saved_iter_ != iter_) {
-    Settle();  // On every rank, so that all learn together if training has diverged.
-    if (Caffe::root_solver()) Snapshot();
-    saved_iter_ = iter_;
-  }
-  if (wishes.stop) requested_early_exit_ = true;
-}
-
-template <typename Dtype>
-void Solver<Dtype>::ServeRequests() {
-  Grant(replica_ != nullptr ? ledger_->TakeWishes(/*all=*/false) : PollWishes());
-}
-
-template <typename Dtype>
 void Solver<Dtype>::TestAll() {
+  if (test_nets_.empty()) return;
+  before_tests_.emplace(iter_, OwnState());
   for (int i = 0; i < std::ssize(test_nets_) && !requested_early_exit_; ++i) Test(i);
 }
 
@@ -426,12 +405,14 @@ void Solver<Dtype>::Test(int test_net_id) {
   share.Finish();
   net.executor().CheckLabels(/*wait=*/true);
   if (replica_ != nullptr) scores.Merge(replica_->ranks());
-  if (!Caffe::root_solver()) return;
-  if (param_.test_compute_loss()) LOG(INFO) << "Test loss: " << scores.Loss();
-  int index = 0;
-  for (const string& line : scores.Lines()) {
-    LOG(INFO) << "    Test net output #" << index++ << ": " << line;
+  if (Caffe::root_solver()) {
+    if (param_.test_compute_loss()) LOG(INFO) << "Test loss: " << scores.Loss();
+    int index = 0;
+    for (const string& line : scores.Lines()) {
+      LOG(INFO) << "    Test net output #" << index++ << ": " << line;
+    }
   }
+  if (test_net_id == scored_net_) SaveIfBest(scores);
 }
 
 template <typename Dtype>
@@ -466,6 +447,8 @@ void Solver<Dtype>::set_learning_rate(std::optional<Dtype> rate) {
 template <typename Dtype>
 void Solver<Dtype>::set_base_lr(float rate) {
   if (!std::isfinite(rate)) throw SolverError("base_lr cannot be ", rate);
+  run_.set_configured_base_lr(configured_base_lr());
+  run_.set_changed_base_lr(rate);
   param_.set_base_lr(rate);
 }
 

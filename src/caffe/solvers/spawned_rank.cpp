@@ -47,8 +47,8 @@ void SolveAsSpawnedRank(const SolverParameter& param, const std::vector<int>& gp
 
 // The task is a line with the size of Dtype and the GPUs, and then the SolverParameter.
 template <typename Dtype>
-std::unique_ptr<RankProcesses> SpawnRanks(const Solver<Dtype>& solver, std::span<const int> gpus) {
-  SolverParameter param = solver.param();
+std::unique_ptr<RankProcesses> SpawnRanks(const Solver<Dtype>& solver, SolverParameter param,
+                                          std::span<const int> gpus) {
   param.set_type(solver.type());
   param.set_precision(std::string(PrecisionName(solver.net()->precision())));
   param.clear_weights();
@@ -74,8 +74,10 @@ std::unique_ptr<RankProcesses> SpawnRanks(const Solver<Dtype>& solver, std::span
   return std::make_unique<RankProcesses>(command, 1, static_cast<int>(gpus.size()));
 }
 
-template std::unique_ptr<RankProcesses> SpawnRanks(const Solver<float>&, std::span<const int>);
-template std::unique_ptr<RankProcesses> SpawnRanks(const Solver<double>&, std::span<const int>);
+template std::unique_ptr<RankProcesses> SpawnRanks(const Solver<float>&, SolverParameter,
+                                                   std::span<const int>);
+template std::unique_ptr<RankProcesses> SpawnRanks(const Solver<double>&, SolverParameter,
+                                                   std::span<const int>);
 
 }  // namespace caffe::core
 

@@ -8,10 +8,11 @@
 
 namespace caffe::core {
 
-/// Starts ranks 1 and up as new processes of this program. Each makes a solver like this one on
-/// its own of `gpus`, takes rank 0's state, and solves.
+/// Starts ranks 1 and up as new processes of this program. Each makes a solver like this one,
+/// from `param`, on its own of `gpus`, takes rank 0's state, and solves.
 template <typename Dtype>
-std::unique_ptr<RankProcesses> SpawnRanks(const Solver<Dtype>& solver, std::span<const int> gpus);
+std::unique_ptr<RankProcesses> SpawnRanks(const Solver<Dtype>& solver, SolverParameter param,
+                                          std::span<const int> gpus);
 
 }  // namespace caffe::core
 

@@ -1,8 +1,14 @@
 #include "caffe/solvers/state_file.hpp"
 
+#include <google/protobuf/text_format.h>
+
+#include <cstring>
 #include <filesystem>
 
+#include "caffe/io/encoding.hpp"
+#include "caffe/io/file.hpp"
 #include "caffe/io/hdf5_file.hpp"
+#include "caffe/io/weights_file.hpp"
 #include "caffe/util/hdf5.hpp"
 #include "caffe/util/io.hpp"
 
@@ -16,6 +22,12 @@ static void RequireSoundProgress(const string& path, const SolverState& state) {
   }
   if (state.has_loss_scale() && !(std::isfinite(state.loss_scale()) && state.loss_scale() > 0)) {
     throw FileError(path, " is damaged: its loss_scale is ", state.loss_scale());
+  }
+  const RunState& run = state.run();
+  const auto finite = [](double value) { return std::isfinite(value); };
+  if (!finite(run.fixed_lr()) || !finite(run.changed_base_lr()) || !finite(run.best_score()) ||
+      !std::ranges::all_of(run.recent_loss(), finite)) {
+    throw FileError(path, " is damaged: it holds a rate, score or loss that is not finite");
   }
 }
 
@@ -33,13 +45,6 @@ StateFile<Dtype> StateFile<Dtype>::ReadBinary(const string& path) {
   }
   file.progress.clear_history();
   return file;
-}
-
-template <typename Dtype>
-void StateFile<Dtype>::WriteBinary(const string& path) const {
-  SolverState state = progress;
-  for (const auto& blob : history) blob->ToProto(state.add_history());
-  WriteProtoToBinaryFile(state, path);
 }
 
 template <typename T>
@@ -65,6 +70,15 @@ StateFile<Dtype> StateFile<Dtype>::ReadHdf5(const string& path) {
     state.set_loss_scale(ReadHdf5Number<float>(root, "loss_scale"));
     state.set_loss_scale_age(hdf5_load_int(root, "loss_scale_age"));
   }
+  if (HasHdf5Link(root, "run")) {
+    google::protobuf::TextFormat::Parser parser;
+    parser.AllowUnknownField(true);
+    constexpr int kDeepest = 16;
+    parser.SetRecursionLimit(kDeepest);
+    if (!parser.ParseFromString(hdf5_load_string(root, "run"), state.mutable_run())) {
+      FailInHdf5(root, "run", "is damaged");
+    }
+  }
   RequireSoundProgress(path, state);
 
   const Hdf5Id group = OpenHdf5Group(root, "history");
@@ -76,29 +90,82 @@ StateFile<Dtype> StateFile<Dtype>::ReadHdf5(const string& path) {
   return file;
 }
 
-template <typename Dtype>
-void StateFile<Dtype>::WriteHdf5(const string& path) const {
-  WriteHdf5File(path, [&](hid_t root) {
-    hdf5_save_int(root, "iter", progress.iter());
-    hdf5_save_int(root, "current_step", progress.current_step());
-    hdf5_save_string(root, "learned_net", progress.learned_net());
-    const uint64_t seed = progress.random_seed();
+string EncodeState(const SolverState& state, bool hdf5, const string& path) {
+  if (!hdf5) return EncodeMessage(state, path);
+  return BuildHdf5File(path, [&](hid_t root) {
+    hdf5_save_int(root, "iter", state.iter());
+    hdf5_save_int(root, "current_step", state.current_step());
+    hdf5_save_string(root, "learned_net", state.learned_net());
+    const uint64_t seed = state.random_seed();
     WriteHdf5Values(root, "random_seed", {1}, &seed);
-    if (progress.has_loss_scale()) {
-      const float scale = progress.loss_scale();
+    if (state.has_loss_scale()) {
+      const float scale = state.loss_scale();
       WriteHdf5Values(root, "loss_scale", {1}, &scale);
-      hdf5_save_int(root, "loss_scale_age", progress.loss_scale_age());
+      hdf5_save_int(root, "loss_scale_age", state.loss_scale_age());
     }
+    string run;
+    google::protobuf::TextFormat::PrintToString(state.run(), &run);
+    hdf5_save_string(root, "run", run);
     const Hdf5Id group = CreateHdf5Group(root, "history");
-    for (size_t i = 0; i < history.size(); ++i) hdf5_save_nd_dataset(group, Text(i), *history[i]);
+    for (int i = 0; i < state.history_size(); ++i) WriteHdf5Blob(group, Text(i), state.history(i));
   });
 }
 
-string FindWeightsOfState(const string& state_path, const string& learned_net) {
+// Stored in files, so it must never change.
+uint64_t DigestOfFile(std::string_view bytes) {
+  constexpr uint64_t kOddFactor = 0x9e3779b97f4a7c15;
+  uint64_t digest = bytes.size();
+  const auto add = [&](size_t at, size_t length) {
+    uint64_t word = 0;
+    std::memcpy(&word, bytes.data() + at, length);
+    digest = (digest ^ word) * kOddFactor;
+    digest ^= digest >> 32;
+  };
+  size_t at = 0;
+  for (; bytes.size() - at > sizeof(digest); at += sizeof(digest)) add(at, sizeof(digest));
+  if (at < bytes.size()) add(at, bytes.size() - at);
+  return digest;
+}
+
+static bool AreWeightsOf(const SolverState& state, const string& weights) {
+  return DigestOfFile(ReadFile(weights)) == state.run().weights_digest();
+}
+
+string FindWeightsOfState(const string& state_path, const SolverState& state) {
   namespace fs = std::filesystem;
-  const fs::path beside = fs::path(state_path).parent_path() / fs::path(learned_net).filename();
+  const string& named = state.learned_net();
+  vector<string> places = {fs::path(state_path).parent_path() / fs::path(named).filename(), named};
+  if (const size_t ending = state_path.rfind(".solverstate"); ending != string::npos) {
+    places.push_back(state_path.substr(0, ending) +
+                     (named.ends_with(".h5") ? ".caffemodel.h5" : ".caffemodel"));
+  }
   std::error_code ignored;
-  return fs::is_regular_file(beside, ignored) ? beside.string() : learned_net;
+  std::erase_if(places, [&](const string& path) { return !fs::is_regular_file(path, ignored); });
+  if (places.empty()) return named;
+  const bool choice = std::ranges::any_of(
+      places, [&](const string& path) { return !fs::equivalent(path, places[0], ignored); });
+  if (!choice || !state.run().has_weights_digest()) return places[0];
+  const auto own =
+      std::ranges::find_if(places, [&](const string& path) { return AreWeightsOf(state, path); });
+  return own != places.end() ? *own : places[0];
+}
+
+void RequireWholeSnapshot(const string& state_path) {
+  const SolverState state = (IsHdf5File(state_path) ? StateFile<float>::ReadHdf5(state_path)
+                                                    : StateFile<float>::ReadBinary(state_path))
+                                .progress;
+  // It follows the history, and a message that ends between two fields still parses.
+  if (!state.has_current_step()) throw FileError(state_path, " is truncated");
+  const string weights = FindWeightsOfState(state_path, state);
+  if (state.run().has_weights_digest()) {
+    if (AreWeightsOf(state, weights)) return;
+    throw FileError(weights, " is not the file that was saved with the state");
+  }
+  if (IsHdf5File(weights)) {
+    OpenHdf5File(weights);
+  } else {
+    ReadBinaryWeights(weights);
+  }
 }
 
 template struct StateFile<float>;

@@ -13,12 +13,20 @@ struct StateFile {
 
   static StateFile ReadBinary(const string& path);
   static StateFile ReadHdf5(const string& path);
-  void WriteBinary(const string& path) const;
-  void WriteHdf5(const string& path) const;
 };
 
-/// Where the weights that a state names are: beside it if they are there, since the pair may have
-/// been moved, and otherwise at the path as written.
-string FindWeightsOfState(const string& state_path, const string& learned_net);
+/// The bytes of the file `path`, for a state with its history.
+string EncodeState(const SolverState& state, bool hdf5, const string& path);
+
+/// For RunState's `weights_digest`. It tells damage and mix-ups, not forgery.
+uint64_t DigestOfFile(std::string_view bytes);
+
+/// Where the weights of a state are. The pair may have been moved or renamed, so they are looked
+/// for beside it too; a file with the state's digest comes before any other.
+string FindWeightsOfState(const string& state_path, const SolverState& state);
+
+/// Throws unless the state, and the very weights that were saved with it, can be read to their
+/// ends.
+void RequireWholeSnapshot(const string& state_path);
 
 }  // namespace caffe::core

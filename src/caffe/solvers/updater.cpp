@@ -82,6 +82,18 @@ void Updater::Publish(std::vector<UpdateTensor> tensors) {
   resident_.known_tensors = std::move(tensors);
 }
 
+void Updater::BindLosses(Fingerprint& fingerprint) {
+  job_.alarm = task_.alarm;
+  fingerprint.Add(job_.alarm);
+  for (const BlobBase* loss : task_.losses) {
+    Storage& data = loss->data_storage();
+    // A conversion would be launched now, before the pass that is to write the loss.
+    if (loss->count() != 1 || data.NativeFormat(resident_.device, Shape{1})) continue;
+    if (job_.loss_count == UpdateJob::kMostLosses) break;
+    fingerprint.Add(job_.losses[job_.loss_count++] = data.Read(resident_.device));
+  }
+}
+
 void Updater::Bind(Fingerprint& fingerprint) {
   const Device device = ModeDevice();
   if (device != resident_.device) resident_ = {device};
@@ -126,6 +138,7 @@ void Updater::Bind(Fingerprint& fingerprint) {
     job_.scale = static_cast<LossScale*>(task_.loss_scale->Modify(device));
   }
 
+  BindLosses(fingerprint);
   for (const void* pointer :
        std::initializer_list<const void*>{job_.settings, job_.tensors, job_.chunks, job_.verdict,
                                           job_.partial_sums, job_.scale, job_.trust}) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "caffe/backend/update.hpp"
@@ -37,6 +38,9 @@ class Updater : public Work {
     float clip = -1;
     /// A LossScale, to be adjusted by whether the gradients have overflowed; or null.
     Storage* loss_scale = nullptr;
+    /// While it is raised, or one of these losses of the same pass is not finite, nothing moves.
+    const LossAlarm* alarm = nullptr;
+    std::span<BlobBase* const> losses;
     bool move_weights = true;
     /// Whether the diffs get the amounts of the update.
     bool keep_update = false;
@@ -65,6 +69,7 @@ class Updater : public Work {
   };
 
   UpdateTensor BindParameter(const Parameter& parameter) const;
+  void BindLosses(Fingerprint& fingerprint);
   void Publish(std::vector<UpdateTensor> tensors);
 
   Task task_;

@@ -61,7 +61,7 @@ template <typename T, UpdateRule kRule>
   T* second = part(tensor.history[1], unwanted);
   T* update = part(tensor.update, unwanted);
   const uint32_t length = ChunkLength(tensor, chunk);
-  if (job.verdict != nullptr && job.verdict->overflowed_at != 0) {
+  if (job.Skips<T>()) {
     std::fill_n(update, length, T(0));
     return;
   }

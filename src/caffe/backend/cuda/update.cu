@@ -81,12 +81,13 @@ template <typename T>
 __global__ void __launch_bounds__(kUpdateThreads) UpdateWeightsKernel(UpdateJob job) {
   __shared__ __align__(16) T staged[UpdateChunk::kSize];
   const UpdateChunk chunk = job.chunks[blockIdx.x];
+  const bool skips = job.Skips<T>();
   const UpdateTensor tensor = job.tensors[chunk.tensor];
   if (tensor.weights == nullptr) return;
   const uint32_t begin = chunk.begin;
   const uint32_t end = min(begin + UpdateChunk::kSize, tensor.count);
   const GradientVerdict verdict = job.verdict != nullptr ? *job.verdict : GradientVerdict();
-  if (verdict.overflowed_at != 0) {
+  if (skips) {
     if (tensor.update == nullptr) return;
     for (uint32_t i = begin + threadIdx.x; i < end; i += kUpdateThreads) {
       static_cast<T*>(tensor.update)[i] = 0;

@@ -25,13 +25,16 @@ CAFFE_HOST_DEVICE static void MultiplyElement(DType real, void* data, int64_t i,
 }
 
 void TallyDot(Device device, DType real, const void* a, const void* b, int64_t count, double* sum,
-              bool accumulate) {
+              bool accumulate, LossAlarm* alarm, const LossAlarm& report) {
   const RealArray left{real, a};
   const RealArray right{real, b};
   reference::SumEach(
       {device, kMainStream}, 1, count,
       [=] CAFFE_HOST_DEVICE(int64_t, int64_t i) { return left[i] * right[i]; },
-      [=] CAFFE_HOST_DEVICE(int64_t, double dot) { *sum = accumulate ? *sum + dot : dot; });
+      [=] CAFFE_HOST_DEVICE(int64_t, double dot) {
+        *sum = accumulate ? *sum + dot : dot;
+        if (!std::isfinite(dot) && alarm != nullptr && !alarm->raised) *alarm = report;
+      });
 }
 
 void TallyEach(Device device, DType real, const void* values, int64_t count, double* sums) {

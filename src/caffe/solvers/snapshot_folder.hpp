@@ -1,0 +1,31 @@
+// The snapshots that lie under a prefix.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace caffe::core {
+
+/// How the paths of all of them begin: "PREFIX_iter_".
+std::string SnapshotPathStart(const std::string& prefix);
+
+/// Each logs that the file is being written, and returns its path, which is `stem` and an ending.
+std::string AnnounceWeights(const std::string& stem, bool hdf5);
+std::string AnnounceState(const std::string& stem, bool hdf5);
+
+struct ListedSnapshot {
+  int iteration;
+  /// Where the weights would be, and where the state is.
+  std::string weights, state;
+};
+
+/// Of both formats, the latest iteration first. Throws FileError if the folder exists but cannot
+/// be listed.
+std::vector<ListedSnapshot> ListSnapshots(const std::string& prefix);
+
+/// Of the snapshots up to iteration `newest`, deletes all but the last `keep` and that of `best`.
+/// Weights without a state are left alone.
+void PruneSnapshots(const std::string& prefix, int newest, int keep, std::optional<int> best);
+
+}  // namespace caffe::core
