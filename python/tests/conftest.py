@@ -5,6 +5,7 @@ os.environ.setdefault("GLOG_minloglevel", "2")
 import pytest
 
 import caffe
+from rank_support import require, write_database
 
 
 @pytest.fixture(autouse=True)
@@ -28,4 +29,18 @@ def device(request):
     """Runs a test in both modes."""
     if request.param == "gpu":
         request.getfixturevalue("gpu")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def database(tmp_path_factory):
+    return write_database(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(params=["mpi", "nccl"])
+def transport(request):
+    """Runs a test with ranks on CPUs, and with ranks that share a GPU."""
+    require(request.param)
+    if request.param == "nccl":
+        caffe.set_mode_gpu()
     return request.param

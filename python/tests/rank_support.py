@@ -156,9 +156,10 @@ class Job:
         return self
 
     def __exit__(self, *_):
-        for pid in self.processes():
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+        while processes := self.processes():
+            for pid in processes:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
         self._process.wait()
 
     @property
@@ -182,8 +183,11 @@ class Job:
         return pid
 
     def await_log(self, text):
+        self.await_condition(lambda: text in self.log)
+
+    def await_condition(self, holds):
         deadline = time.monotonic() + PATIENCE
-        while text not in self.log:
+        while not holds():
             assert self._process.poll() is None, self.log[-3000:]
             assert time.monotonic() < deadline, self.log[-3000:]
             time.sleep(0.02)

@@ -54,3 +54,25 @@ class ForwardOnly(caffe.Layer):
 
     def forward(self, bottom, top):
         top[0].data[...] = self.phase
+
+
+class Counter(caffe.Layer):
+    """Gives 0, 1, 2 and so on, in tenths; and NaN in the place of `param_str`."""
+
+    def setup(self, bottom, top):
+        self.count = 0
+
+    def reshape(self, bottom, top):
+        top[0].reshape(2, 1)
+
+    def forward(self, bottom, top):
+        top[0].data[...] = float("nan") if str(self.count) == self.param_str else self.count / 10
+        self.count += 1
+
+
+class ResumingCounter(Counter):
+    def save_solver_state(self):
+        return b"\0\xff%d" % self.count
+
+    def restore_solver_state(self, state):
+        self.count = int(state[2:])

@@ -17,23 +17,11 @@ from rank_support import (
     mpirun,
     net_text,
     require,
-    write_database,
     write_solver,
 )
 
 RANKS = 3
 ENDLESS = 'max_iter: 100000000 lr_policy: "fixed" base_lr: 0.01 test_interval: 1000'
-
-
-@pytest.fixture(scope="module")
-def database(tmp_path_factory):
-    return write_database(tmp_path_factory.mktemp("data"))
-
-
-@pytest.fixture(params=["mpi", "nccl"])
-def transport(request):
-    require(request.param)
-    return request.param
 
 
 def timeout(transport):
@@ -157,6 +145,6 @@ def test_divergence_ends_every_rank(transport, database, tmp_path):
     net = net_text(database, 2, middle=("Exp", ""))
     solver = write_solver(tmp_path, "run", net, "base_lr: 1e6")
     log = finish(command("cli", transport, 2, solver), tmp_path, succeeds=False)
-    assert "training has diverged" in log
+    assert re.search(r'training has diverged.* first layer at fault is "middle"', log)
     assert "gives up" not in log
     assert not list(tmp_path.glob("*.caffemodel"))

@@ -16,7 +16,6 @@ from rank_support import (
     net_text,
     read_weights,
     require,
-    write_database,
     write_solver,
 )
 from support import ROOT
@@ -49,19 +48,6 @@ HALVES = {
     "fp16_net": 'precision: "fp16" reduce_precision: "fp16"',
 }
 CASES = SOLVERS | VARIANTS | HALVES | {"bf16": 'reduce_precision: "bf16"', "own_layer": ""}
-
-
-@pytest.fixture(scope="module")
-def database(tmp_path_factory):
-    return write_database(tmp_path_factory.mktemp("data"))
-
-
-@pytest.fixture(params=["mpi", "nccl"])
-def transport(request):
-    require(request.param)
-    if request.param == "nccl":
-        caffe.set_mode_gpu()
-    return request.param
 
 
 def solver_for(case, database, folder, ranks):
