@@ -75,6 +75,26 @@ def test_no_loss_hides_scores_that_are_nan(device, loss):
         solver_of(net).step(20)
 
 
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize(
+    "kinds", [["ReLU"], ["BatchNorm", "ReLU"], ["ReLU", "Pooling"]], ids="-".join
+)
+def test_fused_kernels_hide_no_nan(device, kinds, precision):
+    if (device, precision) == ("cpu", "bf16"):
+        pytest.skip("not every CPU has bf16")
+    images = random(40, 8, 12, 12)
+    images[7, 1, 3, 3] = np.nan
+    net = f"""{hdf5_layer(images)}
+      layer {{ name: "conv" type: "Convolution" bottom: "x" top: "0" convolution_param {{
+               num_output: 16 kernel_size: 3 weight_filler {{ type: "xavier" }} }} }}"""
+    for index, kind in enumerate(kinds):
+        window = "pooling_param { kernel_size: 2 stride: 2 }" if kind == "Pooling" else ""
+        net += f'layer {{ name: "{kind}" type: "{kind}" bottom: "{index}" top: "{index + 1}" {window} }}'
+    net += REGRESSION.replace('bottom: "x"', f'bottom: "{len(kinds)}"')
+    with pytest.raises(caffe.Error, match=r'iteration 3 is NaN.* at fault is "data"'):
+        solver_of(net, f'precision: "{precision}"', rate=1e-4).step(15)
+
+
 def test_a_python_layer_with_a_bad_batch_is_named(device):
     with pytest.raises(caffe.Error, match=r'iteration 4 is NaN.*"data" \(Python\)'):
         solver_of(python_layer("Counter", 4) + REGRESSION).step(20)

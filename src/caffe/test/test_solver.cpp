@@ -180,8 +180,9 @@ TEST_P(SolverLoopTest, StopsAtALossThatIsNotFinite) {
       "power_param { power: 0.5 } }";
   const auto solver =
       MakeSolver("base_lr: 0.6 max_iter: 50 snapshot: 4 snapshot_prefix: 'run'", net);
-  EXPECT_THAT(ErrorOf([&] { solver->Solve(); }), HasSubstr("the loss of iteration 3 is NaN"));
-  EXPECT_THAT(ErrorOf([&] { solver->Snapshot(); }), HasSubstr("layer \"w\" are not finite"));
+  EXPECT_THAT(ErrorOf([&] { solver->Solve(); }),
+              HasSubstr("iteration 3 is NaN. The first layer at fault is \"root\""));
+  EXPECT_LT(WeightsOf(*solver)[0], 0);
   EXPECT_THAT(FilesWith("run"), IsEmpty());
 }
 

@@ -77,6 +77,46 @@ TEST_F(SolverSnapshotTest, SnapshotDiffSavesTheUpdateOfALeanRun) {
   EXPECT_THAT(saved.layer(1).blobs(0).diff(), ElementsAre(0.25));
 }
 
+TEST_F(SolverSnapshotTest, ASolverOfDoublesResumesWithAllItsDigits) {
+  for (const char* format : {"BINARYPROTO", "HDF5"}) {
+    const string settings =
+        Text("base_lr: 0.02 momentum: 0.9 snapshot: 3 snapshot_format: ", format,
+             " snapshot_prefix: '", format, "'");
+    const auto unbroken = MakeSolver<double>(settings, kNoisyNet);
+    unbroken->Step(5);
+    const auto resumed = MakeSolver<double>(settings, kNoisyNet);
+    ASSERT_TRUE(resumed->Resume());
+    resumed->Step(2);
+    EXPECT_EQ(WeightsOf(*resumed), WeightsOf(*unbroken));
+  }
+}
+
+/// Notes, as each state has been written, how many files there are.
+class WatchfulSolver : public SGDSolver<float> {
+ public:
+  using SGDSolver::SGDSolver;
+  vector<std::ptrdiff_t> files_seen;
+
+ protected:
+  void SnapshotSolverState(const string& weights) override {
+    SGDSolver::SnapshotSolverState(weights);
+    files_seen.push_back(std::distance(std::filesystem::directory_iterator("."), {}));
+  }
+};
+
+TEST_F(SolverSnapshotTest, ASubclassWritesItsOwnStatesAndResumesFromAWholeOne) {
+  const SolverParameter settings = ParseSolver(
+      "base_lr: 0.02 momentum: 0.9 snapshot: 2 snapshot_keep: 2 snapshot_prefix: 'run'", kNoisyNet);
+  WatchfulSolver unbroken(settings);
+  unbroken.Step(8);
+  EXPECT_THAT(unbroken.files_seen, ElementsAre(2, 4, 6, 6));
+  Write("run_iter_8.solverstate", "damaged");
+  WatchfulSolver resumed(settings);
+  EXPECT_EQ(resumed.Resume(), "run_iter_6.solverstate");
+  resumed.Step(2);
+  EXPECT_EQ(WeightsOf(resumed), WeightsOf(unbroken));
+}
+
 TEST_F(SolverSnapshotTest, WeightsAreLoadedInOrder) {
   MakeSolver("base_lr: 1 max_iter: 2 snapshot: 1 snapshot_prefix: 'run'", kOneWeightNet)->Solve();
   const auto tuned =

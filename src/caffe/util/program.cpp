@@ -1,5 +1,8 @@
 #include "caffe/util/program.hpp"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <csignal>
 #include <filesystem>
 #include <iostream>
@@ -33,10 +36,18 @@ static void PrintProgramHelp(const char* usage) {
   }
 }
 
+/// Else the next file to be opened would take a closed one's number, and get the log.
+static void FillClosedStreams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDWR);
+  }
+}
+
 int RunProgram(int argc, char** argv, const char* usage,
                const std::function<int(const std::vector<std::string>& positional)>& body) {
   // A file size limit then fails the write, which is reported, in place of killing the process.
   std::signal(SIGXFSZ, SIG_IGN);
+  FillClosedStreams();
   if (std::getenv("GLOG_alsologtostderr") == nullptr) FLAGS_alsologtostderr = true;
   gflags::SetUsageMessage(usage);
   gflags::ParseCommandLineNonHelpFlags(&argc, &argv, /*remove_flags=*/true);
