@@ -79,6 +79,16 @@ def test_a_folder_that_is_missing_is_refused_before_the_first_step():
         assert solver.iter == 0
 
 
+@pytest.mark.parametrize(("prefix", "reason"), [("run", "Is a directory"), ("r" * 250, "too long")])
+def test_a_last_name_that_cannot_be_taken_is_refused_before_training(prefix, reason):
+    Path("run_iter_9.solverstate").mkdir()
+    settings = f'lr_policy: "fixed" max_iter: 9 snapshot_prefix: "{prefix}"'
+    solver = caffe.get_solver(settings, ONE_WEIGHT)
+    with pytest.raises(caffe.SolverError, match=f"_iter_9.*{reason}"):
+        solver.solve()
+    assert solver.iter == 0
+
+
 def test_only_the_temporaries_of_dead_writers_are_removed():
     names = [".run_iter_1.caffemodel.7-0.tmp", ".run_iter_2.caffemodel.8-0.tmp", ".other.9-0.tmp"]
     for name in names:

@@ -1,12 +1,15 @@
 #include "caffe/solvers/snapshot_folder.hpp"
 
 #include <glog/logging.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <charconv>
 #include <filesystem>
+#include <utility>
 
 #include "caffe/error.hpp"
+#include "caffe/io/file.hpp"
 
 namespace caffe::core {
 
@@ -32,6 +35,25 @@ std::string AnnounceWeights(const std::string& stem, bool hdf5) {
 
 std::string AnnounceState(const std::string& stem, bool hdf5) {
   return Announce("solver state ", StatePath(stem, hdf5), hdf5);
+}
+
+std::string FindNameFault(const std::string& prefix, int iteration, bool hdf5) {
+  const std::string stem = Text(SnapshotPathStart(prefix), iteration);
+  for (const std::string& path : {WeightsPath(stem, hdf5), StatePath(stem, hdf5)}) {
+    int code = access(path.c_str(), W_OK) == 0 || errno == ENOENT ? 0 : errno;
+    if (std::error_code missing; std::filesystem::is_directory(path, missing)) code = EISDIR;
+    if (code != 0) return Text("cannot write ", path, ": ", SystemReason(code));
+  }
+  return "";
+}
+
+void WarnOfFullDisk(const std::string& prefix, int64_t bytes) {
+  std::error_code unknown;
+  const auto disk =
+      std::filesystem::space(std::filesystem::path(prefix).parent_path() / ".", unknown);
+  LOG_IF(WARNING, !unknown && disk.capacity > 0 && std::cmp_less(disk.available, bytes))
+      << "A snapshot needs " << bytes << " bytes, but the disk of " << prefix << " has only "
+      << disk.available << " free";
 }
 
 std::vector<ListedSnapshot> ListSnapshots(const std::string& prefix) {

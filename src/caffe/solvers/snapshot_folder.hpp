@@ -1,6 +1,7 @@
 // The snapshots that lie under a prefix.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,6 +14,12 @@ std::string SnapshotPathStart(const std::string& prefix);
 /// Each logs that the file is being written, and returns its path, which is `stem` and an ending.
 std::string AnnounceWeights(const std::string& stem, bool hdf5);
 std::string AnnounceState(const std::string& stem, bool hdf5);
+
+/// Why that snapshot could not take its names, such as a write-protected file; or nothing.
+std::string FindNameFault(const std::string& prefix, int iteration, bool hdf5);
+
+/// Warns if the prefix's disk has less room than this.
+void WarnOfFullDisk(const std::string& prefix, int64_t bytes);
 
 struct ListedSnapshot {
   int iteration;

@@ -12,6 +12,7 @@
 #include "caffe/solvers/replica.hpp"
 #include "caffe/solvers/scores.hpp"
 #include "caffe/solvers/settings.hpp"
+#include "caffe/solvers/snapshot_folder.hpp"
 #include "caffe/solvers/snapshot_writer.hpp"
 #include "caffe/solvers/test_share.hpp"
 
@@ -121,6 +122,12 @@ void Solver<Dtype>::Solve(const char* state_file) {
   } catch (const SolverError& error) {
     if (param_.snapshot_after_train()) throw;
     LOG(WARNING) << "Nothing can be saved if this run is stopped: " << error.what();
+  }
+  if (param_.snapshot_after_train() && Caffe::root_solver()) {
+    const string fault =
+        core::FindNameFault(param_.snapshot_prefix(), std::max(iter_, param_.max_iter()),
+                            param_.snapshot_format() == SolverParameter::HDF5);
+    if (!fault.empty()) Refuse(fault);
   }
   Guard([&] {
     Train(std::max(0, param_.max_iter() - iter_));

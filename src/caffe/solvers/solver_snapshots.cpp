@@ -47,14 +47,16 @@ void Solver<Dtype>::CheckSnapshotWritePermissions() {
   }
   std::error_code ignored;
   std::filesystem::remove(probe, ignored);
-  const int64_t bytes = std::max(BytesOfBlobs(net_->params()) * (param_.snapshot_diff() ? 2 : 1),
-                                 PlainHistory() != nullptr ? BytesOfBlobs(*PlainHistory()) : 0);
+  const int64_t weights = BytesOfBlobs(net_->params()) * (param_.snapshot_diff() ? 2 : 1);
+  const int64_t history = PlainHistory() != nullptr ? BytesOfBlobs(*PlainHistory()) : 0;
+  const int64_t bytes = std::max(weights, history);
   if (bytes > INT_MAX && param_.snapshot_format() != SolverParameter::HDF5) {
     Refuse(Text("a file of a snapshot would have ", bytes,
                 " bytes, beyond Protocol Buffers' limit of 2 GiB; set snapshot_format: HDF5"));
   }
   if (!std::exchange(swept_, true)) {
     core::RemoveAbandonedFiles(core::SnapshotPathStart(param_.snapshot_prefix()));
+    core::WarnOfFullDisk(param_.snapshot_prefix(), weights + history);
   }
 }
 
