@@ -2,6 +2,7 @@
 """Classifies images, and saves the N x classes scores as a .npy file."""
 
 import argparse
+import io
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 import caffe
 from caffe import _command_line
+from caffe._files import write_whole
 
 
 def read_images(source: Path, extension: str, color: bool) -> list[NDArray[Any]]:
@@ -40,7 +42,9 @@ def main() -> None:
     net = caffe.Classifier(image_dims=flags.images_dim, **_command_line.model_arguments(flags))
     color = net.blobs[net.inputs[0]].channels != 1
     images = read_images(flags.input_file.expanduser(), flags.ext, color)
-    np.save(flags.output_file, net.predict(images, oversample=not flags.center_only))
+    scores = io.BytesIO()
+    np.save(scores, net.predict(images, oversample=not flags.center_only))
+    write_whole(flags.output_file.removesuffix(".npy") + ".npy", scores.getvalue())
     print(f"Classified {len(images)} images into {flags.output_file}")
 
 

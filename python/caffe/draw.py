@@ -5,6 +5,7 @@ import pathlib
 import shutil
 from typing import Any
 
+from ._files import write_whole
 from ._optional import need
 from ._sources import Path, read_net
 from .proto import caffe_pb2
@@ -172,4 +173,4 @@ def draw_net_to_file(
 ) -> None:
     """Draws the net into a file, whose extension chooses the format."""
     path = pathlib.Path(os.fsdecode(filename))
-    path.write_bytes(draw_net(caffe_net, rankdir, path.suffix[1:].lower(), phase, display_lrm))
+    write_whole(path, draw_net(caffe_net, rankdir, path.suffix[1:].lower(), phase, display_lrm))

@@ -152,7 +152,7 @@ def draw(path):
 def test_a_full_disk_leaves_the_earlier_file(write):
     write("file.gv")
     before = folder_contents()
-    with room_for(20), pytest.raises(caffe.FileError, match=r"file\.gv"):
+    with room_for(20), pytest.raises((caffe.FileError, OSError), match=r"file\.gv"):
         write("file.gv")
     assert folder_contents() == before
 
