@@ -15,6 +15,9 @@ namespace caffe::core {
 
 struct LabelFault;
 
+/// GPU kernels index a tensor in 32 bits, with room to round up to whole tiles.
+inline constexpr int64_t kMostGpuElements = (int64_t{1} << 31) - (1 << 24);
+
 enum class Backend {
   kReference,  ///< Every op, plainly, in fp32 and fp64, on either device. The oracle.
   kOneDnn,     ///< Tuned, for fp32 nets on the CPU.

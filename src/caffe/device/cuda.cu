@@ -144,8 +144,7 @@ std::shared_ptr<void> Allocate(size_t bytes) {
   const cudaError_t status = cudaMalloc(&memory, bytes);
   if (status == cudaErrorMemoryAllocation) {
     static_cast<void>(cudaGetLastError());
-    throw OutOfGpuMemory("out of GPU memory: ", (bytes >> 20) + 1, " MiB more are needed, and ",
-                         GpuBytesFree() >> 20, " MiB are free");
+    throw OutOfGpuMemory::For(bytes);
   }
   if (status != cudaSuccess) RequireGpus();
   Check(status);

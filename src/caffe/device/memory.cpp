@@ -23,6 +23,11 @@ static std::shared_ptr<void> AllocateHost(size_t bytes) {
   return {memory, std::free};
 }
 
+OutOfGpuMemory OutOfGpuMemory::For(size_t bytes) {
+  return OutOfGpuMemory("out of GPU memory: ", (bytes >> 20) + 1, " MiB more are needed, and ",
+                        GpuBytesFree() >> 20, " MiB are free");
+}
+
 Buffer::Buffer(Device device, size_t bytes) : bytes_(bytes) {
   // An empty tensor still gets an address, because a null operand means an absent one.
   const size_t allocated = bytes > 0 ? bytes : 1;

@@ -12,6 +12,8 @@ namespace caffe::core {
 class OutOfGpuMemory : public DeviceError {
  public:
   using DeviceError::DeviceError;
+  /// For an allocation of so many bytes.
+  static OutOfGpuMemory For(size_t bytes);
 };
 
 /// Uninitialised memory, aligned to 256 bytes. Copies of a Buffer share it.

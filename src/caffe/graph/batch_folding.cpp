@@ -41,8 +41,10 @@ class BatchFolder {
     const auto& op = norm.op.As<Normalize>();
     const Shape result = ShapeOf(norm.outputs[Normalize::kY]);
     const Shape weights = ShapeOf(convolution.inputs[Convolution::kWeights]);
+    const Engine engine = convolution.op.As<Convolution>().geometry.engine;
     const ValueId x = Visited(convolution, result);
-    const std::vector<ValueId> gram = GramOf(x, layer);
+    const std::vector<ValueId> gram = graph_.AddNode(
+        Gram{engine}, {x}, {{{weights[1], weights[1], 1, 1}}, {{weights[1]}}}, layer);
     const std::vector<ValueId> folded =
         graph_.AddNode(FoldBatch{result.batch() * result.pixels(), op.epsilon, op.decay},
                        {convolution.in(Convolution::kWeights), convolution.in(Convolution::kBias),
@@ -55,10 +57,10 @@ class BatchFolder {
                                     norm.out(Normalize::kNewMeanSum + i));
     }
 
-    ValueId y =
-        graph_.AddNode(Convolution{.geometry = ConvGeometry::Pointwise(), .computed_weights = true},
-                       {x, folded[FoldBatch::kFoldedWeights], folded[FoldBatch::kFoldedBias]},
-                       {{result}}, layer)[0];
+    ValueId y = graph_.AddNode(
+        Convolution{.geometry = ConvGeometry::Pointwise(engine), .computed_weights = true},
+        {x, folded[FoldBatch::kFoldedWeights], folded[FoldBatch::kFoldedBias]}, {{result}},
+        layer)[0];
     graph_.nodes().back().AddLayers(norm.Layers());
     if (const ValueId shortcut = norm.in(Normalize::kShortcut); shortcut != kAbsent)
       y = graph_.AddNode(WeightedSum{}, {y, shortcut}, {{result}}, norm.layer)[0];
@@ -77,11 +79,6 @@ class BatchFolder {
     const auto axis = [&](int i) { return PoolAxis{1, static_cast<int>(geometry.stride[i]), 0}; };
     result[1] = ShapeOf(x)[1];
     return graph_.AddNode(AveragePool{{axis(0), axis(1)}}, {x}, {{result}}, convolution.layer)[0];
-  }
-
-  std::vector<ValueId> GramOf(ValueId x, int layer) {
-    const int64_t channels = ShapeOf(x)[1];
-    return graph_.AddNode(Gram{}, {x}, {{{channels, channels, 1, 1}}, {{channels}}}, layer);
   }
 
   Graph& graph_;

@@ -13,9 +13,10 @@ namespace caffe::core {
 struct Gram {
   static constexpr std::string_view kName = "Gram";
   enum Out { kProducts, kSums };
+  Engine engine = Engine::kAuto;
 
   void Differentiate(Tape& tape) const {
-    tape.Emit(Convolution{ConvGeometry::Pointwise()},
+    tape.Emit(Convolution{ConvGeometry::Pointwise(engine)},
               {tape.in(0), tape.dy(kProducts), tape.dy(kSums)}, {0});
   }
 };

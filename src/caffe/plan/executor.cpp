@@ -14,6 +14,8 @@ void LayerSlot::RethrowFrom(const std::string& site) {
   if (site.empty()) throw;
   try {
     throw;
+  } catch (const OutOfGpuMemory& error) {
+    throw OutOfGpuMemory(site, ": ", error.what());
   } catch (const DeviceError& error) {
     throw DeviceError(site, ": ", error.what());
   } catch (const FileError& error) {
@@ -175,6 +177,16 @@ void Executor::RunOpaque(int layer, bool backward, Call call) {
       [&] { slot.Blame(call); });
 }
 
+template <typename Call>
+void Executor::WithMemoryAdvice(bool backward, Call call) {
+  try {
+    call();
+  } catch (const OutOfGpuMemory& error) {
+    if (CallingNet::innermost != nullptr || layers_.empty()) throw;  // The user's net advises.
+    throw OutOfGpuMemory(error.what(), ". ", MemoryAdvice(Demand(backward)));
+  }
+}
+
 void Executor::BeginForward(int first, int last, bool lean, uint64_t key) {
   RequireRange(first, last);
   if (lean && cut_) Partition();
@@ -202,7 +214,8 @@ void Executor::Forward(int first, int last, bool lean, uint64_t key) {
   if (first > last) return;
   BeginForward(first, last, lean, key);
   for (auto stage = stages_.find(first); stage != stages_.end() && stage->first <= last; ++stage) {
-    ForwardStage(stage->second, lean, expect_backward_);
+    WithMemoryAdvice(expect_backward_,
+                     [&] { ForwardStage(stage->second, lean, expect_backward_); });
   }
 }
 
@@ -232,7 +245,7 @@ void Executor::Backward(int last, int first) {
   if (first > last) return;
   RequireRange(first, last);
   expect_backward_ = true;
-  BackwardStages(last, first);
+  WithMemoryAdvice(/*backward=*/true, [&] { BackwardStages(last, first); });
 }
 
 static std::vector<Work*> TailOf(const Pass& pass) {
@@ -244,7 +257,7 @@ static std::vector<Work*> TailOf(const Pass& pass) {
 void Executor::Run(const Pass& pass) {
   overlapped_ = pass.overlap ? pass.buckets : nullptr;
   try {
-    RunLayers(pass);
+    WithMemoryAdvice(pass.backward, [&] { RunLayers(pass); });
   } catch (...) {
     overlapped_ = nullptr;
     throw;

@@ -10,6 +10,7 @@
 
 #include "caffe/backend/kernel.hpp"
 #include "caffe/plan/layer_slot.hpp"
+#include "caffe/plan/memory_advice.hpp"
 #include "caffe/runtime/launcher.hpp"
 #include "caffe/runtime/profile.hpp"
 #include "caffe/runtime/storage.hpp"
@@ -109,6 +110,12 @@ class Executor {
   /// Surrounds a launch, which with ranks may wait for them.
   void Watch(const std::function<void()>& launch) const;
   void SaveShadow(int layer, int top);
+  /// Runs a pass. If the GPU's memory runs out, the error says which batch size would fit.
+  template <typename Call>
+  void WithMemoryAdvice(bool backward, Call call);
+  MemoryDemand Demand(bool backward) const;
+  /// Those of the tops of layers [first, last]; at least 1.
+  double TopElements(int first, int last) const;
   template <typename Call>
   void RunOpaque(int layer, bool backward, Call call);
 
@@ -126,6 +133,8 @@ class Executor {
   bool cut_ = false;
   std::map<std::pair<int, int>, Shadow> shadows_;  // By layer and top.
   std::vector<uint64_t> keys_;                     // With which each layer last ran.
+  /// The GPU memory that the last program to be compiled needs for each element of its tops.
+  double bytes_per_element_ = 0;
   Launcher tail_launcher_;
   Profile* profile_ = nullptr;
   Communicator* ranks_ = nullptr;

@@ -254,12 +254,14 @@ Section::Compiled& Section::Compile(const SectionRequest& request) {
   }
   SectionGraph built(net_, request);
   const Blame blame = [&](int layer) { LayerSlot::RethrowFrom(net_.layers_[layer]->site); };
-  Program program(std::move(built.graph), net_.target(),
-                  {.backward = request.backward(),
-                   .keep_saved = !request.lean,
-                   .ports = static_cast<PortId>(built.ports.ports.size()),
-                   .layer_name = [this](int layer) { return net_.layers_[layer]->param().name(); }},
-                  blame);
+  Program program(
+      std::move(built.graph), net_.target(),
+      {.backward = request.backward(),
+       .keep_saved = !request.lean,
+       .ports = static_cast<PortId>(built.ports.ports.size()),
+       .layer_name = [this](int layer) { return net_.layers_[layer]->param().name(); },
+       .planned = [&](const Program& plan) { CheckMemory(plan, built.ports, request.last); }},
+      blame);
   programs_.push_front({std::move(key), request, std::move(built.ports), std::move(program)});
   AddFoldedPorts(programs_.front());
   if (programs_.size() > kMostPrograms) {
@@ -267,6 +269,25 @@ Section::Compiled& Section::Compile(const SectionRequest& request) {
     programs_.pop_back();
   }
   return programs_.front();
+}
+
+/// Gives up before kernels are timed, which at a batch that is far too large would take minutes.
+void Section::CheckMemory(const Program& program, const SectionPorts& ports, int last) {
+  if (net_.target().device != Device::kGpu) return;
+  std::map<ValueId, size_t> blobs;
+  for (const bool backward : {false, true}) {
+    for (const Program::Binding& binding : program.bindings(backward)) {
+      if (binding.port < std::ssize(ports.ports) && ports.ports[binding.port].blob != nullptr)
+        blobs[binding.value] = program.desc(binding.value).bytes();
+    }
+  }
+  size_t bytes = program.arena_bytes();
+  for (const auto& [value, size] : blobs) bytes += size;
+  net_.bytes_per_element_ = static_cast<double>(bytes) / net_.TopElements(first_, last);
+
+  const size_t more = program.arena_bytes() - std::min(program.arena_bytes(), arena_.size());
+  constexpr size_t kWorthAsking = 256 << 20;
+  if (more > kWorthAsking && more > GpuBytesFree()) throw OutOfGpuMemory::For(more);
 }
 
 void Section::AddFoldedPorts(Compiled& compiled) {

@@ -24,6 +24,7 @@ class Section {
   /// needs, that is first computed again from the section's inputs.
   void Backward(int last, int first);
 
+  size_t arena_bytes() const { return arena_.size(); }
   std::vector<std::string> StepNames() const;
   int64_t graph_launches() const { return launcher_.graph_launches(); }
 
@@ -34,6 +35,7 @@ class Section {
   SectionRequest Whole(bool lean, bool backward) const;
   std::vector<int64_t> Key(const SectionRequest& request) const;
   Compiled& Compile(const SectionRequest& request);
+  void CheckMemory(const Program& program, const SectionPorts& ports, int last);
   void AddFoldedPorts(Compiled& compiled);
   void Launch(Compiled& compiled, bool forward, bool backward, std::span<Work* const> then);
   Storage& StorageOf(const Port& port) const;

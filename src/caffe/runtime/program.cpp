@@ -105,6 +105,27 @@ Program::Program(Graph graph, const Target& target, const ProgramOptions& option
   schedule_ = MakeSchedule(graph_, {use_lanes, options.keep_saved});
 
   const std::vector<Node>& nodes = graph_.nodes();
+  const auto split = static_cast<int>(std::ranges::count(nodes, false, &Node::backward));
+  halves_ = {Half{0, split}, Half{split, static_cast<int>(nodes.size())}};
+  for (Half& half : halves_) ListBindings(half);
+  if (options.planned) options.planned(*this);
+  MakeKernels(target, blame);
+}
+
+/// Blobs have their limit, but values between and inside layers, and padded ones, can be larger.
+static void RequireIndexable(const Signature& signature, Device device) {
+  const int64_t limit = device == Device::kGpu ? kMostGpuElements : INT32_MAX;
+  for (const auto* operands : {&signature.in, &signature.out}) {
+    for (const TensorDesc& operand : *operands) {
+      if (!operand.present() || operand.Whole().stored_count() <= limit) continue;
+      throw Error("a tensor of ", operand, " has ", operand.Whole().stored_count(),
+                  " elements, and the limit on this device is ", limit, "; use a smaller batch");
+    }
+  }
+}
+
+void Program::MakeKernels(const Target& target, const Blame& blame) {
+  const std::vector<Node>& nodes = graph_.nodes();
   kernels_.resize(nodes.size());
   done_.resize(nodes.size());
   bound_.resize(graph_.value_count());
@@ -112,6 +133,7 @@ Program::Program(Graph graph, const Target& target, const ProgramOptions& option
     const Signature signature = SignatureOf(graph_, nodes[step]);
     const auto holds_something = [](const TensorDesc& desc) { return desc.bytes() > 0; };
     try {
+      RequireIndexable(signature, device_);
       if (std::ranges::any_of(signature.out, holds_something)) {
         kernels_[step] = nodes[step].provider->make(nodes[step].op, target, signature);
       }
@@ -127,10 +149,6 @@ Program::Program(Graph graph, const Target& target, const ProgramOptions& option
       if (!done_[earlier]) done_[earlier].emplace();
     }
   }
-
-  const auto split = static_cast<int>(std::ranges::count(nodes, false, &Node::backward));
-  halves_ = {Half{0, split}, Half{split, static_cast<int>(nodes.size())}};
-  for (Half& half : halves_) ListBindings(half);
 }
 
 void Program::ListBindings(Half& half) const {

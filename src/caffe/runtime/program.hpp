@@ -11,6 +11,8 @@
 
 namespace caffe::core {
 
+class Program;
+
 struct ProgramOptions {
   bool backward = false;
   /// See ScheduleOptions.
@@ -19,6 +21,8 @@ struct ProgramOptions {
   PortId ports = 0;
   /// For traces.
   std::function<std::string(int layer)> layer_name;
+  /// Called once the arena and the bindings are known, before kernels are made, which takes time.
+  std::function<void(const Program&)> planned;
 };
 
 /// Lets work outside a program start as soon as the values that it needs have been written.
@@ -71,6 +75,7 @@ class Program {
 
   class Course;
 
+  void MakeKernels(const Target& target, const Blame& blame);
   void ListBindings(Half& half) const;
   void* Address(ValueId value) const;
   void RunStep(int step, Stream stream, int lane);

@@ -32,6 +32,12 @@ bool Storage::IsCanonical(Device device, const TensorDesc& desc) const {
   return usable && desc.plain() && desc.dtype == dtype_;
 }
 
+size_t Storage::gpu_bytes() const {
+  size_t total = gpu_.buffer.size();
+  for (const Copy& copy : natives_) total += copy.device == Device::kGpu ? copy.buffer.size() : 0;
+  return total;
+}
+
 bool Storage::zero() const {
   return !host_.valid && !gpu_.valid && std::ranges::none_of(natives_, &Copy::valid);
 }

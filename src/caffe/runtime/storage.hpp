@@ -24,6 +24,8 @@ class Storage {
 
   size_t bytes() const { return bytes_; }
   DType dtype() const { return dtype_; }
+  /// The GPU memory of all its copies.
+  size_t gpu_bytes() const;
   /// Changes whenever the contents may have. No two Storages share one.
   uint64_t version() const { return version_; }
 

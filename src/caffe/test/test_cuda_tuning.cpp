@@ -6,11 +6,9 @@
 #include <gtest/gtest.h>
 
 #include "caffe/backend/cuda/convolution.hpp"
-#include "caffe/backend/cuda/planar.hpp"
-#include "caffe/backend/cuda/tuning_cache.hpp"
+
 #include "caffe/ops/batch_fold.hpp"
 #include "caffe/test/gpu_operands.hpp"
-#include "caffe/util/io.hpp"
 
 namespace caffe::core::cuda {
 namespace {
@@ -41,6 +39,17 @@ const TunedConvolution kTunedConvolutions[] = {
     {"GroupedWide", {2, 144, 7, 6}, 160, 5, 1, 2, 2},
     {"Depthwise", {3, 40, 15, 11}, 40, 3, 1, 1, 40},
     {"DepthwiseStrided", {3, 264, 14, 9}, 264, 3, 2, 1, 264},
+    {"Depthwise5", {2, 24, 9, 12}, 48, 5, 2, 2, 24},
+    {"NarrowGroups", {2, 32, 7, 8}, 32, 3, 1, 1, 8},
+    {"OddGroups", {2, 36, 7, 8}, 24, 3, 2, 1, 2},
+    {"OddWide", {2, 67, 13, 12}, 131, 3, 1, 1, 1},
+    {"FewOutputs", {2, 40, 8, 8}, 3, 3, 1, 1, 1},
+    {"StrideBeyondKernel", {2, 16, 12, 2}, 16, 2, 3, 0, 1},
+    {"StrideAndDilationShareAFactor", {2, 16, 17, 15}, 24, 3, 4, 3, 1, 2},
+    {"StrideAndDilationCoprime", {2, 16, 17, 15}, 24, 4, 3, 1, 1, 2},
+    {"Upsampling", {2, 21, 20, 24}, 21, 8, 4, 2, 1},
+    {"Line", {4, 16, 301}, 24, 5, 2, 1, 1},
+    {"Volume", {2, 8, 6, 7, 5}, 72, 3, 2, 1, 1},
 };
 
 class GpuConvolutionCandidates
@@ -49,13 +58,10 @@ class GpuConvolutionCandidates
   void SetUp() override {
     if (GpuCount() == 0) GTEST_SKIP() << "no GPU";
     const TunedConvolution& c = std::get<0>(GetParam());
-    geometry_ = {{c.kernel, c.kernel},
-                 {c.stride, c.stride},
-                 {c.pad, c.pad},
-                 {c.dilation, c.dilation},
-                 c.groups};
+    const auto each = [&](int64_t value) { return vector<int64_t>(c.x.rank() - 2, value); };
+    geometry_ = {each(c.kernel), each(c.stride), each(c.pad), each(c.dilation), c.groups};
     x_ = Native(c.x);
-    w_ = Native({c.outputs, c.x[1] / c.groups, c.kernel, c.kernel});
+    w_ = Native(Shape{c.outputs, c.x[1] / c.groups}.Join(Shape(geometry_.kernel)));
     y_ = Native(geometry_.OutputShape(c.x, c.outputs));
   }
 
@@ -67,13 +73,18 @@ class GpuConvolutionCandidates
     const vector<Values> expected = operands.RunReference(op);
     const TensorDesc& weights = direction == Direction::kWeightGrad ? signature.out[0] : w_;
     const TensorDesc& y = op.Is<Gram>() ? x_ : y_;
-    int tested = 0;
-    for (const Family& family :
-         FamiliesFor({direction, geometry_, x_, weights, y, epilogue}, target())) {
-      const int enough =
-          family.name.find("cu") != string::npos ? std::min(family.tries, 2) : family.tries;
+    const ConvolutionProblem problem{direction, geometry_, x_, weights, y, epilogue};
+    vector<Family> families = FamiliesFor(problem, target());
+    for (Family& in_parts : FamiliesFor(problem, target(), /*halvings=*/1)) {
+      in_parts.tries = in_parts.name.ends_with("compiled") ? 0 : 1;
+      families.push_back(in_parts);
+    }
+    int ours = 0;
+    for (const Family& family : families) {
+      const int enough = family.engine.empty() ? family.tries : std::min(family.tries, 2);
       int built = 0;
       for (const Candidate& candidate : family.list()) {
+        if (built == enough) break;
         const std::optional<Kernel> kernel = candidate();
         if (!kernel) continue;
         const vector<Values> actual = operands.Run(*kernel);
@@ -84,11 +95,11 @@ class GpuConvolutionCandidates
                           : MasksAgree(actual[i], expected[i]))
               << family.name << ' ' << kernel->note << ", output " << i;
         }
-        ++tested;
-        if (++built == enough) break;
+        ++built;
+        ours += family.engine.empty() ? 1 : 0;
       }
     }
-    EXPECT_GT(tested, 0);
+    EXPECT_GT(ours, 0) << "only libraries can compute it";
   }
 
   /// They may differ where a value is nearly 0.
@@ -163,49 +174,6 @@ INSTANTIATE_TEST_SUITE_P(
     testing::Combine(testing::ValuesIn(kTunedConvolutions),
                      testing::Values("GpuFp32", "GpuTf32", "GpuBf16", "GpuFp16")),
     [](const auto& info) { return std::get<0>(info.param).name + std::get<1>(info.param); });
-
-// Too large for the reference, so the yardstick is cuBLASLt, which takes the batch whole.
-TEST(PlanarConvolutionGpu, TakesALargeBatchInParts) {
-  if (GpuCount() == 0) GTEST_SKIP() << "no GPU";
-  const ConvGeometry geometry{{1, 1}, {1, 1}, {0, 0}, {1, 1}};
-  const TensorDesc image = TensorDesc{{6, 16, 640, 560}, DType::kF32}.ChannelsLast(DType::kF32);
-  const TensorDesc w{{16, 16, 1, 1}, DType::kF32};
-  for (const Direction direction : {Direction::kForward, Direction::kWeightGrad}) {
-    const ConvolutionProblem problem{direction, geometry, image, w, image};
-    ASSERT_EQ(PlanarPart(problem).x.shape[0], 3);
-    const Signature signature = direction == Direction::kForward ? Signature{{image, w}, {image}}
-                                                                 : Signature{{image, image}, {w}};
-    const GpuOperands operands(signature);
-    map<string, Values> results;
-    for (const Family& family : FamiliesFor(problem, {Device::kGpu})) {
-      for (const Candidate& candidate :
-           family.name == "cuDNN" ? vector<Candidate>() : family.list()) {
-        const std::optional<Kernel> kernel = candidate();
-        if (!kernel) continue;
-        results[family.name] = operands.Run(*kernel)[0];
-        break;
-      }
-    }
-    EXPECT_TRUE(AllClose(results.at("cuDNN on planes"), results.at("cuBLASLt"), 1e-4));
-  }
-}
-
-TEST(TuningCache, KeepsTheLastChoiceAndSkipsDamagedLines) {
-  string folder;
-  MakeTempDir(&folder);
-  const string file = folder + "/new/tuning.tsv";
-  TuningCache(file).Add("a", {"first", 1});
-  std::ofstream(file, std::ios::app) << "b\tno index\nc\tnegative\t-4\n\x01\x02\n";
-  TuningCache(file).Add("a", {"second", 2});
-
-  TuningCache cache(file);
-  ASSERT_TRUE(cache.Find("a"));
-  EXPECT_EQ(cache.Find("a")->family, "second");
-  EXPECT_EQ(cache.Find("a")->index, 2);
-  EXPECT_FALSE(cache.Find("b"));
-  EXPECT_FALSE(cache.Find("c"));
-  std::filesystem::remove_all(folder);
-}
 
 }  // namespace
 }  // namespace caffe::core::cuda

@@ -21,11 +21,6 @@ struct FoldSizes {
   float share;  ///< Of one pixel in the batch.
 };
 
-__device__ float SumAcrossWarp(float value) {
-  for (int reach = 16; reach > 0; reach /= 2) value += __shfl_xor_sync(~0U, value, reach);
-  return value;
-}
-
 template <typename T>
 struct FoldOperands {
   float epsilon, decay, unbias;

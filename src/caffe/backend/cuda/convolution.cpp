@@ -1,14 +1,17 @@
 #include "caffe/backend/cuda/convolution.hpp"
 
+#include <glog/logging.h>
+
 #include <set>
 #include <utility>
 
-#include "caffe/backend/cuda/cudnn_graph.hpp"
+#include "caffe/backend/cuda/batch_parts.hpp"
 #include "caffe/backend/cuda/depthwise.hpp"
-#include "caffe/backend/cuda/hopper/candidates.hpp"
+#include "caffe/backend/cuda/engines.hpp"
 #include "caffe/backend/cuda/matmul.hpp"
 #include "caffe/backend/cuda/patches.hpp"
-#include "caffe/backend/cuda/planar.hpp"
+#include "caffe/backend/cuda/portable/kernels.hpp"
+#include "caffe/backend/cuda/relay.hpp"
 #include "caffe/backend/cuda/small_images.hpp"
 #include "caffe/backend/cuda/window_copy.hpp"
 #include "caffe/error.hpp"
@@ -18,38 +21,22 @@ namespace {
 
 using Problem = ConvolutionProblem;
 
-std::vector<Candidate> ThroughCudnn(const Problem& p, const Target& target, Engines engines,
-                                    bool channels_last = true) {
-  CudnnGraph graph(channels_last);
-  if (p.direction == Direction::kDataGrad) {
-    graph.Convolve(p.direction, p.geometry, graph.Output(0, p.x), graph.Input(1, p.weights),
-                   graph.Input(0, p.y));
-    return graph.Candidates(target.precision, engines);
+void Append(std::vector<Family>& families, std::vector<Family> more) {
+  std::ranges::move(more, std::back_inserter(families));
+}
+
+/// The user's choice goes before the layer's.
+Engine EngineFor(const Problem& p, const Target& target) {
+  const Engine chosen = target.policy.engine;
+  const Engine asked = chosen != Engine::kAuto ? chosen : p.geometry.engine;
+  if (OptionalKernels::Get().cudnn != nullptr) return asked;
+  if (chosen == Engine::kCudnn)
+    throw DeviceError("the engine is cudnn, but this build has USE_CUDNN off; use auto or caffe");
+  if (asked == Engine::kCudnn) {
+    LOG_FIRST_N(WARNING, 1) << "A layer asks for engine CUDNN, but this build has USE_CUDNN off; "
+                            << "such layers run on engine CAFFE";
   }
-  if (p.direction == Direction::kWeightGrad) {
-    graph.Convolve(p.direction, p.geometry, graph.Input(0, p.x), graph.Output(0, p.weights),
-                   graph.Input(1, p.y));
-    return graph.Candidates(target.precision, engines);
-  }
-  const Epilogue& e = p.epilogue;
-  int remaining = static_cast<int>(e.addend) + static_cast<int>(e.bias) + static_cast<int>(e.relu);
-  const auto next = [&] {
-    return remaining-- == 0 ? graph.Output(0, p.y) : graph.Virtual(p.y.shape);
-  };
-  CudnnGraph::Tensor value = next();
-  graph.Convolve(p.direction, p.geometry, graph.Input(0, p.x), graph.Input(1, p.weights), value);
-  const auto apply = [&](cudnnPointwiseMode_t mode, CudnnGraph::Tensor operand) {
-    const CudnnGraph::Tensor result = next();
-    graph.Pointwise(mode, std::exchange(value, result), operand, result);
-  };
-  if (e.addend) apply(CUDNN_POINTWISE_ADD, graph.Input(Convolution::kAddend, p.y));
-  if (e.bias) {
-    Shape per_channel(std::vector<int64_t>(p.y.shape.rank(), 1));
-    per_channel[1] = p.y.shape[1];
-    apply(CUDNN_POINTWISE_ADD, graph.Input(Convolution::kBias, {per_channel, p.y.dtype}));
-  }
-  if (e.relu) apply(CUDNN_POINTWISE_RELU_FWD, nullptr);
-  return graph.Candidates(target.precision, engines);
+  return Engine::kCaffe;
 }
 
 std::vector<Candidate> ThroughMatmul(const Problem& p, const Target& target) {
@@ -69,93 +56,52 @@ std::vector<Candidate> ThroughMatmul(const Problem& p, const Target& target) {
   return MatmulCandidates(matmul, target);
 }
 
-std::vector<Candidate> ThroughPlanes(const Problem& p, const Target& target) {
-  return Transform(
-      ThroughCudnn(PlanarPart(p), target, Engines::kPrecompiled, /*channels_last=*/false),
-      [=](const Kernel& inner) { return AroundPlanar(p, inner); });
+/// cuDNN neither leaves a result unrounded, nor adds to a data gradient before it rounds. An addend
+/// that is below the last digit of halves, as that of a folded BatchNorm's statistics is, would be
+/// lost.
+bool TooFineForCudnn(const Problem& p) {
+  const bool adds_halves =
+      p.direction == Direction::kDataGrad && p.epilogue.addend && IsHalf(p.x.dtype);
+  return p.geometry.is_product() && (adds_halves || p.weights.dtype != p.x.dtype);
 }
 
-std::vector<Family> LibraryFamilies(const Problem& p, const Target& target) {
+/// In the order that counts where nothing is timed.
+std::vector<Family> DirectFamilies(const Problem& p, const Target& target, Engine engine) {
+  const OptionalKernels& optional = OptionalKernels::Get();
+  const bool ours = engine != Engine::kCudnn;
   std::vector<Family> families;
-  // The library does `inside` of the epilogue, and a pass the rest.
-  const auto add = [&](const std::string& name, bool inside, int tries, const auto& through) {
-    const Problem part = p.With(inside ? p.epilogue.Head() : Epilogue{});
-    const Epilogue rest = inside ? p.epilogue.Tail() : p.epilogue;
-    if (!rest.empty() && p.finished().layout.pitch != 0) return;  // The pass takes no window.
-    const auto list = [=] {
-      return Transform(through(part, target), [=](const Kernel& product) {
-        return WithEpiloguePass(product, p.direction, rest, p.finished());
-      });
-    };
-    families.push_back({part.epilogue.empty() ? name : "fused " + name, list, tries});
-  };
-  const bool headed = !p.epilogue.Head().empty();
-  const auto add_cudnn = [&](const std::string& name, Engines engines, int tries) {
-    const auto through = [engines](const Problem& part, const Target& on) {
-      return ThroughCudnn(part, on, engines);
-    };
-    const bool fuses = headed && p.direction == Direction::kForward;
-    if (fuses) add(name, true, tries, through);
-    add(name, false, fuses ? std::max(tries / 2, 1) : tries, through);
-  };
-
-  const bool true_fp32 = target.precision == Precision::kFp32;
-  if (p.geometry.is_product()) {
-    add("cuBLASLt", true, 4, ThroughMatmul);
-    // Only cuBLASLt leaves a result unrounded, or adds to it first. An addend that is below the
-    // last digit of halves, as that of a folded BatchNorm's statistics is, would else be lost.
-    const bool adds_halves = p.direction == Direction::kDataGrad && headed && IsHalf(p.x.dtype);
-    if (adds_halves || p.weights.dtype != p.x.dtype) return families;
+  if (ours && optional.hopper != nullptr)
+    families.push_back({"Hopper", [=] { return optional.hopper(p); }});
+  if (p.geometry.is_product() && (ours || TooFineForCudnn(p))) {
+    const auto through = [target](const Problem& part) { return ThroughMatmul(part, target); };
+    families.push_back({p.epilogue.Head().empty() ? "cuBLASLt" : "fused cuBLASLt",
+                        WithRestOfEpilogue(p, /*does_head=*/true, through), 4, "cuBLASLt"});
   }
-  // For this shape cuDNN 9.14 has an NCHW engine that is off by 2e-4, and no note that says so.
-  const bool inexact_on_planes = p.direction == Direction::kWeightGrad &&
-                                 p.geometry.kernel == std::vector<int64_t>{5, 5} &&
-                                 p.geometry.stride == std::vector<int64_t>{1, 1};
-  if (true_fp32 && !inexact_on_planes && p.y.layout.pitch == 0)
-    add("cuDNN on planes", false, 5, ThroughPlanes);
-  add_cudnn("cuDNN", Engines::kPrecompiled, true_fp32 ? 2 : 8);
-  // Compiling takes time for each shape in every process, so it is tried only for narrow groups,
-  // where cuDNN's precompiled engines can be very slow.
-  if (p.geometry.groups > 1 && p.weights.shape[1] < 32)
-    add_cudnn("cuDNN compiled", Engines::kCompiledAtRunTime, 1);
-  return families;
-}
-
-/// Our own come first: they take one launch, which is what counts where nothing is timed.
-std::vector<Family> DirectFamilies(const Problem& p, const Target& target) {
-  std::vector<Family> families = {{"Hopper", [=] { return hopper::Candidates(p); }}};
-  std::ranges::move(LibraryFamilies(p, target), std::back_inserter(families));
+  if (engine != Engine::kCaffe && !TooFineForCudnn(p)) Append(families, optional.cudnn(p, target));
+  if (ours) {
+    families.push_back({"narrow", [=] { return portable::NarrowCandidates(p, target); }});
+    families.push_back({"portable", [=] { return portable::TiledCandidates(p, target); }});
+  }
   return families;
 }
 
 /// Runs `inner`, a kernel for the folded problem, on folded copies in the workspace.
 Kernel AroundFold(const PatchFold& fold, Direction direction, const Kernel& inner) {
-  const auto aligned = [](size_t bytes) {
-    return static_cast<size_t>(RoundUp(static_cast<int64_t>(bytes), 256));
-  };
-  const size_t weights_at = aligned(fold.image().bytes());
-  const size_t rest_at = weights_at + aligned(fold.weights().bytes());
-  const auto run = [=](const Launch& launch) {
-    auto* image = static_cast<std::byte*>(launch.workspace);
-    void* const weights = image + weights_at;
-    std::vector<void*> inputs(launch.inputs.begin(), launch.inputs.end());
-    Launch folded = launch;
-    folded.inputs = inputs;
-    folded.workspace = image + rest_at;
-    fold.FoldImage(launch.in(0), inputs[0] = image, launch.stream);
+  return Around(inner, {fold.image().bytes(), fold.weights().bytes()}, [=](Relay& relay) {
+    const Launch& launch = relay.launch;
+    void* const weights = relay.scratch[1];
+    fold.FoldImage(launch.in(0), relay.inputs[0] = relay.scratch[0], launch.stream);
     if (direction == Direction::kForward) {
-      fold.FoldWeights(launch.in(1), inputs[1] = weights, launch.stream);
-      inner.run(folded);
-    } else {
-      folded.outputs = {&weights, 1};
-      inner.run(folded);
-      fold.UnfoldWeights(weights, launch.out(), launch.stream);
+      fold.FoldWeights(launch.in(1), relay.inputs[1] = weights, launch.stream);
+      return relay.run_inner();
     }
-  };
-  return {run, rest_at + inner.workspace_bytes, inner.note};
+    relay.outputs[0] = weights;
+    relay.run_inner();
+    fold.UnfoldWeights(weights, launch.out(), launch.stream);
+  });
 }
 
-std::vector<Family> FoldedFamilies(const Problem& p, const Target& target) {
+std::vector<Family> FoldedFamilies(const Problem& p, const Target& target, Engine engine) {
   const ConvGeometry& g = p.geometry;
   if (p.direction == Direction::kDataGrad || g.rank() != 2 || g.groups != 1 || p.x.shape[1] >= 8 ||
       g.dilation != std::vector<int64_t>{1, 1} || target.precision == Precision::kFp32 ||
@@ -168,13 +114,13 @@ std::vector<Family> FoldedFamilies(const Problem& p, const Target& target) {
            {g.stride[0], g.stride[1]}, {g.stride[0], g.kernel[1]}, {g.kernel[0], g.kernel[1]}}) {
     const PatchFold fold(g, p.x, p.y, patch);
     // Beyond the size of the result, writing the patches out costs more than it can save.
-    if (fold.image().shape.count() > std::min<int64_t>(2 * p.y.shape.count(), INT32_MAX)) continue;
+    if (fold.image().shape.count() > std::min(2 * p.y.shape.count(), kMostGpuElements)) continue;
     const Problem folded{p.direction, fold.geometry(), fold.image(), fold.weights(),
                          p.y,         p.epilogue};
-    std::ranges::move(
-        Transform(DirectFamilies(folded, target), Text(patch[0], 'x', patch[1], " patches, "),
-                  [=](const Kernel& kernel) { return AroundFold(fold, folded.direction, kernel); }),
-        std::back_inserter(families));
+    Append(families,
+           Transform(
+               DirectFamilies(folded, target, engine), Text(patch[0], 'x', patch[1], " patches, "),
+               [=](const Kernel& kernel) { return AroundFold(fold, folded.direction, kernel); }));
   }
   return families;
 }
@@ -189,31 +135,39 @@ std::vector<Candidate> DepthwiseCandidates(const Problem& p) {
   return candidates;
 }
 
-/// Runs `inner`, a kernel for a dense y, on a copy of the window in the workspace.
-Kernel AroundWindow(const Problem& p, const Kernel& inner) {
-  const auto rest_at = static_cast<size_t>(RoundUp(static_cast<int64_t>(p.y.bytes()), 256));
-  const auto run = [=](const Launch& launch) {
-    std::vector<void*> inputs(launch.inputs.begin(), launch.inputs.end());
-    Launch dense = launch;
-    dense.inputs = inputs;
-    dense.workspace = static_cast<std::byte*>(launch.workspace) + rest_at;
-    if (p.direction == Direction::kForward) {
-      dense.outputs = {&launch.workspace, 1};
-      inner.run(dense);
-      return CopyIntoWindow(p.y, launch.out(), launch.workspace, launch.stream);
-    }
-    void*& dy = inputs[p.direction == Direction::kDataGrad ? 0 : 1];
-    CopyOutOfWindow(p.y, std::exchange(dy, launch.workspace), launch.workspace, launch.stream);
-    inner.run(dense);
-  };
-  return {run, rest_at + inner.workspace_bytes, inner.note};
+std::vector<Family> DenseFamilies(const Problem& p, const Target& target, Engine engine) {
+  std::vector<Family> families;
+  if (engine != Engine::kCudnn) {
+    if (Depthwise3x3(p.With({})))
+      families.push_back({"depthwise", [=] { return DepthwiseCandidates(p); }});
+    families.push_back({"small images", [=] { return SmallImageCandidates(p); }});
+  }
+  Append(families, FoldedFamilies(p, target, engine));
+  Append(families, DirectFamilies(p, target, engine));
+  return families;
 }
 
-std::vector<Family> WindowFamilies(const Problem& p, const Target& target) {
+/// Runs `inner`, a kernel for a dense y, on a copy of the window in the workspace.
+Kernel AroundWindow(const Problem& p, const Kernel& inner) {
+  return Around(inner, {p.y.bytes()}, [=](Relay& relay) {
+    const Launch& launch = relay.launch;
+    void* const dense = relay.scratch[0];
+    if (p.direction == Direction::kForward) {
+      relay.outputs[0] = dense;
+      relay.run_inner();
+      return CopyIntoWindow(p.y, launch.out(), dense, launch.stream);
+    }
+    void*& dy = relay.inputs[p.direction == Direction::kDataGrad ? 0 : 1];
+    CopyOutOfWindow(p.y, std::exchange(dy, dense), dense, launch.stream);
+    relay.run_inner();
+  });
+}
+
+std::vector<Family> WindowFamilies(const Problem& p, const Target& target, Engine engine) {
   Problem dense = p;
   dense.y.layout.pitch = 0;
-  std::vector<Family> families = DirectFamilies(p, target);
-  for (Family& copied : Transform(FamiliesFor(dense, target), "copied, ",
+  std::vector<Family> families = DirectFamilies(p, target, engine);
+  for (Family& copied : Transform(DenseFamilies(dense, target, engine), "copied, ",
                                   [=](const Kernel& kernel) { return AroundWindow(p, kernel); })) {
     copied.tries = 1;
     families.push_back(std::move(copied));
@@ -223,14 +177,28 @@ std::vector<Family> WindowFamilies(const Problem& p, const Target& target) {
 
 }  // namespace
 
-std::vector<Family> FamiliesFor(const ConvolutionProblem& problem, const Target& target) {
-  if (problem.y.layout.pitch != 0) return WindowFamilies(problem, target);
-  if (Depthwise3x3(problem.With({})))
-    return {{"depthwise", [=] { return DepthwiseCandidates(problem); }}};
-  std::vector<Family> families = {{"small images", [=] { return SmallImageCandidates(problem); }}};
-  std::ranges::move(FoldedFamilies(problem, target), std::back_inserter(families));
-  std::ranges::move(DirectFamilies(problem, target), std::back_inserter(families));
-  return families;
+CandidateList WithRestOfEpilogue(const Problem& p, bool does_head, const CandidatesFor& product) {
+  const Problem part = p.With(does_head ? p.epilogue.Head() : Epilogue{});
+  const Epilogue rest = does_head ? p.epilogue.Tail() : p.epilogue;
+  return [=]() -> std::vector<Candidate> {
+    if (!rest.empty() && p.finished().layout.pitch != 0) return {};  // The pass takes no window.
+    return Transform(product(part), [=](const Kernel& kernel) {
+      return WithEpiloguePass(kernel, p.direction, rest, p.finished());
+    });
+  };
+}
+
+std::vector<Family> FamiliesFor(const Problem& problem, const Target& target, int halvings) {
+  if (halvings > 0) {
+    const std::optional<Problem> part = BatchPart(problem, halvings);
+    if (!part) return {};
+    return Transform(FamiliesFor(*part, target), "", [problem, part](const Kernel& kernel) {
+      return InParts(problem, *part, kernel);
+    });
+  }
+  const Engine engine = EngineFor(problem, target);
+  return problem.y.layout.pitch != 0 ? WindowFamilies(problem, target, engine)
+                                     : DenseFamilies(problem, target, engine);
 }
 
 }  // namespace caffe::core::cuda

@@ -30,7 +30,15 @@ struct ConvolutionProblem {
   }
 };
 
-/// The ways to compute it, among which the tuner chooses.
-std::vector<Family> FamiliesFor(const ConvolutionProblem& problem, const Target& target);
+/// The ways to compute it, among which the tuner chooses. See FamilyList for `halvings`.
+std::vector<Family> FamiliesFor(const ConvolutionProblem& problem, const Target& target,
+                                int halvings = 0);
+
+using CandidatesFor = std::function<std::vector<Candidate>(const ConvolutionProblem&)>;
+
+/// The kernels of `product`, which does the head of the epilogue or none of it, each followed by a
+/// pass that does the rest.
+CandidateList WithRestOfEpilogue(const ConvolutionProblem& problem, bool does_head,
+                                 const CandidatesFor& product);
 
 }  // namespace caffe::core::cuda

@@ -1,8 +1,8 @@
 // Turns the ops that are convolutions into problems for the tuner.
-#include <array>
 
 #include "caffe/backend/cuda/convolution.hpp"
 #include "caffe/backend/cuda/formats.hpp"
+#include "caffe/backend/cuda/relay.hpp"
 #include "caffe/error.hpp"
 #include "caffe/ops/batch_fold.hpp"
 
@@ -15,7 +15,17 @@ Kernel TuneConvolution(const ConvolutionProblem& p, const Target& target,
       Text("convolution ", static_cast<int>(p.direction), " stride ", Shape(p.geometry.stride),
            " pad ", Shape(p.geometry.pad), " dilation ", Shape(p.geometry.dilation),
            p.epilogue.relu ? " relu" : "", p.epilogue.gate_only_sums ? " ungated" : "");
-  return Tune(problem, target, signature, p.operations(), FamiliesFor(p, target));
+  Kernel kernel = Tune(problem, target, signature, p.operations(),
+                       [&](int halvings) { return FamiliesFor(p, target, halvings); });
+  const int64_t inputs = p.weights.shape[1];
+  const int64_t outputs = p.weights.shape[0] / p.geometry.groups;
+  // First layers and depthwise ones have kernels of their own, and small ones do not count.
+  if (IsHalf(p.x.dtype) && inputs > 8 && (inputs % 8 != 0 || outputs % 8 != 0) &&
+      p.operations() > 1e9) {
+    kernel.slow = Text("it has ", inputs, " inputs and ", outputs,
+                       " outputs in a group; tensor cores want multiples of 8");
+  }
+  return kernel;
 }
 
 /// Output 0 and all real inputs are images or weights; the sums are output 1.
@@ -74,21 +84,19 @@ bool ChooseGram(const Gram& /*op*/, const Target& target, Signature& s) {
 }
 
 /// A weight gradient with x as its own dy.
-Kernel MakeGram(const Gram& /*op*/, const Target& target, const Signature& s) {
+Kernel MakeGram(const Gram& op, const Target& target, const Signature& s) {
   const TensorDesc& x = s.in[0];
   const ConvolutionProblem problem{
-      Direction::kWeightGrad, ConvGeometry::Pointwise(), x, s.out[0], x, {.sums = 1}};
+      Direction::kWeightGrad, ConvGeometry::Pointwise(op.engine), x, s.out[0], x, {.sums = 1}};
   const auto twice = [](const Kernel& kernel) {
-    const auto run = [kernel](const Launch& launch) {
-      const std::array inputs = {launch.inputs[0], launch.inputs[0]};
-      Launch doubled = launch;
-      doubled.inputs = inputs;
-      kernel.run(doubled);
-    };
-    return Kernel{run, kernel.workspace_bytes, kernel.note};
+    return Around(kernel, {}, [](Relay& relay) {
+      relay.inputs = {relay.inputs[0], relay.inputs[0]};
+      relay.run_inner();
+    });
   };
-  return Tune("gram", target, s, problem.operations(),
-              Transform(FamiliesFor(problem, target), "", twice));
+  return Tune("gram", target, s, problem.operations(), [&](int halvings) {
+    return Transform(FamiliesFor(problem, target, halvings), "", twice);
+  });
 }
 
 const bool kConvolutionProvided =

@@ -45,13 +45,15 @@ Kernel WithEpiloguePass(const Kernel& product, Direction direction, const Epilog
     const auto run = direction == Direction::kDataGrad ? RunEpiloguePass<T, width, false>
                                                        : RunEpiloguePass<T, width, true>;
     const ColumnTiling tiling(result.shape, width);
-    return Kernel{[=, multiply = product.run](const Launch& launch) {
-                    multiply(launch);
-                    run(epilogue, tiling,
-                        direction == Direction::kWeightGrad ? launch.in(1) : launch.out(), launch);
-                  },
-                  std::max(product.workspace_bytes, tiling.partials(2) * sizeof(float)),
-                  product.note + ", then a pass"};
+    Kernel both = product;
+    both.run = [=, multiply = product.run](const Launch& launch) {
+      multiply(launch);
+      run(epilogue, tiling, direction == Direction::kWeightGrad ? launch.in(1) : launch.out(),
+          launch);
+    };
+    both.workspace_bytes = std::max(product.workspace_bytes, tiling.partials(2) * sizeof(float));
+    both.note += ", then a pass";
+    return both;
   });
 }
 

@@ -26,7 +26,8 @@ Kernel TuneProduct(const Target& target, const Signature& signature, Matmul::Fac
   fused.bias = signature.in.size() > 2 && signature.in[2].present();
   fused.relu = relu;
 
-  std::vector<Family> families = {{"cuBLASLt", [&] { return MatmulCandidates(fused, target); }}};
+  std::vector<Family> families = {
+      {"cuBLASLt", [&] { return MatmulCandidates(fused, target); }, 8, "cuBLASLt"}};
   if (fused.bias || relu) {
     families.push_back({"cuBLASLt, then bias",
                         [&] {
@@ -36,13 +37,13 @@ Kernel TuneProduct(const Target& target, const Signature& signature, Matmul::Fac
                                                         {.bias = fused.bias, .relu = relu}, result);
                               });
                         },
-                        2});
+                        2, "cuBLASLt"});
   }
   const std::string problem = Text("product ", left.input, left.transposed ? "T " : " ",
                                    right.input, right.transposed ? "T" : "", relu ? " relu" : "");
   return Tune(problem, target, signature,
               2 * static_cast<double>(result.shape.count()) * static_cast<double>(plain.depth),
-              families);
+              [&](int halvings) { return halvings == 0 ? families : std::vector<Family>(); });
 }
 
 Kernel MakeProduct(const InnerProduct& op, const Target& target, const Signature& signature) {

@@ -1,12 +1,22 @@
 #include "caffe/backend/cuda/matmul.hpp"
 
-#include <array>
+#include <cublasLt.h>
 
-#include "caffe/backend/cuda/libraries.hpp"
+#include "caffe/backend/cuda/thread_handle.hpp"
 #include "caffe/error.hpp"
 
 namespace caffe::core::cuda {
 namespace {
+
+void Check(cublasStatus_t status, Caller caller = Caller()) {
+  if (status != CUBLAS_STATUS_SUCCESS)
+    ThrowDeviceError("cuBLASLt", cublasGetStatusString(status), caller);
+}
+
+cublasLtHandle_t CublasLt() {
+  return ThreadHandle<cublasLtHandle_t, cublasLtDestroy>(
+      [](auto* raw) { Check(cublasLtCreate(raw)); });
+}
 
 using Layout = Handle<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 
@@ -41,22 +51,21 @@ class Product {
                     : (matmul.relu ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_DEFAULT));
   }
 
-  std::vector<cublasLtMatmulHeuristicResult_t> Suggestions() const {
+  std::vector<cublasLtMatmulHeuristicResult_t> Suggestions(size_t workspace_limit) const {
     cublasLtMatmulPreference_t raw = nullptr;
     Check(cublasLtMatmulPreferenceCreate(&raw));
     const Handle<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> preference(raw);
     const auto prefer = [raw](cublasLtMatmulPreferenceAttributes_t name, auto value) {
       Check(cublasLtMatmulPreferenceSetAttribute(raw, name, &value, sizeof(value)));
     };
-    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{32} << 20);
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::min<uint64_t>(32 << 20, workspace_limit));
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
            uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
-    if (matmul_.left_pitch != 0 || matmul_.result_pitch != 0) {  // A window starts on any 16 bytes.
-      for (const auto name :
-           {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
-            CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES})
-        prefer(name, uint32_t{16});
-    }
+    // A window, or a part of a batch, starts on any 16 bytes.
+    for (const auto name :
+         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+          CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES})
+      prefer(name, uint32_t{16});
     std::vector<cublasLtMatmulHeuristicResult_t> results(8);
     int count = 0;
     const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
@@ -95,7 +104,8 @@ class Product {
 std::vector<Candidate> MatmulCandidates(const Matmul& matmul, const Target& target) {
   const auto product = std::make_shared<const Product>(matmul, target);
   std::vector<Candidate> candidates;
-  for (const cublasLtMatmulHeuristicResult_t& choice : product->Suggestions()) {
+  for (const cublasLtMatmulHeuristicResult_t& choice :
+       product->Suggestions(target.policy.workspace_bytes())) {
     candidates.emplace_back([product, choice, rank = candidates.size()] {
       return Kernel{[product, choice](const Launch& launch) { product->Run(choice, launch); },
                     choice.workspaceSize, Text("algorithm ", rank)};

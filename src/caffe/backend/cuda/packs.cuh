@@ -91,6 +91,20 @@ __device__ void Store(T* to, const float (&values)[V]) {
   *reinterpret_cast<Pack<T, V>*>(to) = Narrow<T>(values);
 }
 
+/// Combines the values of the lanes that are a multiple of `kApart` from each other.
+template <int kApart = 1, typename Combine>
+__device__ float AcrossWarp(float value, Combine combine) {
+#pragma unroll
+  for (int reach = 16; reach >= kApart; reach /= 2)
+    value = combine(value, __shfl_xor_sync(~0U, value, reach));
+  return value;
+}
+
+template <int kApart = 1>
+__device__ float SumAcrossWarp(float value) {
+  return AcrossWarp<kApart>(value, [](float a, float b) { return a + b; });
+}
+
 /// Divides numbers below 2^31 by a constant, with a multiplication and a shift.
 class Divisor {
  public:

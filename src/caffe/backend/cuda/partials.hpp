@@ -2,8 +2,7 @@
 // order, without atomics, gives the same bits in every run.
 #pragma once
 
-#include "caffe/base/tensor_desc.hpp"
-#include "caffe/device/device.hpp"
+#include "caffe/backend/kernel.hpp"
 
 namespace caffe::core::cuda {
 
@@ -15,6 +14,12 @@ struct Partials {
   /// If not 0, each is a matrix of so many rows, and the total is its transpose.
   int transposed_rows = 0;
 };
+
+/// How many of the `wanted` partial results of `size` floats the workspace may hold; at least one.
+inline int PartialsWithin(const Target& target, int64_t wanted, int64_t size) {
+  const auto room = static_cast<int64_t>(target.policy.workspace_bytes() / sizeof(float));
+  return static_cast<int>(std::max<int64_t>(std::min(wanted, room / size), 1));
+}
 
 void SumPartials(const Partials& partials, void* total, DType dtype, Stream stream);
 

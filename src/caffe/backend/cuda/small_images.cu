@@ -1,7 +1,9 @@
 // A block takes one image and 16 channels of the result (for the weight gradient, of dy). In shared
 // memory everything is cut into cells of eight channels, padded with zeros. The tensor cores' loads
 // take an address for each cell, so a window needs no copy.
+#include "caffe/backend/cuda/engines.hpp"
 #include "caffe/backend/cuda/epilogue.cuh"
+#include "caffe/backend/cuda/mma.cuh"
 #include "caffe/backend/cuda/small_images.hpp"
 
 namespace caffe::core::cuda {
@@ -83,49 +85,6 @@ __device__ Cell ImageCell(const SmallShape& s, const Divisor& plane_cells, const
   row -= s.top;
   return LoadCell(static_cast<unsigned>(row) < s.height && column < s.width, image,
                   (blockIdx.x * s.height + row) * s.width + column, s.channels, cell * 8);
-}
-
-/// Four matrices of 8 x 8; lanes 8 * i to 8 * i + 7 name the rows of the i-th.
-template <bool kTransposed>
-__device__ void LoadMatrices(uint32_t (&to)[4], const Cell* row) {
-  const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(row));
-  if constexpr (kTransposed) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                 : "r"(address));
-  } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                 : "r"(address));
-  }
-}
-
-/// Adds a product of 16 x 16 and 16 x 16. The left matrices go down first, then along the sum, and
-/// the right ones along the sum first. sums[j][2 * h + e] is of row 8 * h + lane / 4 and column
-/// 8 * j + 2 * (lane % 4) + e.
-template <typename T>
-__device__ void AddProduct(float (&sums)[2][4], const uint32_t (&left)[4],
-                           const uint32_t (&right)[4]) {
-#define CAFFE_MMA(type)                                                            \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                       \
-      ".f32"                                                                       \
-      " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                     \
-      : "+f"(sums[j][0]), "+f"(sums[j][1]), "+f"(sums[j][2]), "+f"(sums[j][3])     \
-      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[2 * j]), \
-        "r"(right[2 * j + 1]))
-#if __CUDA_ARCH__ >= 800
-#pragma unroll
-  for (int j = 0; j < 2; ++j) {
-    if constexpr (std::is_same_v<T, __half>) {
-      CAFFE_MMA("f16");
-    } else {
-      CAFFE_MMA("bf16");
-    }
-  }
-#else
-  __trap();  // SmallImageCandidates offers no such code.
-#endif
-#undef CAFFE_MMA
 }
 
 /// Takes a thread's sums, the first of which is at `place`, through the epilogue, V at a time.
@@ -302,10 +261,9 @@ std::optional<Kernel> MakeSmall(const ConvolutionProblem& p, const SmallShape& s
   const auto batch = static_cast<int>(p.x.shape[0]);
   const Grid grid{dim3(batch, CeilDiv(s.results, 16)), kSmallThreads,
                   s.image_cells() * sizeof(Cell) + more_bytes};
-  cudaFuncAttributes compiled{};
-  Check(cudaFuncGetAttributes(&compiled, SmallWeightGradKernel<T>));
+
   if (grid.shared_bytes > kMostSharedBytes || grid.blocks.y > UINT16_MAX ||
-      compiled.ptxVersion < 80)
+      CompiledCapability() < 80)
     return std::nullopt;
 
   const Epilogue head = p.epilogue.Head();

@@ -10,18 +10,6 @@ namespace {
 
 constexpr int kWarp = 32;
 
-template <typename Combine>
-__device__ float AcrossWarp(float value, Combine combine) {
-  for (int reach = kWarp / 2; reach > 0; reach /= 2) {
-    value = combine(value, __shfl_xor_sync(~0U, value, reach));
-  }
-  return value;
-}
-
-__device__ float WarpSum(float value) {
-  return AcrossWarp(value, [](float a, float b) { return a + b; });
-}
-
 /// Leaves each sample's loss, and whether it counts, in `terms`.
 template <typename T>
 __global__ void SampleLossKernel(Turn turn, SoftmaxLoss op, const T* scores, const float* labels,
@@ -40,7 +28,7 @@ __global__ void SampleLossKernel(Turn turn, SoftmaxLoss op, const T* scores, con
   float total = 0;
 #pragma unroll 8
   for (int c = lane; c < classes; c += kWarp) total += weight(c);
-  total = WarpSum(total);
+  total = SumAcrossWarp(total);
   if (probabilities != nullptr) {
 #pragma unroll 8
     for (int c = lane; c < classes; c += kWarp)
@@ -52,7 +40,7 @@ __global__ void SampleLossKernel(Turn turn, SoftmaxLoss op, const T* scores, con
     for (int c = lane; c < classes; c += kWarp) {
       spread += fminf(shift - static_cast<float>(row[c]), -logf(FLT_MIN));
     }
-    spread = WarpSum(spread);
+    spread = SumAcrossWarp(spread);
   }
   if (lane != 0) return;
   const int truth = op.labels.Class(labels[sample], classes, fault);
@@ -70,7 +58,7 @@ __global__ void TotalLossKernel(Turn turn, SoftmaxLoss op, const float2* terms, 
   for (int sample = threadIdx.x; sample < op.axes.outer; sample += kThreads) {
     sum = {sum.x + terms[sample].x, sum.y + terms[sample].y};
   }
-  sum = {WarpSum(sum.x), WarpSum(sum.y)};
+  sum = {SumAcrossWarp(sum.x), SumAcrossWarp(sum.y)};
   if (threadIdx.x % kWarp == 0) shared[threadIdx.x / kWarp] = sum;
   __syncthreads();
   if (threadIdx.x != 0) return;

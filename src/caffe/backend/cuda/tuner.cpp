@@ -1,11 +1,14 @@
 #include "caffe/backend/cuda/tuner.hpp"
 
+#include <cublasLt.h>
 #include <glog/logging.h>
 
 #include <limits>
 #include <map>
+#include <set>
+#include <utility>
 
-#include "caffe/backend/cuda/libraries.hpp"
+#include "caffe/backend/cuda/engines.hpp"
 #include "caffe/backend/cuda/tuning_cache.hpp"
 #include "caffe/device/memory.hpp"
 #include "caffe/error.hpp"
@@ -15,7 +18,7 @@ namespace caffe::core::cuda {
 namespace {
 
 constexpr double kWorthTiming = 2e7;
-constexpr size_t kMostWorkspace = size_t{1} << 30;
+
 constexpr double kNever = std::numeric_limits<double>::infinity();
 
 /// Operands to time kernels on. They are random, because zeros run faster than real data.
@@ -75,90 +78,138 @@ class Track {
   Event start_{/*timed=*/true}, stop_{/*timed=*/true};
 };
 
-std::string CacheKey(const std::string& problem, const Target& target, const Signature& signature) {
-  // The number in front changes whenever the families or their order do.
-  std::string key = Text("3 ", CurrentGpuInfo().name, " cudnn ", cudnnGetVersion(), " cublas ",
-                         cublasLtGetVersion(), ' ', PrecisionName(target.precision), ' ', problem);
+/// All that the winner depends on. The names of the families stand for the engine and the build.
+std::string CacheKey(const std::string& problem, const Target& target, const Signature& signature,
+                     const std::vector<Family>& families) {
+  constexpr int kRevision = 4;  // Of our own kernels; a new one has them all timed again.
+  std::string names;
+  for (const Family& family : families) names += family.name + '/';
+  const std::optional<CudnnVersion> cudnn = CudnnVersions();
+  std::string key = Text(
+      kRevision, ' ', CurrentGpuInfo().name, " code ", CompiledCapability(), " families ",
+      std::hash<std::string>()(names), " workspace ", target.policy.workspace_mb,
+      target.policy.deterministic ? " deterministic" : "", " cudnn ", cudnn ? cudnn->loaded : 0,
+      " cublas ", cublasLtGetVersion(), ' ', PrecisionName(target.precision), ' ', problem);
   for (const auto* operands : {&signature.in, &signature.out}) {
     for (const TensorDesc& desc : *operands) key += Text(", ", desc);
   }
   return key;
 }
 
-std::optional<Kernel> Build(const Family& family, const Candidate& candidate) {
-  std::optional<Kernel> kernel = candidate();
-  if (!kernel || kernel->workspace_bytes > kMostWorkspace) return std::nullopt;
-  kernel->note = family.name + ' ' + kernel->note;
-  return kernel;
-}
+/// The search for one problem's kernel.
+class Search {
+ public:
+  Search(const std::string& key, const Target& target, const FamilyList& families)
+      : key_(key), limit_(target.policy.workspace_bytes()), families_(families) {}
 
-std::optional<Kernel> Recall(const std::string& key, const std::vector<Family>& families) {
-  const auto choice = TuningCache::Default().Find(key);
-  for (const Family& family : families) {
-    if (!choice || family.name != choice->family) continue;
-    const std::vector<Candidate> candidates = family.list();
-    if (choice->index < std::ssize(candidates)) return Build(family, candidates[choice->index]);
+  std::optional<Kernel> First() const {
+    std::optional<Kernel> first;
+    ForEachKernel([&](const TuningCache::Choice&, const Kernel& kernel) {
+      first = kernel;
+      return false;
+    });
+    return first;
   }
-  return std::nullopt;
-}
 
-std::optional<Kernel> First(const std::vector<Family>& families) {
-  for (const Family& family : families) {
-    for (const Candidate& candidate : family.list()) {
-      if (auto kernel = Build(family, candidate)) return kernel;
+  std::optional<Kernel> Recall() const {
+    const auto choice = TuningCache::Default().Find(key_);
+    if (!choice) return std::nullopt;
+    for (const Family& family : families_(choice->halvings)) {
+      if (family.name != choice->family) continue;
+      const std::vector<Candidate> candidates = family.list();
+      if (choice->index >= std::ssize(candidates)) break;
+      std::optional<Kernel> kernel = Build(family, candidates[choice->index]);
+      if (kernel && kernel->note == choice->note && kernel->workspace_bytes <= limit_)
+        return kernel;
     }
+    return std::nullopt;
   }
-  return std::nullopt;
-}
 
-std::optional<Kernel> Race(const std::string& key, Track track,
-                           const std::vector<Family>& families) {
-  std::optional<Kernel> winner;
-  TuningCache::Choice choice;
-  double best = kNever;
-  for (const Family& family : families) {
-    const std::vector<Candidate> candidates = family.list();
-    for (int i = 0, tried = 0; i < std::ssize(candidates) && tried < family.tries; ++i) {
-      std::optional<Kernel> kernel = Build(family, candidates[i]);
-      if (!kernel) continue;
-      ++tried;
+  std::optional<Kernel> Race(Track track) const {
+    std::optional<Kernel> winner;
+    TuningCache::Choice won;
+    double best = kNever;
+    bool fair = true;
+    ForEachKernel([&](const TuningCache::Choice& choice, const Kernel& kernel) {
       try {
-        const double time = track.Time(*kernel, best);
-        VLOG(1) << key << ": #" << i << ' ' << kernel->note << ", "
-                << (kernel->workspace_bytes >> 20) << " MiB, " << time << " ms";
-        if (time >= best) continue;
-        best = time;
-        winner = std::move(kernel);
-        choice = {family.name, i};
+        const double time = track.Time(kernel, best);
+        VLOG(1) << key_ << ": #" << choice.index << ' ' << kernel.note << ", "
+                << (kernel.workspace_bytes >> 20) << " MiB, " << time << " ms";
+        if (time < best) std::tie(best, winner, won) = std::tie(time, kernel, choice);
+      } catch (const OutOfGpuMemory&) {
+        fair = false;  // With more memory free, another might win.
       } catch (const DeviceError& error) {
-        VLOG(1) << key << ": " << kernel->note << " does not run: " << error.what();
+        VLOG(1) << key_ << ": " << kernel.note << " does not run: " << error.what();
         Synchronize();  // Throws if the fault outlasts that one kernel.
+      }
+      return true;
+    });
+    if (winner && fair) TuningCache::Default().Add(key_, won);
+    return winner;
+  }
+
+ private:
+  static std::optional<Kernel> Build(const Family& family, const Candidate& candidate) {
+    std::optional<Kernel> kernel = candidate();
+    if (!kernel) return std::nullopt;
+    kernel->note = family.name + ' ' + kernel->note;
+    kernel->engine = family.engine;
+    return kernel;
+  }
+
+  /// Visits the kernels that are within the limit, until `visit` returns false. A family whose
+  /// likeliest one is not is tried again on parts of the batch.
+  template <typename Visit>
+  void ForEachKernel(Visit visit) const {
+    std::set<std::string> cramped;
+    for (int halvings = 0; halvings == 0 || !cramped.empty(); ++halvings) {
+      const std::set<std::string> again = std::exchange(cramped, {});
+      for (const Family& family : families_(halvings)) {
+        if (halvings > 0 && !again.contains(family.name)) continue;
+        const std::vector<Candidate> candidates = family.list();
+        for (int i = 0, tried = 0; i < std::ssize(candidates) && tried < family.tries; ++i) {
+          const std::optional<Kernel> kernel = Build(family, candidates[i]);
+          if (!kernel) continue;
+          if (kernel->workspace_bytes > limit_) {
+            if (tried == 0) cramped.insert(family.name);
+            continue;
+          }
+          ++tried;
+          if (!visit({family.name, i, halvings, kernel->note}, *kernel)) return;
+        }
       }
     }
   }
-  if (winner) TuningCache::Default().Add(key, choice);
-  return winner;
-}
+
+  const std::string& key_;
+  size_t limit_;
+  const FamilyList& families_;
+};
 
 }  // namespace
 
 Kernel Tune(const std::string& problem, const Target& target, const Signature& signature,
-            double operations, const std::vector<Family>& families) {
-  const std::string key = CacheKey(problem, target, signature);
+            double operations, const FamilyList& families) {
+  const std::string key = CacheKey(problem, target, signature, families(0));
   // Layers of one shape, and the plans of one net, share a kernel for as long as any holds it.
   thread_local std::map<std::pair<int, std::string>, std::weak_ptr<const Kernel>> alive;
   std::erase_if(alive, [](const auto& entry) { return entry.second.expired(); });
   std::weak_ptr<const Kernel>& known = alive[{CurrentGpu(), key}];
   std::shared_ptr<const Kernel> shared = known.lock();
   if (!shared) {
-    std::optional<Kernel> kernel =
-        operations < kWorthTiming ? First(families) : Recall(key, families);
-    if (!kernel) kernel = Race(key, Track(target, signature), families);
-    if (!kernel) throw DeviceError("no GPU kernel can run this problem: ", key);
+    const Search search(key, target, families);
+    const bool timed = operations >= kWorthTiming && !target.policy.deterministic;
+    std::optional<Kernel> kernel = timed ? search.Recall() : search.First();
+    if (!kernel && timed) kernel = search.Race(Track(target, signature));
+    if (!kernel) {
+      throw DeviceError("no GPU kernel of engine ", EngineName(target.policy.engine),
+                        " can run this problem: ", key);
+    }
     known = shared = std::make_shared<const Kernel>(std::move(*kernel));
   }
-  return {[shared](const Launch& launch) { shared->run(launch); }, shared->workspace_bytes,
-          shared->note};
+  Kernel borrowed = *shared;
+  borrowed.run = [shared](const Launch& launch) { shared->run(launch); };
+  return borrowed;
 }
 
 std::vector<Candidate> Transform(std::vector<Candidate> candidates,

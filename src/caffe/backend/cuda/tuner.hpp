@@ -10,19 +10,28 @@ namespace caffe::core::cuda {
 /// Builds a kernel, or finds that it cannot.
 using Candidate = std::function<std::optional<Kernel>()>;
 
+/// The likeliest first, and the same ones in every process.
+using CandidateList = std::function<std::vector<Candidate>()>;
+
 /// One way to compute an op.
 struct Family {
   std::string name;
-  /// Its candidates, the likeliest first, and the same ones in every process.
-  std::function<std::vector<Candidate>()> list;
+  CandidateList list;
   /// How many of those that can be built are timed.
   int tries = 8;
+  /// For Kernel::engine.
+  std::string engine;
 };
 
-/// `problem` says what the op and signature leave open. Below a few million `operations` nothing
-/// is timed, and the first candidate that can be built wins. Throws DeviceError if none can.
+/// The families for the whole batch, or for parts of it after so many halvings. Those have the same
+/// names, and are asked for while a family's workspace is over the limit.
+using FamilyList = std::function<std::vector<Family>(int halvings)>;
+
+/// `problem` says what the op and signature leave open. Below a few million `operations`, and for a
+/// deterministic target, nothing is timed, and the first candidate that can be built wins. Throws
+/// DeviceError if none can.
 Kernel Tune(const std::string& problem, const Target& target, const Signature& signature,
-            double operations, const std::vector<Family>& families);
+            double operations, const FamilyList& families);
 
 /// Wraps every kernel that the candidates build.
 std::vector<Candidate> Transform(std::vector<Candidate> candidates,

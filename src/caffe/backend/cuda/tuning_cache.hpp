@@ -1,21 +1,25 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <string>
-#include <unordered_map>
 
 namespace caffe::core::cuda {
 
-/// Remembers which candidate won each race, in a text file of "key<TAB>family<TAB>index" lines.
-/// Processes only append to it, a line at a time, so several can share it. The last line for a key
-/// counts, and lines that cannot be read are skipped. Safe from any thread.
+/// Remembers which candidate won each race, in a text file. A line holds a key, the members of a
+/// Choice and a checksum, with tabs between them. Processes append a line at a time, so several can
+/// share the file, and the last line for a key counts. One that finds lines which it cannot read
+/// writes the file anew without them. Safe from any thread.
 class TuningCache {
  public:
   struct Choice {
     std::string family;
     int index = 0;
+    int halvings = 0;
+    /// That of the kernel, which shows whether the index still means the same one.
+    std::string note;
   };
 
   /// With an empty path, nothing outlives the object.
@@ -27,9 +31,13 @@ class TuningCache {
   void Add(const std::string& key, const Choice& choice);
 
  private:
+  bool ReadLine(const std::string& line);
+  void Rewrite();
+  void GiveUpFile();
+
   std::filesystem::path file_;
   std::mutex mutex_;
-  std::unordered_map<std::string, Choice> choices_;
+  std::map<std::string, Choice> choices_;
 };
 
 }  // namespace caffe::core::cuda

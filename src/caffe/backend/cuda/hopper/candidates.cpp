@@ -1,8 +1,13 @@
-#include "caffe/backend/cuda/hopper/candidates.hpp"
+// Our own convolutions for Hopper, in half precision: implicit matrix products on the warp-group
+// tensor-core instructions, fed by the tensor memory accelerator (TMA). Each does the whole
+// epilogue.
+#include "caffe/backend/cuda/engines.hpp"
 
 #include "caffe/backend/cuda/hopper/kernels.hpp"
 
 namespace caffe::core::cuda::hopper {
+
+namespace {
 
 std::vector<Candidate> Candidates(const ConvolutionProblem& p) {
   const std::optional<Operands> found = Operands::Of(p);
@@ -30,4 +35,7 @@ std::vector<Candidate> Candidates(const ConvolutionProblem& p) {
   return candidates;
 }
 
+const bool kHopperOffered = (OptionalKernels::Get().hopper = Candidates) != nullptr;
+
+}  // namespace
 }  // namespace caffe::core::cuda::hopper

@@ -3,13 +3,9 @@
 
 #include <cuda.h>
 
-#include "caffe/backend/cuda/packs.cuh"
+#include "caffe/backend/cuda/mma.cuh"
 
 namespace caffe::core::cuda::hopper {
-
-__device__ inline uint32_t SharedAddress(const void* pointer) {
-  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
-}
 
 /// Counts arrivals and bytes, and flips its phase when both are complete.
 struct Barrier {
@@ -101,9 +97,6 @@ __device__ inline void StoreInCluster(int block, uint32_t address, float first, 
       "r"(block), "f"(first), "f"(second)
       : "memory");
 }
-
-/// Which way a factor's boxes lie: with their rows of 128 bytes along the sum, or across it.
-enum class Lie { kAlong, kAcross };
 
 /// Describes 16 terms of the sum, from the `16 * part`-th on, in swizzled boxes of 64 x 64 that
 /// follow each other from `address`.

@@ -1,14 +1,28 @@
-#include "caffe/backend/cuda/cudnn_graph.hpp"
+#include "caffe/backend/cuda/cudnn/graph.hpp"
 
 #include <algorithm>
 #include <array>
 #include <deque>
 #include <utility>
 
+#include "caffe/backend/cuda/thread_handle.hpp"
 #include "caffe/error.hpp"
 
 namespace caffe::core::cuda {
 namespace {
+
+void Check(cudnnStatus_t status, Caller caller = Caller()) {
+  if (status != CUDNN_STATUS_SUCCESS)
+    ThrowDeviceError("cuDNN", cudnnGetErrorString(status), caller);
+}
+
+/// A handle that enqueues on `stream`.
+cudnnHandle_t Cudnn(Stream stream = kMainStream) {
+  cudnnHandle_t handle =
+      ThreadHandle<cudnnHandle_t, cudnnDestroy>([](auto* raw) { Check(cudnnCreate(raw)); });
+  Check(cudnnSetStream(handle, stream));
+  return handle;
+}
 
 // A tensor's id says which operand it is.
 constexpr int64_t kFirstInputId = 100;
@@ -113,7 +127,7 @@ std::vector<Descriptor> Suggestions(const Descriptor& graph, cudnnBackendHeurMod
   return configs;
 }
 
-bool Suits(const Descriptor& engine, Precision precision, Engines engines) {
+bool Suits(const Descriptor& engine, const Target& target, Engines engines) {
   const auto numerics =
       engine.Get(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
                  std::vector<cudnnBackendNumericalNote_t>(CUDNN_NUMERICAL_NOTE_TYPE_COUNT));
@@ -124,11 +138,11 @@ bool Suits(const Descriptor& engine, Precision precision, Engines engines) {
     return note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS || note == CUDNN_NUMERICAL_NOTE_FFT ||
            note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION ||
            note == CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13 ||
-
-           (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && precision == Precision::kFp32);
+           (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && target.precision == Precision::kFp32);
   };
   const bool compiles = std::ranges::count(behaviours, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) > 0;
-  return std::ranges::none_of(numerics, loses_digits) &&
+  const bool varies = std::ranges::count(numerics, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC) > 0;
+  return std::ranges::none_of(numerics, loses_digits) && !(varies && target.policy.deterministic) &&
          compiles == (engines == Engines::kCompiledAtRunTime);
 }
 
@@ -248,7 +262,7 @@ void CudnnGraph::Pointwise(cudnnPointwiseMode_t mode, Tensor a, Tensor b, Tensor
   parts_->operations.push_back(operation.Finalize().get());
 }
 
-std::vector<Candidate> CudnnGraph::Candidates(Precision precision, Engines engines) const {
+std::vector<Candidate> CudnnGraph::Candidates(const Target& target, Engines engines) const {
   Descriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
   graph.Set(CUDNN_ATTR_OPERATIONGRAPH_OPS, parts_->operations)
       .Set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, Cudnn());
@@ -260,7 +274,7 @@ std::vector<Candidate> CudnnGraph::Candidates(Precision precision, Engines engin
       candidates.emplace_back([=, parts = parts_]() -> std::optional<Kernel> {
         const Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
         config.Get(CUDNN_ATTR_ENGINECFG_ENGINE, std::vector{engine.get()});
-        if (!Suits(engine, precision, engines)) return std::nullopt;
+        if (!Suits(engine, target, engines)) return std::nullopt;
         Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
         plan.Set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, Cudnn())
             .Set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config.get());

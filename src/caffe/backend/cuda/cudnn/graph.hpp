@@ -1,11 +1,12 @@
 // A small builder over cuDNN's backend API.
 #pragma once
 
+#include <cudnn.h>
+
 #include <memory>
 #include <vector>
 
 #include "caffe/backend/cuda/convolution.hpp"
-#include "caffe/backend/cuda/libraries.hpp"
 
 namespace caffe::core::cuda {
 
@@ -30,9 +31,9 @@ class CudnnGraph {
   /// `b` is null for a function of one argument.
   void Pointwise(cudnnPointwiseMode_t mode, Tensor a, Tensor b, Tensor result);
 
-  /// The engines that cuDNN's heuristics suggest and whose arithmetic suits `precision`, best
+  /// The engines that cuDNN's heuristics suggest and whose arithmetic suits the target, best
   /// first.
-  std::vector<Candidate> Candidates(Precision precision, Engines engines) const;
+  std::vector<Candidate> Candidates(const Target& target, Engines engines) const;
 
  private:
   struct Parts;

@@ -1,0 +1,83 @@
+// The tensor-core instructions of single warps, which every GPU from Turing on has.
+#pragma once
+
+#include "caffe/backend/cuda/packs.cuh"
+
+namespace caffe::core::cuda {
+
+/// Which way a factor lies in shared memory: with its rows along the sum, or across it.
+enum class Lie { kAlong, kAcross };
+
+__device__ inline uint32_t SharedAddress(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+/// Whether the architecture being compiled multiplies T on tensor cores; float stands for tf32.
+template <typename T>
+#if __CUDA_ARCH__ >= 800
+inline constexpr bool kHasTensorCores = true;
+#else
+inline constexpr bool kHasTensorCores = std::is_same_v<T, __half>;
+#endif
+
+/// Four matrices of 8 rows of 16 bytes; lanes 8 * i to 8 * i + 7 name the rows of the i-th.
+template <bool kTransposed>
+__device__ void LoadMatrices(uint32_t (&to)[4], const void* row) {
+  if constexpr (kTransposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(SharedAddress(row)));
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(SharedAddress(row)));
+  }
+}
+
+/// Tensor cores would cut the digits off instead.
+__device__ inline void RoundToTf32(uint32_t& bits) {
+#if __CUDA_ARCH__ >= 800
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+#endif
+}
+
+/// Adds a product of 16 rows and 16 columns, each of 32 bytes of terms. The left matrices go down
+/// first, then along the sum, and the right ones along the sum first. sums[j][2 * h + e] is of row
+/// 8 * h + lane / 4 and column 8 * j + 2 * (lane % 4) + e. Traps unless kHasTensorCores<T>.
+template <typename T>
+__device__ void AddProduct(float (&sums)[2][4], const uint32_t (&left)[4],
+                           const uint32_t (&right)[4]) {
+#define CAFFE_MMA_SUMS "+f"(sums[j][0]), "+f"(sums[j][1]), "+f"(sums[j][2]), "+f"(sums[j][3])
+#define CAFFE_MMA(depth, type)                                                     \
+  asm("mma.sync.aligned.m16n8k" depth ".row.col.f32." type "." type                \
+      ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                 \
+      : CAFFE_MMA_SUMS                                                             \
+      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[2 * j]), \
+        "r"(right[2 * j + 1]))
+#pragma unroll
+  for (int j = 0; j < 2; ++j) {
+    if constexpr (!kHasTensorCores<T>) {
+      __trap();
+    } else if constexpr (std::is_same_v<T, float>) {
+      CAFFE_MMA("8", "tf32");
+    } else if constexpr (std::is_same_v<T, __nv_bfloat16>) {
+      CAFFE_MMA("16", "bf16");
+    } else {
+#if __CUDA_ARCH__ >= 800
+      CAFFE_MMA("16", "f16");
+#else
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32"
+            " {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
+            : CAFFE_MMA_SUMS
+            : "r"(left[2 * half]), "r"(left[2 * half + 1]), "r"(right[2 * j + half]));
+      }
+#endif
+    }
+  }
+#undef CAFFE_MMA
+#undef CAFFE_MMA_SUMS
+}
+
+}  // namespace caffe::core::cuda
