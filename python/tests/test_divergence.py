@@ -89,7 +89,8 @@ def test_fused_kernels_hide_no_nan(device, kinds, precision):
                num_output: 16 kernel_size: 3 weight_filler {{ type: "xavier" }} }} }}"""
     for index, kind in enumerate(kinds):
         window = "pooling_param { kernel_size: 2 stride: 2 }" if kind == "Pooling" else ""
-        net += f'layer {{ name: "{kind}" type: "{kind}" bottom: "{index}" top: "{index + 1}" {window} }}'
+        blobs = f'bottom: "{index}" top: "{index + 1}"'
+        net += f'layer {{ name: "{kind}" type: "{kind}" {blobs} {window} }}'
     net += REGRESSION.replace('bottom: "x"', f'bottom: "{len(kinds)}"')
     with pytest.raises(caffe.Error, match=r'iteration 3 is NaN.* at fault is "data"'):
         solver_of(net, f'precision: "{precision}"', rate=1e-4).step(15)
