@@ -117,7 +117,9 @@ def test_weights_that_are_not_finite_never_replace_a_snapshot(device, steps):
     solver.lr = 3e38  # The loss before this update is finite.
     with pytest.raises(caffe.Error, match=r'training has diverged.*"fc"'):
         solver.step(steps)
-    with pytest.raises(caffe.Error, match=r'weights of layer "fc" are not finite'):
+    with pytest.raises(
+        caffe.Error, match=r'(weights of layer "fc"|"fc".*its weights) are not finite'
+    ):
         solver.snapshot()
     assert saved_iterations() == [1]
     solver.resume()
