@@ -19,14 +19,16 @@ class Program:
     Attributes:
         logs: A folder in which to keep the tables of `caffe time`.
         peak: The device's TFLOP/s and GB/s.
+        flags: For every command.
     """
 
     path: Path
     logs: Path | None = None
     peak: tuple[float, float] | None = None
+    flags: tuple[str, ...] = ()
 
     def run(self, *arguments: object, **variables: str) -> str:
-        command = [str(self.path), *map(str, arguments), "--logtostderr"]
+        command = [str(self.path), *map(str, arguments), *self.flags, "--logtostderr"]
         environment = {**os.environ, "GLOG_minloglevel": "0", **variables}
         done = subprocess.run(command, env=environment, capture_output=True, text=True)
         if done.returncode != 0:

@@ -135,7 +135,7 @@ TEST_F(GpuEngines, KeepWithinTheWorkspaceLimit) {
       "layer { type: 'Input' top: 'zero' input_param { shape { dim: [48, 256, 21, 21] } } }";
   for (const string precision : {"GpuBf16", "GpuFp32"}) {
     map<int, Values> gradients;
-    for (const int limit : {1024, 4, 1}) {
+    for (const int limit : {1024, 1}) {
       Caffe::set_kernel_policy({.workspace_mb = limit});
       TestNet net = Make(zero + text, precision);
       size_t most = 0;

@@ -32,7 +32,7 @@ TEST_F(TuningCacheFile, IsWrittenAnewWithoutWhatIsDamaged) {
 
   for (const string& damage : {changed, second.substr(0, second.size() - 1), second.substr(0, 9),
                                string("lost\tfamily\t7\n"), string("\0\xff\n\n", 4)}) {
-    std::ofstream(kCacheFile, std::ios::app) << damage;
+    std::ofstream(kCacheFile) << whole << damage;
     TuningCache cache(kCacheFile);
     EXPECT_TRUE(cache.Find("kept"));
     EXPECT_FALSE(cache.Find("lost"));

@@ -161,17 +161,22 @@ class Search {
   /// likeliest one is not is tried again on parts of the batch.
   template <typename Visit>
   void ForEachKernel(Visit visit) const {
+    constexpr int kMostTooLarge = 4;  // cuDNN has hundreds, and takes its time to build each.
     std::set<std::string> cramped;
     for (int halvings = 0; halvings == 0 || !cramped.empty(); ++halvings) {
       const std::set<std::string> again = std::exchange(cramped, {});
       for (const Family& family : families_(halvings)) {
         if (halvings > 0 && !again.contains(family.name)) continue;
         const std::vector<Candidate> candidates = family.list();
-        for (int i = 0, tried = 0; i < std::ssize(candidates) && tried < family.tries; ++i) {
+        int tried = 0;
+        int too_large = 0;
+        for (int i = 0;
+             i < std::ssize(candidates) && tried < family.tries && too_large < kMostTooLarge; ++i) {
           const std::optional<Kernel> kernel = Build(family, candidates[i]);
           if (!kernel) continue;
           if (kernel->workspace_bytes > limit_) {
             if (tried == 0) cramped.insert(family.name);
+            ++too_large;
             continue;
           }
           ++tried;
