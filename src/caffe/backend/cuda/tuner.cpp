@@ -129,7 +129,7 @@ class Search {
     std::optional<Kernel> winner;
     TuningCache::Choice won;
     double best = kNever;
-    bool fair = true;
+    std::exception_ptr out_of_memory;
     ForEachKernel([&](const TuningCache::Choice& choice, const Kernel& kernel) {
       try {
         const double time = track.Time(kernel, best);
@@ -137,14 +137,16 @@ class Search {
                 << (kernel.workspace_bytes >> 20) << " MiB, " << time << " ms";
         if (time < best) std::tie(best, winner, won) = std::tie(time, kernel, choice);
       } catch (const OutOfGpuMemory&) {
-        fair = false;  // With more memory free, another might win.
+        out_of_memory = std::current_exception();
       } catch (const DeviceError& error) {
         VLOG(1) << key_ << ": " << kernel.note << " does not run: " << error.what();
         Synchronize();  // Throws if the fault outlasts that one kernel.
       }
       return true;
     });
-    if (winner && fair) TuningCache::Default().Add(key_, won);
+    if (out_of_memory && !winner) std::rethrow_exception(out_of_memory);
+    // With more memory free, another might have won.
+    if (winner && !out_of_memory) TuningCache::Default().Add(key_, won);
     return winner;
   }
 
