@@ -15,6 +15,7 @@ import caffe
 
 from . import nets
 from .nets import IMAGES, LABELS, BenchmarkError, Classifier
+from .ours import doctors_head
 from .torch_model import Apply, Model
 from .torch_peer import DTYPES, allow_tf32, device_of
 
@@ -123,6 +124,7 @@ def main() -> int:
     args = parser.parse_args()
     if not args.cpu and caffe.gpu_count() == 0:
         parser.error("there is no GPU")
+    print(doctors_head(caffe.doctor()))
     net = nets.load(args.net, caffe.TRAIN)
     trial = Trial(net, None if args.cpu else args.gpu)
 

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from . import photo_set
+from .ours import Program
 
 NET = Path(__file__).resolve().parents[1] / "models/resnet50/train_val.prototxt"
 NORMALISE = "crop_size: 224 mirror: true mean_value: [104, 116, 124] std_value: [57, 57, 58]"
@@ -130,6 +131,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     args = parse_arguments()
+    print(Program(args.tools / "caffe").doctor(), flush=True)
     # PyTorch warms up while the data is made, and then waits for its turn.
     pytorch = None if args.pytorch == "none" else start_pytorch(args)
     try:

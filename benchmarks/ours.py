@@ -28,13 +28,17 @@ class Program:
     flags: tuple[str, ...] = ()
 
     def run(self, *arguments: object, **variables: str) -> str:
+        """Gives what it printed, and then its log."""
         command = [str(self.path), *map(str, arguments), *self.flags, "--logtostderr"]
         environment = {**os.environ, "GLOG_minloglevel": "0", **variables}
         done = subprocess.run(command, env=environment, capture_output=True, text=True)
         if done.returncode != 0:
             last_lines = "\n".join(done.stderr.splitlines()[-2:])
             raise BenchmarkError(f"{' '.join(command)} ended with {done.returncode}:\n{last_lines}")
-        return done.stderr
+        return done.stdout + done.stderr
+
+    def doctor(self) -> str:
+        return doctors_head(self.run("doctor"))
 
     def measure(self, case: Case, precision: str) -> Result:
         flags = [f"--precision={precision}", *([] if case.gpu is None else [f"--gpu={case.gpu}"])]
@@ -71,6 +75,15 @@ class Program:
             floor = sum(max(gflop / tflops, mb / gbps) for mb, gflop in steps if gflop > 0)
         gflop, megabytes = (_numbers(rf"A pass has.* (\S+) {u}", profile)[0] for u in _UNITS)
         return dataclasses.replace(result, gflop=gflop, gb=megabytes / 1000, floor_ms=floor)
+
+
+def doctors_head(report: str) -> str:
+    """The first lines and the warnings of `caffe doctor`, as comments.
+
+    Its settings are left out, since each case of a benchmark has its own.
+    """
+    lines = report.split("\n\n")[0].splitlines() + re.findall(r"(?m)^Warning: .*", report)
+    return "\n".join(f"# {line}" for line in lines if not line.startswith("Settings:"))
 
 
 _UNITS = ("GFLOP", "MB of operands")

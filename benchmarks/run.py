@@ -102,6 +102,7 @@ def measure(args: argparse.Namespace, folder: Path) -> Iterator[Result | Benchma
     if args.logs is not None:
         args.logs.mkdir(parents=True, exist_ok=True)
     program = Program(args.caffe, args.logs, args.peak)
+    print(program.doctor(), flush=True)
     device = device_name(program, args.gpu)
     cases = [
         Case(spec, job, args.gpu, device, tempfile.mkdtemp(dir=folder))

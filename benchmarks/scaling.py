@@ -128,6 +128,7 @@ def main() -> None:
     if args.turns < 1:
         parser.error("--turns takes a positive number")
     try:
+        print(Program(args.caffe).doctor(), flush=True)
         for spec in args.nets:
             with tempfile.TemporaryDirectory() as folder:
                 report(spec, args, Path(folder))

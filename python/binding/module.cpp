@@ -1,6 +1,7 @@
 // The module, with the thread's settings and the exception types.
 #include "binding.hpp"
 #include "caffe/device/device.hpp"
+#include "caffe/diagnosis/doctor.hpp"
 #include "caffe/io/file.hpp"
 
 namespace caffe::python {
@@ -38,6 +39,7 @@ void BindSettings(py::module_& module) {
   module.def("set_device", &Caffe::SetDevice, WithoutGil());
   module.def("current_gpu", &core::CurrentGpu);
   module.def("gpu_count", &core::GpuCount);
+  module.def("doctor", [] { return py::bytes(core::DoctorsReport()); });
   module.def(
       "synchronize", [] { core::Synchronize(); }, WithoutGil());
   module.def("precision", [] { return PrecisionName(Caffe::precision()); });

@@ -18,6 +18,7 @@ from ._net import Net
 from ._settings import (
     Timer,
     deterministic,
+    doctor,
     engine,
     gpu_count,
     has_nccl,
@@ -91,6 +92,7 @@ __all__ = [
     "classifier",
     "detector",
     "deterministic",
+    "doctor",
     "engine",
     "get_solver",
     "gpu_count",

@@ -31,6 +31,11 @@ def gpu_count() -> int:
     return _core.gpu_count()
 
 
+def doctor() -> str:
+    """What `caffe doctor` prints, for this process and thread. Like gpu_count, it starts CUDA."""
+    return _core.doctor().decode(errors="backslashreplace")
+
+
 def set_precision(name: Precision) -> None:
     """Chooses the arithmetic of this thread's nets: "fp32", "tf32", "bf16" or "fp16"."""
     _core.set_precision(name)

@@ -1,5 +1,7 @@
 """Python layers for the tests."""
 
+import numpy as np
+
 import caffe
 
 
@@ -21,6 +23,18 @@ class Gain(caffe.Layer):
         self.blobs[0].diff[...] += (top[0].diff * bottom[0].data).sum()
         if propagate_down[0]:
             bottom[0].diff[...] = self.blobs[0].data * top[0].diff
+
+
+class WrongOnOneEngine(Gain):
+    def backward(self, top, propagate_down, bottom):
+        super().backward(top, propagate_down, bottom)
+        if caffe.engine() == "caffe":
+            bottom[0].diff[...] *= 1.01
+
+
+class OwnNoise(Gain):
+    def forward(self, bottom, top):
+        top[0].data[...] = np.random.default_rng().normal(size=tuple(bottom[0].shape))
 
 
 class OwnError(Exception):

@@ -4,9 +4,11 @@
 #include "caffe/caffe.hpp"
 
 DECLARE_string(gpu);
+DECLARE_string(model);
 DECLARE_string(weights);
 DECLARE_string(precision);
 DECLARE_int32(iterations);
+DECLARE_bool(inference);
 DECLARE_int32(level);
 DECLARE_string(stage);
 
@@ -16,6 +18,9 @@ void TrainCommand();
 void TestCommand();
 void TimeCommand();
 void PreviewCommand();
+void ExplainCommand();
+void VerifyCommand();
+void DoctorCommand();
 void DeviceQueryCommand();
 
 vector<string> SplitAtCommas(const string& list);
@@ -32,7 +37,21 @@ void UseKernelFlags();
 /// Applies --precision, and says so if the GPU has a faster one than the default.
 void UsePrecision();
 
-/// The lean net of --model, --level and --stage. Also checks --iterations.
-std::unique_ptr<Net<float>> LoadModel(Phase phase);
+/// For a command that prints a report: hides the log's `I` lines, unless the user chose a level.
+void QuietenLog();
+
+/// That of --phase or --inference, if either is given.
+std::optional<Phase> PhaseFromFlags();
+
+struct Model {
+  NetParameter param;
+  SourceLines lines;
+};
+/// --model, in the state of --level and --stage. Without a `phase`, a net with a loss or with rules
+/// for its layers is in TRAIN, and any other in TEST.
+Model ReadModel(std::optional<Phase> phase);
+/// Its lean net with --weights, on the device and in the precision of the flags. Also checks
+/// --iterations.
+std::unique_ptr<Net<float>> LoadModel(std::optional<Phase> phase);
 
 }  // namespace caffe::cli

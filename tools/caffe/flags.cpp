@@ -2,19 +2,24 @@
 #include <numeric>
 
 #include "caffe/device/device.hpp"
+#include "caffe/diagnosis/doctor.hpp"
 #include "caffe/util/program.hpp"
 #include "commands.hpp"
 
 DEFINE_string(gpu, "",
               "The GPU to use, by number; train and device_query also take a list, or \"all\".");
-DEFINE_string(model, "", "test, time: the net's prototxt.");
-DEFINE_string(weights, "", "train, test, time: weights to load. A comma separates several files.");
+DEFINE_string(model, "", "The net's prototxt, for all commands that run a net but train.");
+DEFINE_string(weights, "", "Weights to load. A comma separates several files.");
 DEFINE_string(precision, "", "fp32, tf32, bf16 or fp16. Overrides the solver and CAFFE_PRECISION.");
 DEFINE_string(engine, "", "Who computes convolutions on a GPU: auto, cudnn or caffe.");
 DEFINE_bool(deterministic, false, "Gives the same bits in every run on the same hardware.");
 DEFINE_int32(workspace_mb, caffe::KernelPolicy().workspace_mb,
              "The most scratch memory for one convolution on a GPU, in MiB.");
 DEFINE_int32(iterations, 50, "test, time: how many batches to run.");
+DEFINE_string(phase, "TRAIN",
+              "time, preview, explain, verify: the phase of the net's state, TRAIN or TEST. The "
+              "last two take TEST for a net without a loss.");
+DEFINE_bool(inference, false, "time, explain, verify: only forward passes, of the TEST net.");
 DEFINE_int32(level, 0, "The level of the net's state.");
 DEFINE_string(stage, "", "The stages of the net's state, separated by commas.");
 
@@ -84,13 +89,47 @@ void UsePrecision() {
             << " would be faster.";
 }
 
-std::unique_ptr<Net<float>> LoadModel(Phase phase) {
+void QuietenLog() {
+  if (!FlagIsGiven("minloglevel") && std::getenv("GLOG_minloglevel") == nullptr)
+    FLAGS_minloglevel = google::GLOG_WARNING;
+}
+
+std::optional<Phase> PhaseFromFlags() {
+  if (!FlagIsGiven("phase")) return FLAGS_inference ? std::optional(TEST) : std::nullopt;
+  Phase phase = TRAIN;
+  if (!FLAGS_phase.empty() && !Phase_Parse(FLAGS_phase, &phase)) {
+    throw Error("--phase is \"", FLAGS_phase, "\"; use TRAIN or TEST");
+  }
+  if (FLAGS_inference && phase != TEST) {
+    throw Error("--inference runs the TEST phase, but --phase is \"", FLAGS_phase, "\"");
+  }
+  return phase;
+}
+
+static bool IsForTraining(const LayerParameter& layer) {
+  return layer.type().find("Loss") != string::npos || layer.loss_weight_size() > 0 ||
+         layer.include_size() > 0 || layer.exclude_size() > 0;
+}
+
+Model ReadModel(std::optional<Phase> phase) {
   if (FLAGS_model.empty()) throw UsageError("--model is missing: name the net's prototxt");
+  Model model;
+  ReadNetParamsFromTextFileOrDie(FLAGS_model, &model.param, &model.lines);
+  NetState& state = *model.param.mutable_state();
+  state.set_phase(
+      phase.value_or(std::ranges::any_of(model.param.layer(), IsForTraining) ? TRAIN : TEST));
+  state.set_level(FLAGS_level);
+  for (const string& stage : SplitAtCommas(FLAGS_stage)) state.add_stage(stage);
+  return model;
+}
+
+std::unique_ptr<Net<float>> LoadModel(std::optional<Phase> phase) {
+  const Model model = ReadModel(phase);
   if (FLAGS_iterations < 1) throw Error("--iterations is ", FLAGS_iterations, "; give 1 or more");
   UseFirstListedDevice();
   UsePrecision();
-  const vector<string> stages = SplitAtCommas(FLAGS_stage);
-  auto net = std::make_unique<Net<float>>(FLAGS_model, phase, FLAGS_level, &stages);
+  core::LogHeadLines(Caffe::precision());
+  auto net = std::make_unique<Net<float>>(model.param, model.lines);
   for (const string& file : SplitAtCommas(FLAGS_weights)) net->CopyTrainedLayersFrom(file);
   net->set_lean(true);
   return net;

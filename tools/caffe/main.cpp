@@ -10,6 +10,9 @@ constexpr const char* kCaffeUsage = R"(Usage: caffe COMMAND [FLAGS]
   test           --model FILE --weights FILE [--iterations N]
   time           --model FILE [--phase TRAIN|TEST] [--iterations N]
   preview        --model FILE [--phase TRAIN|TEST] [--count N] [--output FILE]
+  explain        --model FILE [--phase TRAIN|TEST]
+  verify         --model FILE [--weights FILE] [--against WORDS]
+  doctor
   device_query   --gpu IDS)";
 
 void DeviceQueryCommand() {
@@ -22,11 +25,11 @@ void DeviceQueryCommand() {
 }
 
 static int RunCaffeCommand(const vector<string>& words) {
-  const map<string, void (*)()> commands = {{"train", TrainCommand},
-                                            {"test", TestCommand},
-                                            {"time", TimeCommand},
-                                            {"preview", PreviewCommand},
-                                            {"device_query", DeviceQueryCommand}};
+  const map<string, void (*)()> commands = {
+      {"train", TrainCommand},     {"test", TestCommand},
+      {"time", TimeCommand},       {"preview", PreviewCommand},
+      {"explain", ExplainCommand}, {"verify", VerifyCommand},
+      {"doctor", DoctorCommand},   {"device_query", DeviceQueryCommand}};
   if (words.empty()) throw UsageError("a command is missing");
   if (words.size() > 1) {
     throw UsageError("give one command; \"", words[1], "\" follows \"", words[0], '"');

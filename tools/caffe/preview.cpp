@@ -12,8 +12,6 @@
 DEFINE_string(output, "preview.png", "preview: the image file to write.");
 DEFINE_int32(count, 32, "preview: how many samples to show.");
 DEFINE_string(layer, "", "preview: the data layer's name, if not the net's first.");
-DECLARE_string(model);
-DECLARE_string(phase);
 
 namespace caffe::cli {
 namespace {
@@ -24,19 +22,9 @@ struct PreviewTile {
 };
 
 LayerParameter FindDataLayer() {
-  if (FLAGS_model.empty()) throw UsageError("--model is missing: name the net's prototxt");
-  Phase phase = TRAIN;
-  if (!FLAGS_phase.empty() && !Phase_Parse(FLAGS_phase, &phase)) {
-    throw Error("--phase is \"", FLAGS_phase, "\"; use TRAIN or TEST");
-  }
-  NetParameter whole;
-  ReadNetParamsFromTextFileOrDie(FLAGS_model, &whole);
-  NetState& state = *whole.mutable_state();
-  state.set_phase(phase);
-  state.set_level(FLAGS_level);
-  for (const string& stage : SplitAtCommas(FLAGS_stage)) state.add_stage(stage);
+  const Phase phase = PhaseFromFlags().value_or(TRAIN);
   NetParameter net;
-  Net<float>::FilterNet(whole, &net);
+  Net<float>::FilterNet(ReadModel(phase).param, &net);
   for (LayerParameter& layer : *net.mutable_layer()) {
     const bool reads_images =
         layer.type() == "Data" || layer.type() == "ImageData" || layer.type() == "WindowData";

@@ -1,5 +1,6 @@
 // Ranks on GPUs.
 #include "caffe/comm/communicator.hpp"
+#include "caffe/comm/nccl_version.hpp"
 #include "caffe/config.hpp"
 #include "caffe/error.hpp"
 
@@ -56,6 +57,7 @@ class NcclLibrary {
 #define CAFFE_NCCL_FUNCTION(name) \
   decltype(&nccl##name) name = Find<decltype(nccl##name)>("nccl" #name)
   // NOLINTEND(bugprone-macro-parentheses)
+  CAFFE_NCCL_FUNCTION(GetVersion);
   CAFFE_NCCL_FUNCTION(GetErrorString);
   CAFFE_NCCL_FUNCTION(GetLastError);
   CAFFE_NCCL_FUNCTION(GetUniqueId);
@@ -192,6 +194,14 @@ std::unique_ptr<Communicator> JoinOverNccl(const RankPlace& place) {
   return std::make_unique<NcclCommunicator>(place);
 }
 
+int CompiledNcclVersion() { return NCCL_VERSION_CODE; }
+
+int LoadedNcclVersion() {
+  int version = 0;
+  NcclLibrary::Get().Check(NcclLibrary::Get().GetVersion(&version));
+  return version;
+}
+
 }  // namespace caffe::core
 
 #else
@@ -199,5 +209,8 @@ std::unique_ptr<Communicator> JoinOverNccl(const RankPlace& place) {
 std::unique_ptr<caffe::core::Communicator> caffe::core::JoinOverNccl(const RankPlace&) {
   throw RankError("ranks on GPUs need a build with USE_NCCL");
 }
+
+int caffe::core::CompiledNcclVersion() { return 0; }
+int caffe::core::LoadedNcclVersion() { throw DeviceError("this build has no NCCL"); }
 
 #endif  // USE_NCCL

@@ -4,6 +4,7 @@
 
 #include "caffe/base/random.hpp"
 #include "caffe/data/data_key.hpp"
+#include "caffe/diagnosis/doctor.hpp"
 #include "caffe/io/weights_file.hpp"
 #include "caffe/plan/executor.hpp"
 #include "caffe/solvers/fault_finder.hpp"
@@ -72,8 +73,13 @@ void Solver<Dtype>::Refuse(const string& reason) const {
 
 template <typename Dtype>
 void Solver<Dtype>::Init(const SolverParameter& param) {
+  const string fault = core::FindSolverFault(param);
+  if (fault.empty() && Caffe::root_solver()) {
+    core::LogHeadLines(param.has_precision() ? ParsePrecision(param.precision())
+                                             : Caffe::precision());
+  }
   CAFFE_ROOT_LOG << "Initializing solver from parameters: \n" << param.DebugString();
-  if (const string fault = core::FindSolverFault(param); !fault.empty()) Refuse(fault);
+  if (!fault.empty()) Refuse(fault);
   param_ = param;
   if (param_.random_seed() >= 0) {
     Caffe::set_random_seed(static_cast<unsigned>(param_.random_seed() + Caffe::solver_rank()));

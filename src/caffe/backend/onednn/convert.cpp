@@ -98,7 +98,7 @@ Kernel MakeConvert(const Convert& op, const Target&, const Signature& signature)
       scratchpad.Reserve(Device::kCpu, reorder->scratchpad_bytes());
     reorder->Run({launch.in(0), launch.out()}, scratchpad.data());
   };
-  return {run, 0, reorder->name()};
+  return {run, 0, reorder->name(), "oneDNN"};
 }
 
 const bool kConvertProvided = Provide<Convert>(Backend::kOneDnn, ChooseConvert, MakeConvert);

@@ -96,7 +96,8 @@ bool ProvideProduct() {
         return signature.in[0].shape.count() > 0 && signature.in[1].shape.count() > 0;
       },
       [](const OpT& op, const Target&, const Signature& signature) {
-        return Kernel{[=](const Launch& launch) { RunProduct(op, signature, launch); }, 0, "sgemm"};
+        return Kernel{[=](const Launch& launch) { RunProduct(op, signature, launch); }, 0, "sgemm",
+                      "oneDNN"};
       });
 }
 

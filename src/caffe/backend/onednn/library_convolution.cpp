@@ -131,14 +131,17 @@ std::optional<ConvOffer> AskFor(const ConvProblem& problem, Direction direction,
                  DNNL_ARG_SRC, DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_DST);
 }
 
+bool UnfoldsTheImage(std::string_view kernel) {
+  return kernel.find("gemm") != std::string_view::npos && !kernel.starts_with("brg");
+}
+
 // 0 is best. Unfolding the image for a matrix product is slow, and so are blocks that are mostly
 // padding, because the kernels compute that too.
 int Drawback(const ConvProblem& problem, const ConvOffer& offer) {
   const auto mostly_padding = [](const Shape& shape, Format format) {
     return InFormat(shape, format).stored_count() >= 2 * shape.count();
   };
-  const std::string_view name = offer.desc.impl_info_str();
-  if (name.find("gemm") != std::string_view::npos && !name.starts_with("brg")) return 2;
+  if (UnfoldsTheImage(offer.desc.impl_info_str())) return 2;
   return mostly_padding(problem.x.shape, offer.formats.x) ||
                  mostly_padding(problem.y.shape, offer.formats.y)
              ? 1
@@ -228,7 +231,10 @@ Kernel MakeFromLibrary(const ConvProblem& chosen) {
                     launch.out<float>());
     }
   };
-  return {run, primitive.scratchpad_bytes(), primitive.name()};
+  const bool general = UnfoldsTheImage(primitive.name()) || primitive.name().starts_with("ref");
+  return {
+      run, primitive.scratchpad_bytes(), primitive.name(), "oneDNN",
+      general ? "oneDNN has no direct kernel for this convolution, and takes a general one" : ""};
 }
 
 bool ChooseInBf16(ConvProblem& problem) {

@@ -1,0 +1,182 @@
+#include "caffe/diagnosis/explain.hpp"
+
+#include "caffe/diagnosis/text_table.hpp"
+#include "caffe/plan/executor.hpp"
+
+namespace caffe::core {
+namespace {
+
+using Steps = std::vector<StepProfile>;
+
+std::string Megabytes(double bytes) { return Fixed(bytes / 1e6, 3); }
+const char* Direction(const StepProfile& step) { return step.backward ? "bwd" : "fwd"; }
+
+/// The first few, and how many more there are.
+std::string SomeOf(std::vector<std::string> names) {
+  constexpr size_t kMost = 8;
+  if (names.size() <= kMost) return Joined(names, ", ");
+  const size_t more = names.size() - kMost;
+  names.resize(kMost);
+  return Text(Joined(names, ", "), " and ", more, " more");
+}
+
+/// Each reason once, in the order of the steps.
+std::vector<std::string> SlowReasons(const Steps& steps) {
+  std::vector<std::string> reasons;
+  for (const StepProfile& step : steps) {
+    if (!step.slow.empty() && std::ranges::count(reasons, step.slow) == 0)
+      reasons.push_back(step.slow);
+  }
+  return reasons;
+}
+
+std::vector<std::string> PlanTable(const Net<float>& net, const Steps& steps) {
+  constexpr auto kRight = TextTable::kRight;
+  const std::vector<std::string> reasons = SlowReasons(steps);
+  TextTable table({{"pass"},
+                   {"step"},
+                   {"engine"},
+                   {"precision"},
+                   {"operands MB", kRight},
+                   {"scratch MB", kRight},
+                   {"live MB", kRight},
+                   {"slow"},
+                   {"layers"},
+                   {"detail"}});
+  for (const StepProfile& step : steps) {
+    std::vector<std::string> layers;
+    layers.reserve(step.layers.size());
+    for (const int layer : step.layers) layers.push_back(net.layer_names().at(layer));
+    const bool compiled = !step.engine.empty();
+    const auto size = [&](double bytes) { return compiled ? Megabytes(bytes) : "-"; };
+    const auto reason = std::ranges::find(reasons, step.slow) - reasons.begin() + 1;
+    table.Add({Direction(step), step.name, compiled ? step.engine : "layer",
+               std::string(PrecisionName(step.precision)), size(step.cost.bytes),
+               size(step.workspace_bytes), size(step.live_bytes),
+               step.slow.empty() ? "" : Text('[', reason, ']'), Joined(layers, " + "),
+               step.detail});
+  }
+  return table.Lines();
+}
+
+void AddLayersWithoutSteps(const Net<float>& net, const Steps& steps,
+                           std::vector<std::string>& lines) {
+  std::set<int> busy;
+  for (const StepProfile& step : steps) busy.insert(step.layers.begin(), step.layers.end());
+  std::vector<std::string> idle;
+  for (int layer = 0; layer < std::ssize(net.layers()); ++layer) {
+    if (!busy.contains(layer) && net.layers()[layer]->type() != std::string_view("Split"))
+      idle.push_back(net.layer_names()[layer]);
+  }
+  if (idle.empty()) return;
+  lines.emplace_back();
+  lines.push_back("No step is needed for " + SomeOf(idle) + '.');
+}
+
+void AddSlowPaths(const Net<float>& net, const Steps& steps, std::vector<std::string>& lines) {
+  const std::vector<std::string> reasons = SlowReasons(steps);
+  double all_bytes = 0;
+  for (const StepProfile& step : steps) all_bytes += step.cost.bytes;
+  lines.emplace_back();
+  lines.emplace_back(reasons.empty() ? "No step is on a slow path." : "Slow paths:");
+  for (size_t i = 0; i < reasons.size(); ++i) {
+    std::vector<std::string> layers;
+    double bytes = 0;
+    for (const StepProfile& step : steps) {
+      if (step.slow != reasons[i]) continue;
+      bytes += step.cost.bytes;
+      const std::string& layer = net.layer_names().at(step.layer);
+      if (std::ranges::count(layers, layer) == 0) layers.push_back(layer);
+    }
+    lines.push_back(Text("  [", i + 1, "] ", reasons[i]));
+    lines.push_back(
+        Text("      in ", SomeOf(layers),
+             bytes > 0 ? Text("; ", Fixed(100 * bytes / all_bytes, 1), "% of the pass's operands")
+                       : ""));
+  }
+}
+
+/// Of the storages that hold something, each once.
+template <typename Blobs>
+size_t HeldBytes(const Blobs& blobs) {
+  std::set<const Storage*> seen;
+  size_t bytes = 0;
+  for (const auto& blob : blobs) {
+    for (const Storage* storage : {&blob->data_storage(), &blob->diff_storage()}) {
+      if (!storage->zero() && seen.insert(storage).second) bytes += storage->bytes();
+    }
+  }
+  return bytes;
+}
+
+void AddMemory(const Net<float>& net, const Steps& steps, std::vector<std::string>& lines) {
+  std::set<uint64_t> programs;
+  size_t arenas = 0;
+  size_t scratch = 0;
+  for (const StepProfile& step : steps) {
+    if (programs.insert(step.program.serial).second) arenas += step.program.arena_bytes;
+    scratch = std::max(scratch, step.program.workspace_bytes);
+  }
+  TextTable table({{"Memory at the peak"}, {"MB", TextTable::kRight}});
+  size_t total = 0;
+  const auto add = [&](const char* part, size_t bytes) {
+    table.Add({Text("  ", part), Megabytes(bytes)});
+    total += bytes;
+  };
+  add("values between steps", arenas);
+  add("scratch", scratch);
+  add("inputs, outputs and other kept blobs, as fp32", HeldBytes(net.blobs()));
+  add("parameters and their gradients, as fp32", HeldBytes(net.params()));
+  table.Add({"  in all", Megabytes(total)});
+  lines.emplace_back();
+  std::ranges::move(table.Lines(), std::back_inserter(lines));
+}
+
+}  // namespace
+
+void RunLeanPass(Net<float>& net, bool backward) {
+  net.ClearParamDiffs();
+  net.Run({.lean = true, .backward = backward, .key = Caffe::random_key()});
+}
+
+Steps ProfileSteps(Net<float>& net, bool backward, int passes) {
+  Profile profile;
+  const auto stop = [](Executor* executor) { executor->set_profile(nullptr); };
+  const std::unique_ptr<Executor, decltype(stop)> profiled(&net.executor(), stop);
+  profiled->set_profile(&profile);
+  for (int i = 0; i < passes; ++i) RunLeanPass(net, backward);
+  profiled->CheckLabels(/*wait=*/true);
+  return profile.steps();
+}
+
+std::vector<std::string> TimeTable(const Net<float>& net, const Steps& steps) {
+  constexpr auto kRight = TextTable::kRight;
+  TextTable table({{"pass"},
+                   {"layer"},
+                   {"step"},
+                   {"ms", kRight},
+                   {"MB", kRight},
+                   {"GFLOP", kRight},
+                   {"GB/s", kRight},
+                   {"TFLOP/s", kRight},
+                   {"detail"}});
+  for (const StepProfile& step : steps) {
+    const double ms = step.total_ms / step.runs;
+    const double gigaflops = step.cost.operations / 1e9;
+    table.Add({Direction(step), net.layer_names().at(step.layer), step.name, Fixed(ms, 4),
+               Megabytes(step.cost.bytes), Fixed(gigaflops, 4),
+               Fixed(ms > 0 ? step.cost.bytes / 1e6 / ms : 0.0, 1),
+               Fixed(ms > 0 ? gigaflops / ms : 0.0, 3), step.detail});
+  }
+  return table.Lines();
+}
+
+std::vector<std::string> Explanation(const Net<float>& net, const Steps& steps) {
+  std::vector<std::string> lines = PlanTable(net, steps);
+  AddLayersWithoutSteps(net, steps, lines);
+  AddSlowPaths(net, steps, lines);
+  AddMemory(net, steps, lines);
+  return lines;
+}
+
+}  // namespace caffe::core

@@ -1,0 +1,45 @@
+#include "caffe/diagnosis/text_table.hpp"
+
+#include <algorithm>
+#include <iomanip>
+
+#include "caffe/error.hpp"
+
+namespace caffe::core {
+
+TextTable::TextTable(const std::vector<Column>& columns) : rows_(1) {
+  for (const Column& column : columns) {
+    sides_.push_back(column.side);
+    rows_[0].push_back(column.heading);
+  }
+}
+
+std::vector<std::string> TextTable::Lines() const {
+  constexpr int kWidest = 48;  // A longer cell pushes the rest of its row, and no other, aside.
+  std::vector<int> widths(sides_.size());
+  for (const auto& row : rows_) {
+    for (size_t i = 0; i < row.size(); ++i)
+      widths[i] = std::clamp<int>(std::ssize(row[i]), widths[i], kWidest);
+  }
+  std::vector<std::string> lines;
+  lines.reserve(rows_.size());
+  for (const auto& row : rows_) {
+    std::string& line = lines.emplace_back();
+    for (size_t i = 0; i < row.size(); ++i)
+      line += Text(sides_[i] == kLeft ? std::left : std::right, std::setw(widths[i]), row[i], "  ");
+    line.erase(line.find_last_not_of(' ') + 1);
+  }
+  return lines;
+}
+
+std::string Fixed(double number, int digits) {
+  return Text(std::fixed, std::setprecision(digits), number);
+}
+
+std::string Joined(const std::vector<std::string>& parts, const char* between) {
+  std::string text;
+  for (size_t i = 0; i < parts.size(); ++i) text.append(i > 0 ? between : "").append(parts[i]);
+  return text;
+}
+
+}  // namespace caffe::core

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace caffe::core {
+
+/// Lines up cells under their headings.
+class TextTable {
+ public:
+  enum Side { kLeft, kRight };
+  struct Column {
+    std::string heading;
+    Side side = kLeft;
+  };
+
+  explicit TextTable(const std::vector<Column>& columns);
+  /// A cell for each column.
+  void Add(std::vector<std::string> cells) { rows_.push_back(std::move(cells)); }
+  /// The headings, then the rows.
+  std::vector<std::string> Lines() const;
+
+ private:
+  std::vector<Side> sides_;
+  std::vector<std::vector<std::string>> rows_;
+};
+
+/// With so many digits after the point.
+std::string Fixed(double number, int digits);
+std::string Joined(const std::vector<std::string>& parts, const char* between);
+
+}  // namespace caffe::core
