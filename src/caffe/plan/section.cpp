@@ -254,8 +254,11 @@ Section::Compiled& Section::Compile(const SectionRequest& request) {
   }
   SectionGraph built(net_, request);
   const Blame blame = [&](int layer) { LayerSlot::RethrowFrom(net_.layers_[layer]->site); };
+  // Where shapes keep changing, timing kernels for each would cost far more than it gains.
+  Target target = net_.target();
+  target.policy.deterministic |= programs_.size() == kMostPrograms;
   Program program(
-      std::move(built.graph), net_.target(),
+      std::move(built.graph), target,
       {.backward = request.backward(),
        .keep_saved = !request.lean,
        .ports = static_cast<PortId>(built.ports.ports.size()),

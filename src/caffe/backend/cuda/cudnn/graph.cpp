@@ -1,5 +1,7 @@
 #include "caffe/backend/cuda/cudnn/graph.hpp"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <array>
 #include <deque>
@@ -18,6 +20,10 @@ void Check(cudnnStatus_t status, Caller caller = Caller()) {
 
 /// A handle that enqueues on `stream`.
 cudnnHandle_t Cudnn(Stream stream = kMainStream) {
+  // cuDNN opens and closes NVRTC for every graph, and each opening leaks 71 KiB. Held open, it is
+  // loaded once. Whether it may be missing is cuDNN's business.
+  [[maybe_unused]] static void* const nvrtc =
+      dlopen(Text("libnvrtc.so.", CUDART_VERSION / 1000).c_str(), RTLD_LAZY);
   cudnnHandle_t handle =
       ThreadHandle<cudnnHandle_t, cudnnDestroy>([](auto* raw) { Check(cudnnCreate(raw)); });
   Check(cudnnSetStream(handle, stream));
