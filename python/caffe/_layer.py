@@ -1,14 +1,13 @@
 """Layers as Python sees them, and the library's way into those written in Python."""
 
-import importlib
 import traceback
 from collections.abc import Sequence
 from types import TracebackType
 
 from . import _core
 from ._blob import Blob, BlobVec, RawBlobVec
-from ._errors import NetError
 from ._guard import Guard
+from ._layer_modules import find_class
 from ._sequences import BoolVec
 from .proto import caffe_pb2
 
@@ -110,13 +109,7 @@ def instantiate(serialized: bytes, handle: _core.Layer) -> Layer:
     """Makes the instance that a LayerParameter's `python_param` names."""
     param = caffe_pb2.LayerParameter.FromString(serialized)
     named = param.python_param
-    cls = getattr(importlib.import_module(named.module), named.layer)
-    if not (isinstance(cls, type) and issubclass(cls, Layer)):
-        raise NetError(
-            f'layer "{param.name}" (Python): {named.module}.{named.layer} '
-            "is not a subclass of caffe.Layer"
-        )
-    layer = cls(param)
+    layer: Layer = find_class(named.module, named.layer, Layer, param.name)(param)
     layer._caffe_handle = handle
     layer.param_str = layer.param_str_ = named.param_str
     layer.phase = param.phase
