@@ -1,5 +1,6 @@
 // Decoding parts of JPEGs, with libjpeg and with nvJPEG.
 #include "caffe/data/gpu_jpeg.hpp"
+#include "caffe/device/memory.hpp"
 #include "caffe/layers/data_layer.hpp"
 #include "data_fixture.hpp"
 #include "jpeg_fixture.hpp"
@@ -259,6 +260,63 @@ TEST_P(JpegPipelineTest, FindsDamageThatLiesOutsideTheCrop) {
     EXPECT_EQ(Item(skips.data, 0), Item(skips.data, 1));
     EXPECT_EQ(dynamic_cast<DataLayer<float>&>(*skips.layer).skipped(), 6);
   }
+}
+
+/// Files with a plain frame header and something unusual after it, which libjpeg reads all the
+/// same.
+static std::map<string, string> IrregularFiles(const string& sound) {
+  using namespace std::string_literals;
+  const size_t tables = sound.find("\xff\xc4");
+  const size_t scan = sound.find("\xff\xda");
+  constexpr size_t kLastCoefficient = 12;  // From the start of the scan's header.
+  return {
+      {"no Huffman tables, as in Motion JPEG", string(sound).erase(tables, scan - tables)},
+      {"stray bytes between segments", string(sound).insert(scan, "\0\1\2"s)},
+      {"a stray restart marker", string(sound).insert(scan, "\xff\xd0")},
+      {"an unused table for arithmetic coding", string(sound).insert(scan, "\xff\xcc\0\4\0\x10"s)},
+      {"zeros for the scan's range", string(sound).replace(scan + kLastCoefficient, 1, 1, 0)}};
+}
+
+/// Whether nvJPEG takes the file by its header, and then gives up on it.
+static bool FailsLateOnGpu(const string& file, core::GpuJpegDecoder::Backend backend) {
+  const auto decoder = core::GpuJpegDecoder::Make(backend);
+  const auto header = core::ProbeJpeg(file, Channels::kBgr);
+  if (!decoder || !header) return false;
+  const auto region = decoder->Accept(file, *header, {0, 0, header->width, header->height});
+  if (!region) return false;
+  constexpr size_t kPitch = 256;
+  const core::Buffer out(core::Device::kGpu, kPitch * header->height);
+  const core::GpuJpegDecoder::Job job{file, *region, out.data<std::byte>(), kPitch};
+  return !decoder->Decode(0, 3, {&job, 1});
+}
+
+TEST_P(JpegPipelineTest, LibjpegTakesOverAGroupThatNvJpegGivesUpOn) {
+  using Backend = core::GpuJpegDecoder::Backend;
+  const string sound = JpegOf(Smooth({3, 48, 64}, /*knots=*/4), {});
+  WriteDatabase("raw", {RawRecord(core::DecodeImage(sound, Channels::kBgr))});
+  Feed expected(DataText(8, "", "TEST", "", "raw"));
+  expected.Next();
+  string late_failures;
+  for (const auto& [kind, file] : IrregularFiles(sound)) {
+    std::filesystem::remove_all("db");
+    WriteFiles({sound, sound, file, sound});
+    for (const string& decoder : Decoders()) {
+      SCOPED_TRACE(Text(kind, "; ", decoder));
+      const bool fails =
+          (decoder == "decoder: NVJPEG" && FailsLateOnGpu(file, Backend::kEngines)) ||
+          (decoder == "decoder: NVJPEG_KERNELS" && FailsLateOnGpu(file, Backend::kKernels));
+      if (fails) late_failures += Text(kind, " (", decoder, "); ");
+      Feed feed(DataText(8, "", "TEST", decoder));
+      for (int batch = 0; batch < 2; ++batch) {
+        EXPECT_THAT(feed.Next(), ElementsAre(0, 1, 2, 3, 0, 1, 2, 3));
+        // Only libjpeg gives these very pixels, and it must give them for the sound files too.
+        EXPECT_LE(BatchDistance(feed.data, expected.data), decoder.empty() || fails ? 0 : 40);
+      }
+    }
+  }
+  RecordProperty("late_failures", late_failures);
+  if (Decoders().size() > 1 && late_failures.empty())
+    GTEST_SKIP() << "this nvJPEG gives up on none";
 }
 
 TEST_P(JpegPipelineTest, TheLogNamesTheDecoder) {
