@@ -4,46 +4,63 @@
 import argparse
 import csv
 import itertools
+import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import caffe
-from caffe import _command_line
+from caffe import _command_line, _tables
 from caffe._optional import need
 
 CORNERS = ["ymin", "xmin", "ymax", "xmax"]
 
 
-def read_table(path: Path, columns: list[str]) -> list[dict[str, str]]:
-    with path.open(newline="") as file:
-        table = csv.DictReader(file, restval="")
-        if not set(columns) <= set(table.fieldnames or []):
-            raise ValueError(f"the first line of {path} must name the columns {','.join(columns)}")
-        return list(table)
+def read_corner(place: str, column: str, cell: str) -> int:
+    try:
+        return int(float(cell))
+    except (OverflowError, ValueError):
+        raise ValueError(f'{place}: {column} is "{cell}"; it must be a number such as 12') from None
+
+
+def read_windows(source: Path) -> list[tuple[str, list[int]]]:
+    """Each window's image and corners."""
+    windows = []
+    for place, (name, *cells) in _tables.read_rows(source, ["filename", *CORNERS]):
+        corners = [read_corner(place, *each) for each in zip(CORNERS, cells, strict=True)]
+        if not os.path.isfile(name):
+            raise FileNotFoundError(f"{place}: there is no image {name!r}")
+        windows.append((name, corners))
+    return windows
 
 
 def detect(net: caffe.Detector, source: Path, crop_mode: str) -> list[dict[str, Any]]:
     if crop_mode == "list":
-        rows = read_table(source, ["filename", *CORNERS])
         return net.detect_windows(
-            (name, [[int(float(row[corner])) for corner in CORNERS] for row in group])
-            for name, group in itertools.groupby(rows, key=lambda row: row["filename"])
+            (name, [corners for _, corners in group])
+            for name, group in itertools.groupby(read_windows(source), key=lambda each: each[0])
         )
     if source.suffix.lower() == ".csv":
-        names = [row["filename"] for row in read_table(source, ["filename"])]
+        names = [name for _, (name,) in _tables.read_rows(source, ["filename"])]
     else:
-        names = [line.strip() for line in source.read_text().splitlines() if line.strip()]
+        names = _tables.read_lines(source)
     return net.detect_selective_search(names)
+
+
+def plain_path(name: str) -> str:
+    """The same file, under a name that no spreadsheet takes for a formula."""
+    return f"./{name}" if name.startswith(tuple("=+-@\t\r")) else name
 
 
 def write_csv(path: Path, detections: list[dict[str, Any]]) -> None:
     classes = [f"class{index}" for index in range(detections[0]["prediction"].size)]
-    with path.open("w", newline="") as file:
+    with path.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file:
         table = csv.writer(file)
         table.writerow(["filename", *CORNERS, *classes])
-        table.writerows([d["filename"], *d["window"], *d["prediction"].flat] for d in detections)
+        table.writerows(
+            [plain_path(d["filename"]), *d["window"], *d["prediction"].flat] for d in detections
+        )
 
 
 def write_hdf5(path: Path, detections: list[dict[str, Any]]) -> None:

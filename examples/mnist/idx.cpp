@@ -14,19 +14,30 @@ namespace caffe {
 namespace {
 
 /// zlib passes a file that is not compressed through.
-std::string ReadUnpacked(const std::string& path) {
-  const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rb"), gzclose);
-  if (!file) throw FileError("cannot read ", path, ": ", core::SystemReason(errno));
-  std::string bytes;
-  std::vector<char> block(size_t{1} << 20);
-  for (int got = 0; (got = gzread(file.get(), block.data(), block.size())) > 0;)
-    bytes.append(block.data(), got);
-  int status = Z_OK;
-  gzerror(file.get(), &status);
-  if (status == Z_ERRNO) throw FileError("cannot read ", path, ": ", core::SystemReason(errno));
-  if (status != Z_OK) throw FileError(path, " is a truncated or damaged gzip file");
-  return bytes;
-}
+class Unpacker {
+ public:
+  explicit Unpacker(const std::string& path)
+      : path_(path), file_(gzopen(path.c_str(), "rb"), gzclose) {
+    if (!file_) throw FileError("cannot read ", path, ": ", core::SystemReason(errno));
+  }
+
+  /// Appends to `bytes` until there are more than `size`, or the file ends.
+  void ReadBeyond(double size, std::string& bytes) const {
+    std::vector<char> block(size_t{1} << 16);
+    for (int got = 0; static_cast<double>(bytes.size()) <= size &&
+                      (got = gzread(file_.get(), block.data(), block.size())) > 0;) {
+      bytes.append(block.data(), got);
+    }
+    int status = Z_OK;
+    gzerror(file_.get(), &status);
+    if (status == Z_ERRNO) throw FileError("cannot read ", path_, ": ", core::SystemReason(errno));
+    if (status != Z_OK) throw FileError(path_, " is a truncated or damaged gzip file");
+  }
+
+ private:
+  const std::string& path_;
+  std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
+};
 
 struct IdxArray {
   std::vector<int> shape;
@@ -35,8 +46,11 @@ struct IdxArray {
 
 /// The header is two zeros, 8 for unsigned bytes, the number of axes, and each size in four bytes.
 IdxArray ReadIdxArray(const std::string& path, int axes, const char* content) {
-  IdxArray array{{}, ReadUnpacked(path)};
+  const size_t header = 4 + size_t{4} * axes;
+  const Unpacker file(path);
+  IdxArray array;
   std::string& bytes = array.values;
+  file.ReadBeyond(static_cast<double>(header), bytes);
   if (const std::string what = core::DescribeImpostor(bytes); !what.empty())
     throw FileError(path, ' ', what);
   if (bytes.size() < 4 || !bytes.starts_with(std::string_view("\0\0\x08", 3))) {
@@ -46,7 +60,6 @@ IdxArray ReadIdxArray(const std::string& path, int axes, const char* content) {
     throw FileError(path, " has ", int{bytes[3]}, " axes, but a file of ", content, " has ", axes,
                     "; the images come first, then the labels");
   }
-  const size_t header = 4 + size_t{4} * axes;
   if (bytes.size() < header) throw FileError(path, " is truncated inside its header");
   double expected = 1;
   for (size_t at = 4; at < header; at += 4) {
@@ -58,6 +71,7 @@ IdxArray ReadIdxArray(const std::string& path, int axes, const char* content) {
     expected *= size;
   }
   bytes.erase(0, header);
+  file.ReadBeyond(expected, bytes);
   if (static_cast<double>(bytes.size()) < expected) {
     throw FileError(path, " is truncated: it declares ", array.shape[0], ' ', content,
                     ", but holds only ", bytes.size(), " bytes of them");

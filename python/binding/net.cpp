@@ -1,6 +1,7 @@
 #include <boost/make_shared.hpp>
 
 #include "binding.hpp"
+#include "caffe/io/text_file.hpp"
 #include "caffe/layers/memory_data_layer.hpp"
 #include "caffe/util/io.hpp"
 #include "caffe/util/upgrade_proto.hpp"
@@ -90,6 +91,7 @@ void BindNet(py::module_& module) {
   module.def("read_net", [](const string& kind, const string& source) {
     return py::bytes(ReadNet(kind, source).SerializeAsString());
   });
+  module.def("read_text", [](const string& path) { return py::bytes(core::ReadTextFile(path)); });
   py::class_<NetHook>(module, "NetHook");  // NOLINT(bugprone-unused-raii)
   py::class_<FloatNet, shared_ptr<FloatNet>>(module, "Net")
       .def(py::init(&MakeNet))

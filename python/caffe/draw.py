@@ -23,10 +23,16 @@ NEURON_LAYER_STYLE = {"shape": "box", "style": "filled", "fillcolor": "#90EE90"}
 BLOB_STYLE = {"shape": "octagon", "style": "filled", "fillcolor": "#E0E0E0"}
 
 
-def _quoted(*lines: str, separator: str = r"\n") -> str:
-    """A DOT string, in which nothing of the text is markup."""
-    escaped = (line.replace("\\", "\\\\").replace('"', r"\"").replace("\n", " ") for line in lines)
-    return f'"{separator.join(escaped)}"'
+# Graphviz reads entities such as &lt; in any string, and would pass control characters on to SVG.
+_ESCAPES = str.maketrans(
+    {"\\": "\\\\", '"': r"\"", "&": "&amp;"} | dict.fromkeys(map(chr, range(32)), " ")
+)
+
+
+def _quoted(*lines: str | bytes, separator: str = r"\n") -> str:
+    """A DOT string, in which nothing of the text is markup. A name that is not UTF-8 is bytes."""
+    texts = (each.decode(errors="replace") if isinstance(each, bytes) else each for each in lines)
+    return f'"{separator.join(text.translate(_ESCAPES) for text in texts)}"'
 
 
 def _size(param: Any, name: str, stem: str, default: int) -> str:

@@ -32,6 +32,23 @@ def test_phase_leaves_layers_out(phase, nodes):
 
 
 @pytest.mark.skipif(shutil.which("dot") is None, reason="no Graphviz")
+@pytest.mark.parametrize(
+    "name", ["<script>x</script>", "&lt;b&gt;", r"\\N", r"a\"]; b [URL=\"x", r"\001z"]
+)
+def test_names_stay_text(name):
+    net = caffe.read_net(f'name: "{name}" layer {{ name: "{name}" type: "Input" top: "{name}" }}')
+    picture = ElementTree.fromstring(draw.draw_net(net, "LR", "svg"))
+    texts = [each.text.strip() for each in picture.findall(".//{*}text")]
+    assert sorted(texts) == sorted([net.name.lstrip("\1")] * 2 + ["(Input)"])
+    assert picture.find(".//{*}script") is None and picture.find(".//{*}a") is None
+
+
+def test_name_that_is_not_utf8_is_drawn():
+    net = caffe.read_net(r'layer { name: "caf\351" type: "Input" top: "x" }')
+    assert "caf\ufffd" in draw.draw_net(net, "LR", "gv").decode()
+
+
+@pytest.mark.skipif(shutil.which("dot") is None, reason="no Graphviz")
 def test_script_draws_names_as_they_are():
     Path("net.prototxt").write_text(NET)
     run(ROOT / "python/draw_net.py", "net.prototxt", "net.svg", "--phase=TRAIN")

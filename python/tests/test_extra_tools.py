@@ -43,6 +43,32 @@ def test_parse_log():
     assert lines("run.log.test")[1:] == ["0.0;1.0;0.1;2.5;0.125"]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_parse_log_reads_what_windows_saves(encoding):
+    Path("saved.log").write_text(LOG, encoding=encoding, newline="\r\n")
+    for name in ("run.log", "saved.log"):
+        run(EXTRA / "parse_log.py", name, ".")
+    assert lines("saved.log.train") == lines("run.log.train")
+
+
+@pytest.mark.parametrize(
+    ("name", "column"),
+    [
+        ("=1+1", "'=1+1"),
+        ("@x", "'@x"),
+        ('a,"b', 'a,"b'),
+        ("Seconds", "Seconds_2"),
+        ("a\fb", "a\fb"),
+    ],
+)
+def test_names_stay_text_in_the_table(name, column):
+    Path("run.log").write_text(LOG.replace("top/accuracy", name))
+    run(EXTRA / "parse_log.py", "run.log", ".")
+    with open("run.log.test", newline="") as table:
+        (row,) = csv.DictReader(table)
+    assert (row[column], row["Seconds"]) == ("0.125", "1.0")
+
+
 def test_parse_log_sh():
     run(EXTRA / "parse_log.sh", "run.log")
     assert lines("run.log.train")[1:] == ["0 1.500000 3 0.1", "10 4.000000 1e-05 0.01"]

@@ -67,8 +67,8 @@ def test_classify_script():
     assert "absent.png" in done.stderr and "Traceback" not in done.stderr
 
 
-def detect(output):
-    Path("windows.csv").write_text("filename,ymin,xmin,ymax,xmax\nhalves.png,2,24,12,36\n")
+def detect(output, image="halves.png"):
+    Path("windows.csv").write_text(f"filename,ymin,xmin,ymax,xmax\n{image},2,24,12,36\n")
     options = "--crop_mode=list", "--context_pad=0", "--mean_file="
     run(ROOT / "python/detect.py", "windows.csv", output, *FLAGS, *options)
 
@@ -77,6 +77,12 @@ def test_detect_script_writes_csv():
     detect("out.csv")
     [row] = csv.DictReader(Path("out.csv").read_text().splitlines())
     assert (row["filename"], row["xmin"], float(row["class0"])) == ("halves.png", "24", 255)
+
+
+def test_detect_script_writes_no_formula():
+    Path("halves.png").rename("=1+1.png")
+    detect("out.csv", "=1+1.png")
+    assert Path("out.csv").read_text().splitlines()[1].startswith("./=1+1.png,")
 
 
 def test_detect_script_writes_hdf5():

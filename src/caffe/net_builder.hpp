@@ -3,9 +3,11 @@
 
 #include <boost/make_shared.hpp>
 
+#include "caffe/base/limits.hpp"
 #include "caffe/base/suggest.hpp"
 #include "caffe/layers/split_layer.hpp"
 #include "caffe/net.hpp"
+#include "caffe/net_checks.hpp"
 #include "caffe/plan/executor.hpp"
 #include "caffe/plan/lowering.hpp"
 #include "caffe/util/insert_splits.hpp"
@@ -17,9 +19,22 @@ namespace caffe {
 template <typename Dtype>
 class Net<Dtype>::Builder {
  public:
-  Builder(Net& net, const NetParameter& source, const SourceLines& lines) : net_(net) {
+  Builder(Net& net, const NetParameter& source, const SourceLines& lines)
+      : net_(net), source_(source) {
+    try {
+      core::CheckNet(source);
+    } catch (const Error& error) {
+      throw NetError(lines.file, lines.file.empty() ? "" : ": ", error.what());
+    }
     vector<int> kept;
-    const NetParameter filtered = Filter(source, &kept);
+    const NetParameter filtered = Filter(source, &kept, lines);
+    for (const int index : kept) {
+      try {
+        core::CheckLayer(source.layer(index));
+      } catch (const Error&) {
+        core::LayerSlot::RethrowFrom(Site(lines, index, source.layer(index)));
+      }
+    }
     Echo(filtered);
     vector<int> origins;
     InsertSplits(filtered, &param_, &origins);
@@ -55,14 +70,15 @@ class Net<Dtype>::Builder {
   }
 
   /// `kept` gets the index in `source` of each layer of the result.
-  static NetParameter Filter(const NetParameter& source, vector<int>* kept) {
+  static NetParameter Filter(const NetParameter& source, vector<int>* kept,
+                             const SourceLines& lines = {}) {
     NetParameter result = source;
     result.clear_layer();
     for (int i = 0; i < source.layer_size(); ++i) {
       const LayerParameter& layer = source.layer(i);
       if (layer.include_size() > 0 && layer.exclude_size() > 0) {
-        throw NetError("layer \"", layer.name(),
-                       "\" has both include and exclude rules; use one kind");
+        throw NetError(Site(lines, i, layer),
+                       ": it has both include and exclude rules; use one kind");
       }
       const auto met = [&](const NetStateRule& rule) {
         return StateMeetsRule(source.state(), rule, layer.name());
@@ -83,8 +99,8 @@ class Net<Dtype>::Builder {
     if (index < std::ssize(lines.layers) && lines.layers[index] > 0) {
       place += Text(':', lines.layers[index]);
     }
-    return Text(place, place.empty() ? "" : ": ", "layer \"", layer.name(), "\" (", layer.type(),
-                ")");
+    return Text(place, place.empty() ? "" : ": ", "layer \"",
+                layer.name().substr(0, core::kLongestName), "\" (", layer.type(), ")");
   }
 
   static void Echo(NetParameter net) {
@@ -105,9 +121,9 @@ class Net<Dtype>::Builder {
       static const set<string> kViews = {"Flatten", "Reshape", "Concat", "Slice"};
       const bool is_view =
           kViews.contains(layer.type()) && layer.bottom_size() == 1 && layer.top_size() == 1;
-      for (const string& bottom : layer.bottom()) {
-        if ((is_view && top_overwritten) || std::ranges::count(layer.top(), bottom) > 0) {
-          overwritten.insert(bottom);
+      for (int b = 0; b < std::min(layer.bottom_size(), layer.top_size()); ++b) {
+        if ((is_view && top_overwritten) || layer.top(b) == layer.bottom(b)) {
+          overwritten.insert(layer.bottom(b));
         }
       }
     }
@@ -126,6 +142,7 @@ class Net<Dtype>::Builder {
     if (auto* split = dynamic_cast<SplitLayer<Dtype>*>(&layer)) {
       split->set_copies(copying_splits_.contains(index));
     }
+    if (core::IsBuiltin(typeid(layer))) core::WarnOfForeignSettings(param, sites_[index]);
     CAFFE_NET_LOG << "Creating Layer " << param.name();
 
     bool needs_backward = ConnectBottoms(param);
@@ -149,6 +166,25 @@ class Net<Dtype>::Builder {
       learned_.insert(net_.top_id_vecs_.back().begin(), net_.top_id_vecs_.back().end());
   }
 
+  /// For a bottom of the latest layer that is not there.
+  string HintForBottom(const string& name) const {
+    const auto makes = [&](const LayerParameter& layer) {
+      return std::ranges::count(layer.top(), name) > 0 &&
+             std::ranges::count(layer.bottom(), name) == 0;
+    };
+    if (const auto later = std::ranges::find_if(param_.layer(), makes);
+        later != param_.layer().end()) {
+      return Text("; layer \"", later->name(), "\" does, so move that above it");
+    }
+    if (const auto other = std::ranges::find_if(source_.layer(), makes);
+        other != source_.layer().end()) {
+      return Text("; layer \"", other->name(),
+                  "\" would, but its include or exclude rules keep it out of this ",
+                  Phase_Name(net_.phase_), " net");
+    }
+    return core::Suggestion(name, net_.blob_names_);
+  }
+
   /// Returns whether any bottom depends on something that learns.
   bool ConnectBottoms(const LayerParameter& param) {
     auto& blobs = net_.bottom_vecs_.emplace_back();
@@ -159,7 +195,7 @@ class Net<Dtype>::Builder {
       const auto found = unread_.find(param.bottom(i));
       if (found == unread_.end()) {
         throw Error("no earlier layer makes its bottom \"", param.bottom(i), "\"",
-                    core::Suggestion(param.bottom(i), net_.blob_names_));
+                    HintForBottom(param.bottom(i)));
       }
       CAFFE_NET_LOG << param.name() << " <- " << param.bottom(i);
       ids.push_back(found->second);
@@ -323,6 +359,7 @@ class Net<Dtype>::Builder {
   }
 
   Net& net_;
+  const NetParameter& source_;
   NetParameter param_;    // Filtered, with splits.
   vector<string> sites_;  // By layer.
   set<int> copying_splits_;

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "caffe/base/shape.hpp"
+#include "caffe/base/suggest.hpp"
 #include "caffe/io/encoding.hpp"
 #include "caffe/io/file.hpp"
 #include "caffe/io/hdf5_file.hpp"
@@ -45,13 +46,12 @@ vector<string> NamesWithWeights(const Outlines& layers) {
   return names;
 }
 
-string QuotedList(const vector<string>& names) {
-  constexpr size_t kMostListed = 12;
+string QuotedList(const vector<string>& names, size_t most = 12) {
   string list = names.empty() ? "none" : "";
-  for (size_t i = 0; i < std::min(names.size(), kMostListed); ++i) {
+  for (size_t i = 0; i < std::min(names.size(), most); ++i) {
     list += Text(i > 0 ? ", \"" : "\"", names[i], '"');
   }
-  if (names.size() > kMostListed) list += Text(" and ", names.size() - kMostListed, " more");
+  if (names.size() > most) list += Text(" and ", names.size() - most, " more");
   return list;
 }
 
@@ -127,6 +127,44 @@ string ObstacleToLoading(int index, const BlobProto& stored, const BlobBase& blo
               blob.count(), " values, but it holds ", values != blob.count() ? values : diffs);
 }
 
+/// What became of the layers with weights.
+struct LoadReport {
+  vector<string> loaded, untouched;  // Of the net.
+  vector<string> unused;             // Of the file.
+  vector<string> not_finite;
+
+  /// A layer of the net that may be a stored one under another spelling.
+  string Hint() const {
+    constexpr size_t kMostTried = 8;
+    for (size_t i = 0; i < std::min(untouched.size(), kMostTried); ++i) {
+      const string hint = core::Suggestion(untouched[i], unused);
+      if (!hint.empty()) return Text(". The net has \"", untouched[i], '"', hint);
+    }
+    return "";
+  }
+
+  void Log(const string& source) const {
+    if (!Caffe::root_solver()) return;
+    constexpr size_t kMostListed = 200;
+    LOG(INFO) << "Loaded " << loaded.size() << " of " << loaded.size() + untouched.size()
+              << " layers with weights from " << source << ": " << QuotedList(loaded, kMostListed);
+    LOG_IF(WARNING, !untouched.empty())
+        << source << " has no weights for " << QuotedList(untouched, kMostListed)
+        << "; they stay as their fillers, or earlier weights, left them" << Hint();
+    LOG_IF(WARNING, !unused.empty())
+        << source << " has weights for " << QuotedList(unused, kMostListed)
+        << ", which go unused: the net has no such layers";
+    LOG_IF(WARNING, !not_finite.empty())
+        << source << " holds NaN or infinity in the weights of " << QuotedList(not_finite);
+  }
+};
+
+bool AllFinite(const BlobProto& blob) {
+  const auto finite = [](auto value) { return std::isfinite(value); };
+  return std::ranges::all_of(blob.data(), finite) &&
+         std::ranges::all_of(blob.double_data(), finite);
+}
+
 enum class WeightSource { kMessage, kBinaryFile, kHdf5File };
 
 template <typename Dtype>
@@ -140,8 +178,12 @@ void LoadWeights(Net<Dtype>& net, const NetParameter& weights, const string& nam
   }
 
   vector<pair<const BlobProto*, Blob<Dtype>*>> copies;
+  LoadReport report;
+  Outlines unmatched = sources;
   for (const LayerMatch& match : MatchLayers(sources, targets)) {
     const LayerParameter& layer = weights.layer(match.source);
+    unmatched[match.source].blobs = 0;
+    if (!std::ranges::all_of(layer.blobs(), AllFinite)) report.not_finite.push_back(layer.name());
     const auto& blobs = net.layers()[match.target]->blobs();
     const auto fail = [&](const string& cause) {
       const string message = Text(name, ": layer \"", layer.name(), "\": ", cause);
@@ -163,11 +205,13 @@ void LoadWeights(Net<Dtype>& net, const NetParameter& weights, const string& nam
       copies.emplace_back(&layer.blobs(i), blobs[i].get());
     }
   }
+  report.unused = NamesWithWeights(unmatched);
   if (copies.empty() && !net.params().empty() && source != WeightSource::kMessage) {
+    report.untouched = NamesWithWeights(targets);
     throw core::NoMatchingWeights(name,
                                   " has no weights for this net: its layers with weights are ",
-                                  QuotedList(NamesWithWeights(sources)), ", and the net's are ",
-                                  QuotedList(NamesWithWeights(targets)));
+                                  QuotedList(report.unused), ", and the net's are ",
+                                  QuotedList(report.untouched), report.Hint());
   }
 
   std::unordered_set<const SyncedMemory*> loaded;
@@ -175,15 +219,13 @@ void LoadWeights(Net<Dtype>& net, const NetParameter& weights, const string& nam
     blob->FromProto(*stored, /*reshape=*/false);
     loaded.insert(blob->data().get());
   }
-  vector<string> untouched;
   for (size_t i = 0; i < targets.size(); ++i) {
+    if (targets[i].blobs == 0) continue;
     const auto is_loaded = [&](const auto& blob) { return loaded.contains(blob->data().get()); };
-    if (!std::ranges::all_of(net.layers()[i]->blobs(), is_loaded))
-      untouched.push_back(*targets[i].name);
+    const bool whole = std::ranges::all_of(net.layers()[i]->blobs(), is_loaded);
+    (whole ? report.loaded : report.untouched).push_back(*targets[i].name);
   }
-  LOG_IF(WARNING, !untouched.empty() && Caffe::root_solver())
-      << name << " has no weights for " << QuotedList(untouched)
-      << "; they stay as their fillers, or earlier weights, left them";
+  report.Log(name);
 }
 
 }  // namespace
@@ -213,7 +255,12 @@ void Net<Dtype>::CopyTrainedLayersFromBinaryProto(const string& file) {
 
 template <typename Dtype>
 void Net<Dtype>::CopyTrainedLayersFromHDF5(const string& file) {
-  const NetParameter weights = core::ReadHdf5Weights(file, NamesWithWeights(OutlinesOf(*this)));
+  int64_t values = 0;
+  for (const auto& layer : layers_) {
+    for (const auto& blob : layer->blobs()) values += blob->count();
+  }
+  const NetParameter weights =
+      core::ReadHdf5Weights(file, NamesWithWeights(OutlinesOf(*this)), values);
   LoadWeights(*this, weights, file, WeightSource::kHdf5File);
 }
 

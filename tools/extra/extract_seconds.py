@@ -3,13 +3,14 @@
 
 import argparse
 import calendar
+import codecs
 import re
 import sys
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 
-PREFIX = re.compile(r"[IWEF](\d{4})?(\d\d)(\d\d) (\d\d):(\d\d):(\d\d)\.(\d{6}) [^\]]*\] ")
+PREFIX = re.compile(r"[IWEF](\d{4})?(\d\d)(\d\d) (\d\d):(\d\d):(\d\d)\.(\d{6}) [^\]]{0,300}\] ")
 
 
 def get_log_created_year(input_file: str | Path) -> int:
@@ -26,13 +27,19 @@ def extract_datetime_from_line(line: str, year: int) -> datetime:
     return datetime(int(found[1] or year), month, day, hour, minute, second, microsecond)
 
 
+def read_lines(log: str | Path) -> list[str]:
+    """PowerShell redirects into UTF-16. Only line ends split, as names may hold the rest."""
+    content = Path(log).read_bytes()
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return re.split(r"[\r\n]+", content.decode("utf-16" if wide else "utf-8", errors="replace"))
+
+
 def timed_messages(log: str | Path) -> Iterator[tuple[float, str]]:
     """(seconds, text) for each message, from the start of training on.
 
     Training starts at "Solving" or, in the log of a Python script, at the first "Iteration".
     """
-    lines = Path(log).read_text(errors="replace").splitlines()
-    stamped = [found for found in map(PREFIX.search, lines) if found]
+    stamped = [found for found in map(PREFIX.search, read_lines(log)) if found]
     year = get_log_created_year(log)
     while not calendar.isleap(year) and any(at.group(2, 3) == ("02", "29") for at in stamped):
         year -= 1

@@ -18,6 +18,7 @@ LOSS = re.compile(rf"Iteration \d+.*, loss = {NUMBER}")
 OUTPUT = re.compile(rf"\s*(Train|Test) net output #\d+: (.*?) = {NUMBER}")
 
 Row = dict[str, float]
+FIXED_COLUMNS = ("NumIters", "Seconds", "LearningRate")
 
 
 @dataclass
@@ -29,18 +30,20 @@ class Report:
     rate: float
     loss: float = math.nan
     outputs: Row = field(default_factory=dict)
+    _counts: dict[str, int] = field(default_factory=dict, repr=False)
 
     def add(self, name: str, value: float) -> None:
         """A name's further values, from a larger blob or another test net, become NAME_2 etc."""
-        column, count = name, 1
-        while column in self.outputs:
+        column, count = name, self._counts.get(name, 1)
+        while column in self.outputs or column in FIXED_COLUMNS:
             count += 1
             column = f"{name}_{count}"
+        self._counts[name] = count
         self.outputs[column] = value
 
     def row(self) -> Row:
-        fixed = {"NumIters": float(self.iteration), "Seconds": self.seconds}
-        return fixed | {"LearningRate": self.rate} | self.outputs
+        fixed = (float(self.iteration), self.seconds, self.rate)
+        return dict(zip(FIXED_COLUMNS, fixed, strict=True)) | self.outputs
 
     def test_result(self, name: str, position: int) -> float:
         """The first output with `name` in its name, or else the one at that position."""
@@ -85,15 +88,20 @@ def parse_log(path_to_log: str | Path) -> tuple[list[Row], list[Row]]:
     return [r.row() for r in train if r.outputs], [r.row() for r in test]
 
 
+def as_text(name: str) -> str:
+    """With an apostrophe in front, if a spreadsheet would take it for a formula."""
+    return f"'{name}" if name.lstrip().startswith(tuple("=+-@")) else name
+
+
 def write_csv(
     output_filename: str | Path, dict_list: list[Row], delimiter: str, verbose: bool = False
 ) -> None:
     """Writes nothing if there is no row."""
     if dict_list:
         columns = list(dict.fromkeys(column for row in dict_list for column in row))
-        with open(output_filename, "w", newline="") as file:
+        with open(output_filename, "w", newline="", encoding="utf-8") as file:
             table = csv.DictWriter(file, columns, delimiter=delimiter)
-            table.writeheader()
+            table.writerow({column: as_text(column) for column in columns})
             table.writerows(dict_list)
     if verbose:
         print(f"{output_filename}: {len(dict_list)} rows")

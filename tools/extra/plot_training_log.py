@@ -31,7 +31,8 @@ def plot(chart: int, image: Path, logs: list[Path]) -> None:
         if not reports:
             raise ValueError(f"{log} reports no {quantity.lower()}")
         x = [report.iteration if axis == "Iters" else report.seconds for report in reports]
-        axes.plot(x, list(map(QUANTITIES[quantity], reports)), marker=".", label=log.stem)
+        label = log.stem.replace("$", r"\$")  # Or matplotlib would typeset it as a formula.
+        axes.plot(x, list(map(QUANTITIES[quantity], reports)), marker=".", label=label)
     axes.legend()
     figure.savefig(image)
 

@@ -14,6 +14,10 @@ inline constexpr size_t kLongestName = 4096;
 /// Of blocks in a prototxt.
 inline constexpr int kDeepestNesting = 100;
 inline constexpr int kMostTextBlocks = 10 * kMostLayers;
+/// In a net's state.
+inline constexpr int kMostStages = 1000;
+/// Of a Data or ImageData layer, which keeps some hundred bytes for each item.
+inline constexpr int kLargestBatch = 1 << 24;
 /// Batches that a data layer reads ahead.
 inline constexpr int kMostPrefetch = 10'000;
 

@@ -4,9 +4,8 @@
 #include <utility>
 
 #include "caffe/common.hpp"
+#include "caffe/data/hdf5_list.hpp"
 #include "caffe/data/permutation.hpp"
-#include "caffe/data/transform.hpp"
-#include "caffe/io/hdf5_file.hpp"
 
 namespace caffe::core {
 
@@ -14,12 +13,11 @@ template <typename Dtype>
 Hdf5Rows<Dtype>::Hdf5Rows(std::string list, std::vector<std::string> datasets, bool shuffle,
                           uint64_t seed)
     : list_(std::move(list)),
-      files_(ReadLines(list_)),
+      files_(ReadHdf5List(list_)),
       datasets_(std::move(datasets)),
       shuffle_(shuffle),
       seed_(seed),
       values_(datasets_.size()) {
-  if (files_.empty()) throw FileError(list_, " is empty; it must list at least one HDF5 file");
   LOG_IF(INFO, Caffe::root_solver()) << "Number of HDF5 files: " << files_.size();
   Visit(0);
 }
@@ -27,22 +25,7 @@ Hdf5Rows<Dtype>::Hdf5Rows(std::string list, std::vector<std::string> datasets, b
 template <typename Dtype>
 void Hdf5Rows<Dtype>::Load(const std::string& path) {
   const Hdf5Id file = OpenHdf5File(path);
-  std::vector<Shape> shapes;
-  for (size_t i = 0; i < datasets_.size(); ++i) {
-    const std::string dataset = Text("dataset \"", datasets_[i], "\" of ", path);
-    const Shape& shape = shapes.emplace_back(Hdf5Shape(file, datasets_[i]));
-    if (shape.rank() == 0 || shape[0] == 0) throw Error(dataset, " has no rows: it is ", shape);
-    if (shape[0] != shapes[0][0]) {
-      throw Error(dataset, " has ", shape[0], " rows, but \"", datasets_[0], "\" has ",
-                  shapes[0][0]);
-    }
-    const Shape row = shape.Slice(1, shape.rank());
-    if (row_shapes_.size() == i) row_shapes_.push_back(row);
-    if (!SameButForUnitAxes(row, row_shapes_[i])) {
-      throw Error("each row of ", dataset, " is ", row, ", but in the first file it is ",
-                  row_shapes_[i]);
-    }
-  }
+  const std::vector<Shape> shapes = CheckedHdf5Shapes(file, path, datasets_, row_shapes_);
   for (size_t i = 0; i < datasets_.size(); ++i) {
     values_[i].Reserve(Device::kCpu, shapes[i].count() * sizeof(Dtype));
     ReadHdf5Values(file, datasets_[i], values_[i].template data<Dtype>(), shapes[i].count());

@@ -3,7 +3,6 @@
 
 #include "caffe/common.hpp"
 #include "caffe/data/source.hpp"
-#include "caffe/io/file.hpp"
 #include "caffe/io/image_list.hpp"
 
 namespace caffe::core {
@@ -38,7 +37,7 @@ class ImageListSource final : public Source {
                                             static_cast<int>(param_.new_height()),
                                             static_cast<int>(param_.new_width())));
     } else {
-      payload.file = record.copied = ReadFile(root_ + image.path);
+      payload.file = record.copied = ReadImageBytes(root_ + image.path);
       if (payload.file.empty()) throw FileError(root_, image.path, " is empty");
     }
     return payload;

@@ -4,16 +4,18 @@
 #include <climits>
 #include <initializer_list>
 
+#include "caffe/base/limits.hpp"
 #include "caffe/blob.hpp"
 #include "caffe/data_position.hpp"
 #include "caffe/proto/caffe.pb.h"
 
 namespace caffe::core {
 
-/// `value` as an int. Throws Error, naming `field`, unless it is positive and fits.
-inline int PositiveSize(const char* field, int64_t value) {
-  if (value < 1 || value > INT_MAX) {
-    throw Error(field, " is ", value, "; it must be from 1 to ", INT_MAX);
+/// `value` as an int. Throws Error, naming `field`, unless it is from 1 to `most`.
+inline int PositiveSize(const char* field, int64_t value, int most = INT_MAX) {
+  if (value < 1 || value > most) {
+    throw Error(field, " is ", value, "; it must be from 1 to ", value < 1 ? "" : "the limit of ",
+                most);
   }
   return static_cast<int>(value);
 }

@@ -51,6 +51,8 @@ std::vector<double> Transform::ReadMeanFile() {
   try {
     blob.FromProto(proto);
     if (blob.count() == 0) throw Error("it holds no values");
+    const auto finite = [](double value) { return std::isfinite(value); };
+    if (!std::ranges::all_of(blob.host_data(), finite)) throw Error("it holds NaN or infinity");
   } catch (const Error& error) {
     throw FileError("mean_file ", param_.mean_file(), " is not a mean image: ", error.what());
   }

@@ -8,6 +8,7 @@
 
 #include "caffe/io/db_folder.hpp"
 #include "caffe/io/file.hpp"
+#include "caffe/io/missing_path.hpp"
 #include "caffe/util/db_leveldb.hpp"
 #include "caffe/util/db_lmdb.hpp"
 
@@ -48,7 +49,11 @@ string PrepareFolder(const string& source, DataParameter::DB backend, Mode mode)
   }
 
   struct stat folder {};
-  if (stat(source.c_str(), &folder) != 0) throw FileError(place, core::SystemReason(errno));
+  if (stat(source.c_str(), &folder) != 0) {
+    const int code = errno;
+    throw FileError(place, core::SystemReason(code),
+                    code == ENOENT ? core::HintForMissing(source) : "");
+  }
   if (!S_ISDIR(folder.st_mode)) throw FileError(place, "it is a file; name the database's folder");
   if (access(source.c_str(), X_OK) != 0) throw FileError(place, core::SystemReason(errno));
 

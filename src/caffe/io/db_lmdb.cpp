@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include <filesystem>
 #include <mutex>
 
 #include "caffe/io/db_folder.hpp"
@@ -24,7 +25,7 @@ std::string_view ViewOf(const MDB_val& value) {
 class LMDB::Environment {
  public:
   Environment(string source, bool writable) : source_(std::move(source)), writable_(writable) {
-    if (!writable) RejectImpostor();
+    RejectBadStart();
     // Without thread-local reader slots, a cursor may move between threads.
     const unsigned flags = MDB_NOTLS | (writable ? 0 : MDB_RDONLY);
     int status = OpenWith(flags);
@@ -36,9 +37,9 @@ class LMDB::Environment {
     Check(status, "opened");
     // Frees the slots of readers that were killed.
     mdb_reader_check(env_.get(), nullptr);
-    RejectTruncation();
 
     Mdb<MDB_txn> txn = Begin(MDB_RDONLY);
+    RejectBadPages();
     Check(mdb_dbi_open(txn.get(), nullptr, 0, &table_), "opened");
   }
 
@@ -111,20 +112,30 @@ class LMDB::Environment {
     return fd;
   }
 
-  void RejectImpostor() const {
+  void RejectBadStart() const {
     constexpr size_t kHeadSize = 512;
     const string file = source_ + "/data.mdb";
+    std::error_code missing;
+    if (writable_ && !std::filesystem::exists(file, missing)) return;
     const string what = core::DescribeImpostor(core::ReadFile(file, kHeadSize));
-    if (!what.empty()) throw FileError(file, ' ', what);
+    if (!writable_ && !what.empty()) throw FileError(file, ' ', what);
+    const string fault = FindLmdbHeaderFault(file);
+    if (!fault.empty()) Fail("is truncated or damaged: " + fault);
   }
 
-  void RejectTruncation() const {
+  /// A large database should open at once, so it is checked only if it is shorter than its header
+  /// says. That alone proves nothing, since free pages at the end may never have been written.
+  void RejectBadPages() const {
+    constexpr uint64_t kQuicklyChecked = uint64_t{64} << 20;
     MDB_stat tree{};
     mdb_env_stat(env_.get(), &tree);
     const uint64_t expected = (Info().me_last_pgno + 1) * tree.ms_psize;
     const uint64_t size = FileSize();
-    if (size >= expected || HoldsAllRecordPages(Descriptor(), size, tree.ms_psize)) return;
-    Fail(Text("is truncated: data.mdb has ", size, " of ", expected, " bytes"));
+    if (size >= expected && expected > kQuicklyChecked) return;
+    const string fault = FindLmdbPageFault(Descriptor());
+    if (fault.empty()) return;
+    Fail(size < expected ? Text("is truncated: data.mdb has ", size, " of ", expected, " bytes")
+                         : "is damaged: " + fault);
   }
 
   /// A size of 0 takes the one in the file.

@@ -44,7 +44,7 @@ std::string EncodeHdf5Weights(const NetParameter& weights, bool diffs, const std
       if (layer.blobs_size() == 0) {
         // Scripts expect a group for each layer, but BVLC Caffe takes a nested one for a blob.
         const std::string& name = layer.name();
-        if (!name.empty() && name != "." && name.find('/') == std::string::npos) {
+        if (!name.empty() && name != "." && name.find_first_of("/\0", 0, 2) == std::string::npos) {
           CreateHdf5Group(part, name);
         }
         continue;

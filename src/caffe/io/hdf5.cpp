@@ -36,6 +36,7 @@ template <typename Dtype>
 void hdf5_load_nd_dataset(hid_t parent, const char* name, int min_axes, int max_axes,
                           Blob<Dtype>* blob, bool reshape) {
   hdf5_load_nd_dataset_helper(parent, name, min_axes, max_axes, blob, reshape);
+  if (reshape) core::RequireStoredValues(parent, name);
   const std::span<Dtype> values = blob->mutable_host_data();
   core::ReadHdf5Values(parent, name, values.data(), values.size());
 }

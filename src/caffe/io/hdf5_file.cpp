@@ -2,6 +2,8 @@
 
 #include <atomic>
 
+#include "caffe/base/shape.hpp"
+#include "caffe/base/suggest.hpp"
 #include "caffe/error.hpp"
 #include "caffe/io/file.hpp"
 
@@ -146,7 +148,8 @@ Hdf5Id OpenHdf5Member(hid_t parent, const std::string& name) {
       found += Text(i > 0 ? ", \"" : "\"", members[i], '"');
     }
     FailInHdf5(parent, name,
-               Text("is missing; found ", found, members.size() > kMostListed ? ", ..." : ""));
+               Text("is missing; found ", found, members.size() > kMostListed ? ", ..." : "",
+                    Suggestion(name, members)));
   }
   return Hdf5Id(CheckHdf5(H5Oopen(parent, name.c_str(), H5P_DEFAULT), parent, name, "opened"));
 }
@@ -185,6 +188,27 @@ std::vector<int64_t> Hdf5Shape(hid_t parent, const std::string& name) {
   std::vector<hsize_t> sizes(CheckHdf5(H5Sget_simple_extent_ndims(space), parent, name, "read"));
   H5Sget_simple_extent_dims(space, sizes.data(), nullptr);
   return {sizes.begin(), sizes.end()};
+}
+
+void RequireStoredValues(hid_t parent, const std::string& name) {
+  constexpr double kHarmlessValues = 1 << 26;
+  constexpr double kMostValuesPerByte = 1 << 12;  // Beyond any compression.
+  const Hdf5Scope scope;
+  const Shape shape(Hdf5Shape(parent, name));
+  double values = 1;
+  // Empty rows cost memory too, when they are shuffled.
+  for (const int64_t size : shape.dims())
+    values *= static_cast<double>(std::max<uint64_t>(size, 1));
+  if (values <= kHarmlessValues) return;
+  const Hdf5Id dataset = OpenHdf5Dataset(parent, name);
+  const hsize_t bytes = H5Dget_storage_size(dataset);
+  const bool in_other_files = H5Pget_layout(Hdf5Id(H5Dget_create_plist(dataset))) == H5D_VIRTUAL;
+  constexpr double kMostValues = int64_t{1} << 48;
+  if (values <= (in_other_files ? kMostValues : kMostValuesPerByte * static_cast<double>(bytes)))
+    return;
+  FailInHdf5(parent, name,
+             Text("declares the shape ", shape, ", but holds only ", bytes,
+                  " bytes; it is too large, or was never written"));
 }
 
 template <typename T>

@@ -70,6 +70,8 @@ Hdf5Id CreateHdf5Group(hid_t parent, const std::string& name);
 
 /// The shape of a dataset of numbers.
 std::vector<int64_t> Hdf5Shape(hid_t parent, const std::string& name);
+/// Throws if a dataset declares a great many values, of which the file holds next to none.
+void RequireStoredValues(hid_t parent, const std::string& name);
 /// Reads the whole dataset, converted to T (float, double, int or uint64_t); it must hold `count`.
 template <typename T>
 void ReadHdf5Values(hid_t parent, const std::string& name, T* values, size_t count);

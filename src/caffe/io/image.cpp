@@ -4,6 +4,7 @@
 #include <opencv2/core.hpp>
 #include <opencv2/imgproc.hpp>
 
+#include "caffe/base/limits.hpp"
 #include "caffe/io/file.hpp"
 #include "caffe/io/image_codecs.hpp"
 #include "caffe/io/jpeg_window.hpp"
@@ -35,6 +36,7 @@ const ImageCodec& CodecOfContent(std::string_view bytes) {
   if (bytes.starts_with("II*\0"sv) || bytes.starts_with("MM\0*"sv))
     what = Text("is a TIFF", convert);
   if (bytes.starts_with("RIFF") && bytes.find("WEBP") == 8) what = Text("is a WebP", convert);
+  if (bytes.size() > 12 && bytes.substr(4, 4) == "ftyp") what = Text("is a HEIC or AVIF", convert);
   throw Error("it ", what.empty() ? "is not a JPEG, PNG, BMP or PNM image" : what);
 }
 
@@ -133,8 +135,18 @@ cv::Mat DecodeImage(std::string_view bytes, Channels channels) {
   return Upright(WithChannels(decoded.pixels, channels), ExifOrientation(decoded.exif));
 }
 
+string ReadImageBytes(const string& path) {
+  return ReadInput(path, kMostFileBytes, [&](std::string_view start) {
+    try {
+      CodecOfContent(start);
+    } catch (const Error& error) {
+      throw FileError("cannot read the image ", path, ": ", error.what());
+    }
+  });
+}
+
 cv::Mat ReadImage(const string& path, Channels channels, int height, int width) {
-  return DecodeImageFile(ReadFile(path), path, channels, height, width);
+  return DecodeImageFile(ReadImageBytes(path), path, channels, height, width);
 }
 
 void CheckImageFormat(std::string_view format) { CodecOfFormat(format); }
@@ -152,7 +164,7 @@ string EncodeImage(const cv::Mat& image, std::string_view format) {
 
 cv::Mat ReadImageDatum(const string& path, Channels channels, int height, int width,
                        std::string_view encoding, Datum* datum) {
-  string bytes = ReadFile(path);
+  string bytes = ReadImageBytes(path);
   cv::Mat image = DecodeImageFile(bytes, path, channels, height, width);
   datum->Clear();
   if (encoding.empty()) {

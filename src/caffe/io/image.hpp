@@ -22,6 +22,9 @@ inline Channels ColorOrGray(bool is_color) { return is_color ? Channels::kBgr : 
 /// place. A truncated image is an error.
 cv::Mat DecodeImage(std::string_view bytes, Channels channels);
 
+/// The bytes of a file, for DecodeImage. A large one that is no image is refused by its start.
+std::string ReadImageBytes(const std::string& path);
+
 /// Resizes, bilinearly, if `height` and `width` are positive. Throws FileError, naming `path`.
 cv::Mat ReadImage(const std::string& path, Channels channels, int height = 0, int width = 0);
 

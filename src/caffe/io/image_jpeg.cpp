@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <climits>
 #include <memory>
 #include <vector>
 
@@ -74,9 +75,28 @@ std::string ExifOfJpeg(const jpeg_decompress_struct& jpeg) {
   return "";
 }
 
+/// Each scan is a pass over the whole image, however few bytes it has. Encoders write about ten.
+void LimitJpegScans(j_common_ptr codec) {
+  constexpr int kMostScans = 500;
+  if (reinterpret_cast<j_decompress_ptr>(codec)->input_scan_number <= kMostScans) return;
+  throw Error("the JPEG data exceeds the limit of ", kMostScans, " scans");
+}
+
+/// Before any memory goes into the pixels that a header declares.
+void RequireEnoughJpegData(const jpeg_decompress_struct& jpeg) {
+  // A Huffman code has a bit or more, and a block needs one. Arithmetic coding has no such floor.
+  const uint64_t blocks =
+      uint64_t{jpeg.comp_info[0].width_in_blocks} * jpeg.comp_info[0].height_in_blocks;
+  const uint64_t most_blocks_per_byte = jpeg.arith_code ? 1 << 12 : CHAR_BIT;
+  if (blocks / most_blocks_per_byte <= jpeg.src->bytes_in_buffer) return;
+  throw Error("the JPEG data is truncated: it is too short for ", jpeg.image_height, 'x',
+              jpeg.image_width, " pixels");
+}
+
 /// Reads the header, and returns what `read` makes of the rest.
 template <typename Read>
 auto ReadJpeg(std::string_view bytes, Channels channels, const Read& read) {
+  jpeg_progress_mgr progress{.progress_monitor = LimitJpegScans};
   JpegSession<jpeg_decompress_struct> jpeg;
   jpeg_create_decompress(&jpeg);
   jpeg_mem_src(&jpeg, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
@@ -84,6 +104,8 @@ auto ReadJpeg(std::string_view bytes, Channels channels, const Read& read) {
     jpeg_save_markers(&jpeg, JPEG_APP0 + 1, UINT16_MAX);
     jpeg_read_header(&jpeg, TRUE);
     CheckImageSize(jpeg.image_height, jpeg.image_width);
+    RequireEnoughJpegData(jpeg);
+    if (jpeg_has_multiple_scans(&jpeg)) jpeg.progress = &progress;
     const bool inks = jpeg.num_components == 4;
     const bool gray =
         channels == Channels::kGray || (channels == Channels::kNative && jpeg.num_components == 1);

@@ -1,7 +1,6 @@
 #include "caffe/io/image_list.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <filesystem>
 #include <optional>
 
@@ -10,24 +9,6 @@
 
 namespace caffe::core {
 namespace {
-
-/// Also takes "+3".
-std::optional<double> ParseNumber(std::string_view word) {
-  if (word.starts_with('+')) word.remove_prefix(1);
-  double value = 0;
-  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), value);
-  if (error != std::errc() || end != word.data() + word.size()) return std::nullopt;
-  return value;
-}
-
-/// Also takes "3.0", as NumPy and spreadsheets write it.
-std::optional<int> ParseLabel(std::string_view word) {
-  const double value = ParseNumber(word).value_or(NAN);
-  const bool fits =
-      value >= std::numeric_limits<int>::min() && value <= std::numeric_limits<int>::max();
-  if (!fits || value != std::trunc(value)) return std::nullopt;
-  return static_cast<int>(value);
-}
 
 /// Where the last word starts; 0 if there is only one.
 size_t LastWordStart(std::string_view line) {
@@ -39,29 +20,24 @@ size_t LastWordStart(std::string_view line) {
   return at;
 }
 
-std::string Unquoted(std::string_view path) {
-  const bool quoted = path.size() > 2 && path.front() == '"' && path.back() == '"';
-  return std::string(quoted ? path.substr(1, path.size() - 2) : path);
-}
-
 // These two throw an Error without the place.
 
 ListedImage ParseLabelledImage(std::string_view text, bool unlabelled) {
   const size_t start = LastWordStart(text);
   const std::string_view word = text.substr(start);
   const size_t comma = word.find_last_of(",;|");
-  if (comma != std::string_view::npos && ParseLabel(word.substr(comma + 1))) {
+  if (comma != std::string_view::npos && ParseWholeNumber(word.substr(comma + 1))) {
     throw Error("\"", text, "\" has '", word[comma],
                 "' before its last number; each line needs a path, a space and one label");
   }
-  if (unlabelled) return {Unquoted(text)};
+  if (unlabelled) return {std::string(Unquoted(text))};
   if (start == 0) throw Error("\"", text, "\" is not a path followed by a label");
-  const std::optional<int> label = ParseLabel(word);
+  const std::optional<int> label = ParseWholeNumber(word);
   if (!label) {
     throw Error("the label \"", word,
                 "\" is not a 32-bit whole number; each line needs a path and a label");
   }
-  return {Unquoted(Trim(text.substr(0, start))), *label};
+  return {std::string(Unquoted(Trim(text.substr(0, start)))), *label};
 }
 
 ListedImage ParseImageWithLabels(std::string_view text, size_t label_count) {
@@ -117,18 +93,17 @@ void ListFiles(const std::filesystem::path& root, const std::filesystem::path& f
 }
 
 ImageSet ReadClassFolders(const std::string& root) {
-  ImageSet set;
+  ImageSet set{.classes = ListClassFolders(root)};
   std::vector<std::string> ignored;
   for (const auto& entry : std::filesystem::directory_iterator(root)) {
-    if (IsHidden(entry.path())) continue;
-    (entry.is_directory() ? set.classes : ignored).push_back(entry.path().filename());
+    if (!IsHidden(entry.path()) && !entry.is_directory())
+      ignored.push_back(entry.path().filename());
   }
   if (set.classes.empty()) {
     throw FileError(root,
                     " holds no folders; put the images of each class in a folder of their own, or "
                     "name a list of images");
   }
-  std::ranges::sort(set.classes);
   for (int label = 0; label < std::ssize(set.classes); ++label) {
     std::vector<std::string> files;
     ListFiles(root, set.classes[label], files);
@@ -177,6 +152,15 @@ std::vector<ListedImage> ReadImageList(const std::string& path, size_t label_cou
   }
   LOG_IF(WARNING, unlabelled) << path << " has no labels; every image gets the label 0";
   return images;
+}
+
+std::vector<std::string> ListClassFolders(const std::string& root) {
+  std::vector<std::string> classes;
+  for (const auto& entry : std::filesystem::directory_iterator(root)) {
+    if (!IsHidden(entry.path()) && entry.is_directory()) classes.push_back(entry.path().filename());
+  }
+  std::ranges::sort(classes);
+  return classes;
 }
 
 ImageSet ReadImageSet(const std::string& source, size_t label_count) {

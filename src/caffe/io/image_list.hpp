@@ -28,6 +28,9 @@ struct ImageSet {
   std::vector<std::string> classes;
 };
 
+/// The classes of ReadImageSet's result, for a folder that it has read.
+std::vector<std::string> ListClassFolders(const std::string& root);
+
 /// Reads a list, or a folder that holds a folder for each class. Classes are numbered, and their
 /// images at any depth are listed, in the order of the bytes of their names. Paths start from the
 /// folder. Hidden files are left out, and so, with a warning, are those not named like images.

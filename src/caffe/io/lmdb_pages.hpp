@@ -1,13 +1,16 @@
+// LMDB trusts its file: a page that points outside it ends the process with SIGBUS. These functions
+// read `data.mdb` first. Each returns what is wrong with it, or nothing.
 #pragma once
 
-#include <cstdint>
+#include <string>
 
 namespace caffe::db {
 
-/// Whether every page that holds a record lies inside the open file `data.mdb`, of `file_size`
-/// bytes. LMDB does not check this, and a read beyond the end of its mapped file is a SIGBUS.
-/// This reads the whole tree, so ask only about a file that is shorter than its header says; that
-/// alone proves nothing, since free pages at the end may never have been written.
-bool HoldsAllRecordPages(int fd, uint64_t file_size, uint64_t page_size);
+/// Looks only at what LMDB uses, unchecked, to open the file.
+std::string FindLmdbHeaderFault(const std::string& file);
+
+/// Whether all pages of the open file that hold records are inside it and well formed. This reads
+/// the whole tree. Hold a transaction meanwhile, so that no writer reuses them.
+std::string FindLmdbPageFault(int fd);
 
 }  // namespace caffe::db

@@ -1,4 +1,5 @@
 // Messages in files: the first half of util/io.hpp, and the readers of util/upgrade_proto.hpp.
+#include "caffe/base/limits.hpp"
 #include "caffe/io/encoding.hpp"
 #include "caffe/io/file.hpp"
 #include "caffe/io/text_file.hpp"
@@ -44,21 +45,23 @@ vector<int> LinesOfField(const TextFormat::ParseInfoTree& places, const char* na
 }  // namespace
 
 bool ReadProtoFromTextFile(const string& file, Message* message) {
-  const string bytes = core::ReadFile(file);
+  const string bytes = core::ReadInput(file, core::kMostFileBytes, [](std::string_view) {});
   return ParsesOrLogs([&] { ParseRawText(bytes, file, message); });
 }
 
 void ReadProtoFromTextFileOrDie(const string& file, Message* message) {
-  ParseRawText(core::ReadFile(file), file, message);
+  ParseRawText(core::ReadTextBytes(file), file, message);
 }
 
 bool ReadProtoFromBinaryFile(const string& file, Message* message) {
-  const string bytes = core::ReadFile(file);
+  const string bytes = core::ReadInput(file, core::kMostFileBytes, [](std::string_view) {});
   return ParsesOrLogs([&] { core::ParseBinaryMessage(bytes, file, message); });
 }
 
 void ReadProtoFromBinaryFileOrDie(const string& file, Message* message) {
-  core::ParseBinaryMessage(core::ReadFile(file), file, message);
+  const string bytes =
+      core::ReadBinaryMessage(file, string(message->GetDescriptor()->name()), core::kMostFileBytes);
+  core::ParseBinaryMessage(bytes, file, message);
 }
 
 void WriteProtoToTextFile(const Message& message, const string& file) {
@@ -93,7 +96,7 @@ void ParseSolverText(std::string_view text, const string& name, SolverParameter*
 }
 
 void ReadNetParamsFromTextFileOrDie(const string& file, NetParameter* net, SourceLines* lines) {
-  ParseNetText(core::ReadFile(file), file, net, lines);
+  ParseNetText(core::ReadTextBytes(file), file, net, lines);
   if (net->layer_size() == 0) RejectEmptyMessage(*net, file);
 }
 
@@ -103,7 +106,7 @@ void ReadNetParamsFromBinaryFileOrDie(const string& file, NetParameter* net) {
 }
 
 void ReadSolverParamsFromTextFileOrDie(const string& file, SolverParameter* solver) {
-  ParseSolverText(core::ReadFile(file), file, solver);
+  ParseSolverText(core::ReadTextBytes(file), file, solver);
   RejectEmptyMessage(*solver, file);
 }
 

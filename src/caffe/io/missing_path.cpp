@@ -39,6 +39,9 @@ std::string HintForMissing(const std::string& path) {
   if (path.starts_with('~') || path.starts_with('$')) {
     return "; ~ and $ are not expanded, so write the path out";
   }
+  if (path.find_first_of("\a\b\f\n\r\t\v") != std::string::npos) {
+    return "; the path holds a control character: in a prototxt, write / between folders, not \\";
+  }
   std::string with_slashes = path;
   std::ranges::replace(with_slashes, '\\', '/');
   fs::path found;

@@ -1,7 +1,10 @@
 #include "caffe/io/text_file.hpp"
 
 #include <algorithm>
+#include <charconv>
+#include <cmath>
 
+#include "caffe/base/limits.hpp"
 #include "caffe/error.hpp"
 #include "caffe/io/file.hpp"
 
@@ -35,6 +38,10 @@ std::string FromUtf16(std::string_view bytes, bool big_endian, const std::string
 }
 
 std::string ToUtf8(std::string_view bytes, const std::string& name) {
+  using namespace std::string_view_literals;
+  if (bytes.starts_with("\xff\xfe\0\0"sv) || bytes.starts_with("\0\0\xfe\xff"sv)) {
+    throw FileError(name, " is in UTF-32; save it as UTF-8");
+  }
   if (bytes.starts_with("\xff\xfe")) return FromUtf16(bytes, false, name);
   if (bytes.starts_with("\xfe\xff")) return FromUtf16(bytes, true, name);
   // Without a mark, UTF-16 shows in the zero halves of ASCII characters.
@@ -53,7 +60,12 @@ std::string DecodeText(std::string_view bytes, const std::string& name) {
   if (const std::string what = DescribeImpostor(raw); !raw.empty() && !what.empty()) {
     throw FileError(name, ' ', what);
   }
-  if (rest.find('\0') != std::string_view::npos) throw FileError(name, " is binary, not text");
+  if (rest.starts_with("{\\rtf"))
+    throw FileError(name, " is rich text (RTF); save it as plain text");
+  if (const size_t zero = rest.find('\0'); zero != std::string_view::npos) {
+    throw FileError(name, " is binary, not text: line ",
+                    std::ranges::count(rest.substr(0, zero), '\n') + 1, " holds a zero byte");
+  }
   if (rest.ends_with('\x1a')) rest.remove_suffix(1);  // DOS's end of file.
 
   std::string text;
@@ -74,7 +86,11 @@ std::string DecodeText(std::string_view bytes, const std::string& name) {
   return text;
 }
 
-std::string ReadTextFile(const std::string& path) { return DecodeText(ReadFile(path), path); }
+std::string ReadTextBytes(const std::string& path) {
+  return ReadInput(path, kMostFileBytes, [&](std::string_view start) { DecodeText(start, path); });
+}
+
+std::string ReadTextFile(const std::string& path) { return DecodeText(ReadTextBytes(path), path); }
 
 std::string_view Trim(std::string_view text) {
   for (size_t before = 0; before != text.size();) {
@@ -85,6 +101,36 @@ std::string_view Trim(std::string_view text) {
     }
   }
   return text;
+}
+
+std::string_view FirstWord(std::string_view text) {
+  size_t end = 0;
+  while (end < text.size() && text[end] != ' ' && text[end] != '\t' &&
+         !text.substr(end).starts_with(kNoBreakSpace)) {
+    ++end;
+  }
+  return text.substr(0, end);
+}
+
+std::string_view Unquoted(std::string_view path) {
+  const bool quoted = path.size() > 2 && path.front() == '"' && path.back() == '"';
+  return quoted ? path.substr(1, path.size() - 2) : path;
+}
+
+std::optional<double> ParseNumber(std::string_view word) {
+  if (word.starts_with('+')) word.remove_prefix(1);
+  double value = 0;
+  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), value);
+  if (error != std::errc() || end != word.data() + word.size()) return std::nullopt;
+  return value;
+}
+
+std::optional<int> ParseWholeNumber(std::string_view word) {
+  const double value = ParseNumber(word).value_or(NAN);
+  const bool fits =
+      value >= std::numeric_limits<int>::min() && value <= std::numeric_limits<int>::max();
+  if (!fits || value != std::trunc(value)) return std::nullopt;
+  return static_cast<int>(value);
 }
 
 std::vector<TextLine> ReadLines(const std::string& path) {

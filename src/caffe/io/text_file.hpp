@@ -1,6 +1,7 @@
 // Text files as people save them. Every failure is a FileError with the file and, if any, the line.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,12 +11,24 @@ namespace caffe::core {
 /// Returns the text without a byte-order mark, with UTF-16 turned into UTF-8 and every line ending
 /// into "\n". Other bytes stay as they are. Binary content is an error, which calls it `name`.
 std::string DecodeText(std::string_view bytes, const std::string& name);
+/// The bytes of a file, for DecodeText. A large one that is not text is refused by its start.
+std::string ReadTextBytes(const std::string& path);
 std::string ReadTextFile(const std::string& path);
 
 inline constexpr std::string_view kNoBreakSpace = "\xc2\xa0";
 
 /// Without the spaces, tabs and no-break spaces at both ends.
 std::string_view Trim(std::string_view text);
+
+/// Up to the first space, tab or no-break space.
+std::string_view FirstWord(std::string_view text);
+/// Without the double quotes around it, if it has them.
+std::string_view Unquoted(std::string_view path);
+
+/// A decimal number, which may have a plus sign.
+std::optional<double> ParseNumber(std::string_view word);
+/// One that fits an int. It may be written "3.0", as NumPy and spreadsheets do.
+std::optional<int> ParseWholeNumber(std::string_view word);
 
 struct TextLine {
   std::string text;

@@ -2,14 +2,21 @@
 
 #include <algorithm>
 #include <climits>
+#include <filesystem>
 #include <map>
 
-#include "caffe/io/file.hpp"
+#include "caffe/base/limits.hpp"
 #include "caffe/io/hdf5_file.hpp"
 #include "caffe/proto/wire_format.hpp"
 
 namespace caffe::core {
 namespace {
+
+/// Beyond Protocol Buffers' own limit, since the file is parsed a blob at a time.
+constexpr size_t kMostWeightBytes = size_t{1} << 40;
+/// The inserted Split layers are stored too.
+constexpr int kMostStoredLayers = 2 * kMostLayers;
+constexpr int kDeepestGroup = 64;
 
 /// The numbers of the fields that matter in one version of a layer.
 struct LayerFields {
@@ -50,6 +57,7 @@ bool IsBlobIndex(std::string_view name) {
 
 /// Whether HDF5 keeps `name` as it is, and none of its groups can be taken for a blob.
 bool IsPlainPath(std::string_view name) {
+  if (name.find('\0') != name.npos || std::ranges::count(name, '/') > kDeepestGroup) return false;
   for (size_t start = 0; start <= name.size();) {
     const std::string_view part = name.substr(start, name.find('/', start) - start);
     if (part.empty() || part == "." || (start > 0 && IsBlobIndex(part))) return false;
@@ -62,34 +70,38 @@ std::string EscapedGroupName(const std::string& name) {
   if (name.empty()) return "%00";
   if (name == ".") return "%2E";
   std::string escaped;
-  for (const char c : name) escaped += c == '/' ? "%2F" : std::string(1, c);
+  for (const char c : name) escaped += c == '/' ? "%2F" : c == '\0' ? "%00" : std::string(1, c);
   return escaped;
 }
 
 /// The datasets of each group under `path`, by the group's path from /data.
 using DatasetsByGroup = std::map<std::string, std::vector<std::string>>;
 
-void ListBlobDatasets(hid_t data, const std::string& path, int depth, DatasetsByGroup& found) {
-  constexpr int kDeepest = 64;
-  if (depth > kDeepest) FailInHdf5(data, path, "is nested too deeply; do its groups form a cycle?");
+/// Links can give one group any number of paths, so there is a limit on them: `most`.
+void ListBlobDatasets(hid_t data, const std::string& path, int depth, size_t most,
+                      DatasetsByGroup& found) {
+  if (depth > kDeepestGroup || found.size() > most) {
+    FailInHdf5(data, path, "is nested too deeply; do its groups form a cycle?");
+  }
   const Hdf5Id group = OpenHdf5Group(data, path);
   std::vector<std::string>& datasets = found[path];
   for (const std::string& member : Hdf5Members(group)) {
     if (H5Iget_type(OpenHdf5Member(group, member)) == H5I_GROUP) {
-      ListBlobDatasets(data, Text(path, '/', member), depth + 1, found);
+      ListBlobDatasets(data, Text(path, '/', member), depth + 1, most, found);
     } else if (IsBlobIndex(member)) {
       datasets.push_back(member);
     }
   }
 }
 
-void ReadHdf5Blob(hid_t group, const std::string& name, bool with_values, BlobProto* blob) {
+/// Reads the values only if they fit into `room`, which they then take from.
+void ReadHdf5Blob(hid_t group, const std::string& name, int64_t& room, BlobProto* blob) {
   const std::vector<int64_t> shape = Hdf5Shape(group, name);
   blob->mutable_shape()->mutable_dim()->Add(shape.begin(), shape.end());
-  if (!with_values) return;
   double count = 1;
   for (const int64_t size : shape) count *= static_cast<double>(static_cast<uint64_t>(size));
-  if (count > INT_MAX) FailInHdf5(group, name, Text("is too large for a blob: ", count, " values"));
+  if (!(count <= static_cast<double>(std::min<int64_t>(room, INT_MAX)))) return;
+  room -= static_cast<int>(count);
   const auto read = [&](auto* values) {
     values->Resize(static_cast<int>(count), 0);
     ReadHdf5Values(group, name, values->mutable_data(), values->size());
@@ -101,7 +113,7 @@ void ReadHdf5Blob(hid_t group, const std::string& name, bool with_values, BlobPr
 }  // namespace
 
 NetParameter ReadBinaryWeights(const std::string& file) {
-  const std::string bytes = ReadFile(file);
+  const std::string bytes = ReadBinaryMessage(file, ".caffemodel", kMostWeightBytes);
   RejectImpostor(bytes, file);
   // Where a net has its name, these start with a number.
   constexpr char kNumberInFieldOne = 1 << 3;
@@ -112,6 +124,7 @@ NetParameter ReadBinaryWeights(const std::string& file) {
   try {
     WireReader reader(bytes);
     while (const auto field = reader.Next()) {
+      if (weights.layer_size() > kMostStoredLayers) break;
       if (field->bytes && field->number == NetParameter::kLayerFieldNumber) {
         ReadNameAndBlobs(*field->bytes, kCurrentFields, weights.add_layer());
       } else if (field->bytes && field->number == NetParameter::kLayersFieldNumber) {
@@ -120,6 +133,9 @@ NetParameter ReadBinaryWeights(const std::string& file) {
     }
   } catch (const Error&) {
     FailToParse(bytes, file, ".caffemodel");
+  }
+  if (weights.layer_size() > kMostStoredLayers) {
+    throw FileError(file, " exceeds the limit of ", kMostStoredLayers, " stored layers");
   }
   if (weights.layer_size() == 0)
     throw FileError(file, " holds no layers: it is truncated, or not a .caffemodel");
@@ -142,22 +158,26 @@ std::vector<std::string> Hdf5GroupNames(const std::vector<std::string>& layers) 
   return groups;
 }
 
-NetParameter ReadHdf5Weights(const std::string& file, const std::vector<std::string>& layers) {
+NetParameter ReadHdf5Weights(const std::string& file, const std::vector<std::string>& layers,
+                             int64_t values) {
   const Hdf5Scope scope;
   const Hdf5Id root = OpenHdf5File(file);
   const Hdf5Id data = OpenHdf5Group(root, "data");
   DatasetsByGroup groups;
-  for (const std::string& member : Hdf5Members(data)) ListBlobDatasets(data, member, 0, groups);
+  constexpr size_t kLeastGroupBytes = 32;
+  const size_t most_groups = std::filesystem::file_size(file) / kLeastGroupBytes;
+  for (const std::string& member : Hdf5Members(data))
+    ListBlobDatasets(data, member, 0, most_groups, groups);
 
   NetParameter weights;
-  const auto add_layer = [&](const std::string& name, const auto& stored, bool with_values) {
+  const auto add_layer = [&](const std::string& name, const auto& stored, int64_t& room) {
     LayerParameter& layer = *weights.add_layer();
     layer.set_name(name);
     const Hdf5Id group = OpenHdf5Group(data, stored.first);
     for (const std::string& dataset : stored.second) {
       const int index = std::stoi(dataset);
       while (layer.blobs_size() <= index) layer.add_blobs();
-      ReadHdf5Blob(group, dataset, with_values, layer.mutable_blobs(index));
+      ReadHdf5Blob(group, dataset, room, layer.mutable_blobs(index));
     }
   };
   const std::vector<std::string> wanted = Hdf5GroupNames(layers);
@@ -166,11 +186,12 @@ NetParameter ReadHdf5Weights(const std::string& file, const std::vector<std::str
     if (stored == groups.end()) stored = groups.find(layers[i]);
     if (stored == groups.end()) continue;
     // An empty group may be there only to hold those of other layers.
-    if (!stored->second.empty()) add_layer(layers[i], *stored, true);
+    if (!stored->second.empty()) add_layer(layers[i], *stored, values);
     groups.erase(stored);
   }
+  int64_t no_room = 0;
   for (const auto& stored : groups) {
-    if (!stored.second.empty()) add_layer(stored.first, stored, false);
+    if (!stored.second.empty()) add_layer(stored.first, stored, no_room);
   }
   return weights;
 }

@@ -23,9 +23,11 @@ NetParameter ReadBinaryWeights(const std::string& file);
 /// name is its own path unless HDF5 would misread it or an earlier layer has it too.
 std::vector<std::string> Hdf5GroupNames(const std::vector<std::string>& layers);
 
-/// Reads the groups under /data as layers. `layers` are the net's layers with weights; the groups
-/// of others come back with their shapes but no values. A blob that the file leaves out, as BVLC
-/// Caffe does with shared ones, is an empty message.
-NetParameter ReadHdf5Weights(const std::string& file, const std::vector<std::string>& layers);
+/// Reads the groups under /data as layers. `layers` are the net's layers with weights, which have
+/// `values` values in all. What lies beyond those cannot be meant for the net, and comes back with
+/// its shape only. A blob that the file leaves out, as BVLC Caffe does with shared ones, is an
+/// empty message.
+NetParameter ReadHdf5Weights(const std::string& file, const std::vector<std::string>& layers,
+                             int64_t values);
 
 }  // namespace caffe::core

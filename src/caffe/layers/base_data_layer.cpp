@@ -24,7 +24,8 @@ void BaseDataLayer<Dtype>::LayerSetUp(const Blobs<Dtype>& bottom, const Blobs<Dt
 template <typename Dtype>
 BasePrefetchingDataLayer<Dtype>::BasePrefetchingDataLayer(const LayerParameter& param)
     : BaseDataLayer<Dtype>(param),
-      prefetch_(core::PositiveSize("prefetch", param.data_param().prefetch())) {
+      prefetch_(
+          core::PositiveSize("prefetch", param.data_param().prefetch(), core::kMostPrefetch)) {
   for (auto& batch : prefetch_) {
     batch = boost::make_shared<Batch<Dtype>>();
     prefetch_free_.push(batch.get());

@@ -11,7 +11,8 @@ void FilterLayer<Dtype>::LayerSetUp(const Blobs<Dtype>& bottom, const Blobs<Dtyp
     throw Error("there are ", bottom.size(), " bottoms and ", top.size(),
                 " tops; give a bottom for each top, and then the selector");
   }
-  if (std::ranges::find_first_of(top, bottom) != top.end()) {
+  const std::set<const Blob<Dtype>*> bottoms(bottom.begin(), bottom.end());
+  if (std::ranges::any_of(top, [&](const Blob<Dtype>* blob) { return bottoms.contains(blob); })) {
     throw Error("Filter cannot work in place; give its tops names of their own");
   }
   selector_ = static_cast<int>(top.size());

@@ -81,7 +81,11 @@ void InfogainLossLayer<Dtype>::LayerSetUp(const Blobs<Dtype>& bottom, const Blob
     BlobProto stored;
     ReadProtoFromBinaryFileOrDie(p.source(), &stored);
     Blob<double> gains;
-    gains.FromProto(stored);
+    try {
+      gains.FromProto(stored);
+    } catch (const Error& error) {
+      throw FileError("source ", p.source(), " is not a matrix: ", error.what());
+    }
     const auto values = gains.host_data();
     stored_gains_ = std::make_shared<const vector<double>>(values.begin(), values.end());
   }

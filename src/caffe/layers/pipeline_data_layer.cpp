@@ -16,7 +16,7 @@ static core::Reading ReadingOf(const Param& param) {
   constexpr uint32_t kMostThreads = 1024;
   if (param.threads() > kMostThreads)
     throw Error("threads is ", param.threads(), "; the most is ", kMostThreads);
-  return {.batch_size = core::PositiveSize("batch_size", param.batch_size()),
+  return {.batch_size = core::PositiveSize("batch_size", param.batch_size(), core::kLargestBatch),
           .threads = param.threads() > 0 ? static_cast<int>(param.threads())
                                          : core::WorkerPool::ThreadsPerRank(Caffe::solver_count()),
           .decoder = param.decoder(),
@@ -43,7 +43,8 @@ PipelineDataLayer<Dtype>::~PipelineDataLayer() = default;
 template <typename Dtype>
 void PipelineDataLayer<Dtype>::Start(std::unique_ptr<core::BatchLoader> loader,
                                      const Blobs<Dtype>& top) {
-  const int depth = core::PositiveSize("prefetch", this->layer_param_.data_param().prefetch());
+  const int depth = core::PositiveSize("prefetch", this->layer_param_.data_param().prefetch(),
+                                       core::kMostPrefetch);
   pipeline_ = core::Pipeline::Start(this->layer_param_.name(), std::move(loader), depth,
                                     core::DeviceOf(Caffe::mode()));
   const core::PackedBatch& batch = pipeline_->expected();

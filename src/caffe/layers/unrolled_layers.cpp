@@ -1,5 +1,6 @@
 // RNN and LSTM, unrolled in time: one matrix product for the inputs of all steps, and for each
 // step a product with the previous output and a cell.
+#include "caffe/base/limits.hpp"
 #include "caffe/layers/common_lowering.hpp"
 #include "caffe/layers/lstm_layer.hpp"
 #include "caffe/layers/rnn_layer.hpp"
@@ -72,6 +73,9 @@ class Unrolling {
     if (x.rank() < 2 || x[0] == 0) {
       throw Error(layer_.DescribeBottom(0),
                   "; it must be steps x streams x ..., with a step or more");
+    }
+    if (x[0] > core::kMostLayers) {
+      throw Error(layer_.DescribeBottom(0), "; the limit is ", core::kMostLayers, " steps");
     }
     steps_ = x[0];
     streams_ = x[1];

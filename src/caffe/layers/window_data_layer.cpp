@@ -8,7 +8,7 @@
 #include "caffe/data/transform.hpp"
 #include "caffe/data/window_warp.hpp"
 #include "caffe/data/worker_pool.hpp"
-#include "caffe/io/file.hpp"
+#include "caffe/io/image.hpp"
 
 namespace caffe {
 
@@ -104,7 +104,7 @@ class WindowDataLayer<Dtype>::Loader {
   void CacheImages() {
     for (const core::WindowImage& image : file_.images) {
       try {
-        cache_.push_back(core::ReadFile(param_.root_folder() + image.path));
+        cache_.push_back(core::ReadImageBytes(param_.root_folder() + image.path));
       } catch (const Error& error) {
         throw FileError(param_.source(), ":", image.line, ": ", error.what());
       }

@@ -204,7 +204,8 @@ void Executor::ForwardStage(Stage& stage, bool lean, bool save) {
   RunOpaque(stage.first, false, [&] {
     slot.Reshape();
     for (int top = 0; top < std::ssize(slot.tops) && AnyBackwardBefore(stage.first); ++top) {
-      if (std::ranges::count(slot.bottoms, slot.tops[top]) > 0) SaveShadow(stage.first, top);
+      if (top < std::ssize(slot.bottoms) && slot.bottoms[top] == slot.tops[top])
+        SaveShadow(stage.first, top);
     }
     slot.Forward();
   });

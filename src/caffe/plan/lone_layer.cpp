@@ -18,7 +18,9 @@ class ShapeLowering : public Lowering {
                  {top.begin(), top.end()}),
         layer_(layer),
         first_(first),
-        preloaded_(std::ssize(layer.blobs())) {}
+        preloaded_(std::ssize(layer.blobs())) {
+    for (int i = 0; i < bottom_count(); ++i) bottom_indices_.emplace(bottoms_[i], i);
+  }
 
   ValueId Bottom(int index) override { return graph_.AddInput(BottomShape(index), kNoPort); }
   ValueId RandomKey() override { return graph_.AddInput({}, kNoPort); }
@@ -47,10 +49,10 @@ class ShapeLowering : public Lowering {
 
  private:
   void ShapeTop(int index, const Shape& shape) {
-    for (int bottom = 0; bottom < bottom_count(); ++bottom) {
-      if (bottoms_[bottom] != tops_[index] || BottomShape(bottom) == shape) continue;
-      throw Error("it cannot run in place: ", DescribeBottom(bottom), " but its top is ", shape,
-                  "; give the top another name");
+    const auto bottom = bottom_indices_.find(tops_[index]);
+    if (bottom != bottom_indices_.end() && BottomShape(bottom->second) != shape) {
+      throw Error("it cannot run in place: ", DescribeBottom(bottom->second), " but its top is ",
+                  shape, "; give the top another name");
     }
     tops_[index]->Reshape(shape.ToInts());
   }
@@ -58,6 +60,7 @@ class ShapeLowering : public Lowering {
   Layer<Dtype>& layer_;
   bool first_;
   std::ptrdiff_t preloaded_;
+  std::map<const BlobBase*, int> bottom_indices_;
 };
 
 }  // namespace

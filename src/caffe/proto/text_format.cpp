@@ -7,6 +7,7 @@
 #include <climits>
 #include <optional>
 
+#include "caffe/base/limits.hpp"
 #include "caffe/base/suggest.hpp"
 #include "caffe/error.hpp"
 #include "caffe/proto/caffe.pb.h"
@@ -71,9 +72,35 @@ struct Prepared {
   size_t unclosed = kNowhere;
 };
 
+/// Follows the blocks of a text, and holds them to the limits before any memory goes into them.
+class BlockCounter {
+ public:
+  BlockCounter(string_view text, const string& name) : text_(text), name_(name) {}
+
+  void Open(size_t at) {
+    const auto require = [&](size_t count, size_t limit, const char* what) {
+      if (count > limit) FailAt(text_, at, name_, Text("this exceeds the limit of ", limit, what));
+    };
+    if (open_.empty()) require(++outermost_, kMostLayers, " layers");
+    open_.push_back(at);
+    require(open_.size(), kDeepestNesting, " nested blocks");
+    require(++all_, kMostTextBlocks, " blocks");
+  }
+  void Close() {
+    if (!open_.empty()) open_.pop_back();
+  }
+  size_t innermost() const { return open_.empty() ? kNowhere : open_.back(); }
+
+ private:
+  string_view text_;
+  const string& name_;
+  std::vector<size_t> open_;
+  size_t outermost_ = 0, all_ = 0;
+};
+
 Prepared Prepare(string_view original, const string& name) {
   string text(original);
-  std::vector<size_t> braces;
+  BlockCounter blocks(original, name);
   for (size_t at = 0; at < text.size();) {
     const char c = text[at];
     size_t blanks = 0;
@@ -89,15 +116,15 @@ Prepared Prepare(string_view original, const string& name) {
       blanks = ExoticSpaceSize(text, at, name);
     } else if (c == '/' && PrefixSize(original.substr(at), {"//", "/*"}) > 0) {
       FailAt(text, at, name, "a comment starts with #, and a path needs quotes");
-    } else if (c == '{') {
-      braces.push_back(at);
-    } else if (c == '}' && !braces.empty()) {
-      braces.pop_back();
+    } else if (c == '{' || c == '<') {
+      blocks.Open(at);
+    } else if (c == '}' || c == '>') {
+      blocks.Close();
     }
     text.replace(at, blanks, blanks, ' ');
     at += std::max<size_t>(blanks, 1);
   }
-  return {std::move(text), braces.empty() ? kNowhere : braces.back()};
+  return {std::move(text), blocks.innermost()};
 }
 
 struct Complaint {
@@ -230,6 +257,7 @@ string HintForEnum(const string& field, const string& value) {
   words[0] = static_cast<char>(std::tolower(words[0]));
   if (words.starts_with("expected string")) words += "; put the value in quotes";
   if (words.starts_with("expected integer or identifier")) words += "; leave out the quotes";
+  if (words.starts_with("invalid escape")) words += "; write / between folders, not \\";
   if (next_token == kNowhere) words += " at the end of the text; is it truncated?";
   const string field = FieldBefore(text, offset);
   FailAt(text, offset, name, field.empty() ? words : Text("field \"", field, "\": ", words));
@@ -246,8 +274,7 @@ void ParseTextMessage(string_view text, const string& name, pb::Message* message
   pb::TextFormat::Parser parser;
   parser.RecordErrorsTo(&complaints);
   parser.WriteLocationsTo(places);
-  constexpr int kDeepestNesting = 100;
-  parser.SetRecursionLimit(kDeepestNesting);
+  parser.SetRecursionLimit(kDeepestNesting + 1);
   if (parser.ParseFromString(prepared.text, message)) return;
   Explain(prepared, name, complaints.first.value_or(Complaint{-1, 0, "cannot be parsed"}));
 }

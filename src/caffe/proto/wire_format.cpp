@@ -7,10 +7,18 @@
 #include "caffe/io/file.hpp"
 
 namespace caffe::core {
+namespace {
+
+class Truncation : public Error {
+ public:
+  using Error::Error;
+};
+
+}  // namespace
 
 std::string_view WireReader::Take(uint64_t size) {
   if (size > rest_.size()) {
-    throw Error("is truncated: it ends at least ", size - rest_.size(), " bytes too early");
+    throw Truncation("is truncated: it ends at least ", size - rest_.size(), " bytes too early");
   }
   const std::string_view taken = rest_.substr(0, size);
   rest_.remove_prefix(size);
@@ -73,6 +81,20 @@ void FailToParse(std::string_view bytes, const std::string& name, const std::str
     throw FileError(name, ' ', error.what(), " (or it is not a ", what, ')');
   }
   throw FileError(name, " is damaged (or it is not a ", what, ')');
+}
+
+std::string ReadBinaryMessage(const std::string& path, const std::string& what, size_t most) {
+  return ReadInput(path, most, [&](std::string_view start) {
+    RejectImpostor(start, path);
+    try {
+      for (WireReader reader(start); reader.Next();) {
+      }
+    } catch (const Truncation&) {
+      return;  // As any start is.
+    } catch (const Error&) {
+      FailToParse(start, path, what);
+    }
+  });
 }
 
 void ParseBinaryMessage(std::string_view bytes, const std::string& name,

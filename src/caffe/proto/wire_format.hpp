@@ -36,6 +36,10 @@ void RejectImpostor(std::string_view bytes, const std::string& name);
 [[noreturn]] void FailToParse(std::string_view bytes, const std::string& name,
                               const std::string& what);
 
+/// The bytes of a file of at most `most`. A large one that is plainly no `what` is refused by its
+/// start.
+std::string ReadBinaryMessage(const std::string& path, const std::string& what, size_t most);
+
 void ParseBinaryMessage(std::string_view bytes, const std::string& name,
                         google::protobuf::Message* message);
 

@@ -4,7 +4,9 @@
 
 #include "caffe/base/random.hpp"
 #include "caffe/data/data_key.hpp"
+#include "caffe/data/survey.hpp"
 #include "caffe/diagnosis/doctor.hpp"
+#include "caffe/io/solver_lines.hpp"
 #include "caffe/io/weights_file.hpp"
 #include "caffe/plan/executor.hpp"
 #include "caffe/solvers/fault_finder.hpp"
@@ -35,6 +37,7 @@ static shared_ptr<Net<Dtype>> BuildSolverNet(const SolverParameter& solver,
                                              const core::NetSource& source, bool for_training) {
   const core::DataSeedScope data_seed(solver.random_seed());
   auto net = boost::make_shared<Net<Dtype>>(source.net, source.lines);
+  core::SurveyData(net->executor());
   if (solver.has_precision()) net->set_precision(ParsePrecision(solver.precision()));
   for (const string& list : solver.weights()) {
     std::istringstream files(list);
@@ -68,7 +71,7 @@ Solver<Dtype>::~Solver() = default;
 
 template <typename Dtype>
 void Solver<Dtype>::Refuse(const string& reason) const {
-  throw SolverError(file_.empty() ? reason : Text(file_, ": ", reason));
+  throw SolverError(core::PlacedInSolver(file_, reason));
 }
 
 template <typename Dtype>

@@ -3,7 +3,9 @@
 #include <filesystem>
 
 #include "caffe/base/suggest.hpp"
+#include "caffe/io/solver_lines.hpp"
 #include "caffe/solver.hpp"
+#include "caffe/solvers/doubts.hpp"
 #include "caffe/util/upgrade_proto.hpp"
 
 namespace caffe {
@@ -65,10 +67,14 @@ Solver<Dtype>* SolverRegistry<Dtype>::CreateSolver(const SolverParameter& param,
     }
     Solver<Dtype>* solver = found->second(current);
     solver->file_ = file;
+    core::WarnOfDoubtfulSettings(current, file);
     return solver;
   } catch (const SolverError& error) {
-    if (file.empty()) throw;
-    throw SolverError(file, ": ", error.what());
+    throw SolverError(core::PlacedInSolver(file, error.what()));
+  } catch (const NetError& error) {
+    // A net that is written inside the solver knows no file.
+    if (!std::string_view(error.what()).starts_with("layer \"")) throw;
+    throw NetError(core::PlacedInSolver(file, error.what()));
   }
 }
 

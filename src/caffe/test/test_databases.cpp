@@ -186,6 +186,24 @@ TEST_F(LmdbTest, ZeroedPagesAreAnError) {
   EXPECT_THAT(MessageOf([] { ReadRecords("lmdb", "db"); }), HasSubstr("the LMDB db is damaged"));
 }
 
+TEST_F(LmdbTest, DamageThatWouldCrashTheLibraryIsAnError) {
+  using namespace std::string_literals;
+  WriteRecords("lmdb", "db", {{"a", "1"}, {"b", "2"}});
+  const string sound = core::ReadFile("db/data.mdb");
+  const size_t leaf = sound.size() / 3 * 2;
+  const size_t node = sound.rfind("a1") - 8;
+  const std::pair<size_t, string> damages[] = {
+      {40, "\0\0\0\0"s},        // Pages of no size.
+      {leaf + 12, "\x12\0"s},   // One record fewer.
+      {leaf + 16, "\xf0\xff"},  // A record beyond its page.
+      {node, "\xff\x1f"},       // A value beyond the file.
+      {node + 4, "\4"}};        // Duplicates in a table that has none.
+  for (const auto& [at, bytes] : damages) {
+    core::WriteFile("db/data.mdb", string(sound).replace(at, bytes.size(), bytes));
+    EXPECT_THAT(MessageOf([] { ReadRecords("lmdb", "db"); }), HasSubstr("damaged: ")) << at;
+  }
+}
+
 TEST_F(LmdbTest, NamesAKeyThatIsTooLong) {
   EXPECT_THAT(MessageOf([] {
                 WriteRecords("lmdb", "db", {{string(600, 'k'), "1"}});

@@ -232,13 +232,13 @@ TEST_F(SolverSettingsTest, RefusalsNameTheFileAndTheValue) {
           ReadSolverFile("solver.prototxt"), "solver.prototxt"));
       solver->Solve();
     });
-    EXPECT_THAT(error, AllOf(StartsWith("solver.prototxt: "), HasSubstr(message)));
+    EXPECT_THAT(error, AllOf(StartsWith("solver.prototxt:"), HasSubstr(message)));
   }
   EXPECT_THAT(Logged("iter/s"), IsEmpty());
 
   Write("solver.prototxt", "net: 'net.prototxt' momentum: 0.5");
   EXPECT_THAT(ErrorOf([] { RMSPropSolver<float>("solver.prototxt"); }),
-              StartsWith("solver.prototxt: momentum is 0.5"));
+              StartsWith("solver.prototxt:1: momentum is 0.5"));
 }
 
 TEST_F(SolverSettingsTest, TestNetsComeInOrderWithTheirStates) {

@@ -209,4 +209,34 @@ TEST(WeightSharingTest, FollowsTheOwnersMemory) {
 }
 
 }  // namespace
+TEST_F(WeightFileTest, Hdf5ThatDeclaresAHugeBlobTakesNoMemory) {
+  core::WriteHdf5File("huge.h5", [](hid_t file) {
+    const hsize_t sizes[] = {40000, 50000};
+    const core::Hdf5Id space(H5Screate_simple(2, sizes, nullptr));
+    const core::Hdf5Id never_written(H5Dcreate2(core::CreateHdf5Group(file, "data/a"), "0",
+                                                H5T_NATIVE_FLOAT, space, H5P_DEFAULT, H5P_DEFAULT,
+                                                H5P_DEFAULT));
+  });
+  EXPECT_THAT(MessageOf([] { DenseNet(DenseLayer("a"))->CopyTrainedLayersFrom("huge.h5"); }),
+              HasSubstr("blob 0 is stored as 40000x50000"));
+  Blob<float> blob;
+  EXPECT_THAT(MessageOf([&] {
+                hdf5_load_nd_dataset(core::OpenHdf5File("huge.h5"), "data/a/0", 0, 4, &blob, true);
+              }),
+              HasSubstr("declares the shape 40000x50000, but holds only 0 bytes"));
+}
+
+TEST_F(WeightFileTest, Hdf5WhoseLinksMultiplyItsGroupsIsRefused) {
+  core::WriteHdf5File("links.h5", [](hid_t file) {
+    core::Hdf5Id group = core::CreateHdf5Group(file, "data");
+    for (int depth = 0; depth < 40; ++depth) {
+      core::Hdf5Id inner = core::CreateHdf5Group(group, "a");
+      H5Lcreate_hard(group, "a", group, "b", H5P_DEFAULT, H5P_DEFAULT);
+      group = std::move(inner);
+    }
+  });
+  EXPECT_THAT(MessageOf([] { DenseNet(DenseLayer("a"))->CopyTrainedLayersFrom("links.h5"); }),
+              HasSubstr("nested too deeply"));
+}
+
 }  // namespace caffe::file_test
