@@ -25,7 +25,6 @@ set(CMAKE_BUILD_TYPE Sanitize)
 set(CMAKE_CXX_FLAGS_SANITIZE "-O1")
 
 if(SANITIZE STREQUAL "address" AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
-  set(caffe_libfuzzer ON)
   # Coverage would only slow the kernels and the tests down.
   set(unfuzzed caffe_kernels caffe_test pycaffe_core)
   list(JOIN unfuzzed "$<SEMICOLON>" unfuzzed)
@@ -34,4 +33,7 @@ if(SANITIZE STREQUAL "address" AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   execute_process(COMMAND "${CMAKE_CXX_COMPILER}" --print-runtime-dir
                   OUTPUT_VARIABLE runtime_folder OUTPUT_STRIP_TRAILING_WHITESPACE)
   add_link_options(-shared-libasan "LINKER:-rpath,${runtime_folder}")
+  # By its path, since -fsanitize=fuzzer would put libstdc++ ahead of that runtime.
+  find_library(caffe_libfuzzer NAMES clang_rt.fuzzer-${CMAKE_SYSTEM_PROCESSOR} clang_rt.fuzzer
+               PATHS "${runtime_folder}" NO_DEFAULT_PATH NO_CACHE REQUIRED)
 endif()

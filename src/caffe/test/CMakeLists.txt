@@ -21,3 +21,17 @@ add_dependencies(caffe_test caffe_tool
 # python/tests/test_ranks.py runs this.
 caffe_program(run_ranks programs/run_ranks.cpp)
 set_target_properties(run_ranks PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/test")
+
+add_subdirectory(fuzz)
+add_dependencies(caffe_test caffe_fuzz)
+
+# The input pipeline's tests alone, for ThreadSanitizer.
+if(SANITIZE STREQUAL "thread")
+  file(GLOB sources CONFIGURE_DEPENDS test_data_*.cpp test_databases.cpp)
+  list(FILTER sources EXCLUDE REGEX "test_data_tools")
+  add_executable(pipeline_test main.cpp ${sources})
+  target_link_libraries(pipeline_test PRIVATE caffe caffe_private_deps GTest::gtest GTest::gmock)
+  target_precompile_headers(pipeline_test PRIVATE <caffe/precompiled.hpp> <gmock/gmock.h>)
+  target_compile_options(pipeline_test PRIVATE -O0)
+  set_target_properties(pipeline_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/test")
+endif()

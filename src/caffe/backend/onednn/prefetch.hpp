@@ -7,7 +7,7 @@
 namespace caffe::core::onednn {
 
 // Any address will do.
-#ifdef __x86_64__
+#if defined(__x86_64__) && !defined(__clang__)
 inline void PrefetchToRead(const void* at) { __asm__ volatile("prefetcht1 %a0" : : "p"(at)); }
 inline void PrefetchToWrite(const void* at) { __asm__ volatile("prefetchw %a0" : : "p"(at)); }
 #else

@@ -1,0 +1,71 @@
+// Nets and solvers as text, with the upgrades of their older forms.
+#include "caffe/error.hpp"
+#include "caffe/io/solver_lines.hpp"
+#include "caffe/solvers/settings.hpp"
+#include "caffe/util/upgrade_proto.hpp"
+#include "target.hpp"
+
+namespace caffe::fuzz {
+namespace {
+
+void ReadNetText(std::string_view input) {
+  NetParameter net;
+  SourceLines lines;
+  ParseNetText(input, "net", &net, &lines);
+  Require(!NetNeedsUpgrade(net), "a net that has been read is in the current form");
+  Require(std::ssize(lines.layers) == net.layer_size(), "each layer has a line");
+}
+
+void ReadSolverText(std::string_view input) {
+  SolverParameter solver;
+  ParseSolverText(input, "solver", &solver);
+  const std::string fault = core::FindSolverFault(solver);
+  const std::string file = Saved("solver", input);
+  core::PlacedInSolver(file, R"(layer "a" (ReLU): a fault)");
+  if (!fault.empty()) throw Error(core::PlacedInSolver(file, fault));
+  if (solver.has_lr_policy()) core::RateAt(solver, solver.max_iter() / 2, 0);
+}
+
+std::string InUtf16(const std::string& ascii) {
+  std::string bytes = "\xff\xfe";
+  for (const char c : ascii) bytes += {c, '\0'};
+  return bytes;
+}
+
+}  // namespace
+
+Target PrototxtTarget() {
+  const std::string current = R"(name: "n" # a comment
+input: "x" input_shape { dim: [1, 3, 8, 8] } state { phase: TEST stage: 's' }
+layer { name: "c" type: "Convolution" bottom: "x" top: "c" include { phase: TRAIN }
+  convolution_param < num_output: 4 kernel_size: 3 bias_term: false weight_filler { std: 1e-2 } > }
+layer { name: "b\"\303\251" type: "BatchNorm" bottom: "c" top: "c" param {} param {} param {} }
+layer: [{ type: "Pooling" pooling_param { pool: AVE } }, { blobs { num: 1 data: -0.5f } }]
+)";
+  const std::string v1 = R"(input: "x" input_dim: 1 input_dim: 1 input_dim: 2 input_dim: 2
+layers { name: "d" type: DATA top: "d" data_param { source: "db" scale: 2 crop_size: 3 } }
+layers { name: "i" type: IMAGE_DATA image_data_param { mean_file: "m" mirror: true } }
+layers { name: "w" type: WINDOW_DATA window_data_param { scale: 0.5 } }
+layers { name: "f" type: INNER_PRODUCT bottom: "x" top: "f" blobs_lr: 1 weight_decay: 0
+         param: "w" blob_share_mode: PERMISSIVE loss_weight: 1 }
+)";
+  const std::string v0 = R"(layers { layer { name: "d" type: "images" source: "s" batchsize: 2
+  new_height: 4 new_width: 4 cropsize: 2 shuffle_images: true } top: "x" }
+layers { layer { name: "p" type: "padding" pad: 2 } bottom: "x" top: "p" }
+layers { layer { name: "c" type: "conv" num_output: 2 kernelsize: 3 biasterm: false blobs_lr: 1
+  weight_filler { type: "xavier" } } bottom: "p" top: "c" }
+layers { layer { name: "m" type: "pool" pool: MAX stride: 2 } bottom: "c" top: "m" }
+layers { layer { name: "w" type: "window_data" det_fg_threshold: 0.5 det_crop_mode: "warp" } }
+)";
+  const std::string solver = R"(net: "n" base_lr: 0.01 lr_policy: "step" stepsize: 10 gamma: 0.1
+max_iter: 100 test_iter: 2 test_interval: 5 solver_type: ADAM precision: "bf16" warmup_iter: 3
+)";
+  const std::string inner = R"(train_net_param { layer { name: "a" type: "ReLU" } }
+test_net_param { layers { name: "a" type: RELU } } test_iter: 1 test_interval: 1 test_state {}
+lr_policy: "multistep" stepvalue: 3 stepvalue: 7 max_iter: 9 type: "SGD"
+)";
+  return {{ReadNetText, {current, v1, v0, InUtf16(v1), "\xef\xbb\xbfname:\xc2\xa0'x'\r\n\x1a"}},
+          {ReadSolverText, {solver, inner, InUtf16(solver)}}};
+}
+
+}  // namespace caffe::fuzz

@@ -1,0 +1,103 @@
+// What data sets are kept in: Datums, LMDB's pages and IDX files.
+#include <opencv2/core.hpp>
+
+#include "caffe/data/sample.hpp"
+#include "caffe/io/file.hpp"
+#include "caffe/proto/wire_format.hpp"
+#include "caffe/util/db_lmdb.hpp"
+#include "caffe/util/io.hpp"
+#include "idx.hpp"
+#include "target.hpp"
+
+namespace caffe::fuzz {
+namespace {
+
+void ReadDatum(std::string_view input) {
+  const core::Payload payload = core::ParseDatum(input);
+  Datum datum;
+  if (datum.ParseFromArray(input.data(), static_cast<int>(input.size()))) {
+    Require(payload.label == datum.label() && payload.file == (datum.encoded() ? datum.data() : ""),
+            "a Datum is read as Protocol Buffers reads it");
+  }
+  const core::Sample sample = core::Decode(payload, core::Channels::kNative);
+  std::vector<std::byte> copy(sample.bytes());
+  core::CopyDensely(sample, copy.data());
+}
+
+void WalkWireFormat(std::string_view input) {
+  constexpr int kDeepest = 100;
+  // The last field that holds bytes is taken for a message in turn.
+  for (int depth = 0; depth < kDeepest && !input.empty(); ++depth) {
+    core::WireReader reader(std::exchange(input, {}));
+    while (const auto field = reader.Next()) input = field->bytes.value_or(input);
+  }
+}
+
+void ReadLmdb(std::string_view input) {
+  // LMDB alone reads the inner trees of a table with duplicate keys, and nothing here writes one.
+  constexpr size_t kTableFlags = 92;
+  std::string bytes(input);
+  for (size_t page = 0; page + kTableFlags < bytes.size(); page = std::max<size_t>(2 * page, 256)) {
+    bytes[page + kTableFlags] &= ~4;
+  }
+  Saved("db/data.mdb", bytes);
+  db::LMDB database;
+  database.Open("db", db::READ);
+  const std::unique_ptr<db::Cursor> cursor(database.NewCursor());
+  size_t total = 0;
+  for (; cursor->valid(); cursor->Next()) total += cursor->key().size() + cursor->value().size();
+  cursor->Seek(Text("k", total % 100));
+}
+
+void ReadIdx(std::string_view input) {
+  Choices choices(input);
+  const size_t wanted = choices.Below(256);
+  const size_t cut = std::min(wanted, choices.rest().size());
+  const IdxDataset set = ReadIdxDataset(Saved("images", choices.rest().substr(cut)),
+                                        Saved("labels", choices.rest().substr(0, cut)));
+  const int last = set.count - 1;
+  Require(std::ssize(set.image(last)) == int64_t{set.height} * set.width && set.label(last) >= 0,
+          "the last image is whole");
+}
+
+/// Records of these sizes.
+std::string LmdbOf(const std::vector<int>& sizes) {
+  const std::string folder = Text("seed", sizes.size());
+  db::LMDB database;
+  database.Open(folder, db::NEW);
+  const std::unique_ptr<db::Transaction> transaction(database.NewTransaction());
+  for (int i = 10; const int size : sizes) transaction->Put(Text("k", i++), std::string(size, 'v'));
+  transaction->Commit();
+  return core::ReadFile(folder + "/data.mdb");
+}
+
+}  // namespace
+
+Target RecordTarget() {
+  using namespace std::string_literals;
+  const cv::Mat image = cv::Mat::ones(2, 3, CV_8UC3);
+  Datum raw;
+  CVMatToDatum(image, &raw);
+  raw.set_label(-7);
+  Datum floats = raw;
+  floats.clear_data();
+  floats.mutable_float_data()->Resize(18, 0.5F);
+  floats.add_labels(2);
+  Datum encoded;
+  encoded.set_encoded(true);
+  encoded.set_data(core::EncodeImage(image, "pnm"));
+  NetParameter nested;
+  nested.add_layer()->add_blobs()->add_double_data(1);
+  nested.mutable_layer(0)->mutable_relu_param()->set_negative_slope(1);
+  std::filesystem::create_directory("db");
+  const std::string labels = "\0\0\x08\1\0\0\0\2\7\3"s;
+  return {
+      {ReadDatum,
+       {raw.SerializeAsString(), floats.SerializeAsString(), encoded.SerializeAsString()}},
+      {WalkWireFormat, {nested.SerializeAsString()}},
+      {ReadLmdb, {LmdbOf({5, 0, 3000}), LmdbOf(std::vector<int>(6, 900))}},
+      {ReadIdx,
+       {static_cast<char>(labels.size()) + labels + "\0\0\x08\3\0\0\0\2\0\0\0\1\0\0\0\3uvwxyz"s}}};
+}
+
+}  // namespace caffe::fuzz
