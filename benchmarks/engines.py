@@ -52,6 +52,7 @@ def main() -> None:
     add("--caffe", type=Path, default=Path(__file__).resolve().parents[1] / "build/tools/caffe")
     args = parser.parse_args()
 
+    print(Program(args.caffe).doctor())
     print("net", *args.settings, sep="\t")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "tower.prototxt").write_text(tower())

@@ -3,16 +3,21 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from support import ROOT
+from support import BUILD, ROOT
 
 pytestmark = pytest.mark.skipif(
-    not (shutil.which("cmake") and shutil.which("make")), reason="needs cmake and make"
+    not (shutil.which("cmake") and shutil.which("make") and (BUILD / "CMakeCache.txt").exists()),
+    reason="needs cmake, make and the machine that built the project",
 )
+
+HANDED_DOWN = ("HOME", "CC", "CXX", "CMAKE_PREFIX_PATH", "LD_LIBRARY_PATH", "CUDNN_ROOT")
 
 
 class Checkout:
@@ -33,11 +38,13 @@ class Checkout:
         script.chmod(0o755)
 
     def run(self, *command, fails=False):
-        # An outer make hands its settings down in variables.
-        env = {"PATH": f"{self.root}/bin:{os.environ['PATH']}", "HOME": os.environ.get("HOME", "/")}
+        # Not all variables, since an outer make puts its settings there.
+        env = {name: os.environ[name] for name in HANDED_DOWN if name in os.environ}
+        env["PATH"] = f"{self.root}/bin:{os.environ['PATH']}"
         done = subprocess.run(command, cwd=self.root, env=env, capture_output=True, text=True)
         assert (done.returncode != 0) == fails, done.stdout[-2000:] + done.stderr[-2000:]
-        return " ".join((done.stderr if fails else done.stdout).split())
+        words = (done.stderr if fails else done.stdout).split()
+        return " ".join(word for word in words if word != "--")
 
     def make(self, *settings, fails=False):
         python = [] if (ROOT / ".venv").exists() else ["BUILD_PYTHON=0"]
@@ -55,9 +62,16 @@ class Checkout:
 
     def commands(self, folder="plain"):
         """The command that compiles each source."""
-        text = (self.root / folder / "compile_commands.json").read_text()
-        entries = json.loads(text.replace(str(self.root / folder), "BUILD"))
-        return {entry["file"]: entry["command"].split(" -o ")[0].split() for entry in entries}
+        build, commands = self.root / folder, {}
+        for entry in json.loads((build / "compile_commands.json").read_text()):
+            command = entry["command"].split(" -o ")[0]
+            if listed := re.search(r"--options-file (\S+)", command):
+                command = command.replace(
+                    listed[0], Path(entry["directory"], listed[1]).read_text()
+                )
+            name = entry["file"].replace(str(build), "BUILD")
+            commands[name] = shlex.split(command.replace(str(build), "BUILD"))
+        return commands
 
     def gpu_code(self):
         """All that nvcc is asked to make, such as sm_90 and compute_90."""
@@ -68,6 +82,8 @@ class Checkout:
 
 @pytest.fixture(scope="module")
 def shared_checkout(tmp_path_factory):
+    if re.search(r"(?m)^USE_(CUDNN|ONEDNN):BOOL=OFF", (BUILD / "CMakeCache.txt").read_text()):
+        pytest.skip("this machine may lack a library that the default settings need")
     checkout = Checkout(tmp_path_factory.mktemp("checkout"))
     checkout.summary = checkout.cmake()
     checkout.defaults = checkout.commands()

@@ -151,7 +151,7 @@ Steps ProfileSteps(Net<float>& net, bool backward, int passes) {
 
 std::vector<std::string> TimeTable(const Net<float>& net, const Steps& steps) {
   constexpr auto kRight = TextTable::kRight;
-  TextTable table({{"pass"},
+  TextTable table({{"pass", TextTable::kLeft, " "},
                    {"layer"},
                    {"step"},
                    {"ms", kRight},

@@ -7,16 +7,13 @@
 
 namespace caffe::core {
 
-TextTable::TextTable(const std::vector<Column>& columns) : rows_(1) {
-  for (const Column& column : columns) {
-    sides_.push_back(column.side);
-    rows_[0].push_back(column.heading);
-  }
+TextTable::TextTable(const std::vector<Column>& columns) : columns_(columns), rows_(1) {
+  for (const Column& column : columns) rows_[0].push_back(column.heading);
 }
 
 std::vector<std::string> TextTable::Lines() const {
   constexpr int kWidest = 48;  // A longer cell pushes the rest of its row, and no other, aside.
-  std::vector<int> widths(sides_.size());
+  std::vector<int> widths(columns_.size());
   for (const auto& row : rows_) {
     for (size_t i = 0; i < row.size(); ++i)
       widths[i] = std::clamp<int>(std::ssize(row[i]), widths[i], kWidest);
@@ -26,7 +23,8 @@ std::vector<std::string> TextTable::Lines() const {
   for (const auto& row : rows_) {
     std::string& line = lines.emplace_back();
     for (size_t i = 0; i < row.size(); ++i)
-      line += Text(sides_[i] == kLeft ? std::left : std::right, std::setw(widths[i]), row[i], "  ");
+      line += Text(columns_[i].side == kLeft ? std::left : std::right, std::setw(widths[i]), row[i],
+                   columns_[i].gap);
     line.erase(line.find_last_not_of(' ') + 1);
   }
   return lines;

@@ -12,6 +12,7 @@ class TextTable {
   struct Column {
     std::string heading;
     Side side = kLeft;
+    const char* gap = "  ";
   };
 
   explicit TextTable(const std::vector<Column>& columns);
@@ -21,7 +22,7 @@ class TextTable {
   std::vector<std::string> Lines() const;
 
  private:
-  std::vector<Side> sides_;
+  std::vector<Column> columns_;
   std::vector<std::vector<std::string>> rows_;
 };
 

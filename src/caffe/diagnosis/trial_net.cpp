@@ -1,6 +1,7 @@
 #include "caffe/diagnosis/trial_net.hpp"
 
 #include "caffe/base/random.hpp"
+#include "caffe/layer_state.hpp"
 #include "caffe/plan/executor.hpp"
 
 namespace caffe::core {
@@ -26,6 +27,11 @@ TrialNet::TrialNet(const FixedBatchNet& source, const Configuration& configurati
   net_->set_reference(configuration.reference);
   net_->add_after_forward(&unfuser_);
   formats_.resize(net_->blobs().size());
+  for (int layer = 0; layer < std::ssize(net_->layers()); ++layer) {
+    auto* stateful = dynamic_cast<StatefulLayer*>(net_->layers()[layer].get());
+    if (stateful == nullptr) continue;
+    if (auto state = stateful->SaveState()) first_states_[layer] = std::move(*state);
+  }
   ChooseOutputs();
 }
 
@@ -72,6 +78,8 @@ void TrialNet::PutParams(int layer, const HostTensors& params) {
     PutData(params[i], *blobs.at(i));
     blobs[i]->diff_storage().Zero();
   }
+  if (const auto state = first_states_.find(layer); state != first_states_.end())
+    dynamic_cast<StatefulLayer&>(*net_->layers()[layer]).RestoreState(state->second);
 }
 
 bool TrialNet::MoveTo(int layer, HostTensors& bottoms) {

@@ -54,6 +54,7 @@ class TrialNet {
 
   void ChooseOutputs();
   void PutBottom(int index, const HostTensor& tensor);
+  /// Also clears their gradients, and takes back whatever state the layer has gathered.
   void PutParams(int layer, const HostTensors& params);
   TrialResults RunLayerOnce(const HostTensors& bottoms, const HostTensors& params,
                             const Trial& trial, float scale);
@@ -66,6 +67,7 @@ class TrialNet {
   bool forced_;
   Unfuser unfuser_;
   std::unique_ptr<Net<float>> net_;
+  std::map<int, std::string> first_states_;  // By layer.
   std::set<int> outputs_;
   int layer_ = 0;
   /// In which each blob was last written, and in which the bottoms of `layer_` were.

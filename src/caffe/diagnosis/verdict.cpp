@@ -95,8 +95,9 @@ std::vector<std::string> Verdict::Lines() const {
   }
   if (unbounded > 0 || !notes.empty()) lines.emplace_back();
   if (unbounded > 0) {
-    lines.push_back(Text("Rounding alone can change ", unbounded,
-                         " results (?) so much that their bounds say nothing."));
+    lines.push_back(Text(
+        "Bounds that say nothing (?), as rounding alone changes the result so much: ", unbounded,
+        '.'));
   }
   lines.insert(lines.end(), notes.begin(), notes.end());
   return lines;

@@ -105,8 +105,9 @@ TEST_P(VerifyTest, PassesASoundNetWithBoundsThatSaySomething) {
         EXPECT_LE(layer.backward->bound, 2 * LayerBound(tested_.precision)) << layer.name;
       }
     }
-    EXPECT_GT(verdict.layers.at(0).forward.value().error, 0);
-    EXPECT_GT(verdict.layers.at(0).in_plan.value().error, 0);
+    const LayerVerdict& first = *std::ranges::find(verdict.layers, "conv1", &LayerVerdict::name);
+    EXPECT_GT(first.forward.value().error, 0);
+    EXPECT_GT(first.in_plan.value().error, 0);
   }
 }
 
@@ -153,6 +154,16 @@ TEST_P(VerifyTest, GivesADeployNetParametersAndGradients) {
   EXPECT_THAT(verdict.FirstFailure(), StartsWith("layer \"suspect\" (Planted), backward"));
   EXPECT_THAT(verdict.notes, testing::Contains(HasSubstr("Random parameters")));
   EXPECT_EQ(verdict.inference.at(0).what, "blob \"b\"");
+}
+
+TEST_P(VerifyTest, StartsEveryRunOfARecurrentLayerFromTheSameState) {
+  const Verdict verdict = Verify(R"(
+    layer { name: "in" type: "Input" top: "x" top: "cont"
+            input_param { shape { dim: 1 dim: 4 dim: 8 } shape { dim: 1 dim: 4 } } }
+    layer { name: "rnn" type: "RNN" bottom: "x" bottom: "cont" top: "y"
+            recurrent_param { num_output: 8 weight_filler { type: "gaussian" std: 0.4 } } })");
+  EXPECT_EQ(verdict.FirstFailure(), "");
+  EXPECT_LT(verdict.inference.at(0).error, LayerBound(tested_.precision));
 }
 
 INSTANTIATE_TEST_SUITE_P(On, VerifyTest,
