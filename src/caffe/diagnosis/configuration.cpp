@@ -1,5 +1,8 @@
 #include "caffe/diagnosis/configuration.hpp"
 
+#include <algorithm>
+#include <optional>
+
 #include "caffe/plan/layer_slot.hpp"
 
 namespace caffe::core {

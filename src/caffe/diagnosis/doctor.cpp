@@ -82,11 +82,12 @@ void WarnOfLibrary(const LibraryFacts& library, Lines& warnings) {
   if (release(*library.loaded) != release(*library.compiled)) {
     const bool compatible =
         (*library.loaded)[0] == (*library.compiled)[0] && *library.loaded > *library.compiled;
-    warnings.push_back(Text(library.name, ' ', Dotted(*library.loaded), " is loaded",
-                            library.files.empty() ? "" : " from " + library.files[0],
-                            ", but the build is for ", Dotted(*library.compiled),
-                            compatible ? "; its speed may differ" : "; calls to it may fail",
-                            ". LD_LIBRARY_PATH chooses another copy"));
+    warnings.push_back(
+        Text(library.name, ' ', Dotted(*library.loaded), " is loaded",
+             library.files.empty() ? "" : " from " + library.files[0], ", but the build is for ",
+             Dotted(*library.compiled),
+             compatible ? "; its speed may differ" : "; it may lack what the build needs",
+             ". LD_LIBRARY_PATH chooses another copy"));
   }
   std::set<std::string> folders;
   for (const std::string& file : library.files)

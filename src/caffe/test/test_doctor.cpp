@@ -74,9 +74,9 @@ TEST(Doctor, WarnsOfMismatchedLibraries) {
   };
   EXPECT_THAT(warnings({9, 14, 0}, {"/b/libcudnn.so.9"}),
               ElementsAre(HasSubstr("cuDNN 9.14 is loaded from /b/libcudnn.so.9, but the build is "
-                                    "for 9.19; calls to it may fail")));
+                                    "for 9.19; it may lack what the build needs")));
   EXPECT_THAT(warnings({9, 20, 0}, {}), ElementsAre(HasSubstr("its speed may differ")));
-  EXPECT_THAT(warnings({10, 20, 0}, {}), ElementsAre(HasSubstr("may fail")));
+  EXPECT_THAT(warnings({10, 20, 0}, {}), ElementsAre(HasSubstr("may lack")));
   EXPECT_THAT(warnings({9, 19, 0}, {"/a/libcudnn.so.9", "/b/libcudnn_graph.so.9"}),
               ElementsAre(HasSubstr("several folders, and may not match: /a, /b")));
 }
