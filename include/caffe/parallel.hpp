@@ -1,6 +1,7 @@
 // Data-parallel training. docs/multi-gpu.md describes it.
 #pragma once
 
+#include "caffe/params.hpp"
 #include "caffe/solver.hpp"
 
 namespace boost {

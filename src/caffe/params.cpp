@@ -1,0 +1,95 @@
+#include "caffe/params.hpp"
+
+#include <algorithm>
+
+#include "caffe/device/memory.hpp"
+
+namespace caffe {
+
+template <typename Dtype>
+static size_t FlatSize(const Solver<Dtype>* solver) {
+  if (solver == nullptr) throw Error("Params needs a solver, but got a null pointer");
+  size_t size = 0;
+  for (const Blob<Dtype>* blob : solver->net()->learnable_params()) size += blob->count();
+  return std::max<size_t>(size, 1);
+}
+
+template <typename Dtype>
+Params<Dtype>::Params(shared_ptr<Solver<Dtype>> solver) : size_(FlatSize(solver.get())) {}
+
+template <typename Dtype>
+struct GPUParams<Dtype>::Memory {
+  core::Buffer data, diff;
+  /// The bytes of each parameter.
+  vector<size_t> sizes;
+  /// What Configure has put into each array.
+  vector<shared_ptr<SyncedMemory>> in_data, in_diff;
+};
+
+template <typename Dtype>
+GPUParams<Dtype>::GPUParams(shared_ptr<Solver<Dtype>> solver, int gpu)
+    : Params<Dtype>(solver), memory_(std::make_unique<Memory>()) {
+  vector<Dtype> weights;
+  for (const Blob<Dtype>* blob : solver->net()->learnable_params()) {
+    const std::span<const Dtype> values = blob->host_data();
+    weights.insert(weights.end(), values.begin(), values.end());
+    memory_->sizes.push_back(values.size_bytes());
+  }
+  weights.resize(this->size_);
+
+  const int current = core::CurrentGpu();
+  Caffe::SetDevice(gpu);
+  try {
+    const size_t bytes = this->size_ * sizeof(Dtype);
+    memory_->data = core::Buffer(core::Device::kGpu, bytes);
+    memory_->diff = core::Buffer(core::Device::kGpu, bytes);
+    core::Upload(memory_->data.data(), weights.data(), bytes);
+    core::ZeroBytes(core::Device::kGpu, memory_->diff.data(), bytes);
+  } catch (const DeviceError&) {
+    Caffe::SetDevice(current);
+    throw;
+  }
+  Caffe::SetDevice(current);
+  this->data_ = memory_->data.template data<Dtype>();
+  this->diff_ = memory_->diff.template data<Dtype>();
+}
+
+template <typename Dtype>
+GPUParams<Dtype>::~GPUParams() = default;
+
+template <typename Dtype>
+void GPUParams<Dtype>::Configure(Solver<Dtype>* solver) const {
+  const Blobs<Dtype>& blobs = solver->net()->learnable_params();
+  const auto fits = [](const Blob<Dtype>* blob, size_t bytes) {
+    return blob->data()->size() == bytes && blob->diff()->size() == bytes;
+  };
+  if (!std::ranges::equal(blobs, memory_->sizes, fits)) {
+    throw Error("the parameters of net \"", solver->net()->name(),
+                "\" differ in number or size from those that this GPUParams was made for");
+  }
+  size_t offset = 0;
+  for (const Blob<Dtype>* blob : blobs) {
+    blob->data()->set_gpu_data(this->data_ + offset);
+    blob->diff()->set_gpu_data(this->diff_ + offset);
+    memory_->in_data.push_back(blob->data());
+    memory_->in_diff.push_back(blob->diff());
+    offset += blob->count();
+  }
+}
+
+template <typename Dtype>
+Dtype* GPUParams<Dtype>::data() const {
+  for (const auto& memory : memory_->in_data) memory->mutable_gpu_data();
+  return this->data_;
+}
+
+template <typename Dtype>
+Dtype* GPUParams<Dtype>::diff() const {
+  for (const auto& memory : memory_->in_diff) memory->mutable_gpu_data();
+  return this->diff_;
+}
+
+INSTANTIATE_CLASS(Params);
+INSTANTIATE_CLASS(GPUParams);
+
+}  // namespace caffe
