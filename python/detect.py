@@ -3,8 +3,10 @@
 
 import argparse
 import csv
+import io
 import itertools
 import os
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ import numpy as np
 
 import caffe
 from caffe import _command_line, _tables
+from caffe._files import write_whole
 from caffe._optional import need
 
 CORNERS = ["ymin", "xmin", "ymax", "xmax"]
@@ -55,18 +58,21 @@ def plain_path(name: str) -> str:
 
 def write_csv(path: Path, detections: list[dict[str, Any]]) -> None:
     classes = [f"class{index}" for index in range(detections[0]["prediction"].size)]
-    with path.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file:
-        table = csv.writer(file)
-        table.writerow(["filename", *CORNERS, *classes])
-        table.writerows(
-            [plain_path(d["filename"]), *d["window"], *d["prediction"].flat] for d in detections
-        )
+    text = io.StringIO()
+    table = csv.writer(text)
+    table.writerow(["filename", *CORNERS, *classes])
+    table.writerows(
+        [plain_path(d["filename"]), *d["window"], *d["prediction"].flat] for d in detections
+    )
+    write_whole(path, text.getvalue().encode(errors="surrogateescape"))
 
 
 def write_hdf5(path: Path, detections: list[dict[str, Any]]) -> None:
     frame = need("pandas", "pandas", "HDF5 output").DataFrame(detections).set_index("filename")
     frame[CORNERS] = np.array(frame.pop("window").tolist())
-    frame.to_hdf(path, key="df", mode="w")
+    with tempfile.TemporaryDirectory() as folder:
+        frame.to_hdf(draft := Path(folder, "table.h5"), key="df", mode="w")
+        write_whole(path, draft.read_bytes())
 
 
 def main() -> None:

@@ -1,4 +1,5 @@
 import csv
+import sys
 from pathlib import Path
 
 import pytest
@@ -41,6 +42,22 @@ def test_parse_log():
         "10.0;4.0;0.01;nan;-400.0",
     ]
     assert lines("run.log.test")[1:] == ["0.0;1.0;0.1;2.5;0.125"]
+
+
+@pytest.mark.parametrize(
+    ("script", "arguments"),
+    [
+        ("parse_log.py", ["run.log", "."]),
+        ("parse_log.py", ["run.log", ".", "--plain"]),
+        ("extract_seconds.py", ["run.log", "run.log.train"]),
+    ],
+)
+def test_a_full_disk_leaves_the_earlier_table(script, arguments):
+    Path("run.log.train").write_text("earlier")
+    done = run("prlimit", "--fsize=10", sys.executable, "-B", EXTRA / script, *arguments, status=1)
+    assert "run.log.train" in done.stderr
+    assert lines("run.log.train") == ["earlier"]
+    assert len(list(Path().iterdir())) == 2
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -4,7 +4,10 @@
 import argparse
 import calendar
 import codecs
+import contextlib
+import os
 import re
+import shutil
 import sys
 from collections.abc import Iterator
 from datetime import datetime
@@ -56,9 +59,35 @@ def timed_messages(log: str | Path) -> Iterator[tuple[float, str]]:
         raise ValueError(f'{log} is no training log: it has no "Solving" or "Iteration" line')
 
 
+def write_whole(path: str | Path, contents: bytes) -> None:
+    """Leaves the old file or all of the new. It is here as these scripts run without pycaffe."""
+    target = Path(os.path.realpath(path))
+    if Path(path).exists() and not (target.is_file() and os.access(target, os.W_OK)):
+        Path(path).write_bytes(contents)  # A pipe takes them, and a protected file refuses.
+        return
+    temporary = target.with_name(f".{target.name[:200]}.{os.getpid()}-0.tmp")
+    try:
+        with temporary.open("wb") as file:
+            file.write(contents)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, temporary)
+        temporary.replace(target)
+    except OSError as error:
+        temporary.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+    with contextlib.suppress(OSError):  # Not every folder can be opened, or synced.
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
 def extract_seconds(input_file: str | Path, output_file: str | Path) -> None:
     times = [seconds for seconds, text in timed_messages(input_file) if "Iteration" in text]
-    Path(output_file).write_text("".join(f"{seconds:f}\n" for seconds in times))
+    write_whole(output_file, "".join(f"{seconds:f}\n" for seconds in times).encode())
 
 
 def main() -> None:

@@ -3,13 +3,14 @@
 
 import argparse
 import csv
+import io
 import math
 import re
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from extract_seconds import timed_messages
+from extract_seconds import timed_messages, write_whole
 
 NUMBER = r"([-+]?(?:nan|inf|[\d.]+(?:[eE][-+]?\d+)?))"
 ITERATION = re.compile(r"Iteration (\d+)")
@@ -99,10 +100,11 @@ def write_csv(
     """Writes nothing if there is no row."""
     if dict_list:
         columns = list(dict.fromkeys(column for row in dict_list for column in row))
-        with open(output_filename, "w", newline="", encoding="utf-8") as file:
-            table = csv.DictWriter(file, columns, delimiter=delimiter)
-            table.writerow({column: as_text(column) for column in columns})
-            table.writerows(dict_list)
+        text = io.StringIO()
+        table = csv.DictWriter(text, columns, delimiter=delimiter)
+        table.writerow({column: as_text(column) for column in columns})
+        table.writerows(dict_list)
+        write_whole(output_filename, text.getvalue().encode())
     if verbose:
         print(f"{output_filename}: {len(dict_list)} rows")
 
@@ -133,7 +135,7 @@ def save_plain_tables(log: Path, output_dir: Path) -> None:
         ],
     }
     for kind, lines in tables.items():
-        (output_dir / f"{log.name}.{kind}").write_text("\n".join(lines) + "\n")
+        write_whole(output_dir / f"{log.name}.{kind}", "\n".join([*lines, ""]).encode())
 
 
 def main() -> None:

@@ -2,10 +2,12 @@
 """Plots one quantity of training logs, with a line for each log."""
 
 import argparse
+import io
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from extract_seconds import write_whole
 from parse_log import Report, read_reports
 
 QUANTITIES: dict[str, Callable[[Report], float]] = {
@@ -34,7 +36,10 @@ def plot(chart: int, image: Path, logs: list[Path]) -> None:
         label = log.stem.replace("$", r"\$")  # Or matplotlib would typeset it as a formula.
         axes.plot(x, list(map(QUANTITIES[quantity], reports)), marker=".", label=label)
     axes.legend()
-    figure.savefig(image)
+    image = Path(image) if Path(image).suffix else Path(f"{image}.png")
+    contents = io.BytesIO()
+    figure.savefig(contents, format=image.suffix[1:].lower())
+    write_whole(image, contents.getvalue())
 
 
 def main() -> None:
