@@ -10,7 +10,7 @@
 namespace caffe {
 namespace {
 
-using testing::Each, testing::HasSubstr;
+using testing::HasSubstr;
 
 TEST(KernelPolicy, TravelsThroughTheEnvironment) {
   const KernelPolicy policy{Engine::kCaffe, true, 7};
@@ -114,13 +114,14 @@ class GpuEngines : public testing::Test {
 
 TEST_F(GpuEngines, FollowTheLayerUnlessTheUserChooses) {
   Caffe::set_engine(Engine::kAuto);
-  EXPECT_THAT(EnginesFor("engine: CAFFE"), Each("caffe"));
-  EXPECT_THAT(EnginesFor("engine: CUDNN"), Each(core::CudnnVersions() ? "cuDNN" : "caffe"));
+  EXPECT_THAT(EnginesFor("engine: CAFFE"), testing::Each("caffe"));
+  EXPECT_THAT(EnginesFor("engine: CUDNN"),
+              testing::Each(core::CudnnVersions() ? "cuDNN" : "caffe"));
   Caffe::set_engine(Engine::kCaffe);
-  EXPECT_THAT(EnginesFor("engine: CUDNN"), Each("caffe"));
+  EXPECT_THAT(EnginesFor("engine: CUDNN"), testing::Each("caffe"));
   Caffe::set_engine(Engine::kCudnn);
   if (core::CudnnVersions()) {
-    EXPECT_THAT(EnginesFor("engine: CAFFE"), Each("cuDNN"));
+    EXPECT_THAT(EnginesFor("engine: CAFFE"), testing::Each("cuDNN"));
   } else {
     EXPECT_THAT(ErrorOf([] { EnginesFor(""); }), HasSubstr("USE_CUDNN off"));
   }
