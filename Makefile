@@ -3,6 +3,7 @@
 -include Makefile.config
 
 BUILD_DIR ?= build
+DISTRIBUTE_DIR ?= distribute
 JOBS ?= $(shell nproc)
 PYTHON ?= python3
 BUILD_PYTHON ?= 1
@@ -16,7 +17,7 @@ pass = $(if $(strip $(2)),'-D$(1)=$(strip $(2))')
 pass_switch = $(if $(strip $($(1))),-D$(1)=$(if $(call is_set,$($(1))),ON,OFF))
 VENV := $(if $(call is_set,$(BUILD_PYTHON)),venv)
 
-SWITCHES := CPU_ONLY USE_CUDNN USE_NVJPEG USE_MPI USE_ONEDNN CUDA_DEBUG CUDA_FMAD \
+SWITCHES := CPU_ONLY USE_CUDNN USE_NVJPEG USE_MPI USE_ONEDNN CUDA_DEBUG CUDA_FMAD BUILD_SHARED_LIBS \
   $(if $(call is_set,$(CPU_ONLY)),,USE_NCCL)
 VALUES := CUDA_ARCH_NAME CUDA_ARCH_BIN CUDA_ARCH_PTX CUDA_ARCH CUDNN_ROOT NCCL_DIR NVJPEG_DIR
 CMAKE_SETTINGS := \
@@ -33,6 +34,7 @@ CMAKE_SETTINGS := \
 build = cmake --build $(BUILD_DIR) --parallel $(JOBS) --target
 
 .PHONY: all lib pycaffe test runtest pytest lint demo benchmark clean configure packages venv dev-venv
+.PHONY: install uninstall distribute
 # CMake runs the jobs side by side; two of it in one folder would collide.
 .NOTPARALLEL:
 .SILENT:
@@ -45,6 +47,16 @@ lib: configure
 
 pycaffe: configure
 	$(build) pycaffe
+
+install: all
+	cmake --install $(BUILD_DIR) $(if $(PREFIX),--prefix "$(PREFIX)")
+
+uninstall:
+	$(build) uninstall
+
+# A named component has a list of files of its own, so `uninstall` still undoes `install`.
+distribute: all
+	cmake --install $(BUILD_DIR) --prefix "$(DISTRIBUTE_DIR)" --component Caffe
 
 test: runtest $(if $(VENV),pytest)
 

@@ -28,6 +28,17 @@ option(USE_ONEDNN "Use oneDNN for the tuned CPU path" ON)
 option(BUILD_TESTING "Build the tests" ON)
 caffe_optional(USE_CCACHE "Compile through ccache")
 
+option(BUILD_SHARED_LIBS "Make libcaffe.so, and not libcaffe.a" ON)
+if(NOT BUILD_SHARED_LIBS)
+  # These live in libraries that libcaffe.so loads from its own folder.
+  foreach(setting USE_MPI BUILD_python_layer)
+    if(${setting})
+      message(FATAL_ERROR "${setting} needs the shared library, but BUILD_SHARED_LIBS is OFF.")
+    endif()
+    set(${setting} OFF)
+  endforeach()
+endif()
+
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Release, Debug or RelWithDebInfo" FORCE)
 endif()
@@ -39,6 +50,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 
 # Only the kernels gain from more than -O1, and they ask for it; the rest compiles twice as fast.
 set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")

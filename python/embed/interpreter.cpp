@@ -11,19 +11,28 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The folder that holds the `caffe` package which was built with this library.
+/// The folder that holds the `caffe` package which was installed, or else built, with this library.
 fs::path PackageFolder() {
   Dl_info self{};
   dladdr(reinterpret_cast<void*>(&PackageFolder), &self);
-  return fs::weakly_canonical(fs::path(self.dli_fname).parent_path() / CAFFE_PYTHON_FOLDER);
+  const fs::path libraries = fs::path(self.dli_fname).parent_path();
+  const bool installed = fs::exists(libraries / "../python/caffe/__init__.py");
+  return fs::weakly_canonical(libraries / (installed ? "../python" : CAFFE_PYTHON_FOLDER));
+}
+
+/// The Python of the build. An installation can outlive it, and then has only a name, which Python
+/// looks up on the PATH.
+std::string DefaultExecutable() {
+  if (fs::exists(CAFFE_PYTHON_EXECUTABLE)) return CAFFE_PYTHON_EXECUTABLE;
+  return "python" + std::to_string(PY_MAJOR_VERSION) + '.' + std::to_string(PY_MINOR_VERSION);
 }
 
 /// Returns what went wrong, if anything. Leaves the GIL free.
 std::string StartInterpreter() {
   const char* chosen = std::getenv("CAFFE_PYTHON");
-  const std::string executable =
-      chosen != nullptr && *chosen != '\0' ? chosen : CAFFE_PYTHON_EXECUTABLE;
-  if (!fs::exists(executable)) {
+  const bool is_chosen = chosen != nullptr && *chosen != '\0';
+  const std::string executable = is_chosen ? chosen : DefaultExecutable();
+  if (is_chosen && !fs::exists(executable)) {
     return executable + " does not exist; set CAFFE_PYTHON to the path of a Python " PY_VERSION;
   }
   PyConfig config;
@@ -47,7 +56,9 @@ std::string ImportCaffe() {
   Py_XDECREF(folder);
   const bool failed = PyRun_SimpleString("__import__('caffe._core')._core.set_embedded()") != 0;
   PyGILState_Release(gil);
-  return failed ? "`import caffe` failed, with the traceback above" : "";
+  if (!failed) return {};
+  return "`import caffe` failed, with the traceback above; CAFFE_PYTHON can name a "
+         "Python " PY_VERSION " that has the packages of python/requirements.txt";
 }
 
 }  // namespace

@@ -71,7 +71,11 @@ set_source_files_properties(data/transform_cpu.cpp io/jpeg_huffman.cpp
                             PROPERTIES SKIP_PRECOMPILE_HEADERS ON
                             COMPILE_OPTIONS "$<${caffe_optimised}:-O3>")
 
-add_library(caffe SHARED)
+add_library(caffe)
+if(NOT BUILD_SHARED_LIBS)
+  # Nothing refers to the layers and kernels, which register themselves.
+  target_link_options(caffe INTERFACE "LINKER:--whole-archive,$<TARGET_FILE:caffe>,--no-whole-archive")
+endif()
 if(USE_CUDNN)
   target_link_libraries(caffe PRIVATE CUDNN::cudnn)
 endif()
@@ -89,9 +93,11 @@ target_link_libraries(caffe PUBLIC caffe_public_deps
 set_target_properties(caffe PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION})
 
 # What libcaffe loads for a job with ranks. It looks for them beside itself.
-add_library(caffe_rank MODULE comm/preload/entry.cpp)
-target_link_libraries(caffe_rank PRIVATE ${CMAKE_DL_LIBS})
-add_dependencies(caffe caffe_rank)
+if(BUILD_SHARED_LIBS)
+  add_library(caffe_rank MODULE comm/preload/entry.cpp)
+  target_link_libraries(caffe_rank PRIVATE ${CMAKE_DL_LIBS})
+  add_dependencies(caffe caffe_rank)
+endif()
 if(USE_MPI)
   add_library(caffe_mpi MODULE comm/mpi/plugin.cpp)
   target_include_directories(caffe_mpi PRIVATE "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/src")
