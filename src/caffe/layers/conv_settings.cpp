@@ -29,6 +29,10 @@ struct SpatialSetting {
       throw Error("with ", prefix, "_h ", height, " and ", prefix, "_w ", width,
                   ", one is missing or too small; both must be at least ", least);
     }
+    if (std::max(height, width) > std::numeric_limits<int>::max()) {
+      throw Error(prefix, "_h is ", height, " and ", prefix, "_w ", width,
+                  "; both must fit an int");
+    }
     return {height, width};
   }
 

@@ -104,7 +104,7 @@ std::string Mutated(const std::vector<std::string>& seeds, std::mt19937& random)
         input.replace(at, 1, 1, kEdges[from % std::size(kEdges)]);
         break;
       case 3:
-        input += other.substr(from, length);
+        for (size_t i = 0; i < length; ++i) input += static_cast<char>(random());
         break;
       default:
         input.replace(at, 1, 1, static_cast<char>(random()));
