@@ -209,7 +209,7 @@ TEST_F(CommandLineTest, AMistakeIsOneMessageAndStatusOne) {
       {"train", "--solver is missing"},
       {"train --solver absent.prototxt", "absent.prototxt"},
       {"train --solver typo.prototxt", "typo.prototxt:2"},
-      {"train --solver policy.prototxt", "policy.prototxt: stepsize is 0"},
+      {"train --solver policy.prototxt", "policy.prototxt:1: stepsize is 0"},
       {"train --solver far.prototxt", "far.prototxt says solver_mode: GPU, but "},
       {"train --solver solver.prototxt --weights a --snapshot b", "not both"},
       {"train --solver solver.prototxt --snapshot absent.solverstate", "absent.solverstate"},

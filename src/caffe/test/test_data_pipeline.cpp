@@ -192,7 +192,8 @@ TEST_F(DataSourceTest, RefusesParametersThatDoNotFit) {
   Write("blank", "");
   const auto set_up = [](const string& text) { return [text] { Feed{text}; }; };
   EXPECT_THAT(set_up(DataText(0)), FailsWith("batch_size is 0"));
-  EXPECT_THAT(set_up(DataText(2000000000)), FailsWith("2000000000", "too large"));
+  EXPECT_THAT(set_up(DataText(2000000000)), FailsWith("2000000000", "limit"));
+  EXPECT_THAT(set_up(DataText(16000000)), FailsWith("16000000", "too large"));
   EXPECT_THAT(set_up(DataText(1, "crop_size: 9")), FailsWith("crop_size is 9", "8 high", "k1000"));
   EXPECT_THAT(set_up(DataText(1, "mean_file: 'mean'")), FailsWith("mean is 1x3x16x16", "3x8x9"));
   EXPECT_THAT(set_up(DataText(1, "mean_file: 'absent'")), FailsWith("absent"));

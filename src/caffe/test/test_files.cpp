@@ -76,7 +76,10 @@ TEST(DecodeTextTest, UndoesEncodingsAndLineEndings) {
     EXPECT_EQ(core::DecodeText(saved, "f"), expected);
   }
   EXPECT_EQ(core::DecodeText(Bytes({0xff, 0xfe, 0x3d, 0xd8, 0x00, 0xde}), "f"), "\U0001f600");
-  EXPECT_EQ(MessageOf([] { core::DecodeText(Bytes({1, 2, 0}), "f"); }), "f is binary, not text");
+  EXPECT_EQ(MessageOf([] {
+              core::DecodeText(Bytes({1, 2, 0}), "f");
+            }),
+            "f is binary, not text: line 1 holds a zero byte");
 }
 
 static vector<string> Listed(const string& text) {
