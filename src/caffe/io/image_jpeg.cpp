@@ -193,10 +193,12 @@ std::optional<JpegHeader> ProbeJpeg(std::string_view bytes, Channels channels) {
       return {};
     }
     const bool luma = jpeg.jpeg_color_space == JCS_YCbCr || jpeg.jpeg_color_space == JCS_GRAYSCALE;
+    // Motion JPEG leaves them out. libjpeg then supplies the standard's; JPEG engines decode noise.
+    const bool has_tables = jpeg.dc_huff_tbl_ptrs[0] != nullptr;
     return JpegHeader{.channels = jpeg.out_color_space == JCS_GRAYSCALE ? 1 : 3,
                       .height = static_cast<int>(jpeg.image_height),
                       .width = static_cast<int>(jpeg.image_width),
-                      .baseline = one_scan && !jpeg.arith_code && luma};
+                      .baseline = one_scan && !jpeg.arith_code && has_tables && luma};
   });
 }
 

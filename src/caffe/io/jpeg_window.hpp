@@ -13,7 +13,7 @@ inline bool IsJpeg(std::string_view bytes) { return bytes.starts_with("\xff\xd8\
 struct JpegHeader {
   /// Of the decoded image.
   int channels = 0, height = 0, width = 0;
-  /// One Huffman-coded scan of gray or YCbCr, which is what hardware decodes.
+  /// One scan of gray or YCbCr, with its own Huffman tables, which is what hardware decodes.
   bool baseline = false;
 };
 

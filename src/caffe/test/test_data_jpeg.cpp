@@ -151,6 +151,8 @@ TEST(JpegWindowTest, LeavesOddFilesToTheFullDecoder) {
                   : "no";
   };
   EXPECT_EQ(probe(file + "trailing bytes"), "3x40x56 baseline");
+  const size_t tables = file.find("\xff\xc4");
+  EXPECT_EQ(probe(string(file).erase(tables, file.find("\xff\xda") - tables)), "3x40x56");
   EXPECT_EQ(probe(JpegOf(Noise({3, 40, 56}), {.progressive = true}), Channels::kGray), "1x40x56");
   EXPECT_EQ(probe(Turned(file), Channels::kNative), "3x40x56 baseline");
   EXPECT_EQ(probe(Turned(file)), "no");

@@ -106,7 +106,8 @@ TEST_P(VerifyTest, PassesASoundNetWithBoundsThatSaySomething) {
       }
     }
     const LayerVerdict& first = *std::ranges::find(verdict.layers, "conv1", &LayerVerdict::name);
-    EXPECT_GT(first.forward.value().error, 0);
+    // In fp32 two kernels may add in the same order, and agree in every bit.
+    EXPECT_TRUE(first.forward.value().error > 0 || tested_.precision == Precision::kFp32);
     EXPECT_GT(first.in_plan.value().error, 0);
   }
 }
