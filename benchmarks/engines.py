@@ -31,7 +31,9 @@ def tower(blocks: int = 20, filters: int = 256, batch: int = 256) -> str:
         result = layers.Convolution(
             bottom, num_output=filters, kernel_size=3, pad=1, bias_term=False, weight_filler=xavier
         )
-        return layers.Scale(layers.BatchNorm(result, in_place=True), bias_term=True, in_place=True)
+        normal = layers.BatchNorm(result, in_place=True)
+        scaled: caffe.net_spec.Top = layers.Scale(normal, bias_term=True, in_place=True)
+        return scaled
 
     net = caffe.NetSpec()
     net.data = layers.Input(shape={"dim": [batch, 112, 8, 8]})

@@ -131,7 +131,8 @@ def test_memory_grows_linearly(name):
     # From a small process, since a child's peak starts at the size of its parent.
     script = (
         "from benchmarks.growth import *\n"
-        f"for size in 5, 1000, 5000: print(measure(Path({str(BUILD)!r}, 'tools/caffe'), NETS[{name!r}](size))[1])"
+        f"program = Path({str(BUILD)!r}, 'tools/caffe')\n"
+        f"for size in 5, 1000, 5000: print(measure(program, NETS[{name!r}](size))[1])"
     )
     idle, small, large = map(float, run("-c", script, path=[ROOT]).stdout.split())
     assert large - idle < 8 * (small - idle)
