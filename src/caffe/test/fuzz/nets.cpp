@@ -133,8 +133,9 @@ Target NetTarget() {
   Parser parser{BuildScriptedNet};
   // The first sample is a convolution and the second a loss: below and above a layer, they give it
   // a backward pass.
-  for (char i = 0; i < SampleLayers().layer_size(); ++i) {
-    const LayerParameter& layer = SampleLayers().layer(i);
+  for (int index = 0; index < SampleLayers().layer_size(); ++index) {
+    const LayerParameter& layer = SampleLayers().layer(index);
+    const auto i = static_cast<char>(index);
     const bool fits_between =
         layer.bottom_size() > 0 && layer.bottom(0) == "x" && layer.name() != "forward";
     parser.seeds.push_back(
