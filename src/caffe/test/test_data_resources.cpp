@@ -52,7 +52,7 @@ TEST_F(DataResourceTest, PagesThatHaveBeenReadAreGivenBackAndStayReadable) {
   void* const memory = mmap(nullptr, kBytes, PROT_READ, MAP_SHARED, file, 0);
   close(file);
   ASSERT_NE(memory, MAP_FAILED);
-  const int64_t before = ResidentBytes();
+  [[maybe_unused]] const int64_t before = ResidentBytes();
   int sum = 0;
   {
     core::MappedPages pages(2 << 20);
@@ -63,7 +63,9 @@ TEST_F(DataResourceTest, PagesThatHaveBeenReadAreGivenBackAndStayReadable) {
     }
   }
   EXPECT_EQ(sum, 2 * kBytes / kPage);
+#ifndef __SANITIZE_THREAD__  // Its shadow of the pages stays resident.
   EXPECT_LT(ResidentBytes() - before, kBytes / 4);
+#endif
   munmap(memory, kBytes);
 }
 

@@ -5,6 +5,10 @@
 
 #ifdef __x86_64__
 #include <xmmintrin.h>
+#endif
+
+// A clone is chosen while the library loads, which is before ThreadSanitizer can run.
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
 #define CAFFE_FOR_EACH_ISA __attribute__((target_clones("avx512f", "avx2", "default")))
 #else
 #define CAFFE_FOR_EACH_ISA
