@@ -51,9 +51,9 @@ def model_arguments(flags: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def run(main: Callable[[], None]) -> None:
+def run(main: Callable[[], None], program: str | None = None) -> None:
     """Calls `main`. Bad input ends the program with one message and status 1."""
     try:
         main()
     except (Error, ImportError, OSError, ValueError) as error:
-        sys.exit(f"{Path(sys.argv[0]).name}: {error}")
+        sys.exit(f"{program or Path(sys.argv[0]).name}: {error}")

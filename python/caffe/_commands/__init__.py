@@ -1,0 +1,86 @@
+"""The commands of the `caffe` program that are written in Python.
+
+Each is a public module here, imported only when it is run. Its docstring is its help, line for
+line. It has `add_arguments(parser)`, and `run(flags)`, which raises `caffe.Error` on bad input.
+"""
+
+import argparse
+import importlib
+import os
+import pkgutil
+import re
+import shutil
+import signal
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from .. import _command_line, _settings
+from .._errors import Error
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        sys.exit(f"{self.prog}: {message}; see {self.prog} --help")
+
+
+def program() -> Path:
+    """The `caffe` program: the one that has started this command, or else this package's."""
+    if chosen := os.environ.get("CAFFE_PROGRAM"):
+        return Path(chosen)
+    package = Path(__file__).resolve().parents[1]
+    root = package.parents[1]
+    for candidate in (package / "bin/caffe", root / "bin/caffe", root / "build/tools/caffe"):
+        if candidate.is_file():
+            return candidate
+    if found := shutil.which("caffe"):
+        return Path(found)
+    raise Error("the caffe program is not on the PATH; set CAFFE_PROGRAM to its path")
+
+
+def _modules() -> dict[str, str]:
+    """By command. A module whose name would be a keyword ends in an underscore."""
+    names = (module.name for module in pkgutil.iter_modules(__path__))
+    return {name.rstrip("_"): name for name in names if not name.startswith("_")}
+
+
+def _with_two_dashes(words: list[str]) -> list[str]:
+    """The program's other commands take -model for --model."""
+    end = words.index("--") if "--" in words else len(words)
+    return [re.sub(r"^-(?=[a-z_]{2,}(=|$))", "--", word) for word in words[:end]] + words[end:]
+
+
+def _run(command: str, module_name: str, words: list[str]) -> None:
+    module = importlib.import_module(f".{module_name}", __name__)
+    parser = _Parser(
+        prog=f"caffe {command}",
+        description=module.__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,  # Or a new flag could break a script.
+    )
+    module.add_arguments(parser)
+    flags = parser.parse_args(_with_two_dashes(words))
+    _settings.init_log(None if "GLOG_minloglevel" in os.environ else 1, to_stderr=True)
+    try:
+        module.run(flags)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        _end_by(signal.SIGPIPE)
+
+
+def _end_by(number: signal.Signals) -> None:
+    """Without a traceback, and so that a shell knows why."""
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+
+
+def main(words: list[str]) -> None:
+    """Runs the command that the first word names. Bad input ends in one line and status 1."""
+    modules = _modules()
+    if not words or words[0] not in modules:
+        sys.exit(f"Usage: python -m caffe {'|'.join(modules)} [--help] ...")
+    command = words[0]
+    try:
+        _command_line.run(lambda: _run(command, modules[command], words[1:]), f"caffe {command}")
+    except KeyboardInterrupt:
+        _end_by(signal.SIGINT)
