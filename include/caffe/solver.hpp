@@ -20,6 +20,7 @@ class MeanScores;
 class Replica;
 class SnapshotWriter;
 class Updater;
+class Watcher;
 struct GradientVerdict;
 struct Wishes;
 }  // namespace core
@@ -111,6 +112,10 @@ class Solver {
   void add_callback(Callback* callback) { callbacks_.push_back(callback); }
   void remove_callback(Callback* callback) { std::erase(callbacks_, callback); }
   const vector<Callback*>& callbacks() const { return callbacks_; }
+  /// For Doppio's own progress bar and the like.
+  void add_watcher(std::shared_ptr<core::Watcher> watcher) {
+    watchers_.push_back(std::move(watcher));
+  }
 
   virtual const char* type() const { return ""; }
   const SolverParameter& param() const { return param_; }
@@ -179,6 +184,9 @@ class Solver {
   core::Updater* PrepareUpdate(bool scaled);
   void CloseIteration(const core::GradientVerdict* verdict, bool display);
   void Display();
+  /// Each tells the watchers how far training has come.
+  void ReportStart();
+  void ReportStep();
   /// What this rank has been asked to do.
   core::Wishes PollWishes();
   void Grant(const core::Wishes& wishes);
@@ -240,6 +248,9 @@ class Solver {
   std::unique_ptr<core::LossScaler> scaler_;
   std::unique_ptr<core::FaultFinder<Dtype>> finder_;
   std::unique_ptr<core::SnapshotWriter> writer_;
+  vector<std::shared_ptr<core::Watcher>> watchers_;
+  /// The one of them that `tensorboard_dir` asks for, from the first Step on.
+  std::shared_ptr<core::Watcher> events_;
   CPUTimer display_timer_;
   int displayed_iter_ = 0;
 

@@ -54,7 +54,9 @@ class LossLedger {
   void Collect(bool wait);
   /// Of the iterations read so far; 0 without any.
   double MeanLoss() const;
-  /// What that is the mean of.
+  /// How many closed iterations have not been read.
+  int unread() const { return static_cast<int>(closed_ - read_); }
+  /// What MeanLoss is the mean of.
   const std::deque<double>& recent() const { return recent_; }
   /// In the device's memory. It is about this rank's own losses, and Restart lowers it.
   const LossAlarm* alarm() const { return alarm_.data<LossAlarm>(); }

@@ -94,4 +94,13 @@ std::vector<std::string> MeanScores::Lines() const {
   return lines;
 }
 
+std::vector<Score> MeanScores::Values() const {
+  std::vector<Score> scores;
+  scores.reserve(outputs_.size());
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    scores.push_back({outputs_[i].name, Means(output_sums_[i])});
+  }
+  return scores;
+}
+
 }  // namespace caffe::core

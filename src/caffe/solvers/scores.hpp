@@ -8,6 +8,7 @@
 #include "caffe/comm/communicator.hpp"
 #include "caffe/device/memory.hpp"
 #include "caffe/net.hpp"
+#include "caffe/solvers/watcher.hpp"
 
 namespace caffe::core {
 
@@ -55,6 +56,8 @@ class MeanScores {
   double Mean(const std::string& output) const;
   /// DescribeScore for each element of each output.
   std::vector<std::string> Lines() const;
+  /// The same as numbers.
+  std::vector<Score> Values() const;
 
  private:
   std::vector<double> Means(const Buffer& sums) const;

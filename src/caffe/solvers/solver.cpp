@@ -9,6 +9,7 @@
 #include "caffe/io/solver_lines.hpp"
 #include "caffe/io/weights_file.hpp"
 #include "caffe/plan/executor.hpp"
+#include "caffe/solvers/event_writer.hpp"
 #include "caffe/solvers/fault_finder.hpp"
 #include "caffe/solvers/loss_ledger.hpp"
 #include "caffe/solvers/loss_scaler.hpp"
@@ -95,6 +96,7 @@ void Solver<Dtype>::Init(const SolverParameter& param) {
   scaler_ = std::make_unique<core::LossScaler>();
   finder_ = std::make_unique<core::FaultFinder<Dtype>>();
   writer_ = std::make_unique<core::SnapshotWriter>();
+  std::erase(watchers_, std::exchange(events_, nullptr));
   run_.Clear();
   before_tests_.reset();
   FindScoredNet();
@@ -158,6 +160,9 @@ void Solver<Dtype>::Solve(const char* state_file) {
       ledger_->Close(nullptr, {});
       Settle();
       CAFFE_ROOT_LOG << "Iteration " << iter_ << ", loss = " << smoothed_loss_;
+      for (const auto& watcher : watchers_) {
+        watcher->OnDisplay(iter_, {{"loss", {smoothed_loss_}}}, {});
+      }
     }
     observe_tests_ = true;
     if (Due(param_.test_interval())) TestAll();
@@ -195,6 +200,7 @@ void Solver<Dtype>::Train(int iterations) {
   displayed_iter_ = iter_;
   display_timer_.Stop();
   display_timer_.Start();
+  ReportStart();
 
   while (iter_ < end && !requested_early_exit_) {
     if (Due(param_.test_interval()) && (iter_ > 0 || param_.test_initialization())) {
@@ -209,12 +215,31 @@ void Solver<Dtype>::Train(int iterations) {
     lean_ = MayBeLean(*net_, /*observed=*/iter_ + 1 == end) && !debug;
     Iterate(display);
     ++iter_;
+    ReportStep();
     writer_->Poll();
     Grant({.snapshot = Due(param_.snapshot())});
     ServeRequests();
   }
   Settle();
+  ReportStep();
   Grant(ledger_->TakeWishes(/*all=*/true));
+}
+
+template <typename Dtype>
+void Solver<Dtype>::ReportStart() {
+  if (!events_ && !param_.tensorboard_dir().empty() && Caffe::root_solver()) {
+    events_ = std::make_shared<core::EventWriter>(param_.tensorboard_dir());
+    watchers_.push_back(events_);
+  }
+  for (const auto& watcher : watchers_) watcher->OnStart(iter_, end_iter_);
+}
+
+template <typename Dtype>
+void Solver<Dtype>::ReportStep() {
+  if (ledger_->recent().empty()) return;
+  for (const auto& watcher : watchers_) {
+    watcher->OnStep(iter_ - ledger_->unread(), ledger_->recent().back());
+  }
 }
 
 template <typename Dtype>
@@ -374,11 +399,18 @@ void Solver<Dtype>::Display() {
   LogFromLine(kTrainLogLine, Text("Iteration ", iter_, " (", rate, " iter/s, ", seconds, "s/",
                                   param_.display(), " iters), loss = ", smoothed_loss_));
   int index = 0;
+  vector<core::Score> outputs;
   for (const core::NetOutput& output : core::OutputsOf(*net_)) {
-    for (const Dtype value : static_cast<Blob<Dtype>*>(output.blob)->host_data()) {
+    const auto values = static_cast<Blob<Dtype>*>(output.blob)->host_data();
+    for (const Dtype value : values) {
       LOG(INFO) << "    Train net output #" << index++ << ": " << DescribeScore(output, value);
     }
+    outputs.push_back({output.name, vector<double>(values.begin(), values.end())});
   }
+  if (watchers_.empty()) return;
+  vector<core::Score> own = {{"loss", {smoothed_loss_}}, {"learning_rate", {learning_rate()}}};
+  if (rate > 0) own.push_back({"iterations_per_second", {rate}});
+  for (const auto& watcher : watchers_) watcher->OnDisplay(iter_, own, outputs);
 }
 
 template <typename Dtype>
@@ -391,6 +423,7 @@ void Solver<Dtype>::TestAll() {
 template <typename Dtype>
 void Solver<Dtype>::Test(int test_net_id) {
   Settle();
+  ReportStep();
   if (Caffe::root_solver()) {
     LogFromLine(kTestLogLine, Text("Iteration ", iter_, ", Testing net (#", test_net_id, ")"));
   }
@@ -402,6 +435,7 @@ void Solver<Dtype>::Test(int test_net_id) {
                           param_.test_compute_loss() ? core::LossesOf(net) : vector<BlobBase*>());
   core::TestShare share(replica_, net, *net_, param_.test_iter(test_net_id));
   for (int round = 0; round < share.rounds(); ++round) {
+    for (const auto& watcher : watchers_) watcher->OnTestBatch(round, share.rounds());
     constexpr int kRoundsBetweenVotes = 16;  // A vote waits for every rank's device.
     if (replica_ == nullptr) {
       ServeRequests();
@@ -427,6 +461,7 @@ void Solver<Dtype>::Test(int test_net_id) {
     for (const string& line : scores.Lines()) {
       LOG(INFO) << "    Test net output #" << index++ << ": " << line;
     }
+    for (const auto& watcher : watchers_) watcher->OnTested(iter_, test_net_id, scores.Values());
   }
   if (test_net_id == scored_net_) SaveIfBest(scores);
 }
