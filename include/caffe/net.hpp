@@ -15,6 +15,12 @@ class Executor;
 struct Pass;
 }  // namespace core
 
+/// What loading weights does about a layer that is stored in another shape than the net's.
+enum class OnMismatch {
+  kThrow,
+  kSkip,  ///< The layer keeps its values, which in a new net are those of its fillers.
+};
+
 /// Layers joined by named blobs. Every pass runs a plan compiled for the current shapes, device
 /// and precision. One thread at a time may use a Net. Errors in a layer are thrown as NetError.
 template <typename Dtype>
@@ -94,11 +100,13 @@ class Net {
   void Run(const core::Pass& pass);
   core::Executor& executor() { return *executor_; }
 
-  // Weights. Layers are matched by name; a match of another shape is an error, and changes nothing.
+  // Weights. Layers are matched by name. After an error, nothing has changed.
 
   void CopyTrainedLayersFrom(const NetParameter& weights);
   /// Reads a .caffemodel, or an HDF5 model, which is known by its content.
   void CopyTrainedLayersFrom(const string& file);
+  void CopyTrainedLayersFrom(const NetParameter& weights, OnMismatch on_mismatch);
+  void CopyTrainedLayersFrom(const string& file, OnMismatch on_mismatch);
   void CopyTrainedLayersFromBinaryProto(const string& file);
   void CopyTrainedLayersFromHDF5(const string& file);
   /// Uses the memory of `owner`'s weights from now on.

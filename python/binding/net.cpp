@@ -114,14 +114,19 @@ void BindNet(py::module_& module) {
       .def("set_lean", &FloatNet::set_lean)
       .def("pin", &FloatNet::Pin)
       .def("set_reference", &FloatNet::set_reference)
-      .def("copy_from_file", py::overload_cast<const string&>(&FloatNet::CopyTrainedLayersFrom),
-           WithoutGil())
+      .def(
+          "copy_from_file",
+          [](FloatNet& net, const string& file, bool skip) {
+            net.CopyTrainedLayersFrom(file, skip ? OnMismatch::kSkip : OnMismatch::kThrow);
+          },
+          py::arg("file"), py::arg("skip_mismatched") = false, WithoutGil())
       .def(
           "copy_from_message",
-          [](FloatNet& net, const string& weights) {
-            net.CopyTrainedLayersFrom(ReadNet("message", weights));
+          [](FloatNet& net, const string& weights, bool skip) {
+            net.CopyTrainedLayersFrom(ReadNet("message", weights),
+                                      skip ? OnMismatch::kSkip : OnMismatch::kThrow);
           },
-          WithoutGil())
+          py::arg("serialized"), py::arg("skip_mismatched") = false, WithoutGil())
       .def("load_hdf5", &FloatNet::CopyTrainedLayersFromHDF5, WithoutGil())
       .def("share_with", &FloatNet::ShareTrainedLayersWith)
       .def("save", &Save, WithoutGil())

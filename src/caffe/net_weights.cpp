@@ -109,14 +109,21 @@ string BlobCountMismatch(int stored, size_t needed) {
   return Text("the number of stored blobs is ", stored, ", but the net needs ", needed);
 }
 
-string ShapeMismatch(int index, const string& stored, const BlobBase& needed) {
-  return Text("blob ", index, " is stored as ", stored, ", but the net needs the shape ",
-              core::Shape(needed.shape()), "; to train this layer afresh, give it a new name");
+/// The first difference between the shapes of a stored layer and the net's, if there is any.
+template <typename Dtype>
+string ShapeMismatch(const LayerParameter& layer, const vector<shared_ptr<Blob<Dtype>>>& blobs,
+                     bool may_have_gaps) {
+  for (int i = 0; i < std::min<int>(layer.blobs_size(), blobs.size()); ++i) {
+    const BlobProto& stored = layer.blobs(i);
+    if ((may_have_gaps && !stored.has_shape()) || blobs[i]->ShapeEquals(stored)) continue;
+    return Text("blob ", i, " is stored as ", StoredShapeText(stored),
+                ", but the net needs the shape ", core::Shape(blobs[i]->shape()));
+  }
+  return "";
 }
 
-/// What keeps `stored` out of `blob`, if anything.
+/// What keeps `stored` out of `blob`, which has its shape, if anything.
 string ObstacleToLoading(int index, const BlobProto& stored, const BlobBase& blob) {
-  if (!blob.ShapeEquals(stored)) return ShapeMismatch(index, StoredShapeText(stored), blob);
   const int values = std::max(stored.data_size(), stored.double_data_size());
   const int diffs = std::max(stored.diff_size(), stored.double_diff_size());
   if (values == 0 && blob.count() > 0 && !stored.unknown_fields().empty()) {
@@ -132,6 +139,7 @@ struct LoadReport {
   vector<string> loaded, untouched;  // Of the net.
   vector<string> unused;             // Of the file.
   vector<string> not_finite;
+  map<string, string> mismatched;  // Skipped layers, with what differs.
 
   /// A layer of the net that may be a stored one under another spelling.
   string Hint() const {
@@ -146,8 +154,11 @@ struct LoadReport {
   void Log(const string& source) const {
     if (!Caffe::root_solver()) return;
     constexpr size_t kMostListed = 200;
-    LOG(INFO) << "Loaded " << loaded.size() << " of " << loaded.size() + untouched.size()
+    LOG(INFO) << "Loaded " << loaded.size() << " of "
+              << loaded.size() + untouched.size() + mismatched.size()
               << " layers with weights from " << source << ": " << QuotedList(loaded, kMostListed);
+    for (const auto& [layer, difference] : mismatched)
+      LOG(WARNING) << "Layer \"" << layer << "\" starts afresh: " << difference;
     LOG_IF(WARNING, !untouched.empty())
         << source << " has no weights for " << QuotedList(untouched, kMostListed)
         << "; they stay as their fillers, or earlier weights, left them" << Hint();
@@ -169,7 +180,7 @@ enum class WeightSource { kMessage, kBinaryFile, kHdf5File };
 
 template <typename Dtype>
 void LoadWeights(Net<Dtype>& net, const NetParameter& weights, const string& name,
-                 WeightSource source) {
+                 WeightSource source, OnMismatch on_mismatch) {
   const Outlines sources = OutlinesOf(weights);
   const Outlines targets = OutlinesOf(net);
   std::unordered_set<const BlobBase*> borrowed;
@@ -183,7 +194,6 @@ void LoadWeights(Net<Dtype>& net, const NetParameter& weights, const string& nam
   for (const LayerMatch& match : MatchLayers(sources, targets)) {
     const LayerParameter& layer = weights.layer(match.source);
     unmatched[match.source].blobs = 0;
-    if (!std::ranges::all_of(layer.blobs(), AllFinite)) report.not_finite.push_back(layer.name());
     const auto& blobs = net.layers()[match.target]->blobs();
     const auto fail = [&](const string& cause) {
       const string message = Text(name, ": layer \"", layer.name(), "\": ", cause);
@@ -192,8 +202,16 @@ void LoadWeights(Net<Dtype>& net, const NetParameter& weights, const string& nam
     };
     const bool may_have_gaps =
         source == WeightSource::kHdf5File && layer.blobs_size() <= std::ssize(blobs);
+    const string mismatch = ShapeMismatch(layer, blobs, source == WeightSource::kHdf5File);
+    if (!mismatch.empty() && on_mismatch == OnMismatch::kSkip) {
+      report.mismatched[layer.name()] = mismatch;
+      continue;
+    }
     if (layer.blobs_size() != std::ssize(blobs) && !may_have_gaps)
       fail(BlobCountMismatch(layer.blobs_size(), blobs.size()));
+    if (!mismatch.empty())
+      fail(mismatch + "; to train this layer afresh, set reinit_mismatched or give it a new name");
+    if (!std::ranges::all_of(layer.blobs(), AllFinite)) report.not_finite.push_back(layer.name());
     for (int i = 0; i < std::ssize(blobs); ++i) {
       if (may_have_gaps && (i >= layer.blobs_size() || !layer.blobs(i).has_shape())) {
         if (!borrowed.contains(blobs[i].get())) fail(Text("blob ", i, " is missing"));
@@ -207,6 +225,11 @@ void LoadWeights(Net<Dtype>& net, const NetParameter& weights, const string& nam
   }
   report.unused = NamesWithWeights(unmatched);
   if (copies.empty() && !net.params().empty() && source != WeightSource::kMessage) {
+    if (!report.mismatched.empty()) {
+      const auto& [layer, difference] = *report.mismatched.begin();
+      throw core::NoMatchingWeights(name, " has no weights that fit this net. In layer \"", layer,
+                                    "\", ", difference);
+    }
     report.untouched = NamesWithWeights(targets);
     throw core::NoMatchingWeights(name,
                                   " has no weights for this net: its layers with weights are ",
@@ -220,7 +243,7 @@ void LoadWeights(Net<Dtype>& net, const NetParameter& weights, const string& nam
     loaded.insert(blob->data().get());
   }
   for (size_t i = 0; i < targets.size(); ++i) {
-    if (targets[i].blobs == 0) continue;
+    if (targets[i].blobs == 0 || report.mismatched.contains(*targets[i].name)) continue;
     const auto is_loaded = [&](const auto& blob) { return loaded.contains(blob->data().get()); };
     const bool whole = std::ranges::all_of(net.layers()[i]->blobs(), is_loaded);
     (whole ? report.loaded : report.untouched).push_back(*targets[i].name);
@@ -228,40 +251,59 @@ void LoadWeights(Net<Dtype>& net, const NetParameter& weights, const string& nam
   report.Log(name);
 }
 
+template <typename Dtype>
+void LoadHdf5Weights(Net<Dtype>& net, const string& file, OnMismatch on_mismatch) {
+  int64_t values = 0;
+  for (const auto& layer : net.layers()) {
+    for (const auto& blob : layer->blobs()) values += blob->count();
+  }
+  // A layer that is read and then skipped must not take the room of those after it.
+  if (on_mismatch == OnMismatch::kSkip) values += std::filesystem::file_size(file);
+  const NetParameter weights =
+      core::ReadHdf5Weights(file, NamesWithWeights(OutlinesOf(net)), values);
+  LoadWeights(net, weights, file, WeightSource::kHdf5File, on_mismatch);
+}
+
 }  // namespace
 
 template <typename Dtype>
 void Net<Dtype>::CopyTrainedLayersFrom(const NetParameter& weights) {
-  const string name = "the NetParameter";
-  if (!NetNeedsV1ToV2Upgrade(weights))
-    return LoadWeights(*this, weights, name, WeightSource::kMessage);
-  NetParameter upgraded = weights;
-  UpgradeNetAsNeeded(name, &upgraded);
-  LoadWeights(*this, upgraded, name, WeightSource::kMessage);
+  CopyTrainedLayersFrom(weights, OnMismatch::kThrow);
 }
 
 template <typename Dtype>
 void Net<Dtype>::CopyTrainedLayersFrom(const string& file) {
+  CopyTrainedLayersFrom(file, OnMismatch::kThrow);
+}
+
+template <typename Dtype>
+void Net<Dtype>::CopyTrainedLayersFrom(const NetParameter& weights, OnMismatch on_mismatch) {
+  const string name = "the NetParameter";
+  if (!NetNeedsV1ToV2Upgrade(weights))
+    return LoadWeights(*this, weights, name, WeightSource::kMessage, on_mismatch);
+  NetParameter upgraded = weights;
+  UpgradeNetAsNeeded(name, &upgraded);
+  LoadWeights(*this, upgraded, name, WeightSource::kMessage, on_mismatch);
+}
+
+template <typename Dtype>
+void Net<Dtype>::CopyTrainedLayersFrom(const string& file, OnMismatch on_mismatch) {
   // A look into a pipe would eat its first bytes, and HDF5 cannot read one anyway.
   std::error_code missing;
-  const bool hdf5 = std::filesystem::is_regular_file(file, missing) && core::IsHdf5File(file);
-  hdf5 ? CopyTrainedLayersFromHDF5(file) : CopyTrainedLayersFromBinaryProto(file);
+  if (std::filesystem::is_regular_file(file, missing) && core::IsHdf5File(file))
+    return LoadHdf5Weights(*this, file, on_mismatch);
+  LoadWeights(*this, core::ReadBinaryWeights(file), file, WeightSource::kBinaryFile, on_mismatch);
 }
 
 template <typename Dtype>
 void Net<Dtype>::CopyTrainedLayersFromBinaryProto(const string& file) {
-  LoadWeights(*this, core::ReadBinaryWeights(file), file, WeightSource::kBinaryFile);
+  LoadWeights(*this, core::ReadBinaryWeights(file), file, WeightSource::kBinaryFile,
+              OnMismatch::kThrow);
 }
 
 template <typename Dtype>
 void Net<Dtype>::CopyTrainedLayersFromHDF5(const string& file) {
-  int64_t values = 0;
-  for (const auto& layer : layers_) {
-    for (const auto& blob : layer->blobs()) values += blob->count();
-  }
-  const NetParameter weights =
-      core::ReadHdf5Weights(file, NamesWithWeights(OutlinesOf(*this)), values);
-  LoadWeights(*this, weights, file, WeightSource::kHdf5File);
+  LoadHdf5Weights(*this, file, OnMismatch::kThrow);
 }
 
 template <typename Dtype>
@@ -312,13 +354,15 @@ void Net<Dtype>::ToHDF5(const string& file, bool write_diff) const {
   core::WriteFile(file, core::EncodeHdf5Weights(weights, write_diff, file));
 }
 
-#define CAFFE_NET_WEIGHTS(T)                                             \
-  template void Net<T>::CopyTrainedLayersFrom(const NetParameter&);      \
-  template void Net<T>::CopyTrainedLayersFrom(const string&);            \
-  template void Net<T>::CopyTrainedLayersFromBinaryProto(const string&); \
-  template void Net<T>::CopyTrainedLayersFromHDF5(const string&);        \
-  template void Net<T>::ShareTrainedLayersWith(const Net<T>*);           \
-  template void Net<T>::ToProto(NetParameter*, bool) const;              \
+#define CAFFE_NET_WEIGHTS(T)                                                    \
+  template void Net<T>::CopyTrainedLayersFrom(const NetParameter&);             \
+  template void Net<T>::CopyTrainedLayersFrom(const string&);                   \
+  template void Net<T>::CopyTrainedLayersFrom(const NetParameter&, OnMismatch); \
+  template void Net<T>::CopyTrainedLayersFrom(const string&, OnMismatch);       \
+  template void Net<T>::CopyTrainedLayersFromBinaryProto(const string&);        \
+  template void Net<T>::CopyTrainedLayersFromHDF5(const string&);               \
+  template void Net<T>::ShareTrainedLayersWith(const Net<T>*);                  \
+  template void Net<T>::ToProto(NetParameter*, bool) const;                     \
   template void Net<T>::ToHDF5(const string&, bool) const
 CAFFE_NET_WEIGHTS(float);
 CAFFE_NET_WEIGHTS(double);

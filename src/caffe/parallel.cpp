@@ -13,9 +13,10 @@ namespace {
 template <typename Dtype>
 string DescribeTraining(const Solver<Dtype>& solver, SolverParameter param) {
   // What may differ, and what is described below by its effect.
-  for (const char* name : {"device_id", "solver_mode", "snapshot_prefix", "weights", "random_seed",
-                           "type", "precision", "net", "net_param", "train_net", "train_net_param",
-                           "test_net", "test_net_param", "train_state", "test_state"}) {
+  for (const char* name :
+       {"device_id", "solver_mode", "snapshot_prefix", "weights", "reinit_mismatched",
+        "random_seed", "type", "precision", "net", "net_param", "train_net", "train_net_param",
+        "test_net", "test_net_param", "train_state", "test_state"}) {
     SolverParameter::GetReflection()->ClearField(
         &param, SolverParameter::descriptor()->FindFieldByName(name));
   }

@@ -14,6 +14,8 @@ DEFINE_string(solver, "", "train: the solver's prototxt.");
 DEFINE_string(snapshot, "", "train: a solver state to resume from.");
 DEFINE_bool(resume, false,
             "train: go on from the newest whole snapshot under snapshot_prefix, if there is one.");
+DEFINE_bool(reinit_mismatched, false,
+            "train: a layer that the weights hold in another shape starts from its fillers.");
 DEFINE_string(sigint_effect, "stop", "train: what SIGINT does: stop, snapshot or none.");
 DEFINE_string(sighup_effect, "snapshot", "train: what SIGHUP does: stop, snapshot or none.");
 DEFINE_string(rank_timeout, "",
@@ -43,6 +45,7 @@ static SolverParameter SolverFromFlags() {
   for (const string& stage : SplitAtCommas(FLAGS_stage)) state.add_stage(stage);
   if (!FLAGS_snapshot.empty() || !FLAGS_weights.empty()) solver.clear_weights();
   if (!FLAGS_weights.empty()) solver.add_weights(FLAGS_weights);
+  if (FlagIsGiven("reinit_mismatched")) solver.set_reinit_mismatched(FLAGS_reinit_mismatched);
   if (!FLAGS_precision.empty()) {
     solver.set_precision(string(PrecisionName(ParsePrecision(FLAGS_precision))));
   } else if (solver.has_precision()) {

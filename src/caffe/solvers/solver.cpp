@@ -40,6 +40,7 @@ static shared_ptr<Net<Dtype>> BuildSolverNet(const SolverParameter& solver,
   auto net = boost::make_shared<Net<Dtype>>(source.net, source.lines);
   core::SurveyData(net->executor());
   if (solver.has_precision()) net->set_precision(ParsePrecision(solver.precision()));
+  const auto on_mismatch = solver.reinit_mismatched() ? OnMismatch::kSkip : OnMismatch::kThrow;
   for (const string& list : solver.weights()) {
     std::istringstream files(list);
     for (string file; std::getline(files, file, ',');) {
@@ -47,7 +48,7 @@ static shared_ptr<Net<Dtype>> BuildSolverNet(const SolverParameter& solver,
       file.erase(file.find_last_not_of(' ') + 1);
       CAFFE_ROOT_LOG << "Finetuning from " << file;
       try {
-        net->CopyTrainedLayersFrom(file);
+        net->CopyTrainedLayersFrom(file, on_mismatch);
       } catch (const core::NoMatchingWeights&) {
         // A file may be meant for layers that only training has, such as a teacher's.
         if (for_training) throw;
