@@ -6,6 +6,14 @@
 #include "caffe/proto/caffe.pb.h"
 #include "caffe/util/math_functions.hpp"
 
+// Layers written for BVLC Caffe use these without including them.
+#ifndef CAFFE_OWN_SOURCE
+#include "caffe/util/mkl_alternate.hpp"
+#if __has_include(<cudnn.h>)
+#include "caffe/util/cudnn.hpp"
+#endif
+#endif
+
 namespace caffe {
 
 /// Computes `top` blobs from `bottom` blobs, and gradients the other way.

@@ -22,7 +22,8 @@ class LayerRegistry {
 
   /// Throws Error, with the nearest known name, if the type is unknown.
   static shared_ptr<Layer<Dtype>> CreateLayer(const LayerParameter& param);
-  /// Throws Error if the type is taken.
+  /// Replaces a type that Doppio has and BVLC Caffe lacks. Throws Error for any other that is
+  /// taken.
   static void AddCreator(const string& type, Creator creator);
   static vector<string> LayerTypeList();
   static CreatorRegistry& Registry();
@@ -38,6 +39,18 @@ struct LayerRegisterer {
   }
 };
 
+namespace core {
+
+/// The same for the library's own types, which give way to a user's, whichever registers first.
+template <typename Dtype>
+struct BuiltinRegisterer {
+  BuiltinRegisterer(const char* type, typename LayerRegistry<Dtype>::Creator creator);
+};
+
+CAFFE_EXTERN_CLASS(BuiltinRegisterer);
+
+}  // namespace core
+
 template <template <typename> class Class, typename Dtype>
 shared_ptr<Layer<Dtype>> NewLayer(const LayerParameter& param) {
   return shared_ptr<Layer<Dtype>>(new Class<Dtype>(param));
@@ -45,10 +58,16 @@ shared_ptr<Layer<Dtype>> NewLayer(const LayerParameter& param) {
 
 }  // namespace caffe
 
+#ifdef CAFFE_OWN_SOURCE
+#define CAFFE_REGISTERER ::caffe::core::BuiltinRegisterer
+#else
+#define CAFFE_REGISTERER ::caffe::LayerRegisterer
+#endif
+
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names.
-#define CAFFE_REGISTER_CREATORS(Type, of_float, of_double)                           \
-  static const ::caffe::LayerRegisterer<float> kFloat##Type##Entry(#Type, of_float); \
-  static const ::caffe::LayerRegisterer<double> kDouble##Type##Entry(#Type, of_double)
+#define CAFFE_REGISTER_CREATORS(Type, of_float, of_double)                   \
+  static const CAFFE_REGISTERER<float> kFloat##Type##Entry(#Type, of_float); \
+  static const CAFFE_REGISTERER<double> kDouble##Type##Entry(#Type, of_double)
 
 /// `creator` is a function template over the element type.
 #define REGISTER_LAYER_CREATOR(Type, creator) \

@@ -21,8 +21,10 @@ bool UseLauncherRank(const vector<int>& gpus = {});
 ///
 /// If another rank dies, or keeps this one waiting beyond the time-out, the process logs which one
 /// and exits with status 1: a thread that waits for a GPU cannot be made to throw.
+///
+/// The exchange does not use the arrays of GPUParams, so they are made only if you ask for them.
 template <typename Dtype>
-class NCCL : public Solver<Dtype>::Callback, public Net<Dtype>::Callback {
+class NCCL : public GPUParams<Dtype>, public Solver<Dtype>::Callback, public Net<Dtype>::Callback {
  public:
   /// For Run, or for ranks that a launcher started, which meet at the first use.
   explicit NCCL(shared_ptr<Solver<Dtype>> solver);

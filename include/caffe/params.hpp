@@ -43,8 +43,16 @@ class GPUParams : public Params<Dtype> {
   Dtype* data() const override;
   Dtype* diff() const override;
 
+ protected:
+  /// Makes the arrays, with the solver's gradients too, and calls Configure when they are first
+  /// asked for. That throws DeviceError if the thread is not in GPU mode now.
+  explicit GPUParams(shared_ptr<Solver<Dtype>> solver);
+
  private:
   struct Memory;
+  void Allocate(const Solver<Dtype>& solver, int gpu, bool with_gradients);
+  void AllocateIfPending() const;
+
   std::unique_ptr<Memory> memory_;
 };
 

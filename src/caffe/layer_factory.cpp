@@ -36,6 +36,13 @@ shared_ptr<Layer<Dtype>> LayerRegistry<Dtype>::CreateLayer(const LayerParameter&
   return found->second(param);
 }
 
+template <typename Dtype>
+core::BuiltinRegisterer<Dtype>::BuiltinRegisterer(const char* type,
+                                                  typename LayerRegistry<Dtype>::Creator creator) {
+  LayerRegistry<Dtype>::AddCreator(type, creator);
+}
+
 INSTANTIATE_CLASS(LayerRegistry);
+INSTANTIATE_CLASS(core::BuiltinRegisterer);
 
 }  // namespace caffe

@@ -93,9 +93,10 @@ bool UseLauncherRank(const vector<int>& gpus) {
 
 template <typename Dtype>
 NCCL<Dtype>::NCCL(shared_ptr<Solver<Dtype>> solver)
-    : solver_(std::move(solver)), gpu_(Caffe::mode() == Caffe::GPU ? core::CurrentGpu() : -1) {
-  if (!solver_) throw RankError("NCCL needs a solver, but got a null pointer");
-}
+    : GPUParams<Dtype>(solver ? solver
+                              : throw RankError("NCCL needs a solver, but got a null pointer")),
+      solver_(std::move(solver)),
+      gpu_(Caffe::mode() == Caffe::GPU ? core::CurrentGpu() : -1) {}
 
 template <typename Dtype>
 NCCL<Dtype>::NCCL(shared_ptr<Solver<Dtype>> solver, const string& uid) : NCCL(std::move(solver)) {

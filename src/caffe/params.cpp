@@ -1,6 +1,7 @@
 #include "caffe/params.hpp"
 
 #include <algorithm>
+#include <iterator>
 
 #include "caffe/device/memory.hpp"
 
@@ -24,18 +25,43 @@ struct GPUParams<Dtype>::Memory {
   vector<size_t> sizes;
   /// What Configure has put into each array.
   vector<shared_ptr<SyncedMemory>> in_data, in_diff;
+  /// Whose arrays are still to be made, and on which GPU; -1 stands for the CPU.
+  shared_ptr<Solver<Dtype>> pending;
+  int gpu = -1;
 };
 
 template <typename Dtype>
 GPUParams<Dtype>::GPUParams(shared_ptr<Solver<Dtype>> solver, int gpu)
     : Params<Dtype>(solver), memory_(std::make_unique<Memory>()) {
-  vector<Dtype> weights;
-  for (const Blob<Dtype>* blob : solver->net()->learnable_params()) {
-    const std::span<const Dtype> values = blob->host_data();
-    weights.insert(weights.end(), values.begin(), values.end());
-    memory_->sizes.push_back(values.size_bytes());
+  Allocate(*solver, gpu, /*with_gradients=*/false);
+}
+
+template <typename Dtype>
+GPUParams<Dtype>::GPUParams(shared_ptr<Solver<Dtype>> solver)
+    : Params<Dtype>(solver), memory_(std::make_unique<Memory>()) {
+  memory_->pending = std::move(solver);
+  if (Caffe::mode() == Caffe::GPU) memory_->gpu = core::CurrentGpu();
+}
+
+template <typename Dtype>
+void GPUParams<Dtype>::AllocateIfPending() const {
+  if (!memory_->pending) return;
+  if (memory_->gpu < 0) throw DeviceError("the flat arrays of a rank exist only in GPU mode");
+  const_cast<GPUParams*>(this)->Allocate(*memory_->pending, memory_->gpu, /*with_gradients=*/true);
+  Configure(std::exchange(memory_->pending, nullptr).get());
+}
+
+template <typename Dtype>
+void GPUParams<Dtype>::Allocate(const Solver<Dtype>& solver, int gpu, bool with_gradients) {
+  vector<Dtype> weights, gradients;
+  memory_->sizes.clear();
+  for (const Blob<Dtype>* blob : solver.net()->learnable_params()) {
+    std::ranges::copy(blob->host_data(), std::back_inserter(weights));
+    if (with_gradients) std::ranges::copy(blob->host_diff(), std::back_inserter(gradients));
+    memory_->sizes.push_back(blob->count() * sizeof(Dtype));
   }
   weights.resize(this->size_);
+  gradients.resize(this->size_);
 
   const int current = core::CurrentGpu();
   Caffe::SetDevice(gpu);
@@ -44,7 +70,7 @@ GPUParams<Dtype>::GPUParams(shared_ptr<Solver<Dtype>> solver, int gpu)
     memory_->data = core::Buffer(core::Device::kGpu, bytes);
     memory_->diff = core::Buffer(core::Device::kGpu, bytes);
     core::Upload(memory_->data.data(), weights.data(), bytes);
-    core::ZeroBytes(core::Device::kGpu, memory_->diff.data(), bytes);
+    core::Upload(memory_->diff.data(), gradients.data(), bytes);
   } catch (const DeviceError&) {
     Caffe::SetDevice(current);
     throw;
@@ -59,6 +85,7 @@ GPUParams<Dtype>::~GPUParams() = default;
 
 template <typename Dtype>
 void GPUParams<Dtype>::Configure(Solver<Dtype>* solver) const {
+  AllocateIfPending();
   const Blobs<Dtype>& blobs = solver->net()->learnable_params();
   const auto fits = [](const Blob<Dtype>* blob, size_t bytes) {
     return blob->data()->size() == bytes && blob->diff()->size() == bytes;
@@ -79,12 +106,14 @@ void GPUParams<Dtype>::Configure(Solver<Dtype>* solver) const {
 
 template <typename Dtype>
 Dtype* GPUParams<Dtype>::data() const {
+  AllocateIfPending();
   for (const auto& memory : memory_->in_data) memory->mutable_gpu_data();
   return this->data_;
 }
 
 template <typename Dtype>
 Dtype* GPUParams<Dtype>::diff() const {
+  AllocateIfPending();
   for (const auto& memory : memory_->in_diff) memory->mutable_gpu_data();
   return this->diff_;
 }

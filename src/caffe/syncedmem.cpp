@@ -48,20 +48,22 @@ SyncedMemory::SyncedHead SyncedMemory::head() const {
   return on_host ? HEAD_AT_CPU : HEAD_AT_GPU;
 }
 
-const void* SyncedMemory::cpu_data() {
-  const void* memory = storage_->Read(Device::kCpu);
-  storage_->Expose(/*writable=*/false);
+static const void* ExposeToRead(core::Storage& storage, Device device) {
+  const void* memory = storage.Read(device);
+  storage.Expose(device, /*writable=*/false);
   return memory;
 }
 
-void* SyncedMemory::mutable_cpu_data() {
-  void* memory = storage_->Modify(Device::kCpu);
-  storage_->Expose(/*writable=*/true);
+static void* ExposeToWrite(core::Storage& storage, Device device) {
+  void* memory = storage.Modify(device);
+  storage.Expose(device, /*writable=*/true);
   return memory;
 }
 
-const void* SyncedMemory::gpu_data() { return storage_->Read(Device::kGpu); }
-void* SyncedMemory::mutable_gpu_data() { return storage_->Modify(Device::kGpu); }
+const void* SyncedMemory::cpu_data() { return ExposeToRead(*storage_, Device::kCpu); }
+void* SyncedMemory::mutable_cpu_data() { return ExposeToWrite(*storage_, Device::kCpu); }
+const void* SyncedMemory::gpu_data() { return ExposeToRead(*storage_, Device::kGpu); }
+void* SyncedMemory::mutable_gpu_data() { return ExposeToWrite(*storage_, Device::kGpu); }
 void SyncedMemory::set_cpu_data(void* memory) { storage_->Adopt(Device::kCpu, memory); }
 void SyncedMemory::set_gpu_data(void* memory) { storage_->Adopt(Device::kGpu, memory); }
 

@@ -8,7 +8,7 @@ namespace caffe {
 
 /// The base of convolutions of your own. It reads `convolution_param`, makes the weights and the
 /// bias, shapes the tops, and convolves one image at a time as im2col and a matrix product.
-/// The built-in Convolution and Deconvolution run on faster kernels, and do not derive from it.
+/// The built-in Convolution and Deconvolution derive from it, but run on faster kernels.
 template <typename Dtype>
 class BaseConvolutionLayer : public Layer<Dtype> {
  public:

@@ -28,9 +28,7 @@ class Section::Half : public Work {
     Program& program = compiled_.program;
     if (!backward_ && !compiled_.request.recompute) SaveOverwrittenInputs();
     RefreshFoldedWeights();
-    if (device() == Device::kCpu) {
-      ForEachStorage([](Storage& storage, bool) { storage.BeforeCpuPass(); });
-    }
+    ForEachStorage([&](Storage& storage, bool) { storage.BeforePass(device()); });
     for (const Program::Binding& binding : program.bindings(backward_)) {
       net_.layers_[port(binding).layer]->Blame(
           [&] { program.Bind(binding.value, Resolve(binding, fingerprint), fingerprint); });
@@ -48,11 +46,9 @@ class Section::Half : public Work {
   }
 
   void Finish() override {
-    if (device() == Device::kCpu) {
-      ForEachStorage([](Storage& storage, bool written) {
-        if (written) storage.AfterCpuPass();
-      });
-    }
+    ForEachStorage([&](Storage& storage, bool written) {
+      if (written) storage.AfterPass(device());
+    });
     const SectionPorts& ports = compiled_.ports;
     for (const auto& [layer, index] : backward_ ? ports.dropped_diffs : ports.dropped_data) {
       const LayerSlot& slot = *net_.layers_[layer];

@@ -13,7 +13,7 @@ void FoldedWeights::Refresh(const Folding& folding, const Target& target,
   std::vector<uint64_t> versions;
   versions.reserve(sources.size());
   for (Storage* source : sources) {
-    if (source != nullptr && device == Device::kCpu) source->BeforeCpuPass();
+    if (source != nullptr) source->BeforePass(device);
     versions.push_back(source != nullptr ? source->version() : 0);
   }
   if (versions == versions_) return;

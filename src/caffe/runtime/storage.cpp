@@ -165,7 +165,8 @@ TensorDesc Storage::PreferredFormat(Device device, const Shape& shape) const {
 void Storage::Zero() {
   const bool host_in_use = host_.valid && !gpu_.valid;
   Invalidate();
-  if (exposed() && (host_in_use || gpu_.buffer.data() == nullptr)) ValidCanonical(Device::kCpu);
+  if (host_exposed() && (host_in_use || gpu_.buffer.data() == nullptr))
+    ValidCanonical(Device::kCpu);
 }
 
 void Storage::CopyFrom(Storage& source, Device device) {
@@ -195,8 +196,6 @@ void Storage::Swap(Storage& other) {
   std::swap(natives_, other.natives_);
   std::swap(version_, other.version_);
   std::swap(discard_reason_, other.discard_reason_);
-  std::swap(exposed_, other.exposed_);
-  std::swap(exposed_writable_, other.exposed_writable_);
   std::swap(leased_, other.leased_);
 }
 
@@ -206,7 +205,7 @@ void Storage::Adopt(Device device, void* memory) {
   Copy& copy = device == Device::kGpu ? gpu_ : host_;
   copy.buffer = Buffer::Borrow(memory, bytes_);
   copy.valid = true;
-  if (device == Device::kCpu) Expose(/*writable=*/true);
+  Expose(device, /*writable=*/true);
 }
 
 void Storage::Discard(std::string reason) {
@@ -214,9 +213,10 @@ void Storage::Discard(std::string reason) {
   discard_reason_ = std::move(reason);
 }
 
-void Storage::Expose(bool writable) {
-  exposed_ = true;
-  exposed_writable_ = exposed_writable_ || writable;
+void Storage::Expose(Device device, bool writable) {
+  Copy& copy = device == Device::kGpu ? gpu_ : host_;
+  copy.exposed = true;
+  copy.exposed_writable = copy.exposed_writable || writable;
 }
 
 std::shared_ptr<void> Storage::Lease(Device device) {
@@ -225,16 +225,19 @@ std::shared_ptr<void> Storage::Lease(Device device) {
   return canonical(device).buffer.owner();
 }
 
-void Storage::BeforeCpuPass() {
-  if (!exposed_writable_ && !leased_) return;
-  // The user may have written to the host copy, so what was made from it is out of date.
-  if (host_.valid) Modify(Device::kCpu);
-  leased_ = leased_ && host_.buffer.owner().use_count() > 1;
+void Storage::BeforePass(Device device) {
+  const Copy& copy = canonical(device);
+  const bool leased = leased_ && device == Device::kCpu;
+  if (!copy.exposed_writable && !leased) return;
+  // The user may have written to it, so what was made from it is out of date.
+  if (copy.valid) Modify(device);
+  if (leased) leased_ = host_.buffer.owner().use_count() > 1;
 }
 
-void Storage::AfterCpuPass() {
-  leased_ = leased_ && (host_.valid || host_.buffer.owner().use_count() > 1);
-  if (exposed() && !discarded()) ValidCanonical(Device::kCpu);
+void Storage::AfterPass(Device device) {
+  const bool on_cpu = device == Device::kCpu;
+  if (on_cpu) leased_ = leased_ && (host_.valid || host_.buffer.owner().use_count() > 1);
+  if ((on_cpu ? host_exposed() : gpu_.exposed) && !discarded()) ValidCanonical(device);
 }
 
 }  // namespace caffe::core

@@ -68,15 +68,15 @@ class Storage {
   void Discard(std::string reason);
   bool discarded() const { return !discard_reason_.empty(); }
 
-  // In CPU mode Caffe's pointers are live: a user may keep one, and read or write through it at
-  // any time. Whoever runs kernels on the CPU calls BeforeCpuPass and AfterCpuPass to keep that so.
+  // Caffe's pointers to the device that computes are live: a user may keep one, and read or write
+  // through it at any time. Whoever runs kernels calls BeforePass and AfterPass to keep that so.
 
-  /// Notes that a pointer to the host copy has gone to a user, for good.
-  void Expose(bool writable);
-  /// Like Modify and Expose, but only while the result lives. It keeps the memory alive too.
+  /// Notes that a pointer to a canonical copy has gone to a user, for good.
+  void Expose(Device device, bool writable);
+  /// Like Modify, and on the CPU like Expose while the result lives. It keeps the memory alive too.
   std::shared_ptr<void> Lease(Device device);
-  void BeforeCpuPass();
-  void AfterCpuPass();
+  void BeforePass(Device device);
+  void AfterPass(Device device);
 
  private:
   struct Copy {
@@ -86,6 +86,8 @@ class Storage {
     bool valid = false;
     bool read = false;     // Since the last write.
     bool written = false;  // By the last write.
+    bool exposed = false;
+    bool exposed_writable = false;
   };
 
   const Copy& canonical(Device device) const { return device == Device::kGpu ? gpu_ : host_; }
@@ -93,7 +95,7 @@ class Storage {
   Copy& ValidCanonical(Device device);
   Copy& Find(Device device, const TensorDesc& desc);
   bool IsCanonical(Device device, const TensorDesc& desc) const;
-  bool exposed() const { return exposed_ || leased_; }
+  bool host_exposed() const { return host_.exposed || leased_; }
   static uint64_t NewVersion();
   void Invalidate();
   void RequireKept() const;
@@ -105,8 +107,6 @@ class Storage {
   std::vector<Copy> natives_;
   uint64_t version_ = NewVersion();
   std::string discard_reason_;
-  bool exposed_ = false;
-  bool exposed_writable_ = false;
   bool leased_ = false;
 };
 

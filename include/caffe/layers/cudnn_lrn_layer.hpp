@@ -1,0 +1,11 @@
+#pragma once
+
+#include "caffe/layers/lrn_layer.hpp"
+
+namespace caffe {
+
+/// One class serves every engine; docs/engines.md says how to choose.
+template <typename Dtype>
+using CuDNNLRNLayer = LRNLayer<Dtype>;
+
+}  // namespace caffe

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "caffe/layers/sigmoid_layer.hpp"
+
+namespace caffe {
+
+/// One class serves every engine; docs/engines.md says how to choose.
+template <typename Dtype>
+using CuDNNSigmoidLayer = SigmoidLayer<Dtype>;
+
+}  // namespace caffe
