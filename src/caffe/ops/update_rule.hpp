@@ -30,6 +30,9 @@ CAFFE_HOST_DEVICE constexpr int HistoryCount(UpdateRule rule) {
   return rule == UpdateRule::kAdaDelta || IsAdam(rule) ? 2 : 1;
 }
 
+/// Whose formula TrustRatio follows. The forks' hold for every parameter, and replace its lr_mult.
+enum class Trust : uint8_t { kLars, kIntelLars, kLarcScale, kLarcClip };
+
 /// The numbers of one update that hold for all parameters.
 struct UpdateSettings {
   /// For Adam, it includes the correction of the moments' bias.
@@ -44,6 +47,7 @@ struct UpdateSettings {
   float square_decay = 0;
   float delta = 0;
   float lars_eta = 0;
+  Trust trust = Trust::kLars;
 
   bool operator==(const UpdateSettings&) const = default;
 };
@@ -57,8 +61,15 @@ CAFFE_HOST_DEVICE inline double TrustRatio(const UpdateSettings& all, double fac
                                            float decay_mult, const SquareSums& sums) {
   const double weights = std::sqrt(sums.weights);
   const double gradient = std::sqrt(sums.gradient) * all.gradient_factor * factor;
-  if (weights == 0 || gradient == 0) return 1;
-  return all.lars_eta * weights / (gradient + all.l2 * decay_mult * weights);
+  const bool larc = all.trust == Trust::kLarcScale || all.trust == Trust::kLarcClip;
+  const float decay = all.l2 * (all.trust == Trust::kLars ? decay_mult : 1);
+  double ratio = 1;
+  if (weights != 0 && gradient != 0) {
+    ratio = all.lars_eta * weights /
+            (larc ? gradient / (1 - all.momentum) : gradient + decay * weights);
+  }
+  if (all.trust != Trust::kLarcClip) return ratio;
+  return ratio < all.rate ? ratio / all.rate : 1;
 }
 
 /// The settings for one parameter, in its own type.

@@ -44,6 +44,7 @@ constexpr OldType kOldTypes[] = {
     {V1::IMAGE_DATA, "ImageData", "images", "image_data_param"},
     {V1::INFOGAIN_LOSS, "InfogainLoss", "infogain_loss", "infogain_loss_param"},
     {V1::INNER_PRODUCT, "InnerProduct", "innerproduct", "inner_product_param"},
+    {V1::INTERP, "Interp"},
     {V1::LRN, "LRN", "lrn", "lrn_param"},
     {V1::MEMORY_DATA, "MemoryData"},
     {V1::MULTINOMIAL_LOGISTIC_LOSS, "MultinomialLogisticLoss", "multinomial_logistic_loss"},
@@ -190,6 +191,7 @@ bool UpgradeV1LayerParameter(const V1& v1, LayerParameter* layer) {
     CopyFieldAs(v1, field, string(field->name()), layer);
   }
   if (v1.has_type()) layer->set_type(UpgradeV1LayerType(v1.type()));
+  if (v1.has_interp_param()) *layer->mutable_interp_param() = v1.interp_param();
 
   const int specs = std::max(
       {v1.param_size(), v1.blob_share_mode_size(), v1.blobs_lr_size(), v1.weight_decay_size()});

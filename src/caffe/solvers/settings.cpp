@@ -35,10 +35,35 @@ static std::string FindNetFault(const SolverParameter& solver) {
   return "";
 }
 
+static std::string FindForkFault(const SolverParameter& solver) {
+  if (solver.rampup_interval() > 0 && solver.warmup_iter() > 0) {
+    return "rampup_interval and warmup_iter are two kinds of warm-up; give one";
+  }
+  if (solver.has_warmup_start_lr() && solver.has_warmup_start_factor()) {
+    return "give warmup_start_lr or warmup_start_factor, not both";
+  }
+  if (solver.larc() && solver.local_lr_auto()) return "give larc or local_lr_auto, not both";
+  if (const std::string& policy = solver.larc_policy(); policy != "scale" && policy != "clip") {
+    return Text("larc_policy is \"", policy, R"("; use "scale" or "clip")");
+  }
+  for (const auto& [name, value] :
+       {std::pair("larc_eta", solver.larc_eta()), {"local_gw_ratio", solver.local_gw_ratio()}}) {
+    if (!(value > 0 && std::isfinite(value)))
+      return Text(name, " is ", value, "; it must be positive");
+  }
+  if (solver.momentum_policy() == "fixed") return "";
+  if (solver.momentum_policy() != "poly") {
+    return Text("momentum_policy is \"", solver.momentum_policy(), R"("; use "fixed" or "poly")");
+  }
+  if (solver.max_iter() > 0 && solver.momentum_power() >= 0) return "";
+  return R"(momentum_policy "poly" needs a max_iter, and a momentum_power of 0 or more)";
+}
+
 std::string FindSolverFault(const SolverParameter& solver) {
   for (const auto& [name, value, least] : {std::tuple("iter_size", solver.iter_size(), 1),
                                            {"average_loss", solver.average_loss(), 1},
                                            {"warmup_iter", solver.warmup_iter(), 0},
+                                           {"rampup_interval", solver.rampup_interval(), 0},
                                            {"max_iter", solver.max_iter(), 0},
                                            {"display", solver.display(), 0},
                                            {"snapshot", solver.snapshot(), 0},
@@ -53,6 +78,10 @@ std::string FindSolverFault(const SolverParameter& solver) {
                                     {"weight_decay", solver.weight_decay()},
                                     {"min_lr", solver.min_lr()},
                                     {"lars_eta", solver.lars_eta()},
+                                    {"warmup_start_lr", solver.warmup_start_lr()},
+                                    {"rampup_lr", solver.rampup_lr()},
+                                    {"max_momentum", solver.max_momentum()},
+                                    {"momentum_power", solver.momentum_power()},
                                     {"delta", solver.delta()}}) {
     if (!std::isfinite(value)) return Text(name, " is ", value, "; it must be finite");
   }
@@ -81,13 +110,14 @@ std::string FindSolverFault(const SolverParameter& solver) {
   } catch (const Error& error) {
     return error.what();
   }
-  std::string fault = FindNetFault(solver);
+  std::string fault = FindForkFault(solver);
+  if (fault.empty()) fault = FindNetFault(solver);
   return fault.empty() && solver.has_lr_policy() ? FindScheduleFault(solver) : fault;
 }
 
 std::string FindScheduleFault(const SolverParameter& solver) {
-  const std::vector<std::string> known = {"fixed",     "step", "exp",     "inv",
-                                          "multistep", "poly", "sigmoid", "cosine"};
+  const std::vector<std::string> known = {"fixed", "step",    "exp",    "inv",       "multistep",
+                                          "poly",  "sigmoid", "cosine", "multifixed"};
   const std::string& policy = solver.lr_policy();
   if (std::ranges::find(known, policy) == known.end()) {
     std::string list;
@@ -107,6 +137,16 @@ std::string FindScheduleFault(const SolverParameter& solver) {
   if (policy == "cosine" && solver.max_iter() <= solver.warmup_iter()) {
     return needs("max_iter", solver.max_iter(), "more than warmup_iter");
   }
+  if (policy == "multifixed") {
+    if (solver.stagelr_size() == 0 || solver.stagelr_size() != solver.stageiter_size()) {
+      return Text("stagelr is given ", solver.stagelr_size(), " times and stageiter ",
+                  solver.stageiter_size(), R"(; lr_policy "multifixed" needs both for each stage)");
+    }
+    for (const float rate : solver.stagelr()) {
+      if (!std::isfinite(rate)) return needs("stagelr", rate, "finite");
+    }
+    return "";
+  }
   const bool uses_gamma = policy != "fixed" && policy != "poly" && policy != "cosine";
   if (uses_gamma && policy != "sigmoid" && solver.gamma() < 0) {
     return needs("gamma", solver.gamma(), "0 or more");
@@ -114,7 +154,26 @@ std::string FindScheduleFault(const SolverParameter& solver) {
   return "";
 }
 
+static Trust TrustOf(const SolverParameter& solver) {
+  if (solver.larc()) return solver.larc_policy() == "clip" ? Trust::kLarcClip : Trust::kLarcScale;
+  return solver.local_lr_auto() ? Trust::kIntelLars : Trust::kLars;
+}
+
+UpdateRule RuleOf(const SolverParameter& solver, UpdateRule of_type) {
+  return TrustOf(solver) != Trust::kLars ? UpdateRule::kLars : of_type;
+}
+
 std::string FindRuleFault(const SolverParameter& solver, UpdateRule rule) {
+  if (TrustOf(solver) != Trust::kLars) {
+    if (rule != UpdateRule::kSgd || solver.regularization_type() != "L2") {
+      return Text(solver.larc() ? "larc" : "local_lr_auto",
+                  R"( needs type "SGD" and regularization_type "L2")");
+    }
+  }
+  if (solver.momentum_policy() != "fixed" && rule != UpdateRule::kSgd &&
+      rule != UpdateRule::kNesterov) {
+    return R"(momentum_policy needs type "SGD" or "Nesterov")";
+  }
   const auto unless_fraction = [](const char* name, float value) {
     return value >= 0 && value < 1 ? "" : Text(name, " is ", value, "; it must be in [0, 1)");
   };
@@ -133,6 +192,26 @@ std::string FindRuleFault(const SolverParameter& solver, UpdateRule rule) {
   if (!IsAdam(rule)) return "";
   const std::string fault = unless_fraction("momentum", solver.momentum());
   return fault.empty() ? unless_fraction("momentum2", solver.momentum2()) : fault;
+}
+
+static double StageRate(const SolverParameter& solver, int iteration) {
+  int stage = 0;
+  while (stage + 1 < solver.stageiter_size() && iteration > solver.stageiter(stage)) ++stage;
+  return solver.stagelr(stage);
+}
+
+/// What the three kinds of warm-up make of the policy's `rate`.
+static double WarmedUp(const SolverParameter& solver, double time, double rate) {
+  const double base = solver.base_lr();
+  if (time < solver.rampup_interval()) {
+    return std::lerp(double{solver.rampup_lr()}, base,
+                     std::pow(time / solver.rampup_interval(), 2));
+  }
+  if (time >= solver.warmup_iter()) return rate;
+  const double done = time / solver.warmup_iter();
+  return solver.has_warmup_start_lr()
+             ? std::lerp(double{solver.warmup_start_lr()}, base, done)
+             : rate * std::lerp(double{solver.warmup_start_factor()}, 1.0, done);
 }
 
 ScheduledRate RateAt(const SolverParameter& solver, int iteration, int step) {
@@ -156,14 +235,25 @@ ScheduledRate RateAt(const SolverParameter& solver, int iteration, int step) {
   } else if (policy == "sigmoid") {
     factor = 1 / (1 + std::exp(gamma * (solver.stepsize() - time)));
   }
-  double rate = solver.base_lr() * factor;
+  double rate = policy == "multifixed" ? StageRate(solver, iteration) : solver.base_lr() * factor;
   const double warmup = solver.warmup_iter();
+  const double least = solver.min_lr();
   if (policy == "cosine") {
     const double done = std::clamp((time - warmup) / (solver.max_iter() - warmup), 0.0, 1.0);
-    rate = std::lerp(double{solver.min_lr()}, rate, (1 + std::cos(std::numbers::pi * done)) / 2);
+    rate = std::lerp(least, rate, (1 + std::cos(std::numbers::pi * done)) / 2);
+  } else if (policy == "poly") {
+    rate += least * (1 - factor);
+  } else if (least > 0) {
+    rate = std::max(rate, least);
   }
-  if (time < warmup) rate *= std::lerp(double{solver.warmup_start_factor()}, 1.0, time / warmup);
-  return {rate, step};
+  return {WarmedUp(solver, time, rate), step};
+}
+
+static float MomentumAt(const SolverParameter& solver, int iteration) {
+  if (solver.momentum_policy() != "poly") return solver.momentum();
+  const double done = std::min(1.0, static_cast<double>(iteration) / solver.max_iter());
+  return std::lerp(solver.momentum(), solver.max_momentum(),
+                   static_cast<float>(std::pow(done, solver.momentum_power())));
 }
 
 UpdateSettings SettingsAt(const SolverParameter& solver, UpdateRule rule, int iteration,
@@ -180,10 +270,13 @@ UpdateSettings SettingsAt(const SolverParameter& solver, UpdateRule rule, int it
           .gradient_factor = 1.0 / solver.iter_size(),
           .l1 = l1 ? solver.weight_decay() : 0,
           .l2 = l1 ? 0 : solver.weight_decay(),
-          .momentum = solver.momentum(),
+          .momentum = MomentumAt(solver, iteration),
           .square_decay = IsAdam(rule) ? solver.momentum2() : solver.rms_decay(),
           .delta = solver.delta(),
-          .lars_eta = solver.lars_eta()};
+          .lars_eta = solver.larc()            ? solver.larc_eta()
+                      : solver.local_lr_auto() ? solver.local_gw_ratio()
+                                               : solver.lars_eta(),
+          .trust = TrustOf(solver)};
 }
 
 /// `net` is the definition itself, or null to read it from `file`. The net's own state overrides

@@ -16,6 +16,9 @@ std::string FindSolverFault(const SolverParameter& solver);
 std::string FindScheduleFault(const SolverParameter& solver);
 std::string FindRuleFault(const SolverParameter& solver, UpdateRule rule);
 
+/// The rule that a solver runs: that of its type, unless a fork's field makes SGD a kind of LARS.
+UpdateRule RuleOf(const SolverParameter& solver, UpdateRule of_type);
+
 struct ScheduledRate {
   double rate;
   /// The new count of `step` or `multistep`.

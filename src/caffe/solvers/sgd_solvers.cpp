@@ -32,7 +32,9 @@ static core::Updater::Parameter DescribeParameter(const Net<Dtype>& net, size_t 
 template <typename Dtype>
 template <typename Source>
 SGDSolver<Dtype>::SGDSolver(const Source& source, UpdateRule rule)
-    : Solver<Dtype>(source), rule_(rule), updater_(std::make_unique<core::Updater>()) {
+    : Solver<Dtype>(source),
+      rule_(core::RuleOf(this->param_, rule)),
+      updater_(std::make_unique<core::Updater>()) {
   if (const string fault = core::FindRuleFault(this->param_, rule); !fault.empty()) {
     this->Refuse(fault);
   }

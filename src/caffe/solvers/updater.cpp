@@ -22,10 +22,11 @@ UpdateTensor Updater::BindParameter(const Parameter& parameter) const {
   Storage& diff = blob.diff_storage();
   const TensorDesc canonical{Shape(blob.shape()), data.dtype()};
 
+  const bool forks_trust = task_.settings.trust != Trust::kLars;
   UpdateTensor tensor{.count = static_cast<uint32_t>(blob.count()),
-                      .lr_mult = parameter.lr_mult,
+                      .lr_mult = forks_trust && parameter.lr_mult > 0 ? 1 : parameter.lr_mult,
                       .decay_mult = parameter.decay_mult,
-                      .adapts = blob.num_axes() > 1};
+                      .adapts = forks_trust || blob.num_axes() > 1};
   tensor.gradient =
       parameter.gradient ? *parameter.gradient : ReadPacked(diff, device, canonical.shape);
   if (parameter.lr_mult != 0) {
