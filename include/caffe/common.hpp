@@ -107,6 +107,8 @@ class Caffe {
   /// The default is the environment's CAFFE_PRECISION, or else fp32.
   static Precision precision();
   static void set_precision(Precision precision);
+  /// Whether set_precision or the environment has chosen one.
+  static bool has_precision();
 
   /// The default is KernelPolicy::FromEnvironment(). Nets follow it from their next pass on.
   static const KernelPolicy& kernel_policy();

@@ -59,7 +59,8 @@ class Net {
 
   /// Overrides Caffe::precision() for this net.
   void set_precision(std::optional<Precision> precision) { precision_ = precision; }
-  Precision precision() const { return precision_ ? *precision_ : Caffe::precision(); }
+  /// If neither has been chosen, a net whose default_forward_type is FLOAT16 takes fp16 on a GPU.
+  Precision precision() const;
   /// Whole passes of a lean net keep only its inputs, outputs and pinned blobs, so they fuse more
   /// and need less memory. Reading another blob afterwards throws.
   void set_lean(bool lean) { lean_ = lean; }
@@ -210,6 +211,7 @@ class Net {
 
   std::unique_ptr<core::Executor> executor_;
   std::optional<Precision> precision_;
+  bool asks_for_fp16_ = false;
   bool lean_ = false;
   bool reference_ = false;
 

@@ -53,9 +53,15 @@ Caffe& Caffe::Get() {
 }
 
 Precision Caffe::precision() {
+  return has_precision() ? *Get().lazy_->precision : Precision::kFp32;
+}
+
+bool Caffe::has_precision() {
   std::optional<Precision>& chosen = Get().lazy_->precision;
-  if (!chosen) chosen = core::FromEnvironment("CAFFE_PRECISION", Precision::kFp32, ParsePrecision);
-  return *chosen;
+  if (!chosen) {
+    chosen = core::FromEnvironment("CAFFE_PRECISION", std::optional<Precision>(), ParsePrecision);
+  }
+  return chosen.has_value();
 }
 
 void Caffe::set_precision(Precision precision) { Get().lazy_->precision = precision; }

@@ -28,6 +28,13 @@ template <typename Dtype>
 Net<Dtype>::~Net() = default;
 
 template <typename Dtype>
+Precision Net<Dtype>::precision() const {
+  if (precision_) return *precision_;
+  const bool own = asks_for_fp16_ && Caffe::mode() == Caffe::GPU && !Caffe::has_precision();
+  return own ? Precision::kFp16 : Caffe::precision();
+}
+
+template <typename Dtype>
 void Net<Dtype>::Init(const NetParameter& param, const SourceLines& lines) {
   if (NetNeedsUpgrade(param)) {
     NetParameter upgraded = param;

@@ -46,7 +46,7 @@ class BatchFolder {
     const std::vector<ValueId> gram = graph_.AddNode(
         Gram{engine}, {x}, {{{weights[1], weights[1], 1, 1}}, {{weights[1]}}}, layer);
     const std::vector<ValueId> folded =
-        graph_.AddNode(FoldBatch{result.batch() * result.pixels(), op.epsilon, op.decay},
+        graph_.AddNode(FoldBatch{result.batch() * result.pixels(), op.epsilon, op.decay, op.intake},
                        {convolution.in(Convolution::kWeights), convolution.in(Convolution::kBias),
                         norm.in(Normalize::kGamma), norm.in(Normalize::kBeta), gram[0], gram[1],
                         norm.in(Normalize::kMeanSum), norm.in(Normalize::kVarianceSum),

@@ -51,7 +51,7 @@ struct FoldBatch {
 
   /// How many pixels the sums are over.
   int64_t pixels;
-  double epsilon, decay;
+  double epsilon, decay, intake = 1;
 
   void Differentiate(Tape& tape) const {
     tape.Emit(Grad<FoldBatch>{*this},

@@ -15,7 +15,7 @@ struct Normalize {
   enum class Statistics {
     kNone,    ///< The mean is 0 and the inverse deviation 1. The three stored inputs are absent.
     kBatch,   ///< Those of x; the variance is the biased one.
-    kStored,  ///< kMeanSum and kVarianceSum, divided by kWeightSum; both 0 if that is 0.
+    kStored,  ///< kMeanSum and kVarianceSum, divided by kWeightSum, if any; both 0 if that is 0.
   };
 
   /// kSums is optional, with kBatch: Convolution::kSums of x, which saves a pass over it.
@@ -27,8 +27,8 @@ struct Normalize {
     /// Optional: where y > 0, for the backward pass. Declared as a byte for each element; a back
     /// end may pack it, or shrink it to nothing if it computes the signs again.
     kMask,
-    /// With kBatch, all or none: each stored sum times `decay`, plus this batch's mean, its
-    /// unbiased variance, and 1. Each may share its memory with the matching input.
+    /// With kBatch, one for each stored sum or none: that sum times `decay`, plus `intake` times
+    /// this batch's mean, its unbiased variance, and 1. Each may share its input's memory.
     kNewMeanSum,
     kNewVarianceSum,
     kNewWeightSum,
@@ -57,6 +57,8 @@ struct Normalize {
   double epsilon = 0;
   double decay = 0;
   bool relu = false;
+  /// 1 - decay makes the stored sums moving averages.
+  double intake = 1;
 
   /// The results for an input of this shape, without the three new sums.
   static std::vector<Result> Results(const Shape& x) {

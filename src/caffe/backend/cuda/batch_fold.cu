@@ -23,7 +23,7 @@ struct FoldSizes {
 
 template <typename T>
 struct FoldOperands {
-  float epsilon, decay, unbias;
+  float epsilon, decay, intake, unbias;
   const float *weights, *bias, *gamma, *beta, *products, *sums, *mean_sum, *variance_sum,
       *weight_sum;
   T *folded_weights, *folded_bias;
@@ -93,10 +93,11 @@ __global__ void __launch_bounds__(kFoldThreads)
   p.moments[n] = mean;
   p.moments[sizes.outputs + n] = inverse;
   if (p.new_mean_sum == nullptr) return;
-  const float mean_sum = p.decay * p.mean_sum[n] + mean + (p.bias != nullptr ? p.bias[n] : 0);
-  p.new_variance_sum[n] = p.decay * p.variance_sum[n] + p.unbias * variance;
+  const float mean_sum =
+      p.decay * p.mean_sum[n] + p.intake * (mean + (p.bias != nullptr ? p.bias[n] : 0));
+  p.new_variance_sum[n] = p.decay * p.variance_sum[n] + p.intake * p.unbias * variance;
   p.new_mean_sum[n] = mean_sum;
-  if (n == 0) *p.new_weight_sum = p.decay * *p.weight_sum + 1;
+  if (n == 0 && p.new_weight_sum != nullptr) *p.new_weight_sum = p.decay * *p.weight_sum + p.intake;
 }
 
 struct FoldGradOperands {
@@ -190,6 +191,7 @@ void RunFoldBatch(const F& op, const FoldSizes& sizes, const Launch& launch) {
   const auto pixels = static_cast<double>(op.pixels);
   const FoldOperands<T> operands{static_cast<float>(op.epsilon),
                                  static_cast<float>(op.decay),
+                                 static_cast<float>(op.intake),
                                  static_cast<float>(pixels > 1 ? pixels / (pixels - 1) : 1),
                                  in(F::kWeights),
                                  in(F::kBias),

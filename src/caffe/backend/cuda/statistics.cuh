@@ -45,7 +45,7 @@ struct ChannelMap {
 template <typename T>
 struct Statistics {
   Normalize::Statistics kind;
-  float epsilon, decay;
+  float epsilon, decay, intake;
   int rows, channels;
   /// The batch's sums, and if not null, the row that was subtracted before they were taken.
   const float* sums;
@@ -73,7 +73,7 @@ struct Statistics {
     } else if (kind == Normalize::Statistics::kStored) {
       const Pack<float, V> first = Load<V>(mean_sum + column),
                            second = Load<V>(variance_sum + column);
-      const float share = *weight_sum == 0 ? 0 : 1 / *weight_sum;
+      const float share = weight_sum == nullptr ? 1 : *weight_sum == 0 ? 0 : 1 / *weight_sum;
 #pragma unroll
       for (int i = 0; i < V; ++i) {
         mean[i] = share == 0 ? 0 : first[i] * share;
@@ -100,12 +100,12 @@ struct Statistics {
   __device__ void UpdateStored(int column, float (&mean)[V], float (&variance)[V]) const {
     const Pack<float, V> means = Load<V>(mean_sum + column),
                          variances = Load<V>(variance_sum + column);
-    if (column == 0) *new_weight_sum = decay * *weight_sum + 1;
+    if (column == 0 && new_weight_sum != nullptr) *new_weight_sum = decay * *weight_sum + intake;
     const float unbias = rows > 1 ? static_cast<float>(rows) / (rows - 1) : 1;
 #pragma unroll
     for (int i = 0; i < V; ++i) {
-      mean[i] += decay * means[i];
-      variance[i] = decay * variances[i] + unbias * variance[i];
+      mean[i] = decay * means[i] + intake * mean[i];
+      variance[i] = decay * variances[i] + intake * unbias * variance[i];
     }
     Store(new_mean_sum + column, mean);
     Store(new_variance_sum + column, variance);
@@ -126,6 +126,7 @@ Statistics<T> FindStatistics(const Normalize& op, const ColumnTiling& tiling,
   return {op.statistics,
           static_cast<float>(op.epsilon),
           static_cast<float>(op.decay),
+          static_cast<float>(op.intake),
           tiling.rows,
           tiling.channels,
           sums,

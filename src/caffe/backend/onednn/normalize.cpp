@@ -84,18 +84,19 @@ void MeasureBatch(const ChannelTiles& tiles, const float* x, const MomentTables&
 }
 
 void ReadStoredMoments(const Launch& launch, int64_t channels, const MomentTables& tables) {
-  const double weight = *launch.in<float>(Normalize::kWeightSum);
+  const auto* weight_sum = launch.in<float>(Normalize::kWeightSum);
+  const double weight = weight_sum != nullptr ? *weight_sum : 1;
   for (int64_t c = 0; c < channels; ++c) {
     tables.mean[c] = weight == 0 ? 0 : launch.in<float>(Normalize::kMeanSum)[c] / weight;
     tables.variance[c] = weight == 0 ? 0 : launch.in<float>(Normalize::kVarianceSum)[c] / weight;
   }
 }
 
-void StoreMoments(const Launch& launch, const ChannelTiles& tiles, double decay,
+void StoreMoments(const Launch& launch, const ChannelTiles& tiles, const Normalize& op,
                   const MomentTables& tables) {
   const auto update = [&](int input, int output, int64_t index, double addend) {
     launch.out<float>(output)[index] =
-        static_cast<float>(decay * launch.in<float>(input)[index] + addend);
+        static_cast<float>(op.decay * launch.in<float>(input)[index] + op.intake * addend);
   };
   const auto members = static_cast<double>(tiles.members());
   const double unbiased = members > 1 ? members / (members - 1) : 1;
@@ -103,6 +104,7 @@ void StoreMoments(const Launch& launch, const ChannelTiles& tiles, double decay,
     update(Normalize::kMeanSum, Normalize::kNewMeanSum, c, tables.mean[c]);
     update(Normalize::kVarianceSum, Normalize::kNewVarianceSum, c, unbiased * tables.variance[c]);
   }
+  if (launch.out(Normalize::kNewWeightSum) == nullptr) return;
   update(Normalize::kWeightSum, Normalize::kNewWeightSum, 0, 1);
 }
 
@@ -149,7 +151,7 @@ void RunNormalize(const Normalize& op, const ChannelTiles& tiles, const Launch& 
     ReadStoredMoments(launch, tiles.channels(), tables);
   if (launch.outputs.size() > Normalize::kNewMeanSum &&
       launch.out(Normalize::kNewMeanSum) != nullptr) {
-    StoreMoments(launch, tiles, op.decay, tables);
+    StoreMoments(launch, tiles, op, tables);
   }
   FindCoefficients(op, launch, tiles.channels(), tables);
 

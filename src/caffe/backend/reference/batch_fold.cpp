@@ -75,9 +75,10 @@ void RunFoldBatch(const FoldBatch& op, const Signature& operands, const Launch& 
     if (new_mean_sum == nullptr) return;
     if (bias != nullptr) mean += bias[n];
     if (pixels > 1) variance *= pixels / (pixels - 1);
-    new_mean_sum[n] = static_cast<T>(op.decay * mean_sum[n] + mean);
-    new_variance_sum[n] = static_cast<T>(op.decay * variance_sum[n] + variance);
-    if (n == 0) *new_weight_sum = static_cast<T>(op.decay * *weight_sum + 1);
+    new_mean_sum[n] = static_cast<T>(op.decay * mean_sum[n] + op.intake * mean);
+    new_variance_sum[n] = static_cast<T>(op.decay * variance_sum[n] + op.intake * variance);
+    if (n == 0 && new_weight_sum != nullptr)
+      *new_weight_sum = static_cast<T>(op.decay * *weight_sum + op.intake);
   });
 }
 

@@ -26,8 +26,8 @@ void RunFoldNormalize(const FoldNormalize& op, const Signature& operands, const 
   ForEach(launch, shape[0], [=] CAFFE_HOST_DEVICE(int64_t c) {
     double scale = gamma != nullptr ? gamma[c] : 1;
     double shift = bias != nullptr ? bias[c] : 0;
-    if (weight_sum != nullptr) {
-      const double share = *weight_sum == 0 ? 0 : 1.0 / *weight_sum;
+    if (mean_sum != nullptr) {
+      const double share = weight_sum == nullptr ? 1 : *weight_sum == 0 ? 0 : 1.0 / *weight_sum;
       scale /= std::sqrt(variance_sum[c] * share + epsilon);
       shift -= mean_sum[c] * share;
     }

@@ -44,14 +44,14 @@ void StoredMoments(const Launch& launch, Channels s, double* mean, double* varia
   const T* variance_sum = launch.in<T>(Normalize::kVarianceSum);
   const T* weight_sum = launch.in<T>(Normalize::kWeightSum);
   ForEach(launch, s.channels, [=] CAFFE_HOST_DEVICE(int64_t c) {
-    const double weight = *weight_sum;
+    const double weight = weight_sum != nullptr ? *weight_sum : 1;
     mean[c] = weight == 0 ? 0 : mean_sum[c] / weight;
     variance[c] = weight == 0 ? 0 : variance_sum[c] / weight;
   });
 }
 
 template <typename T>
-void UpdateStoredSums(const Launch& launch, Channels s, double decay, const double* mean,
+void UpdateStoredSums(const Launch& launch, Channels s, const Normalize& op, const double* mean,
                       const double* variance) {
   const T* mean_sum = launch.in<T>(Normalize::kMeanSum);
   const T* variance_sum = launch.in<T>(Normalize::kVarianceSum);
@@ -62,9 +62,11 @@ void UpdateStoredSums(const Launch& launch, Channels s, double decay, const doub
   const auto members = static_cast<double>(s.members());
   const double unbiased = members > 1 ? members / (members - 1) : 1;
   ForEach(launch, s.channels, [=] CAFFE_HOST_DEVICE(int64_t c) {
-    new_mean_sum[c] = static_cast<T>(decay * mean_sum[c] + mean[c]);
-    new_variance_sum[c] = static_cast<T>(decay * variance_sum[c] + unbiased * variance[c]);
-    if (c == 0) *new_weight_sum = static_cast<T>(decay * *weight_sum + 1);
+    new_mean_sum[c] = static_cast<T>(op.decay * mean_sum[c] + op.intake * mean[c]);
+    new_variance_sum[c] =
+        static_cast<T>(op.decay * variance_sum[c] + op.intake * unbiased * variance[c]);
+    if (c == 0 && new_weight_sum != nullptr)
+      *new_weight_sum = static_cast<T>(op.decay * *weight_sum + op.intake);
   });
 }
 
@@ -76,7 +78,7 @@ void RunNormalize(const Normalize& op, const Signature& operands, const Launch& 
   if (op.statistics == Statistics::kStored) StoredMoments<T>(launch, s, mean, spread);
   if (op.statistics == Statistics::kBatch) BatchMoments<T>(launch, s, mean, spread);
   if (launch.out(Normalize::kNewMeanSum) != nullptr) {
-    UpdateStoredSums<T>(launch, s, op.decay, mean, spread);
+    UpdateStoredSums<T>(launch, s, op, mean, spread);
   }
 
   T* moments = launch.out<T>(Normalize::kMoments);
