@@ -62,7 +62,7 @@ target_compile_options(caffe_kernels PRIVATE
   "$<$<AND:$<COMPILE_LANGUAGE:CXX>,${caffe_optimised}>:-O3;-fno-math-errno;-fno-trapping-math>")
 
 # Caffe's API, its file formats and its data pipeline.
-caffe_sources(sources . proto io plan data layers solvers util diagnosis)
+caffe_sources(sources . proto io plan data layers solvers util diagnosis predictor)
 caffe_objects(caffe_api ${sources})
 add_dependencies(caffe_api caffe_proto)
 target_precompile_headers(caffe_api PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<caffe/precompiled.hpp$<ANGLE-R>>")

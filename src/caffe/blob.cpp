@@ -5,6 +5,7 @@
 #include "caffe/backend/kernel.hpp"
 #include "caffe/ops/elementwise.hpp"
 #include "caffe/runtime/storage.hpp"
+#include "caffe/util/mode_device.hpp"
 
 namespace caffe {
 
@@ -87,7 +88,7 @@ void Blob<Dtype>::CopyFrom(const Blob& source, bool copy_diff, bool reshape) {
   Storage& from = copy_diff ? source.diff_storage() : source.data_storage();
   Storage& to = copy_diff ? diff_storage() : data_storage();
   if (&from == &to) return;
-  const Device device = Caffe::mode() == Caffe::GPU ? Device::kGpu : Device::kCpu;
+  const Device device = core::ModeDevice();
   const void* values = from.Read(device);
   core::CopyBytes(device, to.Write(device, {{count_}, to.dtype()}), values, count_ * sizeof(Dtype));
 }

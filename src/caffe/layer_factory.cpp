@@ -1,5 +1,6 @@
 #include "caffe/layer_factory.hpp"
 
+#include "caffe/base/net_manner.hpp"
 #include "caffe/base/suggest.hpp"
 #include "caffe/layer.hpp"
 
@@ -27,7 +28,7 @@ vector<string> LayerRegistry<Dtype>::LayerTypeList() {
 
 template <typename Dtype>
 shared_ptr<Layer<Dtype>> LayerRegistry<Dtype>::CreateLayer(const LayerParameter& param) {
-  LOG_IF(INFO, Caffe::root_solver()) << "Creating layer " << param.name();
+  CAFFE_NET_LOG << "Creating layer " << param.name();
   const auto found = Registry().find(param.type());
   if (found == Registry().end()) {
     throw Error("unknown layer type \"", param.type(), "\"",

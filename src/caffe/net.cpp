@@ -123,7 +123,7 @@ void Net<Dtype>::Pin(const string& blob) {
 
 template <typename Dtype>
 void Net<Dtype>::Configure() {
-  executor_->set_target({core::DeviceOf(Caffe::mode()), core::kDTypeOf<Dtype>,
+  executor_->set_target({core::ModeDevice(), core::kDTypeOf<Dtype>,
                          reference_ ? Precision::kFp32 : precision(), !reference_,
                          Caffe::kernel_policy()});
 }

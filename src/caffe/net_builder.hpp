@@ -4,6 +4,7 @@
 #include <boost/make_shared.hpp>
 
 #include "caffe/base/limits.hpp"
+#include "caffe/base/net_manner.hpp"
 #include "caffe/base/suggest.hpp"
 #include "caffe/layers/split_layer.hpp"
 #include "caffe/net.hpp"
@@ -13,8 +14,6 @@
 #include "caffe/util/insert_splits.hpp"
 
 namespace caffe {
-
-#define CAFFE_NET_LOG LOG_IF(INFO, Caffe::root_solver())
 
 template <typename Dtype>
 class Net<Dtype>::Builder {
@@ -104,7 +103,7 @@ class Net<Dtype>::Builder {
   }
 
   static void Echo(NetParameter net) {
-    if (FLAGS_minloglevel > google::GLOG_INFO) return;
+    if (FLAGS_minloglevel > google::GLOG_INFO || core::NetManner::Current().quiet) return;
     for (LayerParameter& layer : *net.mutable_layer()) layer.clear_blobs();
     CAFFE_NET_LOG << "Initializing net from parameters: \n" << net.DebugString();
   }

@@ -1,8 +1,11 @@
 // The members of Net that load, share and save weights.
+#include "caffe/net_weights.hpp"
+
 #include <filesystem>
 #include <unordered_map>
 #include <unordered_set>
 
+#include "caffe/base/net_manner.hpp"
 #include "caffe/base/shape.hpp"
 #include "caffe/base/suggest.hpp"
 #include "caffe/io/encoding.hpp"
@@ -83,7 +86,7 @@ vector<LayerMatch> MatchLayers(const Outlines& sources, const Outlines& targets)
     Namesakes& namesakes = by_name[*sources[i].name];
     const vector<int>& candidates = namesakes.with_weights;
     if (namesakes.first < 0) {
-      LOG_IF(INFO, Caffe::root_solver()) << "Ignoring source layer " << *sources[i].name;
+      CAFFE_NET_LOG << "Ignoring source layer " << *sources[i].name;
     } else if (sources[i].blobs > 0 && candidates.empty()) {
       matches.push_back({i, namesakes.first});
     } else if (!candidates.empty() && (sources[i].blobs > 0 || !namesakes.source_has_weights)) {
@@ -154,9 +157,10 @@ struct LoadReport {
   void Log(const string& source) const {
     if (!Caffe::root_solver()) return;
     constexpr size_t kMostListed = 200;
-    LOG(INFO) << "Loaded " << loaded.size() << " of "
-              << loaded.size() + untouched.size() + mismatched.size()
-              << " layers with weights from " << source << ": " << QuotedList(loaded, kMostListed);
+    CAFFE_NET_LOG << "Loaded " << loaded.size() << " of "
+                  << loaded.size() + untouched.size() + mismatched.size()
+                  << " layers with weights from " << source << ": "
+                  << QuotedList(loaded, kMostListed);
     for (const auto& [layer, difference] : mismatched)
       LOG(WARNING) << "Layer \"" << layer << "\" starts afresh: " << difference;
     LOG_IF(WARNING, !untouched.empty())
@@ -265,6 +269,11 @@ void LoadHdf5Weights(Net<Dtype>& net, const string& file, OnMismatch on_mismatch
 }
 
 }  // namespace
+
+void core::LoadWeightBytes(Net<float>& net, std::string_view bytes, const string& name) {
+  LoadWeights(net, ParseBinaryWeights(bytes, name), name, WeightSource::kBinaryFile,
+              OnMismatch::kThrow);
+}
 
 template <typename Dtype>
 void Net<Dtype>::CopyTrainedLayersFrom(const NetParameter& weights) {

@@ -15,7 +15,7 @@ static void WriteTrace(const core::Trace& trace) {
 void TracePass(const std::function<void()>& pass) {
   if (FLAGS_trace.empty()) return;
   constexpr int kRuns = 5;  // The second is captured as a CUDA graph.
-  core::Trace trace(core::DeviceOf(Caffe::mode()));
+  core::Trace trace(core::ModeDevice());
   for (int run = 0; run < kRuns; ++run) {
     trace.Clear();
     pass();
@@ -25,7 +25,7 @@ void TracePass(const std::function<void()>& pass) {
 
 IterationTracer::IterationTracer(Solver<float>& solver, bool with_ranks) {
   if (FLAGS_trace.empty() || !Caffe::root_solver()) return;
-  trace_.emplace(core::DeviceOf(Caffe::mode()));
+  trace_.emplace(core::ModeDevice());
   // The hook is called in tests too. Ranks call it just before they count an iteration.
   solver.set_poll_hook([this, &solver, uncounted = with_ranks ? 1 : 0] {
     constexpr int kTraced = 20;

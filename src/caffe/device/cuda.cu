@@ -77,6 +77,13 @@ size_t GpuBytesInUse() {
 
 size_t GpuBytesFree() { return FreeAndTotalBytes().first; }
 
+bool GpuCanAddress(const void* pointer) {
+  cudaPointerAttributes where{};
+  Check(cudaPointerGetAttributes(&where, pointer));
+  if (where.type == cudaMemoryTypeDevice) return where.device == CurrentGpu();
+  return where.type != cudaMemoryTypeUnregistered && where.devicePointer == pointer;
+}
+
 void Synchronize(Stream stream) { Check(cudaStreamSynchronize(stream)); }
 
 std::shared_ptr<CUstream_st> MakeStream(bool urgent) {

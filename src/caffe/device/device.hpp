@@ -36,6 +36,8 @@ const GpuInfo& CurrentGpuInfo();
 /// Bytes in use on the current GPU, by every process and library.
 size_t GpuBytesInUse();
 size_t GpuBytesFree();
+/// Whether kernels on the current GPU can use the pointer: its own, managed or pinned memory.
+bool GpuCanAddress(const void* pointer);
 
 /// Waits until the work on `stream` is done.
 void Synchronize(Stream stream = kMainStream);

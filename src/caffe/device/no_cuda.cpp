@@ -19,6 +19,7 @@ int CurrentGpu() { RefuseGpu(); }
 const GpuInfo& CurrentGpuInfo() { RefuseGpu(); }
 size_t GpuBytesInUse() { RefuseGpu(); }
 size_t GpuBytesFree() { RefuseGpu(); }
+bool GpuCanAddress(const void*) { RefuseGpu(); }
 void Synchronize(Stream) { RefuseGpu(); }
 std::shared_ptr<CUstream_st> MakeStream(bool) { RefuseGpu(); }
 

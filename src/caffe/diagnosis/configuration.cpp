@@ -8,7 +8,7 @@
 namespace caffe::core {
 
 Configuration Configuration::Current() {
-  return {DeviceOf(Caffe::mode()), Caffe::precision(), Caffe::engine()};
+  return {ModeDevice(), Caffe::precision(), Caffe::engine()};
 }
 
 void Configuration::MakeCurrent() const {

@@ -113,7 +113,10 @@ void ReadHdf5Blob(hid_t group, const std::string& name, int64_t& room, BlobProto
 }  // namespace
 
 NetParameter ReadBinaryWeights(const std::string& file) {
-  const std::string bytes = ReadBinaryMessage(file, ".caffemodel", kMostWeightBytes);
+  return ParseBinaryWeights(ReadBinaryMessage(file, ".caffemodel", kMostWeightBytes), file);
+}
+
+NetParameter ParseBinaryWeights(std::string_view bytes, const std::string& file) {
   RejectImpostor(bytes, file);
   // Where a net has its name, these start with a number.
   constexpr char kNumberInFieldOne = 1 << 3;

@@ -18,6 +18,8 @@ class NoMatchingWeights : public FileError {
 /// Takes only the layers' names and blobs from a .caffemodel of any version, so it does not matter
 /// what a fork keeps under the other field numbers.
 NetParameter ReadBinaryWeights(const std::string& file);
+/// The same for its bytes.
+NetParameter ParseBinaryWeights(std::string_view bytes, const std::string& file);
 
 /// The groups under /data and /diff that stand for the layers with weights, in the net's order. A
 /// name is its own path unless HDF5 would misread it or an earlier layer has it too.

@@ -46,7 +46,7 @@ void PipelineDataLayer<Dtype>::Start(std::unique_ptr<core::BatchLoader> loader,
   const int depth = core::PositiveSize("prefetch", this->layer_param_.data_param().prefetch(),
                                        core::kMostPrefetch);
   pipeline_ = core::Pipeline::Start(this->layer_param_.name(), std::move(loader), depth,
-                                    core::DeviceOf(Caffe::mode()));
+                                    core::ModeDevice());
   const core::PackedBatch& batch = pipeline_->expected();
   top[0]->Reshape(batch.size, batch.shape.channels, batch.shape.height, batch.shape.width);
   if (this->output_labels_) top[1]->Reshape(batch.label_shape());

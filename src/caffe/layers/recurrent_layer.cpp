@@ -72,7 +72,7 @@ void RecurrentLayer<Dtype>::RestoreState(const string& state) {
 template <typename Dtype>
 void RecurrentLayer<Dtype>::CarryStates() {
   for (State& state : kept_) {
-    state.before.data_storage().CopyFrom(state.after.data_storage(), core::DeviceOf(Caffe::mode()));
+    state.before.data_storage().CopyFrom(state.after.data_storage(), core::ModeDevice());
   }
 }
 

@@ -29,7 +29,8 @@ namespace {
 
 /// The net that is running a layer of its own on this thread, for as long as this lives.
 struct CallingNet {
-  CallingNet(const Target& target, LabelFault* fault) : target(target), fault(fault) {}
+  CallingNet(const Target& target, LabelFault* fault, SharedWeights* shared)
+      : target(target), fault(fault), shared(shared) {}
   CallingNet(const CallingNet&) = delete;
   CallingNet& operator=(const CallingNet&) = delete;
   ~CallingNet() { innermost = outer; }
@@ -37,6 +38,7 @@ struct CallingNet {
   static inline thread_local const CallingNet* innermost = nullptr;
   Target target;
   LabelFault* fault;
+  SharedWeights* shared;
   const CallingNet* outer = std::exchange(innermost, this);
 };
 
@@ -102,6 +104,7 @@ bool Executor::FollowCaller(Device device, DType real) {
   const bool alike =
       caller != nullptr && caller->target.device == device && caller->target.real == real;
   callers_fault_ = alike ? caller->fault : nullptr;
+  shared_ = caller != nullptr ? caller->shared : nullptr;
   // A layer may compute on another device, or in another type, than its net; that is in full
   // precision.
   set_target(alike ? caller->target
@@ -158,7 +161,7 @@ void Executor::SaveShadow(int layer, int top) {
 template <typename Call>
 void Executor::RunOpaque(int layer, bool backward, Call call) {
   const LayerSlot& slot = *layers_[layer];
-  const CallingNet caller(target_, faults() + layer);
+  const CallingNet caller(target_, faults() + layer, shared_);
   const auto label = [&] {
     return Trace::Label{"lane 0", Text(slot.param().name(), ": ", slot.param().type()),
                         backward ? "backward" : "forward"};

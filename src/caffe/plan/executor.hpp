@@ -20,6 +20,7 @@ namespace caffe::core {
 class Communicator;
 class GradientBuckets;
 class Section;
+struct SharedWeights;
 
 /// A pass over the whole net.
 struct Pass {
@@ -61,6 +62,8 @@ class Executor {
 
   /// While `ranks` is not null, they all run the same passes, and layers may exchange values.
   void set_ranks(Communicator* ranks) { ranks_ = ranks; }
+  /// Before the first pass. The layers then leave their parameters unchanged.
+  void set_shared_weights(SharedWeights* shared) { shared_ = shared; }
   /// Drops all programs and CUDA graphs, which may refer to ranks that are about to go.
   void ForgetPrograms();
 
@@ -138,6 +141,7 @@ class Executor {
   Launcher tail_launcher_;
   Profile* profile_ = nullptr;
   Communicator* ranks_ = nullptr;
+  SharedWeights* shared_ = nullptr;
   GradientBuckets* overlapped_ = nullptr;  // During a Pass that has them.
   LabelFault* callers_fault_ = nullptr;
 };

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "caffe/base/tensor_desc.hpp"
-#include "caffe/device/device.hpp"
 #include "caffe/layers/op_layer.hpp"
+#include "caffe/util/mode_device.hpp"
 
 namespace caffe::core {
 
@@ -71,10 +71,5 @@ class TypedSlot : public LayerSlot {
   Layer<Dtype>& layer_;
   Blobs<Dtype> bottom_, top_;
 };
-
-/// The device of Caffe::mode().
-inline Device DeviceOf(Caffe::Brew mode) {
-  return mode == Caffe::GPU ? Device::kGpu : Device::kCpu;
-}
 
 }  // namespace caffe::core

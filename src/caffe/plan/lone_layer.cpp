@@ -1,6 +1,7 @@
 // The set-up and shapes of a built-in layer, and its passes when it is called by itself.
 #include <boost/make_shared.hpp>
 
+#include "caffe/base/net_manner.hpp"
 #include "caffe/filler.hpp"
 #include "caffe/plan/executor.hpp"
 #include "caffe/plan/lowering.hpp"
@@ -33,7 +34,9 @@ class ShapeLowering : public Lowering {
         throw Error("it has ", blobs.size(), " blobs, but needs at least ", index + 1);
       }
       blobs.push_back(boost::make_shared<Blob<Dtype>>(shape.ToInts()));
-      FillBlob(ParseFillerKind(filler.type()), filler, blobs.back().get());
+      if (!NetManner::Current().unfilled) {
+        FillBlob(ParseFillerKind(filler.type()), filler, blobs.back().get());
+      }
     }
     RequireParamShape(index, *blobs[index], shape);
     if (first_) layer_.set_param_propagate_down(index, true);

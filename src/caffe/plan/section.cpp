@@ -25,6 +25,7 @@ class Section::Half : public Work {
       : section_(section), net_(section.net_), compiled_(compiled), backward_(backward) {}
 
   void Bind(Fingerprint& fingerprint) override {
+    const auto lock = section_.LockWeights();
     Program& program = compiled_.program;
     if (!backward_ && !compiled_.request.recompute) SaveOverwrittenInputs();
     RefreshFoldedWeights();
@@ -186,6 +187,11 @@ Storage& Section::StorageOf(const Port& port) const {
   return diff ? blob.diff_storage() : blob.data_storage();
 }
 
+std::unique_lock<std::mutex> Section::LockWeights() const {
+  if (net_.shared_ == nullptr) return {};
+  return std::unique_lock(net_.shared_->mutex);
+}
+
 static void AppendShape(std::vector<int64_t>& words, const BlobBase& blob) {
   words.push_back(blob.num_axes());
   words.insert(words.end(), blob.shape().begin(), blob.shape().end());
@@ -290,6 +296,10 @@ void Section::CheckMemory(const Program& program, const SectionPorts& ports, int
 }
 
 void Section::AddFoldedPorts(Compiled& compiled) {
+  const auto lock = LockWeights();
+  // A layer that is called by itself is layer 0 whatever its place, so it keeps its own.
+  const bool shared = net_.shared_ != nullptr && net_.last_layer() > 0;
+  FoldedWeightsByLayer& folded = shared ? net_.shared_->folded : folded_;
   std::vector<Port>& ports = compiled.ports.ports;
   for (const Folding& folding : compiled.program.foldings()) {
     std::vector<int64_t> key = {folding.layer, folding.outputs[0].desc.shape.count(),
@@ -299,7 +309,7 @@ void Section::AddFoldedPorts(Compiled& compiled) {
       key.insert(key.end(),
                  {present ? ports[input.port].layer : -1, present ? ports[input.port].param : -1});
     }
-    FoldedWeights& weights = folded_.try_emplace(key, folding).first->second;
+    FoldedWeights& weights = folded.try_emplace(key, folding).first->second;
     compiled.folded.push_back(&weights);
     for (int output = 0; output < std::ssize(folding.outputs); ++output) {
       ports.push_back(

@@ -3,7 +3,7 @@
 #include <list>
 
 #include "caffe/plan/section_graph.hpp"
-#include "caffe/runtime/folded_weights.hpp"
+#include "caffe/plan/shared_weights.hpp"
 #include "caffe/runtime/program.hpp"
 
 namespace caffe::core {
@@ -39,6 +39,8 @@ class Section {
   void AddFoldedPorts(Compiled& compiled);
   void Launch(Compiled& compiled, bool forward, bool backward, std::span<Work* const> then);
   Storage& StorageOf(const Port& port) const;
+  /// Holds nothing unless the weights are shared.
+  std::unique_lock<std::mutex> LockWeights() const;
 
   Executor& net_;
   int first_, last_;
@@ -47,9 +49,7 @@ class Section {
   Compiled* saved_ = nullptr;        // Whose forward pass the arena holds.
   bool ran_backward_ = false;
   bool can_save_ = true;
-  /// By their layer, and the layers and indices of their sources. Programs for all shapes share
-  /// them.
-  std::map<std::vector<int64_t>, FoldedWeights> folded_;
+  FoldedWeightsByLayer folded_;  // Unless they are shared.
   Buffer arena_, key_;
   Launcher launcher_;
 };

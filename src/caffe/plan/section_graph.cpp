@@ -25,6 +25,7 @@ class SectionGraph::LayerLowering : public Lowering {
   }
 
   void UpdateParam(int index, ValueId value) override {
+    if (section_.net_.shared_ != nullptr) return;
     section_.param_writes_[&slot_.param_blob(index).data_storage()] = {value, index_, index};
   }
 

@@ -10,36 +10,10 @@
 #include "caffe/graph/rewrites.hpp"
 #include "caffe/ops/movement.hpp"
 #include "caffe/ops/softmax.hpp"
+#include "caffe/runtime/lanes.hpp"
 #include "caffe/runtime/trace.hpp"
 
 namespace caffe::core {
-namespace {
-
-/// What all programs that one thread runs on one device share, since they never overlap.
-struct LaneResources {
-  struct SideLane {
-    std::shared_ptr<CUstream_st> stream;
-    Event finished;
-  };
-
-  static LaneResources& Of(Device device) {
-    thread_local std::map<int, LaneResources> by_gpu;
-    const auto [entry, added] = by_gpu.try_emplace(device == Device::kGpu ? CurrentGpu() : -1);
-    if (added && device == Device::kGpu) {
-      entry->second.started.emplace();
-      for (int lane = 1; lane < kLanes; ++lane) {
-        entry->second.side.push_back({MakeStream(/*urgent=*/lane < kLanes - 1), Event()});
-      }
-    }
-    return entry->second;
-  }
-
-  std::array<Buffer, kLanes> workspaces;
-  std::optional<Event> started;
-  std::vector<SideLane> side;  // From lane 1 on.
-};
-
-}  // namespace
 
 /// Passes the milestones of one run of a half.
 class Program::Course {
@@ -189,7 +163,7 @@ void Program::Bind(bool backward, void* arena, LabelFault* faults, Fingerprint& 
   fingerprint.Add(serial_ * 2 + (backward ? 1 : 0));
   fingerprint.Add(arena);
   fingerprint.Add(faults);
-  LaneResources& lanes = LaneResources::Of(device_);
+  Lanes& lanes = Lanes::Of(device_);
   for (int lane = 0; lane < kLanes; ++lane) {
     if (workspace_bytes_[lane] == 0) continue;
     lanes.workspaces[lane].Reserve(device_, workspace_bytes_[lane]);
@@ -227,7 +201,7 @@ void Program::RunStep(int step, Stream stream, int lane) {
 }
 
 void Program::RunOnLanes(const Half& half, Stream stream, Course& course) {
-  LaneResources& lanes = LaneResources::Of(device_);
+  Lanes& lanes = Lanes::Of(device_);
   std::array<bool, kLanes> used{};
   for (int step = half.begin; step < half.end; ++step) used[schedule_.slots[step].lane] = true;
   std::array<Stream, kLanes> streams{stream};
@@ -252,24 +226,28 @@ void Program::RunOnLanes(const Half& half, Stream stream, Course& course) {
   }
 }
 
-size_t Program::LiveBytes(int step) const {
-  std::vector<bool> begun(graph_.value_count());
-  std::vector<bool> needed(graph_.value_count());
-  for (int each = 0; each < std::ssize(graph_.nodes()); ++each) {
-    const Node& node = graph_.nodes()[each];
-    for (const auto* operands : {&node.inputs, &node.outputs}) {
+std::vector<size_t> Program::LiveBytes() const {
+  const std::vector<Node>& nodes = graph_.nodes();
+  std::vector<int> first(graph_.value_count(), -1);
+  std::vector<int> last(graph_.value_count());
+  for (int step = 0; step < std::ssize(nodes); ++step) {
+    for (const auto* operands : {&nodes[step].inputs, &nodes[step].outputs}) {
       for (const ValueId operand : *operands) {
         if (operand == kAbsent) continue;
-        if (each <= step) begun[MemoryOwner(graph_, operand)] = true;
-        if (each >= step) needed[MemoryOwner(graph_, operand)] = true;
+        const ValueId owner = MemoryOwner(graph_, operand);
+        if (first[owner] < 0) first[owner] = step;
+        last[owner] = step;
       }
     }
   }
-  size_t bytes = 0;
+  std::vector<size_t> live(nodes.size() + 1);  // First as changes from step to step.
   for (ValueId id = 0; id < graph_.value_count(); ++id) {
-    if (begun[id] && needed[id] && graph_.value(id).port == kNoPort) bytes += desc(id).bytes();
+    if (first[id] < 0 || graph_.value(id).port != kNoPort) continue;
+    live[first[id]] += desc(id).bytes();
+    live[last[id] + 1] -= desc(id).bytes();
   }
-  return bytes;
+  std::partial_sum(live.begin(), live.end(), live.begin());
+  return live;
 }
 
 /// That of the narrowest operand, or `otherwise` if none is in half precision.
@@ -310,7 +288,8 @@ void Program::Describe(int step, StepProfile& entry) const {
     entry.slow = "no tuned kernel takes this op with these settings, so the plain one runs";
   }
   entry.workspace_bytes = kernel.workspace_bytes;
-  entry.live_bytes = LiveBytes(step);
+  if (live_bytes_.empty()) live_bytes_ = LiveBytes();
+  entry.live_bytes = live_bytes_[step];
   entry.program = {serial_, arena_bytes(),
                    std::reduce(workspace_bytes_.begin(), workspace_bytes_.end())};
 }

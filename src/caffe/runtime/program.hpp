@@ -80,7 +80,8 @@ class Program {
   void* Address(ValueId value) const;
   void RunStep(int step, Stream stream, int lane);
   void RunOnLanes(const Half& half, Stream stream, Course& course);
-  size_t LiveBytes(int step) const;
+  /// For each step, the bytes of the arena that are in use.
+  std::vector<size_t> LiveBytes() const;
   void Describe(int step, StepProfile& entry) const;
 
   Graph graph_;
@@ -95,6 +96,7 @@ class Program {
   /// Recorded after the steps that another lane waits for.
   std::vector<std::optional<Event>> done_;
   uint64_t serial_ = Fingerprint::NewSerial();
+  mutable std::vector<size_t> live_bytes_;  // Once a step has been described.
 
   std::vector<void*> bound_;  // By value.
   std::array<void*, kLanes> workspaces_{};

@@ -8,11 +8,9 @@
 #include "caffe/blob.hpp"
 #include "caffe/runtime/launcher.hpp"
 #include "caffe/runtime/storage.hpp"
+#include "caffe/util/mode_device.hpp"
 
 namespace caffe::core {
-
-/// The device that Caffe::mode() names.
-inline Device ModeDevice() { return Caffe::mode() == Caffe::GPU ? Device::kGpu : Device::kCpu; }
 
 /// The update of a list of parameters, as Work that can end a pass. It reads each gradient in the
 /// format that the pass left it in, and refreshes the packed copy of each weight that the pass

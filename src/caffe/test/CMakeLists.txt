@@ -20,14 +20,17 @@ add_dependencies(caffe_test caffe_tool
 
 # python/tests/test_ranks.py runs this.
 caffe_program(run_ranks programs/run_ranks.cpp)
-set_target_properties(run_ranks PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/test")
+# docs/embedding.md has its figures.
+caffe_program(predictor_overhead EXCLUDE_FROM_ALL programs/predictor_overhead.cpp)
+set_target_properties(run_ranks predictor_overhead PROPERTIES
+                      RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/test")
 
 add_subdirectory(fuzz)
 add_dependencies(caffe_test caffe_fuzz)
 
-# The input pipeline's tests alone, for ThreadSanitizer.
+# The tests of the input pipeline and the Predictor alone, for ThreadSanitizer.
 if(SANITIZE STREQUAL "thread")
-  file(GLOB sources CONFIGURE_DEPENDS test_data_*.cpp test_databases.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS test_data_*.cpp test_databases.cpp test_predictor.cpp)
   list(FILTER sources EXCLUDE REGEX "test_data_tools")
   add_executable(pipeline_test main.cpp ${sources})
   target_link_libraries(pipeline_test PRIVATE caffe caffe_private_deps GTest::gtest GTest::gmock)

@@ -15,7 +15,7 @@ using testing::ElementsAre;
 /// One of two ranks. The other holds the same numbers, or for half-precision buckets zeros.
 class TwinRanks : public core::Communicator {
  public:
-  TwinRanks() : Communicator(0, 2, core::DeviceOf(Caffe::mode())) {
+  TwinRanks() : Communicator(0, 2, core::ModeDevice()) {
     if (device() == core::Device::kCpu) return;
     stream_ = core::MakeStream();
     event_.emplace();

@@ -1,0 +1,8 @@
+# A project of its own, which uses an installed Caffe. docs/embedding.md says how to build it.
+cmake_minimum_required(VERSION 3.12)
+project(Predict LANGUAGES CXX)
+
+find_package(Caffe REQUIRED)
+find_package(Threads REQUIRED)
+add_executable(predict predict.cpp)
+target_link_libraries(predict PRIVATE Caffe::caffe Threads::Threads)

@@ -1,0 +1,100 @@
+#include "caffe/predictor/worker.hpp"
+
+#include "caffe/base/net_manner.hpp"
+#include "caffe/plan/executor.hpp"
+#include "caffe/plan/lowering.hpp"
+
+namespace caffe::core {
+
+PredictorWorker::PredictorWorker(const NetParameter& param, const SourceLines& lines,
+                                 const Net<float>& owner, SharedWeights& shared,
+                                 const std::vector<Predictor::Port>& outputs)
+    : device_(ModeDevice()), lanes_(device_) {
+  const InManner manner({.quiet = true, .unfilled = true});
+  net_ = std::make_unique<Net<float>>(param, lines);
+  net_->set_precision(owner.precision());
+  for (const Predictor::Port& port : outputs) {
+    outputs_.push_back(net_->blob_by_name(port.name).get());
+    net_->executor().Keep(outputs_.back(), /*with_diff=*/false);
+  }
+  ShareWeights(owner, shared);
+  if (device_ == Device::kGpu) handover_.emplace();
+}
+
+void PredictorWorker::ShareWeights(const Net<float>& owner, SharedWeights& shared) {
+  const std::scoped_lock lock(shared.mutex);
+  net_->executor().set_shared_weights(&shared);
+  for (int layer = 0; layer < std::ssize(net_->layers()); ++layer) {
+    Layer<float>& each = *net_->layers()[layer];
+    // Only lowered layers reach their blobs under the lock. Others may even write to them.
+    const bool lowered = IsBuiltin(typeid(each));
+    const auto& ours = each.blobs();
+    for (size_t i = 0; i < ours.size(); ++i) {
+      const Blob<float>& theirs = *owner.layers()[layer]->blobs().at(i);
+      if (lowered) {
+        ours[i]->ShareData(theirs);
+      } else {
+        std::ranges::copy(theirs.host_data(), ours[i]->mutable_host_data().begin());
+      }
+    }
+  }
+}
+
+bool PredictorWorker::Fits(const std::vector<Predictor::Input>& inputs) const {
+  return std::ranges::equal(inputs, net_->input_blobs(), [](const auto& input, const auto* blob) {
+    return input.shape == blob->shape();
+  });
+}
+
+void PredictorWorker::Reshape(const std::vector<Predictor::Shape>& inputs) {
+  for (size_t i = 0; i < inputs.size(); ++i) net_->input_blobs()[i]->Reshape(inputs[i]);
+  net_->Reshape();
+}
+
+void PredictorWorker::Feed(Blob<float>& blob, const Predictor::Input& input) {
+  const bool same_shape = blob.shape() == input.shape;
+  if (!same_shape) blob.Reshape(input.shape);
+  Storage& storage = blob.data_storage();
+  const TensorDesc plain{Shape(input.shape), DType::kF32};
+  if (device_ == Device::kGpu && input.memory == Predictor::Memory::kHost) {
+    return Upload(storage.Write(device_, plain), input.values, plain.bytes());
+  }
+  // Straight into the format that the first layer reads, if kernels can read the caller's memory.
+  const bool aligned = reinterpret_cast<uintptr_t>(input.values) % 16 == 0;
+  const TensorDesc native =
+      same_shape && aligned ? storage.PreferredFormat(device_, plain.shape) : plain;
+  ConvertTensor(device_, plain, input.values, native, storage.Write(device_, native));
+}
+
+void PredictorWorker::Forward(const std::vector<Predictor::Input>& inputs, Stream stream) {
+  const Lanes::Borrowed lanes(lanes_);
+  if (stream != kMainStream) {
+    handover_->Record(stream);
+    handover_->Block();
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) Feed(*net_->input_blobs()[i], inputs[i]);
+  net_->Run({.lean = true, .key = ++key_});
+}
+
+void PredictorWorker::Deliver(size_t index, float* values, Predictor::Memory memory) {
+  const size_t bytes = outputs_[index]->count() * sizeof(float);
+  if (bytes == 0) return;
+  Storage& storage = outputs_[index]->data_storage();
+  if (memory == Predictor::Memory::kGpu) {
+    CopyBytes(Device::kGpu, values, storage.Read(Device::kGpu), bytes);
+  } else if (device_ == Device::kGpu && !storage.held_on(Device::kCpu)) {
+    Download(values, storage.Read(Device::kGpu), bytes);
+  } else {
+    CopyBytes(Device::kCpu, values, storage.Read(Device::kCpu), bytes);
+  }
+}
+
+void PredictorWorker::Finish(bool wait, Stream stream) {
+  if (!wait && stream != kMainStream) {
+    handover_->Record();
+    handover_->Block(stream);
+  }
+  net_->executor().CheckLabels(wait);
+}
+
+}  // namespace caffe::core
