@@ -5,7 +5,9 @@ os.environ.setdefault("GLOG_minloglevel", "2")
 import pytest
 
 import caffe
+import install_support
 from rank_support import require, write_database
+from support import BUILD
 
 
 @pytest.fixture(autouse=True)
@@ -35,6 +37,15 @@ def device(request):
 @pytest.fixture(scope="session")
 def database(tmp_path_factory):
     return write_database(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(scope="session")
+def prefix(tmp_path_factory):
+    """The installed package, moved after it was installed."""
+    folder = tmp_path_factory.mktemp("installed")
+    place = ["--prefix", folder / "first", "--component", "Caffe"]
+    install_support.run("cmake", "--install", BUILD, *place)
+    return (folder / "first").rename(folder / "moved")
 
 
 @pytest.fixture(params=["mpi", "nccl"])

@@ -1,10 +1,8 @@
 """The installed package, after its prefix has been moved, and projects that build against it."""
 
-import os
 import re
 import shlex
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -12,13 +10,10 @@ import numpy as np
 import pytest
 
 import caffe
+from install_support import CACHE, build_project, needs_cmake, run
 from support import BUILD, ROOT
 
-CACHE = (BUILD / "CMakeCache.txt").read_text() if (BUILD / "CMakeCache.txt").exists() else ""
-pytestmark = pytest.mark.skipif(
-    not (shutil.which("cmake") and CACHE) or bool(re.search(r"(?m)^SANITIZE:STRING=\w", CACHE)),
-    reason="needs cmake, and an ordinary build that was made on this machine",
-)
+pytestmark = needs_cmake
 
 DEPLOY = """
 layer { name: "in" type: "Input" top: "data"
@@ -61,22 +56,6 @@ message(STATUS "Caffe: ${Caffe_LIBRARIES} ${Caffe_CPU_ONLY} ${Caffe_HAVE_CUDA}")
 """
 
 
-def run(*command, status=0, **variables):
-    """Runs a command that learns nothing of the checkout from its environment."""
-    hidden = ("PYTHONPATH", "DESTDIR", "MAKEFLAGS", "PYTHONDONTWRITEBYTECODE")
-    env = {name: value for name, value in os.environ.items() if name not in hidden}
-    env.update({name: str(value) for name, value in variables.items()})
-    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600)
-    assert done.returncode == status, done.stdout[-2000:] + done.stderr[-3000:]
-    return done
-
-
-def build_project(source, folder, setting):
-    log = run("cmake", "-S", source, "-B", folder, setting).stdout
-    run("cmake", "--build", folder)
-    return log
-
-
 def write_model(channels=3):
     """Writes FILES, and returns pycaffe's probabilities for the image."""
     random = np.random.default_rng(channels)
@@ -102,13 +81,6 @@ def check_program(program):
     result, *types = run(program, *FILES[:2]).stdout.split()
     assert float(result) == pytest.approx(net.forward()["prob"][0, 0], rel=1e-4)
     assert types == list(caffe.layer_type_list())
-
-
-@pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("installed")
-    run("cmake", "--install", BUILD, "--prefix", folder / "first", "--component", "Caffe")
-    return (folder / "first").rename(folder / "moved")
 
 
 @pytest.fixture(scope="module")

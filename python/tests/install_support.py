@@ -1,0 +1,32 @@
+"""For tests that build projects against the package which the fixture `prefix` installs."""
+
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from support import BUILD
+
+CACHE = (BUILD / "CMakeCache.txt").read_text() if (BUILD / "CMakeCache.txt").exists() else ""
+needs_cmake = pytest.mark.skipif(
+    not (shutil.which("cmake") and CACHE) or bool(re.search(r"(?m)^SANITIZE:STRING=\w", CACHE)),
+    reason="needs cmake, and an ordinary build that was made on this machine",
+)
+
+
+def run(*command, status=0, **variables):
+    """Runs a command that learns nothing of the checkout from its environment."""
+    hidden = ("PYTHONPATH", "DESTDIR", "MAKEFLAGS", "PYTHONDONTWRITEBYTECODE")
+    env = {name: value for name, value in os.environ.items() if name not in hidden}
+    env.update({name: str(value) for name, value in variables.items()})
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600)
+    assert done.returncode == status, done.stdout[-2000:] + done.stderr[-3000:]
+    return done
+
+
+def build_project(source, folder, *settings):
+    log = run("cmake", "-S", source, "-B", folder, *settings).stdout
+    run("cmake", "--build", folder, "--parallel", "2")
+    return log
