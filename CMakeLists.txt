@@ -3,8 +3,10 @@ project(Caffe VERSION 1.0.0 DESCRIPTION "Doppio: Caffe for today's hardware" LAN
 
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake/Modules")
 include(cmake/Options.cmake)
+include(cmake/Unity.cmake)
 include(cmake/Sanitizers.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Formats.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Ranks.cmake)
 

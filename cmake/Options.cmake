@@ -25,6 +25,11 @@ endfunction()
 
 include(cmake/CudaCompiler.cmake)
 option(USE_ONEDNN "Use oneDNN for the tuned CPU path" ON)
+option(USE_OPENCV "Read and write images, with OpenCV, libjpeg and libpng" ON)
+option(USE_LMDB "Read and write LMDB databases" ON)
+option(USE_LEVELDB "Read and write LevelDB databases" ON)
+option(USE_HDF5 "Read and write HDF5 data, weights and solver states" ON)
+option(ALLOW_LMDB_NOLOCK "Read an LMDB without a lock where its lock file cannot be written" ON)
 option(BUILD_TESTING "Build the tests" ON)
 caffe_optional(USE_CCACHE "Compile through ccache")
 
@@ -40,7 +45,7 @@ if(NOT BUILD_SHARED_LIBS)
 endif()
 
 if(NOT CMAKE_BUILD_TYPE)
-  set(CMAKE_BUILD_TYPE Release CACHE STRING "Release, Debug or RelWithDebInfo" FORCE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Release, Debug, RelWithDebInfo or MinSizeRel" FORCE)
 endif()
 
 set(CMAKE_CXX_STANDARD 20)
@@ -54,10 +59,17 @@ set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 
 # Only the kernels gain from more than -O1, and they ask for it; the rest compiles twice as fast.
 set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
-set(caffe_optimised "$<CONFIG:Release,RelWithDebInfo>")
+set(caffe_optimised "$<CONFIG:Release,RelWithDebInfo,MinSizeRel>")
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-unused-parameter;-Wno-missing-field-initializers>"
   "$<$<COMPILE_LANGUAGE:CXX>:-Wno-sign-compare;-fno-semantic-interposition>")
+
+# The names of inline functions would be a fifth of the library. The kernels keep their speed.
+if(CMAKE_BUILD_TYPE STREQUAL MinSizeRel)
+  set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections;-fdata-sections>")
+  add_link_options(LINKER:--gc-sections)
+endif()
 
 if(USE_CCACHE_WANTED)
   find_program(CCACHE ccache)

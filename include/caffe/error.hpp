@@ -1,8 +1,10 @@
 #pragma once
 
+#include <concepts>
 #include <sstream>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 
 namespace caffe {
 
@@ -20,6 +22,9 @@ class Error : public std::runtime_error {
   template <typename... Parts>
   explicit Error(const std::string& first, const Parts&... rest)
       : std::runtime_error(Text(first, rest...)) {}
+  /// Such as a name that a recent protobuf gives.
+  template <std::same_as<std::string_view> View, typename... Parts>
+  explicit Error(View first, const Parts&... rest) : Error(std::string(first), rest...) {}
 };
 
 /// An error in one layer of a net. A layer throws a plain Error; its net adds the place.

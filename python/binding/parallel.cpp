@@ -1,6 +1,7 @@
 #include "binding.hpp"
 #include "caffe/comm/place.hpp"
 #include "caffe/comm/rank_processes.hpp"
+#include "caffe/user_config.hpp"
 
 namespace caffe::python {
 namespace {

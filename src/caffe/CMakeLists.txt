@@ -63,9 +63,17 @@ target_compile_options(caffe_kernels PRIVATE
 
 # Caffe's API, its file formats and its data pipeline.
 caffe_sources(sources . proto io plan data layers solvers util diagnosis predictor)
+caffe_split_formats(sources format_sources)
 caffe_objects(caffe_api ${sources})
 add_dependencies(caffe_api caffe_proto)
 target_precompile_headers(caffe_api PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<caffe/precompiled.hpp$<ANGLE-R>>")
+
+caffe_objects(caffe_formats ${format_sources})
+target_link_libraries(caffe_formats PRIVATE caffe_format_deps caffe_codec_deps)
+target_precompile_headers(caffe_formats REUSE_FROM caffe_api)
+if(NOT ALLOW_LMDB_NOLOCK)
+  set_source_files_properties(io/db_lmdb.cpp PROPERTIES COMPILE_DEFINITIONS CAFFE_LMDB_NEEDS_LOCK)
+endif()
 
 set_source_files_properties(data/transform_cpu.cpp io/jpeg_huffman.cpp
                             PROPERTIES SKIP_PRECOMPILE_HEADERS ON
@@ -88,8 +96,9 @@ if(caffe_hopper_kernels)
     "$<$<COMPILE_LANGUAGE:CUDA>:-gencode=arch=compute_90a,code=sm_90a>")
   target_link_libraries(caffe PRIVATE caffe_hopper)
 endif()
-target_link_libraries(caffe PUBLIC caffe_public_deps
-                      PRIVATE caffe_private_deps caffe_proto caffe_core caffe_kernels caffe_api)
+target_link_libraries(caffe PUBLIC caffe_public_deps caffe_format_deps
+                      PRIVATE caffe_private_deps caffe_codec_deps caffe_proto caffe_core
+                              caffe_kernels caffe_api caffe_formats)
 set_target_properties(caffe PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION})
 
 # What libcaffe loads for a job with ranks. It looks for them beside itself.
@@ -115,7 +124,8 @@ endif()
 # Lets a program of ours see the private headers too, and shares one precompiled header among them.
 function(caffe_program name)
   add_executable(${name} ${ARGN})
-  target_link_libraries(${name} PRIVATE caffe caffe_private_deps)
+  target_link_libraries(${name} PRIVATE caffe caffe_private_deps caffe_codec_deps)
+  caffe_unify(${name})
   target_compile_options(${name} PRIVATE -fPIC)
   set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
   target_precompile_headers(${name} REUSE_FROM caffe_api)
@@ -125,3 +135,7 @@ file(STRINGS "${glog_logging_h_INCLUDE_DIR}/glog/logging.h" year_flag REGEX log_
 if(year_flag OR EXISTS "${glog_logging_h_INCLUDE_DIR}/glog/flags.h")
   set_source_files_properties(common.cpp PROPERTIES COMPILE_DEFINITIONS CAFFE_GLOG_HAS_YEAR)
 endif()
+
+foreach(part core kernels api formats)
+  caffe_unify(caffe_${part})
+endforeach()

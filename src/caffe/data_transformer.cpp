@@ -78,8 +78,9 @@ void DataTransformer<Dtype>::Transform(const vector<Datum>& datums, Blob<Dtype>*
 
 template <typename Dtype>
 void DataTransformer<Dtype>::Transform(const vector<cv::Mat>& images, Blob<Dtype>* out) {
-  RequireRoom(images.size(), *out);
-  for (size_t i = 0; i < images.size(); ++i) Apply(core::ViewMatrix(images[i]), NextDraw(), i, out);
+  const size_t count = core::CountMatrices(images);
+  RequireRoom(count, *out);
+  for (size_t i = 0; i < count; ++i) Apply(core::ViewMatrix(images, i), NextDraw(), i, out);
 }
 
 template <typename Dtype>
@@ -127,8 +128,9 @@ vector<int> DataTransformer<Dtype>::InferBlobShape(const vector<Datum>& datums) 
 
 template <typename Dtype>
 vector<int> DataTransformer<Dtype>::InferBlobShape(const vector<cv::Mat>& images) {
-  RequireImages(images.size());
-  return ShapeOf(core::ViewMatrix(images.front()), images.size());
+  const size_t count = core::CountMatrices(images);
+  RequireImages(count);
+  return ShapeOf(core::ViewMatrix(images, 0), count);
 }
 
 INSTANTIATE_CLASS(DataTransformer);

@@ -10,7 +10,7 @@
 #include "caffe/base/suggest.hpp"
 #include "caffe/io/encoding.hpp"
 #include "caffe/io/file.hpp"
-#include "caffe/io/hdf5_file.hpp"
+#include "caffe/io/hdf5_probe.hpp"
 #include "caffe/io/weights_file.hpp"
 #include "caffe/net.hpp"
 #include "caffe/util/upgrade_proto.hpp"

@@ -1,19 +1,27 @@
 // `caffe preview`: a sheet of the samples that a net's data layer gives, with their labels.
 #include <filesystem>
 #include <numeric>
-#include <opencv2/imgproc.hpp>
 
+#include "caffe/absent/absent.hpp"
 #include "caffe/data/transform.hpp"
 #include "caffe/io/file.hpp"
 #include "caffe/layers/pipeline_data_layer.hpp"
+#include "caffe/user_config.hpp"
 #include "caffe/util/program.hpp"
 #include "commands.hpp"
+
+#ifdef USE_OPENCV
+#include <opencv2/imgproc.hpp>
+#endif
 
 DEFINE_string(output, "preview.png", "preview: the image file to write.");
 DEFINE_int32(count, 32, "preview: how many samples to show.");
 DEFINE_string(layer, "", "preview: the data layer's name, if not the net's first.");
 
 namespace caffe::cli {
+
+#ifdef USE_OPENCV
+
 namespace {
 
 struct PreviewTile {
@@ -159,5 +167,11 @@ void PreviewCommand() {
   LOG(INFO) << "Wrote " << tiles.size() << " samples of layer " << layer.name() << " to "
             << FLAGS_output;
 }
+
+#else
+
+void PreviewCommand() { core::FailWithout("USE_OPENCV", "caffe preview"); }
+
+#endif  // USE_OPENCV
 
 }  // namespace caffe::cli

@@ -3,13 +3,15 @@
 // elementwise function may be one of its operands.
 #pragma once
 
-#include <cblas.h>
-
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 
 #include "caffe/common.hpp"
+
+extern "C" {
+#include CAFFE_BLAS_HEADER
+}
 
 namespace caffe {
 

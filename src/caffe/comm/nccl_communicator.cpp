@@ -1,8 +1,8 @@
 // Ranks on GPUs.
 #include "caffe/comm/communicator.hpp"
 #include "caffe/comm/nccl_version.hpp"
-#include "caffe/config.hpp"
 #include "caffe/error.hpp"
+#include "caffe/user_config.hpp"
 
 #ifdef USE_NCCL
 

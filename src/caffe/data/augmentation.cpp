@@ -34,22 +34,26 @@ double Between(uint32_t word, double low, double high) {
   return low + (high - low) * UnitFloat(word);
 }
 
+int Nearest(double value) {
+  return static_cast<int>(std::lrint(std::clamp<double>(value, INT_MIN, INT_MAX)));
+}
+
 /// The first of a few random rectangles that fits into `whole`.
 template <typename Ranges>
-std::optional<cv::Rect> DrawRectangle(const Ranges& ranges, const ImageShape& whole,
-                                      const Draw& draw, SeedUse use) {
+std::optional<Rect> DrawRectangle(const Ranges& ranges, const ImageShape& whole, const Draw& draw,
+                                  SeedUse use) {
   for (int attempt = 1; attempt <= kRectangleAttempts; ++attempt) {
     const RandomBits bits = draw.Bits(use, attempt);
     const double area =
         whole.pixels() * Between(bits.word[0], ranges.min_area(), ranges.max_area());
     const double aspect = std::exp(
         Between(bits.word[1], std::log(ranges.min_aspect()), std::log(ranges.max_aspect())));
-    const int width = cvRound(std::sqrt(area * aspect));
-    const int height = cvRound(std::sqrt(area / aspect));
+    const int width = Nearest(std::sqrt(area * aspect));
+    const int height = Nearest(std::sqrt(area / aspect));
     if (width < 1 || width > whole.width || height < 1 || height > whole.height) continue;
-    return cv::Rect(static_cast<int>(RandomBelow(bits.word[2], whole.width - width + 1)),
-                    static_cast<int>(RandomBelow(bits.word[3], whole.height - height + 1)), width,
-                    height);
+    return Rect{static_cast<int>(RandomBelow(bits.word[2], whole.width - width + 1)),
+                static_cast<int>(RandomBelow(bits.word[3], whole.height - height + 1)), width,
+                height};
   }
   return std::nullopt;
 }
@@ -71,10 +75,12 @@ struct AxisCut {
     const int lowest = region.first / reduction;
     const auto highest = static_cast<int>(CeilDiv(region.end, reduction));
     // An output that is all padding still gets a window of one pixel.
-    const int first = std::clamp(cvFloor(origin + (axis.shown.first + 0.5) * stride - reach + 0.5),
-                                 lowest, highest - 1);
-    const int end = std::clamp(cvCeil(origin + (axis.shown.end - 0.5) * stride + reach - 0.5),
-                               first + 1, highest);
+    const int first =
+        std::clamp(Nearest(std::floor(origin + (axis.shown.first + 0.5) * stride - reach + 0.5)),
+                   lowest, highest - 1);
+    const int end =
+        std::clamp(Nearest(std::ceil(origin + (axis.shown.end - 0.5) * stride + reach - 0.5)),
+                   first + 1, highest);
     axis.origin = static_cast<float>(origin - first);
     axis.step = static_cast<float>(stride);
     axis.window_size = end - first;
@@ -171,12 +177,12 @@ ImageShape Augmentation::Cropped(const ImageShape& resized) const {
   return {resized.channels, size, size};
 }
 
-cv::Rect Augmentation::ChooseRegion(const ImageShape& image, const Draw& draw) const {
+Rect Augmentation::ChooseRegion(const ImageShape& image, const Draw& draw) const {
   if (!param_.has_random_resized_crop()) return {0, 0, image.width, image.height};
   const RandomResizedCropParameter& ranges = param_.random_resized_crop();
   if (const auto drawn = DrawRectangle(ranges, image, draw, kCropKey)) return *drawn;
   const auto fit = [](double wanted, int most) {
-    return std::max(cvRound(std::min<double>(wanted, most)), 1);
+    return std::max(Nearest(std::min<double>(wanted, most)), 1);
   };
   const int width = fit(image.height * double{ranges.max_aspect()}, image.width);
   const int height = fit(image.width / double{ranges.min_aspect()}, image.height);
@@ -194,16 +200,22 @@ void Augmentation::ChooseColor(int channels, const Draw& draw, Warp& warp) const
   const double angle = 2 * std::numbers::pi * within(3, jitter.hue());
 
   // Both leave grays alone, and so the offset too.
-  const cv::Matx33d identity = cv::Matx33d::eye();
-  const cv::Matx33d luma = cv::Matx31d::ones() * cv::Matx13d(0.114, 0.587, 0.299);
-  const cv::Matx33d saturate = saturation * identity + (1 - saturation) * luma;
-  const cv::Matx33d cross(0, 1, -1, -1, 0, 1, 1, -1, 0);
-  const cv::Matx33d turn = std::cos(angle) * identity +
-                           (1 - std::cos(angle)) / 3 * cv::Matx33d::ones() +
-                           std::sin(angle) / std::numbers::sqrt3 * cross;
-  const cv::Matx33d color = brightness * contrast * (channels == 1 ? identity : turn * saturate);
+  const auto saturate = [&](int row, int column) {
+    constexpr double kLuma[] = {0.114, 0.587, 0.299};
+    return (row == column ? saturation : 0) + (1 - saturation) * kLuma[column];
+  };
+  const auto turn = [&](int row, int column) {
+    constexpr double kCross[3][3] = {{0, 1, -1}, {-1, 0, 1}, {1, -1, 0}};
+    return (row == column ? std::cos(angle) : 0) + (1 - std::cos(angle)) / 3 +
+           std::sin(angle) / std::numbers::sqrt3 * kCross[row][column];
+  };
   for (int c = 0; c < 3; ++c) {
-    for (int from = 0; from < 3; ++from) warp.color[c][from] = static_cast<float>(color(c, from));
+    for (int from = 0; from < 3; ++from) {
+      double share = 0;
+      for (int k = 0; k < 3; ++k) share += turn(c, k) * saturate(k, from);
+      if (channels == 1) share = c == from ? 1 : 0;
+      warp.color[c][from] = static_cast<float>(brightness * contrast * share);
+    }
   }
   warp.color_offset = static_cast<float>(kMiddleGray * (1 - contrast));
   warp.recolors = true;
@@ -213,8 +225,8 @@ void Augmentation::ChooseErasure(const ImageShape& output, const Draw& draw, War
   const RandomErasingParameter& erasing = param_.random_erasing();
   if (UnitFloat(draw.Bits(kErasingKey).word[0]) > erasing.probability()) return;
   if (const auto erased = DrawRectangle(erasing, output, draw, kErasingKey)) {
-    warp.erased_rows = {erased->y, erased->br().y};
-    warp.erased_columns = {erased->x, erased->br().x};
+    warp.erased_rows = {erased->y, erased->bottom()};
+    warp.erased_columns = {erased->x, erased->right()};
   }
 }
 
@@ -233,13 +245,13 @@ Framing Augmentation::Choose(const ImageShape& image, const Draw& draw, int most
   Warp& warp = framing.warp;
   warp.mirror = param_.mirror() && (bits.word[2] & 1) != 0;
   if (!warps_) {
-    framing.window = {framing.corner, cv::Size(output.width, output.height)};
+    framing.window = {framing.corner.x, framing.corner.y, output.width, output.height};
     return framing;
   }
 
-  const cv::Rect region = ChooseRegion(image, draw);
-  const AxisCut rows{{region.y, region.br().y}, resized.height, framing.corner.y, output.height};
-  const AxisCut columns{{region.x, region.br().x}, resized.width, framing.corner.x, output.width};
+  const Rect region = ChooseRegion(image, draw);
+  const AxisCut rows{{region.y, region.bottom()}, resized.height, framing.corner.y, output.height};
+  const AxisCut columns{{region.x, region.right()}, resized.width, framing.corner.x, output.width};
   // The filter is left a factor of at least 2, which hides the cruder reduction before it.
   while (framing.reduction < most_reduction &&
          4 * framing.reduction <= std::min(rows.step(), columns.step())) {

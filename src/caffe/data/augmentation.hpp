@@ -13,11 +13,11 @@ struct Framing {
   ImageShape resized;
   ImageShape output;
   /// Where the output starts in the resized image; negative within the padding.
-  cv::Point corner;
+  Point corner;
   /// The image is read at 1 / `reduction` of its size.
   int reduction = 1;
   /// The pixels that are read, in the image so reduced.
-  cv::Rect window;
+  Rect window;
   Warp warp;
 };
 
@@ -39,7 +39,7 @@ class Augmentation {
  private:
   void CheckSizes() const;
   void CheckRandomRanges() const;
-  cv::Rect ChooseRegion(const ImageShape& image, const Draw& draw) const;
+  Rect ChooseRegion(const ImageShape& image, const Draw& draw) const;
   void ChooseColor(int channels, const Draw& draw, Warp& warp) const;
   void ChooseErasure(const ImageShape& output, const Draw& draw, Warp& warp) const;
 

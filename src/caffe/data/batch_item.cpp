@@ -59,7 +59,8 @@ void BatchItem::FrameJpeg(const JpegHeader& header, JpegRouter& router) {
   route = Route::kLibJpeg;
   // One scan is read down to the window's last row. Several are read whole, and more slowly.
   constexpr double kEffortOfScans = 4;
-  const double rows = static_cast<double>(framing.window.br().y) * framing.reduction / image.height;
+  const double rows =
+      static_cast<double>(framing.window.bottom()) * framing.reduction / image.height;
   effort = static_cast<double>(payload.file.size()) * (header.baseline ? rows : kEffortOfScans);
   if (framing.reduction > 1 || !router.PrefersGpu(draw)) return;
   if (const auto region = router.gpu()->Accept(payload.file, header, framing.window)) {
@@ -111,7 +112,7 @@ GpuJpegDecoder::Job BatchItem::GpuJob(std::byte* batch) const {
 
 Placement BatchItem::Place(const Transform& transform, const std::byte* cache) const {
   Placement placement = transform.Place(framing, cell_strides_, pixels_.dtype);
-  const cv::Point corner = framing.window.tl() - region_.tl();
+  const Point corner{framing.window.x - region_.x, framing.window.y - region_.y};
   placement.origin +=
       cell_strides_.At(0, corner.y, corner.x) * static_cast<int64_t>(SizeOf(pixels_.dtype));
   placement.origin += route == Route::kCache ? reinterpret_cast<intptr_t>(pixels_.values) -

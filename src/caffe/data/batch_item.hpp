@@ -57,7 +57,7 @@ struct BatchItem {
   /// For kCopy and kCache: the pixels of `region_`.
   Sample pixels_;
   /// The part of the reduced image that the cell or the cache holds.
-  cv::Rect region_;
+  Rect region_;
   Strides cell_strides_;
 };
 

@@ -44,12 +44,12 @@ class NvJpegDecoder final : public GpuJpegDecoder {
     return Text("nvJPEG, on the GPU's ", engines_, " JPEG engines");
   }
 
-  std::optional<cv::Rect> Accept(std::string_view file, const JpegHeader& header,
-                                 const cv::Rect& window) override {
+  std::optional<Rect> Accept(std::string_view file, const JpegHeader& header,
+                             const Rect& window) override {
     // nvJPEG keeps scratch memory for a whole batch of its largest image.
     constexpr int kMostPixels = 1 << 21;
     constexpr int kBlock = 16;
-    const cv::Rect whole(0, 0, header.width, header.height);
+    const Rect whole{0, 0, header.width, header.height};
     if (!header.baseline || whole.area() > kMostPixels) return std::nullopt;
     if (std::min(whole.width, whole.height) < 2 * kBlock) return std::nullopt;
     // A new parser each time, so that the answer cannot depend on earlier files.
@@ -66,8 +66,9 @@ class NvJpegDecoder final : public GpuJpegDecoder {
     // Whole blocks, so that no sample of colour is split.
     const auto down = [](int at) { return at / kBlock * kBlock; };
     const auto up = [](int at) { return static_cast<int>(RoundUp(at, kBlock)); };
-    return whole & cv::Rect(cv::Point(down(window.x), down(window.y)),
-                            cv::Point(up(window.br().x), up(window.br().y)));
+    const Point corner{down(window.x), down(window.y)};
+    return Rect{corner.x, corner.y, std::min(up(window.right()), whole.width) - corner.x,
+                std::min(up(window.bottom()), whole.height) - corner.y};
   }
 
   bool Decode(int lane_number, int channels, std::span<const Job> jobs) override {
@@ -120,7 +121,7 @@ class NvJpegDecoder final : public GpuJpegDecoder {
         lane.settings.push_back(Create<nvjpegDecodeParamsDestroy>(nvjpegDecodeParamsCreate));
       }
       settings[i] = lane.settings[i].get();
-      const cv::Rect& region = jobs[i].region;
+      const Rect& region = jobs[i].region;
       CheckJpeg(nvjpegDecodeParamsSetOutputFormat(settings[i], format));
       CheckJpeg(
           nvjpegDecodeParamsSetROI(settings[i], region.x, region.y, region.width, region.height));

@@ -20,7 +20,7 @@ class GpuJpegDecoder {
   struct Job {
     std::string_view file;
     /// As Accept returned it.
-    cv::Rect region;
+    Rect region;
     /// GPU memory for the region's rows, which start `pitch` bytes apart.
     std::byte* out = nullptr;
     size_t pitch = 0;
@@ -35,8 +35,8 @@ class GpuJpegDecoder {
   virtual std::string name() const = 0;
   /// The part of the image, around `window`, that it would decode; nothing if it refuses the file.
   /// Any number of threads may call this.
-  virtual std::optional<cv::Rect> Accept(std::string_view file, const JpegHeader& header,
-                                         const cv::Rect& window) = 0;
+  virtual std::optional<Rect> Accept(std::string_view file, const JpegHeader& header,
+                                     const Rect& window) = 0;
   /// Writes gray or BGR pixels, and waits for them. False if a file turned out not to suit it.
   virtual bool Decode(int lane, int channels, std::span<const Job> jobs) = 0;
 };

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "caffe/base/shape.hpp"
-#include "caffe/io/hdf5_file.hpp"
 #include "caffe/io/text_file.hpp"
 
 namespace caffe::core {
@@ -14,10 +13,14 @@ namespace caffe::core {
 /// there is no such file and its first word names one: BVLC Caffe splits lines at blanks.
 std::vector<TextLine> ReadHdf5List(const std::string& list);
 
-/// The shapes of `datasets` in the open file `path`. Throws Error unless they have one number of
+/// The shapes of `datasets` in the file `path`. Throws Error unless they have one number of
 /// rows, and rows of `row_shapes`. If that is empty, it gets those of this file.
-std::vector<Shape> CheckedHdf5Shapes(hid_t file, const std::string& path,
+std::vector<Shape> CheckedHdf5Shapes(const std::string& path,
                                      const std::vector<std::string>& datasets,
                                      std::vector<Shape>& row_shapes);
+
+/// All the `count` values of a dataset.
+std::vector<float> ReadHdf5Floats(const std::string& path, const std::string& dataset,
+                                  size_t count);
 
 }  // namespace caffe::core

@@ -6,6 +6,7 @@
 #include "caffe/common.hpp"
 #include "caffe/data/hdf5_list.hpp"
 #include "caffe/data/permutation.hpp"
+#include "caffe/io/hdf5_file.hpp"
 
 namespace caffe::core {
 
@@ -25,7 +26,7 @@ Hdf5Rows<Dtype>::Hdf5Rows(std::string list, std::vector<std::string> datasets, b
 template <typename Dtype>
 void Hdf5Rows<Dtype>::Load(const std::string& path) {
   const Hdf5Id file = OpenHdf5File(path);
-  const std::vector<Shape> shapes = CheckedHdf5Shapes(file, path, datasets_, row_shapes_);
+  const std::vector<Shape> shapes = CheckedHdf5Shapes(path, datasets_, row_shapes_);
   for (size_t i = 0; i < datasets_.size(); ++i) {
     values_[i].Reserve(Device::kCpu, shapes[i].count() * sizeof(Dtype));
     ReadHdf5Values(file, datasets_[i], values_[i].template data<Dtype>(), shapes[i].count());

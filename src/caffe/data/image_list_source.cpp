@@ -1,5 +1,6 @@
 #include <climits>
 #include <filesystem>
+#include <opencv2/core/mat.hpp>
 
 #include "caffe/common.hpp"
 #include "caffe/data/source.hpp"

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <cmath>
 #include <cstring>
 #include <optional>
 #include <ostream>
@@ -54,8 +55,8 @@ std::optional<DatumFields> ScanByteDatum(std::string_view record) {
         break;
       case Datum::kDataFieldNumber << 3 | kBytes:
         fields.bytes = record.substr(in.CurrentPosition(), number);
-        if (fields.bytes.size() != number) return std::nullopt;
-        in.Skip(static_cast<int>(number));
+        if (fields.bytes.size() != number || !in.Skip(static_cast<int>(number)))
+          return std::nullopt;
         break;
       default:
         return std::nullopt;
@@ -94,11 +95,11 @@ Payload PayloadOf(const DatumFields& fields) {
 }
 
 template <typename In>
-void AverageSquares(const Sample& from, int factor, const cv::Rect& window, In* to) {
+void AverageSquares(const Sample& from, int factor, const Rect& window, In* to) {
   const auto* const values = static_cast<const In*>(from.values);
-  for (int y = window.y * factor; y < window.br().y * factor; y += factor) {
+  for (int y = window.y * factor; y < window.bottom() * factor; y += factor) {
     const int height = std::min(factor, from.shape.height - y);
-    for (int x = window.x * factor; x < window.br().x * factor; x += factor) {
+    for (int x = window.x * factor; x < window.right() * factor; x += factor) {
       const int width = std::min(factor, from.shape.width - x);
       for (int c = 0; c < from.shape.channels; ++c) {
         double sum = 0;
@@ -106,7 +107,8 @@ void AverageSquares(const Sample& from, int factor, const cv::Rect& window, In* 
           const In* const first = values + from.strides.At(c, row, x);
           for (int i = 0; i < width; ++i) sum += first[i * from.strides.column];
         }
-        *to++ = cv::saturate_cast<In>(sum / (height * width));
+        const double mean = sum / (height * width);
+        *to++ = static_cast<In>(std::is_integral_v<In> ? std::rint(mean) : mean);
       }
     }
   }
@@ -122,7 +124,7 @@ size_t Sample::bytes() const {
   return (strides.At(shape.channels - 1, shape.height - 1, shape.width - 1) + 1) * SizeOf(dtype);
 }
 
-Sample Sample::Window(const cv::Rect& window) const {
+Sample Sample::Window(const Rect& window) const {
   const size_t offset = strides.At(0, window.y, window.x) * SizeOf(dtype);
   return {{shape.channels, window.height, window.width},
           strides,
@@ -138,28 +140,12 @@ Sample ViewPlanes(const ImageShape& shape, DType dtype, const void* values) {
   return {shape, Strides::Planar(shape), dtype, values};
 }
 
-Sample ViewMatrix(const cv::Mat& image) {
-  if (image.empty() || image.dims != 2)
-    throw Error("the image is empty, or does not have two axes");
-  if (image.depth() != CV_8U && image.depth() != CV_32F) {
-    throw Error("the image has OpenCV depth ", image.depth(), "; it must be CV_8U or CV_32F");
-  }
-  if (image.step1() * image.rows > INT_MAX) {
-    throw Error("an image of ", image.rows, "x", image.cols, " pixels is too large");
-  }
-  return {.shape = {image.channels(), image.rows, image.cols},
-          .strides = {1, static_cast<int>(image.step1()), image.channels()},
-          .dtype = image.depth() == CV_8U ? DType::kU8 : DType::kF32,
-          .values = image.data,
-          .owner = std::make_shared<cv::Mat>(image)};
-}
-
 Sample ViewDatum(const Datum& datum, Channels channels) {
   return Decode(PayloadOf(FieldsOf(datum)), channels);
 }
 
 Sample Decode(const Payload& payload, Channels channels) {
-  return payload.file.empty() ? payload.pixels : ViewMatrix(DecodeImage(payload.file, channels));
+  return payload.file.empty() ? payload.pixels : DecodeSample(payload.file, channels);
 }
 
 Payload ParseDatum(std::string_view record) {
@@ -194,7 +180,7 @@ Sample CopyDensely(const Sample& sample, std::byte* to) {
   return copy;
 }
 
-Sample ReducedCopy(const Sample& sample, int factor, const cv::Rect& window) {
+Sample ReducedCopy(const Sample& sample, int factor, const Rect& window) {
   const ImageShape shape{sample.shape.channels, window.height, window.width};
   const auto memory = Buffer(Device::kCpu, shape.count() * SizeOf(sample.dtype)).owner();
   if (factor == 1) {

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "caffe/base/rect.hpp"
 #include "caffe/data/transform_math.hpp"
 #include "caffe/io/image.hpp"
 
@@ -26,7 +27,7 @@ struct Sample {
   /// From the first value to the end of the last.
   size_t bytes() const;
   /// A rectangle within the image. This does not read the values, so they may be on a GPU.
-  Sample Window(const cv::Rect& window) const;
+  Sample Window(const Rect& window) const;
 };
 
 /// What a record holds, not yet decoded.
@@ -46,6 +47,10 @@ struct Payload {
 
 Sample ViewPlanes(const ImageShape& shape, DType dtype, const void* values);
 Sample ViewMatrix(const cv::Mat& image);
+/// For callers that do not know cv::Mat's size, and so cannot look into the vector.
+size_t CountMatrices(const std::vector<cv::Mat>& images);
+Sample ViewMatrix(const std::vector<cv::Mat>& images, size_t index);
+Sample DecodeSample(std::string_view file, Channels channels);
 Sample ViewDatum(const Datum& datum, Channels channels);
 Sample Decode(const Payload& payload, Channels channels);
 /// Leaves raw pixels, or an image file, where they are in the serialised Datum.
@@ -55,6 +60,6 @@ Payload ParseDatum(std::string_view record);
 Sample CopyDensely(const Sample& sample, std::byte* to);
 /// A copy of `window` of the image that has one pixel, their mean, for each square of `factor` by
 /// `factor` pixels.
-Sample ReducedCopy(const Sample& sample, int factor, const cv::Rect& window);
+Sample ReducedCopy(const Sample& sample, int factor, const Rect& window);
 
 }  // namespace caffe::core

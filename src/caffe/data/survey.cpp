@@ -161,12 +161,11 @@ class Survey {
     for (size_t i = 0; i < files.size() && GoesOn(p.source(), i); ++i) {
       const std::string& path = files[i].text;
       try {
-        const Hdf5Id file = OpenHdf5File(path);
-        const std::vector<Shape> shapes = CheckedHdf5Shapes(file, path, datasets, row_shapes);
+        const std::vector<Shape> shapes = CheckedHdf5Shapes(path, datasets, row_shapes);
         for (const int top : label_tops) {
           if (shapes[top].count() > kMostBytes / int64_t{sizeof(float)}) continue;
-          std::vector<float> labels(shapes[top].count());
-          ReadHdf5Values(file, datasets[top], labels.data(), labels.size());
+          const std::vector<float> labels =
+              ReadHdf5Floats(path, datasets[top], shapes[top].count());
           for (int64_t at = 0; at < std::ssize(labels); ++at) {
             CheckLabel(top, labels[at], [&] {
               return Text("row ", at / shapes[top].count(1), " of \"", datasets[top], "\" in ",

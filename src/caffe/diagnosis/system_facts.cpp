@@ -3,17 +3,14 @@
 #include <link.h>
 #include <omp.h>
 
-#include <cstdio>
 #include <filesystem>
-
-// After <cstdio>, which it needs.
-#include <jpeglib.h>
 
 #include "caffe/backend/cpu/features.hpp"
 #include "caffe/comm/nccl_version.hpp"
 #include "caffe/common.hpp"
 #include "caffe/data/gpu_jpeg.hpp"
 #include "caffe/data/worker_pool.hpp"
+#include "caffe/user_config.hpp"
 
 #ifndef CPU_ONLY
 #include "caffe/backend/cuda/engines.hpp"
@@ -177,11 +174,7 @@ SystemFacts GatherSystemFacts(Survey survey) {
                     .processor_has_bf16 = CpuHasBf16(),
                     .cores = omp_get_num_procs(),
                     .threads = omp_get_max_threads(),
-#ifdef LIBJPEG_TURBO_VERSION
-                    .jpeg_library = "libjpeg-turbo " AS_STRING(LIBJPEG_TURBO_VERSION),
-#else
-                    .jpeg_library = "libjpeg " AS_STRING(JPEG_LIB_VERSION),
-#endif
+                    .jpeg_library = JpegLibraryName(),
                     .decoding_threads = WorkerPool::ThreadsPerRank(Caffe::solver_count()),
                     .nvjpeg = GpuJpegDecoder::built(),
                     .precision = Caffe::precision(),

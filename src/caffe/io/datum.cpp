@@ -1,7 +1,6 @@
 // Images and Datums: the second half of util/io.hpp.
 #include <opencv2/core.hpp>
 
-#include "caffe/io/file.hpp"
 #include "caffe/io/image.hpp"
 #include "caffe/util/io.hpp"
 
@@ -49,14 +48,6 @@ bool ReadImageToDatum(const string& file, int label, int height, int width, bool
                       const string& encoding, Datum* datum) {
   return ReadsOrLogs([&] {
     core::ReadImageDatum(file, core::ColorOrGray(is_color), height, width, encoding, datum);
-    datum->set_label(label);
-  });
-}
-
-bool ReadFileToDatum(const string& file, int label, Datum* datum) {
-  return ReadsOrLogs([&] {
-    datum->set_data(core::ReadFile(file));
-    datum->set_encoded(true);
     datum->set_label(label);
   });
 }

@@ -9,14 +9,11 @@
 #include "caffe/io/db_folder.hpp"
 #include "caffe/io/file.hpp"
 #include "caffe/io/missing_path.hpp"
-#include "caffe/util/db_leveldb.hpp"
-#include "caffe/util/db_lmdb.hpp"
 
 namespace caffe::db {
 
 DB* GetDB(DataParameter::DB backend) {
-  if (backend == DataParameter::LMDB) return new LMDB;
-  return new LevelDB;
+  return backend == DataParameter::LMDB ? NewLmdb() : NewLevelDb();
 }
 
 DB* GetDB(const string& backend) {

@@ -11,6 +11,10 @@
 
 namespace caffe::db {
 
+/// As GetDB. They throw Error in a build without the library.
+DB* NewLmdb();
+DB* NewLevelDb();
+
 /// Throws unless nothing, or an empty folder, is at `source`.
 void RequireVacant(const string& source);
 

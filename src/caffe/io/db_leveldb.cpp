@@ -1,13 +1,17 @@
 #include "caffe/util/db_leveldb.hpp"
 
 #include <leveldb/env.h>
-#include <leveldb/helpers/memenv.h>
 
 #include <atomic>
 #include <filesystem>
 
 #include "caffe/io/db_folder.hpp"
 #include "caffe/io/file.hpp"
+
+// The library exports this everywhere, but only some packages install its header.
+namespace leveldb {
+Env* NewMemEnv(Env* base);
+}
 
 namespace caffe::db {
 namespace {
@@ -220,5 +224,7 @@ Transaction* LevelDB::NewTransaction() {
   if (mode_ == READ) store_->Fail("is open for reading only");
   return new LevelDbTransaction(store_);
 }
+
+DB* NewLevelDb() { return new LevelDB; }
 
 }  // namespace caffe::db

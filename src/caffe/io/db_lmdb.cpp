@@ -31,7 +31,11 @@ class LMDB::Environment {
     int status = OpenWith(flags);
     // Readers announce themselves in lock.mdb. Where they may not write it, they go without.
     if (!writable && (status == EACCES || status == EPERM || status == EROFS)) {
+#ifdef CAFFE_LMDB_NEEDS_LOCK
+      Fail("cannot be opened or locked; to read it unlocked, build with ALLOW_LMDB_NOLOCK");
+#else
       status = OpenWith(flags | MDB_NOLOCK);
+#endif
     }
     if (status == MDB_INVALID || status == ENOENT) Fail("is truncated or damaged, or not an LMDB");
     Check(status, "opened");
@@ -272,5 +276,7 @@ Transaction* LMDB::NewTransaction() {
   if (mode_ == READ) environment_->Fail("is open for reading only");
   return new LmdbTransaction(environment_);
 }
+
+DB* NewLmdb() { return new LMDB; }
 
 }  // namespace caffe::db

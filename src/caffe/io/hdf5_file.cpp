@@ -80,6 +80,10 @@ bool IsHdf5File(const std::string& path) {
   return H5Fis_hdf5(path.c_str()) > 0;
 }
 
+void CheckHdf5File(const std::string& path) { OpenHdf5File(path); }
+
+void RequireHdf5(const std::string&) {}
+
 Hdf5Id OpenHdf5File(const std::string& path) {
   if (!IsHdf5File(path)) {
     constexpr size_t kHeadSize = 512;

@@ -10,6 +10,9 @@
 #include <utility>
 #include <vector>
 
+#include "caffe/io/hdf5_probe.hpp"
+#include "caffe/proto/caffe.pb.h"
+
 namespace caffe::core {
 
 /// Hold one around direct calls to HDF5. It keeps other threads out of the library, which is not
@@ -47,8 +50,6 @@ class Hdf5Id {
 /// Passes on the result of a call to HDF5, or throws "... cannot be PARTICIPLE" with its cause.
 hid_t CheckHdf5(hid_t result, hid_t parent, const std::string& name, const char* participle);
 
-/// By content. Throws if the file cannot be opened.
-bool IsHdf5File(const std::string& path);
 /// For reading.
 Hdf5Id OpenHdf5File(const std::string& path);
 /// Lets `fill` build a file in memory, and returns its bytes. `path` is for errors.
@@ -78,5 +79,8 @@ void ReadHdf5Values(hid_t parent, const std::string& name, T* values, size_t cou
 template <typename T>
 void WriteHdf5Values(hid_t parent, const std::string& name, const std::vector<int64_t>& shape,
                      const T* values);
+
+/// Makes a dataset of the blob's data, or else of its diff.
+void WriteHdf5Blob(hid_t parent, const std::string& name, const BlobProto& blob, bool diff = false);
 
 }  // namespace caffe::core

@@ -1,11 +1,15 @@
 // JPEG, PNG, BMP and PNM images as matrices of bytes. Any number of threads may call these.
+// What calls a function that returns a matrix must be listed in cmake/Formats.cmake.
 #pragma once
 
-#include <opencv2/core/mat.hpp>
 #include <string>
 #include <string_view>
 
 #include "caffe/proto/caffe.pb.h"
+
+namespace cv {
+class Mat;
+}
 
 namespace caffe::core {
 

@@ -1,6 +1,8 @@
 // The codecs behind image.hpp. They throw Error, without a file name.
 #pragma once
 
+#include <opencv2/core/mat.hpp>
+
 #include "caffe/io/image.hpp"
 
 namespace caffe::core {

@@ -11,6 +11,7 @@
 #include <memory>
 #include <vector>
 
+#include "caffe/common.hpp"
 #include "caffe/error.hpp"
 #include "caffe/io/image_codecs.hpp"
 #include "caffe/io/jpeg_huffman.hpp"
@@ -157,13 +158,12 @@ bool RunsToEndOfImage(std::string_view scan) {
 }
 
 /// Returns the end of what it wrote.
-uint8_t* ReadJpegWindow(jpeg_decompress_struct& jpeg, bool fast, const cv::Rect& window,
-                        uint8_t* out) {
+uint8_t* ReadJpegWindow(jpeg_decompress_struct& jpeg, bool fast, const Rect& window, uint8_t* out) {
   // Colour is interpolated from neighbours, so the outermost columns of a cut would be off.
   constexpr int kMargin = 4;
   jpeg_start_decompress(&jpeg);
   JDIMENSION left = std::max(window.x - kMargin, 0);
-  JDIMENSION width = std::min<JDIMENSION>(window.br().x + kMargin, jpeg.output_width) - left;
+  JDIMENSION width = std::min<JDIMENSION>(window.right() + kMargin, jpeg.output_width) - left;
   jpeg_crop_scanline(&jpeg, &left, &width);
   const auto huffman = fast ? FastHuffman::Attach(jpeg, left, left + width) : nullptr;
   jpeg_skip_scanlines(&jpeg, window.y);
@@ -202,8 +202,16 @@ std::optional<JpegHeader> ProbeJpeg(std::string_view bytes, Channels channels) {
   });
 }
 
-void DecodeJpegWindow(std::string_view bytes, Channels channels, int reduction,
-                      const cv::Rect& window, uint8_t* out) {
+std::string JpegLibraryName() {
+#ifdef LIBJPEG_TURBO_VERSION
+  return "libjpeg-turbo " AS_STRING(LIBJPEG_TURBO_VERSION);
+#else
+  return "libjpeg " AS_STRING(JPEG_LIB_VERSION);
+#endif
+}
+
+void DecodeJpegWindow(std::string_view bytes, Channels channels, int reduction, const Rect& window,
+                      uint8_t* out) {
   ReadJpegQuickly(bytes, channels, [&](jpeg_decompress_struct& jpeg, bool fast) {
     jpeg.scale_num = 1;
     jpeg.scale_denom = reduction;

@@ -4,9 +4,13 @@
 #include <optional>
 #include <string_view>
 
+#include "caffe/base/rect.hpp"
 #include "caffe/io/image.hpp"
 
 namespace caffe::core {
+
+/// Its name and version, for `caffe doctor`.
+std::string JpegLibraryName();
 
 inline bool IsJpeg(std::string_view bytes) { return bytes.starts_with("\xff\xd8\xff"); }
 
@@ -25,7 +29,7 @@ inline constexpr int kMostJpegReduction = 8;
 
 /// For a file that ProbeJpeg accepts. Writes `window` of the image at 1 / `reduction` of its size
 /// (1, 2, 4 or 8; sizes round up) to `out`, row after row. Unreduced, the pixels are DecodeImage's.
-void DecodeJpegWindow(std::string_view bytes, Channels channels, int reduction,
-                      const cv::Rect& window, uint8_t* out);
+void DecodeJpegWindow(std::string_view bytes, Channels channels, int reduction, const Rect& window,
+                      uint8_t* out);
 
 }  // namespace caffe::core

@@ -64,6 +64,18 @@ void ReadProtoFromBinaryFileOrDie(const string& file, Message* message) {
   core::ParseBinaryMessage(bytes, file, message);
 }
 
+bool ReadFileToDatum(const string& file, int label, Datum* datum) {
+  try {
+    datum->set_data(core::ReadFile(file));
+  } catch (const FileError& error) {
+    LOG(ERROR) << error.what();
+    return false;
+  }
+  datum->set_encoded(true);
+  datum->set_label(label);
+  return true;
+}
+
 void WriteProtoToTextFile(const Message& message, const string& file) {
   string text;
   if (!TextFormat::PrintToString(message, &text)) {

@@ -1,12 +1,15 @@
 #include "caffe/layers/memory_data_layer.hpp"
 
 #include <algorithm>
-#include <opencv2/core/mat.hpp>
 
 #include "caffe/data/overwrite.hpp"
+#include "caffe/data/sample.hpp"
 #include "caffe/data/setup.hpp"
 
 namespace caffe {
+
+static size_t ImageCount(const vector<Datum>& datums) { return datums.size(); }
+static size_t ImageCount(const vector<cv::Mat>& images) { return core::CountMatrices(images); }
 
 template <typename Dtype>
 void MemoryDataLayer<Dtype>::DataLayerSetUp(const Blobs<Dtype>&, const Blobs<Dtype>& top) {
@@ -66,11 +69,12 @@ template <typename Dtype>
 template <typename Image>
 void MemoryDataLayer<Dtype>::Add(const vector<Image>& images, const vector<int>& labels) {
   RequireAllRead("take more samples");
-  RequireWholeBatches(std::ssize(images));
-  if (labels.size() != images.size()) {
-    throw Error("there are ", images.size(), " images, but ", labels.size(), " labels");
+  const size_t count = ImageCount(images);
+  RequireWholeBatches(static_cast<int64_t>(count));
+  if (labels.size() != count) {
+    throw Error("there are ", count, " images, but ", labels.size(), " labels");
   }
-  const int n = static_cast<int>(images.size());
+  const int n = static_cast<int>(count);
   // A new batch, so that a bad image leaves the samples in use as they are.
   auto added = std::make_unique<Batch<Dtype>>();
   added->data_.Reshape(n, channels_, height_, width_);

@@ -3,6 +3,7 @@
 
 #include "caffe/base/suggest.hpp"
 #include "caffe/io/file.hpp"
+#include "caffe/io/hdf5_probe.hpp"
 #include "caffe/io/staged_file.hpp"
 #include "caffe/plan/executor.hpp"
 #include "caffe/solver.hpp"
@@ -50,6 +51,7 @@ void Solver<Dtype>::CheckSnapshotWritePermissions() {
   const int64_t weights = BytesOfBlobs(net_->params()) * (param_.snapshot_diff() ? 2 : 1);
   const int64_t history = PlainHistory() != nullptr ? BytesOfBlobs(*PlainHistory()) : 0;
   const int64_t bytes = std::max(weights, history);
+  if (param_.snapshot_format() == SolverParameter::HDF5) core::RequireHdf5("snapshot_format: HDF5");
   if (bytes > INT_MAX && param_.snapshot_format() != SolverParameter::HDF5) {
     Refuse(Text("a file of a snapshot would have ", bytes,
                 " bytes, beyond Protocol Buffers' limit of 2 GiB; set snapshot_format: HDF5"));

@@ -3,7 +3,7 @@
 
 #include "caffe/base/random.hpp"
 #include "caffe/io/file.hpp"
-#include "caffe/io/hdf5_file.hpp"
+#include "caffe/io/hdf5_probe.hpp"
 #include "caffe/solver.hpp"
 #include "caffe/solvers/layer_states.hpp"
 #include "caffe/solvers/loss_ledger.hpp"

@@ -1,15 +1,13 @@
 #include "caffe/solvers/state_file.hpp"
 
-#include <google/protobuf/text_format.h>
-
 #include <cstring>
 #include <filesystem>
 
 #include "caffe/io/encoding.hpp"
 #include "caffe/io/file.hpp"
-#include "caffe/io/hdf5_file.hpp"
+#include "caffe/io/hdf5_probe.hpp"
 #include "caffe/io/weights_file.hpp"
-#include "caffe/util/hdf5.hpp"
+#include "caffe/solvers/hdf5_state.hpp"
 #include "caffe/util/io.hpp"
 
 namespace caffe::core {
@@ -47,68 +45,15 @@ StateFile<Dtype> StateFile<Dtype>::ReadBinary(const string& path) {
   return file;
 }
 
-template <typename T>
-static T ReadHdf5Number(hid_t parent, const string& name) {
-  T value{};
-  ReadHdf5Values(parent, name, &value, 1);
-  return value;
-}
-
 template <typename Dtype>
 StateFile<Dtype> StateFile<Dtype>::ReadHdf5(const string& path) {
-  const Hdf5Id root = OpenHdf5File(path);
-  StateFile file;
-  SolverState& state = file.progress;
-  state.set_iter(hdf5_load_int(root, "iter"));
-  state.set_current_step(hdf5_load_int(root, "current_step"));
-  if (HasHdf5Link(root, "learned_net"))
-    state.set_learned_net(hdf5_load_string(root, "learned_net"));
-  if (HasHdf5Link(root, "random_seed")) {
-    state.set_random_seed(ReadHdf5Number<uint64_t>(root, "random_seed"));
-  }
-  if (HasHdf5Link(root, "loss_scale")) {
-    state.set_loss_scale(ReadHdf5Number<float>(root, "loss_scale"));
-    state.set_loss_scale_age(hdf5_load_int(root, "loss_scale_age"));
-  }
-  if (HasHdf5Link(root, "run")) {
-    google::protobuf::TextFormat::Parser parser;
-    parser.AllowUnknownField(true);
-    constexpr int kDeepest = 16;
-    parser.SetRecursionLimit(kDeepest);
-    if (!parser.ParseFromString(hdf5_load_string(root, "run"), state.mutable_run())) {
-      FailInHdf5(root, "run", "is damaged");
-    }
-  }
-  RequireSoundProgress(path, state);
-
-  const Hdf5Id group = OpenHdf5Group(root, "history");
-  const int count = hdf5_get_num_links(group);
-  for (int i = 0; i < count; ++i) {
-    hdf5_load_nd_dataset(group, Text(i).c_str(), 0, kMaxBlobAxes,
-                         file.history.emplace_back(new Blob<Dtype>).get(), /*reshape=*/true);
-  }
+  StateFile file = ReadHdf5State<Dtype>(path);
+  RequireSoundProgress(path, file.progress);
   return file;
 }
 
 string EncodeState(const SolverState& state, bool hdf5, const string& path) {
-  if (!hdf5) return EncodeMessage(state, path);
-  return BuildHdf5File(path, [&](hid_t root) {
-    hdf5_save_int(root, "iter", state.iter());
-    hdf5_save_int(root, "current_step", state.current_step());
-    hdf5_save_string(root, "learned_net", state.learned_net());
-    const uint64_t seed = state.random_seed();
-    WriteHdf5Values(root, "random_seed", {1}, &seed);
-    if (state.has_loss_scale()) {
-      const float scale = state.loss_scale();
-      WriteHdf5Values(root, "loss_scale", {1}, &scale);
-      hdf5_save_int(root, "loss_scale_age", state.loss_scale_age());
-    }
-    string run;
-    google::protobuf::TextFormat::PrintToString(state.run(), &run);
-    hdf5_save_string(root, "run", run);
-    const Hdf5Id group = CreateHdf5Group(root, "history");
-    for (int i = 0; i < state.history_size(); ++i) WriteHdf5Blob(group, Text(i), state.history(i));
-  });
+  return hdf5 ? EncodeHdf5State(state, path) : EncodeMessage(state, path);
 }
 
 // Stored in files, so it must never change.
@@ -162,7 +107,7 @@ void RequireWholeSnapshot(const string& state_path) {
     throw FileError(weights, " is not the file that was saved with the state");
   }
   if (IsHdf5File(weights)) {
-    OpenHdf5File(weights);
+    CheckHdf5File(weights);
   } else {
     ReadBinaryWeights(weights);
   }

@@ -3,7 +3,6 @@
 #include <cstring>
 
 #include "caffe/layers/data_layer.hpp"
-#include "caffe/layers/hdf5_data_layer.hpp"
 #include "caffe/layers/image_data_layer.hpp"
 #include "caffe/plan/lowering.hpp"
 
@@ -19,7 +18,7 @@ bool ReadsByPosition(const Layer<Dtype>& layer) {
   // A subclass may do more with each batch.
   return typeid(layer) == typeid(DataLayer<Dtype>) ||
          typeid(layer) == typeid(ImageDataLayer<Dtype>) ||
-         typeid(layer) == typeid(HDF5DataLayer<Dtype>);
+         layer.layer_param().type() == "HDF5Data";  // A build may lack the class.
 }
 
 /// Whether it is known to carry nothing from batch to batch, and to take nothing from its user.

@@ -1,15 +1,28 @@
+if(NOT (USE_OPENCV AND USE_LMDB AND USE_LEVELDB AND USE_HDF5))
+  set(refusal "The C++ tests need USE_OPENCV, USE_LMDB, USE_LEVELDB and USE_HDF5")
+  add_custom_target(caffe_test COMMAND "${CMAKE_COMMAND}" -E echo "${refusal}"
+                    COMMAND "${CMAKE_COMMAND}" -E false VERBATIM)
+  set(BUILD_TESTING OFF PARENT_SCOPE)
+  return()
+endif()
+
 find_package(GTest)
 if(NOT GTest_FOUND)
-  message(FATAL_ERROR "GoogleTest was not found. Install libgtest-dev and libgmock-dev, or set BUILD_TESTING=OFF.")
+  caffe_note_missing(GoogleTest PACKAGE libgtest-dev libgmock-dev CONDA gtest gmock OPTION BUILD_TESTING)
+  caffe_stop_if_missing()
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(caffe_test EXCLUDE_FROM_ALL ${sources})
-target_link_libraries(caffe_test PRIVATE caffe caffe_private_deps GTest::gtest GTest::gmock)
+target_link_libraries(caffe_test PRIVATE caffe caffe_private_deps caffe_codec_deps GTest::gtest GTest::gmock)
 target_precompile_headers(caffe_test PRIVATE <caffe/precompiled.hpp> <gmock/gmock.h> <gtest/gtest.h>)
 # Test code spends its time in the library; unoptimised, it compiles three times as fast.
 target_compile_options(caffe_test PRIVATE -O0)
 set_target_properties(caffe_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/test")
+# These show that the public headers are enough, so they must see no others.
+file(GLOB users_sources test_source_*.cpp)
+set_source_files_properties(${users_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+caffe_unify(caffe_test)
 add_test(NAME caffe_test COMMAND caffe_test --gtest_brief=1)
 # test_command_line.cpp and test_data_tools.cpp run these.
 add_dependencies(caffe_test caffe_tool
@@ -33,7 +46,7 @@ if(SANITIZE STREQUAL "thread")
   file(GLOB sources CONFIGURE_DEPENDS test_data_*.cpp test_databases.cpp test_predictor.cpp)
   list(FILTER sources EXCLUDE REGEX "test_data_tools")
   add_executable(pipeline_test main.cpp ${sources})
-  target_link_libraries(pipeline_test PRIVATE caffe caffe_private_deps GTest::gtest GTest::gmock)
+  target_link_libraries(pipeline_test PRIVATE caffe caffe_private_deps caffe_codec_deps GTest::gtest GTest::gmock)
   target_precompile_headers(pipeline_test PRIVATE <caffe/precompiled.hpp> <gmock/gmock.h>)
   target_compile_options(pipeline_test PRIVATE -O0)
   set_target_properties(pipeline_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/test")

@@ -311,7 +311,10 @@ TEST_P(AugmentationTest, ErasedRectanglesHaveTheirDistribution) {
            {image}, "mean_value: 20 mirror: true random_erasing { probability: 0.75 }", 1200)) {
     cv::Mat zeros;
     cv::inRange(out, cv::Scalar::all(0), cv::Scalar::all(0), zeros);
-    const cv::Rect rectangle = cv::boundingRect(zeros);
+    vector<cv::Point> points;
+    cv::findNonZero(zeros, points);
+    cv::Rect rectangle;
+    for (const cv::Point& point : points) rectangle |= cv::Rect(point, cv::Size(1, 1));
     cv::Mat expected(image.size(), image.type(), cv::Scalar::all(30));
     if (!rectangle.empty()) expected(erased.emplace_back(rectangle)) = cv::Scalar::all(0);
     ASSERT_EQ(Distance(out, expected), 0);

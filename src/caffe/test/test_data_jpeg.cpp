@@ -36,7 +36,8 @@ vector<string> AssortedFiles(int count) {
 cv::Mat WindowOf(const string& file, Channels channels, int reduction, const cv::Rect& window) {
   cv::Mat pixels(window.size(),
                  CV_8UC(core::ProbeJpeg(file, channels).value_or(core::JpegHeader{}).channels));
-  core::DecodeJpegWindow(file, channels, reduction, window, pixels.data);
+  core::DecodeJpegWindow(file, channels, reduction,
+                         {window.x, window.y, window.width, window.height}, pixels.data);
   return pixels;
 }
 

@@ -1,5 +1,5 @@
 // The tuned CPU back end's convolutions: its own algorithms, and oneDNN's.
-#include "caffe/config.hpp"
+#include "caffe/user_config.hpp"
 
 #ifdef USE_ONEDNN
 #include <gmock/gmock.h>

@@ -1,5 +1,5 @@
 // The tuned CPU back end's own kernels, in every layout that oneDNN chooses on some processor.
-#include "caffe/config.hpp"
+#include "caffe/user_config.hpp"
 
 #ifdef USE_ONEDNN
 #include <gtest/gtest.h>

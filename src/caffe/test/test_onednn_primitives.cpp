@@ -1,5 +1,5 @@
 // What the tuned CPU back end leaves to oneDNN: inner products and conversions.
-#include "caffe/config.hpp"
+#include "caffe/user_config.hpp"
 
 #ifdef USE_ONEDNN
 #include <gtest/gtest.h>

@@ -8,6 +8,7 @@
 #include "caffe/graph/rewrites.hpp"
 #include "caffe/plan/executor.hpp"
 #include "caffe/test/layer_test.hpp"
+#include "caffe/user_config.hpp"
 
 namespace caffe {
 namespace {

@@ -9,6 +9,7 @@
 #include "caffe/syncedmem.hpp"
 #include "caffe/test/net_fixture.hpp"
 #include "caffe/test/test_caffe_main.hpp"
+#include "caffe/user_config.hpp"
 #include "caffe/util/db.hpp"
 #include "caffe/util/format.hpp"
 #include "caffe/util/insert_splits.hpp"

@@ -71,7 +71,7 @@ constexpr const char* kVerifiedNet = R"(
 class VerifyTest : public testing::TestWithParam<const char*> {
  protected:
   void SetUp() override {
-    const TestTarget& target = TargetNamed(GetParam());
+    const TestTarget target = TargetNamed(GetParam());
     if (!target.available()) GTEST_SKIP() << "needs a GPU that can run " << target;
     tested_ = {target.mode == Caffe::GPU ? Device::kGpu : Device::kCpu, target.precision,
                Engine::kCaffe};

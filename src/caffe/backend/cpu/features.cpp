@@ -1,6 +1,6 @@
 #include "caffe/backend/cpu/features.hpp"
 
-#include "caffe/config.hpp"
+#include "caffe/user_config.hpp"
 
 #ifdef USE_ONEDNN
 #include <oneapi/dnnl/dnnl.h>

@@ -39,7 +39,8 @@ void DecodePartOfJpeg(std::string_view input) {
   const cv::Rect window =
       cv::Rect(corner(places[0], places[1]), corner(places[2], places[3])) + cv::Size(1, 1);
   std::vector<uint8_t> pixels(static_cast<size_t>(window.area()) * header->channels);
-  core::DecodeJpegWindow(choices.rest(), channels, reduction, window, pixels.data());
+  core::DecodeJpegWindow(choices.rest(), channels, reduction,
+                         {window.x, window.y, window.width, window.height}, pixels.data());
 }
 
 cv::Mat Speckles(int side, int channels) {
