@@ -42,6 +42,10 @@ if(TARGET pycaffe)
   set(staged "$<TARGET_FILE_DIR:pycaffe_core>")
   install(FILES "${staged}/caffe.desc" DESTINATION python/caffe/proto)
   install(FILES "${staged}/ilsvrc_2012_mean.npy" DESTINATION python/caffe/imagenet)
+  # For `caffe zoo`. Weights that were fetched into these folders stay behind.
+  install(DIRECTORY models DESTINATION python/caffe FILES_MATCHING
+          REGEX "/(readme\\.md|deploy\\.prototxt|train_val\\.prototxt)$"
+          PATTERN __pycache__ EXCLUDE)
   file(GLOB scripts CONFIGURE_DEPENDS python/*.py)
   install(PROGRAMS ${scripts} DESTINATION python)
   install(FILES python/requirements.txt DESTINATION python)

@@ -59,7 +59,9 @@ class ZooText(NetText):
         settings += f" pad: {kernel // 2}" * (padded and kernel > 1)
         settings += f" group: {group}" * (group > 1) + " bias_term: false" * (not bias)
         settings += self.filler('type: "msra"')
-        return self.layer(name, "Convolution", [bottom], name, f"convolution_param {{ {settings} }}")
+        return self.layer(
+            name, "Convolution", [bottom], name, f"convolution_param {{ {settings} }}"
+        )
 
     def norm(self, name: str, scale_name: str, bottom: str, top: str = "") -> str:
         top = self.layer(name, "BatchNorm", [bottom], top or bottom)

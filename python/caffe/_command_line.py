@@ -19,6 +19,18 @@ def integers(text: str) -> list[int]:
     return [int(word) for word in text.split(",") if word.strip()]
 
 
+def positive(text: str) -> int:
+    """Parses a whole number from 1."""
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f'"{text}" is not a whole number from 1')
+    return int(text)
+
+
+def say(text: str) -> None:
+    """A line that is no part of the command's result."""
+    print(text, file=sys.stderr, flush=True)
+
+
 def add_model_flags(parser: argparse.ArgumentParser) -> None:
     """The flags that choose a trained net, and say how its images are prepared."""
     folder = _PACKAGE.parents[1] / "models" / "bvlc_reference_caffenet"

@@ -121,6 +121,12 @@ print(open("/proc/self/maps").read())"""
     assert all(Path(path).is_relative_to(prefix) for path in loaded)
 
 
+def test_the_installed_zoo_has_its_models(prefix):
+    done = run(sys.executable, "-m", "caffe", "zoo", "list", PYTHONPATH=prefix / "python")
+    assert "resnet18" in done.stdout
+    assert (prefix / "python/caffe/models/timm_resnet18/train_val.prototxt").is_file()
+
+
 def test_the_installed_program_trains_python_layers(prefix):
     if not (BUILD / "lib/libcaffe_python.so").exists():
         pytest.skip("needs a build with BUILD_python_layer")

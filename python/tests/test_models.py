@@ -5,6 +5,8 @@ import pytest
 from google.protobuf import text_format
 
 import caffe
+from caffe import _trained
+from caffe._zoo import cards
 from caffe.proto import caffe_pb2
 from support import ROOT
 
@@ -48,3 +50,32 @@ def test_a_step_of_the_solver_reaches_the_deploy_net(tmp_path, name, shape, para
     assert sum(blob.count for blobs in learnt for blob in blobs) == parameters
     deploy.blobs["data"].reshape(*shape)
     np.testing.assert_allclose(deploy.forward()["prob"].sum(axis=1), [1, 1], rtol=1e-4)
+
+
+# Those of the published nets, less BatchNorm's statistics.
+ZOO_PARAMETERS = {
+    "alexnet": 60_965_224,
+    "caffenet": 60_965_224,
+    "googlenet": 6_998_552,
+    "mobilenet": 4_231_976,
+    "mobilenet_v2": 3_505_960,
+    "resnet18": 11_689_512,
+    "resnet50": 25_557_032,
+    "resnet50_msra": 25_557_096,
+    "squeezenet": 1_235_496,
+    "vgg16": 138_357_544,
+}
+
+
+@pytest.mark.parametrize("name", cards.catalogue())
+def test_the_zoos_nets_have_the_published_size(name):
+    model = _trained.open_trained(name)
+    deploy = caffe.Net(model.deploy, caffe.TEST)
+    assert deploy.blobs["prob"].count == 1000
+    assert deploy.blobs["data"].width == model.reader.transform_param.crop_size
+    learnt = [layer.blobs for layer in deploy.layers if layer.type != "BatchNorm"]
+    assert sum(blob.count for blobs in learnt for blob in blobs) == ZOO_PARAMETERS[name]
+    training = caffe.read_net(model.deploy.with_name("train_val.prototxt"))
+    assert [layer.name for layer in training.layer[2:-3]] == [
+        layer.name for layer in model.definition.layer[1:-1]
+    ]

@@ -1,0 +1,122 @@
+"""Says what images show.
+
+  caffe classify --model resnet18 cat.jpg
+  caffe classify --model finetuned --top 3 photos/
+  caffe classify --model net.prototxt --weights net.caffemodel --transform caffe cat.jpg
+
+Each line has an image, a probability and a class, with tabs between them. Images
+are prepared by the model's own data layer, as in its tests during training.
+"""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from .. import _core, _image_files, _settings, _trained
+from .._blob import Array
+from .._command_line import positive, say
+from .._errors import Error, FileError
+from .._net import Net
+from ..proto import caffe_pb2
+
+_BATCH = 16
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("images", nargs="+", type=Path, metavar="IMAGE", help="a file, or a folder to search")
+    add("--model", required=True, help=_trained.MODEL_HELP)
+    _trained.add_flags(parser)
+    add(
+        "--labels", type=Path, metavar="FILE", help="a line for each class, in place of the model's"
+    )
+    add("--top", type=positive, default=1, metavar="N", help="classes for each image (default: 1)")
+    add("--gpu", type=int, metavar="N", help="the GPU to use (default: the CPU)")
+    add("--precision", choices=("fp32", "tf32", "bf16", "fp16"))
+
+
+def _image_paths(arguments: list[Path]) -> Iterator[Path]:
+    for path in arguments:
+        if not path.is_dir():
+            yield path
+        elif found := list(
+            filter(_image_files.is_named_like_image, _image_files.files_under(path))
+        ):
+            yield from found
+        else:
+            raise FileError(f"{path} holds no images")
+
+
+def _readable(paths: list[Path], reader: caffe_pb2.LayerParameter) -> Iterator[tuple[Path, Array]]:
+    for path, image in zip(paths, _image_files.read_images(paths, reader), strict=True):
+        if isinstance(image, Error):
+            say(str(image))
+        else:
+            yield path, image
+
+
+def _class_names(labels: Path | None, count: int) -> list[str]:
+    if labels is None:
+        return [str(label) for label in range(count)]
+    names = os.fsdecode(_core.read_text(bytes(labels))).strip("\n").split("\n")
+    if len(names) != count:
+        raise FileError(f"{labels} has {len(names)} lines, but the net has {count} classes")
+    return [name.strip() for name in names]
+
+
+def _probabilities(net: Net, images: Array) -> Array:
+    net.blobs[net.inputs[0]].reshape(*images.shape)
+    net.blobs[net.inputs[0]].data[...] = images
+    scores = net.forward()[net.outputs[0]].reshape(len(images), -1)
+    last = next(
+        each.type for each in reversed(net.layers) if each.type not in ("Flatten", "Reshape")
+    )
+    if last not in ("Softmax", "Sigmoid"):
+        scores = np.exp(scores - scores.max(axis=1, keepdims=True))
+        scores /= scores.sum(axis=1, keepdims=True)
+    return scores
+
+
+def _load(model: _trained.Trained, weights: Path | None) -> Net:
+    net = Net(model.deploy, caffe_pb2.TEST)
+    shapes = [tuple(net.blobs[name].shape) for name in net.outputs]
+    if len(shapes) != 1 or len(shapes[0]) < 2 or any(size != 1 for size in shapes[0][2:]):
+        found = ", ".join(
+            f"{name} {shape}" for name, shape in zip(net.outputs, shapes, strict=True)
+        )
+        raise FileError(f"{model.deploy} must have one output, a score for each class, not {found}")
+    net.copy_from(weights or model.weights())
+    net.set_lean()
+    return net
+
+
+def run(flags: argparse.Namespace) -> None:
+    if flags.gpu is not None:
+        _settings.set_device(flags.gpu)
+        _settings.set_mode_gpu()
+    if flags.precision:
+        _settings.set_precision(flags.precision)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="surrogateescape")  # A name may be in any encoding.
+    paths = list(_image_paths(flags.images))
+    model = _trained.open_trained(flags.model, flags.transform, flags.rgb)
+    net = _load(model, flags.weights)
+    names = _class_names(flags.labels or model.labels(), net.blobs[net.outputs[0]].shape[1])
+
+    unread = len(paths)
+    images = _readable(paths, model.reader)
+    while batch := list(islice(images, _BATCH)):
+        unread -= len(batch)
+        pixels = np.stack([image for _, image in batch])
+        rows = _probabilities(net, pixels[:, ::-1] if model.takes_rgb else pixels)
+        for (path, _), row in zip(batch, rows, strict=True):
+            for label in np.argsort(-row, kind="stable")[: flags.top]:
+                print(f"{path}\t{row[label]:.4f}\t{names[label]}")
+    if unread:
+        raise Error(f"{unread} of {len(paths)} images could not be read")

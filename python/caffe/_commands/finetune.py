@@ -1,0 +1,130 @@
+"""Trains a pretrained net on a folder of images for each class.
+
+  caffe finetune --from resnet18 --data photos/
+  caffe classify --model finetuned new_photo.jpg
+
+It checks and splits the images, gives the net a new head, and writes ordinary
+prototxts into --output. After `caffe train` has run them, that folder also holds
+weights.caffemodel and labels.txt.
+"""
+
+import argparse
+import math
+import re
+from pathlib import Path
+
+from .. import _settings, _trained
+from .._command_line import positive, say
+from .._errors import Error
+from .._finetune import run_folder
+from .._finetune.dataset import read_dataset
+from .._finetune.nets import Retargeted
+from . import program
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--from", dest="model", help=_trained.MODEL_HELP)
+    _trained.add_flags(parser)
+    add("--data", type=Path, metavar="FOLDER", help="holds a folder of images for each class")
+    add("--output", type=Path, default="finetuned", metavar="FOLDER", help="default: finetuned")
+    split = parser.add_mutually_exclusive_group().add_argument
+    split("--val_share", type=float, default=0.2, metavar="X", help="held out (default: 0.2)")
+    split("--val_data", type=Path, metavar="FOLDER", help="like --data, to validate on")
+    add("--epochs", type=positive, metavar="N", help="default: 10, or more to make 100 steps")
+    add("--batch_size", type=positive, default=32, metavar="N", help="default: 32")
+    add("--base_lr", type=float, metavar="X", help="default: 0.0003; without BatchNorm 0.0001")
+    add("--size", type=positive, metavar="N", help="the input's side; a smaller one is faster")
+    add("--head", metavar="LAYER", help="default: the last InnerProduct or Convolution")
+    start = parser.add_mutually_exclusive_group().add_argument
+    start("--freeze", action="store_true", help="train the head alone, which is faster")
+    start("--random_weights", action="store_true", help="start without the model's weights")
+    add("--seed", type=int, default=1, metavar="N", help="of all that is random (default: 1)")
+    device = parser.add_mutually_exclusive_group().add_argument
+    device("--gpu", type=int, metavar="N", help="default: GPU 0 if there is one")
+    device("--cpu", action="store_true")
+    add("--precision", choices=("fp32", "tf32", "bf16", "fp16"))
+    add("--prepare_only", action="store_true", help="write the prototxts, but do not train")
+    add("--resume", action="store_true", help="go on with the prototxts in --output, if it has any")
+
+
+def _check(flags: argparse.Namespace) -> None:
+    output = flags.output
+    if (output / run_folder.SOLVER).exists():
+        raise Error(f"{output} holds an earlier run; give another --output, or --resume")
+    if output.exists() and (not output.is_dir() or any(output.iterdir())):
+        raise Error(f"{output} exists, and is not an empty folder; give another --output")
+    if flags.model is None or flags.data is None:
+        no_run = f"{output} holds no run to resume, and " if flags.resume else ""
+        raise Error(f"{no_run}--from and --data are needed; see caffe finetune --help")
+    if "," in str(output.resolve()):
+        raise Error(
+            f"{output.resolve()} has a comma, which a solver's weights cannot; see --output"
+        )
+    for path in filter(None, (output, flags.data, flags.val_data)):
+        if re.search("[\ud800-\udfff]", str(path.resolve())):
+            raise Error(f"the path {bytes(path.resolve())!r} is not UTF-8, as a prototxt must be")
+    if not 0 <= flags.val_share < 1:
+        raise Error(f"--val_share is {flags.val_share}; give 0 or more, and less than 1")
+    if flags.base_lr is not None and not 0 < flags.base_lr < math.inf:
+        raise Error(f"--base_lr is {flags.base_lr}; give a positive number")
+    if not 0 <= flags.seed < 2**32:
+        raise Error(f"--seed is {flags.seed}; give a number from 0 to {2**32 - 1}")
+    if flags.random_weights and flags.weights:
+        raise Error("give --weights or --random_weights, but not both")
+
+
+def _choose_gpu(flags: argparse.Namespace) -> int | None:
+    if flags.gpu is not None:
+        _settings.set_device(flags.gpu)  # Says what is wrong before anything is written.
+        return int(flags.gpu)
+    return 0 if not flags.cpu and _settings.gpu_count() > 0 else None
+
+
+def _prepare(flags: argparse.Namespace) -> None:
+    _check(flags)
+    gpu = _choose_gpu(flags)
+    if gpu is None and flags.precision in ("tf32", "fp16"):
+        raise Error(f"--precision {flags.precision} needs a GPU")
+    model = _trained.open_trained(flags.model, flags.transform, flags.rgb)
+    dataset = read_dataset(flags.data, flags.val_data, flags.val_share, flags.seed)
+    _settings.set_random_seed(flags.seed)
+    nets = Retargeted(model, len(dataset.classes), flags.size, flags.head)
+    if not flags.random_weights:
+        nets.load(flags.weights or model.weights())
+    schedule = run_folder.Schedule(
+        epochs=flags.epochs,
+        batch_size=min(flags.batch_size, len(dataset.train.entries)),
+        base_lr=flags.base_lr or (3e-4 if nets.has_batch_norm() else 1e-4),
+        seed=flags.seed,
+        freeze=flags.freeze,
+        pretrained=not flags.random_weights,
+        gpu=gpu,
+        precision=flags.precision,
+    )
+    run_folder.write_run(flags.output, nets, dataset, schedule)
+    if dataset.skipped:
+        say(
+            f"Warning: {flags.output / run_folder.SKIPPED} lists the files that are left out, "
+            f"{len(dataset.skipped):,} in all. The first: {dataset.skipped[0]}"
+        )
+    say(
+        f"{len(dataset.classes):,} classes, with {len(dataset.train.entries):,} images to train on "
+        f'and {len(dataset.val.entries):,} held out. The new head is "{nets.head}", and the device '
+        f"{'the CPU' if gpu is None else f'GPU {gpu}'}."
+    )
+
+
+def run(flags: argparse.Namespace) -> None:
+    folder = flags.output
+    if flags.resume and (folder / run_folder.SOLVER).is_file():
+        say(f"Going on with the prototxts in {folder} as they are; other flags do not change them.")
+    else:
+        _prepare(flags)
+    if flags.prepare_only:
+        print(f"The prototxts are in {folder}. Next: caffe finetune --resume --output {folder}")
+        return
+    solver = run_folder.train(folder, program())
+    if result := run_folder.accuracy(folder, solver):
+        print(f"Accuracy on {result[1]:,} held-out images: {result[0]:.4f}")
+    print(f"The model is in {folder}. Next: caffe classify --model {folder} IMAGE")

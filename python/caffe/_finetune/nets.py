@@ -1,0 +1,210 @@
+"""From a trained deploy net to the nets and first weights of one with other classes."""
+
+import copy
+from collections.abc import Iterable
+from itertools import takewhile
+from pathlib import Path
+
+from .. import _preprocessing
+from .._errors import Error, FileError
+from .._net import Net
+from .._trained import Trained
+from ..proto import caffe_pb2
+from ..proto.caffe_pb2 import TEST, TRAIN, LayerParameter, NetParameter
+
+_HEAD_LR_MULT = 10
+# Statistics of the new images must replace the old within a short run.
+_AVERAGE_FRACTION = 0.9
+_LEAST_CROP_AREA = 0.5
+
+
+def _settings(
+    layer: LayerParameter,
+) -> caffe_pb2.ConvolutionParameter | caffe_pb2.InnerProductParameter | None:
+    """Of a layer that could be a head."""
+    if layer.type == "Convolution":
+        return layer.convolution_param
+    return layer.inner_product_param if layer.type == "InnerProduct" else None
+
+
+def _with_fillers(layers: Iterable[LayerParameter]) -> list[LayerParameter]:
+    """Copies. A deploy net often has none, which would make weights of zero."""
+    copies = [copy.deepcopy(layer) for layer in layers]
+    for settings in map(_settings, copies):
+        if settings is not None and not settings.HasField("weight_filler"):
+            settings.weight_filler.type = "msra"
+    return copies
+
+
+def _net_of(name: str, *parts: Iterable[LayerParameter]) -> NetParameter:
+    return NetParameter(name=name, layer=[layer for part in parts for layer in part])
+
+
+class Retargeted:
+    """`model` with a head for `classes` classes.
+
+    Args:
+        size: The side of the input, in place of the model's.
+        head: The layer to replace; by default the last Convolution or InnerProduct.
+    """
+
+    def __init__(self, model: Trained, classes: int, size: int | None, head: str | None) -> None:
+        self._model = model
+        self._name = f"{model.definition.name or model.deploy.stem}, fine-tuned"
+        layers = [copy.deepcopy(layer) for layer in model.definition.layer]
+        self._input = next(layer for layer in layers if layer.type == "Input")
+        self._body = [layer for layer in layers if layer is not self._input]
+        dims = self._input.input_param.shape[0].dim
+        dims[:] = [1, dims[1], size or dims[2], size or dims[3]]
+
+        place = self._replace_head(classes, head)
+        self._taken = {n for layer in (self._input, *self._body) for n in (layer.name, *layer.top)}
+        self.head = self._body[place].name
+        self._new_layers = {layer.name for layer in self._body[place:]}
+        if model.takes_rgb:
+            self._take_bgr()
+        self._scores = self._body[-1].top[0]
+        self._net = self._build(classes)
+
+    def _unused(self, name: str) -> str:
+        while name in self._taken:
+            name += "_"
+        return name
+
+    def _replace_head(self, classes: int, name: str | None) -> int:
+        """Also drops the Softmax after it. Returns its index in the body."""
+        candidates = [
+            (index, settings)
+            for index, layer in enumerate(self._body)
+            if (settings := _settings(layer)) is not None and name in (None, layer.name)
+        ]
+        if not candidates:
+            called = "" if name is None else f' named "{name}"'
+            raise FileError(f"{self._model.deploy} has no Convolution or InnerProduct{called}")
+        place, settings = candidates[-1]
+        head = self._body[place]
+        settings.num_output = classes
+        settings.weight_filler.CopyFrom(caffe_pb2.FillerParameter(type="gaussian", std=0.01))
+        settings.ClearField("bias_filler")
+        del head.param[:]
+        # Of what follows, only a chain of layers such as pools is kept.
+        chain = [head]
+        for layer in self._body[place + 1 :]:
+            if layer.bottom[:] != chain[-1].top[:]:
+                continue
+            if layer.type in ("Softmax", "Sigmoid") or _settings(layer) is not None:
+                break
+            chain.append(layer)
+        self._body[place:] = chain
+        self._drop_side_branches()
+        return self._body.index(head)
+
+    def _drop_side_branches(self) -> None:
+        needed, kept = set(self._body[-1].top), []
+        for layer in reversed(self._body):
+            if needed & set(layer.top):
+                needed |= set(layer.bottom)
+                kept.append(layer)
+        self._body = kept[::-1]
+
+    def _take_bgr(self) -> None:
+        """Data layers give BGR."""
+        rgb, bgr = self._input.top[0], self._unused("bgr")
+        planes = [self._unused(colour) for colour in ("blue", "green", "red")]
+        self._input.top[0] = bgr
+        self._body[:0] = [
+            LayerParameter(name=self._unused("planes"), type="Slice", bottom=[bgr], top=planes),
+            LayerParameter(name=self._unused("rgb"), type="Concat", bottom=planes[::-1], top=[rgb]),
+        ]
+
+    def _build(self, classes: int) -> Net:
+        net = Net(_net_of(self._name, [self._input], _with_fillers(self._body)), TEST)
+        shape = tuple(net.blobs[self._scores].shape)
+        if shape[:2] != (1, classes) or any(size != 1 for size in shape[2:]):
+            raise FileError(
+                f'{self._model.deploy}: with {classes} outputs in "{self.head}", the net ends in '
+                f"the shape {shape}, not in a score for each class; see --head and --size"
+            )
+        return net
+
+    def has_batch_norm(self) -> bool:
+        return any(layer.type == "BatchNorm" for layer in self._body)
+
+    def load(self, weights: Path) -> None:
+        """Takes the weights of all layers before the head."""
+        layers = _with_fillers(self._model.definition.layer)
+        try:
+            trained = Net(_net_of("", layers), TEST, weights=weights)
+        except FileError:
+            # The prototxt's head may have been edited already. Any other fault comes up again.
+            before = takewhile(lambda layer: layer.name != self.head, layers)
+            trained = Net(_net_of("", before), TEST, weights=weights)
+        for name, blobs in self._net.params.items():
+            if name in self._new_layers:
+                continue
+            for blob, source in zip(blobs, trained.params[name], strict=True):
+                if tuple(blob.shape) != tuple(source.shape):
+                    raise Error(
+                        f'at this --size, layer "{name}" needs weights of the shape '
+                        f"{tuple(blob.shape)}, but has {tuple(source.shape)}; leave --size out"
+                    )
+                blob.data[...] = source.data
+
+    def save(self, path: Path) -> None:
+        self._net.save(path)
+
+    def deploy(self) -> NetParameter:
+        prob = self._unused("prob")
+        softmax = LayerParameter(name=prob, type="Softmax", bottom=[self._scores], top=[prob])
+        return _net_of(self._name, [self._input], self._body, [softmax])
+
+    def data_layer(self, phase: int, source: Path, root: Path, batch: int) -> LayerParameter:
+        """Normalises as the model did. Training adds random crops and mirrors."""
+        _, channels, height, width = self._input.input_param.shape[0].dim
+        tops = [self._input.top[0], self._unused("label")]
+        layer = LayerParameter(name=self._input.name, type="ImageData", top=tops)
+        layer.include.add(phase=phase)
+        images = layer.image_data_param
+        images.source, images.root_folder, images.batch_size = str(source), f"{root}/", batch
+        images.is_color = channels == 3
+
+        old, transform = self._model.reader.transform_param, layer.transform_param
+        if old.HasField("scale"):
+            transform.scale = old.scale
+        means = _preprocessing.read_mean(old).mean(axis=(1, 2)) if old.mean_file else old.mean_value
+        transform.mean_value.extend(means)
+        transform.std_value.extend(old.std_value)
+        if phase == TRAIN:
+            images.shuffle = transform.mirror = True
+        if height != width:
+            transform.resize_height, transform.resize_width = height, width
+            return layer
+        transform.crop_size = height
+        if phase == TRAIN:
+            transform.random_resized_crop.min_area = _LEAST_CROP_AREA
+        else:
+            transform.resize_shorter = _preprocessing.with_margin(height)
+        return layer
+
+    def train_val(self, data_layers: list[LayerParameter], freeze: bool) -> NetParameter:
+        """With `freeze`, only the head learns."""
+        body = _with_fillers(self._body)
+        for layer in body:
+            blobs = len(self._net.params.get(layer.name, ()))
+            frozen = freeze and layer.name not in self._new_layers
+            if layer.type == "BatchNorm":
+                layer.batch_norm_param.moving_average_fraction = _AVERAGE_FRACTION
+                layer.batch_norm_param.ClearField("use_global_stats")
+                if frozen:
+                    layer.batch_norm_param.use_global_stats = True
+            elif frozen or layer.name == self.head:
+                while len(layer.param) < blobs:
+                    layer.param.add()
+                for spec in layer.param:
+                    spec.lr_mult = 0 if frozen else _HEAD_LR_MULT
+        both = [self._scores, self._unused("label")]
+        loss, accuracy = self._unused("loss"), self._unused("accuracy")
+        ends = [LayerParameter(name=loss, type="SoftmaxWithLoss", bottom=both, top=[loss])]
+        ends.append(LayerParameter(name=accuracy, type="Accuracy", bottom=both, top=[accuracy]))
+        ends[-1].include.add(phase=TEST)
+        return _net_of(self._name, data_layers, body, ends)

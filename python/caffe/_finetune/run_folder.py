@@ -1,0 +1,155 @@
+"""The folder of one run: writing it, training in it, and leaving a model there."""
+
+import itertools
+import math
+import os
+import signal
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from google.protobuf import text_format
+
+from .. import _settings, _solver
+from .._errors import Error, FileError
+from .._files import write_whole
+from .._image_files import image_list
+from .._net import Net
+from .._trained import SNAPSHOTS, WEIGHTS
+from .._zoo.store import DEPLOY, LABELS, TRAIN_VAL
+from ..proto import caffe_pb2
+from .dataset import Dataset
+from .nets import Retargeted
+
+SOLVER, SKIPPED = "solver.prototxt", "skipped.txt"
+_DEFAULT_EPOCHS = 10
+_LEAST_DEFAULT_STEPS = 100
+_MOST_TESTS = 10
+
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: int | None
+    batch_size: int
+    base_lr: float
+    seed: int
+    freeze: bool
+    pretrained: bool
+    gpu: int | None
+    precision: str | None
+
+
+def _solver_settings(folder: Path, schedule: Schedule, images: int) -> caffe_pb2.SolverParameter:
+    steps = math.ceil((schedule.epochs or _DEFAULT_EPOCHS) * images / schedule.batch_size)
+    if schedule.epochs is None:
+        steps = max(steps, _LEAST_DEFAULT_STEPS)
+    # The last step must end a round, since that brings the last test.
+    rounds = min(schedule.epochs or _MOST_TESTS, _MOST_TESTS)
+    interval = math.ceil(steps / rounds)
+    # Showing the last step's loss takes another pass, which would move BatchNorm's statistics
+    # between the last snapshot and the last test.
+    shown = next(n for n in itertools.count(min(interval, 20)) if interval * rounds % n)
+    solver = caffe_pb2.SolverParameter(
+        net=str(folder / TRAIN_VAL),
+        type="AdamW",
+        base_lr=schedule.base_lr,
+        momentum=0.9,
+        weight_decay=0.01,
+        lr_policy="cosine",
+        max_iter=interval * rounds,
+        warmup_iter=interval * rounds // 10,
+        display=shown,
+        average_loss=shown,
+        snapshot=interval,
+        snapshot_keep=1,
+        snapshot_prefix=str(folder / SNAPSHOTS / "run"),
+        random_seed=schedule.seed,
+        precision=schedule.precision,
+    )
+    solver.solver_mode = solver.CPU if schedule.gpu is None else solver.GPU
+    if schedule.gpu is not None:
+        solver.device_id = schedule.gpu
+    return solver
+
+
+def write_run(folder: Path, nets: Retargeted, dataset: Dataset, schedule: Schedule) -> None:
+    """The solver comes last, so that a folder with one has everything."""
+    folder = folder.resolve()
+    (folder / SNAPSHOTS).mkdir(parents=True)
+    solver = _solver_settings(folder, schedule, len(dataset.train.entries))
+    parts = [(caffe_pb2.TRAIN, "train.txt", dataset.train, schedule.batch_size)]
+    if count := len(dataset.val.entries):
+        # A divisor, so that a test sees each image once.
+        batch = max(size for size in range(1, schedule.batch_size + 1) if count % size == 0)
+        parts.append((caffe_pb2.TEST, "val.txt", dataset.val, batch))
+        solver.test_iter.append(count // batch)
+        solver.test_interval, solver.test_initialization = solver.snapshot, False
+    else:
+        # No test reads this layer, but `caffe classify` does.
+        parts.append((caffe_pb2.TEST, "train.txt", dataset.train, schedule.batch_size))
+    data_layers = []
+    for phase, name, images, batch in parts:
+        write_whole(folder / name, image_list(images.entries))
+        data_layers.append(nets.data_layer(phase, folder / name, images.root.resolve(), batch))
+    for name, lines in ((LABELS, dataset.classes), (SKIPPED, dataset.skipped)):
+        if lines:
+            write_whole(folder / name, os.fsencode("".join(f"{line}\n" for line in lines)))
+    if schedule.pretrained:
+        solver.weights.append(str(folder / SNAPSHOTS / "start.caffemodel"))
+        nets.save(Path(solver.weights[0]))
+    train_val = nets.train_val(data_layers, schedule.freeze)
+    for name, message in ((DEPLOY, nets.deploy()), (TRAIN_VAL, train_val), (SOLVER, solver)):
+        write_whole(folder / name, text_format.MessageToString(message, as_utf8=True).encode())
+
+
+def _wait_for(command: list[str]) -> int:
+    """The child saves when it is told to stop, and this process outlives it."""
+    with subprocess.Popen(command) as child:
+        handlers = {
+            number: signal.signal(number, lambda number, _: child.send_signal(number))
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        }
+        try:
+            return child.wait()
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+
+
+def train(folder: Path, program: Path) -> caffe_pb2.SolverParameter:
+    """Starts or resumes the solver as it stands in its file, and keeps its last weights."""
+    solver, _ = _solver.read_settings(folder / SOLVER, None)
+    if Path(solver.net).resolve().parent != folder.resolve():
+        raise FileError(
+            f"{folder / SOLVER} names the net {solver.net}, which is not in its folder; if that "
+            "was moved or copied, correct the paths in its prototxts"
+        )
+    again = f"caffe finetune --resume --output {folder}"
+    if _wait_for([str(program), "train", f"--solver={folder / SOLVER}", "--resume"]) != 0:
+        raise Error(f"training has failed; mend the cause, and run: {again}")
+    ending = ".h5" if solver.snapshot_format == solver.HDF5 else ""
+    last = Path(f"{solver.snapshot_prefix}_iter_{solver.max_iter}.caffemodel{ending}")
+    if not last.is_file():
+        raise Error(f"training has ended without {last}; if it was stopped, run: {again}")
+    write_whole(folder / WEIGHTS, last.read_bytes())
+    return solver
+
+
+def accuracy(folder: Path, solver: caffe_pb2.SolverParameter) -> tuple[float, int] | None:
+    """That of the kept weights in the solver's test, if it has one, and the number of images."""
+    if not solver.test_iter:
+        return None
+    if solver.HasField("solver_mode") and solver.solver_mode == solver.GPU:
+        _settings.set_device(solver.device_id)
+        _settings.set_mode_gpu()
+    net = Net(solver.net, caffe_pb2.TEST, weights=folder / WEIGHTS)
+    layers = [name for name, layer in net.layer_dict.items() if layer.type == "Accuracy"]
+    if not layers:
+        return None
+    batch = net.blobs[net.bottom_names[layers[0]][0]].shape[0]
+    if solver.precision:
+        net.set_precision(solver.precision)
+    net.set_lean()
+    batches = solver.test_iter[0]
+    total = sum(float(net.forward()[net.top_names[layers[0]][0]]) for _ in range(batches))
+    return total / batches, batches * batch

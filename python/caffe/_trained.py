@@ -1,0 +1,122 @@
+"""A trained classifier of images, as `caffe classify` and `caffe finetune` are told of it."""
+
+import argparse
+import filecmp
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import _preprocessing
+from ._command_line import say
+from ._errors import Error, FileError
+from ._sources import read_net
+from ._zoo import cards, store
+from ._zoo.store import DEPLOY, LABELS, TRAIN_VAL
+from .proto import caffe_pb2
+
+WEIGHTS, SNAPSHOTS = "weights.caffemodel", "snapshots"
+MODEL_HELP = "a name from `caffe zoo list`, a folder with a deploy.prototxt, or a deploy net"
+
+
+@dataclass(frozen=True)
+class Trained:
+    deploy: Path
+    definition: caffe_pb2.NetParameter
+    reader: caffe_pb2.LayerParameter
+    takes_rgb: bool
+    #: Where its weights and labels are, unless it is a lone prototxt.
+    folder: Path | None
+    card: cards.Card | None
+
+    def weights(self) -> Path:
+        """Its own, which for a model of the zoo may mean a download."""
+        if self.folder is None:
+            namesake = self.deploy.with_suffix(".caffemodel")
+            if not namesake.is_file():
+                raise Error(f"--weights is missing, and there is no {namesake}")
+            return namesake
+        if self.card is not None:
+            return store.get_weights(self.card, self.folder)
+        return _weights_in(self.folder)
+
+    def labels(self) -> Path | None:
+        if self.folder is None:
+            return None
+        if self.card is not None:
+            store.get_labels(self.card, self.folder)
+        return self.folder / LABELS if (self.folder / LABELS).is_file() else None
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--weights", type=Path, metavar="FILE", help="in place of the model's own")
+    add(
+        "--transform",
+        metavar="TEXT",
+        help="how images are prepared, in place of the model's train_val.prototxt: torch, caffe, "
+        "or the fields of a transform_param",
+    )
+    add("--rgb", action="store_true", help="the net takes RGB, not BGR; --transform torch says so")
+
+
+def _weights_in(folder: Path) -> Path:
+    weights = folder / WEIGHTS
+    if weights.is_file():
+        snapshots = sorted(folder.glob(f"{SNAPSHOTS}/*_iter_*.caffemodel"), key=_modified)
+        for latest in snapshots[-1:]:
+            if _modified(latest) > _modified(weights) and not filecmp.cmp(latest, weights, False):
+                say(f"Warning: using {weights}, though {latest} is newer; see --weights")
+        return weights
+    found = sorted([*folder.glob("*.caffemodel"), *folder.glob("*.caffemodel.h5")])
+    if len(found) == 1:
+        return found[0]
+    if found:
+        names = ", ".join(path.name for path in found)
+        raise Error(f"{folder} has several weights ({names}); choose with --weights")
+    if (folder / SNAPSHOTS).is_dir():
+        raise Error(f"{folder} is not trained yet; run caffe finetune --resume --output {folder}")
+    raise Error(f"{folder} has no .caffemodel; give --weights, or see caffe zoo --help")
+
+
+def _modified(path: Path) -> int:
+    return path.stat().st_mtime_ns
+
+
+def _input_shape(deploy: Path, definition: caffe_pb2.NetParameter) -> tuple[int, int, int]:
+    inputs = [layer for layer in definition.layer if layer.type == "Input"]
+    count = sum(len(layer.top) for layer in inputs)
+    if count != 1 or not inputs[0].input_param.shape:
+        raise FileError(f"{deploy} has {count} inputs; a deploy net with one, of images, is needed")
+    dims = inputs[0].input_param.shape[0].dim
+    if len(dims) != 4 or dims[1] not in (1, 3):
+        raise FileError(
+            f"{deploy} takes {'x'.join(map(str, dims))}; images are N x 3 x H x W, or N x 1 x H x W"
+        )
+    return dims[1], dims[2], dims[3]
+
+
+def open_trained(model: str, transform: str | None = None, rgb: bool = False) -> Trained:
+    """Downloads nothing. `transform` and `rgb` are those flags of `add_flags`."""
+    path, card = Path(model), None
+    if path.suffix == ".onnx":
+        raise Error(f"{model} needs `caffe import` first; then give its prototxt")
+    if path.is_file() or (path / DEPLOY).is_file():
+        deploy = path if path.is_file() else path / DEPLOY
+        folder = deploy.parent if deploy.name == DEPLOY else None
+    elif path.is_dir() and model not in cards.catalogue():
+        raise FileError(f"{model} has no {DEPLOY}")
+    else:
+        card = cards.card_named(model)
+        deploy, folder = card.folder / DEPLOY, store.cache_folder(card)
+
+    definition = read_net(deploy)
+    shape = _input_shape(deploy, definition)
+    train_val = deploy.with_name(TRAIN_VAL)
+    if transform is None and (folder is None or not train_val.is_file()):
+        raise Error(
+            f"nothing says how the images of {deploy} are prepared; give --transform torch for "
+            "a net from PyTorch, --transform caffe for BGR less ImageNet's mean, or the fields "
+            'of a transform_param, as in --transform "scale: 0.00390625"'
+        )
+    takes_rgb = shape[0] == 3 and (rgb or transform == "torch")
+    reader = _preprocessing.reader_for(train_val if transform is None else transform, *shape)
+    return Trained(deploy, definition, reader, takes_rgb, folder, card)
