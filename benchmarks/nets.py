@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import caffe
+from caffe._net_state import is_included
 from caffe.proto import caffe_pb2
 
 SOURCES = {"Data", "DummyData", "HDF5Data", "ImageData", "Input", "MemoryData", "WindowData"}
@@ -94,7 +95,8 @@ def load(spec: str, phase: int) -> Classifier:
     name = parts[1] or (
         path.resolve().parent.name if path.stem in ("deploy", "train_val") else path.stem
     )
-    layers = [layer for layer in caffe.read_net(path).layer if _runs_in(layer, phase)]
+    state = caffe_pb2.NetState(phase=phase)
+    layers = [layer for layer in caffe.read_net(path).layer if is_included(layer, state)]
     sources = [layer for layer in layers if layer.type in SOURCES]
     if len(sources) != 1:
         raise BenchmarkError(f"{path} has {len(sources)} data layers; a benchmark needs one")
@@ -112,14 +114,6 @@ def load(spec: str, phase: int) -> Classifier:
         raise BenchmarkError(f"{path} has no layers to time")
     net = Classifier(name, _input_shape(sources[0], path), body, heads or {body[-1].top[0]: 1})
     return net.with_batch(int(parts[3])) if parts[3] else net
-
-
-def _runs_in(layer: caffe_pb2.LayerParameter, phase: int) -> bool:
-    def holds(rule: caffe_pb2.NetStateRule) -> bool:
-        in_phase = not rule.HasField("phase") or rule.phase == phase
-        return in_phase and not rule.stage and rule.min_level <= 0 <= rule.max_level
-
-    return any(map(holds, layer.include)) if layer.include else not any(map(holds, layer.exclude))
 
 
 def _prepared(layer: caffe_pb2.LayerParameter, images: str) -> caffe_pb2.LayerParameter:

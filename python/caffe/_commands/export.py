@@ -1,0 +1,48 @@
+"""Writes a deploy net and its weights as an ONNX model, whose batch size is free.
+
+caffe export --model deploy.prototxt --weights net.caffemodel --output net.onnx
+"""
+
+import argparse
+import os
+
+from .._errors import Error
+from . import _onnx
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--model", required=True, help="the deploy net's prototxt")
+    add("--weights", help="its weights; without any, the fillers draw them")
+    add("--output", required=True, help="the ONNX file to write")
+    _onnx.add_shared_arguments(parser)
+    add("--fixed_batch", action="store_true", help="keep the inputs' batch size")
+    add("--level", type=int, default=0, help="the level of the net's state")
+    add("--stage", type=_onnx.words, default=[], metavar="A,B", help="its stages")
+
+
+def run(flags: argparse.Namespace) -> None:
+    from ..onnx import export_net
+
+    for source in filter(None, (flags.model, flags.weights)):
+        if os.path.realpath(source) == os.path.realpath(flags.output):
+            raise Error(f"--output would replace {source}")
+    with _onnx.plain_warnings():
+        conversion = export_net(
+            flags.model,
+            flags.weights,
+            outputs=flags.blobs,
+            shapes=dict(flags.shape),
+            fixed_batch=flags.fixed_batch,
+            level=flags.level,
+            stages=flags.stage,
+        )
+    conversion.save_onnx(flags.output)
+    graph = conversion.model.graph
+    print(f"Wrote {flags.output}, with {len(graph.node)} nodes.")
+    for role, values in (("input", graph.input), ("output", graph.output)):
+        for value in values:
+            sizes = (size.dim_param or size.dim_value for size in value.type.tensor_type.shape.dim)
+            print(f"  {role:6} {value.name}: {' x '.join(map(str, sizes)) or 'a scalar'}")
+    if not flags.nocheck:
+        _onnx.check(conversion)

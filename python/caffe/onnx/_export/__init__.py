@@ -1,0 +1,162 @@
+"""A net becomes an ONNX model. The modules named `*_layers` say how for each layer type."""
+
+import itertools
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+import onnx
+
+from ..._net import Net
+from ..._net_state import is_included
+from ..._sources import Path, Source, read_net
+from ...proto import caffe_pb2
+from .._conversion import Conversion, ConversionError, ConversionWarning
+from . import (  # noqa: F401
+    detection_layers,
+    fork_layers,
+    normalizing_layers,
+    pointwise_layers,
+    pooling_layers,
+    recurrent_layers,
+    routing_layers,
+    weighted_layers,
+)
+from .free_sizes import FixedSizeError, Shapes, free_axes, probe
+from .graph import Graph
+from .layer import EXPORTERS, Layer
+
+Layers = list[caffe_pb2.LayerParameter]
+
+
+def export_net(
+    model: Source,
+    weights: Path | caffe_pb2.NetParameter | Net | None = None,
+    *,
+    outputs: Sequence[str] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    fixed_batch: bool = False,
+    level: int = 0,
+    stages: Iterable[str] = (),
+) -> Conversion:
+    """Translates a deploy net, in the TEST phase.
+
+    Args:
+        model: A prototxt's path or text, a NetParameter or a NetSpec.
+        weights: A weights file, or a net whose weights to take. Without any, the fillers draw them.
+        outputs: The blobs that the model gives. Layers that they do not need are left out.
+        shapes: Shapes for inputs, in place of the prototxt's.
+        fixed_batch: Keeps the batch size of the inputs, instead of leaving it free.
+        level: With `stages`, chooses among layers that have `include` or `exclude`.
+    """
+    stages = list(stages)
+    whole = read_net(model)
+    state = caffe_pb2.NetState(level=level, stage=[*whole.state.stage, *stages])
+    layers = [layer for layer in whole.layer if is_included(layer, state)]
+    definition = _define(whole.name, _needed(layers, outputs) if outputs else layers, shapes or {})
+    _require_exporters(definition.layer)
+
+    # Where it can, the net is built from its source, so that errors have a file and a line.
+    changed = shapes or len(definition.layer) < len(layers)
+    net = Net(definition, caffe_pb2.TEST) if changed else Net(model, caffe_pb2.TEST, level, stages)
+    _load(net, weights)
+    outputs = list(dict.fromkeys(outputs or net.outputs))
+    if not outputs:
+        raise ConversionError("the net has no outputs")
+
+    free = {} if fixed_batch else free_axes(list(definition.layer), net)
+    while True:
+        try:
+            translated = _translate(definition, net, outputs, probe(net, free))
+            return Conversion(definition, net, translated, outputs)
+        except FixedSizeError as error:
+            name, axis = free.pop(error.symbol)[0]
+            size = net.blobs[name].shape[axis]
+            message = f"the {error.symbol} size is fixed at {size}, because {error}"
+            warnings.warn(message, ConversionWarning, stacklevel=2)
+
+
+def _needed(layers: Layers, outputs: Sequence[str]) -> Layers:
+    written = {top for layer in layers for top in layer.top}
+    for name in outputs:
+        if name not in written:
+            raise ConversionError(f'the net has no blob named "{name}"')
+    wanted, kept = set(outputs), []
+    for layer in reversed(layers):
+        if not wanted.isdisjoint(layer.top):
+            wanted.update(layer.bottom)
+            kept.append(layer)
+    return kept[::-1]
+
+
+def _define(
+    name: str, layers: Layers, shapes: Mapping[str, Sequence[int]]
+) -> caffe_pb2.NetParameter:
+    """A net of just these layers, whatever its state, with `shapes` for its inputs."""
+    definition = caffe_pb2.NetParameter(name=name, layer=layers)
+    inputs = []
+    for layer in definition.layer:
+        layer.ClearField("include")
+        layer.ClearField("exclude")
+        if layer.type != "Input":
+            continue
+        inputs += layer.top
+        if not shapes.keys().isdisjoint(layer.top):
+            old = [list(shape.dim) for shape in layer.input_param.shape] or [[]]
+            del layer.input_param.shape[:]
+            for index, top in enumerate(layer.top):
+                layer.input_param.shape.add(dim=shapes.get(top, old[index % len(old)]))
+    for unknown in sorted(shapes.keys() - set(inputs)):
+        raise ConversionError(f'there is no input "{unknown}"; the inputs are {", ".join(inputs)}')
+    return definition
+
+
+def _require_exporters(layers: Iterable[caffe_pb2.LayerParameter]) -> None:
+    lacking = [layer for layer in layers if layer.type not in EXPORTERS]
+    if not lacking:
+        return
+    firsts = {layer.type: layer for layer in reversed(lacking)}
+    listed = ", ".join(f'"{layer.name}" ({layer.type})' for layer in reversed(firsts.values()))
+    advice = (
+        "export a deploy net, whose inputs are Input layers"
+        if any(not layer.bottom for layer in lacking)
+        else f'to leave it out, choose outputs before it, such as "{lacking[0].bottom[0]}"'
+    )
+    raise ConversionError(f"ONNX has no counterpart of layer {listed}; {advice}")
+
+
+def _load(net: Net, weights: Path | caffe_pb2.NetParameter | Net | None) -> None:
+    if isinstance(weights, Net):
+        net.share_with(weights)
+    elif weights is not None:
+        net.copy_from(weights)
+    elif net.params:
+        message = "no weights were given, so the model holds those of the fillers"
+        warnings.warn(message, ConversionWarning, stacklevel=3)
+
+
+def _translate(
+    definition: caffe_pb2.NetParameter, net: Net, outputs: list[str], shapes: Shapes
+) -> onnx.ModelProto:
+    graph = Graph({name: shapes[name] for name in net.inputs}, outputs)
+    # Only the Split layers that a net inserts set its list apart from the definition's.
+    places = (index for index, layer in enumerate(net.layers) if layer.type != "Split")
+    layers = [
+        Layer(param, net, None if param.type == "Split" else next(places), shapes, graph)
+        for param in definition.layer
+    ]
+    readers = Counter([*outputs, *(name for layer in definition.layer for name in layer.bottom)])
+    for layer, following in itertools.pairwise(layers):
+        tops = list(layer.param.top)
+        if len(tops) == 1 and following.param.bottom == tops:
+            own = tops[0] in layer.param.bottom
+            if following.param.top == tops or readers[tops[0]] == 1 + own:
+                layer.sole_reader = following
+
+    values = {name: name for name in net.inputs}
+    for layer in layers:
+        layer.bottoms = [values[name] for name in layer.param.bottom]
+        results = layer.x if layer.absorbed else EXPORTERS[layer.param.type](layer)
+        tops = [results] if isinstance(results, str) else results
+        values.update(zip(layer.param.top, tops, strict=True))
+    return graph.finish(definition.name, {name: (values[name], shapes[name]) for name in outputs})

@@ -1,0 +1,92 @@
+"""An ONNX graph as it is written."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper
+
+from ... import _core
+from .._names import Names
+from .free_sizes import Shape, Shapes
+
+# The first in which Softmax takes one axis. Older runtimes read it, and its file version.
+OPSET, IR_VERSION = 13, 7
+
+# A value's name, or a constant: a float, a list of int64 or an array. "" leaves an input out.
+Operand: TypeAlias = str | float | Sequence[int] | NDArray[Any]
+
+
+class Graph:
+    def __init__(self, inputs: Shapes, outputs: Iterable[str]) -> None:
+        self._inputs = inputs
+        self._names = Names([*inputs, *outputs])
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: dict[str, NDArray[Any]] = {}
+        self._known: dict[Hashable, str] = {}
+
+    def add(
+        self, stem: str, op: str, operands: Iterable[Operand], results: int, **attributes: Any
+    ) -> list[str]:
+        """Appends a node, and returns the names of its results."""
+        inputs = [self._value(stem, operand) for operand in operands]
+        outputs = [self._names.new(f"{stem}/{op}") for _ in range(results)]
+        self._nodes.append(helper.make_node(op, inputs, outputs, outputs[0], **attributes))
+        return outputs
+
+    def _value(self, stem: str, operand: Operand) -> str:
+        if isinstance(operand, str):
+            return operand
+        if isinstance(operand, np.ndarray):
+            array = operand.astype(
+                np.float32 if operand.dtype.kind == "f" else np.int64, copy=False
+            )
+            # Layers that share weights view the same memory, which is then stored once.
+            key: Hashable = (array.ctypes.data, array.shape, array.strides)
+        else:
+            array = np.array(operand, np.int64 if isinstance(operand, Sequence) else np.float32)
+            key = (array.tobytes(), array.shape)
+        if key not in self._known:
+            self._known[key] = self._names.new(f"{stem}/constant")
+            self._constants[self._known[key]] = array
+        return self._known[key]
+
+    def finish(self, name: str, outputs: dict[str, tuple[str, Shape]]) -> onnx.ModelProto:
+        """The model that gives these values under these names, less what they do not need."""
+        model = helper.make_model(
+            helper.make_graph([], name or "net", [], []),
+            opset_imports=[helper.make_opsetid("", OPSET)],
+            ir_version=IR_VERSION,
+            producer_name="Doppio",
+            producer_version=_core.version,
+        )
+        graph = model.graph
+        graph.input.extend(_described(*each) for each in self._inputs.items())
+        computed = {result for node in self._nodes for result in node.output}
+        renamed: dict[str, str] = {}
+        for blob, (value, shape) in outputs.items():
+            # A layer may work in place on an input, but ONNX has one value for each name.
+            public = self._names.new(blob) if blob in self._inputs else blob
+            if value not in computed or value in renamed:
+                (value,) = self.add(blob, "Identity", [value], 1)
+            renamed[value] = public
+            graph.output.append(_described(public, shape))
+
+        needed, nodes = set(renamed), []
+        for node in reversed(self._nodes):
+            if not needed.isdisjoint(node.output):
+                needed.update(node.input)
+                for names in (node.input, node.output):
+                    names[:] = [renamed.get(each, each) for each in names]
+                nodes.append(node)
+        graph.node.extend(reversed(nodes))
+        for constant, array in self._constants.items():
+            if constant in needed:
+                graph.initializer.append(numpy_helper.from_array(array, constant))
+        return model
+
+
+def _described(name: str, shape: Shape) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)

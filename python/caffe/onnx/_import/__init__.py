@@ -1,0 +1,142 @@
+"""An ONNX model becomes a net. The modules named `*_ops` say how for each op."""
+
+import os
+import pathlib
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+import onnx
+
+from ..._errors import NetError
+from ..._net import Net
+from ..._sources import Path
+from ...proto import caffe_pb2
+from .._conversion import Conversion, ConversionError, ConversionWarning
+from .._export.free_sizes import BATCH, FixedSizeError, probe
+from . import (  # noqa: F401
+    activation_ops,
+    arithmetic_ops,
+    moving_ops,
+    normalizing_ops,
+    pooling_ops,
+    resizing_ops,
+    weighted_ops,
+)
+from .constants import SHAPE_READERS, can_fold, fold
+from .draft import Blob, Draft
+from .node import IMPORTERS, Node, Value, describe, op_name
+from .source import initial_values, input_shapes, read_model, reads
+from .tidying import tidy
+
+# The first with NumPy's broadcasting.
+OLDEST_OPSET = 7
+
+
+def import_net(
+    model: Path | onnx.ModelProto,
+    *,
+    outputs: Sequence[str] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    portable: bool = False,
+) -> Conversion:
+    """Translates an ONNX model into a deploy net and its weights.
+
+    Args:
+        model: A file, with any external data beside it, or a model, which is left as it is.
+        outputs: The values that the net gives. Nodes that they do not need are left out.
+        shapes: Shapes for inputs. They are needed where more than the batch size is free.
+        portable: Uses only the layers and fields of BVLC Caffe 1.0.
+    """
+    source = read_model(model, outputs)
+    graph = source.graph
+    _require_importers(graph)
+    opsets = {entry.domain: entry.version for entry in source.opset_import}
+    opsets.setdefault("", opsets.get("ai.onnx", 0))
+    if opsets[""] < OLDEST_OPSET:
+        raise ConversionError(f"the model's opset is {opsets['']}; use {OLDEST_OPSET} or later")
+
+    inputs = input_shapes(graph, shapes or {})
+    draft = Draft(inputs, [value.name for value in graph.output], portable)
+    values: dict[str, Value] = {name: Blob(name, shape) for name, shape in inputs.items()}
+    _translate(graph, values, draft, opsets)
+    results = {}
+    for value in graph.output:
+        result = values[value.name]
+        if not isinstance(result, Blob):
+            raise ConversionError(f'the output "{value.name}" does not depend on the input\'s data')
+        results[value.name] = result
+
+    name = (
+        graph.name if isinstance(model, onnx.ModelProto) else pathlib.Path(os.fsdecode(model)).stem
+    )
+    definition = caffe_pb2.NetParameter(name=name, layer=tidy(draft, results))
+    return Conversion(definition, _build(definition, draft), source, list(results))
+
+
+def _require_importers(graph: onnx.GraphProto) -> None:
+    """Names every op that stands in the way, and not just the first."""
+    data = {value.name for value in graph.input}
+    lacking: dict[str, onnx.NodeProto] = {}
+    for node in graph.node:
+        op = op_name(node)
+        if op in SHAPE_READERS or (data.isdisjoint(reads(node)) and can_fold(node)):
+            continue
+        data.update(node.output)
+        if op not in IMPORTERS and op != "If":
+            lacking.setdefault(op, node)
+    _refuse_all(lacking.values())
+
+
+def _refuse_all(nodes: Iterable[onnx.NodeProto]) -> None:
+    if listed := ", ".join(map(describe, nodes)):
+        raise ConversionError(f"Caffe has no counterpart of {listed}")
+
+
+def _translate(
+    graph: onnx.GraphProto, values: dict[str, Value], draft: Draft, opsets: dict[str, int]
+) -> None:
+    """Adds to `values` what the graph computes."""
+    values.update(initial_values(graph))
+    for proto in graph.node:
+        node, op = Node(proto, values, draft, opsets[""]), op_name(proto)
+        results: Value | Sequence[Value] = ()
+        try:
+            if op == "If":
+                branch = node.get("then_branch" if node.constant(0).item() else "else_branch")
+                _translate(branch, values, draft, opsets)
+                results = [values[value.name] for value in branch.output]
+            elif op in SHAPE_READERS or (can_fold(proto) and not node.blobs):
+                results = fold(node, opsets)
+            elif op in IMPORTERS:
+                results = IMPORTERS[op](node)
+            else:
+                _refuse_all([proto])
+        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+            raise ConversionError(f"{describe(proto)} does not fit its inputs: {error}") from error
+        listed = [results] if isinstance(results, Blob | np.ndarray) else results
+        values.update(zip(proto.output, listed, strict=False))
+        if any(proto.output[len(listed) :]):
+            node.refuse(f"its output {len(listed) + 1}")
+
+
+def _build(definition: caffe_pb2.NetParameter, draft: Draft) -> Net:
+    try:
+        net = Net(definition, caffe_pb2.TEST)
+    except NetError as error:
+        raise ConversionError(f"the net that the model becomes cannot be built: {error}") from error
+    for name, blobs in net.params.items():
+        for blob, array in zip(blobs, draft.weights[name], strict=True):
+            if array.size != blob.count:
+                raise ConversionError(f'"{name}" has {array.size} weights, but needs {blob.count}')
+            blob.data[...] = array.reshape(blob.data.shape)
+
+    batches = {name: net.blobs[name].shape[0] for name in net.inputs if net.blobs[name].shape}
+    batch = next(iter(batches.values()), None)
+    places = [(name, 0) for name, size in batches.items() if size == batch]
+    try:
+        probe(net, {BATCH: places} if places else {})
+    except FixedSizeError as error:
+        message = f"the batch size is fixed at {batch}, because {error}"
+        warnings.warn(message, ConversionWarning, stacklevel=3)
+    return net

@@ -1,0 +1,72 @@
+"""Ops that combine two or more values, element by element."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+from . import arithmetic
+from .arithmetic import add, invert, multiply, negate, power, subtract
+from .draft import Blob
+from .node import Node, Value, imports
+
+
+@imports("Add", "Sum", "Mean")
+def _sum(node: Node) -> Blob:
+    total, *terms = node.blobs
+    if len(terms) > 1:
+        total, terms = arithmetic.eltwise(node, "SUM", *node.blobs), []
+    rest: list[Value] = [*terms, *_constants(node)]
+    for term in rest:
+        total = add(node, total, term)
+    return power(node, total, scale=1 / len(node.inputs)) if node.proto.op_type == "Mean" else total
+
+
+def _constants(node: Node) -> list[NDArray[Any]]:
+    return [each for each in node.inputs if each is not None and not isinstance(each, Blob)]
+
+
+@imports("Sub")
+def _subtract(node: Node) -> Blob:
+    return subtract(node, node.input(0), node.input(1))
+
+
+@imports("Mul")
+def _multiply(node: Node) -> Blob:
+    return multiply(node, node.input(0), node.input(1))
+
+
+@imports("Div")
+def _divide(node: Node) -> Blob:
+    return multiply(node, node.input(0), invert(node, node.input(1)))
+
+
+@imports("Pow")
+def _power(node: Node) -> Blob:
+    if node.constant(1).size != 1:
+        node.refuse("more than one exponent")
+    return power(node, node.x, node.number("exponent", 1, index=1))
+
+
+@imports("Max", "Min")
+def _extreme(node: Node) -> Blob:
+    sign = 1 if node.proto.op_type == "Max" else -1
+    y = node.blobs[0]
+    if len(node.blobs) > 1:
+        signed = (power(node, blob, scale=sign) for blob in node.blobs)
+        y = power(node, arithmetic.eltwise(node, "MAX", *signed), scale=sign)
+    for limit in _constants(node):
+        if limit.size != 1:
+            node.refuse("a constant of more than one number here")
+        ends = sorted((float(limit.item()), sign * float("inf")))
+        y = arithmetic.clip(node, y, *ends)
+    return y
+
+
+@imports("Neg")
+def _negate(node: Node) -> Value:
+    return negate(node, node.x)
+
+
+@imports("Reciprocal", "Sqrt")
+def _root(node: Node) -> Blob:
+    return power(node, node.x, 0.5 if node.proto.op_type == "Sqrt" else -1)

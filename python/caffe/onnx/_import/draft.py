@@ -1,0 +1,82 @@
+"""A net as it is written: every blob has one writer, and nothing works in place yet."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...net_spec import Function, to_proto
+from ...proto import caffe_pb2
+from .._names import Names
+
+Shape: TypeAlias = tuple[int, ...]
+# For each axis, the padding before and after.
+Pads: TypeAlias = list[tuple[int, int]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Blob:
+    name: str
+    shape: Shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+
+class Draft:
+    """The layers so far, and what later nodes need to know about them.
+
+    Attributes:
+        portable: Whether only what BVLC Caffe 1.0 has may be used.
+        weights: Each layer's blobs, by its name.
+        learned: The blobs that depend on weights that learn.
+        zero_padded: For a blob that is another with zeros around it, that one and the padding.
+        owners: For each of the model's weights, the first layer that has them.
+    """
+
+    def __init__(self, inputs: Mapping[str, Shape], outputs: Iterable[str], portable: bool) -> None:
+        self.portable = portable
+        self.layers: list[caffe_pb2.LayerParameter] = []
+        self.weights: dict[str, list[NDArray[np.float32]]] = {}
+        self.learned: set[str] = set()
+        self.zero_padded: dict[Blob, tuple[Blob, Pads]] = {}
+        self.owners: dict[str, caffe_pb2.LayerParameter] = {}
+        self._layer_names, self._blob_names = Names([]), Names([*inputs, *outputs])
+        for name, shape in inputs.items():
+            self.layers.append(self.layer(name, "Input", [], [name], shape={"dim": shape}))
+
+    def layer(
+        self, name: str, kind: str, bottoms: Iterable[str], tops: Iterable[str], /, **fields: Any
+    ) -> caffe_pb2.LayerParameter:
+        """Makes a layer, with `fields` as in caffe.layers, but does not add it."""
+        layer = to_proto(Function(kind, [], {"ntop": 0, **fields})).layer[0]
+        layer.name = self._layer_names.new(name)
+        layer.bottom.extend(bottoms)
+        layer.top.extend(tops)
+        return layer
+
+    def add(
+        self,
+        name: str,
+        kind: str,
+        bottoms: Sequence[Blob],
+        shapes: Sequence[Shape],
+        weights: Sequence[NDArray[Any]],
+        frozen: bool,
+        fields: dict[str, Any],
+    ) -> list[Blob]:
+        """Appends a layer with a top of each shape."""
+        layer = self.layer(name, kind, [bottom.name for bottom in bottoms], [], **fields)
+        layer.top.extend(self._blob_names.new(layer.name) for _ in shapes)
+        self.layers.append(layer)
+        self.weights[layer.name] = [np.asarray(array, np.float32) for array in weights]
+        for _ in weights if frozen else ():
+            layer.param.add(lr_mult=0, decay_mult=0)
+        if (weights and not frozen) or not self.learned.isdisjoint(layer.bottom):
+            self.learned.update(layer.top)
+        return [
+            Blob(top, tuple(map(int, shape))) for top, shape in zip(layer.top, shapes, strict=True)
+        ]
