@@ -2,6 +2,12 @@
 
 -include Makefile.config
 
+# For inference alone. Each of these can still be set the other way.
+ifneq ($(filter-out 0 OFF off,$(SMALL)),)
+  CPU_ONLY ?= 1
+  $(foreach name,USE_OPENCV USE_LMDB USE_LEVELDB USE_HDF5 USE_MPI BUILD_PYTHON,$(eval $(name) ?= 0))
+endif
+
 BUILD_DIR ?= build
 DISTRIBUTE_DIR ?= distribute
 JOBS ?= $(shell nproc)
@@ -15,15 +21,19 @@ as_list = $(subst $(empty) $(empty),;,$(strip $(1)))
 # CMake is told only what the user has set, so the defaults are its own.
 pass = $(if $(strip $(2)),'-D$(1)=$(strip $(2))')
 pass_switch = $(if $(strip $($(1))),-D$(1)=$(if $(call is_set,$($(1))),ON,OFF))
+# A group of packages, unless its setting is off.
+group = $(if $(filter 0 OFF off,$($(1))),,$(2))
 VENV := $(if $(call is_set,$(BUILD_PYTHON)),venv)
 
 SWITCHES := CPU_ONLY USE_CUDNN USE_NVJPEG USE_MPI USE_ONEDNN CUDA_DEBUG CUDA_FMAD BUILD_SHARED_LIBS \
+  USE_OPENCV USE_LMDB USE_LEVELDB USE_HDF5 ALLOW_LMDB_NOLOCK \
   $(if $(call is_set,$(CPU_ONLY)),,USE_NCCL)
-VALUES := CUDA_ARCH_NAME CUDA_ARCH_BIN CUDA_ARCH_PTX CUDA_ARCH CUDNN_ROOT NCCL_DIR NVJPEG_DIR
+VALUES := CUDA_ARCH_NAME CUDA_ARCH_BIN CUDA_ARCH_PTX CUDA_ARCH CUDNN_ROOT NCCL_DIR NVJPEG_DIR \
+  BLAS BLAS_INCLUDE BLAS_LIB
 CMAKE_SETTINGS := \
   $(foreach name,$(SWITCHES),$(call pass_switch,$(name))) \
   $(foreach name,$(VALUES),$(call pass,$(name),$($(name)))) \
-  $(if $(call is_set,$(DEBUG)),-DCMAKE_BUILD_TYPE=Debug) \
+  $(if $(call is_set,$(DEBUG)),-DCMAKE_BUILD_TYPE=Debug,$(if $(call is_set,$(SMALL)),-DCMAKE_BUILD_TYPE=MinSizeRel)) \
   -DBUILD_python=$(if $(VENV),ON "-DPython_EXECUTABLE=$(CURDIR)/.venv/bin/python",OFF) \
   $(call pass,CUDA_TOOLKIT_ROOT_DIR,$(CUDA_DIR)) \
   $(call pass,CMAKE_CXX_COMPILER,$(CUSTOM_CXX)) \
@@ -88,7 +98,9 @@ configure: packages $(VENV)
 	scripts/configure $(BUILD_DIR) $(CMAKE_SETTINGS)
 
 packages:
-	scripts/install-packages build $(if $(filter 0,$(USE_MPI)),,mpi) $(if $(VENV),python)
+	scripts/install-packages build $(if $(VENV),python) $(call group,USE_MPI,mpi) \
+	  $(call group,USE_ONEDNN,onednn) $(call group,USE_OPENCV,images) $(call group,USE_LMDB,lmdb) \
+	  $(call group,USE_LEVELDB,leveldb) $(call group,USE_HDF5,hdf5) $(if $(filter-out open Open,$(BLAS)),,blas)
 
 venv: packages
 	scripts/make-venv $(PYTHON) python/requirements.txt

@@ -64,12 +64,7 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-unused-parameter;-Wno-missing-field-initializers>"
   "$<$<COMPILE_LANGUAGE:CXX>:-Wno-sign-compare;-fno-semantic-interposition>")
 
-# The names of inline functions would be a fifth of the library. The kernels keep their speed.
-if(CMAKE_BUILD_TYPE STREQUAL MinSizeRel)
-  set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
-  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections;-fdata-sections>")
-  add_link_options(LINKER:--gc-sections)
-endif()
+include(cmake/Small.cmake)
 
 if(USE_CCACHE_WANTED)
   find_program(CCACHE ccache)

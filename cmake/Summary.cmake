@@ -39,7 +39,7 @@ else()
 endif()
 caffe_summarise_if(USE_MPI MPI "${MPI_C_VERSION}" "no: no ranks under mpirun")
 caffe_summarise_if(USE_ONEDNN oneDNN "${oneapi_dnnl_dnnl_hpp_LIBRARY}"
-                   "no: the CPU runs the slow reference kernels")
+                   "no: the CPU runs the BLAS and the slow reference kernels")
 caffe_summarise(BLAS "${caffe_blas_library}")
 caffe_summarise_if(USE_OPENCV OpenCV "${opencv2_core_hpp_LIBRARY}" "no: no images")
 caffe_summarise_if(USE_LMDB LMDB yes no)

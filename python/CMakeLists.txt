@@ -62,15 +62,24 @@ add_custom_command(OUTPUT "${staged}/ilsvrc_2012_mean.npy"
 
 # Copied on every build, so the package belongs to the build folder that was last built.
 set(copy "${CMAKE_COMMAND}" -E copy_if_different)
-add_custom_target(pycaffe ALL
+set(completion
   COMMAND "${CMAKE_COMMAND}" -E make_directory "${package}/imagenet"
   COMMAND ${copy} "$<TARGET_FILE:pycaffe_core>" "${package}"
   COMMAND ${copy} "${staged}/caffe.desc" "${package}/proto"
-  COMMAND ${copy} "${staged}/ilsvrc_2012_mean.npy" "${package}/imagenet"
+  COMMAND ${copy} "${staged}/ilsvrc_2012_mean.npy" "${package}/imagenet")
+if(SKBUILD)
+  set(completion "")
+endif()
+add_custom_target(pycaffe ALL ${completion}
   DEPENDS pycaffe_core "${staged}/caffe.desc" "${staged}/ilsvrc_2012_mean.npy"
   COMMENT "Completing python/caffe")
 
-if(BUILD_python_layer_WANTED AND Python_Development.Embed_FOUND)
+if(BUILD_python_layer_WANTED AND SKBUILD)
+  # A wheel's programs run inside Python, which also knows where the package is.
+  add_library(caffe_python MODULE embed/interpreter.cpp)
+  target_link_libraries(caffe_python PRIVATE Python::Module ${CMAKE_DL_LIBS})
+  target_compile_definitions(caffe_python PRIVATE CAFFE_PYTHON_EXECUTABLE="" CAFFE_PYTHON_FOLDER="")
+elseif(BUILD_python_layer_WANTED AND Python_Development.Embed_FOUND)
   file(RELATIVE_PATH library_to_python "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}"
        "${CMAKE_CURRENT_SOURCE_DIR}")
   add_library(caffe_python MODULE embed/interpreter.cpp)

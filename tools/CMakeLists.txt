@@ -4,6 +4,9 @@ function(caffe_tool name folder)
   caffe_program(${name}_tool ${ARGN})
   set_target_properties(${name}_tool PROPERTIES OUTPUT_NAME ${name}
                         RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/${folder}")
+  if(SKBUILD)
+    return()
+  endif()
   add_custom_command(TARGET ${name}_tool POST_BUILD
     COMMAND "${CMAKE_COMMAND}" -E create_symlink ${name} "${PROJECT_BINARY_DIR}/${folder}/${name}.bin")
 endfunction()

@@ -8,6 +8,12 @@ if _modules.find_spec("._core", __name__) is None:
         f"{__path__[0]} has not been built for Python {_sys.version.split()[0]}; "
         "run `make pycaffe`, or use the Python that it was built with"
     )
+try:
+    from . import _core as _core
+except ImportError as _error:
+    if not str(_error).startswith(("libcu", "libnv")):
+        raise
+    raise ImportError(f'{_error}; for a wheel, pip install "doppio-caffe[cuda]"') from None
 
 from . import _caffe, classifier, detector, io, net_spec, proto, pycaffe
 from ._blob import Blob

@@ -51,9 +51,11 @@ std::string StartInterpreter() {
 
 std::string ImportCaffe() {
   const PyGILState_STATE gil = PyGILState_Ensure();
-  PyObject* folder = PyUnicode_DecodeFSDefault(PackageFolder().c_str());
-  PyList_Insert(PySys_GetObject("path"), 0, folder);
-  Py_XDECREF(folder);
+  if (*CAFFE_PYTHON_FOLDER != '\0') {  // Else this is a wheel, and on the path already.
+    PyObject* folder = PyUnicode_DecodeFSDefault(PackageFolder().c_str());
+    PyList_Insert(PySys_GetObject("path"), 0, folder);
+    Py_XDECREF(folder);
+  }
   const bool failed = PyRun_SimpleString("__import__('caffe._core')._core.set_embedded()") != 0;
   PyGILState_Release(gil);
   if (!failed) return {};

@@ -225,7 +225,63 @@ def without(*found):
     ],
 )
 def test_a_missing_library_stops_it_and_names_the_package(checkout, found, package):
-    assert re.search(rf"Install [^.]*{package}", checkout.cmake(*without(found), fails=True))
+    assert re.search(
+        rf"apt-get install [^.]*{package}", checkout.cmake(*without(found), fails=True)
+    )
+
+
+def test_one_command_brings_all_that_is_missing(checkout):
+    error = checkout.cmake(*without("lmdb_*", "glog_*"), fails=True)
+    assert "apt-get install libgoogle-glog-dev liblmdb-dev or" in error
+    assert "conda-forge glog lmdb" in error
+    assert "turning off USE_LMDB" in error
+
+
+def test_optional_libraries_are_not_looked_for_and_change_few_commands(checkout):
+    off = [f"-DUSE_{name}=OFF" for name in ("OPENCV", "LMDB", "LEVELDB", "HDF5", "ONEDNN")]
+    found = (
+        "opencv2_*",
+        "jpeglib_*",
+        "png_*",
+        "lmdb_*",
+        "leveldb_*",
+        "hdf5*",
+        "oneapi_*",
+        "zlib_*",
+    )
+    assert "OpenCV no" in checkout.cmake(*off, *without(*found))
+    ours = {name: each for name, each in checkout.commands().items() if "/src/caffe/" in name}
+    changed = {name for name, each in ours.items() if each != checkout.defaults.get(name)}
+    assert {Path(name).parent.name for name in changed} == {"absent", "blas"}
+
+
+def test_sources_that_test_an_optional_library_include_its_setting():
+    for folder in ("src", "tools", "python", "examples"):
+        for source in (ROOT / folder).rglob("*.[ch]pp"):
+            text = source.read_text()
+            if re.search(r"(?m)^#\s*(el)?if.*\bUSE_[A-Z]", text):
+                assert "caffe/user_config.hpp" in text, source
+
+
+def test_the_small_build_leaves_out_all_that_is_not_asked_for(checkout):
+    summary = checkout.make("SMALL=1", "USE_LMDB=1", "ALLOW_LMDB_NOLOCK=0", "BLAS=generic")
+    for words in ("MinSizeRel", "CUDA no", "MPI no", "OpenCV no", "LMDB yes", "HDF5 no", "libblas"):
+        assert words in summary
+    command = checkout.commands("made")[str(checkout.root / "src/caffe/io/db_lmdb.cpp")]
+    assert "-DCAFFE_LMDB_NEEDS_LOCK" in command
+
+
+def test_an_unknown_blas_is_refused(checkout):
+    assert "Use Open, MKL, Atlas or Generic" in checkout.cmake("-DBLAS=veclib", fails=True)
+
+
+def test_a_unity_build_keeps_folders_apart(checkout):
+    checkout.cmake("-DCMAKE_UNITY_BUILD=ON")
+    units = list((checkout.root / "plain/src").rglob("unity_*.cxx"))
+    assert units
+    for unit in units:
+        included = re.findall(r'#include "(.*)"', unit.read_text())
+        assert len({Path(name).parent for name in included}) == 1, unit
 
 
 @pytest.mark.parametrize(
@@ -234,7 +290,7 @@ def test_a_missing_library_stops_it_and_names_the_package(checkout, found, packa
         (["-DUSE_CCACHE=ON", *without("CCACHE")], "Install ccache"),
         (["-DUSE_MPI=ON", "-DCMAKE_DISABLE_FIND_PACKAGE_MPI=ON"], "Install libopenmpi-dev"),
         (["-DCMAKE_DISABLE_FIND_PACKAGE_OpenMP=ON"], "libomp-dev"),
-        (["-DCMAKE_DISABLE_FIND_PACKAGE_GTest=ON"], "Install libgtest-dev"),
+        (["-DCMAKE_DISABLE_FIND_PACKAGE_GTest=ON"], "apt-get install libgtest-dev"),
         (["-DBUILD_python=ON", "-DPython_EXECUTABLE=/bin/false"], "python/requirements.txt"),
         (["-DCPU_ONLY=OFF", *without("CMAKE_CUDA_COMPILER")], "cuda-toolkit-13"),
         (

@@ -41,7 +41,12 @@ endif()
 
 # The kernels. The reference ones are written once for both devices, so nvcc compiles them.
 caffe_sources(kernels backend/reference)
-if(NOT CPU_ONLY)
+if(CPU_ONLY AND CMAKE_BUILD_TYPE STREQUAL MinSizeRel)  # At -O3 they would be much larger.
+  caffe_objects(caffe_reference ${kernels})
+  target_compile_options(caffe_reference PRIVATE -O2 -fno-math-errno -fno-trapping-math)
+  caffe_unify(caffe_reference)
+  set(kernels "")
+elseif(NOT CPU_ONLY)
   set_source_files_properties(${kernels} PROPERTIES LANGUAGE CUDA)
   caffe_sources(sources backend/cuda backend/cuda/portable)
   list(APPEND kernels ${sources})
@@ -55,8 +60,10 @@ caffe_sources(sources backend/cpu)
 list(APPEND kernels ${sources})
 if(USE_ONEDNN)
   caffe_sources(sources backend/onednn)
-  list(APPEND kernels ${sources})
+else()
+  caffe_sources(sources backend/blas)
 endif()
+list(APPEND kernels ${sources})
 caffe_objects(caffe_kernels ${kernels})
 target_compile_options(caffe_kernels PRIVATE
   "$<$<AND:$<COMPILE_LANGUAGE:CXX>,${caffe_optimised}>:-O3;-fno-math-errno;-fno-trapping-math>")
@@ -80,6 +87,10 @@ set_source_files_properties(data/transform_cpu.cpp io/jpeg_huffman.cpp
                             COMPILE_OPTIONS "$<${caffe_optimised}:-O3>")
 
 add_library(caffe)
+target_link_options(caffe PRIVATE ${caffe_library_link_options})
+if(TARGET caffe_reference)
+  target_link_libraries(caffe PRIVATE caffe_reference)
+endif()
 if(NOT BUILD_SHARED_LIBS)
   # Nothing refers to the layers and kernels, which register themselves.
   target_link_options(caffe INTERFACE "LINKER:--whole-archive,$<TARGET_FILE:caffe>,--no-whole-archive")
@@ -123,7 +134,12 @@ endif()
 
 # Lets a program of ours see the private headers too, and shares one precompiled header among them.
 function(caffe_program name)
-  add_executable(${name} ${ARGN})
+  if(SKBUILD)  # See cmake/Wheel.cmake.
+    add_library(${name} MODULE EXCLUDE_FROM_ALL ${ARGN})
+    set_target_properties(${name} PROPERTIES PREFIX "" DEFINE_SYMBOL "")
+  else()
+    add_executable(${name} ${ARGN})
+  endif()
   target_link_libraries(${name} PRIVATE caffe caffe_private_deps caffe_codec_deps)
   caffe_unify(${name})
   target_compile_options(${name} PRIVATE -fPIC)

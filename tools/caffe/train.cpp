@@ -8,6 +8,7 @@
 #include "caffe/util/program.hpp"
 #include "caffe/util/signal_handler.h"
 #include "commands.hpp"
+#include "own_program.hpp"
 #include "trace.hpp"
 
 DEFINE_string(solver, "", "train: the solver's prototxt.");
@@ -89,8 +90,7 @@ static void UseTrainingDevice(const vector<int>& gpus, int own, SolverParameter&
 static void LaunchRanks(const vector<int>& gpus) {
   // One clear error, in the place of one from every rank.
   if (const int last = std::ranges::max(gpus); last >= core::GpuCount()) Caffe::SetDevice(last);
-  const core::RankProcesses::Command command{std::filesystem::read_symlink("/proc/self/exe"),
-                                             gflags::GetArgvs()};
+  const core::RankProcesses::Command command{OwnProgram(), gflags::GetArgvs()};
   core::RankProcesses(command, 0, static_cast<int>(gpus.size())).Supervise();
 }
 

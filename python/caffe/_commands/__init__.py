@@ -12,6 +12,7 @@ import re
 import shutil
 import signal
 import sys
+import sysconfig
 from pathlib import Path
 from typing import NoReturn
 
@@ -30,7 +31,10 @@ def program() -> Path:
         return Path(chosen)
     package = Path(__file__).resolve().parents[1]
     root = package.parents[1]
-    for candidate in (package / "bin/caffe", root / "bin/caffe", root / "build/tools/caffe"):
+    candidates = [root / "bin/caffe", root / "build/tools/caffe"]
+    if (package / "bin/caffe.so").exists():  # From pip, and so started by a script.
+        candidates = [Path(sysconfig.get_path("scripts"), "caffe")]
+    for candidate in candidates:
         if candidate.is_file():
             return candidate
     if found := shutil.which("caffe"):

@@ -156,8 +156,8 @@ Lines Warnings(const SystemFacts& facts) {
     }
     if (library.name == "oneDNN" && !library.compiled && facts.gpus.empty()) {
       warnings.emplace_back(
-          "the build has no oneDNN, so the CPU runs the slow reference kernels; turn USE_ONEDNN "
-          "on");
+          "the build has no oneDNN, so the CPU runs the BLAS and the slow reference kernels; turn "
+          "USE_ONEDNN on");
     }
   }
   std::set<std::string> kinds;

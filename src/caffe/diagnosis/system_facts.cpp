@@ -23,7 +23,7 @@ namespace caffe::core {
 namespace {
 
 /// The shared objects of this process whose names start with `prefix`, with links followed.
-std::vector<std::string> LoadedFiles(std::string_view prefix) {
+[[maybe_unused]] std::vector<std::string> LoadedFiles(std::string_view prefix) {
   std::vector<std::filesystem::path> all;
   dl_iterate_phdr(
       [](dl_phdr_info* object, size_t, void* list) {

@@ -1,0 +1,21 @@
+# What the build type MinSizeRel does beyond -Os. Names and relocations would be a third of the library.
+
+if(NOT CMAKE_BUILD_TYPE STREQUAL MinSizeRel)
+  return()
+endif()
+
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections;-fdata-sections>")
+add_link_options(LINKER:--gc-sections)
+set(caffe_library_link_options LINKER:-Bsymbolic-functions
+    "LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/small_library.map")
+
+# A linker may write packed relocations for a C library that cannot read them.
+include(CheckCXXSourceCompiles)
+set(CMAKE_REQUIRED_LINK_OPTIONS LINKER:-z,pack-relative-relocs LINKER:--fatal-warnings)
+check_cxx_source_compiles("#include <features.h>\nint main() { static_assert(__GLIBC_PREREQ(2, 36)); }"
+                          CAFFE_PACKS_RELOCATIONS)
+unset(CMAKE_REQUIRED_LINK_OPTIONS)
+if(CAFFE_PACKS_RELOCATIONS)
+  list(APPEND caffe_library_link_options LINKER:-z,pack-relative-relocs)
+endif()
