@@ -4,6 +4,7 @@
 
 #include "caffe/backend/kernel.hpp"
 #include "caffe/ops/elementwise.hpp"
+#include "caffe/proto/fork_weights.hpp"
 #include "caffe/runtime/storage.hpp"
 #include "caffe/util/mode_device.hpp"
 
@@ -95,6 +96,7 @@ void Blob<Dtype>::CopyFrom(const Blob& source, bool copy_diff, bool reshape) {
 
 template <typename Dtype>
 void Blob<Dtype>::FromProto(const BlobProto& proto, bool reshape) {
+  if (core::HasRawValues(proto)) return FromProto(core::WithRawValuesDecoded(proto), reshape);
   const bool legacy =
       proto.has_num() || proto.has_channels() || proto.has_height() || proto.has_width();
   const core::Shape shape =

@@ -3,6 +3,7 @@
 #include "caffe/base/net_manner.hpp"
 #include "caffe/base/suggest.hpp"
 #include "caffe/layer.hpp"
+#include "caffe/proto/fork_names.hpp"
 
 namespace caffe {
 
@@ -31,8 +32,9 @@ shared_ptr<Layer<Dtype>> LayerRegistry<Dtype>::CreateLayer(const LayerParameter&
   CAFFE_NET_LOG << "Creating layer " << param.name();
   const auto found = Registry().find(param.type());
   if (found == Registry().end()) {
+    const string advice = core::AdviceOnForkLayer(param.type());
     throw Error("unknown layer type \"", param.type(), "\"",
-                core::Suggestion(param.type(), LayerTypeList()));
+                advice.empty() ? core::Suggestion(param.type(), LayerTypeList()) : advice);
   }
   return found->second(param);
 }

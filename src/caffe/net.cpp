@@ -49,6 +49,7 @@ void Net<Dtype>::Init(const NetParameter& param, const SourceLines& lines) {
         net_input_blob_indices_, net_output_blob_indices_, params_, param_owners_,
         learnable_param_ids_, param_display_names_, param_names_index_, learnable_params_,
         params_lr_, params_weight_decay_, has_params_lr_, has_params_decay_);
+  asks_for_fp16_ = std::is_same_v<Dtype, float> && core::AsksForFp16(param);
   Builder(*this, param, lines).Build();
 }
 

@@ -36,14 +36,20 @@ void RejectNan(const Message& message) {
 
 /// Whether a built-in layer of `type` reads `field`, which ends in "_param".
 bool ReadsSettings(const string& type, string field) {
-  static const map<string, string> kBorrowed = {{"Deconvolution", "convolution_param"},
-                                                {"Im2col", "convolution_param"},
-                                                {"SoftmaxWithLoss", "softmax_param"}};
-  if (field == "loss_param") return type.ends_with("Loss");
+  static const set<pair<string, string>> kBorrowed = {{"ConvolutionDepthwise", "convolution_param"},
+                                                      {"Deconvolution", "convolution_param"},
+                                                      {"DepthwiseConvolution", "convolution_param"},
+                                                      {"Im2col", "convolution_param"},
+                                                      {"NdConvolution", "convolution_param"},
+                                                      {"NdPooling", "pooling_param"},
+                                                      {"Normalize", "norm_param"},
+                                                      {"ReLU6", "relu_param"},
+                                                      {"SmoothL1LossOHEM", "smooth_l1_loss_param"},
+                                                      {"SoftmaxWithLoss", "softmax_param"},
+                                                      {"SoftmaxWithLossOHEM", "softmax_param"}};
+  if (field == "loss_param") return type.ends_with("Loss") || type.ends_with("LossOHEM");
   if (field == "recurrent_param") return type == "LSTM" || type == "RNN";
-  if (const auto borrowed = kBorrowed.find(type); borrowed != kBorrowed.end()) {
-    return field == borrowed->second;
-  }
+  if (kBorrowed.contains({type, field})) return true;
   std::erase(field, '_');
   return std::ranges::equal(field, type + "param", {}, {},
                             [](unsigned char c) { return std::tolower(c); });
@@ -88,6 +94,28 @@ void CheckLayer(const LayerParameter& layer) {
   check_length("name", layer.name());
   for (const string& top : layer.top()) check_length("top's name", top);
   RejectNan(layer);
+}
+
+bool AsksForFp16(const NetParameter& net) {
+  const NetParameter::Type forward = net.default_forward_type(),
+                           backward = net.default_backward_type();
+  if (forward == NetParameter::DOUBLE || backward == NetParameter::DOUBLE) {
+    throw NetError(
+        "NVCaffe's default_forward_type or default_backward_type is DOUBLE; remove it, and for "
+        "doubles use Net<double> in C++");
+  }
+  if (forward == NetParameter::FLOAT && backward == NetParameter::FLOAT) return false;
+  const bool asks =
+      forward == NetParameter::FLOAT16 && (backward == forward || net.state().phase() == TEST);
+  if (!Caffe::root_solver()) return asks;
+  LOG_IF(WARNING, !asks) << "default_forward_type and default_backward_type differ, and are "
+                            "ignored: a net has one precision. --precision=fp16 chooses it";
+  LOG_IF(WARNING, asks && Caffe::mode() == Caffe::CPU)
+      << "default_forward_type: FLOAT16 is ignored on the CPU, which has no fp16";
+  LOG_IF(INFO, asks && Caffe::mode() == Caffe::GPU)
+      << "default_forward_type is FLOAT16: the net runs in fp16, unless a precision has been "
+         "chosen";
+  return asks;
 }
 
 void WarnOfForeignSettings(const LayerParameter& layer, const string& site) {

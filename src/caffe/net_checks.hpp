@@ -16,4 +16,7 @@ void CheckLayer(const LayerParameter& layer);
 /// For a built-in layer: warns of each `xyz_param` that its type never reads.
 void WarnOfForeignSettings(const LayerParameter& layer, const std::string& site);
 
+/// Whether NVCaffe's types mean fp16 for this net. Logs what comes of them, and throws for doubles.
+bool AsksForFp16(const NetParameter& net);
+
 }  // namespace caffe::core

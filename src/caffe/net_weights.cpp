@@ -1,6 +1,7 @@
 // The members of Net that load, share and save weights.
 #include "caffe/net_weights.hpp"
 
+#include <deque>
 #include <filesystem>
 #include <unordered_map>
 #include <unordered_set>
@@ -13,6 +14,7 @@
 #include "caffe/io/hdf5_probe.hpp"
 #include "caffe/io/weights_file.hpp"
 #include "caffe/net.hpp"
+#include "caffe/proto/fork_weights.hpp"
 #include "caffe/util/upgrade_proto.hpp"
 
 namespace caffe {
@@ -180,6 +182,14 @@ bool AllFinite(const BlobProto& blob) {
          std::ranges::all_of(blob.double_data(), finite);
 }
 
+template <typename Dtype>
+std::optional<LayerParameter> AdaptedToLayer(const LayerParameter& stored, Layer<Dtype>& layer) {
+  vector<core::Shape> shapes;
+  shapes.reserve(layer.blobs().size());
+  for (const auto& blob : layer.blobs()) shapes.emplace_back(blob->shape());
+  return core::AdaptForkWeights(stored, layer.layer_param().type(), shapes);
+}
+
 enum class WeightSource { kMessage, kBinaryFile, kHdf5File };
 
 template <typename Dtype>
@@ -193,17 +203,26 @@ void LoadWeights(Net<Dtype>& net, const NetParameter& weights, const string& nam
   }
 
   vector<pair<const BlobProto*, Blob<Dtype>*>> copies;
+  std::deque<std::optional<LayerParameter>> from_forks;  // Which `copies` may point into.
   LoadReport report;
   Outlines unmatched = sources;
   for (const LayerMatch& match : MatchLayers(sources, targets)) {
-    const LayerParameter& layer = weights.layer(match.source);
+    const LayerParameter& stored = weights.layer(match.source);
     unmatched[match.source].blobs = 0;
-    const auto& blobs = net.layers()[match.target]->blobs();
+    Layer<Dtype>& target = *net.layers()[match.target];
+    const auto& blobs = target.blobs();
     const auto fail = [&](const string& cause) {
-      const string message = Text(name, ": layer \"", layer.name(), "\": ", cause);
+      const string message = Text(name, ": layer \"", stored.name(), "\": ", cause);
       if (source == WeightSource::kMessage) throw NetError(message);
       throw FileError(message);
     };
+    std::optional<LayerParameter>& from_fork = from_forks.emplace_back();
+    try {
+      from_fork = AdaptedToLayer(stored, target);
+    } catch (const Error& error) {
+      fail(error.what());
+    }
+    const LayerParameter& layer = from_fork ? *from_fork : stored;
     const bool may_have_gaps =
         source == WeightSource::kHdf5File && layer.blobs_size() <= std::ssize(blobs);
     const string mismatch = ShapeMismatch(layer, blobs, source == WeightSource::kHdf5File);

@@ -94,11 +94,12 @@ Augmentation::Augmentation(const TransformationParameter& param, Phase phase)
     : param_(param),
       phase_(phase),
       resizes_(param.resize_shorter() > 0 || param.resize_height() > 0 ||
-               param.has_random_resized_crop()),
+               param.has_random_resized_crop() || ResizesRandomly(param)),
       warps_(resizes_ || param.pad() > 0 || param.has_color_jitter() ||
              param.has_random_erasing()) {
   CheckSizes();
   CheckRandomRanges();
+  CheckRandomResize(param);
 }
 
 void Augmentation::CheckSizes() const {
@@ -136,7 +137,7 @@ void Augmentation::CheckRandomRanges() const {
   RequireWithin("color_jitter", "hue", jitter.hue(), 0, 0.5);
 }
 
-ImageShape Augmentation::Resized(const ImageShape& image) const {
+ImageShape Augmentation::Resized(const ImageShape& image, const Draw& draw) const {
   if (!warps_) return image;
   if (param_.has_color_jitter() && image.channels != 1 && image.channels != 3) {
     throw Error("color_jitter needs gray or BGR images, but this one is ", image);
@@ -145,6 +146,8 @@ ImageShape Augmentation::Resized(const ImageShape& image) const {
   int64_t width = image.width;
   if (param_.has_random_resized_crop()) {
     height = width = param_.crop_size();
+  } else if (ResizesRandomly(param_)) {
+    std::tie(height, width) = DrawSize(param_, image.height, image.width, draw);
   } else if (param_.resize_height() > 0) {
     height = param_.resize_height();
     width = param_.resize_width();
@@ -231,7 +234,7 @@ void Augmentation::ChooseErasure(const ImageShape& output, const Draw& draw, War
 }
 
 Framing Augmentation::Choose(const ImageShape& image, const Draw& draw, int most_reduction) const {
-  Framing framing{.resized = Resized(image)};
+  Framing framing{.resized = Resized(image, draw)};
   const ImageShape& resized = framing.resized;
   const ImageShape& output = framing.output = Cropped(resized);
   const RandomBits bits = draw.Bits();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "caffe/data/draw.hpp"
+#include "caffe/data/random_resize.hpp"
 #include "caffe/data/sample.hpp"
 #include "caffe/data/warp_math.hpp"
 #include "caffe/proto/caffe.pb.h"
@@ -32,7 +33,8 @@ class Augmentation {
   bool warps() const { return warps_; }
 
   // These throw Error if the settings do not fit such an image.
-  ImageShape Resized(const ImageShape& image) const;
+  /// `draw` matters only to a random resize.
+  ImageShape Resized(const ImageShape& image, const Draw& draw = {}) const;
   ImageShape Cropped(const ImageShape& resized) const;
   Framing Choose(const ImageShape& image, const Draw& draw, int most_reduction) const;
 

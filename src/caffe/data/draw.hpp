@@ -8,7 +8,15 @@ namespace caffe::core {
 inline uint32_t RandomBelow(uint32_t word, uint32_t count) { return uint64_t{word} * count >> 32; }
 
 /// What a data layer derives keys for from its seed.
-enum SeedUse : uint64_t { kOrderKey, kSkipKey, kDecoderKey, kColorKey, kErasingKey, kCropKey };
+enum SeedUse : uint64_t {
+  kOrderKey,
+  kSkipKey,
+  kDecoderKey,
+  kColorKey,
+  kErasingKey,
+  kCropKey,
+  kResizeKey
+};
 
 /// The origin of all of one sample's randomness: its position in its epoch.
 struct Draw {

@@ -82,6 +82,19 @@ void Transform::RequireConstantsFit(const ImageShape& image) const {
   }
 }
 
+ImageShape Transform::GrownToMeanFile(const ImageShape& shape) const {
+  ImageShape whole = shape;
+  if (const int rank = mean_file_shape_.rank(); rank >= 2) {
+    whole.height = std::max(shape.height, static_cast<int>(mean_file_shape_[rank - 2]));
+    whole.width = std::max(shape.width, static_cast<int>(mean_file_shape_[rank - 1]));
+  }
+  return whole;
+}
+
+ImageShape Transform::MeanExtent(const ImageShape& resized) const {
+  return ResizesRandomly(param_) ? GrownToMeanFile(augmentation_.Cropped(resized)) : resized;
+}
+
 Strides Transform::MeanStrides(const ImageShape& image) const {
   if (param_.has_mean_file()) return Strides::Planar(image);
   return {.channel = param_.mean_value_size() > 1 ? 1 : 0};
@@ -89,18 +102,18 @@ Strides Transform::MeanStrides(const ImageShape& image) const {
 
 ImageShape Transform::OutputShape(const ImageShape& image) const {
   const ImageShape resized = augmentation_.Resized(image);
-  RequireConstantsFit(resized);
+  RequireConstantsFit(MeanExtent(resized));
   return augmentation_.Cropped(resized);
 }
 
 Framing Transform::Choose(const ImageShape& image, const Draw& draw, int most_reduction) const {
-  RequireConstantsFit(augmentation_.Resized(image));
+  RequireConstantsFit(MeanExtent(augmentation_.Resized(image)));
   return augmentation_.Choose(image, draw, most_reduction);
 }
 
 Placement Transform::Place(const Framing& framing, const Strides& strides, DType dtype) const {
-  Placement placement{
-      .strides = strides, .mean_strides = MeanStrides(framing.resized), .dtype = dtype};
+  const ImageShape extent = MeanExtent(framing.resized);
+  Placement placement{.strides = strides, .mean_strides = MeanStrides(extent), .dtype = dtype};
   int first_column = 0;
   if (framing.warp.mirror && !warps()) {
     first_column = framing.output.width - 1;
@@ -108,17 +121,16 @@ Placement Transform::Place(const Framing& framing, const Strides& strides, DType
     placement.mean_strides.column *= -1;
   }
   placement.origin = strides.At(0, 0, first_column) * static_cast<int64_t>(SizeOf(dtype));
-  placement.mean_origin =
-      MeanStrides(framing.resized).At(0, framing.corner.y, framing.corner.x + first_column);
+  // Images of random sizes do not line up with a mean file, so each takes its middle.
+  const bool central = ResizesRandomly(param_);
+  const int top = central ? (extent.height - framing.output.height) / 2 : framing.corner.y;
+  const int left = central ? (extent.width - framing.output.width) / 2 : framing.corner.x;
+  placement.mean_origin = MeanStrides(extent).At(0, top, left + first_column);
   return placement;
 }
 
 std::vector<double> Transform::CentralMean(const ImageShape& shape) const {
-  ImageShape whole = shape;
-  if (const int rank = mean_file_shape_.rank(); rank >= 2) {
-    whole.height = std::max(shape.height, static_cast<int>(mean_file_shape_[rank - 2]));
-    whole.width = std::max(shape.width, static_cast<int>(mean_file_shape_[rank - 1]));
-  }
+  const ImageShape whole = GrownToMeanFile(shape);
   RequireConstantsFit(whole);
   const Strides strides = MeanStrides(whole);
   const double* const corner = &mean<double>()[strides.At(0, (whole.height - shape.height) / 2,

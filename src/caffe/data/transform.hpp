@@ -54,6 +54,10 @@ class Transform {
   std::vector<double> ReadMeanFile();
   /// `image` is resized, but not padded or cropped.
   void RequireConstantsFit(const ImageShape& image) const;
+  /// `shape`, but as high and as wide as a larger mean file.
+  ImageShape GrownToMeanFile(const ImageShape& shape) const;
+  /// What a mean file must cover of such an image.
+  ImageShape MeanExtent(const ImageShape& resized) const;
   Strides MeanStrides(const ImageShape& image) const;
 
   TransformationParameter param_;

@@ -49,11 +49,13 @@ void MakeUpParams(Layer<float>& layer) {
   for (int i = 0; i < std::ssize(layer.blobs()); ++i) {
     Blob<float>& blob = *layer.blobs()[i];
     if (!IsAllZeros(blob)) continue;
-    const bool divides = i > 0 && layer.type() == std::string_view("BatchNorm");
+    const std::string_view type = layer.type();
+    const bool divides = (i > 0 && type == "BatchNorm") || type == "BN";
     FillerParameter filler;
     filler.set_min(divides ? 0.5F : -0.1F);
     filler.set_max(divides ? 1.5F : 0.1F);
-    FillBlob(blob.num_axes() > 1 ? FillerKind::kXavier : FillerKind::kUniform, filler, &blob);
+    FillBlob(blob.num_axes() > 1 && !divides ? FillerKind::kXavier : FillerKind::kUniform, filler,
+             &blob);
   }
 }
 

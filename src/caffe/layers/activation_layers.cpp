@@ -2,18 +2,19 @@
 #include "caffe/layers/absval_layer.hpp"
 #include "caffe/layers/bnll_layer.hpp"
 #include "caffe/layers/clip_layer.hpp"
+#include "caffe/layers/common_lowering.hpp"
 #include "caffe/layers/elu_layer.hpp"
 #include "caffe/layers/exp_layer.hpp"
 #include "caffe/layers/log_layer.hpp"
 #include "caffe/layers/power_layer.hpp"
 #include "caffe/layers/prelu_layer.hpp"
+#include "caffe/layers/relu6_layer.hpp"
 #include "caffe/layers/sigmoid_layer.hpp"
 #include "caffe/layers/swish_layer.hpp"
 #include "caffe/layers/tanh_layer.hpp"
 #include "caffe/layers/threshold_layer.hpp"
 #include "caffe/ops/elementwise.hpp"
 #include "caffe/ops/prelu.hpp"
-#include "caffe/plan/lowering.hpp"
 
 namespace caffe {
 
@@ -27,6 +28,17 @@ static void LowerClip(core::Lowering& layer) {
   if (!p.has_min() || !p.has_max()) throw Error("clip_param needs both min and max");
   if (p.min() > p.max()) throw Error("min is ", p.min(), ", which is above the max of ", p.max());
   layer.MapBottom(core::Unary<core::Clip>{{p.min(), p.max()}});
+}
+
+static void LowerReLU6(core::Lowering& layer) {
+  constexpr float kCeiling = 6;
+  const LayerParameter& p = layer.param();
+  const float slope =
+      p.has_relu6_param() ? p.relu6_param().negative_slope() : p.relu_param().negative_slope();
+  if (slope == 0) return layer.MapBottom(core::Unary<core::Clip>{{0, kCeiling}});
+  const core::Clip cap{-std::numeric_limits<float>::infinity(), kCeiling};
+  const core::ValueId capped = layer.Map(core::Unary<core::Clip>{cap}, {layer.Bottom()});
+  layer.SetTop(0, layer.Map(core::Unary<core::LeakyRelu>{{slope}}, {capped}));
 }
 
 static void LowerELU(core::Lowering& layer) {
@@ -68,7 +80,7 @@ static void LowerThreshold(core::Lowering& layer) {
 static void LowerPReLU(core::Lowering& layer) {
   const PReLUParameter& p = layer.param().prelu_param();
   const core::Shape x = layer.BottomShape();
-  if (x.rank() < 2) throw Error(layer.DescribeBottom(), "; it needs a batch and a channel axis");
+  RequireChannelAxis(layer);
   const core::ValueId slopes =
       layer.Param(0, p.channel_shared() ? core::Shape{} : core::Shape{x.channels()},
                   p.has_filler() ? p.filler() : core::ConstantFill(0.25F));
@@ -85,6 +97,7 @@ REGISTER_OP_LAYER(Exp, LowerExp);
 REGISTER_OP_LAYER(Log, LowerLog);
 REGISTER_OP_LAYER(Power, LowerPower);
 REGISTER_OP_LAYER(PReLU, LowerPReLU);
+REGISTER_OP_LAYER(ReLU6, LowerReLU6);
 REGISTER_OP_LAYER(Sigmoid, LowerFunction<core::Sigmoid>);
 REGISTER_OP_LAYER(Swish, LowerSwish);
 REGISTER_OP_LAYER(TanH, LowerFunction<core::Tanh>);

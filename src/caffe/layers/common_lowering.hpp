@@ -30,20 +30,36 @@ inline void RequireImageBottom(const core::Lowering& layer) {
   throw Error(layer.DescribeBottom(), "; it needs four axes: batch, channels, height and width");
 }
 
+inline void RequireChannelAxis(const core::Lowering& layer) {
+  if (layer.BottomShape().rank() >= 2) return;
+  throw Error(layer.DescribeBottom(), "; it needs a batch and a channel axis");
+}
+
 inline int64_t RequireOutputs(uint32_t num_output) {
   if (num_output == 0) throw Error("num_output is 0 or missing; it must be at least 1");
   return num_output;
 }
 
 /// For `rank` spatial axes.
-core::ConvGeometry ReadConvGeometry(const ConvolutionParameter& p, int rank);
+core::ConvGeometry ReadConvGeometry(const ConvolutionParameter& given, int rank);
+/// A Convolution with these settings, or if `transposed`, a Deconvolution.
+void LowerFilters(core::Lowering& layer, const ConvolutionParameter& p, bool transposed = false);
 
-/// Pools bottom 0. If the layer has a second top, MAX pooling sets it to the winners' places.
-core::ValueId PoolBottom(core::Lowering& layer, PoolingParameter::PoolMethod method,
-                         const core::PoolGeometry& geometry, const core::Shape& pooled);
+/// Throws Error unless these make windows along an axis of `size`.
+core::PoolAxis CheckedPoolAxis(int64_t kernel, int64_t stride, int64_t pad, int64_t size);
+/// If the layer has a second top, MAX pooling sets it to the winners' places.
+core::ValueId Pool(core::Lowering& layer, core::ValueId x, PoolingParameter::PoolMethod method,
+                   const core::PoolGeometry& geometry, const core::Shape& pooled);
 
 /// Bottom 0 as class scores. Bottom 1, if there is one, must hold a label for each sample.
 core::ClassAxes ScoreAxes(const core::Lowering& layer, int axis);
-core::LossDivisor ReadLossDivisor(const LossParameter& p, const core::ClassAxes& axes);
+/// The shape of bottom 0 as items x elements. Bottom `other` must have the same.
+core::Shape PairedItems(const core::Lowering& layer, int other = 1);
+core::LossDivisor ReadLossDivisor(
+    const LossParameter& p, const core::ClassAxes& axes,
+    LossParameter::NormalizationMode by_default = LossParameter::VALID);
+/// Sets top 0 to the loss of ops/loss.hpp's InfogainLoss. Returns the softmax of bottom 0.
+core::ValueId EmitInfogainLoss(core::Lowering& layer, const core::ClassAxes& axes,
+                               core::ValueId gains);
 
 }  // namespace caffe

@@ -1,3 +1,5 @@
+#include <array>
+
 #include "caffe/layers/common_lowering.hpp"
 
 namespace caffe {
@@ -53,9 +55,28 @@ struct SpatialSetting {
   }
 };
 
+/// The settings with DeepLab's and video-caffe's moved to their namesakes in Caffe.
+ConvolutionParameter UnderCaffeNames(ConvolutionParameter p) {
+  const auto move = [](const char* name, const auto& values, const char* own_name, auto* own) {
+    if (values.size() > 0 && !own->empty())
+      throw Error("give ", name, " or ", own_name, ", not both");
+    for (const int64_t value : values) {
+      if (value < 0 || value > std::numeric_limits<int>::max())
+        throw Error(name, " holds ", value, ", which is out of range");
+      own->Add(static_cast<uint32_t>(value));
+    }
+  };
+  if (p.has_hole()) move("hole", std::array{p.hole()}, "dilation", p.mutable_dilation());
+  move("kernel_shape", p.kernel_shape().dim(), "kernel_size", p.mutable_kernel_size());
+  move("stride_shape", p.stride_shape().dim(), "stride", p.mutable_stride());
+  move("pad_shape", p.pad_shape().dim(), "pad", p.mutable_pad());
+  return p;
+}
+
 }  // namespace
 
-core::ConvGeometry ReadConvGeometry(const ConvolutionParameter& p, int rank) {
+core::ConvGeometry ReadConvGeometry(const ConvolutionParameter& given, int rank) {
+  const ConvolutionParameter p = UnderCaffeNames(given);
   if (rank > core::ConvGeometry::kMaxRank) {
     throw Error("there are ", rank, " spatial axes; the limit is ", core::ConvGeometry::kMaxRank);
   }

@@ -1,18 +1,22 @@
 #include "caffe/layers/dropout_layer.hpp"
 
+#include "caffe/ops/elementwise.hpp"
 #include "caffe/ops/random.hpp"
 #include "caffe/plan/lowering.hpp"
 
 namespace caffe {
 
 static void LowerDropout(core::Lowering& layer) {
-  if (!layer.training()) return layer.SetTop(0, layer.Bottom());
-  const float ratio = layer.param().dropout_param().dropout_ratio();
+  const DropoutParameter& p = layer.param().dropout_param();
+  const bool drops = layer.training() || p.sample_weights_test();
+  core::ValueId y = layer.Bottom();
+  if (!drops && p.scale_train()) return layer.SetTop(0, y);
+  const float ratio = p.dropout_ratio();
   if (!(ratio >= 0 && ratio < 1)) {
     throw Error("dropout_ratio is ", ratio, "; it must be at least 0, and less than 1");
   }
-  const core::Dropout op{ratio, layer.NewRandomStream()};
-  layer.SetTop(0, layer.Map(op, {layer.Bottom(), layer.RandomKey()}));
+  if (drops) y = layer.Map(core::Dropout{ratio, layer.NewRandomStream()}, {y, layer.RandomKey()});
+  layer.SetTop(0, p.scale_train() ? y : layer.Map(core::Linear{1.0 - ratio}, {y}));
 }
 
 REGISTER_OP_LAYER(Dropout, LowerDropout);

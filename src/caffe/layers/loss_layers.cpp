@@ -13,12 +13,11 @@
 
 namespace caffe {
 
-/// The shape of bottom 0 as items x elements. Bottom 1 must have the same.
-static core::Shape PairedItems(const core::Lowering& layer) {
+core::Shape PairedItems(const core::Lowering& layer, int other) {
   const core::Shape a = layer.BottomShape(0);
-  const core::Shape b = layer.BottomShape(1);
+  const core::Shape b = layer.BottomShape(other);
   if (a.batch() == b.batch() && a.count() == b.count()) return {a.batch(), a.count(1)};
-  throw Error(layer.DescribeBottom(0), " but ", layer.DescribeBottom(1),
+  throw Error(layer.DescribeBottom(0), " but ", layer.DescribeBottom(other),
               "; they need the same number of items, of the same size");
 }
 
@@ -64,11 +63,11 @@ static void LowerMultinomialLogisticLoss(core::Lowering& layer) {
 }
 
 static void LowerSigmoidCrossEntropyLoss(core::Lowering& layer) {
-  LossParameter p = layer.param().loss_param();
-  if (!p.has_normalize() && !p.has_normalization()) p.set_normalization(LossParameter::BATCH_SIZE);
+  const LossParameter& p = layer.param().loss_param();
   const core::Shape logits = PairedItems(layer);
-  const core::SigmoidLoss op{{p.has_ignore_label(), p.ignore_label()},
-                             ReadLossDivisor(p, {logits[0], 1, logits[1]})};
+  const core::SigmoidLoss op{
+      {p.has_ignore_label(), p.ignore_label()},
+      ReadLossDivisor(p, {logits[0], 1, logits[1]}, LossParameter::BATCH_SIZE)};
   const core::Result divisor;
   EmitLoss(layer, op, {divisor});
 }
@@ -92,9 +91,23 @@ void InfogainLossLayer<Dtype>::LayerSetUp(const Blobs<Dtype>& bottom, const Blob
   OpLayer<LossLayer<Dtype>>::LayerSetUp(bottom, top);
 }
 
+core::ValueId EmitInfogainLoss(core::Lowering& layer, const core::ClassAxes& axes,
+                               core::ValueId gains) {
+  const LossParameter& p = layer.param().loss_param();
+  const core::ValueId scores = layer.Bottom(0);
+  const core::ValueId probabilities =
+      layer.Map(core::Softmax{axes}, {layer.Map(core::View{.detach = true}, {scores})});
+  const core::InfogainLoss op{
+      axes, {p.has_ignore_label(), p.ignore_label()}, ReadLossDivisor(p, axes)};
+  const core::Result scalar;
+  const auto results =
+      layer.EmitAll(op, {scores, probabilities, layer.Bottom(1), gains}, {scalar, scalar});
+  layer.SetTop(0, results[core::InfogainLoss::kLoss]);
+  return probabilities;
+}
+
 static void LowerInfogainLoss(core::Lowering& layer, const core::Constant& stored) {
   const InfogainLossParameter& own = layer.param().infogain_loss_param();
-  const LossParameter& p = layer.param().loss_param();
   const core::ClassAxes axes = ScoreAxes(layer, own.axis());
   const core::Shape square{axes.classes, axes.classes};
   const bool from_file = layer.bottom_count() == 2;
@@ -105,15 +118,7 @@ static void LowerInfogainLoss(core::Lowering& layer, const core::Constant& store
         "; for ", axes.classes, " classes the matrix must be ", square);
   }
   const core::ValueId gains = from_file ? layer.Emit(stored, {}, square) : layer.Bottom(2);
-  const core::ValueId scores = layer.Bottom(0);
-  const core::ValueId probabilities =
-      layer.Map(core::Softmax{axes}, {layer.Map(core::View{.detach = true}, {scores})});
-  const core::InfogainLoss op{
-      axes, {p.has_ignore_label(), p.ignore_label()}, ReadLossDivisor(p, axes)};
-  const core::Result scalar;
-  const auto results =
-      layer.EmitAll(op, {scores, probabilities, layer.Bottom(1), gains}, {scalar, scalar});
-  layer.SetTop(0, results[core::InfogainLoss::kLoss]);
+  const core::ValueId probabilities = EmitInfogainLoss(layer, axes, gains);
   if (layer.top_count() == 2) layer.SetTop(1, probabilities);
 }
 

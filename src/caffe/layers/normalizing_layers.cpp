@@ -18,9 +18,13 @@ using core::ValueId;
 
 constexpr int kStoredSums = 3;
 
-void LowerBatchNormAcrossRanks(core::Lowering& layer) {
+/// Whether a BatchNorm is NVCaffe's, with a scale and a bias after its stored sums.
+bool HasScaleAndBias(const BatchNormParameter& p) {
+  return p.scale_bias() || p.has_scale_filler() || p.has_bias_filler();
+}
+
+ValueId NormalizeAcrossRanks(core::Lowering& layer, const Normalize& op) {
   using core::RankNormalize;
-  const BatchNormParameter& p = layer.param().batch_norm_param();
   const Shape x = layer.BottomShape();
   std::vector<ValueId> inputs = {layer.Bottom()};
   std::vector<core::Result> results = {{x}, {{2, x.channels()}}};
@@ -29,23 +33,17 @@ void LowerBatchNormAcrossRanks(core::Lowering& layer) {
     inputs.push_back(layer.Param(i, sum, core::ConstantFill(0)));
     results.push_back({.shape = sum, .optional = true});
   }
-  const std::vector<ValueId> outputs = layer.EmitAll(
-      RankNormalize{layer.ranks(), p.eps(), p.moving_average_fraction()}, inputs, results);
+  const std::vector<ValueId> outputs =
+      layer.EmitAll(RankNormalize{layer.ranks(), op.epsilon, op.decay, op.intake}, inputs, results);
   for (int i = 0; i < kStoredSums; ++i) {
     layer.UpdateParam(i, outputs[RankNormalize::kNewMeanSum + i]);
   }
-  layer.SetTop(0, outputs[RankNormalize::kY]);
+  return outputs[RankNormalize::kY];
 }
 
-void LowerBatchNorm(core::Lowering& layer) {
-  const BatchNormParameter& p = layer.param().batch_norm_param();
+ValueId NormalizeWithinRank(core::Lowering& layer, const Normalize& op) {
   const Shape x = layer.BottomShape();
-  if (x.rank() == 0) throw Error(layer.DescribeBottom(), "; it needs at least one axis");
-  if (!(p.eps() >= 0)) throw Error("eps is ", p.eps(), "; use 0 or more");
-  const bool stored = p.has_use_global_stats() ? p.use_global_stats() : !layer.training();
-  if (!stored && p.across_ranks() && layer.ranks() != nullptr)
-    return LowerBatchNormAcrossRanks(layer);
-
+  const bool stored = op.statistics == Normalize::Statistics::kStored;
   std::vector<ValueId> inputs = {layer.Bottom(), kAbsent, kAbsent, kAbsent};
   std::vector<core::Result> results = Normalize::Results(x);
   for (int i = 0; i < kStoredSums; ++i) {
@@ -53,13 +51,34 @@ void LowerBatchNorm(core::Lowering& layer) {
     inputs.push_back(layer.Param(i, sum, core::ConstantFill(0)));
     if (!stored) results.push_back({.shape = sum, .optional = true});
   }
-  const Normalize op{stored ? Normalize::Statistics::kStored : Normalize::Statistics::kBatch,
-                     p.eps(), p.moving_average_fraction()};
   const std::vector<ValueId> outputs = layer.EmitAll(op, inputs, results);
   for (int i = 0; i < kStoredSums && !stored; ++i) {
     layer.UpdateParam(i, outputs[Normalize::kNewMeanSum + i]);
   }
-  layer.SetTop(0, outputs[Normalize::kY]);
+  return outputs[Normalize::kY];
+}
+
+void LowerBatchNorm(core::Lowering& layer) {
+  const BatchNormParameter& p = layer.param().batch_norm_param();
+  if (layer.BottomShape().rank() == 0)
+    throw Error(layer.DescribeBottom(), "; it needs at least one axis");
+  if (!(p.eps() >= 0)) throw Error("eps is ", p.eps(), "; use 0 or more");
+  const bool stored = p.has_use_global_stats() ? p.use_global_stats() : !layer.training();
+  Normalize op{stored ? Normalize::Statistics::kStored : Normalize::Statistics::kBatch, p.eps(),
+               p.moving_average_fraction()};
+  if (HasScaleAndBias(p)) {
+    // NVCaffe has a floor under eps, and keeps moving averages: the third blob tends to 1.
+    op.epsilon = std::max(p.eps(), 1e-5F);
+    op.intake = 1 - op.decay;
+  }
+  const bool across_ranks = !stored && p.across_ranks() && layer.ranks() != nullptr;
+  const ValueId y = across_ranks ? NormalizeAcrossRanks(layer, op) : NormalizeWithinRank(layer, op);
+  if (!HasScaleAndBias(p)) return layer.SetTop(0, y);
+  const Shape channels{layer.BottomShape().channels()};
+  const ValueId scale = layer.Param(
+      kStoredSums, channels, p.has_scale_filler() ? p.scale_filler() : core::ConstantFill(1));
+  layer.SetTop(
+      0, ScaleChannels(layer, y, scale, layer.Param(kStoredSums + 1, channels, p.bias_filler())));
 }
 
 /// The axes of bottom 0 that the multiplier of a Scale, or the summand of a Bias, lines up with.
@@ -143,7 +162,13 @@ template <typename Dtype>
 void BatchNormLayer<Dtype>::LayerSetUp(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) {
   LayerParameter& param = this->layer_param_;
   while (param.param_size() < kStoredSums) param.add_param();
-  for (ParamSpec& spec : *param.mutable_param()) spec.set_lr_mult(0);
+  auto& specs = *param.mutable_param();
+  // Before its version 0.16, NVCaffe had the scale and the bias first.
+  if (specs.size() == kStoredSums + 2 && specs[0].lr_mult() != 0 &&
+      specs[kStoredSums].lr_mult() == 0) {
+    std::rotate(specs.pointer_begin(), specs.pointer_begin() + 2, specs.pointer_end());
+  }
+  for (int i = 0; i < kStoredSums; ++i) specs[i].set_lr_mult(0);
   OpLayer<Layer<Dtype>>::LayerSetUp(bottom, top);
 }
 

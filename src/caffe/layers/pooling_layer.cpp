@@ -13,7 +13,7 @@ static void RequireOneForm(const char* name, bool has_both, const char* prefix, 
   throw Error("give either ", name, ", or both ", prefix, "_h and ", prefix, "_w");
 }
 
-static core::PoolAxis CheckedPoolAxis(int64_t kernel, int64_t stride, int64_t pad, int64_t size) {
+core::PoolAxis CheckedPoolAxis(int64_t kernel, int64_t stride, int64_t pad, int64_t size) {
   if (kernel == 0) throw Error("kernel_size is 0 or missing; it must be at least 1");
   if (stride == 0) throw Error("stride is 0; it must be at least 1");
   if (pad >= kernel) throw Error("pad is ", pad, "; it must be less than the kernel's ", kernel);
@@ -45,9 +45,8 @@ static core::PoolGeometry ReadPoolGeometry(const PoolingParameter& p, const core
           axis(p.kernel_w(), p.stride_w(), p.pad_w(), image[3])};
 }
 
-core::ValueId PoolBottom(core::Lowering& layer, PoolingParameter::PoolMethod method,
-                         const core::PoolGeometry& geometry, const core::Shape& pooled) {
-  const core::ValueId x = layer.Bottom();
+core::ValueId Pool(core::Lowering& layer, core::ValueId x, PoolingParameter::PoolMethod method,
+                   const core::PoolGeometry& geometry, const core::Shape& pooled) {
   const std::vector<core::Result> with_places = {{pooled}, {pooled, core::DType::kI32, true}};
   if (method == PoolingParameter::AVE) return layer.Emit(core::AveragePool{geometry}, {x}, pooled);
   if (method == PoolingParameter::MAX) {
@@ -63,11 +62,18 @@ core::ValueId PoolBottom(core::Lowering& layer, PoolingParameter::PoolMethod met
 
 static void LowerPooling(core::Lowering& layer) {
   const PoolingParameter& p = layer.param().pooling_param();
+  if (p.has_kernel_shape() || p.has_stride_shape() || p.has_pad_shape()) {
+    throw Error("kernel_shape, stride_shape and pad_shape are for the type NdPooling");
+  }
+  const bool round_up =
+      p.has_ceil_mode() ? p.ceil_mode() : p.round_mode() == PoolingParameter::CEIL;
+  if (p.has_round_mode() && round_up != (p.round_mode() == PoolingParameter::CEIL)) {
+    throw Error("ceil_mode and round_mode disagree; give one of them");
+  }
   RequireImageBottom(layer);
   const core::PoolGeometry geometry = ReadPoolGeometry(p, layer.BottomShape());
-  const core::Shape top =
-      geometry.OutputShape(layer.BottomShape(), p.round_mode() == PoolingParameter::CEIL);
-  layer.SetTop(0, PoolBottom(layer, p.pool(), geometry, top));
+  const core::Shape top = geometry.OutputShape(layer.BottomShape(), round_up);
+  layer.SetTop(0, Pool(layer, layer.Bottom(), p.pool(), geometry, top));
 }
 
 REGISTER_OP_LAYER(Pooling, LowerPooling);

@@ -81,7 +81,7 @@ static void LowerSPP(core::Lowering& layer) {
     const core::PoolGeometry geometry{PyramidAxis(x[2], cells, may_pad),
                                       PyramidAxis(x[3], cells, may_pad)};
     const core::Shape pooled = geometry.OutputShape(x, /*round_up=*/true);
-    const core::ValueId level = PoolBottom(layer, method, geometry, pooled);
+    const core::ValueId level = Pool(layer, layer.Bottom(), method, geometry, pooled);
     if (p.pyramid_height() == 1) return layer.SetTop(0, level);
     levels.push_back(layer.Reshaped(level, {x.batch(), pooled.count(1)}));
     join.sizes.push_back(pooled.count(1));

@@ -6,13 +6,11 @@
 #include "caffe/ops/convolution.hpp"
 
 namespace caffe {
-namespace {
 
 using core::Shape;
 using core::ValueId;
 
-void LowerFilters(core::Lowering& layer, bool transposed) {
-  const ConvolutionParameter& p = layer.param().convolution_param();
+void LowerFilters(core::Lowering& layer, const ConvolutionParameter& p, bool transposed) {
   RequireOneBottomShape(layer);
   const Shape bottom = layer.BottomShape();
   const int axis = bottom.Axis(p.axis());
@@ -45,8 +43,15 @@ void LowerFilters(core::Lowering& layer, bool transposed) {
   }
 }
 
-void LowerConvolution(core::Lowering& layer) { LowerFilters(layer, /*transposed=*/false); }
-void LowerDeconvolution(core::Lowering& layer) { LowerFilters(layer, /*transposed=*/true); }
+namespace {
+
+void LowerConvolution(core::Lowering& layer) {
+  LowerFilters(layer, layer.param().convolution_param());
+}
+
+void LowerDeconvolution(core::Lowering& layer) {
+  LowerFilters(layer, layer.param().convolution_param(), /*transposed=*/true);
+}
 
 void LowerInnerProduct(core::Lowering& layer) {
   const InnerProductParameter& p = layer.param().inner_product_param();

@@ -11,6 +11,8 @@
 #include "caffe/base/suggest.hpp"
 #include "caffe/error.hpp"
 #include "caffe/proto/caffe.pb.h"
+#include "caffe/proto/fork_names.hpp"
+#include "caffe/proto/ignored_fields.hpp"
 
 namespace caffe::core {
 namespace {
@@ -170,6 +172,7 @@ string FieldBefore(string_view text, size_t offset) {
 }
 
 string HintForField(const pb::Descriptor& type, const string& field) {
+  if (string advice = AdviceOnForkField(string(type.name()), field); !advice.empty()) return advice;
   const auto has = [&](const pb::Descriptor* other) {
     return other != nullptr && other->FindFieldByName(field) != nullptr;
   };
@@ -195,6 +198,7 @@ string HintForField(const pb::Descriptor& type, const string& field) {
 
 /// Protobuf does not say which message it was in, so this looks at every field of that name.
 string HintForEnum(const string& field, const string& value) {
+  if (string advice = AdviceOnForkV1Type(value); field == "type" && !advice.empty()) return advice;
   std::vector<string> names;
   const pb::FileDescriptor& schema = *NetParameter::descriptor()->file();
   for (int i = 0; i < schema.message_type_count(); ++i) {
@@ -269,7 +273,8 @@ void ParseTextMessage(string_view text, const string& name, pb::Message* message
                       pb::TextFormat::ParseInfoTree* places) {
   if (text.size() > INT_MAX)
     throw FileError(name, " is larger than Protocol Buffers' limit of 2 GiB");
-  const Prepared prepared = Prepare(text, name);
+  Prepared prepared = Prepare(text, name);
+  BlankIgnoredFields(prepared.text, *message->GetDescriptor(), name);
   FirstComplaint complaints;
   pb::TextFormat::Parser parser;
   parser.RecordErrorsTo(&complaints);

@@ -1,0 +1,91 @@
+// The forks' convolutions and pooling, all of which are made of Caffe's.
+#include "caffe/layers/common_lowering.hpp"
+#include "caffe/layers/conv_dw_layer.hpp"
+#include "caffe/layers/depthwise_conv_layer.hpp"
+#include "caffe/layers/nd_conv_layer.hpp"
+#include "caffe/layers/nd_pooling_layer.hpp"
+
+namespace caffe {
+
+/// `forced` overrides what the layer says of its group and num_output.
+static void EmitDepthwise(core::Lowering& layer, bool forced) {
+  ConvolutionParameter p = layer.param().convolution_param();
+  const core::Shape x = layer.BottomShape();
+  const auto channels = static_cast<uint32_t>(x[x.Axis(p.axis())]);
+  if (forced || !p.has_group()) p.set_group(channels);
+  if (forced || !p.has_num_output()) p.set_num_output(channels);
+  LowerFilters(layer, p);
+}
+
+static void LowerDepthwiseConvolution(core::Lowering& layer) {
+  EmitDepthwise(layer, /*forced=*/false);
+}
+static void LowerConvolutionDepthwise(core::Lowering& layer) {
+  EmitDepthwise(layer, /*forced=*/true);
+}
+
+static void LowerNdConvolution(core::Lowering& layer) {
+  LowerFilters(layer, layer.param().convolution_param());
+}
+
+/// The windows along each spatial axis of `x`.
+static std::vector<core::PoolAxis> ReadNdWindows(const PoolingParameter& p, const core::Shape& x) {
+  if (p.has_kernel_size() || p.has_kernel_h() || p.has_kernel_w() || p.has_stride() ||
+      p.has_stride_h() || p.has_stride_w() || p.has_pad() || p.has_pad_h() || p.has_pad_w() ||
+      p.has_round_mode() || p.has_ceil_mode()) {
+    throw Error("its windows come from kernel_shape, stride_shape and pad_shape alone");
+  }
+  if (p.global_pooling() == p.has_kernel_shape())
+    throw Error("give either kernel_shape or global_pooling");
+  const int rank = x.rank() - 2;
+  const auto setting = [&](const char* name, const BlobShape& given, int axis, int64_t fallback) {
+    if (given.dim_size() == 0) return fallback;
+    if (given.dim_size() != rank) {
+      throw Error(name, " has ", given.dim_size(), " values for the ", rank, " spatial axes of ",
+                  x);
+    }
+    const int64_t value = given.dim(axis);
+    if (value < 0 || value > std::numeric_limits<int>::max())
+      throw Error(name, " holds ", value, ", which is out of range");
+    return value;
+  };
+  std::vector<core::PoolAxis> windows(rank);
+  for (int axis = 0; axis < rank; ++axis) {
+    const int64_t size = x[axis + 2];
+    windows[axis] = CheckedPoolAxis(
+        setting("kernel_shape", p.kernel_shape(), axis, p.global_pooling() ? size : 0),
+        setting("stride_shape", p.stride_shape(), axis, 1),
+        setting("pad_shape", p.pad_shape(), axis, 0), size);
+  }
+  return windows;
+}
+
+// Maxima and means are separable: the last two axes are pooled as an image, then each other one.
+static void LowerNdPooling(core::Lowering& layer) {
+  const PoolingParameter& p = layer.param().pooling_param();
+  core::Shape shape = layer.BottomShape();
+  if (shape.rank() < 3)
+    throw Error(layer.DescribeBottom(), "; it needs a batch, channels and a spatial axis");
+  if (p.pool() == PoolingParameter::STOCHASTIC) throw Error("pool is STOCHASTIC; use MAX or AVE");
+  const std::vector<core::PoolAxis> windows = ReadNdWindows(p, shape);
+  const int last = shape.rank() - 1;
+  core::ValueId y = layer.Bottom();
+  for (int axis = std::max(last - 1, 2); axis >= 2; --axis) {
+    const bool with_last = axis == last - 1;
+    const core::PoolGeometry geometry{windows[axis - 2],
+                                      with_last ? windows.back() : core::PoolAxis{1, 1, 0}};
+    const core::Shape image{shape[0], shape.count(1, axis), shape[axis], shape.count(axis + 1)};
+    const core::Shape pooled = geometry.OutputShape(image, /*round_up=*/false);
+    y = Pool(layer, layer.Reshaped(y, image), p.pool(), geometry, pooled);
+    shape[axis] = pooled[2];
+    if (with_last) shape[last] = pooled[3];
+  }
+  layer.SetTop(0, layer.Reshaped(y, shape));
+}
+
+REGISTER_OP_LAYER(ConvolutionDepthwise, LowerConvolutionDepthwise);
+REGISTER_OP_LAYER(DepthwiseConvolution, LowerDepthwiseConvolution);
+REGISTER_OP_LAYER(NdConvolution, LowerNdConvolution);
+REGISTER_OP_LAYER(NdPooling, LowerNdPooling);
+
+}  // namespace caffe
