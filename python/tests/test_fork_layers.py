@@ -123,7 +123,7 @@ CASES = {
     "scale_bias_testing": Case(
         "BatchNorm batch_norm_param { bias_filler { value: 1 } }",
         [IMAGE],
-        lambda x, m, v, n, scale, shift: f.batch_norm(x, scale, shift, 1e-5, m / n, v / n),
+        lambda x, m, v, n, scale, shift: f.batch_norm(x, scale, shift, 1e-5, m, v),
         caffe.TEST,
         unlearned=(0, 1, 2),
     ),

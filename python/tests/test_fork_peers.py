@@ -31,11 +31,11 @@ def regions(count, width, height):
     [
         ("Permute permute_param { order: [0, 2, 3, 1] }", [X]),
         ("Normalize norm_param { across_spatial: false channel_shared: false }", [X]),
-        ("Normalize norm_param { across_spatial: true channel_shared: false }", [X]),
+        ("Normalize norm_param { across_spatial: true }", [X]),
         ("ShuffleChannel shuffle_channel_param { group: 3 }", [X]),
         ("Interp interp_param { height: 17 width: 7 }", [X]),
         ("ReLU6", [X * 4]),
-        ("Axpy", [random(2, 18, 1, 1), X, X[::-1]]),
+        ("Axpy", [random(2, 18), X, X[::-1]]),
         ("Pooling pooling_param { kernel_size: 3 stride: 2 ceil_mode: false }", [X]),
         ("BatchNorm batch_norm_param { scale_bias: true }", [X]),
         ("ConvolutionDepthwise convolution_param { num_output: 18 kernel_size: 3 }", [X]),

@@ -23,15 +23,22 @@ bool HasScaleAndBias(const BatchNormParameter& p) {
   return p.scale_bias() || p.has_scale_filler() || p.has_bias_filler();
 }
 
+/// One of the first three blobs. NVCaffe's are moving averages of the mean and of the variance, and
+/// a 1 that nothing is divided by.
+ValueId StoredSum(core::Lowering& layer, int index) {
+  const bool starts_at_one = index > 0 && HasScaleAndBias(layer.param().batch_norm_param());
+  return layer.Param(index, {index + 1 < kStoredSums ? layer.BottomShape().channels() : 1},
+                     core::ConstantFill(starts_at_one ? 1 : 0));
+}
+
 ValueId NormalizeAcrossRanks(core::Lowering& layer, const Normalize& op) {
   using core::RankNormalize;
   const Shape x = layer.BottomShape();
   std::vector<ValueId> inputs = {layer.Bottom()};
   std::vector<core::Result> results = {{x}, {{2, x.channels()}}};
   for (int i = 0; i < kStoredSums; ++i) {
-    const Shape sum = {i + 1 < kStoredSums ? x.channels() : 1};
-    inputs.push_back(layer.Param(i, sum, core::ConstantFill(0)));
-    results.push_back({.shape = sum, .optional = true});
+    inputs.push_back(StoredSum(layer, i));
+    results.push_back({.shape = layer.shape(inputs.back()), .optional = true});
   }
   const std::vector<ValueId> outputs =
       layer.EmitAll(RankNormalize{layer.ranks(), op.epsilon, op.decay, op.intake}, inputs, results);
@@ -47,10 +54,11 @@ ValueId NormalizeWithinRank(core::Lowering& layer, const Normalize& op) {
   std::vector<ValueId> inputs = {layer.Bottom(), kAbsent, kAbsent, kAbsent};
   std::vector<core::Result> results = Normalize::Results(x);
   for (int i = 0; i < kStoredSums; ++i) {
-    const Shape sum = {i + 1 < kStoredSums ? x.channels() : 1};
-    inputs.push_back(layer.Param(i, sum, core::ConstantFill(0)));
-    if (!stored) results.push_back({.shape = sum, .optional = true});
+    inputs.push_back(StoredSum(layer, i));
+    if (!stored) results.push_back({.shape = layer.shape(inputs.back()), .optional = true});
   }
+  if (stored && HasScaleAndBias(layer.param().batch_norm_param()))
+    inputs[Normalize::kWeightSum] = kAbsent;
   const std::vector<ValueId> outputs = layer.EmitAll(op, inputs, results);
   for (int i = 0; i < kStoredSums && !stored; ++i) {
     layer.UpdateParam(i, outputs[Normalize::kNewMeanSum + i]);
@@ -67,8 +75,7 @@ void LowerBatchNorm(core::Lowering& layer) {
   Normalize op{stored ? Normalize::Statistics::kStored : Normalize::Statistics::kBatch, p.eps(),
                p.moving_average_fraction()};
   if (HasScaleAndBias(p)) {
-    // NVCaffe has a floor under eps, and keeps moving averages: the third blob tends to 1.
-    op.epsilon = std::max(p.eps(), 1e-5F);
+    op.epsilon = std::max(p.eps(), 1e-5F);  // NVCaffe's floor.
     op.intake = 1 - op.decay;
   }
   const bool across_ranks = !stored && p.across_ranks() && layer.ranks() != nullptr;

@@ -65,17 +65,6 @@ void FitUnitAxes(BlobProto& blob, const Shape& shape) {
   blob.mutable_shape()->mutable_dim()->Assign(shape.dims().begin(), shape.dims().end());
 }
 
-bool IsAllZeros(const BlobProto& blob) {
-  return std::ranges::all_of(blob.data(), std::logical_not()) &&
-         std::ranges::all_of(blob.double_data(), std::logical_not());
-}
-
-void SetToOne(BlobProto& number) {
-  number.clear_double_data();
-  number.clear_data();
-  number.add_data(1);
-}
-
 }  // namespace
 
 bool HasRawValues(const BlobProto& blob) { return blob.has_raw_data() || blob.has_raw_diff(); }
@@ -108,10 +97,7 @@ std::optional<LayerParameter> AdaptForkWeights(const LayerParameter& stored,
   // Before its version 0.16, NVCaffe had the scale and the bias first, and so the lone number last.
   if (scaled_batch_norm && LongAxesOf(blobs[4]).empty() && !LongAxesOf(blobs[2]).empty()) {
     std::rotate(blobs.pointer_begin(), blobs.pointer_begin() + 2, blobs.pointer_end());
-    SetToOne(blobs[2]);
   }
-  // NVCaffe does not divide by that number, and so may have left it 0 beside real variances.
-  if (scaled_batch_norm && IsAllZeros(blobs[2]) && !IsAllZeros(blobs[1])) SetToOne(blobs[2]);
   for (int i = 0; any_unit_axes && i < std::min<int>(blobs.size(), shapes.size()); ++i)
     FitUnitAxes(blobs[i], shapes[i]);
   return layer;
