@@ -6,6 +6,7 @@ is 1 unless each net's loss falls to half of its first value.
 
 import argparse
 import gzip
+import os
 import re
 import subprocess
 import sys
@@ -59,7 +60,8 @@ def train(flags: argparse.Namespace, name: str, folder: Path) -> bool:
     )
     (folder / f"{name}.solver").write_text(solver)
     command = [flags.tools / "caffe", "train", f"--solver={folder / name}.solver"]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    logging = dict(os.environ, GLOG_minloglevel="0")
+    done = subprocess.run(command, env=logging, capture_output=True, text=True, check=False)
     losses = [float(x) for x in re.findall(r"Iteration \d+.*, loss = (\S+)", done.stderr)]
     notes = re.findall(
         r"(?m)\] +(.*(?:is ignored|is FLOAT16|Test net output|iter/s).*)", done.stderr

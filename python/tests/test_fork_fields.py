@@ -1,5 +1,6 @@
 """The forks' fields of nets, solvers and data layers, and their stored weights."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -8,15 +9,17 @@ from PIL import Image
 
 import caffe
 from caffe.proto import caffe_pb2
-from fork_support import input_layer, net_of, net_text
+from fork_support import input_layer, layer_text, net_of, net_text
 from support import BUILD, MLP, ONE_WEIGHT, assert_close, random, run
 
 FP16 = "default_forward_type: FLOAT16 default_backward_type: FLOAT16"
 
 
-def log_of(net):
+def log_of(net, *flags):
     Path("net.prototxt").write_text(net)
-    return run(BUILD / "tools/caffe", "time", "--model=net.prototxt", "--iterations=1").stderr
+    return run(
+        BUILD / "tools/caffe", "time", "--model=net.prototxt", "--iterations=1", *flags
+    ).stderr
 
 
 def test_fields_that_only_tune_are_ignored_with_one_warning_each():
@@ -61,6 +64,21 @@ def test_what_changes_results_is_refused_with_advice(net, message):
     Path("net.prototxt").write_text(net)
     with pytest.raises(caffe.Error, match=message):
         caffe.Net("net.prototxt", caffe.TEST)
+
+
+def test_layers_that_equal_caffes_are_fused_alike():
+    def steps(convolution, *norms):
+        convolution += " convolution_param { num_output: 8 group: 8 kernel_size: 3 }"
+        net = input_layer("x0", (1, 8, 5, 5)) + layer_text(convolution, 1)
+        for norm in (*norms, "ReLU"):
+            net += layer_text(norm, 1).replace("x0", "y0")
+        names = re.findall(r"\] fwd +\S+ +(\w+)", log_of(net, "--inference"))
+        return [name for name in names if name != "Convert"]
+
+    assert steps("Convolution", "BatchNorm", "Scale") == ["Convolution"]
+    assert steps("ConvolutionDepthwise", "BN bn_param { frozen: true }") == ["Convolution"]
+    scale_bias = "BatchNorm batch_norm_param { scale_bias: true }"
+    assert steps("DepthwiseConvolution", scale_bias) == ["Convolution"]
 
 
 def test_deeplabs_old_layers_are_upgraded():
