@@ -5,6 +5,7 @@ import operator
 import os
 import warnings
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, SupportsIndex
 
 from . import _core
@@ -12,6 +13,7 @@ from ._guard import Guard
 from ._nccl import NCCL
 from ._net import Net, NetVec, weakly
 from ._sources import Path, Source, resolve
+from ._termination import saving_on_sigterm
 from .net_spec import NetSpec
 from .proto import caffe_pb2
 
@@ -117,16 +119,24 @@ class Solver:
         """Trains for some iterations, whatever `max_iter` is, testing and saving as scheduled.
 
         Ctrl-C raises KeyboardInterrupt between two iterations, and training can go on afterwards.
+        SIGTERM saves a snapshot before it ends the process.
         """
         if not 0 <= operator.index(iterations) < 2**31:
             raise ValueError(f"cannot train for {iterations} iterations")
-        with self._caffe_guard.running(self.stop):
+        with self._caffe_terminable(), self._caffe_guard.running(self.stop):
             self._caffe_handle.step(operator.index(iterations))
 
     def solve(self, resume_file: Path | None = None) -> None:
         """Trains up to `max_iter`, from a saved state if one is given, then saves and tests."""
-        with self._caffe_guard.running(self.stop):
+        saves_itself = self.param.snapshot_after_train
+        with self._caffe_terminable(saves_itself), self._caffe_guard.running(self.stop):
             self._caffe_handle.solve(None if resume_file is None else os.fsencode(resume_file))
+
+    def _caffe_terminable(self, saves_itself: bool = False) -> AbstractContextManager[None]:
+        """Ranks would have to agree on it, as those of `caffe.train` do."""
+        if not self.param.snapshot_prefix or _core.solver_count() > 1:
+            return nullcontext()
+        return saving_on_sigterm(self.stop, (lambda: None) if saves_itself else self.snapshot)
 
     def stop(self) -> None:
         """Makes the running `step` or `solve` return after its current iteration.

@@ -23,7 +23,7 @@ from rank_support import (
     write_solver,
 )
 from run_support import folder_contents, read_state, saved_iterations
-from support import ONE_WEIGHT
+from support import ONE_WEIGHT, run
 
 NEVER = 2_000_000_000
 AUGMENTATION = "crop_size: 12 pad: 2 mirror: true random_erasing { probability: 0.5 }"
@@ -173,3 +173,17 @@ def test_a_full_disk_stops_the_run_and_leaves_the_folder_as_it_was(form, databas
         assert done.returncode == 1
         assert re.search(r"cannot write .*run_iter_\d+\.solverstate.*too large", done.stderr)
         assert folder_contents(folder) == before
+
+
+@pytest.mark.parametrize("call", ["solve()", f"step({NEVER})"])
+@pytest.mark.parametrize("after_train", ["true", "false"])
+def test_sigterm_saves_before_it_ends_a_script(call, after_train, tmp_path):
+    settings = f"""base_lr: 0.1 lr_policy: "fixed" max_iter: {NEVER} snapshot_prefix: "run"
+        snapshot_after_train: {after_train} net_param {{ {ONE_WEIGHT} }}"""
+    script = f"""import caffe, os, signal
+solver = caffe.get_solver({settings!r})
+solver.add_callback(lambda: solver.iter == 5 and os.kill(os.getpid(), signal.SIGTERM), lambda: 0)
+solver.{call}
+print("went on")"""
+    assert run("-c", script, status=-signal.SIGTERM).stdout == ""
+    assert saved_iterations(tmp_path) == [6]

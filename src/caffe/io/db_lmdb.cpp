@@ -127,15 +127,18 @@ class LMDB::Environment {
     if (!fault.empty()) Fail("is truncated or damaged: " + fault);
   }
 
-  /// A large database should open at once, so it is checked only if it is shorter than its header
-  /// says. That alone proves nothing, since free pages at the end may never have been written.
+  /// A database should open at once, so one with a large tree is checked only if it is shorter than
+  /// its header says. That alone proves nothing: free pages at the end may never have been written.
   void RejectBadPages() const {
     constexpr uint64_t kQuicklyChecked = uint64_t{64} << 20;
+    constexpr size_t kQuickSeeks = 4096;  // Large values lie in pages that the check does not read.
     MDB_stat tree{};
     mdb_env_stat(env_.get(), &tree);
     const uint64_t expected = (Info().me_last_pgno + 1) * tree.ms_psize;
     const uint64_t size = FileSize();
-    if (size >= expected && expected > kQuicklyChecked) return;
+    const bool quick =
+        expected <= kQuicklyChecked || tree.ms_branch_pages + tree.ms_leaf_pages <= kQuickSeeks;
+    if (size >= expected && !quick) return;
     const string fault = FindLmdbPageFault(Descriptor());
     if (fault.empty()) return;
     Fail(size < expected ? Text("is truncated: data.mdb has ", size, " of ", expected, " bytes")
