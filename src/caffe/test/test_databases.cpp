@@ -186,6 +186,13 @@ TEST_F(LmdbTest, ZeroedPagesAreAnError) {
   EXPECT_THAT(MessageOf([] { ReadRecords("lmdb", "db"); }), HasSubstr("the LMDB db is damaged"));
 }
 
+TEST_F(LmdbTest, ALargeFileWithASmallTreeIsCheckedToo) {
+  WriteRecords("lmdb", "db", {{"a", string(65 << 20, '1')}, {"key", "value"}});
+  string bytes = core::ReadFile("db/data.mdb");
+  core::WriteFile("db/data.mdb", bytes.replace(bytes.find("keyvalue") - 8, 4, "\xff\xff\xff\x7f"));
+  EXPECT_THAT(MessageOf([] { ReadRecords("lmdb", "db"); }), HasSubstr("is malformed"));
+}
+
 TEST_F(LmdbTest, DamageThatWouldCrashTheLibraryIsAnError) {
   using namespace std::string_literals;
   WriteRecords("lmdb", "db", {{"a", "1"}, {"b", "2"}});

@@ -88,7 +88,8 @@ int TimeOverhead(const vector<string>& files) {
         input.data_storage().Write(core::Device::kGpu, {core::Shape(shape), core::DType::kF32}),
         in[0].values, input.count() * sizeof(float));
     plan();
-    core::Download(out[0].values, output.gpu_data(), room * sizeof(float));
+    core::Download(out[0].values, output.data_storage().Read(core::Device::kGpu),
+                   room * sizeof(float));
   };
   Compare({"the plan and its two copies", plan_with_copies}, {"from host memory", serve});
   in = {{image.gpu_data(), shape, Predictor::Memory::kGpu}};
