@@ -49,6 +49,6 @@ def test_an_example_agrees_with_pycaffe(example, count, prefix, tmp_path):
 @pytest.mark.parametrize("header", ["predictor.hpp", "c_api.h"])
 def test_a_header_needs_only_the_standard_library(header, prefix):
     source = prefix / "include" / "caffe" / header
-    words = ["c++", "-std=c++17", "-x", "c++", f"-I{prefix / 'include'}", source]
+    words = ["c++", "-std=c++20", "-x", "c++", f"-I{prefix / 'include'}", source]
     run(*words, "-fsyntax-only")
     assert not re.search("protobuf|boost|glog|gflags|/cuda", run(*words, "-M").stdout)
