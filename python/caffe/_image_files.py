@@ -51,7 +51,7 @@ def _batches(paths: Sequence[Path], reader: caffe_pb2.LayerParameter) -> Iterato
         layer.image_data_param.source = source.name
 
         def without_list(error: Error) -> Error:
-            place = rf"^.*{re.escape(source.name)}:\d+ \((.*?)\): (cannot read \1: )?"
+            place = rf"^.*{re.escape(source.name)}:\d+ \((.*?)\): (cannot read \1: |\1 )?"
             return FileError(re.sub(place, r"\1: ", str(error)))
 
         try:

@@ -75,10 +75,12 @@ def _check(flags: argparse.Namespace) -> None:
 
 
 def _choose_gpu(flags: argparse.Namespace) -> int | None:
-    if flags.gpu is not None:
-        _settings.set_device(flags.gpu)  # Says what is wrong before anything is written.
-        return int(flags.gpu)
-    return 0 if not flags.cpu and _settings.gpu_count() > 0 else None
+    """Without using it, since a GPU may admit only one process."""
+    if flags.gpu is None:
+        return 0 if not flags.cpu and _settings.gpu_count() > 0 else None
+    if not 0 <= flags.gpu < _settings.gpu_count():
+        _settings.set_device(flags.gpu)  # Raises the reason.
+    return int(flags.gpu)
 
 
 def _prepare(flags: argparse.Namespace) -> None:
@@ -86,6 +88,7 @@ def _prepare(flags: argparse.Namespace) -> None:
     gpu = _choose_gpu(flags)
     if gpu is None and flags.precision in ("tf32", "fp16"):
         raise Error(f"--precision {flags.precision} needs a GPU")
+    _settings.set_precision("fp32")  # CAFFE_PRECISION is meant for the training's device.
     model = _trained.open_trained(flags.model, flags.transform, flags.rgb)
     dataset = read_dataset(flags.data, flags.val_data, flags.val_share, flags.seed)
     _settings.set_random_seed(flags.seed)
