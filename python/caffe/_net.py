@@ -300,13 +300,21 @@ class Net:
 
     # Weights.
 
-    def copy_from(self, weights: Path | caffe_pb2.NetParameter) -> None:
-        """Loads the weights of the layers whose names match, from a file or a NetParameter."""
+    def copy_from(
+        self, weights: Path | caffe_pb2.NetParameter, *, reinit_mismatched: bool = False
+    ) -> None:
+        """Loads the weights of the layers whose names match, from a file or a NetParameter.
+
+        Args:
+            reinit_mismatched: A layer that is stored in another shape is no error, and keeps its
+                values. In a new net, those come from its fillers.
+        """
         with self._caffe_guard.running():
             if is_path(weights):
-                self._caffe_handle.copy_from_file(os.fsencode(weights))
+                self._caffe_handle.copy_from_file(os.fsencode(weights), reinit_mismatched)
             else:
-                self._caffe_handle.copy_from_message(resolve(weights, "NetParameter")[1])
+                message = resolve(weights, "NetParameter")[1]
+                self._caffe_handle.copy_from_message(message, reinit_mismatched)
 
     def load_hdf5(self, path: Path) -> None:
         """Loads the weights of the layers whose names match from an HDF5 file."""

@@ -49,6 +49,7 @@ def train(
     weights: Path | None = None,
     snapshot: Path | None = None,
     resume: bool = False,
+    reinit_mismatched: bool = False,
 ) -> str | None:
     """Trains up to `max_iter` as `caffe train` does, with a process for each of several GPUs.
 
@@ -63,6 +64,7 @@ def train(
         snapshot: A solver state to resume from.
         resume: Goes on from the newest whole snapshot under `snapshot_prefix`. Only if there is
             none does it start from `snapshot`, from `weights` or afresh.
+        reinit_mismatched: A layer that the weights hold in another shape starts from its fillers.
 
     Returns:
         The path of the last weights, or None without `snapshot_after_train`.
@@ -72,6 +74,8 @@ def train(
     param, file = _solver.read_settings(solver, net)
     if weights is not None or snapshot is not None:
         param.weights[:] = [] if weights is None else [os.fsdecode(weights)]
+    if reinit_mismatched:
+        param.reinit_mismatched = True
     if not param.HasField("precision"):
         param.precision = _settings.precision()
     state = None if snapshot is None else os.fsencode(snapshot)
