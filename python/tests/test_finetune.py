@@ -229,3 +229,16 @@ def test_a_size_that_the_weights_cannot_take_is_refused():
         deploy=DEPLOY[: DEPLOY.index('type: "Pooling"')] + inner + DEPLOY.split("true }")[-1]
     )
     assert "leave --size out" in refusal(*PREPARE, "--size", 12, "--output", "other")
+
+
+def test_a_model_that_came_through_onnx(pretrained):
+    pytest.importorskip("onnx")
+    source = ("--model", "model/deploy.prototxt", "--weights", "model/tiny.caffemodel")
+    command("export", *source, "--output", "net.onnx", "--nocheck")
+    command("import", "--model", "net.onnx", "--output", "imported", "--nocheck")
+    command(*QUICK, "--from", "imported", "--transform", "caffe", "--freeze")
+    images = random(1, 3, 8, 8)
+    net = result()
+    assert net.forward(data=images)["prob"].size == len(COLOURS)
+    features = net.blobs[net.bottom_names[list(net.params)[-1]][0]].data
+    assert_close(features.ravel(), pretrained.forward(["pool"], data=images)["pool"].ravel(), 1e-4)
