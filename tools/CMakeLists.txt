@@ -13,7 +13,7 @@ endfunction()
 
 file(GLOB programs CONFIGURE_DEPENDS *.cpp)
 if(NOT USE_OPENCV)
-  list(FILTER programs EXCLUDE REGEX "/convert_imageset.cpp$")
+  list(FILTER programs EXCLUDE REGEX "/convert_(image|anno)set.cpp$")
 endif()
 foreach(source IN LISTS programs)
   get_filename_component(name "${source}" NAME_WE)

@@ -48,6 +48,7 @@ void DataTransformer<Dtype>::Apply(const core::Sample& sample, uint64_t draw, si
   core::TransformOnCpu(transform_->WithConstants<Dtype>(
       {.placements = &placement,
        .warps = transform_->warps() ? &framing.warp : nullptr,
+       .scenes = transform_->scenes() ? framing.scene.data() : nullptr,
        .images = static_cast<const std::byte*>(sample.Window(framing.window).values),
        .batch = 1,
        .shape = shape,

@@ -338,12 +338,17 @@ class Net<Dtype>::Builder {
 
   void MakeExecutor() {
     vector<std::unique_ptr<core::LayerSlot>> slots;
+    std::set<const BlobBase*> objects;
     for (int i = 0; i <= net_.last_layer(); ++i) {
       Layer<Dtype>& layer = *net_.layers_[i];
       auto slot =
           std::make_unique<core::TypedSlot<Dtype>>(layer, net_.bottom_vecs_[i], net_.top_vecs_[i]);
       const auto* ops = dynamic_cast<const core::Lowerable*>(&layer);
       if (ops != nullptr && core::IsBuiltin(typeid(layer)) && ops->lowers()) slot->ops = ops;
+      // The number of objects changes with each batch, and would compile a whole section again.
+      const string& type = layer.layer_param().type();
+      if (type == "AnnotatedData" && slot->tops.size() > 1) objects.insert(slot->tops[1]);
+      if (!slot->bottoms.empty() && objects.contains(slot->bottoms[0])) slot->ops = nullptr;
       slot->site = sites_[i];
       slot->needs_backward = net_.layer_need_backward_[i];
       slot->propagate_down = net_.bottom_need_backward_[i];

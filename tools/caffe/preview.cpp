@@ -27,6 +27,7 @@ namespace {
 struct PreviewTile {
   cv::Mat pixels;
   string caption;
+  vector<core::Box> boxes;
 };
 
 LayerParameter FindDataLayer() {
@@ -34,8 +35,8 @@ LayerParameter FindDataLayer() {
   NetParameter net;
   Net<float>::FilterNet(ReadModel(phase).param, &net);
   for (LayerParameter& layer : *net.mutable_layer()) {
-    const bool reads_images =
-        layer.type() == "Data" || layer.type() == "ImageData" || layer.type() == "WindowData";
+    const bool reads_images = layer.type() == "Data" || layer.type() == "ImageData" ||
+                              layer.type() == "WindowData" || layer.type() == "AnnotatedData";
     if (!reads_images || (!FLAGS_layer.empty() && layer.name() != FLAGS_layer)) continue;
     if (!layer.has_phase()) layer.set_phase(phase);
     return layer;
@@ -87,6 +88,16 @@ string CaptionOf(const Blob<float>& labels, int n, const vector<string>& classes
   return caption.str();
 }
 
+/// From AnnotatedData's rows. The caption lists the boxes' classes.
+void AddObjects(const Blob<float>& rows, int n, PreviewTile& tile) {
+  for (int at = 0; at < rows.count(); at += core::kObjectColumns) {
+    const float* row = &rows.host_data()[at];
+    if (row[core::kObjectImage] != static_cast<float>(n)) continue;
+    tile.boxes.push_back(core::Box::At(row + core::kObjectBox));
+    tile.caption += Text(row[core::kObjectClass], ' ');
+  }
+}
+
 vector<PreviewTile> DrawSamples(const LayerParameter& param) {
   Blob<float> images;
   Blob<float> labels;
@@ -99,8 +110,13 @@ vector<PreviewTile> DrawSamples(const LayerParameter& param) {
   while (std::ssize(tiles) < FLAGS_count) {
     layer->Forward({}, tops);
     for (int n = 0; n < images.num() && std::ssize(tiles) < FLAGS_count; ++n) {
-      tiles.push_back(
-          {PixelsOf(images, n, param.transform_param()), CaptionOf(labels, n, classes)});
+      PreviewTile tile{PixelsOf(images, n, param.transform_param())};
+      if (param.type() == "AnnotatedData" && labels.num_axes() == 4) {
+        AddObjects(labels, n, tile);
+      } else {
+        tile.caption = CaptionOf(labels, n, classes);
+      }
+      tiles.push_back(std::move(tile));
     }
   }
   return tiles;
@@ -134,6 +150,12 @@ cv::Mat DrawSheet(const vector<PreviewTile>& tiles) {
     const cv::Mat place = sheet(cv::Rect(corner, zoomed(tiles[i].pixels.size())));
     cv::resize(tiles[i].pixels, place, place.size(), 0, 0,
                zoom < 1 ? cv::INTER_AREA : cv::INTER_NEAREST);
+    for (const core::Box& box : tiles[i].boxes) {
+      const auto [edge] =
+          box.Scaled(static_cast<float>(place.cols), static_cast<float>(place.rows));
+      cv::rectangle(place, cv::Point2f(edge[0], edge[1]), cv::Point2f(edge[2] - 1, edge[3] - 1),
+                    cv::Scalar(0, 255, 0));
+    }
     const cv::Mat caption =
         sheet(cv::Rect(corner.x, corner.y + room.height, room.width, kCaptionHeight));
     cv::putText(caption, tiles[i].caption, {0, kBaseline}, cv::FONT_HERSHEY_SIMPLEX, kFontScale,

@@ -18,12 +18,14 @@ void TestCommand() {
     scores.Add();
     net->executor().CheckLabels(/*wait=*/true);
     for (size_t i = 0; i < outputs.size(); ++i) {
+      if (outputs[i].detections) continue;
       for (const float value : net->output_blobs()[i]->host_data()) {
         LOG(INFO) << "Batch " << batch << ", " << outputs[i].name << " = " << value;
       }
     }
   }
   LOG(INFO) << "Loss: " << scores.Loss();
+  scores.LogClasses(/*each=*/true);
   for (const string& line : scores.Lines()) LOG(INFO) << line;
 }
 

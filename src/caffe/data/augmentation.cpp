@@ -6,20 +6,12 @@
 #include <numbers>
 #include <optional>
 
-#include "caffe/error.hpp"
+#include "caffe/data/setup.hpp"
 
 namespace caffe::core {
 namespace {
 
 constexpr int kRectangleAttempts = 10;
-/// Far beyond any real setting, and small enough that sums of sizes cannot overflow.
-constexpr uint32_t kMostPixelsAcross = 1 << 20;
-
-void RequireWithin(const char* message, const char* field, double value, double least,
-                   double most) {
-  if (value >= least && value <= most) return;
-  throw Error(field, " in ", message, " is ", value, "; it must be from ", least, " to ", most);
-}
 
 template <typename Ranges>
 void CheckRectangleRanges(const char* message, const Ranges& ranges) {
@@ -28,10 +20,6 @@ void CheckRectangleRanges(const char* message, const Ranges& ranges) {
   RequireWithin(message, "min_area", ranges.min_area(), 0, ranges.max_area());
   RequireWithin(message, "max_aspect", ranges.max_aspect(), 1 / kLongest, kLongest);
   RequireWithin(message, "min_aspect", ranges.min_aspect(), 1 / kLongest, ranges.max_aspect());
-}
-
-double Between(uint32_t word, double low, double high) {
-  return low + (high - low) * UnitFloat(word);
 }
 
 int Nearest(double value) {

@@ -20,6 +20,9 @@ struct Framing {
   /// The pixels that are read, in the image so reduced.
   Rect window;
   Warp warp;
+  /// From a SceneAugmentation: a Scene with its tables, and what the output shows.
+  std::vector<std::byte> scene;
+  Objects objects;
 };
 
 /// The part of a TransformationParameter that decides sizes and makes random choices.

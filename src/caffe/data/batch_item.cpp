@@ -28,7 +28,7 @@ void BatchItem::Prepare(const Source& source, const Transform& transform, JpegRo
   std::optional<JpegHeader> header;
   if (!Try(source, /*reads=*/true, [&] { header = Open(source, transform, router); })) return;
   Try(source, /*reads=*/false, [&] {
-    framing = transform.Choose(image, draw, cached ? 1 : kMostJpegReduction);
+    framing = transform.Choose(image, draw, cached ? 1 : kMostJpegReduction, payload.objects);
     region_ = framing.window;
     header ? FrameJpeg(*header, router) : FramePixels(cached);
   });

@@ -67,14 +67,19 @@ int BatchLoader::Sift(int size) {
   return kept;
 }
 
-PackedBatch BatchLoader::Shapes() const {
+PackedBatch BatchLoader::Shapes(int known) const {
   const BatchItem& first = *items_[0];
-  const PackedBatch batch{reading_.batch_size, first.framing.output,
-                          static_cast<int>(first.payload.labels.size())};
+  PackedBatch batch{reading_.batch_size, first.framing.output,
+                    static_cast<int>(first.payload.labels.size())};
   if (std::max<int64_t>(batch.shape.count(), batch.label_count) > INT_MAX / batch.size) {
     throw Error("a batch of ", batch.size, " images of ", batch.shape,
                 " is too large; a blob holds at most ", INT_MAX, " values");
   }
+  if (!first.payload.objects) return batch;
+  size_t rows = 0;
+  for (const auto& item : std::span(items_).first(known)) rows += item->framing.objects.size();
+  if (rows > INT_MAX / kObjectColumns) throw Error("a batch of ", rows, " objects is too large");
+  batch.object_rows = std::max(static_cast<int>(rows), 1);
   return batch;
 }
 
@@ -85,11 +90,18 @@ void BatchLoader::RequireAlike(const BatchItem& item) const {
                  active_source().Describe(first.record), " in the same batch ", other, "; ",
                  advice);
   };
+  if (item.payload.objects.has_value() != first.payload.objects.has_value()) {
+    throw differs(item.payload.objects ? "has a `type`" : "has no `type`",
+                  first.payload.objects ? "has one" : "has none",
+                  "anno_type: BBOX in annotated_data_param gives one to all");
+  }
   if (item.framing.output != first.framing.output) {
     throw differs(
         Text("is ", item.image), Text("is ", first.image),
         item.image.channels != first.image.channels
             ? "force_color or force_gray gives encoded images the same channels"
+        : transform_->scenes()
+            ? "give them one shape by resize_param, or use a batch_size of 1"
             : "resize and crop them to one shape in transform_param, or use a batch_size of 1");
   }
   if (item.payload.labels.size() != first.payload.labels.size()) {
@@ -100,7 +112,7 @@ void BatchLoader::RequireAlike(const BatchItem& item) const {
 
 PackedBatch BatchLoader::LayOut() {
   constexpr size_t kGpuAlignment = 256;
-  PackedBatch batch = Shapes();
+  PackedBatch batch = Shapes(reading_.batch_size);
   batch.epoch = items_.back()->draw.epoch;
   size_t end = 0;
   const auto take = [&](size_t bytes, size_t alignment = kChunkBytes) {
@@ -111,8 +123,11 @@ PackedBatch BatchLoader::LayOut() {
   take(batch.size * sizeof(Placement));
   if (transform_->warps()) batch.warps = take(batch.size * sizeof(Warp));
   if (batch.label_count > 0) batch.labels = take(sizeof(float) * batch.size * batch.label_count);
+  if (batch.object_rows > 0)
+    batch.labels = take(sizeof(float) * kObjectColumns * batch.object_rows);
   for (const auto& item : items_) {
     RequireAlike(*item);
+    if (transform_->scenes()) item->framing.warp.scene = take(item->framing.scene.size());
     if (item->route != Route::kNvJpeg) item->cell = take(item->cell_bytes());
   }
   batch.host_bytes = end;
@@ -165,6 +180,22 @@ void BatchLoader::WriteHeader(const PackedBatch& batch, std::byte* memory) const
     if (batch.warps != 0) reinterpret_cast<Warp*>(memory + batch.warps)[n] = item.framing.warp;
     std::ranges::copy(item.payload.labels,
                       reinterpret_cast<float*>(memory + batch.labels) + n * batch.label_count);
+    std::ranges::copy(item.framing.scene, memory + item.framing.warp.scene);
+  }
+  if (batch.object_rows > 0) WriteObjects(reinterpret_cast<float*>(memory + batch.labels));
+}
+
+void BatchLoader::WriteObjects(float* rows) const {
+  std::fill_n(rows, kObjectColumns, -1);  // Stays if there are none.
+  for (int n = 0; n < reading_.batch_size; ++n) {
+    for (const Object& object : items_[n]->framing.objects) {
+      rows[kObjectImage] = static_cast<float>(n);
+      rows[kObjectClass] = static_cast<float>(object.label);
+      rows[kObjectInstance] = static_cast<float>(object.instance);
+      std::ranges::copy(object.box.edge, rows + kObjectBox);
+      rows[kObjectDifficult] = object.difficult ? 1 : 0;
+      rows += kObjectColumns;
+    }
   }
 }
 
@@ -172,10 +203,12 @@ int BatchLoader::UsefulThreads(int size) const {
   // In bytes copied, which is what the cheapest records cost.
   constexpr int64_t kWorkPerThread = 1 << 20;
   constexpr int64_t kWorkPerDecodedValue = 64;
-  if (cache_) return 1;
+  constexpr int64_t kWorkPerSceneByte = 32;
+  if (cache_ && !transform_->scenes()) return 1;
   int64_t work = 0;
   for (const auto& item : std::span(items_).first(size)) {
     work += item->image.count() * (item->decodes ? kWorkPerDecodedValue : 1);
+    work += std::ssize(item->framing.scene) * kWorkPerSceneByte;
   }
   return static_cast<int>(
       std::clamp<int64_t>(work / size * reading_.batch_size / kWorkPerThread, 1, reading_.threads));
@@ -187,7 +220,7 @@ PackedBatch BatchLoader::Peek() {
   Seek(start);
   skipped_.clear();
   threads_ = UsefulThreads(1);
-  return Shapes();
+  return Shapes(1);
 }
 
 PackedBatch BatchLoader::Load(Staging& memory, const std::stop_token& stop) {

@@ -12,7 +12,7 @@
 
 namespace caffe::core {
 
-/// A batch as it crosses the bus: a Placement for each sample, their Warps and lists of labels if
+/// A batch as it crosses the bus: a Placement for each sample, their Warps, Scenes and labels if
 /// they have any, and then the pixels that are needed of each image, still as bytes. On the GPU,
 /// those that nvJPEG decodes come last.
 struct PackedBatch {
@@ -21,6 +21,8 @@ struct PackedBatch {
   ImageShape shape;
   /// 0 if each sample has just its Placement's label.
   int label_count = 0;
+  /// If not 0, the labels are this many rows of ObjectColumn instead.
+  int object_rows = 0;
   /// Offsets; 0 for what is absent.
   size_t warps = 0, labels = 0;
   size_t host_bytes = 0, device_bytes = 0;
@@ -28,6 +30,7 @@ struct PackedBatch {
   int64_t epoch = 0;
 
   std::vector<int> label_shape() const {
+    if (object_rows > 0) return {1, 1, object_rows, kObjectColumns};
     return label_count == 0 ? std::vector{size} : std::vector{size, label_count};
   }
 };
@@ -67,12 +70,14 @@ class BatchLoader {
   /// Throws the error of one of the first `size` items, or moves those to skip to the end. Returns
   /// how many are left.
   int Sift(int size);
-  PackedBatch Shapes() const;
+  /// Those of a batch that starts with the first `known` items.
+  PackedBatch Shapes(int known) const;
   void RequireAlike(const BatchItem& item) const;
   PackedBatch LayOut();
   /// False if nvJPEG has handed some items over to libjpeg, so that the layout is out of date.
   bool WriteCells(const PackedBatch& batch, const Staging& memory, const std::stop_token& stop);
   void WriteHeader(const PackedBatch& batch, std::byte* memory) const;
+  void WriteObjects(float* rows) const;
   /// How many threads would be worth waking for a batch like the first `size` items.
   int UsefulThreads(int size) const;
 

@@ -23,9 +23,12 @@ std::string PrintableKey(std::string_view key) {
 
 class DatabaseSource : public Source {
  public:
-  DatabaseSource(const DataParameter& param, Channels channels)
+  DatabaseSource(const DataParameter& param, Channels channels,
+                 const AnnotatedDataParameter* annotated)
       : path_(param.source()),
         channels_(channels),
+        annotated_(annotated != nullptr),
+        always_boxes_(annotated_ && annotated->has_anno_type()),
         mapped_(param.backend() == DataParameter::LMDB),
         database_(db::GetDB(param.backend())) {
     database_->Open(path_, db::READ);
@@ -34,7 +37,8 @@ class DatabaseSource : public Source {
   }
 
   Payload Read(Record& record) const override {
-    return ParseDatum(mapped_ ? record.mapped : record.copied);
+    const std::string_view value = mapped_ ? record.mapped : record.copied;
+    return annotated_ ? ParseAnnotatedDatum(value, always_boxes_) : ParseDatum(value);
   }
   Channels channels() const override { return channels_; }
   std::string Describe(const Record& record) const override {
@@ -61,6 +65,7 @@ class DatabaseSource : public Source {
 
   std::string path_;
   Channels channels_;
+  bool annotated_, always_boxes_;
   /// An LMDB's values stay in its memory map for as long as a cursor lives.
   bool mapped_;
   std::unique_ptr<db::DB> database_;
@@ -112,8 +117,9 @@ class OrderedDatabase final : public DatabaseSource {
 /// Walks the keys once. Then each reader seeks its own records.
 class IndexedDatabase final : public DatabaseSource {
  public:
-  IndexedDatabase(const DataParameter& param, Channels channels)
-      : DatabaseSource(param, channels),
+  IndexedDatabase(const DataParameter& param, Channels channels,
+                  const AnnotatedDataParameter* annotated)
+      : DatabaseSource(param, channels, annotated),
         cursors_([this] { return std::unique_ptr<db::Cursor>(database_->NewCursor()); }) {
     LOG_IF(INFO, Caffe::root_solver()) << "Indexing " << path_ << " to shuffle it";
     for (; cursor_->valid(); cursor_->Next()) {
@@ -145,11 +151,11 @@ class IndexedDatabase final : public DatabaseSource {
 
 }  // namespace
 
-std::unique_ptr<Source> OpenDatabase(const DataParameter& param, Channels channels,
-                                     bool any_order) {
+std::unique_ptr<Source> OpenDatabase(const DataParameter& param, Channels channels, bool any_order,
+                                     const AnnotatedDataParameter* annotated) {
   if (param.source().empty()) throw Error("data_param has no source; name a database");
-  if (any_order) return std::make_unique<IndexedDatabase>(param, channels);
-  return std::make_unique<OrderedDatabase>(param, channels);
+  if (any_order) return std::make_unique<IndexedDatabase>(param, channels, annotated);
+  return std::make_unique<OrderedDatabase>(param, channels, annotated);
 }
 
 }  // namespace caffe::core

@@ -7,6 +7,10 @@ namespace caffe::core {
 /// A number in [0, count) from 32 random bits.
 inline uint32_t RandomBelow(uint32_t word, uint32_t count) { return uint64_t{word} * count >> 32; }
 
+inline double Between(uint32_t word, double low, double high) {
+  return low + (high - low) * UnitFloat(word);
+}
+
 /// What a data layer derives keys for from its seed.
 enum SeedUse : uint64_t {
   kOrderKey,
@@ -15,7 +19,9 @@ enum SeedUse : uint64_t {
   kColorKey,
   kErasingKey,
   kCropKey,
-  kResizeKey
+  kResizeKey,
+  kSamplerKey,
+  kSceneKey
 };
 
 /// The origin of all of one sample's randomness: its position in its epoch.

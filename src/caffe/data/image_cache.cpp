@@ -54,7 +54,10 @@ ImageCache::Entry ImageCache::Fetch(const Source& source, Record& record) {
     Sample pixels = Decode(payload, source.channels());
     if (!pixels.owner)
       pixels = ReducedCopy(pixels, 1, {0, 0, pixels.shape.width, pixels.shape.height});
-    entry.payload = {.pixels = pixels, .label = payload.label, .labels = payload.labels};
+    entry.payload = {.pixels = pixels,
+                     .label = payload.label,
+                     .labels = payload.labels,
+                     .objects = payload.objects};
   } catch (const Error& error) {
     entry.failure = error.what();
   }

@@ -119,6 +119,7 @@ void Pipeline::Write(const PackedBatch& batch, const std::byte* packed, Device d
   const TransformJob<Real> job{
       .placements = reinterpret_cast<const Placement*>(packed),
       .warps = batch.warps != 0 ? reinterpret_cast<const Warp*>(packed + batch.warps) : nullptr,
+      .scenes = loader_->transform().scenes() ? packed : nullptr,
       .images = cached != nullptr ? cached : packed,
       .batch = batch.size,
       .shape = batch.shape,
@@ -126,7 +127,8 @@ void Pipeline::Write(const PackedBatch& batch, const std::byte* packed, Device d
       .out = images.data_storage().Write(device, format),
       .labels = labels != nullptr ? Overwrite(*labels, device) : nullptr,
       .label_count = batch.label_count,
-      .listed_labels = reinterpret_cast<const float*>(packed + batch.labels)};
+      .listed_labels = reinterpret_cast<const float*>(packed + batch.labels),
+      .batch_labels = batch.object_rows * kObjectColumns};
   const Transform& transform = loader_->transform();
   const std::span<const Real> constants = transform.constants<Real>();
   if (device == Device::kCpu) return TransformOnCpu(transform.WithConstants(job, constants.data()));

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "caffe/base/rect.hpp"
+#include "caffe/data/objects.hpp"
 #include "caffe/data/transform_math.hpp"
 #include "caffe/io/image.hpp"
 
@@ -38,6 +39,8 @@ struct Payload {
   int label = 0;
   /// If there are any, they replace `label`.
   std::vector<float> labels;
+  /// If set, they replace both.
+  std::optional<Objects> objects;
   /// Null if `file` lies in what the payload was made from.
   std::shared_ptr<const void> owner;
 };
@@ -55,6 +58,8 @@ Sample ViewDatum(const Datum& datum, Channels channels);
 Sample Decode(const Payload& payload, Channels channels);
 /// Leaves raw pixels, or an image file, where they are in the serialised Datum.
 Payload ParseDatum(std::string_view record);
+/// The same for an AnnotatedDatum. It has objects if it has a type, or `always_boxes`.
+Payload ParseAnnotatedDatum(std::string_view record, bool always_boxes);
 
 /// Copies the values to `to` without the gaps between rows, and returns the view of them there.
 Sample CopyDensely(const Sample& sample, std::byte* to);

@@ -1,7 +1,8 @@
-// The checks and log lines that data layers share when they are set up.
+// The checks and log lines that layers of data and of boxes share when they are set up.
 #pragma once
 
 #include <climits>
+#include <cmath>
 #include <initializer_list>
 
 #include "caffe/base/limits.hpp"
@@ -10,6 +11,21 @@
 #include "caffe/proto/caffe.pb.h"
 
 namespace caffe::core {
+
+/// Far beyond any real setting, and small enough that sums of sizes cannot overflow.
+inline constexpr uint32_t kMostPixelsAcross = 1 << 20;
+
+inline void RequireWithin(const char* message, const char* field, double value, double least,
+                          double most) {
+  if (value >= least && value <= most) return;
+  throw Error(field, " in ", message, " is ", value, "; it must be from ", least, " to ", most);
+}
+
+/// Returns `value`.
+inline double RequirePositive(const char* field, double value) {
+  if (value > 0 && std::isfinite(value)) return value;
+  throw Error(field, " is ", value, "; it must be positive");
+}
 
 /// `value` as an int. Throws Error, naming `field`, unless it is from 1 to `most`.
 inline int PositiveSize(const char* field, int64_t value, int most = INT_MAX) {

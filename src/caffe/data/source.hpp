@@ -45,8 +45,10 @@ class Source {
   virtual std::vector<std::string> classes() const { return {}; }
 };
 
-/// Without `any_order`, going back to an earlier record is slow.
-std::unique_ptr<Source> OpenDatabase(const DataParameter& param, Channels channels, bool any_order);
+/// Without `any_order`, going back to an earlier record is slow. The records are Datums, or with
+/// `annotated` AnnotatedDatums.
+std::unique_ptr<Source> OpenDatabase(const DataParameter& param, Channels channels, bool any_order,
+                                     const AnnotatedDataParameter* annotated = nullptr);
 std::unique_ptr<Source> OpenImageList(const ImageDataParameter& param);
 
 }  // namespace caffe::core

@@ -16,8 +16,16 @@ bool SameButForUnitAxes(const Shape& a, const Shape& b) {
   return left == right;
 }
 
-Transform::Transform(const TransformationParameter& param, Phase phase)
+Transform::Transform(const TransformationParameter& param, Phase phase,
+                     const AnnotatedDataParameter* samplers)
     : param_(param), augmentation_(param, phase) {
+  if (samplers != nullptr || SceneAugmentation::Wanted(param)) {
+    if (augmentation_.warps()) {
+      throw Error("AnnotatedData and the SSD fork's fields of transform_param exclude pad, ",
+                  "color_jitter, random_erasing and any way to resize but resize_param");
+    }
+    scenes_.emplace(param, phase, samplers != nullptr ? *samplers : AnnotatedDataParameter());
+  }
   if (param.force_color() && param.force_gray()) {
     throw Error("force_color and force_gray are both set; choose one");
   }
@@ -101,12 +109,19 @@ Strides Transform::MeanStrides(const ImageShape& image) const {
 }
 
 ImageShape Transform::OutputShape(const ImageShape& image) const {
+  if (scenes_) return Choose(image, {}).output;
   const ImageShape resized = augmentation_.Resized(image);
   RequireConstantsFit(MeanExtent(resized));
   return augmentation_.Cropped(resized);
 }
 
-Framing Transform::Choose(const ImageShape& image, const Draw& draw, int most_reduction) const {
+Framing Transform::Choose(const ImageShape& image, const Draw& draw, int most_reduction,
+                          const std::optional<Objects>& objects) const {
+  if (scenes_) {
+    Framing framing = scenes_->Choose(image, draw, objects.value_or(Objects()));
+    RequireConstantsFit(framing.resized);
+    return framing;
+  }
   RequireConstantsFit(MeanExtent(augmentation_.Resized(image)));
   return augmentation_.Choose(image, draw, most_reduction);
 }

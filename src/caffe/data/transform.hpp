@@ -7,6 +7,7 @@
 
 #include "caffe/data/augmentation.hpp"
 #include "caffe/data/sample.hpp"
+#include "caffe/data/scene_augmentation.hpp"
 #include "caffe/proto/caffe.pb.h"
 
 namespace caffe::core {
@@ -14,19 +15,24 @@ namespace caffe::core {
 /// A TransformationParameter, checked and with its mean read. Any number of threads may use it.
 class Transform {
  public:
-  Transform(const TransformationParameter& param, Phase phase);
+  /// `samplers` are AnnotatedData's; null for any other layer.
+  Transform(const TransformationParameter& param, Phase phase,
+            const AnnotatedDataParameter* samplers = nullptr);
 
   /// Throws Error if the settings do not fit such an image.
   ImageShape OutputShape(const ImageShape& image) const;
   /// What becomes of the image, if it may be reduced by at most `most_reduction`. Throws as
   /// OutputShape does.
-  Framing Choose(const ImageShape& image, const Draw& draw, int most_reduction = 1) const;
+  Framing Choose(const ImageShape& image, const Draw& draw, int most_reduction = 1,
+                 const std::optional<Objects>& objects = {}) const;
   /// The placement of a sample whose window starts at TransformJob::images.
   Placement Place(const Framing& framing, const Strides& strides, DType dtype) const;
 
   /// Whether samples need their Warp.
-  bool warps() const { return augmentation_.warps(); }
-  bool resizes() const { return augmentation_.resizes(); }
+  bool warps() const { return scenes() || augmentation_.warps(); }
+  bool resizes() const { return scenes() || augmentation_.resizes(); }
+  /// Whether samples have a Scene.
+  bool scenes() const { return scenes_.has_value(); }
 
   /// The mean of each value of `shape`, which is taken from the middle of a larger mean file.
   std::vector<double> CentralMean(const ImageShape& shape) const;
@@ -62,6 +68,8 @@ class Transform {
 
   TransformationParameter param_;
   Augmentation augmentation_;
+  /// If set, it takes the place of `augmentation_`.
+  std::optional<SceneAugmentation> scenes_;
   Shape mean_file_shape_;
   size_t mean_size_ = 0;
   std::tuple<std::vector<float>, std::vector<double>> constants_;

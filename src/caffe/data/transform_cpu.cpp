@@ -2,7 +2,7 @@
 #include <span>
 #include <vector>
 
-#include "caffe/data/warp_math.hpp"
+#include "caffe/data/scene_math.hpp"
 
 namespace caffe::core {
 namespace {
@@ -56,6 +56,17 @@ class AxisFilter {
   std::vector<float> weights_;
 };
 
+/// One axis of a Scene, in the form of an AxisFilter.
+struct SceneFilter {
+  int first(int i) const { return lines[i].first; }
+  std::span<const float> weights(int i) const {
+    return {scene.weights(lines[i]), static_cast<size_t>(lines[i].count)};
+  }
+
+  const Scene& scene;
+  const SceneLine* lines;
+};
+
 /// Sets `sum` to the weighted sum of rows, which lie `stride` apart.
 template <typename In>
 void MixRows(const In* row, int stride, std::span<const float> weights, std::span<float> sum) {
@@ -67,13 +78,11 @@ void MixRows(const In* row, int stride, std::span<const float> weights, std::spa
 }
 
 /// Filters down the columns, which vectorises, and then along that one row.
-template <typename In, typename Real>
-void WriteWarped(const TransformJob<Real> job, int n) {
+template <typename In, typename Real, typename Filter>
+void WriteWarped(const TransformJob<Real> job, int n, const Filter& rows, const Filter& columns) {
   const Placement placement = job.placements[n];
   const Warp warp = job.warps[n];
   const PixelWriter<Real, Real> writer(job, placement, warp, n);
-  const AxisFilter rows(warp.rows);
-  const AxisFilter columns(warp.columns);
   const auto* const image = reinterpret_cast<const In*>(job.images + placement.origin);
   const Strides& from = placement.strides;
   const int planes = from.column == 1 ? job.shape.channels : 1;
@@ -81,6 +90,7 @@ void WriteWarped(const TransformJob<Real> job, int n) {
   // The mixed row has the image's order, and room for a last group's absent channels.
   const Strides mixed{planes == 1 ? 1 : length, 0, from.column};
   std::vector<float> row(planes * length + (kChannelGroup - 1) * mixed.channel);
+  int y = 0;
   const auto resample = [&](int c, int column) {
     PixelGroup sum;
     const float* tap = &row[mixed.At(c, 0, columns.first(column))];
@@ -88,9 +98,12 @@ void WriteWarped(const TransformJob<Real> job, int n) {
       for (int i = 0; i < kChannelGroup; ++i) sum.at[i] += weight * tap[i * mixed.channel];
       tap += mixed.column;
     }
+    if constexpr (std::is_same_v<Filter, SceneFilter>) {
+      return FinishScenePixel(job, placement, rows.scene, c, y, column, sum);
+    }
     return sum;
   };
-  for (int y = 0; y < job.shape.height; ++y) {
+  for (; y < job.shape.height; ++y) {
     for (int c = 0; c < planes && warp.rows.shown.Holds(y); ++c) {
       MixRows(image + from.At(c, rows.first(y), 0), from.row, rows.weights(y),
               std::span(row).subspan(c * length, length));
@@ -106,7 +119,15 @@ void TransformOnCpu(const TransformJob<Real>& job) {
 #pragma omp parallel for if (job.batch > 1 && job.batch * job.shape.count() >= kParallelValues)
   for (int n = 0; n < job.batch; ++n) {
     WithInputType(job.placements[n].dtype, [&]<typename In>(In) {
-      if (job.warps != nullptr) return WriteWarped<In>(job, n);
+      if (job.scenes != nullptr) {
+        const Scene& scene = SceneOf(job, job.warps[n]);
+        return WriteWarped<In>(job, n, SceneFilter{scene, scene.rows()},
+                               SceneFilter{scene, scene.columns()});
+      }
+      if (job.warps != nullptr) {
+        return WriteWarped<In>(job, n, AxisFilter(job.warps[n].rows),
+                               AxisFilter(job.warps[n].columns));
+      }
       job.block == 1 ? WritePlanes<In>(job, n) : WriteBlocks<In>(job, n);
     });
     WriteLabels(job, n);

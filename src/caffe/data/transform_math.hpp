@@ -44,6 +44,8 @@ struct TransformJob {
   const Placement* placements;
   /// One for each sample, or null if samples are only cropped and mirrored.
   const Warp* warps;
+  /// If not null, each sample's Scene says how it is resampled, in place of its Warp's axes.
+  const std::byte* scenes;
   const std::byte* images;
   const Real* mean;
   /// Channel c is multiplied by scales[c * scale_stride].
@@ -60,6 +62,8 @@ struct TransformJob {
   /// If not 0, each sample has this many labels in `listed_labels`, in place of its Placement's.
   int label_count;
   const float* listed_labels;
+  /// If not 0, `listed_labels` holds this many values for the batch as a whole.
+  int batch_labels;
 
   /// The elements that a sample takes in `out`, padding included.
   CAFFE_HOST_DEVICE int64_t stored_per_sample() const {
@@ -73,6 +77,13 @@ template <typename Real>
 CAFFE_HOST_DEVICE void WriteLabels(const TransformJob<Real>& job, int n, int thread = 0,
                                    int threads = 1) {
   if (job.labels == nullptr) return;
+  if (job.batch_labels > 0) {
+    const int64_t all_threads = int64_t{job.batch} * threads;
+    for (int64_t i = int64_t{n} * threads + thread; i < job.batch_labels; i += all_threads) {
+      job.labels[i] = job.listed_labels[i];
+    }
+    return;
+  }
   if (job.label_count == 0 && thread == 0)
     job.labels[n] = static_cast<Real>(job.placements[n].label);
   for (int i = thread; i < job.label_count; i += threads) {

@@ -35,6 +35,8 @@ struct Warp {
   float color[3][3] = {}, color_offset = 0;
   /// After mirroring.
   Interval erased_rows, erased_columns;
+  /// The byte in TransformJob::scenes, if there are any, at which the sample's Scene starts.
+  size_t scene = 0;
 };
 
 /// The pixels along one axis that make an output pixel. Their weights form a triangle that widens

@@ -112,6 +112,14 @@ std::string_view FirstWord(std::string_view text) {
   return text.substr(0, end);
 }
 
+std::vector<std::string_view> Words(std::string_view text) {
+  std::vector<std::string_view> words;
+  for (text = Trim(text); !text.empty(); text = Trim(text.substr(words.back().size()))) {
+    words.push_back(FirstWord(text));
+  }
+  return words;
+}
+
 std::string_view Unquoted(std::string_view path) {
   const bool quoted = path.size() > 2 && path.front() == '"' && path.back() == '"';
   return quoted ? path.substr(1, path.size() - 2) : path;

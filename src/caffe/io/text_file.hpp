@@ -22,6 +22,8 @@ std::string_view Trim(std::string_view text);
 
 /// Up to the first space, tab or no-break space.
 std::string_view FirstWord(std::string_view text);
+/// All of them, each up to the next such blank.
+std::vector<std::string_view> Words(std::string_view text);
 /// Without the double quotes around it, if it has them.
 std::string_view Unquoted(std::string_view path);
 

@@ -1,9 +1,10 @@
-// Data and ImageData, which differ only in their Source.
+// Data, AnnotatedData and ImageData, which differ in little but their Source.
 #include "caffe/layers/pipeline_data_layer.hpp"
 
 #include "caffe/data/data_key.hpp"
 #include "caffe/data/pipeline.hpp"
 #include "caffe/data/setup.hpp"
+#include "caffe/layers/annotated_data_layer.hpp"
 #include "caffe/layers/data_layer.hpp"
 #include "caffe/layers/image_data_layer.hpp"
 #include "caffe/plan/layer_slot.hpp"
@@ -94,21 +95,41 @@ void PipelineDataLayer<Dtype>::Forward_gpu(const Blobs<Dtype>&, const Blobs<Dtyp
   Deliver(top, Caffe::GPU);
 }
 
-template <typename Dtype>
-void DataLayer<Dtype>::DataLayerSetUp(const Blobs<Dtype>&, const Blobs<Dtype>& top) {
-  const LayerParameter& layer = this->layer_param_;
+/// `annotated` is null for a Data layer.
+static std::unique_ptr<core::BatchLoader> DatabaseLoader(
+    const LayerParameter& layer, Phase phase,
+    const std::shared_ptr<const core::Transform>& transform,
+    const AnnotatedDataParameter* annotated) {
   const DataParameter& param = layer.data_param();
   core::WarnOfIgnored(layer, param, {"scale", "mean_file", "crop_size", "mirror"},
                       "move it to transform_param");
   core::WarnOfIgnored(layer, param, {"force_encoded_color"}, "use force_color in transform_param");
   core::WarnOfIgnored(layer, param, {"rand_skip"}, "reading starts at the first record");
   const core::Reading reading = ReadingOf(param);
-  const auto& transform = this->data_transformer_->transform();
-  auto source = core::OpenDatabase(param, transform->channels(), param.shuffle() && !param.cache());
-  this->Start(
-      std::make_unique<core::BatchLoader>(std::move(source), transform,
-                                          SamplerOf(layer, this->phase_, param.shuffle()), reading),
-      top);
+  auto source = core::OpenDatabase(param, transform->channels(), param.shuffle() && !param.cache(),
+                                   annotated);
+  return std::make_unique<core::BatchLoader>(std::move(source), transform,
+                                             SamplerOf(layer, phase, param.shuffle()), reading);
+}
+
+template <typename Dtype>
+void DataLayer<Dtype>::DataLayerSetUp(const Blobs<Dtype>&, const Blobs<Dtype>& top) {
+  this->Start(DatabaseLoader(this->layer_param_, this->phase_, this->data_transformer_->transform(),
+                             nullptr),
+              top);
+}
+
+template <typename Dtype>
+void AnnotatedDataLayer<Dtype>::DataLayerSetUp(const Blobs<Dtype>&, const Blobs<Dtype>& top) {
+  const LayerParameter& layer = this->layer_param_;
+  const AnnotatedDataParameter& param = layer.annotated_data_param();
+  if (param.yolo_data_type() != 0) {
+    throw Error("yolo_data_type is ", param.yolo_data_type(),
+                "; only 0, SSD's rows of boxes, is supported");
+  }
+  const auto transform =
+      std::make_shared<const core::Transform>(layer.transform_param(), this->phase_, &param);
+  this->Start(DatabaseLoader(layer, this->phase_, transform, &param), top);
 }
 
 template <typename Dtype>
@@ -136,7 +157,9 @@ void ImageDataLayer<Dtype>::DataLayerSetUp(const Blobs<Dtype>&, const Blobs<Dtyp
 
 INSTANTIATE_CLASS(PipelineDataLayer);
 INSTANTIATE_CLASS(DataLayer);
+INSTANTIATE_CLASS(AnnotatedDataLayer);
 INSTANTIATE_CLASS(ImageDataLayer);
+REGISTER_LAYER_CLASS(AnnotatedData);
 REGISTER_LAYER_CLASS(Data);
 REGISTER_LAYER_CLASS(ImageData);
 

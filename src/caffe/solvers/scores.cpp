@@ -1,6 +1,7 @@
 #include "caffe/solvers/scores.hpp"
 
 #include "caffe/backend/tally.hpp"
+#include "caffe/layers/box_blobs.hpp"
 #include "caffe/runtime/storage.hpp"
 
 namespace caffe::core {
@@ -26,11 +27,19 @@ MeanScores::MeanScores(Device device, std::vector<NetOutput> outputs, std::vecto
     : device_(device),
       outputs_(std::move(outputs)),
       losses_(std::move(losses)),
-      output_sums_(outputs_.size()) {}
+      output_sums_(outputs_.size()) {
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    if (const auto version = outputs_[i].detections) detectors_.emplace(i, Detector{*version});
+  }
+}
 
 void MeanScores::Add() {
   for (size_t i = 0; i < outputs_.size(); ++i) {
     const BlobBase& blob = *outputs_[i].blob;
+    if (const auto detector = detectors_.find(i); detector != detectors_.end()) {
+      detector->second.precisions.Add(HostFloats(blob));
+      continue;
+    }
     Storage& data = blob.data_storage();
     TallyEach(device_, data.dtype(), data.Read(device_), blob.count(),
               GrowSums(device_, output_sums_[i], blob.count()));
@@ -44,6 +53,11 @@ void MeanScores::Add() {
 }
 
 void MeanScores::Merge(Communicator& ranks) {
+  for (auto& [output, detector] : detectors_) {
+    std::vector<double> score = ranks.rank() == 0 ? ScoreOf(output) : std::vector<double>{0};
+    ranks.SumOnHost(score);
+    detector.agreed = score[0];
+  }
   std::vector<Buffer*> all = {&loss_sum_};
   all.reserve(output_sums_.size() + 1);
   for (Buffer& sums : output_sums_) all.push_back(&sums);
@@ -77,19 +91,43 @@ std::vector<double> MeanScores::Means(const Buffer& sums) const {
   return means;
 }
 
+std::vector<double> MeanScores::ScoreOf(size_t output) const {
+  const auto found = detectors_.find(output);
+  if (found == detectors_.end()) return Means(output_sums_.at(output));
+  const Detector& detector = found->second;
+  if (detector.agreed) return {*detector.agreed};
+  const std::map<int, double> by_class = detector.precisions.ByClass(detector.version);
+  double sum = 0;
+  for (const auto& [label, precision] : by_class) sum += precision;
+  return {sum / static_cast<double>(std::max<size_t>(by_class.size(), 1))};
+}
+
+void MeanScores::LogClasses(bool each) const {
+  for (const auto& [output, detector] : detectors_) {
+    std::string absent;
+    for (const int label : detector.precisions.ClassesWithoutObjects()) absent += Text(' ', label);
+    LOG_IF(WARNING, !absent.empty())
+        << "The test had no object of these classes, which count as 0 in " << outputs_[output].name
+        << ':' << absent;
+    if (!each) continue;
+    for (const auto& [label, precision] : detector.precisions.ByClass(detector.version)) {
+      LOG(INFO) << "class" << label << ": " << precision;
+    }
+  }
+}
+
 double MeanScores::Loss() const { return loss_sum_.size() > 0 ? Means(loss_sum_)[0] : 0; }
 
 double MeanScores::Mean(const std::string& output) const {
   const auto found = std::ranges::find(outputs_, output, &NetOutput::name);
-  const std::vector<double> means = Means(output_sums_.at(found - outputs_.begin()));
+  const std::vector<double> means = ScoreOf(found - outputs_.begin());
   return means.empty() ? NAN : means[0];
 }
 
 std::vector<std::string> MeanScores::Lines() const {
   std::vector<std::string> lines;
   for (size_t i = 0; i < outputs_.size(); ++i) {
-    for (const double mean : Means(output_sums_[i]))
-      lines.push_back(DescribeScore(outputs_[i], mean));
+    for (const double mean : ScoreOf(i)) lines.push_back(DescribeScore(outputs_[i], mean));
   }
   return lines;
 }
@@ -98,7 +136,7 @@ std::vector<Score> MeanScores::Values() const {
   std::vector<Score> scores;
   scores.reserve(outputs_.size());
   for (size_t i = 0; i < outputs_.size(); ++i) {
-    scores.push_back({outputs_[i].name, Means(output_sums_[i])});
+    scores.push_back({outputs_[i].name, ScoreOf(i)});
   }
   return scores;
 }

@@ -4,6 +4,7 @@
 
 #include "caffe/base/suggest.hpp"
 #include "caffe/common.hpp"
+#include "caffe/util/average_precision.hpp"
 #include "caffe/util/upgrade_proto.hpp"
 
 namespace caffe::core {
@@ -50,6 +51,14 @@ static std::string FindForkFault(const SolverParameter& solver) {
        {std::pair("larc_eta", solver.larc_eta()), {"local_gw_ratio", solver.local_gw_ratio()}}) {
     if (!(value > 0 && std::isfinite(value)))
       return Text(name, " is ", value, "; it must be positive");
+  }
+  if (const std::string& type = solver.eval_type();
+      type != "classification" && type != "detection") {
+    return Text("eval_type is \"", type, R"("; use "classification" or "detection")");
+  }
+  if (!ParseApVersion(solver.ap_version())) {
+    return Text("ap_version is \"", solver.ap_version(),
+                R"("; use "11point", "MaxIntegral" or "Integral")");
   }
   if (solver.momentum_policy() == "fixed") return "";
   if (solver.momentum_policy() != "poly") {

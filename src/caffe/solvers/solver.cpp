@@ -119,6 +119,15 @@ void Solver<Dtype>::InitTestNets() {
     net->ShareTrainedLayersWith(net_.get());
     test_nets_.push_back(net);
   }
+  const auto detects = [&](const shared_ptr<Net<Dtype>>& net) {
+    return std::ranges::any_of(core::OutputsOf(*net, param_), [](const core::NetOutput& output) {
+      return output.detections.has_value();
+    });
+  };
+  if (param_.eval_type() == "detection" && !test_nets_.empty() &&
+      std::ranges::none_of(test_nets_, detects)) {
+    Refuse(R"(eval_type is "detection", but no test net ends in a DetectionEvaluate layer)");
+  }
 }
 
 template <typename Dtype>
@@ -432,7 +441,7 @@ void Solver<Dtype>::Test(int test_net_id) {
   net.ShareTrainedLayersWith(net_.get());
   const bool lean = MayBeLean(net, observe_tests_) && !param_.debug_info();
   const uint64_t key = core::DeriveKey(core::DeriveKey(~seed_, test_net_id), iter_);
-  core::MeanScores scores(core::ModeDevice(), core::OutputsOf(net),
+  core::MeanScores scores(core::ModeDevice(), core::OutputsOf(net, param_),
                           param_.test_compute_loss() ? core::LossesOf(net) : vector<BlobBase*>());
   core::TestShare share(replica_, net, *net_, param_.test_iter(test_net_id));
   for (int round = 0; round < share.rounds(); ++round) {
@@ -458,6 +467,7 @@ void Solver<Dtype>::Test(int test_net_id) {
   if (replica_ != nullptr) scores.Merge(replica_->ranks());
   if (Caffe::root_solver()) {
     if (param_.test_compute_loss()) LOG(INFO) << "Test loss: " << scores.Loss();
+    scores.LogClasses(param_.show_per_class_result());
     int index = 0;
     for (const string& line : scores.Lines()) {
       LOG(INFO) << "    Test net output #" << index++ << ": " << line;

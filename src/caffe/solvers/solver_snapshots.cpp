@@ -145,10 +145,10 @@ void Solver<Dtype>::FindScoredNet() {
   const string& name = param_.snapshot_best();
   vector<string> known;
   for (int id = 0; id < std::ssize(test_nets_); ++id) {
-    for (const core::NetOutput& output : core::OutputsOf(*test_nets_[id])) {
+    for (const core::NetOutput& output : core::OutputsOf(*test_nets_[id], param_)) {
       known.push_back(output.name);
       if (output.name != name) continue;
-      if (output.blob->count() != 1) {
+      if (output.blob->count() != 1 && !output.detections) {
         Refuse(Text("snapshot_best is \"", name, "\", but that output has ", output.blob->count(),
                     " values; it needs one"));
       }

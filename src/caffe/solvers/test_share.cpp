@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "caffe/layers/annotated_data_layer.hpp"
 #include "caffe/layers/data_layer.hpp"
 #include "caffe/layers/image_data_layer.hpp"
 #include "caffe/plan/lowering.hpp"
@@ -17,6 +18,7 @@ bool ReadsByPosition(const Layer<Dtype>& layer) {
   if (dynamic_cast<const SeekableData*>(&layer) == nullptr) return false;
   // A subclass may do more with each batch.
   return typeid(layer) == typeid(DataLayer<Dtype>) ||
+         typeid(layer) == typeid(AnnotatedDataLayer<Dtype>) ||
          typeid(layer) == typeid(ImageDataLayer<Dtype>) ||
          layer.layer_param().type() == "HDF5Data";  // A build may lack the class.
 }

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "caffe/layer.hpp"
+
+namespace caffe {
+
+/// The base of layers whose tops are lists of boxes, as long as the bottoms' values make them. They
+/// work on the host, so on a GPU each pass waits for the bottoms. Their gradients are 0.
+template <typename Dtype>
+class BoxLayer : public Layer<Dtype> {
+ public:
+  using Layer<Dtype>::Layer;
+  bool AllowForceBackward(const int bottom) const override { return false; }
+
+ protected:
+  void Backward_cpu(const Blobs<Dtype>& top, const vector<bool>& propagate_down,
+                    const Blobs<Dtype>& bottom) override;
+};
+
+CAFFE_EXTERN_CLASS(BoxLayer);
+
+}  // namespace caffe

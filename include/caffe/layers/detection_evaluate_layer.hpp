@@ -1,0 +1,31 @@
+#pragma once
+
+#include "caffe/layers/box_layer.hpp"
+
+namespace caffe {
+
+namespace core {
+class DetectionJudge;
+}
+
+/// Judges detections (bottom 0) by AnnotatedData's objects (bottom 1). The top is 1 x 1 x rows x 5:
+/// for each class -1, the class, its number of objects, -1, -1; and then for each detection its
+/// image, class and score, whether it is right, and whether it is wrong.
+template <typename Dtype>
+class DetectionEvaluateLayer : public BoxLayer<Dtype> {
+ public:
+  using BoxLayer<Dtype>::BoxLayer;
+  const char* type() const override { return "DetectionEvaluate"; }
+  int ExactNumBottomBlobs() const override { return 2; }
+  int ExactNumTopBlobs() const override { return 1; }
+  void LayerSetUp(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
+  void Reshape(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
+
+ protected:
+  void Forward_cpu(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
+
+ private:
+  std::shared_ptr<core::DetectionJudge> judge_;
+};
+
+}  // namespace caffe

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "caffe/layers/box_layer.hpp"
+
+namespace caffe {
+
+namespace core {
+class DetectionFiles;
+}
+
+/// SSD's detections, from offsets, class probabilities and priors. The top is 1 x 1 x rows x 7:
+/// image, class, score, left, top, right, bottom. A fourth bottom is not read.
+template <typename Dtype>
+class DetectionOutputLayer : public BoxLayer<Dtype> {
+ public:
+  using BoxLayer<Dtype>::BoxLayer;
+  const char* type() const override { return "DetectionOutput"; }
+  int MinBottomBlobs() const override { return 3; }
+  int MaxBottomBlobs() const override { return 4; }
+  int ExactNumTopBlobs() const override { return 1; }
+  void LayerSetUp(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
+  void Reshape(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
+
+ protected:
+  void Forward_cpu(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
+
+ private:
+  /// Null unless `save_output_param` asks for them.
+  std::shared_ptr<core::DetectionFiles> files_;
+};
+
+}  // namespace caffe

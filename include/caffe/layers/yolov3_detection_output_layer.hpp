@@ -1,0 +1,22 @@
+#pragma once
+
+#include "caffe/layers/box_layer.hpp"
+
+namespace caffe {
+
+/// YOLOv3's detections, from one bottom for each scale. The top is as DetectionOutput's, with
+/// classes counted from 1.
+template <typename Dtype>
+class Yolov3DetectionOutputLayer : public BoxLayer<Dtype> {
+ public:
+  using BoxLayer<Dtype>::BoxLayer;
+  const char* type() const override { return "Yolov3DetectionOutput"; }
+  int MinBottomBlobs() const override { return 1; }
+  int ExactNumTopBlobs() const override { return 1; }
+  void Reshape(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
+
+ protected:
+  void Forward_cpu(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
+};
+
+}  // namespace caffe
