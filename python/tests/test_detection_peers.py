@@ -54,8 +54,12 @@ def test_detection_output_beside_opencv(cv2, device, changed):
     p = {"share_location": True, "background_label_id": 0, "code_type": "CORNER", "nms_param": nms}
     p |= {"keep_top_k": 200, "confidence_threshold": 0.05, **changed}
     settings, inputs = detection_settings(p).replace("True", "true"), ssd_inputs(p)
+    got = run_layer("DetectionOutput", settings, **inputs)[0, 0]
+    if p.get("variance_encoded_in_target"):
+        inputs["priors"] = inputs["priors"][:, :1]
     want = by_opencv(cv2, "DetectionOutput", settings, **inputs)[0, 0]
-    assert_close(run_layer("DetectionOutput", settings, **inputs)[0, 0], want[want[:, 2] > 0])
+    # OpenCV pads its rows, and does not group them by class.
+    assert_close(got, sorted(want[want[:, 2] > 0].tolist(), key=lambda row: row[:2]))
 
 
 def test_proposal_beside_opencv(cv2, device):
