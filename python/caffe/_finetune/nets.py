@@ -102,7 +102,7 @@ class Retargeted:
     def _drop_side_branches(self) -> None:
         needed, kept = set(self._body[-1].top), []
         for layer in reversed(self._body):
-            if needed & set(layer.top):
+            if needed & set(layer.top) or layer.type == "Silence":
                 needed |= set(layer.bottom)
                 kept.append(layer)
         self._body = kept[::-1]

@@ -58,15 +58,18 @@ def tidy(draft: Draft, outputs: Mapping[str, Blob]) -> list[Layer]:
             blobs[blob.name] = name
         elif name != blob.name:  # Only a blob that no layer reads is an output.
             endings.append(draft.layer(name, "Split", [blob.name], [name]))
-    if unread := [name for name in net.writers if not net.readers[name]]:
-        endings.append(draft.layer("unused", "Silence", unread, []))
+    layers = []
     for layer in net.layers:
+        layers.append(layer)
+        if unread := [top for top in layer.top if not net.readers[top]]:
+            layers.append(draft.layer(f"{layer.name}_unused", "Silence", unread, []))
         if _may_work_in_place(net, layer) and blobs[layer.top[0]] == layer.top[0]:
             blobs[layer.top[0]] = blobs[layer.bottom[0]]
-    for layer in (*net.layers, *endings):
+    layers += endings
+    for layer in layers:
         for names in (layer.bottom, layer.top):
             names[:] = [blobs.get(name, name) for name in names]
-    return [*net.layers, *endings]
+    return layers
 
 
 def _skip_flatten(net: _Net, layer: Layer) -> None:
