@@ -74,6 +74,14 @@ add_custom_target(pycaffe ALL ${completion}
   DEPENDS pycaffe_core "${staged}/caffe.desc" "${staged}/ilsvrc_2012_mean.npy"
   COMMENT "Completing python/caffe")
 
+if(TARGET caffe_tool AND NOT SKBUILD)
+  file(RELATIVE_PATH program_to_python "${PROJECT_BINARY_DIR}/tools" "${CMAKE_CURRENT_SOURCE_DIR}")
+  set_property(SOURCE "${PROJECT_SOURCE_DIR}/tools/caffe/hand_over.cpp" TARGET_DIRECTORY caffe_tool
+    PROPERTY COMPILE_DEFINITIONS "CAFFE_PYTHON_EXECUTABLE=\"${Python_EXECUTABLE}\""
+    "CAFFE_PYTHON_NAME=\"python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}\""
+    "CAFFE_PYTHON_FOLDER=\"${program_to_python}\"")
+endif()
+
 if(BUILD_python_layer_WANTED AND SKBUILD)
   # A wheel's programs run inside Python, which also knows where the package is.
   add_library(caffe_python MODULE embed/interpreter.cpp)

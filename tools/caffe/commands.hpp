@@ -20,8 +20,11 @@ void TimeCommand();
 void PreviewCommand();
 void ExplainCommand();
 void VerifyCommand();
+void SummaryCommand();
 void DoctorCommand();
 void DeviceQueryCommand();
+/// Replaces this process by a Python that runs the command `words[0]`, or returns why it cannot.
+string HandOverToPython(const vector<string>& words);
 
 vector<string> SplitAtCommas(const string& list);
 /// Whether the command line or a flag file set it.
@@ -39,6 +42,8 @@ void UsePrecision();
 
 /// For a command that prints a report: hides the log's `I` lines, unless the user chose a level.
 void QuietenLog();
+/// To stdout.
+void PrintLines(const vector<string>& lines);
 
 /// That of --phase or --inference, if either is given.
 std::optional<Phase> PhaseFromFlags();
@@ -50,8 +55,10 @@ struct Model {
 /// --model, in the state of --level and --stage. Without a `phase`, a net with a loss or with rules
 /// for its layers is in TRAIN, and any other in TEST.
 Model ReadModel(std::optional<Phase> phase);
-/// Its lean net with --weights, on the device and in the precision of the flags. Also checks
-/// --iterations.
+/// For a command that needs little of a data layer's data: turns its cache off.
+void ReadLazily(LayerParameter& layer);
+/// The lean net of --model with --weights, on the device and in the precision of the flags. Also
+/// checks --iterations.
 std::unique_ptr<Net<float>> LoadModel(std::optional<Phase> phase);
 
 }  // namespace caffe::cli

@@ -1,21 +1,15 @@
-// The commands that print a report: `caffe doctor`, `caffe explain` and `caffe verify`.
+// The commands that print a report: `caffe doctor`, `device_query`, `explain` and `verify`.
 #include "caffe/diagnosis/doctor.hpp"
 #include "caffe/diagnosis/explain.hpp"
 #include "caffe/diagnosis/verifier.hpp"
 #include "commands.hpp"
 
-DEFINE_string(
-    against, "",
-    "verify: how the other configuration differs, in words separated by commas: cpu, gpu, "
-    "reference, a precision or an engine. By default cpu, or on the CPU reference.");
-DEFINE_int32(batch, 0, "verify: use only so many samples of the batch; 0 is all.");
+DEFINE_string(against, "",
+              "How the other configuration differs, in words separated by commas: cpu, gpu, "
+              "reference, a precision or an engine. By default cpu, or on the CPU reference.");
+DEFINE_int32(batch, 0, "Use only so many samples of the batch; 0 is all.");
 
 namespace caffe::cli {
-
-static void PrintLines(const vector<string>& lines) {
-  for (const string& line : lines) std::cout << line << '\n';
-  std::cout << std::flush;
-}
 
 static string TitleOf(const string& net_name, Phase phase, bool backward) {
   return Text(net_name.empty() ? FLAGS_model : net_name, " in ", Phase_Name(phase),
@@ -25,6 +19,15 @@ static string TitleOf(const string& net_name, Phase phase, bool backward) {
 void DoctorCommand() {
   if (!FLAGS_precision.empty()) Caffe::set_precision(ParsePrecision(FLAGS_precision));
   std::cout << core::DoctorsReport();
+}
+
+void DeviceQueryCommand() {
+  if (FLAGS_gpu.empty()) FLAGS_gpu = "all";
+  LOG(INFO) << "Querying GPUs " << FLAGS_gpu;
+  for (const int id : GpusFromFlag()) {
+    Caffe::SetDevice(id);
+    Caffe::DeviceQuery();
+  }
 }
 
 void ExplainCommand() {

@@ -8,18 +8,18 @@
 
 DEFINE_string(gpu, "",
               "The GPU to use, by number; train and device_query also take a list, or \"all\".");
-DEFINE_string(model, "", "The net's prototxt, for all commands that run a net but train.");
+DEFINE_string(model, "", "The net's prototxt.");
 DEFINE_string(weights, "", "Weights to load. A comma separates several files.");
 DEFINE_string(precision, "", "fp32, tf32, bf16 or fp16. Overrides the solver and CAFFE_PRECISION.");
 DEFINE_string(engine, "", "Who computes convolutions on a GPU: auto, cudnn or caffe.");
 DEFINE_bool(deterministic, false, "Gives the same bits in every run on the same hardware.");
 DEFINE_int32(workspace_mb, caffe::KernelPolicy().workspace_mb,
              "The most scratch memory for one convolution on a GPU, in MiB.");
-DEFINE_int32(iterations, 50, "test, time: how many batches to run.");
+DEFINE_int32(iterations, 50, "How many batches to run.");
 DEFINE_string(phase, "TRAIN",
-              "time, preview, explain, verify: the phase of the net's state, TRAIN or TEST. The "
-              "last two take TEST for a net without a loss.");
-DEFINE_bool(inference, false, "time, explain, verify: only forward passes, of the TEST net.");
+              "The phase of the net's state, TRAIN or TEST. summary, explain and verify take TEST "
+              "for a net without a loss.");
+DEFINE_bool(inference, false, "Only forward passes, of the TEST net.");
 DEFINE_int32(level, 0, "The level of the net's state.");
 DEFINE_string(stage, "", "The stages of the net's state, separated by commas.");
 
@@ -94,6 +94,11 @@ void QuietenLog() {
     FLAGS_minloglevel = google::GLOG_WARNING;
 }
 
+void PrintLines(const vector<string>& lines) {
+  for (const string& line : lines) std::cout << line << '\n';
+  std::cout << std::flush;
+}
+
 std::optional<Phase> PhaseFromFlags() {
   if (!FlagIsGiven("phase")) return FLAGS_inference ? std::optional(TEST) : std::nullopt;
   Phase phase = TRAIN;
@@ -121,6 +126,11 @@ Model ReadModel(std::optional<Phase> phase) {
   state.set_level(FLAGS_level);
   for (const string& stage : SplitAtCommas(FLAGS_stage)) state.add_stage(stage);
   return model;
+}
+
+void ReadLazily(LayerParameter& layer) {
+  if (layer.data_param().cache()) layer.mutable_data_param()->clear_cache();
+  if (layer.image_data_param().cache()) layer.mutable_image_data_param()->clear_cache();
 }
 
 std::unique_ptr<Net<float>> LoadModel(std::optional<Phase> phase) {

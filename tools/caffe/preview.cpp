@@ -14,9 +14,9 @@
 #include <opencv2/imgproc.hpp>
 #endif
 
-DEFINE_string(output, "preview.png", "preview: the image file to write.");
-DEFINE_int32(count, 32, "preview: how many samples to show.");
-DEFINE_string(layer, "", "preview: the data layer's name, if not the net's first.");
+DEFINE_string(output, "preview.png", "The image file to write.");
+DEFINE_int32(count, 32, "How many samples to show.");
+DEFINE_string(layer, "", "The data layer's name, if not the net's first.");
 
 namespace caffe::cli {
 
@@ -178,8 +178,7 @@ void PreviewCommand() {
   vector<PreviewTile> tiles;
   try {
     DropNormalisation(layer);
-    if (layer.data_param().cache()) layer.mutable_data_param()->clear_cache();
-    if (layer.image_data_param().cache()) layer.mutable_image_data_param()->clear_cache();
+    ReadLazily(layer);
     tiles = DrawSamples(layer);
   } catch (const Error& error) {
     throw NetError(FLAGS_model, ": layer \"", layer.name(), "\" (", layer.type(),

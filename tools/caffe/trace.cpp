@@ -3,7 +3,7 @@
 #include "caffe/io/file.hpp"
 #include "caffe/plan/layer_slot.hpp"
 
-DEFINE_string(trace, "", "train, time: a file for one step's timeline, in Chrome's trace format.");
+DEFINE_string(trace, "", "A file for one step's timeline, in Chrome's trace format.");
 
 namespace caffe::cli {
 

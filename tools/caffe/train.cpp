@@ -9,18 +9,20 @@
 #include "caffe/util/signal_handler.h"
 #include "commands.hpp"
 #include "own_program.hpp"
+#include "progress_bar.hpp"
 #include "trace.hpp"
 
-DEFINE_string(solver, "", "train: the solver's prototxt.");
-DEFINE_string(snapshot, "", "train: a solver state to resume from.");
+DEFINE_string(solver, "", "The solver's prototxt.");
+DEFINE_string(snapshot, "", "A solver state to resume from.");
 DEFINE_bool(resume, false,
-            "train: go on from the newest whole snapshot under snapshot_prefix, if there is one.");
+            "Go on from the newest whole snapshot under snapshot_prefix, if there is one.");
 DEFINE_bool(reinit_mismatched, false,
-            "train: a layer that the weights hold in another shape starts from its fillers.");
-DEFINE_string(sigint_effect, "stop", "train: what SIGINT does: stop, snapshot or none.");
-DEFINE_string(sighup_effect, "snapshot", "train: what SIGHUP does: stop, snapshot or none.");
+            "A layer that the weights hold in another shape starts from its fillers.");
+DEFINE_string(tensorboard_dir, "", "A folder for TensorBoard's events. Overrides the solver's.");
+DEFINE_string(sigint_effect, "stop", "What SIGINT does: stop, snapshot or none.");
+DEFINE_string(sighup_effect, "snapshot", "What SIGHUP does: stop, snapshot or none.");
 DEFINE_string(rank_timeout, "",
-              "train: the seconds that a rank waits for another. Overrides CAFFE_RANK_TIMEOUT, "
+              "The seconds that a rank waits for another. Overrides CAFFE_RANK_TIMEOUT, "
               "whose default is 300.");
 
 namespace caffe::cli {
@@ -47,6 +49,7 @@ static SolverParameter SolverFromFlags() {
   if (!FLAGS_snapshot.empty() || !FLAGS_weights.empty()) solver.clear_weights();
   if (!FLAGS_weights.empty()) solver.add_weights(FLAGS_weights);
   if (FlagIsGiven("reinit_mismatched")) solver.set_reinit_mismatched(FLAGS_reinit_mismatched);
+  if (FlagIsGiven("tensorboard_dir")) solver.set_tensorboard_dir(FLAGS_tensorboard_dir);
   if (!FLAGS_precision.empty()) {
     solver.set_precision(string(PrecisionName(ParsePrecision(FLAGS_precision))));
   } else if (solver.has_precision()) {
@@ -95,7 +98,8 @@ static void LaunchRanks(const vector<int>& gpus) {
 }
 
 static void TrainHere(SolverParameter& settings, const vector<int>& gpus,
-                      const std::optional<core::RankPlace>& place, const SignalHandler& signals) {
+                      const std::optional<core::RankPlace>& place, const SignalHandler& signals,
+                      const std::shared_ptr<ProgressBar>& bar) {
   if (gpus.empty()) {
     UseCpu();
   } else {
@@ -108,6 +112,10 @@ static void TrainHere(SolverParameter& settings, const vector<int>& gpus,
   for (const auto& net : solver->test_nets()) net->set_lean(true);
   solver->SetActionFunction(signals.GetActionFunction());
   const IterationTracer tracer(*solver, place.has_value());
+  if (bar) {
+    bar->Measure(*solver);
+    solver->add_watcher(bar);
+  }
   solver->set_snapshot_on_stop(true);
   if (Caffe::root_solver() && !(FLAGS_resume && solver->Resume()) && !FLAGS_snapshot.empty()) {
     LOG(INFO) << "Resuming from " << FLAGS_snapshot;
@@ -124,6 +132,7 @@ static void TrainHere(SolverParameter& settings, const vector<int>& gpus,
     LOG(INFO) << "GPU memory in use: " << (core::GpuBytesInUse() >> 20) << " MiB";
   }
   LOG(INFO) << "Optimization Done.";
+  if (bar) bar->Finish();
 }
 
 void TrainCommand() {
@@ -137,6 +146,9 @@ void TrainCommand() {
   const std::optional<core::RankPlace> place = core::PlaceFromLauncher();
   const bool several_ranks = place && place->size > 1;
   UseLauncherRank();
+  // Every process of a job has one, so that none writes into the bar that rank 0 draws.
+  std::optional<Console> console;
+  if (WantsProgressBar()) console.emplace();
   if (!Caffe::root_solver())
     FLAGS_minloglevel = std::max<int>(FLAGS_minloglevel, google::GLOG_WARNING);
 
@@ -144,8 +156,10 @@ void TrainCommand() {
   const vector<int> gpus = TrainingGpus(settings, several_ranks);
   if (gpus.size() > 1 && !several_ranks) return LaunchRanks(gpus);
   const SignalHandler signals(on_sigint, on_sighup);
+  const auto bar =
+      console && Caffe::root_solver() ? std::make_shared<ProgressBar>(*console) : nullptr;
   try {
-    TrainHere(settings, gpus, place, signals);
+    TrainHere(settings, gpus, place, signals, bar);
   } catch (const std::runtime_error& error) {
     if (!several_ranks) throw;
     throw Error("Rank ", place->rank, ": ", error.what());

@@ -2,61 +2,21 @@
 """Writes, for each "Iteration" line of a training log, the seconds since training began."""
 
 import argparse
-import calendar
-import codecs
 import contextlib
 import os
-import re
 import shutil
 import sys
-from collections.abc import Iterator
-from datetime import datetime
 from pathlib import Path
 
-PREFIX = re.compile(r"[IWEF](\d{4})?(\d\d)(\d\d) (\d\d):(\d\d):(\d\d)\.(\d{6}) [^\]]{0,300}\] ")
-
-
-def get_log_created_year(input_file: str | Path) -> int:
-    """The year in which the log was last written. Its lines do not state one."""
-    return datetime.fromtimestamp(Path(input_file).stat().st_mtime).year
-
-
-def extract_datetime_from_line(line: str, year: int) -> datetime:
-    """The time in a log line's prefix. Raises ValueError if it has none."""
-    found = PREFIX.search(line)
-    if found is None:
-        raise ValueError(f"no log prefix in {line!r}")
-    month, day, hour, minute, second, microsecond = map(int, found.groups()[1:])
-    return datetime(int(found[1] or year), month, day, hour, minute, second, microsecond)
+from training_log import PREFIX as PREFIX
+from training_log import each_line
+from training_log import extract_datetime_from_line as extract_datetime_from_line
+from training_log import get_log_created_year as get_log_created_year
+from training_log import timed_messages as timed_messages
 
 
 def read_lines(log: str | Path) -> list[str]:
-    """PowerShell redirects into UTF-16. Only line ends split, as names may hold the rest."""
-    content = Path(log).read_bytes()
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return re.split(r"[\r\n]+", content.decode("utf-16" if wide else "utf-8", errors="replace"))
-
-
-def timed_messages(log: str | Path) -> Iterator[tuple[float, str]]:
-    """(seconds, text) for each message, from the start of training on.
-
-    Training starts at "Solving" or, in the log of a Python script, at the first "Iteration".
-    """
-    stamped = [found for found in map(PREFIX.search, read_lines(log)) if found]
-    year = get_log_created_year(log)
-    while not calendar.isleap(year) and any(at.group(2, 3) == ("02", "29") for at in stamped):
-        year -= 1
-    start, month = None, 0
-    for found in stamped:
-        year += month == 12 and found[2] == "01"
-        now = extract_datetime_from_line(found[0], year)
-        month, message = now.month, found.string[found.end() :]
-        if start is None and message.startswith(("Solving", "Iteration ")):
-            start = now
-        if start is not None:
-            yield (now - start).total_seconds(), message
-    if start is None:
-        raise ValueError(f'{log} is no training log: it has no "Solving" or "Iteration" line')
+    return list(each_line(log))
 
 
 def write_whole(path: str | Path, contents: bytes) -> None:

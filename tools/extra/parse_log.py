@@ -4,83 +4,13 @@
 import argparse
 import csv
 import io
-import math
-import re
 import sys
-from dataclasses import dataclass, field
 from pathlib import Path
 
-from extract_seconds import timed_messages, write_whole
-
-NUMBER = r"([-+]?(?:nan|inf|[\d.]+(?:[eE][-+]?\d+)?))"
-ITERATION = re.compile(r"Iteration (\d+)")
-RATE = re.compile(rf"Iteration \d+, lr = {NUMBER}")
-LOSS = re.compile(rf"Iteration \d+.*, loss = {NUMBER}")
-OUTPUT = re.compile(rf"\s*(Train|Test) net output #\d+: (.*?) = {NUMBER}")
-
-Row = dict[str, float]
-FIXED_COLUMNS = ("NumIters", "Seconds", "LearningRate")
-
-
-@dataclass
-class Report:
-    """What the log says of the training net, or of the test nets, at one iteration."""
-
-    iteration: int
-    seconds: float
-    rate: float
-    loss: float = math.nan
-    outputs: Row = field(default_factory=dict)
-    _counts: dict[str, int] = field(default_factory=dict, repr=False)
-
-    def add(self, name: str, value: float) -> None:
-        """A name's further values, from a larger blob or another test net, become NAME_2 etc."""
-        column, count = name, self._counts.get(name, 1)
-        while column in self.outputs or column in FIXED_COLUMNS:
-            count += 1
-            column = f"{name}_{count}"
-        self._counts[name] = count
-        self.outputs[column] = value
-
-    def row(self) -> Row:
-        fixed = (float(self.iteration), self.seconds, self.rate)
-        return dict(zip(FIXED_COLUMNS, fixed, strict=True)) | self.outputs
-
-    def test_result(self, name: str, position: int) -> float:
-        """The first output with `name` in its name, or else the one at that position."""
-        named = [value for column, value in self.outputs.items() if name in column.lower()]
-        values = list(self.outputs.values())
-        return named[0] if named else values[position] if len(values) > 1 else math.nan
-
-
-def read_reports(log: str | Path) -> tuple[list[Report], list[Report]]:
-    """The reports of training, and those of testing."""
-    reports: dict[str, list[Report]] = {"Train": [], "Test": []}
-    current: dict[str, Report] = {}
-    iteration, rate = 0, math.nan
-
-    def report(kind: str, seconds: float) -> Report:
-        if kind not in current:
-            current[kind] = Report(iteration, seconds, rate)
-            reports[kind].append(current[kind])
-        return current[kind]
-
-    for seconds, text in timed_messages(log):
-        if text.startswith("Solving"):
-            current.clear()
-        if (found := ITERATION.match(text)) and int(found[1]) != iteration:
-            iteration = int(found[1])
-            current.clear()
-        if found := LOSS.match(text):
-            report("Train", seconds).loss = float(found[1])
-        elif found := OUTPUT.match(text):
-            report(found[1], seconds).add(found[2], float(found[3]))
-        elif found := RATE.match(text):
-            # An iteration's rate is logged after its outputs.
-            rate = float(found[1])
-            for each in current.values():
-                each.rate = rate
-    return reports["Train"], reports["Test"]
+from extract_seconds import write_whole
+from training_log import Report as Report
+from training_log import Row as Row
+from training_log import read_reports as read_reports
 
 
 def parse_log(path_to_log: str | Path) -> tuple[list[Row], list[Row]]:

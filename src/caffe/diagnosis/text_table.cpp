@@ -34,6 +34,12 @@ std::string Fixed(double number, int digits) {
   return Text(std::fixed, std::setprecision(digits), number);
 }
 
+std::string Grouped(int64_t count) {
+  std::string digits = std::to_string(count);
+  for (auto at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(at, 1, ',');
+  return digits;
+}
+
 std::string Joined(const std::vector<std::string>& parts, const char* between) {
   std::string text;
   for (size_t i = 0; i < parts.size(); ++i) text.append(i > 0 ? between : "").append(parts[i]);

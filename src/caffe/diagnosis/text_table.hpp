@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,8 @@ class TextTable {
 
 /// With so many digits after the point.
 std::string Fixed(double number, int digits);
+/// "1,234,567", of a count.
+std::string Grouped(int64_t count);
 std::string Joined(const std::vector<std::string>& parts, const char* between);
 
 }  // namespace caffe::core

@@ -16,9 +16,10 @@ namespace caffe {
 
 /// Lists the flags that the program itself defines. Those of gflags and glog are left to
 /// --helpfull.
-static void PrintProgramHelp(const char* usage) {
+static void PrintProgramHelp(const char* usage, const std::function<bool(const string&)>& shows) {
   std::vector<gflags::CommandLineFlagInfo> flags;
   gflags::GetAllFlags(&flags);
+  std::ranges::sort(flags, {}, &gflags::CommandLineFlagInfo::name);
   const auto folder_of = [](const string& file) {
     return std::filesystem::path(file).parent_path();
   };
@@ -29,7 +30,7 @@ static void PrintProgramHelp(const char* usage) {
   }
   std::cout << usage << "\n\nFlags (--helpfull adds those for logging):\n";
   for (const auto& flag : flags) {
-    if (libraries.contains(folder_of(flag.filename))) continue;
+    if (libraries.contains(folder_of(flag.filename)) || (shows && !shows(flag.name))) continue;
     std::cout << "  --" << flag.name << "\n      " << flag.description;
     if (!flag.default_value.empty()) std::cout << " (default: " << flag.default_value << ")";
     std::cout << '\n';
@@ -44,7 +45,8 @@ static void FillClosedStreams() {
 }
 
 int RunProgram(int argc, char** argv, const char* usage,
-               const std::function<int(const std::vector<std::string>& positional)>& body) {
+               const std::function<int(const std::vector<std::string>& positional)>& body,
+               const std::function<bool(const std::string& flag)>& help_shows) {
   // A file size limit then fails the write, which is reported, in place of killing the process.
   std::signal(SIGXFSZ, SIG_IGN);
   FillClosedStreams();
@@ -56,7 +58,7 @@ int RunProgram(int argc, char** argv, const char* usage,
     return 0;
   }
   if (FLAGS_help || FLAGS_helpshort) {
-    PrintProgramHelp(usage);
+    PrintProgramHelp(usage, help_shows);
     return 1;
   }
   gflags::HandleCommandLineHelpFlags();

@@ -1,0 +1,76 @@
+// Running the commands that python/caffe/_commands holds.
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "caffe/io/file.hpp"
+#include "commands.hpp"
+#include "own_program.hpp"
+
+// python/CMakeLists.txt defines them if it builds pycaffe. The folder is relative to this program's
+// in the build folder.
+#ifndef CAFFE_PYTHON_EXECUTABLE
+#define CAFFE_PYTHON_EXECUTABLE ""
+#define CAFFE_PYTHON_NAME ""
+#define CAFFE_PYTHON_FOLDER ""
+#endif
+
+namespace caffe::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+// As `python -m caffe`, but no file in the working folder can stand in for a module.
+constexpr const char* kPythonStart = R"(import sys
+sys.path = [folder for folder in (sys.argv.pop(1), *sys.path) if folder]
+try:
+    from caffe._commands import main
+except ImportError as error:
+    sys.exit(f"caffe {sys.argv[1]}: {sys.executable} cannot import caffe: {error}. CAFFE_PYTHON "
+             "can name another Python, with the packages of python/requirements.txt")
+main(sys.argv[1:]))";
+
+/// The folder with the `caffe` package that belongs to the program in `programs`, as installed or
+/// as built. A wheel has none: its script sets CAFFE_PYTHON to the Python that holds the package.
+fs::path PackageHolder(const fs::path& programs) {
+  for (const fs::path& folder : {programs / "../python", programs / CAFFE_PYTHON_FOLDER}) {
+    std::error_code ignored;
+    if (fs::exists(folder / "caffe/__main__.py", ignored)) return fs::weakly_canonical(folder);
+  }
+  return {};
+}
+
+string ChosenPython() {
+  const char* chosen = std::getenv("CAFFE_PYTHON");
+  if (chosen != nullptr && *chosen != '\0') return chosen;
+  // An installation can outlive the Python of its build, and then looks for its like on the PATH.
+  return access(CAFFE_PYTHON_EXECUTABLE, X_OK) == 0 ? CAFFE_PYTHON_EXECUTABLE : CAFFE_PYTHON_NAME;
+}
+
+}  // namespace
+
+string HandOverToPython(const vector<string>& words) {
+  const string python = ChosenPython();
+  if (python.empty()) {
+    return "this command is written in Python, and this build has no pycaffe. Build it with "
+           "BUILD_python, or set CAFFE_PYTHON to a Python that has doppio-caffe installed";
+  }
+  fs::path program;
+  try {
+    program = OwnProgram();
+  } catch (const fs::filesystem_error& error) {
+    return error.what();
+  }
+  setenv("CAFFE_PROGRAM", program.c_str(), /*replace=*/1);
+  const fs::path holder = PackageHolder(program.parent_path());
+
+  vector<const char*> arguments = {python.c_str(), "-c", kPythonStart, holder.c_str()};
+  arguments.reserve(arguments.size() + words.size() + 1);
+  for (const string& word : words) arguments.push_back(word.c_str());
+  arguments.push_back(nullptr);
+  execvp(python.c_str(), const_cast<char* const*>(arguments.data()));
+  const string reason = core::SystemReason(errno);
+  return Text("cannot start ", python, ": ", reason, ". CAFFE_PYTHON can name another Python");
+}
+
+}  // namespace caffe::cli

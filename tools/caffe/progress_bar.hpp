@@ -1,0 +1,66 @@
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <mutex>
+
+#include "caffe/solver.hpp"
+#include "caffe/solvers/watcher.hpp"
+#include "console.hpp"
+
+namespace caffe::cli {
+
+/// Shows how far a solver has come on a console's status line, and its tests' results above that.
+/// A step only notes its time and loss; the console's thread does the rest.
+class ProgressBar : public core::Watcher {
+ public:
+  /// Starts to draw. `console` must outlive it.
+  explicit ProgressBar(Console& console);
+  ~ProgressBar() override { console_.Hide(); }
+
+  /// Takes the sizes of the solver's batches, and its interval between tests.
+  void Measure(const Solver<float>& solver);
+  /// Replaces the bar by a line on the whole run.
+  void Finish();
+
+  void OnStart(int iteration, int end) override;
+  void OnStep(int finished, double loss) override;
+  void OnTestBatch(int batch, int batches) override;
+  void OnTested(int iteration, int net, const vector<core::Score>& outputs) override;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  struct Pace {
+    double steps = 0, seconds = 0;
+  };
+  struct State {
+    /// In an iteration, on all ranks. 0 if the net's first blob holds no images.
+    int64_t images = 0;
+    int test_interval = 0;
+    bool started = false;
+    int first = 0, done = 0, end = 0;
+    Clock::time_point start;
+    /// When the last step or test ended.
+    Clock::time_point mark;
+    Pace recent, overall;
+    double loss = 0;
+    int losses = 0;
+    /// Of the running test. Without one, there are no batches.
+    int batch = 0, batches = 0;
+    /// What all test nets together last took.
+    double test_seconds = 0;
+  };
+
+  State state() const;
+  static string Speed(const State& state, const Pace& pace);
+  static double SecondsLeft(const State& state);
+  string Line(int columns) const;
+  string Bar(double share, int columns) const;
+
+  Console& console_;
+  mutable std::mutex mutex_;  // Never held while the terminal is written to.
+  State state_;
+  std::map<int, double> seconds_by_test_net_;
+};
+
+}  // namespace caffe::cli

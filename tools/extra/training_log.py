@@ -1,0 +1,1 @@
+../../python/caffe/_training_log.py
