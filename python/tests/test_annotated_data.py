@@ -3,6 +3,7 @@
 import colorsys
 import itertools
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 
 import caffe
 from caffe.proto import caffe_pb2
+from rank_support import command, finish, read_weights, write_solver
 from support import BUILD, assert_close, run
 
 HEIGHT, WIDTH = 20, 30
@@ -121,6 +123,14 @@ def test_padding(device, mode, how):
     shrunk = resized(PHOTO, "LINEAR", 10, 15) - colour
     assert_close(images[0], np.pad(shrunk, ((17, 18), (0, 0), (0, 0)), how) + colour, 0.005)
     assert_close(rows[:, 3:7], [[0, 17 / 45, 0.5, 27 / 45]])
+
+
+def test_a_mean_file_is_cropped_and_mirrored_with_the_image(device):
+    write_scenes((PHOTO, BOXES))
+    mean = resized(PHOTO, "LINEAR", 30, 36).transpose(2, 0, 1)[None] - 5
+    Path("mean").write_bytes(caffe.io.array_to_blobproto(mean).SerializeToString())
+    settings = 'mean_file: "mean" mirror: true crop_size: 9 resize_param { height: 30 width: 36 }'
+    assert_close(batch_of(settings, batch=8)[0], np.full((8, 9, 9, 3), 5), 0.001)
 
 
 def test_fitting_the_short_side_and_scaling_the_boxes():
@@ -281,6 +291,34 @@ def test_training_resumes_exactly(device):
     second.step(9)
     assert first.net.params["loc"][0].data.any()
     assert np.array_equal(first.net.params["loc"][0].data, second.net.params["loc"][0].data)
+
+
+def test_two_ranks_train_and_score_as_one(transport, tmp_path):
+    write_scenes(*[(np.roll(PHOTO, n, 0), BOXES) for n in range(7)])
+    heads = TWO_HEADS.replace(
+        "multibox_loss_param", "loss_param { normalization: BATCH_SIZE } multibox_loss_param"
+    )
+    judge = """layer { name: "found" type: "DetectionOutput" top: "found" include { phase: TEST }
+        bottom: "loc" bottom: "conf" bottom: "priors" detection_output_param { num_classes: 3 } }
+      layer { name: "eval" type: "DetectionEvaluate" bottom: "found" bottom: "label" top: "eval"
+        detection_evaluate_param { num_classes: 3 overlap_threshold: 0.1 }
+        include { phase: TEST } }"""
+    results = []
+    for ranks in (1, 2):
+        data = "".join(
+            feed(EVERYTHING + " scale: 0.001", SAMPLERS, batch, "shuffle: true").replace(
+                "layer {", f"layer {{ include {{ phase: {phase} }}"
+            )
+            for phase, batch in (("TRAIN", 4 // ranks), ("TEST", 3))
+        )
+        settings = 'base_lr: 0.0001 max_iter: 6 test_interval: 6 snapshot_best: "eval"'
+        solver = write_solver(tmp_path, f"r{ranks}", data + heads + judge, settings)
+        log = finish(command("cli", transport, ranks, solver), tmp_path)
+        scores = np.double(re.findall(r": eval = (\S+)", log))
+        assert len(scores) == 2
+        assert scores.min() > 0
+        results.append([*scores, *read_weights(f"r{ranks}_iter_6.caffemodel") * 1000])
+    assert_close(results[1], results[0], 1e-3)
 
 
 @pytest.mark.parametrize(

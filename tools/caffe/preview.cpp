@@ -41,7 +41,7 @@ LayerParameter FindDataLayer() {
     if (!layer.has_phase()) layer.set_phase(phase);
     return layer;
   }
-  throw Error(FLAGS_model, " has no Data, ImageData or WindowData layer",
+  throw Error(FLAGS_model, " has no Data, AnnotatedData, ImageData or WindowData layer",
               FLAGS_layer.empty() ? "" : Text(" named \"", FLAGS_layer, '"'), " in phase ",
               Phase_Name(phase));
 }

@@ -5,7 +5,7 @@
 
 #include "caffe/data/overwrite.hpp"
 #include "caffe/ops/boxes.hpp"
-#include "caffe/proto/caffe.pb.h"
+#include "caffe/plan/describe_bottom.hpp"
 
 namespace caffe::core {
 
@@ -43,12 +43,6 @@ std::vector<Shape> ShapesOf(const std::vector<Blob<Dtype>*>& blobs) {
   std::vector<Shape> shapes(blobs.size());
   for (size_t i = 0; i < blobs.size(); ++i) shapes[i] = Shape(blobs[i]->shape());
   return shapes;
-}
-
-/// `bottom "conv3" is 8x64x14x14`. A layer that is used by itself may have no names for them.
-inline std::string DescribeBottom(const LayerParameter& layer, int index, const Shape& shape) {
-  return index < layer.bottom_size() ? Text("bottom \"", layer.bottom(index), "\" is ", shape)
-                                     : Text("bottom ", index, " is ", shape);
 }
 
 /// The number of rows of a bottom whose last axis must be `columns` long, as `maker` gives it.

@@ -1,5 +1,7 @@
 #include "caffe/plan/lowering.hpp"
 
+#include "caffe/plan/describe_bottom.hpp"
+
 #include <unordered_set>
 
 #include "caffe/ops/movement.hpp"
@@ -7,9 +9,7 @@
 namespace caffe::core {
 
 std::string Lowering::DescribeBottom(int index) const {
-  const std::string name =
-      index < param_.bottom_size() ? Text('"', param_.bottom(index), '"') : Text(index);
-  return Text("bottom ", name, " is ", BottomShape(index));
+  return core::DescribeBottom(param_, index, BottomShape(index));
 }
 
 std::vector<ValueId> Lowering::EmitAll(Op op, std::vector<ValueId> inputs,
