@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Usage: finetune.sh NEW_FOLDER [FLAGS OF caffe finetune]
 # Trains ResNet-18 on 2,000 images of Fashion-MNIST twice, from ImageNet's weights and from random
-# ones, and prints both accuracies on its test set. $FASHION is the folder of the .gz files.
+# ones, and prints both accuracies on its test set. $FASHION is the folder of the .gz files, and
+# $ONLY, "pretrained" or "random", chooses one of the runs.
 set -euo pipefail
 folder=${1:?name a new folder for the images and the runs}
 shift
@@ -26,5 +27,5 @@ run() {
     END { printf "Accuracy on %d test images: %.4f\n", NR, right / NR }'
 }
 
-run pretrained "$@"
-run random --random_weights "$@"
+if [[ ${ONLY:-} != random ]]; then run pretrained "$@"; fi
+if [[ ${ONLY:-} != pretrained ]]; then run random --random_weights "$@"; fi

@@ -98,7 +98,7 @@ def open_trained(model: str, transform: str | None = None, rgb: bool = False) ->
     """Downloads nothing. `transform` and `rgb` are those flags of `add_flags`."""
     path, card = Path(model), None
     if path.suffix == ".onnx":
-        raise Error(f"{model} needs `caffe import` first; then give its prototxt")
+        raise Error(f"{model} needs `caffe import` first; then give the folder that it writes")
     if path.is_file() or (path / DEPLOY).is_file():
         deploy = path if path.is_file() else path / DEPLOY
         folder = deploy.parent if deploy.name == DEPLOY else None

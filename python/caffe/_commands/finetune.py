@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     split("--val_data", type=Path, metavar="FOLDER", help="like --data, to validate on")
     add("--epochs", type=positive, metavar="N", help="default: 10, or more to make 100 steps")
     add("--batch_size", type=positive, default=32, metavar="N", help="default: 32")
-    add("--base_lr", type=float, metavar="X", help="default: 0.0003; without BatchNorm 0.0001")
+    add("--base_lr", type=float, metavar="X", help="default: 0.001; without BatchNorm 0.0001")
     add("--size", type=positive, metavar="N", help="the input's side; a smaller one is faster")
     add("--head", metavar="LAYER", help="default: the last InnerProduct or Convolution")
     start = parser.add_mutually_exclusive_group().add_argument
@@ -98,7 +98,7 @@ def _prepare(flags: argparse.Namespace) -> None:
     schedule = run_folder.Schedule(
         epochs=flags.epochs,
         batch_size=min(flags.batch_size, len(dataset.train.entries)),
-        base_lr=flags.base_lr or (3e-4 if nets.has_batch_norm() else 1e-4),
+        base_lr=flags.base_lr or (1e-3 if nets.has_batch_norm() else 1e-4),
         seed=flags.seed,
         freeze=flags.freeze,
         pretrained=not flags.random_weights,
