@@ -6,8 +6,8 @@ if(NOT BUILD_SHARED_LIBS OR NOT TARGET pycaffe)
 endif()
 
 # pyproject.toml lists the same programs.
-foreach(name caffe compute_image_mean convert_cifar_data convert_imageset convert_mnist_data
-             convert_mnist_siamese_data extract_features upgrade_net_proto_binary
+foreach(name caffe compute_image_mean convert_annoset convert_cifar_data convert_imageset
+             convert_mnist_data convert_mnist_siamese_data extract_features upgrade_net_proto_binary
              upgrade_net_proto_text upgrade_solver_proto_text)
   if(TARGET ${name}_tool)
     set_target_properties(${name}_tool PROPERTIES EXCLUDE_FROM_ALL OFF)

@@ -271,6 +271,13 @@ def test_the_small_build_leaves_out_all_that_is_not_asked_for(checkout):
     assert "-DCAFFE_LMDB_NEEDS_LOCK" in command
 
 
+def test_pip_installs_every_tool():
+    tools = {source.stem for source in (ROOT / "tools").glob("*.cpp")}
+    scripts = set(re.findall(r"_caffe_programs:(\w+)", (ROOT / "pyproject.toml").read_text()))
+    built = re.search(r"foreach\(name ([^)]*)", (ROOT / "cmake/Wheel.cmake").read_text())[1]
+    assert tools <= scripts == set(built.split())
+
+
 def test_an_unknown_blas_is_refused(checkout):
     assert "Use Open, MKL, Atlas or Generic" in checkout.cmake("-DBLAS=veclib", fails=True)
 

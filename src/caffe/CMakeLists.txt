@@ -41,12 +41,7 @@ endif()
 
 # The kernels. The reference ones are written once for both devices, so nvcc compiles them.
 caffe_sources(kernels backend/reference)
-if(CPU_ONLY AND CMAKE_BUILD_TYPE STREQUAL MinSizeRel)  # At -O3 they would be much larger.
-  caffe_objects(caffe_reference ${kernels})
-  target_compile_options(caffe_reference PRIVATE -O2 -fno-math-errno -fno-trapping-math)
-  caffe_unify(caffe_reference)
-  set(kernels "")
-elseif(NOT CPU_ONLY)
+if(NOT CPU_ONLY)
   set_source_files_properties(${kernels} PROPERTIES LANGUAGE CUDA)
   caffe_sources(sources backend/cuda backend/cuda/portable)
   list(APPEND kernels ${sources})
@@ -58,6 +53,10 @@ if(USE_CUDNN)
 endif()
 caffe_sources(sources backend/cpu)
 list(APPEND kernels ${sources})
+if(CPU_ONLY AND CMAKE_BUILD_TYPE STREQUAL MinSizeRel)  # Inference spends little of its time in these.
+  target_sources(caffe_core PRIVATE ${kernels})
+  set(kernels "")
+endif()
 if(USE_ONEDNN)
   caffe_sources(sources backend/onednn)
 else()
@@ -84,13 +83,10 @@ endif()
 
 set_source_files_properties(data/transform_cpu.cpp io/jpeg_huffman.cpp
                             PROPERTIES SKIP_PRECOMPILE_HEADERS ON
-                            COMPILE_OPTIONS "$<${caffe_optimised}:-O3>")
+                            COMPILE_OPTIONS "$<$<CONFIG:Release,RelWithDebInfo>:-O3>")
 
 add_library(caffe)
 target_link_options(caffe PRIVATE ${caffe_library_link_options})
-if(TARGET caffe_reference)
-  target_link_libraries(caffe PRIVATE caffe_reference)
-endif()
 if(NOT BUILD_SHARED_LIBS)
   # Nothing refers to the layers and kernels, which register themselves.
   target_link_options(caffe INTERFACE "LINKER:--whole-archive,$<TARGET_FILE:caffe>,--no-whole-archive")
