@@ -7,7 +7,7 @@ endif()
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections;-fdata-sections>")
 add_link_options(LINKER:--gc-sections)
-set(caffe_library_link_options LINKER:-Bsymbolic-functions
+set(caffe_library_link_options LINKER:-Bsymbolic-functions LINKER:--sort-section=alignment
     "LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/small_library.map")
 
 # A linker may write packed relocations for a C library that cannot read them.
