@@ -62,8 +62,9 @@ def draw_weights(net: caffe.Net) -> None:
         if any(kind in layer.type for kind in LINEAR):
             top = net._blobs[net._top_ids(index)[0]].data
             if len(blobs) == 2 and top.ndim == 4 and top[0, 0].size >= 64:
-                # Or what all images have in common would drown what sets them apart.
-                means = top.mean(axis=(0, 2, 3))
+                # With the whole mean left in, it drowns what sets images apart. With none, other
+                # images than this one make the signal explode.
+                means = top.mean(axis=(0, 2, 3)) / 2
                 blobs[1] -= means
                 top -= means[:, None, None]
             # Mostly positive, or a last ReLU over few outputs could leave nothing.

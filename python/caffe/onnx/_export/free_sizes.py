@@ -1,13 +1,14 @@
 """Which sizes of which blobs follow the batch size. The net is reshaped to find out."""
 
 from collections.abc import Iterable
+from fractions import Fraction
 from typing import TypeAlias
 
 from ..._errors import NetError
 from ..._net import Net
 from ...proto import caffe_pb2
 
-# A free size is a name: "batch", or "batch:..." for one that follows from it.
+# A free size is a name: "batch", or "batch*..." for one that follows from it.
 Size: TypeAlias = int | str
 Shape: TypeAlias = tuple[Size, ...]
 Shapes: TypeAlias = dict[str, Shape]
@@ -22,7 +23,7 @@ class FixedSizeError(Exception):
 
     def __init__(self, size: str, reason: str) -> None:
         super().__init__(reason)
-        self.symbol = size.partition(":")[0]
+        self.symbol = size.partition("*")[0]
 
 
 def product(sizes: Iterable[Size]) -> Size:
@@ -33,7 +34,7 @@ def product(sizes: Iterable[Size]) -> Size:
         elif result == 1 or size == 1:
             result = size if result == 1 else result
         else:
-            result = f"{size}:{result}" if isinstance(size, str) else f"{result}:{size}"
+            result = f"{size}*{result}" if isinstance(size, str) else f"{result}*{size}"
     return result
 
 
@@ -86,5 +87,6 @@ def probe(net: Net, free: FreeAxes) -> Shapes:
                 if sizes == (base, 2 * base):
                     shape[axis] = symbol
                 elif sizes[0] != sizes[1]:
-                    shape[axis] = f"{symbol}:{sizes[0]}_at_{base}"
+                    slope, rest = Fraction(sizes[1] - sizes[0], base), 2 * sizes[0] - sizes[1]
+                    shape[axis] = f"{symbol}*{slope}{rest:+}".removesuffix("+0")
     return {name: tuple(shape) for name, shape in shapes.items()}
