@@ -43,7 +43,7 @@ def _batch_norm(layer: Layer) -> str:
     p = layer.param.batch_norm_param
     # NVCaffe's has a scale and a shift of its own, a floor under eps, and no use for count.
     means, variances, count, *affine = layer.blobs
-    eps, count = (max(p.eps, 1e-5), np.ones(1)) if affine else (p.eps, count)
+    eps, count = (max(p.eps, 1e-5), np.ones_like(count)) if affine else (p.eps, count)
     if not (p.use_global_stats if p.HasField("use_global_stats") else not layer.training):
         return scale_channels(layer, by_batch(layer, eps), *affine)
 
