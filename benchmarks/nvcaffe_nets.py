@@ -61,19 +61,20 @@ def train(flags: argparse.Namespace, name: str, folder: Path) -> bool:
     (folder / f"{name}.solver").write_text(solver)
     command = [flags.tools / "caffe", "train", f"--solver={folder / name}.solver"]
     logging = dict(os.environ, GLOG_minloglevel="0")
-    done = subprocess.run(command, env=logging, capture_output=True, text=True, check=False)
-    losses = [float(x) for x in re.findall(r"Iteration \d+.*, loss = (\S+)", done.stderr)]
-    notes = re.findall(
-        r"(?m)\] +(.*(?:is ignored|is FLOAT16|Test net output|iter/s).*)", done.stderr
-    )
-    print(f"== {name}", *notes, done.stderr[-2000:] if done.returncode else "", sep="\n")
-    return done.returncode == 0 and losses[-1] < losses[0] / 2
+    losses = []
+    with subprocess.Popen(command, env=logging, stderr=subprocess.PIPE, text=True) as training:
+        for line in training.stderr or ():
+            losses += [float(x) for x in re.findall(r"Iteration \d+.*, loss = (\S+)", line)]
+            if re.search(r"^[WEF]\d|is FLOAT16|Test net output|, loss = ", line):
+                print(f"{name}: {line}", end="", flush=True)
+    return training.returncode == 0 and losses[-1] < losses[0] / 2
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("nvcaffe", type=Path, help="a checkout of NVIDIA/caffe")
     parser.add_argument("fashion", type=Path, help="the folder of Fashion-MNIST's .gz files")
+    parser.add_argument("--nets", nargs="+", choices=NETS, default=list(NETS))
     parser.add_argument("--tools", type=Path, default=Path("build/tools"))
     parser.add_argument("--images", type=int, default=8192, help="to train on; an eighth test")
     parser.add_argument("--iterations", type=int, default=150)
@@ -84,7 +85,7 @@ def main() -> int:
         folder = Path(scratch)
         write_database(flags, "train", flags.images, folder)
         write_database(flags, "t10k", flags.images // 8, folder)
-        return int(not all(pool.map(lambda name: train(flags, name, folder), NETS)))
+        return int(not all(pool.map(lambda name: train(flags, name, folder), flags.nets)))
 
 
 if __name__ == "__main__":

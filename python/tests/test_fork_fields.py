@@ -31,8 +31,7 @@ def test_fields_that_only_tune_are_ignored_with_one_warning_each():
         layer {{ type: "ReLU" bottom: "b" top: "c" relu_param {{ engine: CAFFE }} }}
         {FP16}"""
     )
-    warnings = [line.split("] ", 1)[1] for line in log.splitlines() if line.startswith("W")]
-    assert [warning.split(" is ignored")[0] for warning in warnings] == [
+    assert re.findall(r"(?m)^W.*?\] (.*) is ignored", log) == [
         "net.prototxt:1: eltwise_mem_sharing",
         "net.prototxt:1: global_grad_scale",
         "net.prototxt:2: multinode",
