@@ -9,6 +9,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Formats.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Ranks.cmake)
+include(cmake/Fork.cmake)
 
 add_subdirectory(src/caffe)
 add_subdirectory(tools)

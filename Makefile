@@ -39,6 +39,7 @@ CMAKE_SETTINGS := \
   $(call pass,CMAKE_CXX_COMPILER,$(CUSTOM_CXX)) \
   $(call pass,CMAKE_INCLUDE_PATH,$(call as_list,$(INCLUDE_DIRS))) \
   $(call pass,CMAKE_LIBRARY_PATH,$(call as_list,$(LIBRARY_DIRS))) \
+  $(foreach name,SOURCES SCHEMA INCLUDE_DIRS LIBRARIES,$(call pass,FORK_$(name),$(call as_list,$(FORK_$(name))))) \
   $(CMAKE_ARGS)
 
 build = cmake --build $(BUILD_DIR) --parallel $(JOBS) --target

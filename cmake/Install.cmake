@@ -43,7 +43,6 @@ endforeach()
 
 install(DIRECTORY include/caffe "${PROJECT_BINARY_DIR}/include/caffe" DESTINATION include
         PATTERN "*.pb.cc" EXCLUDE)
-install(FILES src/caffe/proto/caffe.proto DESTINATION include/caffe/proto)
 install(FILES LICENSE DESTINATION share/Caffe)
 
 if(TARGET pycaffe)
@@ -70,7 +69,7 @@ endif()
 
 include(cmake/Package.cmake)
 install(FILES "${caffe_package_files}/CaffeConfig.cmake" "${PROJECT_BINARY_DIR}/CaffeConfigVersion.cmake"
-        DESTINATION share/Caffe)
+              cmake/CaffePlugin.cmake DESTINATION share/Caffe)
 if(NOT SKBUILD)
   install(FILES "${caffe_package_files}/caffe.pc" DESTINATION lib/pkgconfig)
 endif()

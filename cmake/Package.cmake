@@ -75,6 +75,7 @@ function(caffe_write_config path own_includes library_folder)
   list(TRANSFORM libraries REPLACE ".+" "\"\\0\"" OUTPUT_VARIABLE quoted_libraries)
   list(JOIN quoted_libraries " " quoted_libraries)
   get_filename_component(opencv_folder "${opencv2_core_hpp_LIBRARY}" DIRECTORY)
+  get_target_property(protoc protobuf::protoc LOCATION)
   configure_file(cmake/CaffeConfig.cmake.in "${path}" @ONLY)
 endfunction()
 
@@ -115,6 +116,7 @@ caffe_write_config("${PROJECT_BINARY_DIR}/CaffeConfig.cmake" "${caffe_own_includ
 caffe_write_config("${caffe_package_files}/CaffeConfig.cmake"
                    [[${CMAKE_CURRENT_LIST_DIR}/../../include]] [[${CMAKE_CURRENT_LIST_DIR}/../../lib]])
 caffe_write_pkg_config("${caffe_package_files}/caffe.pc")
+configure_file(cmake/CaffePlugin.cmake CaffePlugin.cmake COPYONLY)
 
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(CaffeConfigVersion.cmake COMPATIBILITY SameMajorVersion)

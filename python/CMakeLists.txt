@@ -53,8 +53,8 @@ set_target_properties(pycaffe_core PROPERTIES OUTPUT_NAME _core UNITY_BUILD ON
 add_custom_command(OUTPUT "${staged}/caffe.desc"
   COMMAND "${CMAKE_COMMAND}" -E make_directory "${staged}"
   COMMAND protobuf::protoc "--descriptor_set_out=${staged}/caffe.desc"
-          "-I${PROJECT_SOURCE_DIR}/src" caffe/proto/caffe.proto
-  DEPENDS "${PROJECT_SOURCE_DIR}/src/caffe/proto/caffe.proto")
+          "-I${PROJECT_BINARY_DIR}/include" caffe/proto/caffe.proto
+  DEPENDS caffe_headers "${PROJECT_BINARY_DIR}/include/caffe/proto/caffe.proto")
 add_custom_command(OUTPUT "${staged}/ilsvrc_2012_mean.npy"
   COMMAND "${Python_EXECUTABLE}" "${CMAKE_CURRENT_SOURCE_DIR}/binding/write_imagenet_mean.py"
           "${staged}/ilsvrc_2012_mean.npy"

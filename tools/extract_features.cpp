@@ -5,6 +5,7 @@
 #include "caffe/net.hpp"
 #include "caffe/util/database_writer.hpp"
 #include "caffe/util/format.hpp"
+#include "caffe/util/plugin_flag.hpp"
 #include "caffe/util/program.hpp"
 #include "caffe/util/progress.hpp"
 

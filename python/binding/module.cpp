@@ -1,8 +1,12 @@
 // The module, with the thread's settings and the exception types.
+#include <google/protobuf/descriptor.pb.h>
+
 #include "binding.hpp"
 #include "caffe/device/device.hpp"
 #include "caffe/diagnosis/doctor.hpp"
 #include "caffe/io/file.hpp"
+#include "caffe/plugin.hpp"
+#include "caffe/proto/whole_schema.hpp"
 
 namespace caffe::python {
 namespace {
@@ -64,6 +68,21 @@ void BindSettings(py::module_& module) {
   module.def("layer_types", &LayerRegistry<float>::LayerTypeList);
 }
 
+void BindPlugins(py::module_& module) {
+  module.def("load_plugin", &LoadPlugin);
+  module.def("loaded_plugins", [] {
+    py::list paths;
+    for (const string& path : LoadedPlugins()) paths.append(py::bytes(path));
+    return paths;
+  });
+  module.def("whole_schema", [] {
+    google::protobuf::FileDescriptorProto schema;
+    const auto& whole = core::WholeSchema();
+    if (&whole != LayerParameter::descriptor()->file()) whole.CopyTo(&schema);
+    return py::bytes(schema.SerializeAsString());
+  });
+}
+
 void BindLog(py::module_& module) {
   // glog is not started here: a second start, by some other module, would end the process.
 #ifdef CAFFE_GLOG_HAS_YEAR
@@ -84,6 +103,7 @@ PYBIND11_MODULE(_core, module) {
   using namespace caffe::python;
   py::register_local_exception_translator(&Translate);
   BindSettings(module);
+  BindPlugins(module);
   BindLog(module);
   module.def("write_file", &caffe::core::WriteFile, WithoutGil());
   BindBlob(module);

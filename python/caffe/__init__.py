@@ -21,6 +21,7 @@ from ._errors import DeviceError, Error, FileError, NetError, RankError, SolverE
 from ._layer import Layer
 from ._nccl import NCCL, use_launcher_rank
 from ._net import Net
+from ._plugins import load_plugin
 from ._settings import (
     Timer,
     deterministic,
@@ -107,6 +108,7 @@ __all__ = [
     "io",
     "layer_type_list",
     "layers",
+    "load_plugin",
     "log",
     "net_spec",
     "params",

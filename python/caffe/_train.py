@@ -6,12 +6,13 @@ import pickle
 import sys
 import tempfile
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path as FilePath
 from typing import Literal, SupportsIndex
 
 from . import _core, _settings, _solver
 from ._errors import Error
+from ._plugins import load_plugin
 from ._sources import Path, Source
 from .proto import caffe_pb2
 
@@ -23,6 +24,7 @@ class _Job:
     gpus: list[int]
     snapshot: bytes | None
     resume: bool
+    plugins: list[bytes] = field(default_factory=_core.loaded_plugins)
 
     def run(self) -> str | None:
         launched = _core.use_launcher_rank(self.gpus)
@@ -53,8 +55,8 @@ def train(
 ) -> str | None:
     """Trains up to `max_iter` as `caffe train` does, with a process for each of several GPUs.
 
-    Those import Python layers from this process's `sys.path`. Under mpirun, srun or torchrun, this
-    process is one rank itself. SIGINT and SIGTERM make it save and return.
+    Those load this process's plugins, and import Python layers from its `sys.path`. Under mpirun,
+    srun or torchrun, this process is one rank itself. SIGINT and SIGTERM make it save and return.
 
     Args:
         solver: A solver prototxt's path or text, or a SolverParameter.
@@ -119,6 +121,8 @@ def _serve(folder: str) -> None:
     rank = int(os.environ["CAFFE_RANK"])
     _settings.init_log(None if rank == 0 else 1, to_stderr=True)
     try:
+        for plugin in job.plugins:
+            load_plugin(plugin)
         result = job.run()
     except Error as error:
         sys.exit(f"Rank {rank}: {error}")

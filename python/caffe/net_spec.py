@@ -39,6 +39,12 @@ _param_names = param_name_dict() | {
 }
 
 
+def _follow_schema() -> None:
+    """Learns of the fields that plugins have added."""
+    for type_name, stem in param_name_dict().items():
+        _param_names.setdefault(type_name, stem)
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()

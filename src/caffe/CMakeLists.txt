@@ -23,11 +23,9 @@ function(caffe_objects name)
   target_link_libraries(${name} PRIVATE caffe_public_deps caffe_private_deps)
 endfunction()
 
-add_custom_command(
-  OUTPUT "${generated}/caffe/proto/caffe.pb.cc" "${generated}/caffe/proto/caffe.pb.h"
-  COMMAND protobuf::protoc "--cpp_out=${generated}" "-I${PROJECT_SOURCE_DIR}/src" caffe/proto/caffe.proto
-  DEPENDS proto/caffe.proto)
+include("${PROJECT_SOURCE_DIR}/cmake/Schema.cmake")
 caffe_objects(caffe_proto "${generated}/caffe/proto/caffe.pb.cc")
+add_dependencies(caffe_proto caffe_headers)
 
 # The compiler and executor, which know nothing of protobuf.
 caffe_sources(sources base device ops backend graph runtime comm)
@@ -107,6 +105,7 @@ target_link_libraries(caffe PUBLIC caffe_public_deps caffe_format_deps
                       PRIVATE caffe_private_deps caffe_codec_deps caffe_proto caffe_core
                               caffe_kernels caffe_api caffe_formats)
 set_target_properties(caffe PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION})
+caffe_add_fork_sources()
 
 # What libcaffe loads for a job with ranks. It looks for them beside itself.
 if(BUILD_SHARED_LIBS)

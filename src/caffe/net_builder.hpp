@@ -11,6 +11,7 @@
 #include "caffe/net_checks.hpp"
 #include "caffe/plan/executor.hpp"
 #include "caffe/plan/lowering.hpp"
+#include "caffe/proto/text_format.hpp"
 #include "caffe/util/insert_splits.hpp"
 
 namespace caffe {
@@ -105,7 +106,7 @@ class Net<Dtype>::Builder {
   static void Echo(NetParameter net) {
     if (FLAGS_minloglevel > google::GLOG_INFO || core::NetManner::Current().quiet) return;
     for (LayerParameter& layer : *net.mutable_layer()) layer.clear_blobs();
-    CAFFE_NET_LOG << "Initializing net from parameters: \n" << net.DebugString();
+    CAFFE_NET_LOG << "Initializing net from parameters: \n" << core::PrintTextMessage(net);
   }
 
   /// A Split's tops share their bottom's memory, unless a later layer overwrites one in place.

@@ -3,6 +3,7 @@
 #include "caffe/base/limits.hpp"
 #include "caffe/base/suggest.hpp"
 #include "caffe/common.hpp"
+#include "caffe/proto/whole_schema.hpp"
 
 namespace caffe::core {
 namespace {
@@ -119,8 +120,9 @@ bool AsksForFp16(const NetParameter& net) {
 }
 
 void WarnOfForeignSettings(const LayerParameter& layer, const string& site) {
-  for (const FieldDescriptor* field : FieldsGivenIn(layer)) {
-    const string name(field->name());
+  vector<string> names = AddedFieldsIn(layer);
+  for (const FieldDescriptor* field : FieldsGivenIn(layer)) names.emplace_back(field->name());
+  for (const string& name : names) {
     LOG_IF(WARNING,
            name.ends_with("_param") && !ReadsSettings(layer.type(), name) && Caffe::root_solver())
         << site << ": " << name << " means nothing to a layer of this type, and is ignored";

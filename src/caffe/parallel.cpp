@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "caffe/proto/text_format.hpp"
 #include "caffe/sgd_solvers.hpp"
 #include "caffe/solvers/replica.hpp"
 #include "caffe/solvers/spawned_rank.hpp"
@@ -24,14 +25,14 @@ string DescribeTraining(const Solver<Dtype>& solver, SolverParameter param) {
   text << "# the solver\ntype: " << solver.type() << "\nclass: " << typeid(solver).name()
        << "\nrandom_seed: " << solver.param().random_seed()
        << "\nprecision: " << PrecisionName(solver.net()->precision()) << '\n'
-       << param.DebugString();
+       << core::PrintTextMessage(param);
   const auto describe = [&](const Net<Dtype>& net, const string& title) {
     text << "# " << title << '\n';
     for (const auto& layer : net.layers()) {
       LayerParameter definition = layer->layer_param();
       definition.clear_blobs();
       text << "# layer \"" << definition.name() << "\" of " << title << '\n'
-           << definition.DebugString();
+           << core::PrintTextMessage(definition);
       for (const auto& blob : layer->blobs()) text << "weights: " << blob->shape_string() << '\n';
     }
   };

@@ -3,6 +3,7 @@
 
 #include "caffe/device/device.hpp"
 #include "caffe/diagnosis/doctor.hpp"
+#include "caffe/util/plugin_flag.hpp"
 #include "caffe/util/program.hpp"
 #include "commands.hpp"
 

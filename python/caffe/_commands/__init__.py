@@ -18,6 +18,9 @@ from typing import NoReturn
 
 from .. import _command_line, _settings
 from .._errors import Error
+from .._plugins import load_plugin
+
+_READ_NETS = ("classify", "export", "finetune")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -63,8 +66,14 @@ def _run(command: str, module_name: str, words: list[str]) -> None:
         allow_abbrev=False,  # Or a new flag could break a script.
     )
     module.add_arguments(parser)
+    if command in _READ_NETS:
+        about = "A plugin to load. Give it again, or use commas, for several."
+        parser.add_argument("--plugin", action="append", help=about)
     flags = parser.parse_args(_with_two_dashes(words))
     _settings.init_log(None if "GLOG_minloglevel" in os.environ else 1, to_stderr=True)
+    for paths in getattr(flags, "plugin", None) or []:
+        for path in filter(None, paths.split(",")):
+            load_plugin(path)
     try:
         module.run(flags)
         sys.stdout.flush()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from google.protobuf import text_format
 
-from .. import _settings, _solver
+from .. import _core, _settings, _solver
 from .._errors import Error, FileError
 from .._files import write_whole
 from .._image_files import image_list
@@ -125,7 +125,8 @@ def train(folder: Path, program: Path) -> caffe_pb2.SolverParameter:
             "was moved or copied, correct the paths in its prototxts"
         )
     again = f"caffe finetune --resume --output {folder}"
-    if _wait_for([str(program), "train", f"--solver={folder / SOLVER}", "--resume"]) != 0:
+    plugins = [f"--plugin={os.fsdecode(path)}" for path in _core.loaded_plugins()]
+    if _wait_for([str(program), "train", f"--solver={folder / SOLVER}", "--resume", *plugins]) != 0:
         raise Error(f"training has failed; mend the cause, and run: {again}")
     ending = ".h5" if solver.snapshot_format == solver.HDF5 else ""
     last = Path(f"{solver.snapshot_prefix}_iter_{solver.max_iter}.caffemodel{ending}")

@@ -10,13 +10,27 @@ from typing import TYPE_CHECKING, Any
 from google.protobuf import descriptor_pb2, descriptor_pool
 from google.protobuf.internal import builder
 
-_schema = descriptor_pb2.FileDescriptorSet.FromString(
+DESCRIPTOR: Any = None
+_in_use = b""
+# Old ones too, since not every runtime keeps a pool alive for its messages.
+_pools: list[descriptor_pool.DescriptorPool] = []
+
+
+def _use_schema(schema: bytes) -> None:
+    """Makes this module's names anew from a serialised FileDescriptorProto, if it is another."""
+    global DESCRIPTOR, _in_use
+    if schema == _in_use:
+        return
+    # Our own, because model converters put their copies of the schema into the default pool.
+    _pools.append(descriptor_pool.DescriptorPool())
+    DESCRIPTOR, _in_use = _pools[-1].AddSerializedFile(schema), schema
+    builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, __name__, globals())
+
+
+_built = descriptor_pb2.FileDescriptorSet.FromString(
     Path(__file__).with_name("caffe.desc").read_bytes()
 )
-# A pool of our own, because model converters put their copies of the schema into the default one.
-_pool = descriptor_pool.DescriptorPool()
-DESCRIPTOR: Any = _pool.AddSerializedFile(_schema.file[0].SerializeToString())
-builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, __name__, globals())
+_use_schema(_built.file[0].SerializeToString())
 
 if TYPE_CHECKING:
 

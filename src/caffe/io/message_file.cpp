@@ -4,6 +4,7 @@
 #include "caffe/io/file.hpp"
 #include "caffe/io/text_file.hpp"
 #include "caffe/proto/text_format.hpp"
+#include "caffe/proto/whole_schema.hpp"
 #include "caffe/proto/wire_format.hpp"
 #include "caffe/util/io.hpp"
 #include "caffe/util/upgrade_proto.hpp"
@@ -34,7 +35,7 @@ void RejectEmptyMessage(const Message& message, const string& file) {
 
 /// The line of each entry of a repeated field.
 vector<int> LinesOfField(const TextFormat::ParseInfoTree& places, const char* name, int count) {
-  const auto* field = NetParameter::descriptor()->FindFieldByName(name);
+  const auto* field = core::InWholeSchema(*NetParameter::descriptor()).FindFieldByName(name);
   vector<int> lines(count);
   for (int i = 0; i < count; ++i) lines[i] = places.GetLocation(field, i).line + 1;
   // A list in brackets has one place for all its entries, which shifts those after it.
@@ -78,8 +79,10 @@ bool ReadFileToDatum(const string& file, int label, Datum* datum) {
 
 void WriteProtoToTextFile(const Message& message, const string& file) {
   string text;
-  if (!TextFormat::PrintToString(message, &text)) {
-    throw FileError("cannot write ", file, ": the message is too large for text");
+  try {
+    text = core::PrintTextMessage(message);
+  } catch (const Error& error) {
+    throw FileError("cannot write ", file, ": ", error.what());
   }
   core::WriteFile(file, text);
 }

@@ -5,13 +5,18 @@
 
 #include "caffe/error.hpp"
 #include "caffe/io/text_file.hpp"
-#include "caffe/proto/caffe.pb.h"
 #include "caffe/proto/text_format.hpp"
+#include "caffe/proto/whole_schema.hpp"
 
 namespace caffe::core {
 namespace {
 
 using Places = google::protobuf::TextFormat::ParseInfoTree;
+
+template <typename Type>
+const google::protobuf::FieldDescriptor* FieldOfPlaces(const std::string& name) {
+  return InWholeSchema(*Type::descriptor()).FindFieldByName(name);
+}
 
 // Lines are counted from 1, and 0 means that there is none.
 
@@ -20,7 +25,7 @@ int LineOfSetting(const Places& places, std::string fault) {
       fault, [](unsigned char c) { return std::isalnum(c) == 0 && c != '_' && c != '"'; }, ' ');
   std::istringstream words(fault);
   for (std::string word; words >> word;) {
-    const auto* field = SolverParameter::descriptor()->FindFieldByName(word);
+    const auto* field = FieldOfPlaces<SolverParameter>(word);
     if (field == nullptr) continue;
     const int line = places.GetLocation(field, field->is_repeated() ? 0 : -1).line + 1;
     if (line > 0) return line;
@@ -32,9 +37,8 @@ int LineOfInnerLayer(const SolverParameter& solver, const Places& places,
                      const std::string& fault) {
   std::set<int> lines;
   const auto search = [&](const char* name, int index, const NetParameter& net) {
-    const Places* inner =
-        places.GetTreeForNested(solver.GetDescriptor()->FindFieldByName(name), index);
-    const auto* layers = NetParameter::descriptor()->FindFieldByName("layer");
+    const Places* inner = places.GetTreeForNested(FieldOfPlaces<SolverParameter>(name), index);
+    const auto* layers = FieldOfPlaces<NetParameter>("layer");
     // A list in brackets has one place for all its entries.
     if (inner == nullptr || net.layer_size() == 0 ||
         inner->GetLocation(layers, net.layer_size() - 1).line < 0) {

@@ -8,11 +8,12 @@
 #include <optional>
 
 #include "caffe/base/limits.hpp"
+#include "caffe/base/registration.hpp"
 #include "caffe/base/suggest.hpp"
 #include "caffe/error.hpp"
-#include "caffe/proto/caffe.pb.h"
 #include "caffe/proto/fork_names.hpp"
 #include "caffe/proto/ignored_fields.hpp"
+#include "caffe/proto/whole_schema.hpp"
 
 namespace caffe::core {
 namespace {
@@ -176,13 +177,14 @@ string HintForField(const pb::Descriptor& type, const string& field) {
   const auto has = [&](const pb::Descriptor* other) {
     return other != nullptr && other->FindFieldByName(field) != nullptr;
   };
-  const pb::Descriptor* net = NetParameter::descriptor();
-  const pb::Descriptor* solver = SolverParameter::descriptor();
-  if (&type == LayerParameter::descriptor() && has(V1LayerParameter::descriptor())) {
+  const pb::Descriptor* net = &InWholeSchema(*NetParameter::descriptor());
+  const pb::Descriptor* solver = &InWholeSchema(*SolverParameter::descriptor());
+  const pb::Descriptor* layer = &InWholeSchema(*LayerParameter::descriptor());
+  if (&type == layer && has(V1LayerParameter::descriptor())) {
     if (field == "layer") return "; is a closing brace missing above?";
     return "; it is a field of the old `layers`, which `layer` replaces with `param { }`";
   }
-  if (&type == net && has(LayerParameter::descriptor())) return "; it belongs inside `layer { }`";
+  if (&type == net && has(layer)) return "; it belongs inside `layer { }`";
   if (&type == net && has(solver)) return "; is this a solver, where a net is needed?";
   if (&type == solver && has(net)) return "; is this a net, where a solver is needed?";
 
@@ -193,14 +195,16 @@ string HintForField(const pb::Descriptor& type, const string& field) {
     names.emplace_back(member.name());
     if (has(member.message_type())) homes += Text(homes.empty() ? "" : " or ", member.name());
   }
-  return homes.empty() ? Suggestion(field, names) : "; it belongs inside " + homes;
+  if (!homes.empty()) return "; it belongs inside " + homes;
+  const bool of_plugin = &type == layer && field.ends_with("_param");
+  return of_plugin ? HintForUnregistered(field, names) : Suggestion(field, names);
 }
 
 /// Protobuf does not say which message it was in, so this looks at every field of that name.
 string HintForEnum(const string& field, const string& value) {
   if (string advice = AdviceOnForkV1Type(value); field == "type" && !advice.empty()) return advice;
   std::vector<string> names;
-  const pb::FileDescriptor& schema = *NetParameter::descriptor()->file();
+  const pb::FileDescriptor& schema = WholeSchema();
   for (int i = 0; i < schema.message_type_count(); ++i) {
     const pb::FieldDescriptor* member = schema.message_type(i)->FindFieldByName(field);
     const pb::EnumDescriptor* values = member != nullptr ? member->enum_type() : nullptr;
@@ -235,8 +239,7 @@ string HintForEnum(const string& field, const string& value) {
   }
   if (words.find("has no field named") != kNowhere) {
     const string field = QuotedPart(words, 1);
-    const auto* type =
-        pb::DescriptorPool::generated_pool()->FindMessageTypeByName(QuotedPart(words, 0));
+    const auto* type = WholeSchema().pool()->FindMessageTypeByName(QuotedPart(words, 0));
     if (type != nullptr) {
       FailAt(text, start_of(field), name,
              Text(type->name(), " has no field \"", field, '"', HintForField(*type, field)));
@@ -274,14 +277,29 @@ void ParseTextMessage(string_view text, const string& name, pb::Message* message
   if (text.size() > INT_MAX)
     throw FileError(name, " is larger than Protocol Buffers' limit of 2 GiB");
   Prepared prepared = Prepare(text, name);
-  BlankIgnoredFields(prepared.text, *message->GetDescriptor(), name);
+  BlankIgnoredFields(prepared.text, InWholeSchema(*message->GetDescriptor()), name);
   FirstComplaint complaints;
   pb::TextFormat::Parser parser;
   parser.RecordErrorsTo(&complaints);
   parser.WriteLocationsTo(places);
   parser.SetRecursionLimit(kDeepestNesting + 1);
-  if (parser.ParseFromString(prepared.text, message)) return;
+  const std::unique_ptr<pb::Message> whole = NewInWholeSchema(*message->GetDescriptor());
+  if (parser.ParseFromString(prepared.text, whole ? whole.get() : message) &&
+      (!whole || message->ParseFromString(whole->SerializeAsString()))) {
+    return;
+  }
   Explain(prepared, name, complaints.first.value_or(Complaint{-1, 0, "cannot be parsed"}));
+}
+
+string PrintTextMessage(const pb::Message& message) {
+  const std::unique_ptr<pb::Message> whole = NewInWholeSchema(*message.GetDescriptor());
+  // An added field that does not hold its type is printed by number.
+  const bool converted = whole && whole->ParsePartialFromString(message.SerializePartialAsString());
+  string text;
+  if (!pb::TextFormat::PrintToString(converted ? *whole : message, &text)) {
+    throw Error("the message is too large for text");
+  }
+  return text;
 }
 
 }  // namespace caffe::core

@@ -9,6 +9,7 @@
 #include "caffe/io/solver_lines.hpp"
 #include "caffe/io/weights_file.hpp"
 #include "caffe/plan/executor.hpp"
+#include "caffe/proto/text_format.hpp"
 #include "caffe/solvers/event_writer.hpp"
 #include "caffe/solvers/fault_finder.hpp"
 #include "caffe/solvers/loss_ledger.hpp"
@@ -83,7 +84,7 @@ void Solver<Dtype>::Init(const SolverParameter& param) {
     core::LogHeadLines(param.has_precision() ? ParsePrecision(param.precision())
                                              : Caffe::precision());
   }
-  CAFFE_ROOT_LOG << "Initializing solver from parameters: \n" << param.DebugString();
+  CAFFE_ROOT_LOG << "Initializing solver from parameters: \n" << core::PrintTextMessage(param);
   if (!fault.empty()) Refuse(fault);
   param_ = param;
   if (param_.random_seed() >= 0) {

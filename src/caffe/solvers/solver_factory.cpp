@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "caffe/base/registration.hpp"
 #include "caffe/base/suggest.hpp"
 #include "caffe/io/solver_lines.hpp"
 #include "caffe/solver.hpp"
@@ -40,9 +41,12 @@ typename SolverRegistry<Dtype>::CreatorRegistry& SolverRegistry<Dtype>::Registry
 
 template <typename Dtype>
 void SolverRegistry<Dtype>::AddCreator(const string& type, Creator creator) {
-  if (!Registry().emplace(type, creator).second) {
-    throw Error("the solver type \"", type, "\" is registered twice");
-  }
+  core::Register([&]() -> core::Undo {
+    if (!Registry().emplace(type, creator).second) {
+      throw Error("the solver type \"", type, "\" is registered twice");
+    }
+    return [type] { Registry().erase(type); };
+  });
 }
 
 template <typename Dtype>

@@ -4,11 +4,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <iomanip>
 #include <iterator>
 
 #include "caffe/base/companion.hpp"
 #include "caffe/io/file.hpp"
 #include "caffe/parallel.hpp"
+#include "caffe/plugin.hpp"
 #include "caffe/util/signal_handler.h"
 
 namespace caffe::core {
@@ -45,7 +47,8 @@ void SolveAsSpawnedRank(const SolverParameter& param, const std::vector<int>& gp
 
 }  // namespace
 
-// The task is a line with the size of Dtype and the GPUs, and then the SolverParameter.
+// The task is the number of plugins and their quoted paths, then the rest of a line with the size
+// of Dtype and the GPUs, and then the SolverParameter.
 template <typename Dtype>
 std::unique_ptr<RankProcesses> SpawnRanks(const Solver<Dtype>& solver, SolverParameter param,
                                           std::span<const int> gpus) {
@@ -54,6 +57,9 @@ std::unique_ptr<RankProcesses> SpawnRanks(const Solver<Dtype>& solver, SolverPar
   param.clear_weights();
   const InheritedFile task(memfd_create("task", MFD_CLOEXEC), "a file in memory");
   std::ofstream text(task.path(), std::ios::binary);
+  const std::vector<std::string> plugins = LoadedPlugins();
+  text << plugins.size();
+  for (const std::string& plugin : plugins) text << std::quoted(plugin);
   text << sizeof(Dtype);
   for (const int gpu : gpus) text << ' ' << gpu;
   if (!(text << '\n' << param.SerializeAsString() << std::flush)) {
@@ -91,8 +97,12 @@ extern "C" int CaffeRankMain(const char* program) {
   InitLogging(program);
   try {
     const string task = core::ReadFile(std::getenv("CAFFE_RANK_TASK"));
-    const size_t line_end = task.find('\n');
-    std::istringstream line(task.substr(0, line_end));
+    std::istringstream head(task);
+    int plugins = 0;
+    head >> plugins;
+    for (string path; plugins-- > 0 && head >> std::quoted(path);) LoadPlugin(path);
+    const size_t line_start = head.tellg(), line_end = task.find('\n', line_start);
+    std::istringstream line(task.substr(line_start, line_end - line_start));
     size_t real_bytes = 0;
     line >> real_bytes;
     const vector<int> gpus(std::istream_iterator<int>(line), {});

@@ -2,7 +2,8 @@
 #include <boost/make_shared.hpp>
 
 #include "caffe/filler.hpp"
-#include "caffe/layers/base_conv_layer.hpp"
+#include "caffe/layers/conv_layer.hpp"
+#include "caffe/layers/deconv_layer.hpp"
 #include "caffe/test/device_names.hpp"
 #include "caffe/test/file_fixture.hpp"
 #include "caffe/test/net_fixture.hpp"
@@ -20,16 +21,17 @@ namespace {
 #endif
 
 /// A deconvolution if its type says so. Its two passes work on the device of Caffe::mode().
-template <typename Dtype>
-class ForkFilters : public BaseConvolutionLayer<Dtype> {
+template <typename Dtype, typename Base = BaseConvolutionLayer<Dtype>>
+class ForkFilters : public Base {
  public:
-  using BaseConvolutionLayer<Dtype>::BaseConvolutionLayer;
+  using Base::Base;
   int spare_pixels = 0;
 
  protected:
   bool reverse_dimensions() override { return this->layer_param_.type() == "Deconvolution"; }
 
   void compute_output_shape() override {
+    if constexpr (!std::is_abstract_v<Base>) return Base::compute_output_shape();
     this->output_shape_.assign(this->num_spatial_axes_, spare_pixels);
     for (int axis = 0; int& size : this->output_shape_) {
       const int step = this->stride_.cpu_data()[axis];
@@ -126,8 +128,8 @@ class BaseConvolution : public MultiDeviceTest<Target> {
   }
 
   /// Two bottoms, and a second pass on a larger batch whose gradients add to those of the first.
-  void CompareWithBuiltin(const LayerParameter& param, vector<int> shape) {
-    ForkFilters<T> fork(param);
+  void CompareWithBuiltin(Layer<T>&& fork, vector<int> shape) {
+    const LayerParameter& param = fork.layer_param();
     const shared_ptr<Layer<T>> builtin = LayerRegistry<T>::CreateLayer(param);
     const Blobs<T> in = {Noise(shape), Noise(shape)}, out = {Noise(), Noise()};
     const Blobs<T> their_in = {Noise(shape), Noise(shape)}, their_out = {Noise(), Noise()};
@@ -169,8 +171,20 @@ TYPED_TEST(BaseConvolution, SubclassEqualsTheBuiltinLayers) {
   for (const char* type : {"Convolution", "Deconvolution"}) {
     for (const auto& [settings, shape] : kForkFilterCases) {
       SCOPED_TRACE(Text(type, " ", settings));
-      this->CompareWithBuiltin(FiltersOf(type, settings), shape);
+      this->CompareWithBuiltin(ForkFilters<typename TypeParam::Dtype>(FiltersOf(type, settings)),
+                               shape);
     }
+  }
+}
+
+TYPED_TEST(BaseConvolution, SubclassesOfTheBuiltinLayersHaveItsMembers) {
+  using T = typename TypeParam::Dtype;
+  for (const auto& [settings, shape] : kForkFilterCases) {
+    SCOPED_TRACE(settings);
+    this->CompareWithBuiltin(
+        ForkFilters<T, ConvolutionLayer<T>>(FiltersOf("Convolution", settings)), shape);
+    this->CompareWithBuiltin(
+        ForkFilters<T, DeconvolutionLayer<T>>(FiltersOf("Deconvolution", settings)), shape);
   }
 }
 

@@ -5,6 +5,7 @@
 #include "caffe/layers/relu_layer.hpp"
 #include "caffe/plan/executor.hpp"
 #include "caffe/test/net_fixture.hpp"
+#include "caffe/test/test_caffe_main.hpp"
 
 namespace caffe {
 
@@ -54,6 +55,49 @@ TEST(NetPasses, SeeWhatIsWrittenThroughAKeptPointerBetweenRanges) {
     EXPECT_THAT(DataOf(*net.blob_by_name("y")), testing::Each(8 * value));
   }
 }
+
+#ifndef CPU_ONLY
+
+class GpuNetPasses : public GPUDeviceTest<float> {};
+
+TEST_F(GpuNetPasses, KeepDevicePointersTrueForKernelsOnTheDefaultStream) {
+  for (const char* target : {"GpuFp32", "GpuBf16"}) {
+    if (!TargetNamed(target).available()) continue;
+    SCOPED_TRACE(target);
+    Net<float> net(TwoConvolutions());
+    net.set_precision(TargetNamed(target).precision);
+    float* x = net.blob_by_name("x")->mutable_gpu_data();
+    float* weights = net.params()[0]->mutable_gpu_data();
+    const float* wide = net.blob_by_name("wide")->gpu_data();
+    const float* y = net.blob_by_name("y")->gpu_data();
+    const float* wide_diff = net.blob_by_name("wide")->gpu_diff();
+    // Nothing but the passes makes the host wait, and the later ones are CUDA graphs.
+    Blob<float> seen(1, 1, 4, 3);
+    float* next = seen.mutable_gpu_data();
+    for (const float value : {1.0F, 2.0F, 3.0F, 4.0F}) {
+      caffe_gpu_set(net.blob_by_name("x")->count(), value, x);
+      caffe_gpu_set(net.params()[0]->count(), value, weights);
+      net.ForwardBackward();
+      for (const float* kept : {wide, y, wide_diff}) caffe_gpu_abs(1, kept + 100, next++);
+    }
+    EXPECT_THAT(DataOf(seen), ElementsAre(8, 64, 2, 32, 256, 2, 72, 576, 2, 128, 1024, 2));
+  }
+}
+
+TEST_F(GpuNetPasses, RefreshAKeptHostPointerWhenItsAccessorIsCalled) {
+  Net<float> net(TwoConvolutions());
+  Blob<float>& input = *net.blob_by_name("x");
+  float* x = input.mutable_cpu_data();
+  const float* y = net.blob_by_name("y")->cpu_data();
+  for (const float value : {1.0F, 2.0F, 3.0F}) {
+    ASSERT_EQ(input.mutable_cpu_data(), x);
+    std::fill_n(x, input.count(), value);
+    ASSERT_EQ(net.Forward()[0]->cpu_data(), y);
+    EXPECT_EQ(y[100], 64 * value);
+  }
+}
+
+#endif  // CPU_ONLY
 
 TEST(NetPasses, CallBackAroundEachLayer) {
   struct Recorder : Net<float>::Callback {

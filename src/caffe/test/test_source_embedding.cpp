@@ -9,6 +9,7 @@
 #include "caffe/syncedmem.hpp"
 #include "caffe/test/net_fixture.hpp"
 #include "caffe/test/test_caffe_main.hpp"
+#include "caffe/test/use.hpp"
 #include "caffe/user_config.hpp"
 #include "caffe/util/db.hpp"
 #include "caffe/util/format.hpp"
@@ -31,9 +32,6 @@
 namespace embedding_program {
 
 using namespace caffe;
-
-template <typename... Results>
-void Use(const Results&...) {}
 
 template <typename T>
 struct EmbeddingNames {
@@ -209,7 +207,8 @@ struct EmbeddingNames {
     nccl.set_barrier(joined.barrier());
     nccl.Broadcast();
     nccl.Run(ints, file.c_str());
-    const GPUParams<T> on_gpu(solver, 0);
+    const GPUParams<T> on_gpu(solver, 0), &of_rank = nccl;
+    Use(of_rank.data());
     on_gpu.Configure(solver.get());
     const Params<T>& flat = on_gpu;
     Use(flat.size(), flat.data(), flat.diff());
@@ -292,7 +291,7 @@ struct EmbeddingNames {
     Use(db::LMDB());
 #endif
 #ifdef USE_LEVELDB
-    Use(db::LevelDB());
+    Use(db::LevelDB(), shared_ptr<db::DB>(db::GetDB("leveldb")));
 #endif
   }
 
@@ -324,6 +323,9 @@ TEST(FlatParams, CountAllLearnableElements) {
   EXPECT_EQ(Params<float>(LinearSolver(2)).size(), 8);
   EXPECT_THROW(Params<float>(nullptr), Error);
   EXPECT_THROW(GPUParams<float>(LinearSolver(1), 9999), DeviceError);
+  const NCCL<float> on_cpu(LinearSolver(2));
+  EXPECT_EQ(on_cpu.size(), 8);
+  EXPECT_THROW(on_cpu.data(), DeviceError);
 }
 
 #ifndef CPU_ONLY
@@ -350,6 +352,17 @@ TEST_F(GpuFlatParams, AreTheSolversWeightsAndGradients) {
   solver->Step(2);
   EXPECT_EQ(weights(), (vector<float>{-1, -1, -1, 4}));
   caffe_gpu_set(4, 3.0F, flat.data());
+  EXPECT_EQ(solver->net()->Forward()[0]->cpu_data()[0], 21);
+}
+
+TEST_F(GpuFlatParams, OfARankAreMadeWithWhatTheSolverHolds) {
+  const auto solver = LinearSolver(1);
+  const NCCL<float> rank(solver);
+  solver->net()->ForwardBackward();
+  vector<float> values(rank.size());
+  caffe_gpu_memcpy(values.size() * sizeof(float), rank.diff(), values.data());
+  EXPECT_EQ(values, (vector<float>{2, 2, 2, 1}));
+  caffe_gpu_set(4, 3.0F, rank.data());
   EXPECT_EQ(solver->net()->Forward()[0]->cpu_data()[0], 21);
 }
 

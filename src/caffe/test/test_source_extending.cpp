@@ -5,11 +5,22 @@
 #include "caffe/common_layers.hpp"
 #include "caffe/data_layers.hpp"
 #include "caffe/internal_thread.hpp"
+#include "caffe/layers/cudnn_conv_layer.hpp"
+#include "caffe/layers/cudnn_deconv_layer.hpp"
+#include "caffe/layers/cudnn_lcn_layer.hpp"
+#include "caffe/layers/cudnn_lrn_layer.hpp"
+#include "caffe/layers/cudnn_pooling_layer.hpp"
+#include "caffe/layers/cudnn_relu_layer.hpp"
+#include "caffe/layers/cudnn_sigmoid_layer.hpp"
+#include "caffe/layers/cudnn_softmax_layer.hpp"
+#include "caffe/layers/cudnn_tanh_layer.hpp"
 #include "caffe/loss_layers.hpp"
 #include "caffe/neuron_layers.hpp"
 #include "caffe/sgd_solvers.hpp"
 #include "caffe/test/net_fixture.hpp"
 #include "caffe/test/test_caffe_main.hpp"
+#include "caffe/test/test_gradient_check_util.hpp"
+#include "caffe/test/use.hpp"
 #include "caffe/util/blocking_queue.hpp"
 #include "caffe/util/device_alternate.hpp"
 #include "caffe/util/im2col.hpp"
@@ -32,9 +43,6 @@
 namespace extending_program {
 
 using namespace caffe;
-
-template <typename... Results>
-void Use(const Results&...) {}
 
 /// y = x + its one blob. Declared and defined apart, as forks do it.
 template <typename Dtype>
@@ -176,6 +184,7 @@ struct ExtendingNames : InternalThread {
     static_assert(std::is_base_of_v<LossLayer<T>, SoftmaxWithLossLayer<T>> &&
                   std::is_base_of_v<NeuronLayer<T>, ReLULayer<T>> &&
                   std::is_base_of_v<BaseDataLayer<T>, MemoryDataLayer<T>> &&
+                  std::is_base_of_v<BaseConvolutionLayer<T>, CuDNNConvolutionLayer<T>> &&
                   std::is_base_of_v<Layer<T>, InnerProductLayer<T>>);
     layer.SetUp(blobs, blobs);
     a = layer.Forward(blobs, blobs);
@@ -187,6 +196,17 @@ struct ExtendingNames : InternalThread {
         LayerRegisterer<T>(name, NewForkPixels<T>), SolverRegisterer<T>(name, NewForkSignAlias<T>));
     LayerRegistry<T>::AddCreator(name, LayerRegistry<T>::Registry()[name]);
     SolverRegistry<T>::AddCreator(name, SolverRegistry<T>::Registry()[name]);
+  }
+
+  void LayerTests(Layer<T>* layer, Net<T>& net, const vector<Blob<T>*>& blobs) {
+    static_assert(std::is_same_v<typename MultiDeviceTest<CPUDevice<T>>::Dtype, T> &&
+                  std::is_class_v<TestDtypesAndDevices>);
+    GradientChecker<T> checker(a, a), with_kink(a, a, 1701, 0, a);
+    checker.CheckGradient(layer, blobs, blobs);
+    checker.CheckGradientExhaustive(layer, blobs, blobs, 0);
+    checker.CheckGradientEltwise(layer, blobs, blobs);
+    checker.CheckGradientSingle(layer, blobs, blobs, -1, 0, 0);
+    with_kink.CheckGradientNet(net, blobs);
   }
 
   void Fillers(const FillerParameter& p, Blob<T>* blob) {

@@ -8,6 +8,7 @@
 #include <iostream>
 
 #include "caffe/common.hpp"
+#include "caffe/plugin.hpp"
 
 DECLARE_bool(help);
 DECLARE_bool(helpshort);
@@ -44,6 +45,17 @@ static void FillClosedStreams() {
   }
 }
 
+static std::vector<std::string>& FlaggedPlugins() {
+  static std::vector<std::string> paths;
+  return paths;
+}
+
+bool NotePluginFlag(const char* /*flag*/, const std::string& paths) {
+  std::istringstream list(paths);
+  for (string path; std::getline(list, path, ',');) FlaggedPlugins().push_back(path);
+  return true;
+}
+
 int RunProgram(int argc, char** argv, const char* usage,
                const std::function<int(const std::vector<std::string>& positional)>& body,
                const std::function<bool(const std::string& flag)>& help_shows) {
@@ -65,6 +77,7 @@ int RunProgram(int argc, char** argv, const char* usage,
   InitLogging(argv[0]);
 
   try {
+    for (const string& path : FlaggedPlugins()) LoadPlugin(path);
     return body({argv + 1, argv + argc});
   } catch (const UsageError& error) {
     LOG(ERROR) << error.what();

@@ -21,6 +21,10 @@ int RunProgram(int argc, char** argv, const char* usage,
                const std::function<int(const std::vector<std::string>& positional)>& body,
                const std::function<bool(const std::string& flag)>& help_shows = {});
 
+/// For util/plugin_flag.hpp: makes RunProgram load these plugins, separated by commas, before
+/// `body`.
+bool NotePluginFlag(const char* flag, const std::string& paths);
+
 /// Throws UsageError unless there are from `least` to `most` arguments.
 void RequireArguments(const std::vector<std::string>& positional, size_t least, size_t most);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "caffe/util/io.hpp"
+#include "caffe/util/plugin_flag.hpp"
 #include "caffe/util/program.hpp"
 
 namespace caffe {

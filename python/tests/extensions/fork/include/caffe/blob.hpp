@@ -1,0 +1,1 @@
+#error "A fork's copy of this header has been taken for Doppio's."
