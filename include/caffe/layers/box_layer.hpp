@@ -3,6 +3,7 @@
 #include "caffe/layer.hpp"
 
 namespace caffe {
+inline namespace forks {
 
 /// The base of layers whose tops are lists of boxes, as long as the bottoms' values make them. They
 /// work on the host, so on a GPU each pass waits for the bottoms. Their gradients are 0.
@@ -19,4 +20,5 @@ class BoxLayer : public Layer<Dtype> {
 
 CAFFE_EXTERN_CLASS(BoxLayer);
 
+}  // namespace forks
 }  // namespace caffe

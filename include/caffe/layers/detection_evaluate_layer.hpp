@@ -8,6 +8,8 @@ namespace core {
 class DetectionJudge;
 }
 
+inline namespace forks {
+
 /// Judges detections (bottom 0) by AnnotatedData's objects (bottom 1). The top is 1 x 1 x rows x 5:
 /// for each class -1, the class, its number of objects, -1, -1; and then for each detection its
 /// image, class and score, whether it is right, and whether it is wrong.
@@ -28,4 +30,5 @@ class DetectionEvaluateLayer : public BoxLayer<Dtype> {
   std::shared_ptr<core::DetectionJudge> judge_;
 };
 
+}  // namespace forks
 }  // namespace caffe

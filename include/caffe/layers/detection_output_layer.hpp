@@ -8,6 +8,8 @@ namespace core {
 class DetectionFiles;
 }
 
+inline namespace forks {
+
 /// SSD's detections, from offsets, class probabilities and priors. The top is 1 x 1 x rows x 7:
 /// image, class, score, left, top, right, bottom. A fourth bottom is not read.
 template <typename Dtype>
@@ -29,4 +31,5 @@ class DetectionOutputLayer : public BoxLayer<Dtype> {
   std::shared_ptr<core::DetectionFiles> files_;
 };
 
+}  // namespace forks
 }  // namespace caffe

@@ -4,6 +4,7 @@
 #include "caffe/layers/op_layer.hpp"
 
 namespace caffe {
+inline namespace forks {
 
 /// SSD's loss. The bottoms are the predicted offsets and class scores, the priors, and the objects
 /// as AnnotatedData gives them.
@@ -56,4 +57,5 @@ class MultiBoxLossLayer : public OpLayer<LossLayer<Dtype>> {
   Blob<Dtype> objects_;
 };
 
+}  // namespace forks
 }  // namespace caffe

@@ -4,6 +4,7 @@
 #include "caffe/layers/op_layer.hpp"
 
 namespace caffe {
+inline namespace forks {
 
 /// SSD's default boxes for each cell of bottom 0, as shares of the image that is bottom 1. The top
 /// is 1 x 2 x (4 * boxes): their corners, and then their variances.
@@ -17,4 +18,5 @@ class PriorBoxLayer : public OpLayer<Layer<Dtype>> {
   void Lower(core::Lowering& layer) const override;
 };
 
+}  // namespace forks
 }  // namespace caffe

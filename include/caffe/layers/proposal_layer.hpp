@@ -3,6 +3,7 @@
 #include "caffe/layers/box_layer.hpp"
 
 namespace caffe {
+inline namespace forks {
 
 /// Faster R-CNN's regions, from anchors' probabilities and offsets, and each image's height, width
 /// and scale. The top is rows x 5: image, left, top, right, bottom. A second top has their scores.
@@ -20,4 +21,5 @@ class ProposalLayer : public BoxLayer<Dtype> {
   void Forward_cpu(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
 };
 
+}  // namespace forks
 }  // namespace caffe

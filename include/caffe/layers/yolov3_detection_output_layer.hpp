@@ -3,6 +3,7 @@
 #include "caffe/layers/box_layer.hpp"
 
 namespace caffe {
+inline namespace forks {
 
 /// YOLOv3's detections, from one bottom for each scale. The top is as DetectionOutput's, with
 /// classes counted from 1.
@@ -19,4 +20,5 @@ class Yolov3DetectionOutputLayer : public BoxLayer<Dtype> {
   void Forward_cpu(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
 };
 
+}  // namespace forks
 }  // namespace caffe
