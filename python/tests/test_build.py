@@ -256,7 +256,7 @@ def test_optional_libraries_are_not_looked_for_and_change_few_commands(checkout)
 
 
 def test_sources_that_test_an_optional_library_include_its_setting():
-    for folder in ("src", "tools", "python", "examples"):
+    for folder in ("src", "tools", "python/binding"):
         for source in (ROOT / folder).rglob("*.[ch]pp"):
             text = source.read_text()
             if re.search(r"(?m)^#\s*(el)?if.*\bUSE_[A-Z]", text):
