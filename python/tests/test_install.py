@@ -122,7 +122,7 @@ print(open("/proc/self/maps").read())"""
 
 
 def test_the_installed_zoo_has_its_models(prefix):
-    done = run(sys.executable, "-m", "caffe", "zoo", "list", PYTHONPATH=prefix / "python")
+    done = run(prefix / "bin/caffe", "zoo", "list")
     assert "resnet18" in done.stdout
     assert (prefix / "python/caffe/models/timm_resnet18/train_val.prototxt").is_file()
 

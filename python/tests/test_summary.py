@@ -58,6 +58,13 @@ def test_resnet_50_has_its_published_size():
     assert "4,089,184,256 in a forward pass" in text
 
 
+def test_a_net_without_a_loss_is_summed_up_for_testing():
+    net = 'layer { name: "feed" type: "AnnotatedData" top: ["x", "y"] include { phase: TEST } }'
+    text = summary(net, "--shape=5x3x9x9")
+    assert text.startswith("net in TEST")
+    assert rows(text)["feed"][:3] == ["AnnotatedData", "5x3x9x9,", "1x1x5x8"]
+
+
 def test_recurrent_layers_count_alike_however_they_run():
     net = """layer { name: "in" type: "Input" top: "x" top: "go" top: "fixed" top: "h" top: "c"
                 input_param { shape { dim: 5 dim: 2 dim: 3 } shape { dim: 5 dim: 2 }

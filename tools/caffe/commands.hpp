@@ -48,6 +48,9 @@ void PrintLines(const vector<string>& lines);
 /// That of --phase or --inference, if either is given.
 std::optional<Phase> PhaseFromFlags();
 
+/// Going by its settings alone.
+bool IsLoss(const LayerParameter& layer);
+
 struct Model {
   NetParameter param;
   SourceLines lines;

@@ -112,9 +112,12 @@ std::optional<Phase> PhaseFromFlags() {
   return phase;
 }
 
+bool IsLoss(const LayerParameter& layer) {
+  return layer.type().find("Loss") != string::npos || layer.loss_weight_size() > 0;
+}
+
 static bool IsForTraining(const LayerParameter& layer) {
-  return layer.type().find("Loss") != string::npos || layer.loss_weight_size() > 0 ||
-         layer.include_size() > 0 || layer.exclude_size() > 0;
+  return IsLoss(layer) || layer.include_size() > 0 || layer.exclude_size() > 0;
 }
 
 Model ReadModel(std::optional<Phase> phase) {

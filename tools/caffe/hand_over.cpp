@@ -26,7 +26,8 @@ sys.path = [folder for folder in (sys.argv.pop(1), *sys.path) if folder]
 try:
     from caffe._commands import main
 except ImportError as error:
-    sys.exit(f"caffe {sys.argv[1]}: {sys.executable} cannot import caffe: {error}. CAFFE_PYTHON "
+    cause = error.__cause__ or error
+    sys.exit(f"caffe {sys.argv[1]}: {sys.executable} cannot import caffe: {cause}. CAFFE_PYTHON "
              "can name another Python, with the packages of python/requirements.txt")
 main(sys.argv[1:]))";
 

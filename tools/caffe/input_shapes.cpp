@@ -54,6 +54,10 @@ void MakeInputLayer(LayerParameter& layer, map<string, BlobShape>& shapes, int64
       shape = given.mapped();
     } else if (!own.empty()) {
       shape = own[std::min(i, own.size() - 1)];
+    } else if (layer.type() == "AnnotatedData") {
+      constexpr int64_t kBoxValues = 8;
+      for (const int64_t size : std::array<int64_t, 4>{1, 1, batch, kBoxValues})
+        shape.add_dim(size);
     } else {
       shape.add_dim(batch);
     }

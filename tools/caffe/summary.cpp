@@ -226,7 +226,11 @@ vector<string> MemoryTable(Net<float>& net, const NetTotals& totals) {
 
 void SummaryCommand() {
   QuietenLog();
-  const Model model = ReadModel(PhaseFromFlags());
+  const std::optional<Phase> phase = PhaseFromFlags();
+  Model model = ReadModel(phase);
+  if (!phase && std::ranges::none_of(model.param.layer(), IsLoss)) {
+    model.param.mutable_state()->set_phase(TEST);  // Deploy nets may have rules too.
+  }
   UseCpu();
   const auto net = SetUpForSummary(model);
   NetTotals totals;
