@@ -279,14 +279,15 @@ def test_a_forks_class_cannot_be_mistaken_for_doppios():
     assert plain & set(caffe.layer_type_list()) <= set(of_bvlc)
 
 
-def test_every_rank_loads_it(built, transport, database, tmp_path):
+@pytest.mark.parametrize("interface", ["cli", "c++"])
+def test_every_rank_loads_it(built, interface, transport, database, tmp_path):
     for name, ranks in (("one", 1), ("two", 2)):
         net = rank_support.net_text(database, ranks, middle=("Snake", "MIDDLE"))
         # This process has not loaded the plugin, so its field goes in afterwards.
         solver = rank_support.write_solver(tmp_path, name, net.replace("MIDDLE", ""), "max_iter: 9")
         with_field = 'type: "Snake" snake_param { frequency: 0.5 }'
         solver.write_text(solver.read_text().replace('type: "Snake"', with_field))
-        words = rank_support.command("cli", transport, ranks, solver, "--plugin", built.snake)
+        words = rank_support.command(interface, transport, ranks, solver, "--plugin", built.snake)
         rank_support.finish(words, tmp_path)
     one, two = (rank_support.read_weights(f"{name}_iter_9.caffemodel") for name in ("one", "two"))
     assert_close(two, one, 1e-4)

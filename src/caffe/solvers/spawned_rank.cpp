@@ -60,7 +60,7 @@ std::unique_ptr<RankProcesses> SpawnRanks(const Solver<Dtype>& solver, SolverPar
   const std::vector<std::string> plugins = LoadedPlugins();
   text << plugins.size();
   for (const std::string& plugin : plugins) text << std::quoted(plugin);
-  text << sizeof(Dtype);
+  text << ' ' << sizeof(Dtype);
   for (const int gpu : gpus) text << ' ' << gpu;
   if (!(text << '\n' << param.SerializeAsString() << std::flush)) {
     throw RankError("cannot hand the solver to the ranks: ", SystemReason(errno));

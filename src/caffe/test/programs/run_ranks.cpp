@@ -1,10 +1,13 @@
-// Usage: run_ranks GPUS SOLVER...
+// Usage: run_ranks [--plugin FILE] GPUS SOLVER...
 // A program as users of NCCL::Run write it, with a layer of its own, for
 // python/tests/test_ranks.py. GPUS is a list such as 0,0, or "cpu" under mpirun. Its main adds a
 // line to the file named as the first solver, with .mains appended.
 #include "caffe/caffe.hpp"
 #include "caffe/layers/neuron_layer.hpp"
+#include "caffe/plugin.hpp"
 #include "caffe/util/math_functions.hpp"
+
+DEFINE_string(plugin, "", "A plugin for main to load.");
 
 namespace caffe {
 
@@ -48,6 +51,7 @@ int main(int argc, char** argv) {
   // Not to the log, where mpirun mixes the ranks' lines.
   if (argc > 2) std::ofstream(std::string(argv[2]) + ".mains", std::ios::app) << "main\n";
   try {
+    if (!FLAGS_plugin.empty()) caffe::LoadPlugin(FLAGS_plugin);
     for (int i = 2; i < argc; ++i) caffe::TrainWithRun(argv[1], argv[i]);
   } catch (const std::exception& error) {
     LOG(ERROR) << error.what();
