@@ -5,6 +5,7 @@
 #include "caffe/device/device.hpp"
 #include "caffe/diagnosis/doctor.hpp"
 #include "caffe/io/file.hpp"
+#include "caffe/layer_origins.hpp"
 #include "caffe/plugin.hpp"
 #include "caffe/proto/whole_schema.hpp"
 
@@ -75,6 +76,7 @@ void BindPlugins(py::module_& module) {
     for (const string& path : LoadedPlugins()) paths.append(py::bytes(path));
     return paths;
   });
+  module.def("is_replaced_layer_type", &core::IsReplacedLayerType);
   module.def("whole_schema", [] {
     google::protobuf::FileDescriptorProto schema;
     const auto& whole = core::WholeSchema();

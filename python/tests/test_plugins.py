@@ -183,6 +183,16 @@ def test_a_plugins_type_and_field_replace_those_that_bvlc_lacks(built):
     assert done.stderr.count('Your layer type "Permute" is used in the place of Doppio\'s') == 1
 
 
+def test_a_replaced_type_is_not_exported_with_doppios_meaning(built):
+    pytest.importorskip("onnx")
+    Path("net.prototxt").write_text(PERMUTE)
+    command = ["-m", "caffe", "export", "--model=net.prototxt", "--plugin", built.rival]
+    done = run(
+        sys.executable, *command, "--output=y.onnx", status=1, PYTHONPATH=built.prefix / "python"
+    )
+    assert 'no counterpart of layer "y" (Permute)' in done.stderr
+
+
 def test_a_builtin_layer_whose_field_is_taken_asks_for_the_other_name(built):
     built.python(
         """

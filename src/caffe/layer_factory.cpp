@@ -5,6 +5,7 @@
 #include "caffe/base/net_manner.hpp"
 #include "caffe/base/registration.hpp"
 #include "caffe/layer.hpp"
+#include "caffe/layer_origins.hpp"
 #include "caffe/proto/fork_names.hpp"
 #include "caffe/proto/whole_schema.hpp"
 
@@ -42,6 +43,10 @@ TypeOrigins& OriginsOfTypes() {
 }
 
 }  // namespace
+
+bool core::IsReplacedLayerType(const string& type) {
+  return OriginsOfTypes<float>().replaced.contains(type);
+}
 
 template <typename Dtype>
 typename LayerRegistry<Dtype>::CreatorRegistry& LayerRegistry<Dtype>::Registry() {

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import onnx
 
+from ... import _core
 from ..._net import Net
 from ..._net_state import is_included
 from ..._sources import Path, Source, read_net
@@ -112,7 +113,11 @@ def _define(
 
 
 def _require_exporters(layers: Iterable[caffe_pb2.LayerParameter]) -> None:
-    lacking = [layer for layer in layers if layer.type not in EXPORTERS]
+    lacking = [
+        layer
+        for layer in layers
+        if layer.type not in EXPORTERS or _core.is_replaced_layer_type(layer.type)
+    ]
     if not lacking:
         return
     firsts = {layer.type: layer for layer in reversed(lacking)}
