@@ -116,8 +116,8 @@ TEST(NetPasses, CallBackAroundEachLayer) {
 TEST(NetPasses, RefuseARangeBeyondTheNetAndAPrecisionBeyondTheDevice) {
   Net<float> net(TwoConvolutions());
   EXPECT_THAT(ErrorOf([&] { net.ForwardFromTo(1, 3); }), HasSubstr("out of range"));
-  net.set_precision(Precision::kBf16);
-  EXPECT_THAT(ErrorOf([&] { net.Forward(); }), AllOf(HasSubstr("bf16"), HasSubstr("GPU")));
+  net.set_precision(Precision::kFp16);
+  EXPECT_THAT(ErrorOf([&] { net.Forward(); }), AllOf(HasSubstr("fp16"), HasSubstr("GPU")));
 }
 
 template <typename Dtype>
