@@ -24,14 +24,17 @@ class Unpacker {
   /// Appends to `bytes` until there are more than `size`, or the file ends.
   void ReadBeyond(double size, std::string& bytes) const {
     std::vector<char> block(size_t{1} << 16);
-    for (int got = 0; static_cast<double>(bytes.size()) <= size &&
-                      (got = gzread(file_.get(), block.data(), block.size())) > 0;) {
+    while (static_cast<double>(bytes.size()) <= size) {
+      const int got = gzread(file_.get(), block.data(), block.size());
+      // After each read, since a recent zlib forgets a truncation at the next one.
+      int status = Z_OK;
+      gzerror(file_.get(), &status);
+      if (status == Z_ERRNO)
+        throw FileError("cannot read ", path_, ": ", core::SystemReason(errno));
+      if (status != Z_OK) throw FileError(path_, " is a truncated or damaged gzip file");
+      if (got <= 0) return;
       bytes.append(block.data(), got);
     }
-    int status = Z_OK;
-    gzerror(file_.get(), &status);
-    if (status == Z_ERRNO) throw FileError("cannot read ", path_, ": ", core::SystemReason(errno));
-    if (status != Z_OK) throw FileError(path_, " is a truncated or damaged gzip file");
   }
 
  private:
