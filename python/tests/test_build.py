@@ -225,6 +225,8 @@ def without(*found):
     ],
 )
 def test_a_missing_library_stops_it_and_names_the_package(checkout, found, package):
+    if "PROTOC" in found and found not in (checkout.root / "defaults.txt").read_text():
+        pytest.skip("this protobuf's own CMake package names its compiler")
     assert re.search(
         rf"apt-get install [^.]*{package}", checkout.cmake(*without(found), fails=True)
     )
