@@ -12,7 +12,7 @@ try:
     from . import _core as _core
 except ImportError as _error:
     if not str(_error).startswith(("libcu", "libnv")):
-        raise
+        raise (_error.__cause__ or _error) from None  # Such as a missing NumPy.
     raise ImportError(f'{_error}; for a wheel, pip install "doppio-caffe[cuda]"') from None
 
 from . import _caffe, classifier, detector, io, net_spec, proto, pycaffe

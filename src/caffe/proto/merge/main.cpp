@@ -12,12 +12,12 @@
 
 namespace {
 
-namespace pb = google::protobuf;
+namespace protobuf = google::protobuf;
 using caffe::Error, caffe::Text;
 
 /// Names of types stay as they are written, so a file may use those of another.
-pb::FileDescriptorProto ReadSchema(const std::string& path) {
-  struct : pb::io::ErrorCollector {
+protobuf::FileDescriptorProto ReadSchema(const std::string& path) {
+  struct : protobuf::io::ErrorCollector {
 #if GOOGLE_PROTOBUF_VERSION >= 4022000
     void RecordError(int line, int column, absl::string_view words) override {
 #else
@@ -29,11 +29,11 @@ pb::FileDescriptorProto ReadSchema(const std::string& path) {
   } faults;
   std::ifstream file(path);
   if (!file || file.peek() < 0) throw Error(path, " is empty, or is no file that can be read");
-  pb::io::IstreamInputStream stream(&file);
-  pb::io::Tokenizer tokens(&stream, &faults);
-  pb::compiler::Parser parser;
+  protobuf::io::IstreamInputStream stream(&file);
+  protobuf::io::Tokenizer tokens(&stream, &faults);
+  protobuf::compiler::Parser parser;
   parser.RecordErrorsTo(&faults);
-  pb::FileDescriptorProto schema;
+  protobuf::FileDescriptorProto schema;
   schema.set_name(path);
   if (!parser.Parse(&tokens, &schema) || !faults.first.empty())
     throw Error(path, ':', faults.first);
@@ -45,15 +45,15 @@ pb::FileDescriptorProto ReadSchema(const std::string& path) {
 }
 
 /// Such as "repeated uint32".
-std::string KindOf(const pb::FieldDescriptorProto& field) {
+std::string KindOf(const protobuf::FieldDescriptorProto& field) {
   const std::string& type = field.type_name();
   return Text(field.label() == field.LABEL_REPEATED ? "repeated " : "",
-              field.has_type() ? pb::FieldDescriptor::TypeName(
-                                     static_cast<pb::FieldDescriptor::Type>(field.type()))
+              field.has_type() ? protobuf::FieldDescriptor::TypeName(
+                                     static_cast<protobuf::FieldDescriptor::Type>(field.type()))
                                : type.substr(type.rfind('.') + 1));
 }
 
-std::string DefaultOf(const pb::FieldDescriptorProto& field) {
+std::string DefaultOf(const protobuf::FieldDescriptorProto& field) {
   const std::string& value = field.default_value();
   return value.empty() || value == "false" ? "0" : value;
 }
@@ -62,7 +62,7 @@ class Merger {
  public:
   explicit Merger(std::string path) : path_(std::move(path)) {}
 
-  void Merge(const pb::FileDescriptorProto& fork, pb::FileDescriptorProto& ours) {
+  void Merge(const protobuf::FileDescriptorProto& fork, protobuf::FileDescriptorProto& ours) {
     MergeAll(fork.message_type(), *ours.mutable_message_type(), "");
     MergeAll(fork.enum_type(), *ours.mutable_enum_type(), "");
     if (!conflicts_.empty()) {
@@ -73,8 +73,8 @@ class Merger {
  private:
   /// Matches by name, which is all that prototxts go by.
   template <typename Item>
-  void MergeAll(const pb::RepeatedPtrField<Item>& fork, pb::RepeatedPtrField<Item>& ours,
-                const std::string& scope) {
+  void MergeAll(const protobuf::RepeatedPtrField<Item>& fork,
+                protobuf::RepeatedPtrField<Item>& ours, const std::string& scope) {
     for (const Item& item : fork) {
       const auto same = std::find_if(ours.begin(), ours.end(),
                                      [&](const Item& each) { return each.name() == item.name(); });
@@ -90,7 +90,7 @@ class Merger {
 
   /// Forks reuse numbers that BVLC Caffe has since given away.
   template <typename Item>
-  static int FreeNumber(const pb::RepeatedPtrField<Item>& items, int wanted) {
+  static int FreeNumber(const protobuf::RepeatedPtrField<Item>& items, int wanted) {
     constexpr int kFirstSpare = 40000;
     const auto taken = [&](int number) {
       return std::any_of(items.begin(), items.end(),
@@ -100,22 +100,22 @@ class Merger {
     return wanted;
   }
 
-  void MergeOne(const pb::DescriptorProto& fork, pb::DescriptorProto& ours,
+  void MergeOne(const protobuf::DescriptorProto& fork, protobuf::DescriptorProto& ours,
                 const std::string& name) {
     MergeAll(fork.field(), *ours.mutable_field(), name + '.');
     MergeAll(fork.nested_type(), *ours.mutable_nested_type(), name + '.');
     MergeAll(fork.enum_type(), *ours.mutable_enum_type(), name + '.');
   }
 
-  void MergeOne(const pb::EnumDescriptorProto& fork, pb::EnumDescriptorProto& ours,
+  void MergeOne(const protobuf::EnumDescriptorProto& fork, protobuf::EnumDescriptorProto& ours,
                 const std::string& name) {
     MergeAll(fork.value(), *ours.mutable_value(), name + '.');
   }
 
-  void MergeOne(const pb::EnumValueDescriptorProto&, pb::EnumValueDescriptorProto&,
+  void MergeOne(const protobuf::EnumValueDescriptorProto&, protobuf::EnumValueDescriptorProto&,
                 const std::string&) {}
 
-  void MergeOne(const pb::FieldDescriptorProto& fork, pb::FieldDescriptorProto& ours,
+  void MergeOne(const protobuf::FieldDescriptorProto& fork, protobuf::FieldDescriptorProto& ours,
                 const std::string& name) {
     if (KindOf(fork) != KindOf(ours)) {
       conflicts_ += Text(path_, ": ", name, " is ", KindOf(fork), ", but in Doppio it is ",
@@ -138,12 +138,12 @@ class Merger {
 int main(int argc, char** argv) {
   try {
     if (argc < 4) throw Error("Usage: caffe_merge_schema OUT CAFFE.PROTO FORK.PROTO...");
-    pb::FileDescriptorProto whole = ReadSchema(argv[2]);
+    protobuf::FileDescriptorProto whole = ReadSchema(argv[2]);
     std::string text;
     for (int i = 3; i < argc; ++i) {
       Merger(argv[i]).Merge(ReadSchema(argv[i]), whole);
       try {
-        pb::DescriptorPool pool;
+        protobuf::DescriptorPool pool;
         text = caffe::core::BuildSchema(whole, pool).DebugString();
       } catch (const Error& error) {
         throw Error(argv[i], ": ", error.what());
