@@ -20,7 +20,8 @@ foreach(path IN LISTS files)
     message(FATAL_ERROR "${path} cannot be removed. Uninstall as the user who installed it.")
   endif()
   cmake_path(GET path PARENT_PATH folder)
-  list(APPEND folders "${folder}")
+  cmake_path(GET folder PARENT_PATH above)  # It may hold nothing but folders.
+  list(APPEND folders "${folder}" "${above}")
 endforeach()
 
 # Python would import an empty python/caffe without complaint.
