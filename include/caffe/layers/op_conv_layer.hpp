@@ -16,6 +16,9 @@ class ConvolutionMembers : public BaseConvolutionLayer<Dtype> {
 
  protected:
   void compute_output_shape() override;
+  void ReshapeMembers(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) {
+    BaseConvolutionLayer<Dtype>::Reshape(bottom, top);
+  }
 };
 
 template <typename Dtype>
@@ -25,7 +28,7 @@ class OpConvolutionLayer : public OpLayer<ConvolutionMembers<Dtype>> {
 
   void Reshape(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override {
     const bool has_members = this->num_output_ > 0;
-    if (has_members) return BaseConvolutionLayer<Dtype>::Reshape(bottom, top);
+    if (has_members) return this->ReshapeMembers(bottom, top);
     OpLayer<ConvolutionMembers<Dtype>>::Reshape(bottom, top);
   }
 };

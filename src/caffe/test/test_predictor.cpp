@@ -280,7 +280,7 @@ TEST_P(PredictorTest, TakesGpuMemoryOnlyOnAGpu) {
   const core::Buffer out(core::Device::kGpu, 14 * sizeof(float));
   const auto stream = core::MakeStream();
   for (const int offset : {0, 0, 0, 1, 0}) {  // Kernels cannot read the one that is not aligned.
-    std::ranges::rotate(images.values, images.values.begin() + 100);
+    std::rotate(images.values.begin(), images.values.begin() + 100, images.values.end());
     core::Upload(in.data<float>() + offset, images.values.data(), bytes, stream.get());
     vector<Predictor::Output> outputs = {{out.data<float>(), 14, kGpu}};
     predictor.Run({{in.data<float>() + offset, images.shape, kGpu}}, outputs, stream.get());

@@ -1,5 +1,6 @@
 // Times a Predictor against the bare plan that it runs, in turns. docs/embedding.md has the method.
 #include <chrono>
+#include <filesystem>
 
 #include "caffe/caffe.hpp"
 #include "caffe/plan/executor.hpp"
