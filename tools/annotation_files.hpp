@@ -6,9 +6,11 @@
 #include <boost/property_tree/json_parser.hpp>
 #include <boost/property_tree/xml_parser.hpp>
 
+#include "caffe/base/limits.hpp"
 #include "caffe/common.hpp"
 #include "caffe/io/label_map.hpp"
 #include "caffe/io/text_file.hpp"
+#include "nesting.hpp"
 
 namespace caffe {
 
@@ -40,6 +42,9 @@ class AnnotationReader {
     Sink sink{static_cast<double>(width), static_cast<double>(height), record};
     try {
       if (format_ == "txt") return ReadRows(text, sink);
+      if ((format_ == "xml" ? DepthOfXml(text) : DepthOfJson(text)) > core::kDeepestNesting) {
+        throw Error("it is nested deeper than the limit of ", core::kDeepestNesting);
+      }
       std::istringstream stream(text);
       Tree tree;
       if (format_ == "xml") {

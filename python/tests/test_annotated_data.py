@@ -356,7 +356,8 @@ def test_other_kinds_of_database():
     assert_close(image.transpose(1, 2, 0), resized(PHOTO, "LINEAR", 7, 9), 0.005)
 
 
-VOC = """<annotation><size><width>60</width><height>40</height></size>
+VOC = f"""<?xml version="1.0"?>
+<annotation><size><width>60</width><height>40</height></size>{"<a>it's</a><b/><!-- <c> -->" * 200}
   <object><name> dog </name><difficult>1</difficult>
     <bndbox><xmin>6</xmin><ymin>8.0</ymin><xmax>30</xmax><ymax>40</ymax></bndbox>
     <part><name>head</name></part></object></annotation>"""
@@ -388,8 +389,10 @@ def test_annotation_formats(kind, text):
         ("json", '{"annotations": []}', "each image needs a file of its own"),
         ("txt", "\n1 2 3 4", 'its boxes: line 2 is "1 2 3 4"'),
         ("txt", "1 5 5 2 9", "ends before it starts"),
+        ("xml", '<a b="/>"><!-- > </a> -->' * 200_000, "nested deeper than the limit of 100"),
+        ("json", '["]",' * 200_000, "nested deeper than the limit of 100"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_wrong_annotation_is_named_and_leaves_no_database(kind, text, words):
     write_annotation(text)

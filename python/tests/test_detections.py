@@ -78,10 +78,12 @@ def test_without_detections_each_image_has_a_row_of_minus_ones(device):
     assert got.tolist() == [[[[0] + [-1] * 6, [1] + [-1] * 6]]]
 
 
-def saved_detections(kind, resize=""):
+def saved_detections(kind, resize="", prefix=""):
     """Three batches of one image, with one box of class 1."""
     Path("sizes").write_text("007 100 200\n8 50 50\nlater 1 1\n")
-    Path("map").write_text(" ".join(f'item {{ name: "{n}0" label: {n} }}' for n in range(3)))
+    Path("map").write_text(
+        " ".join(f'item {{ name: "{prefix}{n}0" label: {n} }}' for n in range(3))
+    )
     net = layer_net(
         "DetectionOutput",
         f"""detection_output_param {{ num_classes: 3 confidence_threshold: 0.5 save_output_param {{
@@ -100,6 +102,11 @@ def saved_detections(kind, resize=""):
 def test_detections_are_saved_for_voc():
     lines = "007 0.75 25 37 100 100\n8 0.75 6 18 25 50\n"
     assert saved_detections("VOC") == {"det_10.txt": lines, "det_20.txt": ""}
+
+
+def test_a_class_name_does_not_lead_out_of_the_folder():
+    with pytest.raises(caffe.Error, match=r'"/\.\./10", which cannot be part of a file'):
+        saved_detections("VOC", prefix="/../")
 
 
 def test_detections_are_saved_for_ilsvrc_without_the_padding():

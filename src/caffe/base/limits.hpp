@@ -11,7 +11,7 @@ inline constexpr size_t kMostFileBytes = (size_t{1} << 31) - 1;
 inline constexpr int kMostLayers = 1'000'000;
 /// Of a layer's or blob's name. The names of a Split's tops repeat both.
 inline constexpr size_t kLongestName = 4096;
-/// Of blocks in a prototxt.
+/// Of blocks in a prototxt, and of an annotation file.
 inline constexpr int kDeepestNesting = 100;
 inline constexpr int kMostTextBlocks = 10 * kMostLayers;
 /// In a net's state.

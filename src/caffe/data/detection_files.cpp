@@ -35,6 +35,10 @@ DetectionFiles::DetectionFiles(const SaveOutputParameter& param, int classes, in
     if (!class_names_.contains(label)) {
       throw FileError(param.label_map_file(), " has no item with the label ", label);
     }
+    if (format == "VOC" && class_names_[label].find('/') != std::string::npos) {
+      throw FileError(param.label_map_file(), " has the name \"", class_names_[label],
+                      "\", which cannot be part of a file's name");
+    }
     files_[format == "VOC" ? class_names_[label] + ".txt" : format == "COCO" ? ".json" : ".txt"];
   }
   std::error_code failure;
