@@ -27,7 +27,8 @@ TEST_P(SeededFuzzTest, EachInputIsReadOrRefusedWithAnError) {
 INSTANTIATE_TEST_SUITE_P(Parsers, SeededFuzzTest,
                          testing::Values(std::pair("prototxt", 10000), std::pair("weights", 3000),
                                          std::pair("images", 5000), std::pair("lists", 5000),
-                                         std::pair("records", 5000), std::pair("nets", 1500)),
+                                         std::pair("records", 5000), std::pair("detection", 5000),
+                                         std::pair("nets", 1500)),
                          [](const auto& run) { return run.param.first; });
 
 }  // namespace caffe::file_test

@@ -36,10 +36,11 @@ class Session {
  public:
   explicit Session(const std::string& name) {
     const std::map<std::string, Target (*)()> targets = {
-        {"prototxt", PrototxtTarget}, {"weights", WeightsTarget}, {"images", ImageTarget},
-        {"lists", ListTarget},        {"records", RecordTarget},  {"nets", NetTarget}};
+        {"prototxt", PrototxtTarget},  {"weights", WeightsTarget}, {"images", ImageTarget},
+        {"lists", ListTarget},         {"records", RecordTarget},  {"nets", NetTarget},
+        {"detection", DetectionTarget}};
     if (!targets.contains(name)) {
-      throw Error("give --target=prototxt, weights, images, lists, records or nets");
+      throw Error("give --target=prototxt, weights, images, lists, records, detection or nets");
     }
     MakeTempDir(&scratch_);
     fs::current_path(scratch_);

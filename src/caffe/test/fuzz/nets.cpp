@@ -6,6 +6,7 @@
 #include "caffe/io/hdf5_file.hpp"
 #include "caffe/io/image.hpp"
 #include "caffe/net.hpp"
+#include "caffe/proto/text_format.hpp"
 #include "caffe/util/db_lmdb.hpp"
 #include "caffe/util/io.hpp"
 #include "caffe/util/upgrade_proto.hpp"
@@ -15,14 +16,14 @@
 namespace caffe::fuzz {
 namespace {
 
-NetParameter ParsedLayers(const char* text) {
+NetParameter ParsedLayers(const string& text) {
   NetParameter net;
   ParseNetText(text, "layers", &net);
   return net;
 }
 
 const NetParameter& SampleLayers() {
-  static const NetParameter kLayers = ParsedLayers(kSampleLayers);
+  static const NetParameter kLayers = ParsedLayers(Text(kSampleLayers, kForksSampleLayers));
   return kLayers;
 }
 
@@ -105,6 +106,14 @@ void BuildScriptedNet(std::string_view input) {
   net.ForwardBackward();
 }
 
+void WriteOneRecord(const string& folder, const google::protobuf::Message& record) {
+  db::LMDB database;
+  database.Open(folder, db::NEW);
+  const std::unique_ptr<db::Transaction> transaction(database.NewTransaction());
+  transaction->Put("key", record.SerializeAsString());
+  transaction->Commit();
+}
+
 /// The files that the sample layers name.
 void WriteSampleData() {
   cv::Mat image(8, 8, CV_8UC3);
@@ -112,6 +121,7 @@ void WriteSampleData() {
   Saved("a.jpg", core::EncodeImage(image, "jpg"));
   Saved("images.txt", "a.jpg 0\na.jpg 1\n");
   Saved("windows.txt", "# 0 a.jpg 3 8 8 2 1 0.9 0 0 5 5 0 0 2 2 7 7\n");
+  Saved("sizes.txt", "a 8 8\n");
   Saved("files.txt", "rows.h5\n");
   core::WriteHdf5File("rows.h5", [](hid_t file) {
     const vector<float> values(12, 1);
@@ -119,11 +129,11 @@ void WriteSampleData() {
   });
   Datum datum;
   CVMatToDatum(image, &datum);
-  db::LMDB database;
-  database.Open("db", db::NEW);
-  const std::unique_ptr<db::Transaction> transaction(database.NewTransaction());
-  transaction->Put("key", datum.SerializeAsString());
-  transaction->Commit();
+  WriteOneRecord("db", datum);
+  AnnotatedDatum scene;
+  core::ParseTextMessage(kSampleObjects, "objects", &scene);
+  *scene.mutable_datum() = datum;
+  WriteOneRecord("scenes", scene);
 }
 
 }  // namespace

@@ -57,6 +57,11 @@ layers { layer { name: "c" type: "conv" num_output: 2 kernelsize: 3 biasterm: fa
 layers { layer { name: "m" type: "pool" pool: MAX stride: 2 } bottom: "c" top: "m" }
 layers { layer { name: "w" type: "window_data" det_fg_threshold: 0.5 det_crop_mode: "warp" } }
 )";
+  const std::string forks = R"(default_forward_type: FLOAT16 engine: "MKLDNN"
+layer { name: "p" type: "Pooling" pooling_param { ceil_mode: false engine: CUDNN } }
+layer { name: "c" type: "Convolution" forward_math: FLOAT convolution_param { hole: 2 } }
+layer { name: "b" type: "BN" bn_param { bn_mode: INFERENCE } }
+)";
   const std::string solver = R"(net: "n" base_lr: 0.01 lr_policy: "step" stepsize: 10 gamma: 0.1
 max_iter: 100 test_iter: 2 test_interval: 5 solver_type: ADAM precision: "bf16" warmup_iter: 3
 )";
@@ -64,8 +69,9 @@ max_iter: 100 test_iter: 2 test_interval: 5 solver_type: ADAM precision: "bf16" 
 test_net_param { layers { name: "a" type: RELU } } test_iter: 1 test_interval: 1 test_state {}
 lr_policy: "multistep" stepvalue: 3 stepvalue: 7 max_iter: 9 type: "SGD"
 )";
-  return {{ReadNetText, {current, v1, v0, InUtf16(v1), "\xef\xbb\xbfname:\xc2\xa0'x'\r\n\x1a"}},
-          {ReadSolverText, {solver, inner, InUtf16(solver)}}};
+  return {
+      {ReadNetText, {current, v1, v0, forks, InUtf16(v1), "\xef\xbb\xbfname:\xc2\xa0'x'\r\n\x1a"}},
+      {ReadSolverText, {solver, inner, InUtf16(solver)}}};
 }
 
 }  // namespace caffe::fuzz

@@ -1,8 +1,11 @@
-// What data sets are kept in: Datums, LMDB's pages and IDX files.
+// Binary containers: Datums, LMDB's pages, IDX files and shared libraries.
+#include <elf.h>
+
 #include <opencv2/core.hpp>
 
 #include "caffe/data/sample.hpp"
 #include "caffe/io/file.hpp"
+#include "caffe/io/shared_library.hpp"
 #include "caffe/proto/wire_format.hpp"
 #include "caffe/util/db_lmdb.hpp"
 #include "caffe/util/io.hpp"
@@ -60,6 +63,30 @@ void ReadIdx(std::string_view input) {
           "the last image is whole");
 }
 
+void ReadSharedLibrary(std::string_view input) {
+  const core::SharedLibraryFile file(Saved("plugin.so", input));
+  for (const std::string& name : file.Needed()) {
+    Require(name.size() < file.Section(".dynstr").size(), "a name lies within its section");
+  }
+}
+
+/// The least that names another library: a header, one entry, the names and two sections.
+std::string SmallSharedLibrary() {
+  struct File {
+    Elf64_Ehdr header{.e_ident = {ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64},
+                      .e_type = ET_DYN,
+                      .e_shoff = offsetof(File, sections),
+                      .e_shnum = 2};
+    Elf64_Dyn entry{.d_tag = DT_NEEDED, .d_un = {.d_val = 17}};
+    char names[32] = ".dynstr\0.dynamic\0libcaffe.so";
+    Elf64_Shdr sections[2] = {
+        {.sh_offset = offsetof(File, names), .sh_size = sizeof(names)},
+        {.sh_name = 8, .sh_offset = offsetof(File, entry), .sh_size = sizeof(entry)}};
+  };
+  const File file;
+  return {reinterpret_cast<const char*>(&file), sizeof(file)};
+}
+
 /// Records of these sizes.
 std::string LmdbOf(const std::vector<int>& sizes) {
   const std::string folder = Text("seed", sizes.size());
@@ -96,6 +123,7 @@ Target RecordTarget() {
        {raw.SerializeAsString(), floats.SerializeAsString(), encoded.SerializeAsString()}},
       {WalkWireFormat, {nested.SerializeAsString()}},
       {ReadLmdb, {LmdbOf({5, 0, 3000}), LmdbOf(std::vector<int>(6, 900))}},
+      {ReadSharedLibrary, {SmallSharedLibrary()}},
       {ReadIdx,
        {static_cast<char>(labels.size()) + labels + "\0\0\x08\3\0\0\0\2\0\0\0\1\0\0\0\3uvwxyz"s}}};
 }

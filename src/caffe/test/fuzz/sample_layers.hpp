@@ -16,7 +16,27 @@ layer { type: "Input" top: "flags" input_param { shape { dim: [2, 4] } } }
 layer { type: "Input" top: "cell" input_param { shape { dim: [1, 2, 1] } } }
 layer { type: "Input" top: "gates" input_param { shape { dim: [1, 2, 4] } } }
 layer { type: "Input" top: "flag" input_param { shape { dim: [1, 2] } } }
+layer { type: "DummyData" top: "regions"
+        dummy_data_param { shape { dim: [2, 5] } data_filler { type: "uniform" max: 1.4 } } }
+layer { type: "DummyData" top: "offsets"
+        dummy_data_param { shape { dim: [2, 12] } data_filler { type: "gaussian" } } }
+layer { type: "DummyData" top: "scores"
+        dummy_data_param { shape { dim: [2, 6] } data_filler { type: "uniform" } } }
+layer { type: "DummyData" top: "priors"
+        dummy_data_param { shape { dim: [1, 2, 12] } data_filler { type: "uniform" } } }
+layer { type: "DummyData" top: "objects"
+        dummy_data_param { shape { dim: [1, 1, 2, 8] } data_filler { value: 1 } } }
+layer { type: "DummyData" top: "found"
+        dummy_data_param { shape { dim: [1, 1, 2, 7] } data_filler { value: 1 } } }
+layer { type: "DummyData" top: "six"
+        dummy_data_param { shape { dim: [2, 6, 2, 2] } data_filler { type: "gaussian" } } }
+layer { type: "DummyData" top: "two"
+        dummy_data_param { shape { dim: [2, 2, 6, 6] } data_filler { type: "uniform" } } }
 )";
+
+/// An AnnotatedDatum, but for its image.
+inline constexpr const char* kSampleObjects = R"(type: BBOX annotation_group { group_label: 1
+  annotation { bbox { xmin: 0.1 ymin: 0.2 xmax: 0.7 ymax: 0.9 difficult: true } } })";
 
 /// Those that are named "forward" have no gradient, or give a scalar.
 inline constexpr const char* kSampleLayers = R"(
@@ -96,6 +116,65 @@ layer { type: "ImageData" top: "x" image_data_param { source: "images.txt" new_h
 layer { type: "WindowData" top: "x" top: "y" transform_param { crop_size: 6 }
         window_data_param { source: "windows.txt" batch_size: 2 context_pad: 1 } }
 layer { type: "HDF5Data" top: "rows" hdf5_data_param { source: "files.txt" batch_size: 2 } }
+)";
+
+inline constexpr const char* kForksSampleLayers = R"(
+layer { type: "Permute" bottom: "x" permute_param { order: [0, 1, 3, 2] } }
+layer { type: "ShuffleChannel" bottom: "x" shuffle_channel_param { group: 2 } }
+layer { type: "Reorg" bottom: "x" reorg_param { stride: 2 reverse: false } }
+layer { type: "Normalize" bottom: "x" norm_param { across_spatial: false channel_shared: false } }
+layer { type: "BN" bottom: "x" bn_param { momentum: 0.9 frozen: false } }
+layer { type: "BN" bottom: "x" top: "y" top: "mean" top: "variance" bn_param { bn_mode: LEARN } }
+layer { type: "BatchNorm" bottom: "x" batch_norm_param { scale_bias: true } }
+layer { type: "Axpy" bottom: "flags" bottom: "x" bottom: "same" }
+layer { type: "ReLU6" bottom: "x" relu6_param { negative_slope: 0 } }
+layer { type: "DepthwiseConvolution" bottom: "x" convolution_param { kernel_size: 3 } }
+layer { type: "ConvolutionDepthwise" bottom: "x" convolution_param { kernel_size: 3 stride: 2 } }
+layer { type: "NdConvolution" bottom: "x" convolution_param { num_output: 2
+  kernel_shape { dim: [1, 3] } stride_shape { dim: [1, 2] } pad_shape { dim: [0, 1] } } }
+layer { type: "NdPooling" bottom: "x" pooling_param { pool: AVE
+  kernel_shape { dim: [2, 3] } stride_shape { dim: [1, 2] } pad_shape { dim: [0, 1] } } }
+layer { type: "Interp" bottom: "x" interp_param { zoom_factor: 2 shrink_factor: 1 pad_beg: -1 } }
+layer { type: "Interp" bottom: "x" interp_param { height: 3 width: 7 } }
+layer { type: "Upsample" bottom: "x" upsample_param { scale: 2 } }
+layer { type: "Upsample" bottom: "x" bottom: "same" upsample_param { upsample_h: 7 upsample_w: 8 } }
+layer { type: "ROIPooling" bottom: "x" bottom: "regions"
+        roi_pooling_param { pooled_h: 2 pooled_w: 3 spatial_scale: 2 } }
+layer { type: "PSROIPooling" bottom: "x" bottom: "regions"
+        psroi_pooling_param { output_dim: 1 group_size: 2 spatial_scale: 2 } }
+layer { type: "BoxAnnotatorOHEM" bottom: "regions" bottom: "label" bottom: "label" bottom: "flags"
+        top: "a" top: "b" box_annotator_ohem_param { roi_per_img: 1 ignore_label: -1 } }
+layer { name: "forward" type: "SmoothL1Loss" bottom: "x" bottom: "same" bottom: "same"
+        smooth_l1_loss_param { sigma: 3 } }
+layer { name: "forward" type: "SmoothL1LossOHEM" bottom: "x" bottom: "same" top: "a" top: "b"
+        loss_weight: [1, 0] loss_param { normalization: PRE_FIXED pre_fixed_normalizer: 2 } }
+layer { name: "forward" type: "SoftmaxWithLossOHEM" bottom: "x" bottom: "map"
+        top: "a" top: "b" top: "c" loss_weight: [1, 0, 0]
+        loss_param { weight_by_label_freqs: true class_weighting: [1, 2, 3, 4] } }
+layer { name: "forward" type: "L1Loss" bottom: "x" bottom: "same" }
+layer { name: "forward" type: "CenterLoss" bottom: "x" bottom: "label"
+        center_loss_param { num_output: 2 axis: 1 } }
+layer { name: "forward" type: "PriorBox" bottom: "x" bottom: "same" prior_box_param {
+  min_size: 2 max_size: 4 aspect_ratio: 2 variance: 0.1 step: 1 clip: true } }
+layer { type: "MultiBoxLoss" bottom: "offsets" bottom: "scores" bottom: "priors" bottom: "objects"
+        multibox_loss_param { num_classes: 2 code_type: CORNER mining_type: MAX_NEGATIVE
+                              conf_loss_type: SOFTMAX nms_param { top_k: 2 } } }
+layer { type: "DetectionOutput" bottom: "offsets" bottom: "scores" bottom: "priors"
+        detection_output_param { num_classes: 2 keep_top_k: 2 code_type: CENTER_SIZE
+                                 nms_param { top_k: 2 eta: 0.9 nms_threshold: 0.6 } } }
+layer { type: "DetectionEvaluate" bottom: "found" bottom: "objects"
+        detection_evaluate_param { num_classes: 2 name_size_file: "sizes.txt"
+                                   resize_param { resize_mode: FIT_SMALL_SIZE height: 4 width: 4 } } }
+layer { type: "Yolov3DetectionOutput" bottom: "six" yolov3_detection_output_param {
+  num_classes: 1 num_box: 1 mask_group_num: 1 mask: 0 anchors_scale: 8 biases: [2, 3] } }
+layer { type: "Proposal" bottom: "two" bottom: "x" bottom: "scores" top: "a" top: "b"
+        proposal_param { ratio: 1 scale: 1 base_size: 2 feat_stride: 1 min_size: 0 post_nms_topn: 3 } }
+layer { type: "AnnotatedData" top: "x" top: "y" data_param { source: "scenes" backend: LMDB batch_size: 2 }
+        transform_param { resize_param { height: 6 width: 5 interp_mode: CUBIC resize_mode: WARP }
+                          expand_param { max_expand_ratio: 2 } emit_constraint { emit_type: CENTER }
+                          distort_param { hue_prob: 1 hue_delta: 9 } }
+        annotated_data_param { batch_sampler { max_sample: 1 max_trials: 3 sampler { min_scale: 0.5 }
+                                               sample_constraint { min_jaccard_overlap: 0.1 } } } }
 )";
 
 }  // namespace caffe::fuzz

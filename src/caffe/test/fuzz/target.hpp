@@ -25,6 +25,7 @@ Target WeightsTarget();
 Target ImageTarget();
 Target ListTarget();
 Target RecordTarget();
+Target DetectionTarget();
 Target NetTarget();
 
 /// Ends the process unless a property that no input may break holds.

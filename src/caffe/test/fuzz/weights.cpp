@@ -1,6 +1,7 @@
 // Binary weights, solver states, mean files and nets.
 #include "caffe/data_transformer.hpp"
 #include "caffe/io/file.hpp"
+#include "caffe/io/weights_file.hpp"
 #include "caffe/proto/text_format.hpp"
 #include "caffe/proto/wire_format.hpp"
 #include "caffe/sgd_solvers.hpp"
@@ -34,6 +35,21 @@ SolverParameter SmallSolver() {
 void LoadBinaryWeights(std::string_view input) {
   static Net<float> net(SmallSolver().net_param());
   net.CopyTrainedLayersFromBinaryProto(Saved("weights", input));
+}
+
+/// As a Predictor takes them, into the layers whose stored blobs differ between forks.
+void LoadForksWeights(std::string_view input) {
+  static Net<float> net([] {
+    NetParameter param;
+    ParseNetText(R"(
+      layer { name: "x" type: "Input" top: "x" input_param { shape { dim: [1, 2, 1, 1] } } }
+      layer { name: "a" type: "BatchNorm" bottom: "x" top: "a" batch_norm_param { scale_bias: true } }
+      layer { name: "b" type: "BN" bottom: "a" top: "b" bn_param { frozen: true } }
+      layer { name: "c" type: "Normalize" bottom: "b" top: "c" norm_param {} })",
+                 "net", &param);
+    return param;
+  }());
+  net.CopyTrainedLayersFrom(core::ParseBinaryWeights(input, "weights"));
 }
 
 void ResumeFromState(std::string_view input) {
@@ -86,8 +102,18 @@ Target WeightsTarget() {
   const std::vector<std::string> models = {
       core::ReadFile("run_iter_2.caffemodel"),
       Serialized<NetParameter>("layers { name: 'a' type: POWER blobs_lr: 1 " + blobs + "}"),
-      Serialized<NetParameter>("layers { layer { name: 'a' type: 'conv' pad: 1 " + blobs + "} }")};
+      Serialized<NetParameter>("layers { layer { name: 'a' type: 'conv' pad: 1 " + blobs + "} }"),
+      Serialized<NetParameter>(R"(layer { name: "a"
+        blobs { shape { dim: 2 } raw_data_type: FLOAT16 raw_data: "abcd" }
+        blobs { shape { dim: 2 } raw_data_type: FLOAT raw_data: "abcdefgh"
+                raw_diff_type: DOUBLE raw_diff: "abcdefghabcdefgh" } })")};
+  const std::string pair = "blobs { num: 1 channels: 2 height: 1 width: 1 data: [1, 2] }";
+  const std::string one = "blobs { shape { dim: 1 } data: 1 }";
+  const std::string four = pair + pair + pair + pair;
   return {{LoadBinaryWeights, models},
+          {LoadForksWeights,
+           {Serialized<NetParameter>(Text("layer { name: 'a' ", four, one, "} layer { name: 'b' ",
+                                          four, "} layer { name: 'c' ", one, '}'))}},
           {ResumeFromState, {core::ReadFile("run_iter_2.solverstate")}},
           {SubtractMeanFile,
            {Serialized<BlobProto>("num: 1 channels: 1 height: 2 width: 2 data: [1, 2, 3, 4]"),
