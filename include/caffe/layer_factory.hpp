@@ -43,7 +43,8 @@ namespace core {
 
 /// The same for the library's own types, which give way to a user's, whichever registers first.
 template <typename Dtype>
-struct BuiltinRegisterer {
+class BuiltinRegisterer {
+ public:
   BuiltinRegisterer(const char* type, typename LayerRegistry<Dtype>::Creator creator);
 };
 
