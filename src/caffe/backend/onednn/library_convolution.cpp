@@ -47,17 +47,9 @@ bool HasEmptyWindows(const ConvProblem& problem) {
   return false;
 }
 
-std::optional<ConvOffer> OfferOf(const ConvProblem& problem, dnnl::primitive_desc desc, int x,
-                                 int weights, int y) {
-  if (!desc) return std::nullopt;
-  const auto is = [&](const char* kind) {
-    return std::string_view(desc.impl_info_str()).starts_with(kind);
-  };
-  // The brgemm kernels of oneDNN 3.6 can crash on such windows.
-  while (is("brg") && HasEmptyWindows(problem)) {
-    if (!desc.next_impl()) return std::nullopt;
-  }
-  if (is("ref")) return std::nullopt;  // oneDNN's reference loops are slower than ours.
+std::optional<ConvOffer> OfferOf(const dnnl::primitive_desc& desc, int x, int weights, int y) {
+  // oneDNN's reference loops are slower than ours.
+  if (!desc || std::string_view(desc.impl_info_str()).starts_with("ref")) return std::nullopt;
   const auto operand = [&](int role) { return desc.query_md(dnnl::query::exec_arg_md, role); };
   const std::optional<Format> x_format = FormatOf(operand(x));
   const std::optional<Format> y_format = FormatOf(operand(y));
@@ -104,29 +96,28 @@ std::optional<ConvOffer> AskFor(const ConvProblem& problem, Direction direction,
   Dims gaps = geometry.dilation;
   for (auto& gap : gaps) --gap;
 
-  dnnl::primitive_attr attributes = BaseAttributes();
-  if (problem.relu && !problem.addend) attributes.set_post_ops(ReluPostOps());
+  // The brgemm kernels of oneDNN 3.6 can crash on empty windows.
+  Demands demands{BaseAttributes(), HasEmptyWindows(problem) ? "brg" : ""};
+  if (problem.relu && !problem.addend) demands.attributes.set_post_ops(ReluPostOps());
   // Even for inference: otherwise oneDNN may pick layouts that its backward kernels are slow in.
   const auto forward = ForwardDesc<dnnl::convolution_forward>(
-      Engine(), attributes, dnnl::prop_kind::forward_training, kDirect, x_in(Direction::kForward),
+      Engine(), demands, dnnl::prop_kind::forward_training, kDirect, x_in(Direction::kForward),
       weights_in(Direction::kForward), bias, y_in(Direction::kForward), geometry.stride, gaps,
       geometry.pad, geometry.pad);
   if (direction == Direction::kForward || !forward) {
-    return OfferOf(problem, forward, DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST);
+    return OfferOf(forward, DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST);
   }
   const MemoryDesc x = x_in(direction);
   const MemoryDesc weights = weights_in(direction);
   const MemoryDesc y = y_in(direction);
   if (direction == Direction::kData) {
-    return OfferOf(problem,
-                   BackwardDesc<dnnl::convolution_backward_data>(
-                       Engine(), attributes, forward, kDirect, x, weights, y, geometry.stride, gaps,
+    return OfferOf(BackwardDesc<dnnl::convolution_backward_data>(
+                       Engine(), demands, forward, kDirect, x, weights, y, geometry.stride, gaps,
                        geometry.pad, geometry.pad),
                    DNNL_ARG_DIFF_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_DST);
   }
-  return OfferOf(problem,
-                 BackwardDesc<dnnl::convolution_backward_weights>(
-                     Engine(), attributes, forward, kDirect, x, weights, y, geometry.stride, gaps,
+  return OfferOf(BackwardDesc<dnnl::convolution_backward_weights>(
+                     Engine(), demands, forward, kDirect, x, weights, y, geometry.stride, gaps,
                      geometry.pad, geometry.pad),
                  DNNL_ARG_SRC, DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_DST);
 }
