@@ -38,7 +38,8 @@ class AnnotationReader {
   /// Adds the objects that `path` lists for an image of this size. A fault of the file is an Error
   /// but no FileError: it is not the kind to skip an image for.
   void Read(const string& path, int width, int height, AnnotatedDatum& record) const {
-    const string text = core::ReadTextFile(path);
+    const string text =
+        core::ReadTextFile(path, format_ == "xml" ? core::TextKind::kXml : core::TextKind::kPlain);
     Sink sink{static_cast<double>(width), static_cast<double>(height), record};
     try {
       if (format_ == "txt") return ReadRows(text, sink);

@@ -386,13 +386,14 @@ def test_annotation_formats(kind, text):
         ("xml", VOC.replace("dog", "cat"), 'its boxes: the class "cat" is not in map'),
         ("xml", VOC.replace("8.0", "up"), 'its boxes: "up" is not a number'),
         ("xml", VOC[:-20], "it is not xml"),
+        ("xml", '<?xml version="1.0"?><Error>AccessDenied</Error>', "(annotation)"),
         ("json", '{"annotations": []}', "each image needs a file of its own"),
         ("txt", "\n1 2 3 4", 'its boxes: line 2 is "1 2 3 4"'),
         ("txt", "1 5 5 2 9", "ends before it starts"),
         ("xml", '<a b="/>"><!-- > </a> -->' * 200_000, "nested deeper than the limit of 100"),
         ("json", '["]",' * 200_000, "nested deeper than the limit of 100"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_wrong_annotation_is_named_and_leaves_no_database(kind, text, words):
     write_annotation(text)

@@ -54,10 +54,12 @@ std::string ToUtf8(std::string_view bytes, const std::string& name) {
 
 }  // namespace
 
-std::string DecodeText(std::string_view bytes, const std::string& name) {
+std::string DecodeText(std::string_view bytes, const std::string& name, TextKind kind) {
   const std::string raw = ToUtf8(bytes, name);
   std::string_view rest = raw;
-  if (const std::string what = DescribeImpostor(raw); !raw.empty() && !what.empty()) {
+  const bool expected =
+      raw.empty() || (kind == TextKind::kXml && raw.find("<?xml") != std::string::npos);
+  if (const std::string what = DescribeImpostor(raw); !expected && !what.empty()) {
     throw FileError(name, ' ', what);
   }
   if (rest.starts_with("{\\rtf"))
@@ -86,11 +88,14 @@ std::string DecodeText(std::string_view bytes, const std::string& name) {
   return text;
 }
 
-std::string ReadTextBytes(const std::string& path) {
-  return ReadInput(path, kMostFileBytes, [&](std::string_view start) { DecodeText(start, path); });
+std::string ReadTextBytes(const std::string& path, TextKind kind) {
+  return ReadInput(path, kMostFileBytes,
+                   [&](std::string_view start) { DecodeText(start, path, kind); });
 }
 
-std::string ReadTextFile(const std::string& path) { return DecodeText(ReadTextBytes(path), path); }
+std::string ReadTextFile(const std::string& path, TextKind kind) {
+  return DecodeText(ReadTextBytes(path, kind), path, kind);
+}
 
 std::string_view Trim(std::string_view text) {
   for (size_t before = 0; before != text.size();) {

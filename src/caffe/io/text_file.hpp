@@ -8,12 +8,16 @@
 
 namespace caffe::core {
 
+/// In plain text, an XML declaration is taken for a server's error page.
+enum class TextKind { kPlain, kXml };
+
 /// Returns the text without a byte-order mark, with UTF-16 turned into UTF-8 and every line ending
 /// into "\n". Other bytes stay as they are. Binary content is an error, which calls it `name`.
-std::string DecodeText(std::string_view bytes, const std::string& name);
+std::string DecodeText(std::string_view bytes, const std::string& name,
+                       TextKind kind = TextKind::kPlain);
 /// The bytes of a file, for DecodeText. A large one that is not text is refused by its start.
-std::string ReadTextBytes(const std::string& path);
-std::string ReadTextFile(const std::string& path);
+std::string ReadTextBytes(const std::string& path, TextKind kind = TextKind::kPlain);
+std::string ReadTextFile(const std::string& path, TextKind kind = TextKind::kPlain);
 
 inline constexpr std::string_view kNoBreakSpace = "\xc2\xa0";
 
