@@ -34,7 +34,8 @@ namespace embedding_program {
 using namespace caffe;
 
 template <typename T>
-struct EmbeddingNames {
+class EmbeddingNames {
+ public:
   string file;
   vector<int> ints;
   T value = 0;

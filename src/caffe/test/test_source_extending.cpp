@@ -172,7 +172,8 @@ REGISTER_SOLVER_CLASS(ForkSign);
 REGISTER_SOLVER_CREATOR(ForkSignAlias, NewForkSignAlias);
 
 template <typename T>
-struct ExtendingNames : InternalThread {
+class ExtendingNames : public InternalThread {
+ public:
   string name;
   int n = 0;
   T a = 0;
