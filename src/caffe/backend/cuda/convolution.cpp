@@ -2,6 +2,7 @@
 
 #include <glog/logging.h>
 
+#include <numeric>
 #include <set>
 #include <utility>
 
@@ -65,9 +66,19 @@ bool TooFineForCudnn(const Problem& p) {
   return p.geometry.is_product() && (adds_halves || p.weights.dtype != p.x.dtype);
 }
 
+/// On Hopper, an engine of cuDNN 9.14 never returns from such a data gradient in tf32.
+bool MayHangCudnn(const Problem& p) {
+  if (p.direction != Direction::kDataGrad) return false;
+  for (int axis = 0; axis < p.geometry.rank(); ++axis) {
+    if (std::gcd(p.geometry.stride[axis], p.geometry.dilation[axis]) > 1) return true;
+  }
+  return false;
+}
+
 /// In the order that counts where nothing is timed.
 std::vector<Family> DirectFamilies(const Problem& p, const Target& target, Engine engine) {
   const OptionalKernels& optional = OptionalKernels::Get();
+  if (MayHangCudnn(p)) engine = Engine::kCaffe;
   const bool ours = engine != Engine::kCudnn;
   std::vector<Family> families;
   if (ours && optional.hopper != nullptr)
