@@ -1,5 +1,6 @@
 """The installed package, after its prefix has been moved, and projects that build against it."""
 
+import os
 import re
 import shlex
 import shutil
@@ -127,14 +128,19 @@ def test_the_installed_zoo_has_its_models(prefix):
     assert (prefix / "python/caffe/models/timm_resnet18/train_val.prototxt").is_file()
 
 
-def test_the_installed_program_trains_python_layers(prefix):
+@pytest.mark.parametrize("linked", [False, True], ids=["in_place", "through_a_link"])
+def test_the_installed_program_trains_python_layers(prefix, linked):
     if not (BUILD / "lib/libcaffe_python.so").exists():
         pytest.skip("needs a build with BUILD_python_layer")
     example = ROOT / "examples/python_layer"
     layers = (example / "regression_layers.py").read_text()
     Path("regression_layers.py").write_text(layers + "\nprint(caffe.__file__)\n")
     command = [prefix / "bin/caffe", "train", "--solver", example / "solver.prototxt"]
-    done = run(*command, PYTHONPATH=Path.cwd(), GLOG_minloglevel=0)
+    if linked:
+        for library in prefix.glob("lib/libcaffe.so*"):
+            Path(library.name).symlink_to(library)
+    libraries = f"{Path.cwd()}:{os.environ.get('LD_LIBRARY_PATH', '')}"
+    done = run(*command, PYTHONPATH=Path.cwd(), LD_LIBRARY_PATH=libraries, GLOG_minloglevel=0)
     assert done.stdout.strip() == str(prefix / "python/caffe/__init__.py")
     losses = [float(loss) for loss in re.findall(r"Iteration .*loss = (\S+)", done.stderr)]
     assert losses[-1] < losses[0] / 2  # Its outliers account for the rest.
