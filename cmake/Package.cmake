@@ -52,6 +52,8 @@ function(caffe_list_dependencies)
   endif()
   list(REMOVE_ITEM includes ${caffe_own_includes} ${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES})
   list(REMOVE_DUPLICATES includes)
+  # Abseil's, for other systems. Neither add_definitions nor pkg-config can evaluate them.
+  list(FILTER definitions EXCLUDE REGEX "^\\$<|>$")
   set(includes "${includes}" PARENT_SCOPE)
   set(definitions "${definitions}" PARENT_SCOPE)
 

@@ -106,6 +106,9 @@ def test_nothing_is_sought_in_the_checkout(prefix):
     texts += [(prefix / "lib/pkgconfig/caffe.pc").read_text()]
     for binary in [*prefix.glob("bin/*"), *prefix.rglob("*.so")]:
         texts += re.findall(r"R(?:UN)?PATH.*", run("readelf", "-d", binary).stdout)
+    # scripts/test-with-conda keeps the dependencies in the build folder.
+    if dependencies := os.environ.get("CONDA_PREFIX"):
+        texts = [text.replace(dependencies, "") for text in texts]
     own = [ROOT / "include", ROOT / "src", BUILD.resolve(), prefix.parent]
     assert [text for text in texts if any(str(folder) in text for folder in own)] == []
 
@@ -185,6 +188,11 @@ def test_an_old_project_builds_against_the_build_folder():
     cpu_only = "#define CPU_ONLY" in (BUILD / "include/caffe/config.hpp").read_text()
     assert ("Caffe: caffe ON OFF" if cpu_only else "Caffe: caffe OFF ON") in log
     check_program("build/program")
+
+
+def test_flags_hold_no_expressions_of_cmake(prefix):
+    for file in ("share/Caffe/CaffeConfig.cmake", "lib/pkgconfig/caffe.pc"):
+        assert "$<" not in (prefix / file).read_text()
 
 
 def test_uninstall_removes_only_what_was_installed(tmp_path):
