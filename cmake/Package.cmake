@@ -7,10 +7,12 @@
 function(caffe_add_usage)
   # CMake marks in this way what was linked from another folder.
   list(FILTER ARGN EXCLUDE REGEX "^::@")
+  # Abseil has these for other systems. Neither add_definitions nor pkg-config can evaluate them.
+  set(expression "^\\$<|>$")
   foreach(item IN LISTS ARGN)
     string(REGEX REPLACE "^\\$<LINK_ONLY:(.*)>$" "\\1" item "${item}")
-    # Abseil's targets are a dense graph, and hold expressions for other systems.
-    if(item IN_LIST visited OR item MATCHES "^\\$<|>$")
+    # Abseil's targets are a dense graph.
+    if(item IN_LIST visited OR item MATCHES "${expression}")
       continue()
     endif()
     list(APPEND visited "${item}")
@@ -27,6 +29,7 @@ function(caffe_add_usage)
     get_property(more TARGET ${item} PROPERTY INTERFACE_INCLUDE_DIRECTORIES)
     list(APPEND includes ${more})
     get_property(more TARGET ${item} PROPERTY INTERFACE_COMPILE_DEFINITIONS)
+    list(FILTER more EXCLUDE REGEX "${expression}")
     list(APPEND definitions ${more})
     get_property(more TARGET ${item} PROPERTY INTERFACE_LINK_LIBRARIES)
     caffe_add_usage(${more})
@@ -52,8 +55,6 @@ function(caffe_list_dependencies)
   endif()
   list(REMOVE_ITEM includes ${caffe_own_includes} ${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES})
   list(REMOVE_DUPLICATES includes)
-  # Abseil's, for other systems. Neither add_definitions nor pkg-config can evaluate them.
-  list(FILTER definitions EXCLUDE REGEX "^\\$<|>$")
   set(includes "${includes}" PARENT_SCOPE)
   set(definitions "${definitions}" PARENT_SCOPE)
 
