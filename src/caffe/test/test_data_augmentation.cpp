@@ -92,12 +92,22 @@ void ExpectRectangles(const vector<cv::Rect>& seen, cv::Size whole, pair<double,
   }
 }
 
+/// Mat::forEach would run on OpenCV's threads, whose locks ThreadSanitizer cannot see.
+template <typename Pixel, typename Change>
+void ChangeEachPixel(cv::Mat& image, const Change& change) {
+  for (int row = 0; row < image.rows; ++row) {
+    for (int column = 0; column < image.cols; ++column) {
+      change(image.at<Pixel>(row, column), row, column);
+    }
+  }
+}
+
 /// Blue is 3 times the column, green 3 times the row, and red is noise.
 cv::Mat Coordinates(int height, int width) {
   cv::Mat image = Noise({3, height, width});
-  image.forEach<cv::Vec3b>([](cv::Vec3b& pixel, const int* at) {
-    pixel[0] = 3 * at[1];
-    pixel[1] = 3 * at[0];
+  ChangeEachPixel<cv::Vec3b>(image, [](cv::Vec3b& pixel, int row, int column) {
+    pixel[0] = 3 * column;
+    pixel[1] = 3 * row;
   });
   return image;
 }
@@ -221,8 +231,8 @@ TEST_P(AugmentationTest, PadsAndThenCropsAnywhere) {
   image.convertTo(less_value, CV_64F, 1, -9);
   cv::Mat less_file;
   image.convertTo(less_file, CV_64F);
-  less_file.forEach<cv::Vec3d>([](cv::Vec3d& pixel, const int* at) {
-    for (int c = 0; c < 3; ++c) pixel[c] -= Mean(c, at[0], at[1]);
+  ChangeEachPixel<cv::Vec3d>(less_file, [](cv::Vec3d& pixel, int row, int column) {
+    for (int c = 0; c < 3; ++c) pixel[c] -= Mean(c, row, column);
   });
   for (const auto& [settings, inside, outside] : {std::tuple("mean_value: 9", less_value, 0),
                                                   {"mean_value: 9 pad_value: 2", less_value, -7},
