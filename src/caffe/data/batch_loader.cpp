@@ -52,13 +52,14 @@ int BatchLoader::Sift(int size) {
   const size_t most_skipped = 1000 + size_t{10} * reading_.batch_size;
   int kept = 0;
   for (int i = 0; i < size; ++i) {
-    const BatchItem& item = *items_[i];
+    BatchItem& item = *items_[i];
     if (!item.error) {
       std::swap(items_[kept++], items_[i]);
       continue;
     }
-    if (!item.corrupt || !reading_.skip_corrupt) std::rethrow_exception(item.error);
-    skipped_.push_back(MessageOf(item.error));
+    const std::exception_ptr error = std::exchange(item.error, nullptr);
+    if (!item.corrupt || !reading_.skip_corrupt) std::rethrow_exception(error);
+    skipped_.push_back(MessageOf(error));
     if (skipped_.size() > most_skipped) {
       throw FileError("skip_corrupt gave up after ", most_skipped,
                       " bad records for one batch; the first was ", TakeSkipped().front());

@@ -182,14 +182,15 @@ void Pipeline::Deliver(Device device, Blob<Real>& images, Blob<Real>* labels) {
   Prefetch(device);
   const std::byte* packed = nullptr;
   Prefetcher::Slot& slot = Await(device, packed);
-  const std::exception_ptr error = slot.error;
-  if (!error) {
+  if (!slot.error) {
     // If this fails, for want of memory say, the batch stays for the next call.
     Write(slot.batch, packed, device, images, labels);
     slot.memory.EndUse();
   }
   Report(slot);
   position_ = slot.next;
+  // Taken, so that this thread frees it: ThreadSanitizer cannot see an exception's reference count.
+  const std::exception_ptr error = std::exchange(slot.error, nullptr);
   prefetcher_->Pop();
   if (error) std::rethrow_exception(error);
 }
