@@ -54,7 +54,7 @@ def test_a_lost_rank_is_named_and_the_run_resumes(
     transport, interface, culprit, number, what, database, tmp_path
 ):
     with endless_job(interface, transport, database, tmp_path, "snapshot: 20") as job:
-        job.await_log("Iteration 30,")
+        job.await_condition(lambda: (tmp_path / "run_iter_20.solverstate").exists())
         os.kill(job.rank_pid(culprit), number)
         assert_named_by_all_others(job.wait(succeeds=False), culprit, what)
     if interface == "python":

@@ -133,8 +133,12 @@ TEST_F(CommandLineTest, TrainingLogsTheLinesThatScriptsRead) {
 
   vector<string> training(std::ranges::find(run.messages, "Solver scaffolding done."),
                           run.messages.end());
-  std::erase(training, "Restarting data prefetching from start.");
-  std::erase(training, "Waiting for data");
+  // Whether these appear, and where, depends on the speed of the cores and of the disk.
+  std::erase_if(training, [](const string& line) {
+    return line == "Restarting data prefetching from start." ||
+           line == "Waiting for the previous snapshot to be written" ||
+           line.starts_with("Waiting for data");
+  });
   EXPECT_THAT(training, testing::ElementsAreArray(expected));
   EXPECT_EQ(std::filesystem::file_size("out"), 0);
 
