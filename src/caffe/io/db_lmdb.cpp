@@ -69,11 +69,18 @@ class LMDB::Environment {
     return file.st_size;
   }
 
-  /// The map stays where it is until `pin`, and every copy of it, is gone.
-  Mdb<MDB_txn> BeginReading(std::shared_ptr<void>* pin) {
+  /// The map stays where it is until `pin`, and every copy of it, is gone. `pages` becomes the
+  /// check that a cursor must keep ahead of itself, or null if it needs none.
+  Mdb<MDB_txn> BeginReading(std::shared_ptr<void>* pin, std::shared_ptr<LmdbPageCheck>* pages) {
     const std::lock_guard lock(mutex_);
     Mdb<MDB_txn> txn = Begin(MDB_RDONLY);
     *pin = map_pin_;
+    const size_t version = mdb_txn_id(txn.get());
+    if (!checked_whole_ && (!pages_ || version != pages_version_)) {
+      pages_ = std::make_shared<LmdbPageCheck>(Descriptor());
+      pages_version_ = version;
+    }
+    *pages = pages_;
     return txn;
   }
 
@@ -127,9 +134,10 @@ class LMDB::Environment {
     if (!fault.empty()) Fail("is truncated or damaged: " + fault);
   }
 
-  /// A database should open at once, so one with a large tree is checked only if it is shorter than
-  /// its header says. That alone proves nothing: free pages at the end may never have been written.
-  void RejectBadPages() const {
+  /// A database should open at once, so a large tree is left for its cursors to check, unless it is
+  /// to be written or the file is shorter than its header says. That alone proves nothing: free
+  /// pages at the end may never have been written.
+  void RejectBadPages() {
     constexpr uint64_t kQuicklyChecked = uint64_t{64} << 20;
     constexpr size_t kQuickSeeks = 4096;  // Large values lie in pages that the check does not read.
     MDB_stat tree{};
@@ -138,8 +146,9 @@ class LMDB::Environment {
     const uint64_t size = FileSize();
     const bool quick =
         expected <= kQuicklyChecked || tree.ms_branch_pages + tree.ms_leaf_pages <= kQuickSeeks;
-    if (size >= expected && !quick) return;
-    const string fault = FindLmdbPageFault(Descriptor());
+    checked_whole_ = quick || writable_ || size < expected;
+    if (!checked_whole_) return;
+    const string fault = LmdbPageCheck(Descriptor()).FindFault(LmdbPageCheck::kAll);
     if (fault.empty()) return;
     Fail(size < expected ? Text("is truncated: data.mdb has ", size, " of ", expected, " bytes")
                          : "is damaged: " + fault);
@@ -183,6 +192,10 @@ class LMDB::Environment {
   MDB_dbi table_ = 0;
   std::mutex mutex_;
   std::shared_ptr<void> map_pin_ = std::make_shared<char>();
+  bool checked_whole_ = false;
+  /// Shared by the cursors on one version of the database.
+  std::shared_ptr<LmdbPageCheck> pages_;
+  size_t pages_version_ = 0;
 };
 
 namespace {
@@ -191,7 +204,7 @@ class LmdbCursor final : public Cursor {
  public:
   explicit LmdbCursor(std::shared_ptr<LMDB::Environment> environment)
       : environment_(std::move(environment)),
-        txn_(environment_->BeginReading(&map_pin_)),
+        txn_(environment_->BeginReading(&map_pin_, &pages_)),
         file_size_(environment_->FileSize()) {
     MDB_cursor* raw = nullptr;
     environment_->Check(mdb_cursor_open(txn_.get(), environment_->table(), &raw), "read");
@@ -215,12 +228,26 @@ class LmdbCursor final : public Cursor {
  private:
   void Move(MDB_cursor_op how) {
     valid_ = false;
+    if (pages_) CheckPagesFor(how);
     const int status = mdb_cursor_get(cursor_.get(), &key_, &value_, how);
     if (status == MDB_NOTFOUND) return;
     environment_->Check(status, "read");
     if (value_.mv_size > file_size_)
       environment_->Fail("is damaged: a record is larger than the file");
     valid_ = true;
+  }
+
+  /// A search may lead to any page.
+  void CheckPagesFor(MDB_cursor_op how) {
+    if (how == MDB_FIRST) {
+      reached_ = 1;
+    } else if (how == MDB_NEXT && reached_ != LmdbPageCheck::kAll) {
+      ++reached_;
+    } else {
+      reached_ = LmdbPageCheck::kAll;
+    }
+    const string fault = pages_->FindFault(reached_);
+    if (!fault.empty()) environment_->Fail("is damaged: " + fault);
   }
 
   std::string_view Current(const MDB_val& part) const {
@@ -230,6 +257,9 @@ class LmdbCursor final : public Cursor {
 
   std::shared_ptr<LMDB::Environment> environment_;
   std::shared_ptr<void> map_pin_;
+  std::shared_ptr<LmdbPageCheck> pages_;
+  /// The records up to the cursor's, or kAll after a search.
+  uint64_t reached_ = 0;
   Mdb<MDB_txn> txn_;
   uint64_t file_size_;
   Mdb<MDB_cursor> cursor_{nullptr, mdb_cursor_close};

@@ -61,23 +61,43 @@ class LmdbPage {
   std::string bytes_;
 };
 
-/// Walks the tree of one meta page, and throws Error at the first fault.
-class TreeCheck {
+}  // namespace
+
+/// Goes through the tree of one meta page, and throws Error at the first fault.
+class LmdbPageCheck::Walk {
  public:
-  TreeCheck(int fd, const LmdbPage& meta) : fd_(fd), meta_(meta), page_size_(meta.page_size()) {
+  Walk(int fd, LmdbPage meta) : fd_(fd), meta_(std::move(meta)), page_size_(meta_.page_size()) {
     struct stat file {};
     if (fstat(fd, &file) != 0) throw Error(core::SystemReason(errno));
-    size_ = std::min<uint64_t>(file.st_size, (meta.last_page() + 1) * page_size_);
+    size_ = std::min<uint64_t>(file.st_size, (meta_.last_page() + 1) * page_size_);
     seen_.resize(size_ / page_size_);
-    if (meta.root() != UINT64_MAX) Visit(meta.root(), 1);
-    if (!meta.allows_duplicates() && records_ != meta.records()) {
-      throw Error("it declares ", meta.records(), " records, but holds ", records_);
+    if (meta_.root() != UINT64_MAX) pending_.push_back({meta_.root(), 1});
+  }
+
+  /// Returns the number of records passed so far, or kAll if the tree has fewer than `records`.
+  uint64_t Pass(uint64_t records) {
+    while (records_ < records && !pending_.empty()) {
+      const Place next = pending_.back();
+      pending_.pop_back();
+      Visit(next);
     }
+    if (records_ >= records) return records_;
+    if (!meta_.allows_duplicates() && records_ != meta_.records()) {
+      throw Error("it declares ", meta_.records(), " records, but holds ", records_);
+    }
+    return kAll;
   }
 
  private:
-  void Visit(uint64_t number, int depth) {
+  struct Place {
+    uint64_t page;
+    int depth;
+  };
+
+  void Visit(const Place& place) {
     constexpr int kDeepest = 32;
+    const uint64_t number = place.page;
+    const int depth = place.depth;
     if (number >= seen_.size()) throw Error("page ", number, " lies beyond its end");
     const LmdbPage page(fd_, number, page_size_);
     const auto require = [&](bool sound) {
@@ -88,10 +108,10 @@ class TreeCheck {
     seen_[number] = true;
     if (leaf && leaf_depth_ == 0) leaf_depth_ = depth;
     require(leaf ? depth == leaf_depth_ : page.kind() == LmdbPage::kBranch);
-    for (int i = 0; i < page.nodes(); ++i) {
+    for (int i = page.nodes() - 1; i >= 0; --i) {
       require(page.node(i) >= LmdbPage::kHeaderSize + size_t{2} * page.nodes() &&
               page.key_end(i) <= page_size_);
-      leaf ? require(HoldsValue(page, i)) : Visit(page.child(i), depth + 1);
+      leaf ? require(HoldsValue(page, i)) : pending_.push_back({page.child(i), depth + 1});
     }
     if (leaf) records_ += page.nodes();
   }
@@ -106,16 +126,16 @@ class TreeCheck {
   }
 
   int fd_;
-  const LmdbPage& meta_;
+  LmdbPage meta_;
   size_t page_size_;
   /// Of the part of the file that LMDB maps.
   uint64_t size_;
   std::vector<bool> seen_;
+  /// The last comes next.
+  std::vector<Place> pending_;
   int leaf_depth_ = 0;
   uint64_t records_ = 0;
 };
-
-}  // namespace
 
 std::string FindLmdbHeaderFault(const std::string& file) {
   constexpr uint64_t kLargestFile = uint64_t{1} << 56;
@@ -133,19 +153,31 @@ std::string FindLmdbHeaderFault(const std::string& file) {
   return last < kLargestFile / size ? "" : Text("it declares a page numbered ", last);
 }
 
-std::string FindLmdbPageFault(int fd) {
+LmdbPageCheck::LmdbPageCheck(int fd) {
   const size_t size = LmdbPage(fd, 0, kSmallestPage).page_size();
   const LmdbPage metas[] = {{fd, 0, size}, {fd, 1, size}};
   const LmdbPage& newest = metas[metas[1].transaction() > metas[0].transaction() ? 1 : 0];
   // With a lock file, LMDB goes by the number's parity. In a sound file that is the same page.
   const LmdbPage& by_parity = metas[newest.transaction() % 2];
   try {
-    const TreeCheck check(fd, newest);
-    if (&by_parity != &newest) const TreeCheck other(fd, by_parity);
+    if (&by_parity != &newest) Walk(fd, newest).Pass(kAll);
+    walk_ = std::make_unique<Walk>(fd, by_parity);
   } catch (const Error& error) {
-    return error.what();
+    fault_ = error.what();
   }
-  return "";
+}
+
+LmdbPageCheck::~LmdbPageCheck() = default;
+
+std::string LmdbPageCheck::FindFault(uint64_t records) {
+  if (records <= sound_) return "";
+  const std::lock_guard lock(mutex_);
+  try {
+    if (fault_.empty()) sound_ = walk_->Pass(records);
+  } catch (const Error& error) {
+    fault_ = error.what();
+  }
+  return records <= sound_ ? "" : fault_;
 }
 
 }  // namespace caffe::db

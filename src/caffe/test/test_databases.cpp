@@ -218,4 +218,62 @@ TEST_F(LmdbTest, NamesAKeyThatIsTooLong) {
               HasSubstr("takes keys of 1 to 511 bytes"));
 }
 
+/// Has too many pages of keys to be checked when it is opened.
+class LargeLmdbTest : public InScratchFolder {
+ protected:
+  static constexpr int kRecords = 36000;
+
+  static void Write() {
+    Records records;
+    for (int i = 0; i < kRecords; ++i) records.emplace_back(format_int(i, 8), string(1900, 'x'));
+    WriteRecords("lmdb", "db", records);
+  }
+
+  static std::unique_ptr<db::Cursor> NewCursor(db::Mode mode = db::READ) {
+    const std::unique_ptr<db::DB> database(db::GetDB("lmdb"));
+    database->Open("db", mode);
+    return std::unique_ptr<db::Cursor>(database->NewCursor());
+  }
+};
+
+TEST_F(LargeLmdbTest, CursorsWalkAndSearchAtOnce) {
+  Write();
+  const auto walker = NewCursor();
+  std::jthread searcher([cursor = NewCursor()] {
+    cursor->Seek(format_int(kRecords - 2, 8));
+    cursor->Next();
+    EXPECT_EQ(cursor->key(), format_int(kRecords - 1, 8));
+  });
+  for (int pass = 0; pass < 2; ++pass, walker->SeekToFirst()) {
+    int count = 0;
+    for (; walker->valid(); walker->Next()) ASSERT_EQ(walker->key(), format_int(count++, 8));
+    EXPECT_EQ(count, kRecords);
+  }
+}
+
+TEST_F(LargeLmdbTest, ADamagedPageIsFoundBeforeItIsUsed) {
+  constexpr int kDamaged = 30001;
+  Write();
+  string bytes = core::ReadFile("db/data.mdb");
+  // Sets the flag by which the value's first bytes are taken for the number of its page.
+  const string node = Bytes({1900 % 256, 1900 / 256, 0, 0, 0, 0, 8, 0}) + format_int(kDamaged, 8);
+  for (size_t at = bytes.find(node); at != string::npos; at = bytes.find(node, at)) {
+    bytes[at + 4] = 1;
+  }
+  core::WriteFile("db/data.mdb", bytes);
+  const auto malformed = AllOf(HasSubstr("the LMDB db is damaged: page "), HasSubstr("malformed"));
+  EXPECT_THAT(MessageOf([] { NewCursor(db::WRITE); }), malformed);
+
+  const auto cursor = NewCursor();
+  for (int pass = 0; pass < 2; ++pass, cursor->SeekToFirst()) {
+    int count = 0;
+    const string message = MessageOf([&] {
+      for (; cursor->valid(); cursor->Next()) count += cursor->value().size() == 1900 ? 1 : 0;
+    });
+    EXPECT_THAT(message, malformed);
+    EXPECT_THAT(count, testing::AnyOf(kDamaged - 1, kDamaged));  // A page holds two.
+    EXPECT_THAT(MessageOf([&] { cursor->Seek(format_int(kDamaged, 8)); }), malformed);
+  }
+}
+
 }  // namespace caffe::file_test
