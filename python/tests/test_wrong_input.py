@@ -133,7 +133,9 @@ def test_settings_of_another_type_and_a_misspelt_stage_are_pointed_out():
 
 def test_doubtful_solver_settings_are_pointed_out():
     project.create()
-    assert SOLVER + ":" not in log_of(f"caffe.get_solver({SOLVER!r})")
+    warnings = re.findall(r"(?m)^W\d.*", log_of(f"caffe.get_solver({SOLVER!r})"))
+    # The doctor's are about the machine.
+    assert [line for line in warnings if " doctor.cpp:" not in line] == []
     project.replace(SOLVER, "gamma: 0.5", "momentum: 9\ntest_interval: 5")
     log = log_of(f"caffe.get_solver({SOLVER!r})")
     for words in (":3: gamma is missing", ":5: momentum is 9", ":6: test_interval is set without"):
