@@ -23,6 +23,10 @@ def log_of(script):
     return run("-c", f"import caffe; {script}").stderr
 
 
+def warnings_of(script):
+    return [line for line in log_of(script).splitlines() if re.match(r"W\d", line)]
+
+
 @pytest.mark.parametrize(
     ("name", "old", "new", "words"),
     [
@@ -124,8 +128,7 @@ def test_net_inside_a_solver_has_lines_too():
 
 def test_settings_of_another_type_and_a_misspelt_stage_are_pointed_out():
     net = MLP.replace('top: "active"', 'top: "active" dropout_param {} exclude { stage: "deploy" }')
-    log = log_of(f"caffe.Net({net!r}, caffe.TEST, stages=['depoly'])")
-    warnings = [line for line in log.splitlines() if re.match(r"W\d", line)]
+    warnings = warnings_of(f"caffe.Net({net!r}, caffe.TEST, stages=['depoly'])")
     assert len(warnings) == 2
     assert 'stage "depoly"; did you mean "deploy"?' in warnings[0]
     assert 'layer "relu" (ReLU): dropout_param means nothing' in warnings[1]
@@ -133,7 +136,7 @@ def test_settings_of_another_type_and_a_misspelt_stage_are_pointed_out():
 
 def test_doubtful_solver_settings_are_pointed_out():
     project.create()
-    warnings = re.findall(r"(?m)^W\d.*", log_of(f"caffe.get_solver({SOLVER!r})"))
+    warnings = warnings_of(f"caffe.get_solver({SOLVER!r})")
     # The doctor's are about the machine.
     assert [line for line in warnings if " doctor.cpp:" not in line] == []
     project.replace(SOLVER, "gamma: 0.5", "momentum: 9\ntest_interval: 5")
