@@ -3,6 +3,10 @@
 import importlib.util as _modules
 import sys as _sys
 
+# Before libcaffe. Conda's NumPy has an OpenBLAS of its own, which crashes if it is loaded together
+# with the system's; once it is there, libcaffe shares it.
+import numpy as _numpy  # noqa: F401
+
 if _modules.find_spec("._core", __name__) is None:
     raise ImportError(
         f"{__path__[0]} has not been built for Python {_sys.version.split()[0]}; "
@@ -12,7 +16,7 @@ try:
     from . import _core as _core
 except ImportError as _error:
     if not str(_error).startswith(("libcu", "libnv")):
-        raise (_error.__cause__ or _error) from None  # Such as a missing NumPy.
+        raise (_error.__cause__ or _error) from None
     raise ImportError(f'{_error}; for a wheel, pip install "doppio-caffe[cuda]"') from None
 
 from . import _caffe, classifier, detector, io, net_spec, proto, pycaffe

@@ -22,6 +22,18 @@ print("/dev/nvidia" in open("/proc/self/maps").read())
     assert run("-c", script).stdout.split() == ["1", "False"]
 
 
+def test_numpy_loads_its_blas_before_libcaffe_does():
+    script = """
+import sys
+def watch(event, details):
+    if event == "import" and details[0] == "caffe._core" and details[1]:
+        print("numpy" in sys.modules)
+sys.addaudithook(watch)
+import caffe
+"""
+    assert run("-c", script).stdout.split() == ["True"]
+
+
 def test_interpreter_exits_cleanly_while_daemon_threads_run_nets():
     script = f"""
 import caffe, threading
