@@ -13,7 +13,7 @@ if(FORK_SCHEMA)
   if(NOT parser)
     message(FATAL_ERROR "FORK_SCHEMA needs google/protobuf/compiler/parser.h. Install libprotoc-dev.")
   endif()
-  add_executable(caffe_merge_schema "${PROJECT_SOURCE_DIR}/src/caffe/proto/merge/main.cpp")
+  add_executable(caffe_merge_schema "${PROJECT_SOURCE_DIR}/src/caffe/format/proto/merge/main.cpp")
   target_include_directories(caffe_merge_schema PRIVATE "${PROJECT_SOURCE_DIR}/include"
                              "${PROJECT_SOURCE_DIR}/src")
   target_link_libraries(caffe_merge_schema PRIVATE protobuf::libprotobuf)

@@ -39,7 +39,7 @@ file(GLOB sources CONFIGURE_DEPENDS binding/*.cpp)
 Python_add_library(pycaffe_core MODULE WITH_SOABI ${sources})
 target_include_directories(pycaffe_core SYSTEM PRIVATE "${pybind11_include}")
 target_link_libraries(pycaffe_core PRIVATE caffe caffe_private_deps)
-get_source_file_property(glog_definitions "${PROJECT_SOURCE_DIR}/src/caffe/common.cpp"
+get_source_file_property(glog_definitions "${PROJECT_SOURCE_DIR}/src/caffe/base/common.cpp"
                          DIRECTORY "${PROJECT_SOURCE_DIR}/src/caffe" COMPILE_DEFINITIONS)
 if(glog_definitions)
   target_compile_definitions(pycaffe_core PRIVATE ${glog_definitions})

@@ -8,8 +8,8 @@
 
 #include "caffe/base/limits.hpp"
 #include "caffe/common.hpp"
-#include "caffe/io/label_map.hpp"
-#include "caffe/io/text_file.hpp"
+#include "caffe/detection/files/label_map.hpp"
+#include "caffe/format/file/text_file.hpp"
 #include "nesting.hpp"
 
 namespace caffe {

@@ -3,11 +3,11 @@
 #include <array>
 #include <numeric>
 
+#include "caffe/base/parallel_for.hpp"
+#include "caffe/base/progress.hpp"
+#include "caffe/program/program.hpp"
 #include "caffe/util/db.hpp"
 #include "caffe/util/io.hpp"
-#include "caffe/util/parallel_for.hpp"
-#include "caffe/util/program.hpp"
-#include "caffe/util/progress.hpp"
 
 DEFINE_string(backend, "lmdb", "The kind of database to read: lmdb or leveldb");
 

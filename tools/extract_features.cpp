@@ -1,13 +1,13 @@
 #include <charconv>
 #include <list>
 
+#include "caffe/base/progress.hpp"
 #include "caffe/base/suggest.hpp"
+#include "caffe/format/database/database_writer.hpp"
 #include "caffe/net.hpp"
-#include "caffe/util/database_writer.hpp"
+#include "caffe/program/plugin_flag.hpp"
+#include "caffe/program/program.hpp"
 #include "caffe/util/format.hpp"
-#include "caffe/util/plugin_flag.hpp"
-#include "caffe/util/program.hpp"
-#include "caffe/util/progress.hpp"
 
 namespace caffe {
 namespace {

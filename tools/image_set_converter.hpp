@@ -8,13 +8,13 @@
 #include <future>
 #include <opencv2/core.hpp>
 
-#include "caffe/io/image.hpp"
-#include "caffe/io/image_list.hpp"
-#include "caffe/util/database_writer.hpp"
+#include "caffe/base/parallel_for.hpp"
+#include "caffe/base/progress.hpp"
+#include "caffe/format/database/database_writer.hpp"
+#include "caffe/format/image/image.hpp"
+#include "caffe/format/image/image_list.hpp"
+#include "caffe/program/program.hpp"
 #include "caffe/util/format.hpp"
-#include "caffe/util/parallel_for.hpp"
-#include "caffe/util/program.hpp"
-#include "caffe/util/progress.hpp"
 #include "caffe/util/rng.hpp"
 
 DEFINE_string(backend, "lmdb", "The kind of database to write: lmdb or leveldb");

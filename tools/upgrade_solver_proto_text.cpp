@@ -1,4 +1,4 @@
-#include "caffe/util/upgrade_program.hpp"
+#include "caffe/program/upgrade_program.hpp"
 #include "caffe/util/upgrade_proto.hpp"
 
 int main(int argc, char** argv) {

@@ -1,8 +1,8 @@
-#include "caffe/io/file.hpp"
-#include "caffe/util/database_writer.hpp"
+#include "caffe/base/progress.hpp"
+#include "caffe/format/database/database_writer.hpp"
+#include "caffe/format/file/file.hpp"
+#include "caffe/program/program.hpp"
 #include "caffe/util/format.hpp"
-#include "caffe/util/program.hpp"
-#include "caffe/util/progress.hpp"
 
 namespace caffe {
 namespace {

@@ -1,5 +1,5 @@
 #include "caffe/common.hpp"
-#include "caffe/util/program.hpp"
+#include "caffe/program/program.hpp"
 #include "idx_database.hpp"
 
 DEFINE_string(backend, "lmdb", "The kind of database to write: lmdb or leveldb");

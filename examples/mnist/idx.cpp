@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "caffe/error.hpp"
-#include "caffe/io/file.hpp"
+#include "caffe/format/file/file.hpp"
 
 namespace caffe {
 namespace {

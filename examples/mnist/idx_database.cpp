@@ -2,9 +2,9 @@
 
 #include <glog/logging.h>
 
-#include "caffe/util/database_writer.hpp"
+#include "caffe/base/progress.hpp"
+#include "caffe/format/database/database_writer.hpp"
 #include "caffe/util/format.hpp"
-#include "caffe/util/progress.hpp"
 
 namespace caffe {
 

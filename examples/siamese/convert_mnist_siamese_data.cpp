@@ -2,7 +2,7 @@
 
 #include "../mnist/idx_database.hpp"
 #include "caffe/common.hpp"
-#include "caffe/util/program.hpp"
+#include "caffe/program/program.hpp"
 
 DEFINE_string(backend, "leveldb", "The kind of database to write: lmdb or leveldb");
 

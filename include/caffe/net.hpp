@@ -97,7 +97,7 @@ class Net {
   const vector<Callback*>& before_backward() const { return before_backward_; }
   const vector<Callback*>& after_backward() const { return after_backward_; }
 
-  /// For solvers and tools: a whole pass that does not wait for the GPU (plan/executor.hpp).
+  /// For solvers and tools: a whole pass that does not wait for the GPU (net/executor.hpp).
   void Run(const core::Pass& pass);
   core::Executor& executor() { return *executor_; }
 

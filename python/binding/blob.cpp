@@ -1,7 +1,7 @@
 #include <pybind11/numpy.h>
 
 #include "binding.hpp"
-#include "caffe/runtime/storage.hpp"
+#include "caffe/compiler/runtime/storage.hpp"
 
 namespace caffe::python {
 namespace {

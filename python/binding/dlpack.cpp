@@ -1,6 +1,6 @@
 // Exports blobs through DLPack, whose binary interface the structs below follow.
 #include "binding.hpp"
-#include "caffe/runtime/storage.hpp"
+#include "caffe/compiler/runtime/storage.hpp"
 
 namespace caffe::python {
 namespace {

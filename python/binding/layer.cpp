@@ -2,7 +2,7 @@
 
 #include "binding.hpp"
 #include "caffe/layer_state.hpp"
-#include "caffe/layers/python_layer.hpp"
+#include "caffe/layers/python/python_layer.hpp"
 
 namespace caffe::python {
 namespace {

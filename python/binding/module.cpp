@@ -4,10 +4,10 @@
 #include "binding.hpp"
 #include "caffe/device/device.hpp"
 #include "caffe/diagnosis/doctor.hpp"
-#include "caffe/io/file.hpp"
-#include "caffe/layer_origins.hpp"
+#include "caffe/format/file/file.hpp"
+#include "caffe/format/proto/whole_schema.hpp"
+#include "caffe/model/layer_origins.hpp"
 #include "caffe/plugin.hpp"
-#include "caffe/proto/whole_schema.hpp"
 
 namespace caffe::python {
 namespace {

@@ -1,7 +1,7 @@
 #include <boost/make_shared.hpp>
 
 #include "binding.hpp"
-#include "caffe/io/text_file.hpp"
+#include "caffe/format/file/text_file.hpp"
 #include "caffe/layers/memory_data_layer.hpp"
 #include "caffe/util/io.hpp"
 #include "caffe/util/upgrade_proto.hpp"

@@ -1,5 +1,5 @@
 // libcaffe_python.so: starts Python inside a program that has met a Python layer. libcaffe loads it
-// on demand (src/caffe/layers/python_layer.cpp), and so need not link Python itself.
+// on demand (src/caffe/layers/python/python_layer.cpp), and so need not link Python itself.
 #include <Python.h>
 #include <dlfcn.h>
 

@@ -283,7 +283,7 @@ def test_a_forks_class_cannot_be_mistaken_for_doppios():
     """Ours have a namespace of their own, so a program may define caffe::PermuteLayer too."""
     symbols = run("nm", "--demangle", "--defined-only", BUILD / "lib/libcaffe.so").stdout
     plain = set(re.findall(r"vtable for caffe::(\w+)Layer<float>", symbols))
-    factory = (ROOT / "src/caffe/layer_factory.cpp").read_text()
+    factory = (ROOT / "src/caffe/model/layer_factory.cpp").read_text()
     of_bvlc = re.search(r"(?s)kTypes =(.*?);", factory)[1].replace('"', " ").split()
     assert "ReLU" in plain
     assert plain & set(caffe.layer_type_list()) <= set(of_bvlc)

@@ -8,13 +8,18 @@ target_include_directories(caffe_private_deps INTERFACE "${PROJECT_SOURCE_DIR}/s
 target_compile_definitions(caffe_private_deps INTERFACE CAFFE_OWN_SOURCE)
 target_link_libraries(caffe_private_deps INTERFACE OpenMP::OpenMP_CXX)
 
-# Lists the sources of some folders, leaving out those that this build cannot compile.
+# Lists the sources under some folders, but for those under the folders that follow EXCEPT and those
+# that this build cannot compile.
 function(caffe_sources result)
-  list(TRANSFORM ARGN APPEND "/*.cpp" OUTPUT_VARIABLE patterns)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" EXCEPT)
+  list(TRANSFORM arg_UNPARSED_ARGUMENTS APPEND "/*.cpp" OUTPUT_VARIABLE patterns)
   if(NOT CPU_ONLY)
-    list(TRANSFORM ARGN APPEND "/*.cu" OUTPUT_VARIABLE cuda_patterns)
+    list(TRANSFORM arg_UNPARSED_ARGUMENTS APPEND "/*.cu" OUTPUT_VARIABLE cuda_patterns)
   endif()
-  file(GLOB found CONFIGURE_DEPENDS ${patterns} ${cuda_patterns})
+  file(GLOB_RECURSE found CONFIGURE_DEPENDS ${patterns} ${cuda_patterns})
+  foreach(folder IN LISTS arg_EXCEPT)
+    list(FILTER found EXCLUDE REGEX "/src/caffe/${folder}/")
+  endforeach()
   set(${result} ${found} PARENT_SCOPE)
 endfunction()
 
@@ -28,7 +33,8 @@ caffe_objects(caffe_proto "${generated}/caffe/proto/caffe.pb.cc")
 add_dependencies(caffe_proto caffe_headers)
 
 # The compiler and executor, which know nothing of protobuf.
-caffe_sources(sources base device ops backend graph runtime comm)
+caffe_sources(sources base device comm ops backend compiler
+              EXCEPT backend/reference backend/cpu backend/cuda comm/mpi comm/preload)
 configure_file("${PROJECT_SOURCE_DIR}/cmake/build_facts.cpp.in" build_facts.cpp.in @ONLY)
 file(GENERATE OUTPUT build_facts.cpp INPUT "${CMAKE_CURRENT_BINARY_DIR}/build_facts.cpp.in")
 caffe_objects(caffe_core ${sources} "${CMAKE_CURRENT_BINARY_DIR}/build_facts.cpp")
@@ -38,10 +44,10 @@ if(USE_NCCL)
 endif()
 
 # The kernels. The reference ones are written once for both devices, so nvcc compiles them.
-caffe_sources(kernels backend/reference)
+caffe_sources(kernels backend/reference detection/kernels)
 if(NOT CPU_ONLY)
   set_source_files_properties(${kernels} PROPERTIES LANGUAGE CUDA)
-  caffe_sources(sources backend/cuda backend/cuda/portable)
+  caffe_sources(sources backend/cuda EXCEPT backend/cuda/cudnn backend/cuda/hopper)
   list(APPEND kernels ${sources})
 endif()
 if(USE_CUDNN)
@@ -49,16 +55,16 @@ if(USE_CUDNN)
   set_property(SOURCE ${sources} PROPERTY INCLUDE_DIRECTORIES "${CUDNN_INCLUDE_DIR}")
   list(APPEND kernels ${sources})
 endif()
-caffe_sources(sources backend/cpu)
+caffe_sources(sources backend/cpu EXCEPT backend/cpu/[^/]*)
 list(APPEND kernels ${sources})
 if(CPU_ONLY AND CMAKE_BUILD_TYPE STREQUAL MinSizeRel)  # Inference spends little of its time in these.
   target_sources(caffe_core PRIVATE ${kernels})
   set(kernels "")
 endif()
 if(USE_ONEDNN)
-  caffe_sources(sources backend/onednn)
+  caffe_sources(sources backend/cpu/convolution backend/cpu/kernels backend/cpu/loops backend/cpu/onednn)
 else()
-  caffe_sources(sources backend/blas)
+  caffe_sources(sources backend/cpu/blas)
 endif()
 list(APPEND kernels ${sources})
 caffe_objects(caffe_kernels ${kernels})
@@ -66,20 +72,21 @@ target_compile_options(caffe_kernels PRIVATE
   "$<$<AND:$<COMPILE_LANGUAGE:CXX>,${caffe_optimised}>:-O3;-fno-math-errno;-fno-trapping-math>")
 
 # Caffe's API, its file formats and its data pipeline.
-caffe_sources(sources . proto io plan data layers solvers util diagnosis predictor)
+caffe_sources(sources format model net data layers detection train predictor diagnosis plugin compat
+              program EXCEPT format/proto/merge detection/kernels)
 caffe_split_formats(sources format_sources)
 caffe_objects(caffe_api ${sources})
 add_dependencies(caffe_api caffe_proto)
-target_precompile_headers(caffe_api PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<caffe/precompiled.hpp$<ANGLE-R>>")
+target_precompile_headers(caffe_api PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<caffe/base/precompiled.hpp$<ANGLE-R>>")
 
 caffe_objects(caffe_formats ${format_sources})
 target_link_libraries(caffe_formats PRIVATE caffe_format_deps caffe_codec_deps)
 target_precompile_headers(caffe_formats REUSE_FROM caffe_api)
 if(NOT ALLOW_LMDB_NOLOCK)
-  set_source_files_properties(io/db_lmdb.cpp PROPERTIES COMPILE_DEFINITIONS CAFFE_LMDB_NEEDS_LOCK)
+  set_source_files_properties(format/database/db_lmdb.cpp PROPERTIES COMPILE_DEFINITIONS CAFFE_LMDB_NEEDS_LOCK)
 endif()
 
-set_source_files_properties(data/transform_cpu.cpp io/jpeg_huffman.cpp
+set_source_files_properties(data/augment/transform_cpu.cpp format/image/jpeg_huffman.cpp
                             PROPERTIES SKIP_PRECOMPILE_HEADERS ON
                             COMPILE_OPTIONS "$<$<CONFIG:Release,RelWithDebInfo>:-O3>")
 
@@ -122,7 +129,7 @@ if(USE_MPI)
 endif()
 
 if(USE_NVJPEG)
-  set_source_files_properties(data/gpu_jpeg.cpp PROPERTIES COMPILE_DEFINITIONS CAFFE_HAS_NVJPEG
+  set_source_files_properties(data/decode/gpu_jpeg.cpp PROPERTIES COMPILE_DEFINITIONS CAFFE_HAS_NVJPEG
                               INCLUDE_DIRECTORIES "${NVJPEG_INCLUDE_DIR}")
   target_link_libraries(caffe PRIVATE "${NVJPEG_LIBRARY}")
 endif()
@@ -144,7 +151,7 @@ endfunction()
 
 file(STRINGS "${glog_logging_h_INCLUDE_DIR}/glog/logging.h" year_flag REGEX log_year_in_prefix)
 if(year_flag OR EXISTS "${glog_logging_h_INCLUDE_DIR}/glog/flags.h")
-  set_source_files_properties(common.cpp PROPERTIES COMPILE_DEFINITIONS CAFFE_GLOG_HAS_YEAR)
+  set_source_files_properties(base/common.cpp PROPERTIES COMPILE_DEFINITIONS CAFFE_GLOG_HAS_YEAR)
 endif()
 
 foreach(part core kernels api formats)

@@ -3,8 +3,8 @@
 
 #include "caffe/device/device.hpp"
 #include "caffe/diagnosis/doctor.hpp"
-#include "caffe/util/plugin_flag.hpp"
-#include "caffe/util/program.hpp"
+#include "caffe/program/plugin_flag.hpp"
+#include "caffe/program/program.hpp"
 #include "commands.hpp"
 
 DEFINE_string(gpu, "",

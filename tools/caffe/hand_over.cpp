@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "caffe/io/file.hpp"
+#include "caffe/format/file/file.hpp"
 #include "commands.hpp"
 #include "own_program.hpp"
 

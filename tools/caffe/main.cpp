@@ -2,7 +2,7 @@
 #include <iomanip>
 
 #include "caffe/base/suggest.hpp"
-#include "caffe/util/program.hpp"
+#include "caffe/program/program.hpp"
 #include "commands.hpp"
 
 namespace caffe::cli {

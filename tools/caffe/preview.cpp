@@ -2,12 +2,12 @@
 #include <filesystem>
 #include <numeric>
 
-#include "caffe/absent/absent.hpp"
-#include "caffe/data/transform.hpp"
-#include "caffe/io/file.hpp"
+#include "caffe/data/augment/transform.hpp"
+#include "caffe/format/absent.hpp"
+#include "caffe/format/file/file.hpp"
 #include "caffe/layers/pipeline_data_layer.hpp"
+#include "caffe/program/program.hpp"
 #include "caffe/user_config.hpp"
-#include "caffe/util/program.hpp"
 #include "commands.hpp"
 
 #ifdef USE_OPENCV

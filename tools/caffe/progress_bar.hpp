@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "caffe/solver.hpp"
-#include "caffe/solvers/watcher.hpp"
+#include "caffe/train/report/watcher.hpp"
 #include "console.hpp"
 
 namespace caffe::cli {

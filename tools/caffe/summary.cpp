@@ -1,9 +1,9 @@
 // `caffe summary`: what a net's size comes to. The net is set up and planned, but never run.
+#include "caffe/compiler/passes/passes.hpp"
+#include "caffe/compiler/runtime/program.hpp"
 #include "caffe/diagnosis/text_table.hpp"
-#include "caffe/graph/passes.hpp"
 #include "caffe/layers/recurrent_layer.hpp"
-#include "caffe/plan/section_graph.hpp"
-#include "caffe/runtime/program.hpp"
+#include "caffe/net/section_graph.hpp"
 #include "commands.hpp"
 #include "input_shapes.hpp"
 

@@ -1,7 +1,7 @@
-#include "caffe/plan/executor.hpp"
-#include "caffe/solvers/scores.hpp"
-#include "caffe/solvers/updater.hpp"
-#include "caffe/util/program.hpp"
+#include "caffe/net/executor.hpp"
+#include "caffe/program/program.hpp"
+#include "caffe/train/report/scores.hpp"
+#include "caffe/train/update/updater.hpp"
 #include "commands.hpp"
 
 namespace caffe::cli {

@@ -1,7 +1,7 @@
 #include "trace.hpp"
 
-#include "caffe/io/file.hpp"
-#include "caffe/plan/layer_slot.hpp"
+#include "caffe/format/file/file.hpp"
+#include "caffe/net/layer_slot.hpp"
 
 DEFINE_string(trace, "", "A file for one step's timeline, in Chrome's trace format.");
 

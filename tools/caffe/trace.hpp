@@ -4,7 +4,7 @@
 #include <functional>
 #include <optional>
 
-#include "caffe/runtime/trace.hpp"
+#include "caffe/compiler/runtime/trace.hpp"
 #include "caffe/solver.hpp"
 
 namespace caffe::cli {

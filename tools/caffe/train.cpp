@@ -5,7 +5,7 @@
 #include "caffe/comm/place.hpp"
 #include "caffe/comm/rank_processes.hpp"
 #include "caffe/device/device.hpp"
-#include "caffe/util/program.hpp"
+#include "caffe/program/program.hpp"
 #include "caffe/util/signal_handler.h"
 #include "commands.hpp"
 #include "own_program.hpp"

@@ -6,7 +6,7 @@
 #include "caffe/backend/cpu/features.hpp"
 #include "caffe/device/memory.hpp"
 #include "caffe/error.hpp"
-#include "caffe/ops/movement.hpp"
+#include "caffe/ops/movement/movement.hpp"
 
 namespace caffe::core {
 

@@ -34,7 +34,7 @@ struct Layout {
   int opaque = 0;
   size_t opaque_bytes = 0;
   /// If not 0, the tensor is a window: some neighbouring channels of a channels-last one that has
-  /// so many. Only graph/windows.cpp makes those, for kernels that take them.
+  /// so many. Only compiler/passes/windows.cpp makes those, for kernels that take them.
   int pitch = 0;
 
   bool operator==(const Layout&) const = default;

@@ -8,7 +8,7 @@
 #include <cstdlib>
 
 #include "caffe/comm/communicator.hpp"
-#include "caffe/comm/meeting.hpp"
+#include "caffe/comm/rendezvous.hpp"
 
 namespace caffe::core {
 namespace {

@@ -15,7 +15,7 @@
 #include <future>
 #include <set>
 
-#include "caffe/comm/meeting.hpp"
+#include "caffe/comm/rendezvous.hpp"
 #include "caffe/device/memory.hpp"
 
 namespace caffe::core {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "caffe/comm/board.hpp"
+#include "caffe/comm/rank_table.hpp"
 
 namespace caffe::core {
 

@@ -6,9 +6,9 @@
 #include <thread>
 #include <vector>
 
-#include "caffe/comm/board.hpp"
 #include "caffe/comm/mpi.hpp"
 #include "caffe/comm/place.hpp"
+#include "caffe/comm/rank_table.hpp"
 
 namespace caffe::core {
 

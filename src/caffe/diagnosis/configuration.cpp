@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "caffe/plan/layer_slot.hpp"
+#include "caffe/net/layer_slot.hpp"
 
 namespace caffe::core {
 

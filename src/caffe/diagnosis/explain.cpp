@@ -1,7 +1,7 @@
 #include "caffe/diagnosis/explain.hpp"
 
 #include "caffe/diagnosis/text_table.hpp"
-#include "caffe/plan/executor.hpp"
+#include "caffe/net/executor.hpp"
 
 namespace caffe::core {
 namespace {

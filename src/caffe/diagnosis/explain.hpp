@@ -1,8 +1,8 @@
 // A net's plan in words, for `caffe explain` and `caffe time`.
 #pragma once
 
+#include "caffe/compiler/runtime/profile.hpp"
 #include "caffe/net.hpp"
-#include "caffe/runtime/profile.hpp"
 
 namespace caffe::core {
 

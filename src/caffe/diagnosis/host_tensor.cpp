@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "caffe/base/random.hpp"
-#include "caffe/runtime/storage.hpp"
+#include "caffe/compiler/runtime/storage.hpp"
 
 namespace caffe::core {
 namespace {

@@ -8,12 +8,12 @@
 #include "caffe/backend/cpu/features.hpp"
 #include "caffe/comm/nccl_version.hpp"
 #include "caffe/common.hpp"
-#include "caffe/data/gpu_jpeg.hpp"
-#include "caffe/data/worker_pool.hpp"
+#include "caffe/data/decode/gpu_jpeg.hpp"
+#include "caffe/data/pipeline/worker_pool.hpp"
 #include "caffe/user_config.hpp"
 
 #ifndef CPU_ONLY
-#include "caffe/backend/cuda/engines.hpp"
+#include "caffe/backend/cuda/tuning/engines.hpp"
 #endif
 #ifdef USE_ONEDNN
 #include <oneapi/dnnl/dnnl.h>

@@ -2,7 +2,7 @@
 
 #include "caffe/base/random.hpp"
 #include "caffe/layer_state.hpp"
-#include "caffe/plan/executor.hpp"
+#include "caffe/net/executor.hpp"
 
 namespace caffe::core {
 namespace {

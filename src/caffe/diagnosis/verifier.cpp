@@ -2,7 +2,7 @@
 
 #include "caffe/base/random.hpp"
 #include "caffe/filler.hpp"
-#include "caffe/plan/executor.hpp"
+#include "caffe/net/executor.hpp"
 
 namespace caffe::core {
 namespace {

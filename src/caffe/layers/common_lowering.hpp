@@ -1,11 +1,11 @@
 // Pieces that the lowering functions of several layers share.
 #pragma once
 
-#include "caffe/ops/convolution.hpp"
-#include "caffe/ops/normalize.hpp"
-#include "caffe/ops/pooling.hpp"
-#include "caffe/ops/softmax.hpp"
-#include "caffe/plan/lowering.hpp"
+#include "caffe/net/lowering.hpp"
+#include "caffe/ops/loss/softmax.hpp"
+#include "caffe/ops/normalization/normalize.hpp"
+#include "caffe/ops/pooling/pooling.hpp"
+#include "caffe/ops/product/convolution.hpp"
 
 namespace caffe {
 
@@ -58,7 +58,7 @@ core::Shape PairedItems(const core::Lowering& layer, int other = 1);
 core::LossDivisor ReadLossDivisor(
     const LossParameter& p, const core::ClassAxes& axes,
     LossParameter::NormalizationMode by_default = LossParameter::VALID);
-/// Sets top 0 to the loss of ops/loss.hpp's InfogainLoss. Returns the softmax of bottom 0.
+/// Sets top 0 to the loss of ops/loss/loss.hpp's InfogainLoss. Returns the softmax of bottom 0.
 core::ValueId EmitInfogainLoss(core::Lowering& layer, const core::ClassAxes& axes,
                                core::ValueId gains);
 

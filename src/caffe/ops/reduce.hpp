@@ -1,7 +1,7 @@
 // Ops that summarise a tensor along some of its axes.
 #pragma once
 
-#include "caffe/ops/softmax.hpp"
+#include "caffe/ops/loss/softmax.hpp"
 
 namespace caffe::core {
 

@@ -6,10 +6,10 @@
 
 #include "caffe/base/net_manner.hpp"
 #include "caffe/base/suggest.hpp"
-#include "caffe/net_weights.hpp"
+#include "caffe/net/net_weights.hpp"
 
+#include "caffe/model/mode_device.hpp"
 #include "caffe/predictor/worker.hpp"
-#include "caffe/util/mode_device.hpp"
 #include "caffe/util/upgrade_proto.hpp"
 
 namespace caffe {

@@ -1,8 +1,8 @@
 #include "caffe/predictor/worker.hpp"
 
 #include "caffe/base/net_manner.hpp"
-#include "caffe/plan/executor.hpp"
-#include "caffe/plan/lowering.hpp"
+#include "caffe/net/executor.hpp"
+#include "caffe/net/lowering.hpp"
 
 namespace caffe::core {
 

@@ -1,9 +1,9 @@
 #pragma once
 
+#include "caffe/compiler/runtime/lanes.hpp"
 #include "caffe/net.hpp"
-#include "caffe/plan/shared_weights.hpp"
+#include "caffe/net/shared_weights.hpp"
 #include "caffe/predictor.hpp"
-#include "caffe/runtime/lanes.hpp"
 
 namespace caffe::core {
 

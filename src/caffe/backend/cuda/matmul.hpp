@@ -1,6 +1,6 @@
 #pragma once
 
-#include "caffe/backend/cuda/tuner.hpp"
+#include "caffe/backend/cuda/tuning/tuner.hpp"
 
 namespace caffe::core::cuda {
 

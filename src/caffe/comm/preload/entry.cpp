@@ -1,6 +1,6 @@
 // libcaffe_rank.so, which NCCL::Run preloads into new processes of the calling program. They need
 // its static initialisers, which register its layers and solvers, but must not run its main again.
-// So this hands the C library CaffeRankMain (solvers/spawned_rank.cpp) in the place of main.
+// So this hands the C library CaffeRankMain (train/ranks/spawned_rank.cpp) in the place of main.
 #include <dlfcn.h>
 
 #include <cstdio>

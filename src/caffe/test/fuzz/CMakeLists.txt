@@ -3,7 +3,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 list(APPEND sources "${PROJECT_SOURCE_DIR}/examples/mnist/idx.cpp")
 if(CPU_ONLY)
-  list(APPEND sources ../../backend/cuda/tuning_cache.cpp)
+  list(APPEND sources ../../backend/cuda/tuning/tuning_cache.cpp)
 endif()
 caffe_program(caffe_fuzz EXCLUDE_FROM_ALL ${sources})
 target_include_directories(caffe_fuzz PRIVATE "${PROJECT_SOURCE_DIR}/examples/mnist"

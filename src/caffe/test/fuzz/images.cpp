@@ -2,8 +2,8 @@
 #include <opencv2/core.hpp>
 
 #include "caffe/error.hpp"
-#include "caffe/io/jpeg_window.hpp"
-#include "caffe/test/jpeg_fixture.hpp"
+#include "caffe/format/image/jpeg_window.hpp"
+#include "caffe/test/support/jpeg_fixture.hpp"
 #include "target.hpp"
 
 namespace caffe::fuzz {

@@ -1,11 +1,11 @@
 // The files that are read line by line: image lists, HDF5 lists, window files, the tuning cache.
 #include <opencv2/core.hpp>
 
-#include "caffe/backend/cuda/tuning_cache.hpp"
-#include "caffe/data/hdf5_list.hpp"
-#include "caffe/data/window_warp.hpp"
-#include "caffe/io/file.hpp"
-#include "caffe/io/image_list.hpp"
+#include "caffe/backend/cuda/tuning/tuning_cache.hpp"
+#include "caffe/data/augment/window_warp.hpp"
+#include "caffe/data/source/hdf5_list.hpp"
+#include "caffe/format/file/file.hpp"
+#include "caffe/format/image/image_list.hpp"
 #include "target.hpp"
 
 namespace caffe::fuzz {

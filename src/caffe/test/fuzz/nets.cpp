@@ -2,11 +2,11 @@
 // a prototxt would even parse, so the input is a script: add this layer, change that field.
 #include <opencv2/core.hpp>
 
-#include "caffe/data/survey.hpp"
-#include "caffe/io/hdf5_file.hpp"
-#include "caffe/io/image.hpp"
+#include "caffe/format/hdf5/hdf5_file.hpp"
+#include "caffe/format/image/image.hpp"
+#include "caffe/format/proto/text_format.hpp"
 #include "caffe/net.hpp"
-#include "caffe/proto/text_format.hpp"
+#include "caffe/train/solver/preflight.hpp"
 #include "caffe/util/db_lmdb.hpp"
 #include "caffe/util/io.hpp"
 #include "caffe/util/upgrade_proto.hpp"

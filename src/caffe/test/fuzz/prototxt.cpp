@@ -1,7 +1,7 @@
 // Nets and solvers as text, with the upgrades of their older forms.
 #include "caffe/error.hpp"
-#include "caffe/io/solver_lines.hpp"
-#include "caffe/solvers/settings.hpp"
+#include "caffe/format/proto/solver_lines.hpp"
+#include "caffe/train/solver/settings.hpp"
 #include "caffe/util/upgrade_proto.hpp"
 #include "target.hpp"
 

@@ -3,10 +3,10 @@
 
 #include <opencv2/core.hpp>
 
-#include "caffe/data/sample.hpp"
-#include "caffe/io/file.hpp"
-#include "caffe/io/shared_library.hpp"
-#include "caffe/proto/wire_format.hpp"
+#include "caffe/data/decode/sample.hpp"
+#include "caffe/format/file/file.hpp"
+#include "caffe/format/proto/wire_format.hpp"
+#include "caffe/plugin/shared_library.hpp"
 #include "caffe/util/db_lmdb.hpp"
 #include "caffe/util/io.hpp"
 #include "idx.hpp"

@@ -1,9 +1,9 @@
 // Binary weights, solver states, mean files and nets.
 #include "caffe/data_transformer.hpp"
-#include "caffe/io/file.hpp"
-#include "caffe/io/weights_file.hpp"
-#include "caffe/proto/text_format.hpp"
-#include "caffe/proto/wire_format.hpp"
+#include "caffe/format/file/file.hpp"
+#include "caffe/format/proto/text_format.hpp"
+#include "caffe/format/proto/weights_file.hpp"
+#include "caffe/format/proto/wire_format.hpp"
 #include "caffe/sgd_solvers.hpp"
 #include "caffe/util/upgrade_proto.hpp"
 #include "target.hpp"

@@ -3,9 +3,9 @@
 #include <filesystem>
 
 #include "caffe/caffe.hpp"
-#include "caffe/plan/executor.hpp"
+#include "caffe/net/executor.hpp"
 #include "caffe/predictor.hpp"
-#include "caffe/util/program.hpp"
+#include "caffe/program/program.hpp"
 
 DEFINE_int32(gpu, -1, "The GPU to run on; by default the CPU.");
 DEFINE_string(precision, "fp32", "fp32, tf32, bf16 or fp16.");

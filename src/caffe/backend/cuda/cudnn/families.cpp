@@ -2,9 +2,9 @@
 #include <array>
 #include <utility>
 
+#include "caffe/backend/cuda/convolution/relay.hpp"
 #include "caffe/backend/cuda/cudnn/graph.hpp"
-#include "caffe/backend/cuda/engines.hpp"
-#include "caffe/backend/cuda/relay.hpp"
+#include "caffe/backend/cuda/tuning/engines.hpp"
 
 namespace caffe::core::cuda {
 namespace {

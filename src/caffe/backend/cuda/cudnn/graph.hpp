@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "caffe/backend/cuda/convolution.hpp"
+#include "caffe/backend/cuda/convolution/convolution.hpp"
 
 namespace caffe::core::cuda {
 

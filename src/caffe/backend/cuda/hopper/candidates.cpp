@@ -1,7 +1,7 @@
 // Our own convolutions for Hopper, in half precision: implicit matrix products on the warp-group
 // tensor-core instructions, fed by the tensor memory accelerator (TMA). Each does the whole
 // epilogue.
-#include "caffe/backend/cuda/engines.hpp"
+#include "caffe/backend/cuda/tuning/engines.hpp"
 
 #include "caffe/backend/cuda/hopper/kernels.hpp"
 

@@ -4,7 +4,7 @@
 
 #include <cuda.h>
 
-#include "caffe/backend/cuda/convolution.hpp"
+#include "caffe/backend/cuda/convolution/convolution.hpp"
 
 namespace caffe::core::cuda::hopper {
 

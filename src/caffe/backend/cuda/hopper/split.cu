@@ -2,7 +2,7 @@
 // weights and of starting. So the blocks of a cluster share each tile's sum, and fetch their
 // weights while the kernel before still runs. Each then sends every row of its part to the block
 // that finishes it.
-#include "caffe/backend/cuda/epilogue.cuh"
+#include "caffe/backend/cuda/convolution/epilogue.cuh"
 #include "caffe/backend/cuda/hopper/kernels.hpp"
 #include "caffe/backend/cuda/hopper/pipeline.cuh"
 

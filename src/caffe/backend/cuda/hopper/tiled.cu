@@ -1,7 +1,7 @@
 // Blocks stay for the whole kernel and keep their channels, so that the epilogue's sums stay in
 // registers. They sweep from the last pixel to the first, which the kernel before left in the
 // cache.
-#include "caffe/backend/cuda/epilogue.cuh"
+#include "caffe/backend/cuda/convolution/epilogue.cuh"
 #include "caffe/backend/cuda/hopper/kernels.hpp"
 #include "caffe/backend/cuda/hopper/pipeline.cuh"
 

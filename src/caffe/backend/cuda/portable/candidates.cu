@@ -1,7 +1,7 @@
-#include "caffe/backend/cuda/engines.hpp"
 #include "caffe/backend/cuda/portable/kernels.hpp"
 #include "caffe/backend/cuda/portable/tiled.hpp"
 #include "caffe/backend/cuda/portable/walk.cuh"
+#include "caffe/backend/cuda/tuning/engines.hpp"
 
 namespace caffe::core::cuda::portable {
 namespace {

@@ -1,5 +1,5 @@
 // The forward direction and the data gradient: patches times weights.
-#include "caffe/backend/cuda/epilogue.cuh"
+#include "caffe/backend/cuda/convolution/epilogue.cuh"
 #include "caffe/backend/cuda/portable/block_product.cuh"
 #include "caffe/backend/cuda/portable/tiled.hpp"
 #include "caffe/backend/cuda/portable/walk.cuh"

@@ -2,7 +2,7 @@
 // one to three spatial axes. Patches are gathered as they are multiplied, and never written out.
 #pragma once
 
-#include "caffe/backend/cuda/convolution.hpp"
+#include "caffe/backend/cuda/convolution/convolution.hpp"
 
 namespace caffe::core::cuda::portable {
 

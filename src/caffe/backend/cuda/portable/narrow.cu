@@ -1,4 +1,4 @@
-#include "caffe/backend/cuda/epilogue.cuh"
+#include "caffe/backend/cuda/convolution/epilogue.cuh"
 #include "caffe/backend/cuda/portable/kernels.hpp"
 #include "caffe/backend/cuda/portable/walk.cuh"
 

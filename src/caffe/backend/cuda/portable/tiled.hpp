@@ -1,7 +1,7 @@
 // The directions of TiledCandidates. Tiles have 128 columns if `wide`, and else 64.
 #pragma once
 
-#include "caffe/backend/cuda/convolution.hpp"
+#include "caffe/backend/cuda/convolution/convolution.hpp"
 
 namespace caffe::core::cuda::portable {
 

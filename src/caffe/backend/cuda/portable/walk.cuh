@@ -8,7 +8,7 @@
 
 #include <numeric>
 
-#include "caffe/backend/cuda/convolution.hpp"
+#include "caffe/backend/cuda/convolution/convolution.hpp"
 #include "caffe/backend/cuda/packs.cuh"
 
 namespace caffe::core::cuda::portable {

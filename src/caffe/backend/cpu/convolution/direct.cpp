@@ -1,0 +1,291 @@
+// Convolution, and the gradient of its weights, as products with an image that is never unfolded.
+// An element of the unfolded image lies at the offset of its pixel plus that of its tap (a channel
+// and a place in the kernel), so PanelProduct's two tables describe it, and its transpose too.
+// The work goes by bands of output rows; with padding, a band's input is copied first.
+#include "caffe/backend/cpu/convolution/direct.hpp"
+
+#include <memory>
+#include <vector>
+
+#include "caffe/backend/cpu/convolution/panel_product.hpp"
+#include "caffe/backend/cpu/convolution/prefetch.hpp"
+#include "caffe/backend/cpu/loops/parallel.hpp"
+#include "caffe/backend/cpu/onednn/formats.hpp"
+
+namespace caffe::core::onednn {
+namespace {
+
+// The input that all panels sweep stays in the L2 cache, and a piece of a panel in L1.
+constexpr int64_t kBandFloats = 57344;
+constexpr int kDepthPiece = 256;
+// To get one vector from another core's cache.
+constexpr double kForeignCycles = 16;
+// Whole blocks of channels are read tap by tap. Other counts would be padded in that order.
+bool HasWholeBlocks(const ConvProblem& problem) { return problem.x.shape[1] % VectorLanes() == 0; }
+
+const std::vector<int64_t> kOnes = {1, 1};
+
+class DirectPlan {
+ public:
+  DirectPlan(const ConvProblem& problem, BandMaker make_band)
+      : make_band_(std::move(make_band)),
+        geometry_(problem.geometry),
+        x_(problem.x),
+        y_(problem.y),
+        source_(x_),
+        forward_(problem.direction == Direction::kForward),
+        relu_(problem.relu),
+        vectors_(static_cast<int>(CeilDiv(y_.channels, lanes_))),
+        padded_(geometry_.pad[0] > 0 || geometry_.pad[1] > 0),
+        blocked_(x_.pixel_stride == lanes_ && geometry_.kernel == kOnes &&
+                 geometry_.stride == kOnes),
+        grid_(ChooseGrid(problem)),
+        sums_(problem.weights, forward_ ? TaskGrid() : grid_) {
+    const int64_t row_floats = x_.image_stride / x_.height * geometry_.stride[0];
+    band_rows_ = static_cast<int>(std::clamp<int64_t>(kBandFloats / row_floats, 1, y_.height));
+    if (padded_ || make_band_) {
+      const Shape band = {1, x_.channels, InputRows(band_rows_), x_.width + 2 * geometry_.pad[1]};
+      source_ = Planes({band, DType::kF32, problem.x.layout});
+      band_at_ = scratch_.Add(source_.image_stride);
+    }
+    bias_at_ = scratch_.Add(int64_t{vectors_} * lanes_);
+    ListOffsets(HasWholeBlocks(problem) ? lanes_ : x_.channels);
+  }
+
+  size_t workspace_bytes() const { return sums_.workspace_bytes(); }
+
+  void Run(const Launch& launch) const {
+    const std::span scratch = TaskScratch(grid_.tasks(), scratch_.floats());
+    ForEachTask(grid_.tasks(), [&](int index) {
+      const Task task = {launch, grid_.part(index),
+                         Range{0, vectors_}.Part(grid_.share(index), grid_.shares),
+                         scratch[index].data<float>()};
+      forward_ ? Forward(task) : WeightGradient(task);
+    });
+    sums_.AddUp(launch);
+  }
+
+ private:
+  struct Task {
+    const Launch& launch;
+    int part;
+    Range vectors;
+    float* scratch;
+  };
+
+  TaskGrid ChooseGrid(const ConvProblem& problem) const {
+    const int rows = y_.batch * y_.height;
+    const auto taps = static_cast<double>(problem.weights.shape.count(1));
+    return CheapestGrid(problem.threads(), rows, vectors_, [&](TaskGrid grid) {
+      // Two vectors are multiplied in a cycle. Weights are fetched meanwhile, but neighbouring
+      // layers cut images by position, so a share of the channels means waiting for other cores.
+      const auto pixels = static_cast<double>(CeilDiv(rows, grid.parts) * y_.width);
+      const double weights = static_cast<double>(CeilDiv(vectors_, grid.shares)) * taps;
+      const double images = (static_cast<double>(problem.x.shape.count()) +
+                             static_cast<double>(problem.y.shape.count()) / grid.shares) /
+                            lanes_;
+      const double foreign = images / grid.parts * (grid.shares - 1) / grid.shares;
+      const double partial_sums = forward_ || grid.parts == 1 ? 0 : weights;
+      return pixels * weights / 2 + weights + kForeignCycles * (foreign + partial_sums);
+    });
+  }
+
+  int64_t InputRows(int output_rows) const {
+    return (output_rows - 1) * geometry_.stride[0] + geometry_.extent(0);
+  }
+
+  // The taps are in the order of the weights: by group of channels, place, and channel.
+  void ListOffsets(int group) {
+    const auto offset = [&](int64_t row, int64_t column) {
+      return row * source_.row_stride + column * source_.pixel_stride;
+    };
+    pixels_.resize(size_t{1} * band_rows_ * y_.width);
+    for (int i = 0; i < std::ssize(pixels_); ++i) {
+      pixels_[i] = static_cast<int32_t>(
+          offset(i / y_.width * geometry_.stride[0], i % y_.width * geometry_.stride[1]));
+    }
+    const int64_t width = geometry_.kernel[1];
+    const int64_t places = geometry_.kernel[0] * width;
+    taps_.resize(places * x_.channels);
+    for (int i = 0; i < std::ssize(taps_); ++i) {
+      const int64_t place = i / group % places;
+      taps_[i] = static_cast<int32_t>(
+          source_.ChannelOffset(i / (group * places) * group + i % group) +
+          offset(place / width * geometry_.dilation[0], place % width * geometry_.dilation[1]));
+    }
+  }
+
+  const float* CopyBand(const float* image, Range rows, float* band) const {
+    const int64_t margin = geometry_.pad[1] * x_.pixel_stride;
+    const int64_t top = rows.begin * geometry_.stride[0] - geometry_.pad[0];
+    for (int64_t block = 0; block < x_.image_stride / x_.block_stride; ++block) {
+      for (int64_t row = 0; row < InputRows(rows.size()); ++row) {
+        float* to = band + block * source_.block_stride + row * source_.row_stride;
+        if (top + row < 0 || top + row >= x_.height) {
+          std::fill_n(to, source_.row_stride, 0.0F);
+          continue;
+        }
+        const float* from = image + block * x_.block_stride + (top + row) * x_.row_stride;
+        to = std::copy_n(from, x_.row_stride, std::fill_n(to, margin, 0.0F));
+        std::fill_n(to, margin, 0.0F);
+      }
+    }
+    return band;
+  }
+
+  // The products would ask for these lines a few at a time, and in no order that hardware foresees.
+  const float* FetchBand(const float* image, Range rows) const {
+    const int64_t floats = InputRows(rows.size()) * x_.row_stride;
+    image += rows.begin * geometry_.stride[0] * x_.row_stride;
+    for (int64_t block = 0; block < x_.image_stride; block += x_.block_stride) {
+      PrefetchRange<PrefetchToRead>(image + block, floats);
+    }
+    return image;
+  }
+
+  const float* InputOf(const Task& task, int image, Range rows) const {
+    float* band = task.scratch + band_at_;
+    if (make_band_) {
+      make_band_(task.launch, image, rows, source_, band);
+      return band;
+    }
+    const float* x = task.launch.in<float>(0) + image * x_.image_stride;
+    return padded_ ? CopyBand(x, rows, band) : FetchBand(x, rows);
+  }
+
+  // Calls `visit(input, offset in y, pixels)` for each band of a task.
+  template <typename Visit>
+  void ForEachBand(const Task& task, const Visit& visit) const {
+    ForEachImageOf(y_, task.part, grid_.parts, [&](int image, Range all_rows) {
+      const int64_t bands = CeilDiv(all_rows.size(), band_rows_);
+      for (int64_t band = 0; band < bands; ++band) {
+        const Range rows = all_rows.Part(band, bands);
+        visit(InputOf(task, image, rows), image * y_.image_stride + rows.begin * y_.row_stride,
+              rows.size() * y_.width);
+      }
+    });
+  }
+
+  void Forward(const Task& task) const {
+    const Launch& launch = task.launch;
+    const Range vectors = task.vectors;
+    const auto depth = static_cast<int>(taps_.size());
+    const auto piece_depth =
+        static_cast<int>(RoundUp(CeilDiv(depth, CeilDiv(depth, kDepthPiece)), PanelProduct::kRun));
+    const int64_t pieces = CeilDiv(depth, piece_depth);
+    const int64_t vector_floats = int64_t{depth} * lanes_;
+    const auto* addend = launch.in<float>(Convolution::kAddend);
+    float* bias = task.scratch + bias_at_;
+    CopyBias(launch.in<float>(Convolution::kBias), y_.channels, vectors, lanes_, bias);
+
+    ForEachBand(task, [&](const float* input, int64_t at, int pixels) {
+      for (int v = vectors.begin, width = 0; v < vectors.end; v += width) {
+        width = PanelWidth(vectors.end - v);
+        const float* weights = launch.in<float>(Convolution::kWeights) + v * vector_floats;
+        const int64_t place = at + v * y_.vector_stride(lanes_);
+        float* y = launch.out<float>() + place;
+        const int64_t upcoming = PanelWidth(vectors.end - v - width) * vector_floats / pieces;
+        for (int piece = 0; piece < pieces; ++piece) {
+          const Range taps = {piece * piece_depth, std::min((piece + 1) * piece_depth, depth)};
+          const float* first_addend = addend != nullptr ? addend + place : nullptr;
+          Multiply({.rows = pixels,
+                    .depth = taps.size(),
+                    .vectors = width,
+                    .a = input,
+                    .row_offsets = blocked_ ? nullptr : pixels_.data(),
+                    .depth_offsets = taps_.data() + taps.begin,
+                    .b = weights + int64_t{taps.begin} * lanes_,
+                    .b_vector_stride = vector_floats,
+                    .c = y,
+                    .c_row_stride = y_.pixel_stride,
+                    .c_vector_stride = y_.vector_stride(lanes_),
+                    .bias = piece == 0 ? bias + int64_t{v} * lanes_ : nullptr,
+                    .addend = piece == 0 ? first_addend : y,
+                    .relu = relu_ && piece == pieces - 1,
+                    .cold = piece == 0,
+                    .upcoming = weights + width * vector_floats + piece * upcoming,
+                    .upcoming_bytes = upcoming * sizeof(float)});
+        }
+      }
+    });
+  }
+
+  void WeightGradient(const Task& task) const {
+    float* sums = sums_.Of(task.part, task.launch);
+    const Range vectors = task.vectors;
+    const int64_t vector_floats = std::ssize(taps_) * lanes_;
+    std::fill(sums + vectors.begin * vector_floats, sums + vectors.end * vector_floats, 0.0F);
+
+    ForEachBand(task, [&](const float* input, int64_t at, int pixels) {
+      const int64_t pieces = CeilDiv(pixels, kDepthPiece);
+      for (int v = vectors.begin, width = 0; v < vectors.end; v += width) {
+        width = PanelWidth(vectors.end - v);
+        const float* dy =
+            task.launch.in<float>(ConvolutionWeightGrad::kDy) + at + v * y_.block_stride;
+        for (int piece = 0; piece < pieces; ++piece) {
+          const Range range = Range{0, pixels}.Part(piece, pieces);
+          Multiply({.rows = static_cast<int>(taps_.size()),
+                    .depth = range.size(),
+                    .vectors = width,
+                    .a = input,
+                    .row_offsets = taps_.data(),
+                    .depth_offsets = pixels_.data() + range.begin,
+                    .b = dy + int64_t{range.begin} * lanes_,
+                    .b_vector_stride = y_.block_stride,
+                    .c = sums + v * vector_floats,
+                    .c_row_stride = lanes_,
+                    .c_vector_stride = vector_floats,
+                    .addend = sums + v * vector_floats});
+        }
+      }
+    });
+  }
+
+  int lanes_ = VectorLanes();
+  BandMaker make_band_;
+  ConvGeometry geometry_;
+  Planes x_, y_;
+  Planes source_;  // What the offsets are in: x, or a band in scratch memory.
+  bool forward_, relu_;
+  int vectors_;
+  bool padded_, blocked_;
+  TaskGrid grid_;
+  PartialSums sums_;
+  int band_rows_;
+  ScratchLayout scratch_;  // Of a task.
+  int64_t band_at_ = 0, bias_at_;
+  std::vector<int32_t> pixels_, taps_;
+};
+
+bool ChooseDirect(ConvProblem& problem) {
+  if (!SuitsOwnKernels(problem) || problem.geometry.groups != 1) return false;
+  if (problem.direction == Direction::kData || problem.y.shape.pixels() == 1) return false;
+  const int lanes = VectorLanes();
+  const Shape& shape = problem.weights.shape;
+  if (shape[0] <= lanes) return false;  // One vector is too narrow a panel.
+
+  // Any layout of x will do, but many plain channels would each be a stream through the cache.
+  const bool many_planes = problem.x.plain() && problem.x.shape[1] >= lanes;
+  if (many_planes) problem.x = VectorFormat(problem.x, problem.x);
+  problem.y = problem.direction == Direction::kForward ? VectorFormat(problem.y, problem.x)
+                                                       : problem.y.Blocked(lanes, DType::kF32);
+  using Tag = dnnl::memory::format_tag;
+  const Tag by_block = lanes == 16 ? Tag::OIhw16i16o : Tag::OIhw8i8o;
+  const Tag by_place = lanes == 16 ? Tag::Ohwi16o : Tag::Ohwi8o;
+  problem.weights = PackedFormat(shape, HasWholeBlocks(problem) ? by_block : by_place);
+  return true;
+}
+
+Kernel MakeDirect(const ConvProblem& problem) { return MakeDirectOnBands(problem, nullptr); }
+
+}  // namespace
+
+Kernel MakeDirectOnBands(const ConvProblem& problem, BandMaker make_band) {
+  const auto plan = std::make_shared<const DirectPlan>(problem, std::move(make_band));
+  return {[plan](const Launch& launch) { plan->Run(launch); }, plan->workspace_bytes(),
+          std::string("direct, ") + IsaName()};
+}
+
+const ConvAlgorithm kDirectConvolution = {ChooseDirect, MakeDirect};
+
+}  // namespace caffe::core::onednn

@@ -1,0 +1,252 @@
+// Convolution in its three directions, by oneDNN.
+//
+// The layouts follow from the shapes alone, not from what the inputs have: a convolution in its
+// best layout gains more than a Convert costs, and neighbours of like shapes agree anyway.
+#include <limits>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "caffe/backend/cpu/convolution/conv_problem.hpp"
+#include "caffe/backend/cpu/loops/parallel.hpp"
+#include "caffe/backend/cpu/onednn/formats.hpp"
+#include "caffe/backend/cpu/onednn/primitive.hpp"
+#include "caffe/ops/elementwise.hpp"
+
+namespace caffe::core::onednn {
+namespace {
+
+// oneDNN's names for a direction's operands, in the op's order: its inputs, then its output.
+std::vector<int> RolesOf(Direction direction) {
+  if (direction == Direction::kData)
+    return {DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_SRC};
+  if (direction == Direction::kWeights)
+    return {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS};
+  return {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST, DNNL_ARG_BIAS};
+}
+
+struct ImageFormats {
+  Format x, y;
+};
+
+// One implementation, with the formats that it needs.
+struct ConvOffer {
+  dnnl::primitive_desc desc;
+  ImageFormats formats;
+  MemoryDesc weights;
+};
+
+// Whether some window may lie wholly in the padding, or straddle the image without touching it.
+bool HasEmptyWindows(const ConvProblem& problem) {
+  const ConvGeometry& geometry = problem.geometry;
+  for (int axis = 0; axis < geometry.rank(); ++axis) {
+    const bool straddles =
+        geometry.kernel[axis] > 1 && geometry.dilation[axis] > problem.x.shape[axis + 2];
+    if (straddles || geometry.pad[axis] >= geometry.extent(axis)) return true;
+  }
+  return false;
+}
+
+std::optional<ConvOffer> OfferOf(const dnnl::primitive_desc& desc, int x, int weights, int y) {
+  // oneDNN's reference loops are slower than ours.
+  if (!desc || std::string_view(desc.impl_info_str()).starts_with("ref")) return std::nullopt;
+  const auto operand = [&](int role) { return desc.query_md(dnnl::query::exec_arg_md, role); };
+  const std::optional<Format> x_format = FormatOf(operand(x));
+  const std::optional<Format> y_format = FormatOf(operand(y));
+  if (!x_format || !y_format) return std::nullopt;
+  return ConvOffer{desc, {*x_format, *y_format}, operand(weights)};
+}
+
+// oneDNN's ReLU turns NaN into 0, which would hide divergence, but its leaky one does not. So this
+// one leaks by a denormal slope, which FlushDenormals makes 0. Then 1 * y + 0 turns -0 into 0.
+dnnl::post_ops ReluPostOps() {
+  dnnl::post_ops ops;
+  AppendEltwise(ops, dnnl::algorithm::eltwise_relu, std::numeric_limits<float>::denorm_min());
+  AppendEltwise(ops, dnnl::algorithm::eltwise_linear, 1);
+  return ops;
+}
+
+// The type, in `direction`, of the tensor that is the result of `maker`.
+DType TypeIn(const ConvProblem& problem, Direction direction, Direction maker) {
+  return direction == maker ? DType::kF32 : problem.factors;
+}
+
+// Asks oneDNN for its best implementation of one direction with images in these formats.
+std::optional<ConvOffer> AskFor(const ConvProblem& problem, Direction direction,
+                                ImageFormats formats) {
+  constexpr auto kDirect = dnnl::algorithm::convolution_direct;
+  const ConvGeometry& geometry = problem.geometry;
+  const auto x_in = [&](Direction each) {
+    return ImageDesc(problem.x.shape.dims(), formats.x, TypeIn(problem, each, Direction::kData));
+  };
+  const auto y_in = [&](Direction each) {
+    return ImageDesc(problem.y.shape.dims(), formats.y, TypeIn(problem, each, Direction::kForward));
+  };
+  Dims weight_dims = problem.weights.shape.dims();
+  if (geometry.groups > 1) {
+    weight_dims[0] /= geometry.groups;
+    weight_dims.insert(weight_dims.begin(), geometry.groups);
+  }
+  const auto weights_in = [&](Direction each) {
+    return MemoryDesc(weight_dims, LibraryType(TypeIn(problem, each, Direction::kWeights)),
+                      dnnl::memory::format_tag::any);
+  };
+  const MemoryDesc bias =
+      problem.bias ? DenseDesc({problem.y.shape[1]}, DType::kF32) : MemoryDesc();
+  Dims gaps = geometry.dilation;
+  for (auto& gap : gaps) --gap;
+
+  // The brgemm kernels of oneDNN 3.6 can crash on empty windows.
+  Demands demands{BaseAttributes(), HasEmptyWindows(problem) ? "brg" : ""};
+  if (problem.relu && !problem.addend) demands.attributes.set_post_ops(ReluPostOps());
+  // Even for inference: otherwise oneDNN may pick layouts that its backward kernels are slow in.
+  const auto forward = ForwardDesc<dnnl::convolution_forward>(
+      Engine(), demands, dnnl::prop_kind::forward_training, kDirect, x_in(Direction::kForward),
+      weights_in(Direction::kForward), bias, y_in(Direction::kForward), geometry.stride, gaps,
+      geometry.pad, geometry.pad);
+  if (direction == Direction::kForward || !forward) {
+    return OfferOf(forward, DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST);
+  }
+  const MemoryDesc x = x_in(direction);
+  const MemoryDesc weights = weights_in(direction);
+  const MemoryDesc y = y_in(direction);
+  if (direction == Direction::kData) {
+    return OfferOf(BackwardDesc<dnnl::convolution_backward_data>(
+                       Engine(), demands, forward, kDirect, x, weights, y, geometry.stride, gaps,
+                       geometry.pad, geometry.pad),
+                   DNNL_ARG_DIFF_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_DST);
+  }
+  return OfferOf(BackwardDesc<dnnl::convolution_backward_weights>(
+                     Engine(), demands, forward, kDirect, x, weights, y, geometry.stride, gaps,
+                     geometry.pad, geometry.pad),
+                 DNNL_ARG_SRC, DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_DST);
+}
+
+bool UnfoldsTheImage(std::string_view kernel) {
+  return kernel.find("gemm") != std::string_view::npos && !kernel.starts_with("brg");
+}
+
+// 0 is best. Unfolding the image for a matrix product is slow, and so are blocks that are mostly
+// padding, because the kernels compute that too.
+int Drawback(const ConvProblem& problem, const ConvOffer& offer) {
+  const auto mostly_padding = [](const Shape& shape, Format format) {
+    return InFormat(shape, format).stored_count() >= 2 * shape.count();
+  };
+  if (UnfoldsTheImage(offer.desc.impl_info_str())) return 2;
+  return mostly_padding(problem.x.shape, offer.formats.x) ||
+                 mostly_padding(problem.y.shape, offer.formats.y)
+             ? 1
+             : 0;
+}
+
+std::optional<ConvOffer> BestOffer(const ConvProblem& problem, Direction direction) {
+  constexpr ImageFormats kOneDnnsPick = {Format::kAny, Format::kAny};
+  constexpr ImageFormats kChannelsLast = {Format::kChannelsLast, Format::kChannelsLast};
+  std::vector<ImageFormats> candidates;
+  if (direction != Direction::kForward) {
+    // In the forward pass's formats nothing needs converting.
+    if (const auto forward = BestOffer(problem, Direction::kForward)) {
+      candidates.push_back(forward->formats);
+    }
+  }
+  // Channels that fill no whole blocks run faster without padding. For the three or fewer of an
+  // input image, oneDNN has kernels that read it plain.
+  const int64_t inputs = problem.x.shape[1];
+  if ((inputs > 3 && inputs % 8 != 0) || problem.y.shape[1] % 8 != 0) {
+    candidates.insert(candidates.end(), {kChannelsLast, kOneDnnsPick});
+  } else {
+    candidates.insert(candidates.end(), {kOneDnnsPick, kChannelsLast});
+  }
+
+  std::optional<ConvOffer> best;
+  for (const ImageFormats formats : candidates) {
+    auto offer = AskFor(problem, direction, formats);
+    if (!offer || (best && Drawback(problem, *best) <= Drawback(problem, *offer))) continue;
+    best = std::move(offer);
+    if (Drawback(problem, *best) == 0) break;
+  }
+  return best;
+}
+
+// Finds the best implementation, and writes its formats into the problem.
+std::optional<dnnl::primitive_desc> Settle(ConvProblem& problem) {
+  const std::optional<ConvOffer> offer = BestOffer(problem, problem.direction);
+  if (!offer) return std::nullopt;
+  problem.x = InFormat(problem.x.shape, offer->formats.x,
+                       TypeIn(problem, problem.direction, Direction::kData));
+  problem.y = InFormat(problem.y.shape, offer->formats.y,
+                       TypeIn(problem, problem.direction, Direction::kForward));
+  problem.weights = PackedFormat(problem.weights.shape, offer->weights);
+  return offer->desc;
+}
+
+bool ChooseFromLibrary(ConvProblem& problem) {
+  if (problem.geometry.rank() < 1 || problem.geometry.rank() > 3) return false;
+  const TeamSize team(problem.threads());
+  return Checked([&] { return Settle(problem).has_value(); });
+}
+
+// A pass of its own: oneDNN's sum wants the addend in y, and few of its kernels take another
+// tensor.
+void AddAndRectify(const float* addend, bool relu, int64_t count, float* y) {
+  ParallelFor(count, count, [=](int64_t begin, int64_t end) {
+#pragma omp simd
+    for (int64_t i = begin; i < end; ++i) {
+      const float sum = y[i] + addend[i];
+      y[i] = relu ? Rectify(sum) : sum;
+    }
+  });
+}
+
+Kernel MakeFromLibrary(const ConvProblem& chosen) {
+  const TeamSize team(chosen.threads());
+  const Primitive primitive = Checked([&] {
+    ConvProblem problem = chosen;
+    const std::optional<dnnl::primitive_desc> desc = Settle(problem);
+    if (!desc || problem.x != chosen.x || problem.weights != chosen.weights ||
+        problem.y != chosen.y) {
+      throw Error("oneDNN has no convolution from ", chosen.x, " to ", chosen.y);
+    }
+    return Primitive(*desc, RolesOf(problem.direction));
+  });
+  const auto run = [primitive, chosen](const Launch& launch) {
+    const TeamSize running_team(primitive.threads());
+    const FlushDenormals flush;
+    if (chosen.bias) {
+      primitive.Run({launch.in(0), launch.in(1), launch.out(), launch.in(2)}, launch.workspace);
+    } else {
+      primitive.Run({launch.in(0), launch.in(1), launch.out()}, launch.workspace);
+    }
+    if (chosen.addend) {
+      AddAndRectify(launch.in<float>(Convolution::kAddend), chosen.relu, chosen.y.stored_count(),
+                    launch.out<float>());
+    }
+  };
+  const bool general = UnfoldsTheImage(primitive.name()) || primitive.name().starts_with("ref");
+  return {
+      run, primitive.scratchpad_bytes(), primitive.name(), "oneDNN",
+      general ? "oneDNN has no direct kernel for this convolution, and takes a general one" : ""};
+}
+
+bool ChooseInBf16(ConvProblem& problem) {
+  const Shape& weights = problem.weights.shape;
+  return problem.factors == DType::kBF16 && weights[1] >= 16 && ChooseFromLibrary(problem);
+}
+
+bool ChooseInFp32(ConvProblem& problem) {
+  problem.factors = DType::kF32;
+  return ChooseFromLibrary(problem);
+}
+
+Kernel MakeInFp32(const ConvProblem& chosen) {
+  ConvProblem problem = chosen;
+  problem.factors = DType::kF32;
+  return MakeFromLibrary(problem);
+}
+
+}  // namespace
+
+const ConvAlgorithm kBf16Convolution = {ChooseInBf16, MakeFromLibrary};
+const ConvAlgorithm kLibraryConvolution = {ChooseInFp32, MakeInFp32};
+
+}  // namespace caffe::core::onednn

@@ -1,0 +1,67 @@
+// SeparableConvolution: the depthwise kernel writes each band that the direct one is about to read.
+#include "caffe/ops/product/separable.hpp"
+
+#include "caffe/backend/cpu/convolution/depthwise.hpp"
+#include "caffe/backend/cpu/convolution/direct.hpp"
+#include "caffe/backend/cpu/loops/parallel.hpp"
+
+namespace caffe::core::onednn {
+namespace {
+
+using Separable = SeparableConvolution;
+
+struct SeparableProblem {
+  ConvProblem depthwise, pointwise;
+};
+
+// Nothing, unless both kernels accept their halves.
+std::optional<SeparableProblem> SettleHalves(const Separable& op, const Signature& s) {
+  const TensorDesc& x = s.in[Convolution::kX];
+  if (x.shape.count() == 0) return std::nullopt;
+  const TensorDesc between = {op.depthwise.geometry.OutputShape(x.shape, x.shape[1]), DType::kF32};
+  ConvProblem depthwise = {.direction = Direction::kForward,
+                           .geometry = op.depthwise.geometry,
+                           .x = x,
+                           .weights = s.in[Separable::kDepthwiseWeights],
+                           .y = between,
+                           .relu = op.depthwise.relu};
+  if (!kDepthwiseConvolution.choose(depthwise)) return std::nullopt;
+  ConvProblem pointwise = {.direction = Direction::kForward,
+                           .geometry = op.pointwise.geometry,
+                           .x = depthwise.y,
+                           .weights = s.in[Convolution::kWeights],
+                           .y = s.out[0],
+                           .relu = op.pointwise.relu};
+  if (!kDirectConvolution.choose(pointwise)) return std::nullopt;
+  return SeparableProblem{depthwise, pointwise};
+}
+
+bool ChooseSeparable(const Separable& op, const Target&, Signature& signature) {
+  const std::optional<SeparableProblem> problem = SettleHalves(op, signature);
+  if (!problem) return false;
+  for (TensorDesc& desc : signature.in) desc = desc.Plain(DType::kF32);
+  signature.in[Convolution::kX] = problem->depthwise.x;
+  signature.in[Separable::kDepthwiseWeights] = problem->depthwise.weights;
+  signature.in[Convolution::kWeights] = problem->pointwise.weights;
+  signature.out[0] = problem->pointwise.y;
+  if (signature.has_in(Convolution::kAddend)) signature.in[Convolution::kAddend] = signature.out[0];
+  return true;
+}
+
+Kernel MakeSeparable(const Separable& op, const Target&, const Signature& signature) {
+  const SeparableProblem problem = SettleHalves(op, signature).value();
+  const auto make_band = [plan = DepthwisePlan(problem.depthwise)](const Launch& launch, int image,
+                                                                   Range rows, const Planes& planes,
+                                                                   float* band) {
+    plan.Run({launch.in<float>(Convolution::kX), launch.in<float>(Separable::kDepthwiseWeights),
+              launch.in<float>(Separable::kDepthwiseBias)},
+             image, rows, plan.all_vectors, band, planes.block_stride);
+  };
+  return MakeDirectOnBands(problem.pointwise, make_band);
+}
+
+const bool kSeparableProvided =
+    Provide<Separable>(Backend::kOneDnn, ChooseSeparable, MakeSeparable);
+
+}  // namespace
+}  // namespace caffe::core::onednn

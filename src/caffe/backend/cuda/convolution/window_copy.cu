@@ -1,0 +1,37 @@
+#include "caffe/backend/cuda/convolution/window_copy.hpp"
+#include "caffe/backend/cuda/packs.cuh"
+
+namespace caffe::core::cuda {
+namespace {
+
+__global__ void CopyRowsKernel(Turn turn, Divisor width, unsigned count, const uint4* from,
+                               int from_pitch, uint4* to, int to_pitch) {
+  turn.Await();
+  if (ThreadIndex() >= count) return;
+  int row = ThreadIndex();
+  const int column = width.Peel(row);
+  to[row * to_pitch + column] = from[row * from_pitch + column];
+}
+
+void CopyRows(const TensorDesc& desc, const void* from, int64_t from_pitch, void* to,
+              int64_t to_pitch, Stream stream) {
+  const auto words = [&](int64_t elements) {
+    return static_cast<int>(elements * SizeOf(desc.dtype) / sizeof(uint4));
+  };
+  const auto count = static_cast<unsigned>(words(desc.shape.count()));
+  LaunchEach(CopyRowsKernel, count, stream, Divisor(words(desc.shape.channels())), count,
+             static_cast<const uint4*>(from), words(from_pitch), static_cast<uint4*>(to),
+             words(to_pitch));
+}
+
+}  // namespace
+
+void CopyIntoWindow(const TensorDesc& desc, void* window, const void* dense, Stream stream) {
+  CopyRows(desc, dense, desc.shape.channels(), window, desc.pitch(), stream);
+}
+
+void CopyOutOfWindow(const TensorDesc& desc, const void* window, void* dense, Stream stream) {
+  CopyRows(desc, window, desc.pitch(), dense, desc.shape.channels(), stream);
+}
+
+}  // namespace caffe::core::cuda

@@ -1,0 +1,196 @@
+// Normalize in two passes each way: sums, unless a convolution has taken them, then one affine map.
+#include "caffe/backend/cuda/formats.hpp"
+#include "caffe/backend/cuda/normalization/statistics.cuh"
+#include "caffe/ops/elementwise.hpp"
+#include "caffe/ops/normalization/normalize.hpp"
+
+namespace caffe::core::cuda {
+namespace {
+
+using N = Normalize;
+
+template <typename T, int V>
+struct Affine {
+  static constexpr int kSums = 0, kUnroll = Unroll<T, V>(4);
+  using State = ChannelMap<V>;
+  struct Row {
+    Pack<T, V> x, shortcut;
+  };
+  Statistics<T> statistics;
+  ColumnTiling tiling;
+  const T *x, *shortcut;
+  bool relu;
+  T* y;
+  uint8_t* mask;
+
+  __device__ State Begin(int column) const {
+    return statistics.template Map<V>(column, tiling.Leads());
+  }
+  __device__ Row Read(int offset) const {
+    return {Load<V>(x + offset), LoadIf<V>(shortcut != nullptr, shortcut + offset)};
+  }
+  __device__ void Use(const State& state, const Row& row, int offset, Sums<0, V>&) const {
+    float out[V];
+    unsigned bits = 0;
+#pragma unroll
+    for (int i = 0; i < V; ++i) {
+      out[i] = row.x[i] * state.scale[i] + state.shift[i] + row.shortcut[i];
+      bits |= static_cast<unsigned>(out[i] > 0) << i;
+      if (relu) out[i] = Rectify(out[i]);
+    }
+    Store(y + offset, out);
+    if (mask != nullptr) mask[static_cast<unsigned>(offset) / V] = bits;
+  }
+};
+
+/// The gradient below the ReLU: dy + dy2, masked.
+template <typename T, int V>
+struct GradientSource {
+  struct Row {
+    Pack<T, V> dy, dy2, x;
+    unsigned bits;
+  };
+  const T *dy, *dy2, *x;
+  const uint8_t* mask;
+
+  __device__ Row Read(int offset) const {
+    return {Load<V>(dy + offset), LoadIf<V>(dy2 != nullptr, dy2 + offset),
+            LoadIf<V>(x != nullptr, x + offset),
+            mask != nullptr ? mask[static_cast<unsigned>(offset) / V] : ~0U};
+  }
+  __device__ float Gradient(const Row& row, int i) const {
+    return row.bits >> i & 1 ? row.dy[i] + row.dy2[i] : 0;
+  }
+};
+
+template <typename T, int V>
+struct GradientSums : GradientSource<T, V> {
+  static constexpr int kSums = 2, kUnroll = Unroll<T, V>(2);
+  const float* moments;
+  T* dshortcut;
+
+  __device__ Pack<float, V> Begin(int column) const { return Load<V>(moments + column); }
+  __device__ void Use(const Pack<float, V>& mean, const typename GradientSource<T, V>::Row& row,
+                      int offset, Sums<2, V>& sums) const {
+    float gradient[V];
+#pragma unroll
+    for (int i = 0; i < V; ++i) {
+      gradient[i] = this->Gradient(row, i);
+      sums.at[0][i] += gradient[i];
+      sums.at[1][i] += gradient[i] * (row.x[i] - mean[i]);
+    }
+    if (dshortcut != nullptr) Store(dshortcut + offset, gradient);
+  }
+};
+
+template <typename T, int V>
+struct InputGradient {
+  static constexpr int kSums = 0, kUnroll = Unroll<T, V>(2);
+  struct Row {
+    typename GradientSource<T, V>::Row terms;
+    Pack<T, V> addend;
+  };
+  GradientSource<T, V> source;
+  StatisticsGrad statistics;
+  ColumnTiling tiling;
+  const T* addend;
+  T* dx;
+
+  __device__ GradientMap<V> Begin(int column) const {
+    return statistics.Map<V>(column, tiling.Leads());
+  }
+  __device__ Row Read(int offset) const {
+    return {source.Read(offset), LoadIf<V>(addend != nullptr, addend + offset)};
+  }
+  __device__ void Use(const GradientMap<V>& map, const Row& row, int offset, Sums<0, V>&) const {
+    float out[V];
+#pragma unroll
+    for (int i = 0; i < V; ++i) {
+      out[i] = map.a[i] * source.Gradient(row.terms, i) + (map.b[i] * row.terms.x[i] + map.c[i]) +
+               row.addend[i];
+    }
+    Store(dx + offset, out);
+  }
+};
+
+template <typename T, int V>
+void RunNormalize(const N& op, const ColumnTiling& tiling, const Launch& launch) {
+  const Affine<T, V> affine{FindStatistics<T, V>(op, tiling, launch),
+                            tiling,
+                            launch.in<T>(N::kX),
+                            launch.in<T>(N::kShortcut),
+                            op.relu,
+                            launch.out<T>(N::kY),
+                            launch.out<uint8_t>(N::kMask)};
+  RunColumns<V, Sweep::kUp>(tiling, affine, nullptr, launch.stream);
+}
+
+template <typename T, int V>
+void RunNormalizeGrad(const N& op, const ColumnTiling& tiling, const Launch& launch) {
+  GradientSource<T, V> source{launch.in<T>(N::kDy), launch.in<T>(N::kDy2), launch.in<T>(N::kGradX),
+                              launch.in<uint8_t>(N::kGradMask)};
+  T* dshortcut = launch.out<T>(N::kDShortcut);
+  StatisticsGrad statistics(op, tiling.rows, tiling.channels, launch);
+  if (statistics.sums == nullptr && (statistics.needs_sums() || dshortcut != nullptr)) {
+    statistics.sums =
+        SumColumns<V>(tiling, GradientSums<T, V>{source, statistics.moments, dshortcut}, launch);
+  }
+  if (launch.out(N::kDx) == nullptr) return statistics.WriteParameterGradients(launch.stream);
+  if (dshortcut != nullptr) source = {dshortcut, nullptr, source.x, nullptr};
+  if (!statistics.batch) source.x = nullptr;
+  RunColumns<V, Sweep::kUp>(
+      tiling,
+      InputGradient<T, V>{source, statistics, tiling, launch.in<T>(N::kGradAddend),
+                          launch.out<T>(N::kDx)},
+      nullptr, launch.stream);
+}
+
+bool ChooseNormalize(const N&, const Target&, Signature& signature) {
+  if (AnyEmpty(signature)) return false;
+  const DType dtype = signature.in[N::kX].dtype;
+  ArrangeImages(signature.in, dtype, {N::kX, N::kShortcut});
+  ArrangeImages(signature.out, dtype, {N::kY});
+  if (signature.out[N::kMask].present()) signature.out[N::kMask] = MaskFor(signature.in[N::kX]);
+  return true;
+}
+
+bool ChooseNormalizeGrad(const Grad<N>&, const Target&, Signature& signature) {
+  if (AnyEmpty(signature)) return false;
+  const DType dtype = signature.in[N::kGradX].dtype;
+  ArrangeImages(signature.in, dtype, {N::kDy, N::kDy2, N::kGradX, N::kGradAddend});
+  ArrangeImages(signature.out, dtype, {N::kDx, N::kDShortcut});
+  return true;
+}
+
+Kernel MakeEither(const N& op, const TensorDesc& x, bool backward) {
+  return WithPack(x.dtype, x.shape.channels(), [&](auto element, auto width) {
+    using T = decltype(element);
+    const auto run = backward ? RunNormalizeGrad<T, width> : RunNormalize<T, width>;
+    const ColumnTiling tiling(x.shape, width);
+    return Kernel{[=](const Launch& launch) { run(op, tiling, launch); },
+                  SumColumnsBytes(tiling, 2)};
+  });
+}
+
+const bool kNormalizeProvided =
+    Provide<N>(Backend::kCuda, ChooseNormalize,
+               [](const N& op, const Target&, const Signature& signature) {
+                 return MakeEither(op, signature.in[N::kX], false);
+               }) &&
+    Provide<Grad<N>>(Backend::kCuda, ChooseNormalizeGrad,
+                     [](const Grad<N>& op, const Target&, const Signature& signature) {
+                       return MakeEither(op.forward, signature.in[N::kGradX], true);
+                     });
+
+__global__ void ParameterGradientsKernel(Turn turn, StatisticsGrad statistics) {
+  turn.Await();
+  if (ThreadIndex() < statistics.channels) statistics.Map<1>(ThreadIndex(), /*writes=*/true);
+}
+
+}  // namespace
+
+void StatisticsGrad::WriteParameterGradients(Stream stream) const {
+  LaunchEach(ParameterGradientsKernel, channels, stream, *this);
+}
+
+}  // namespace caffe::core::cuda

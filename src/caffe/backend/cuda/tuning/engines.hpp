@@ -1,0 +1,35 @@
+// What this build has to compute convolutions with.
+#pragma once
+
+#include <optional>
+
+#include "caffe/backend/cuda/convolution/convolution.hpp"
+
+namespace caffe::core {
+
+/// As cuDNN counts them: 91400 is 9.14.0.
+struct CudnnVersion {
+  size_t compiled, loaded;
+};
+
+/// Nothing in a build without cuDNN. Does not start CUDA.
+std::optional<CudnnVersion> CudnnVersions();
+
+namespace cuda {
+
+/// The parts that a build may lack. Each one that it has fills in its members at start-up.
+struct OptionalKernels {
+  static OptionalKernels& Get();
+
+  std::vector<Family> (*cudnn)(const ConvolutionProblem&, const Target&) = nullptr;
+  CudnnVersion (*cudnn_versions)() = nullptr;
+  /// Gives none on another GPU, or for a problem that they cannot do.
+  std::vector<Candidate> (*hopper)(const ConvolutionProblem&) = nullptr;
+};
+
+/// The compute capability whose instructions our kernels use on the current GPU: 80 on an H100, if
+/// the build holds only PTX for 8.0.
+int CompiledCapability();
+
+}  // namespace cuda
+}  // namespace caffe::core

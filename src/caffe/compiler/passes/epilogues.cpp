@@ -1,0 +1,231 @@
+// Moves the passes that follow a convolution into its epilogue, where its result is still in
+// registers.
+#include <algorithm>
+
+#include <utility>
+
+#include "caffe/compiler/passes/expansion.hpp"
+#include "caffe/compiler/passes/passes.hpp"
+#include "caffe/ops/elementwise.hpp"
+#include "caffe/ops/normalization/pooled_normalize.hpp"
+#include "caffe/ops/product/convolution.hpp"
+
+namespace caffe::core {
+namespace {
+
+using DataGrad = ConvolutionDataGrad;
+
+/// The node of type T that computes `value` for `reader` alone, and has no epilogue yet.
+template <typename T>
+Node* PrivateProducer(const Uses& uses, ValueId value, const Node& reader) {
+  Node* node = uses.Producer(value);
+  return node != nullptr && node->Is<T>() && node->backward == reader.backward &&
+                 node->outputs.size() == 1 && uses.SoleReader(value) == &reader
+             ? node
+             : nullptr;
+}
+
+/// A residual sum joins the later of the convolutions that feed it.
+void AbsorbShortcut(Uses& uses, Node& sum) {
+  if (sum.backward || !sum.Is<WeightedSum>()) return;
+  const WeightedSum weights = sum.op.As<WeightedSum>();
+  if (weights.weight_a != 1 || weights.weight_b != 1) return;
+  Node* convolution = nullptr;
+  for (const ValueId input : sum.inputs) {
+    Node* node = PrivateProducer<Convolution>(uses, input, sum);
+    if (node == nullptr || node->op.As<Convolution>().relu ||
+        node->in(Convolution::kAddend) != kAbsent) {
+      continue;
+    }
+    if (convolution == nullptr || node > convolution) convolution = node;
+  }
+  if (convolution == nullptr) return;
+  Node fused = *convolution;
+  Convolution op = fused.op.As<Convolution>();
+  op.relu = weights.relu;
+  fused.op = op;
+  fused.set_in(Convolution::kAddend, sum.inputs[sum.inputs[0] == fused.outputs[0] ? 1 : 0]);
+  fused.outputs = sum.outputs;
+  uses.Replace(sum, std::move(fused), {convolution});
+}
+
+bool AddsGradients(const Node& node) {
+  return node.backward && (node.Is<SumOf<3>>() || node.Is<SumOf<4>>() ||
+                           (node.Is<WeightedSum>() && node.op.As<WeightedSum>().plain()));
+}
+
+/// The nodes that replace a sum of gradients: each data gradient adds what came before it. Only
+/// products are sure to do so for free, so any other is taken only if it replaces the whole sum.
+std::vector<Node> ChainOf(const Uses& uses, const Node& sum) {
+  if (!AddsGradients(sum)) return {};
+  std::vector<Node*> links;
+  Node* other = nullptr;
+  for (const ValueId term : sum.inputs) {
+    Node* node = PrivateProducer<DataGrad>(uses, term, sum);
+    if (node == nullptr || node->in(DataGrad::kAddend) != kAbsent) continue;
+    if (node->op.As<DataGrad>().geometry.is_product()) {
+      links.push_back(node);
+    } else if (other == nullptr || node > other) {
+      other = node;
+    }
+  }
+  if (links.empty() && other != nullptr && sum.inputs.size() == 2) links = {other};
+  if (links.empty()) return {};
+  std::ranges::sort(links);
+
+  std::vector<ValueId> rest = sum.inputs;
+  for (const Node* link : links) std::erase(rest, link->outputs[0]);
+  std::vector<Node> chain;
+  ValueId total = rest.empty() ? kAbsent : rest[0];
+  if (rest.size() > 1) {
+    Graph& graph = uses.graph();
+    const Value& like = graph.value(sum.outputs[0]);
+    total = graph.AddValue({.desc = like.desc, .gradient_of = like.gradient_of});
+    chain.push_back({rest.size() == 2 ? Op(WeightedSum{}) : Op(SumOf<3>{}),
+                     rest,
+                     {total},
+                     sum.layer,
+                     /*backward=*/true});
+  }
+  for (Node* link : links) {
+    chain.emplace_back(*link).set_in(DataGrad::kAddend, std::exchange(total, link->outputs[0]));
+    link->erased = true;
+  }
+  chain.back().outputs = sum.outputs;
+  return chain;
+}
+
+/// The same where the last term is a Normalize's, as in nets that normalise before they convolve.
+void AddInNormalizeGrad(Uses& uses, Node& sum) {
+  if (!AddsGradients(sum) || sum.inputs.size() != 2) return;
+  const ValueId dx = sum.inputs[1];
+  Node* grad = uses.Producer(dx);
+  if (grad == nullptr || !grad->Is<Grad<Normalize>>() || grad->outputs[Normalize::kDx] != dx ||
+      grad->in(Normalize::kGradAddend) != kAbsent || uses.SoleReader(dx) != &sum ||
+      uses.Producer(sum.inputs[0]) >= grad) {
+    return;
+  }
+  Node fused = *grad;
+  fused.set_in(Normalize::kGradAddend, sum.inputs[0]);
+  fused.outputs[Normalize::kDx] = sum.outputs[0];
+  uses.Replace(*grad, std::move(fused), {&sum});
+}
+
+/// Whether a convolution's result has the shape that sums and masks in an epilogue need.
+bool HasWholeBytesOfChannels(const Graph& graph, ValueId result) {
+  const Shape& shape = graph.value(result).desc.shape;
+  return shape.rank() == 4 && shape.channels() % 8 == 0 && shape.count() > 0;
+}
+
+/// Whether a value stems from a convolution, and so is of that op's type already.
+bool FollowsConvolution(const Uses& uses, ValueId value) {
+  const Node* node = uses.Producer(value);
+  while (node != nullptr && !node->Is<Convolution>())
+    node = node->in(0) == kAbsent ? nullptr : uses.Producer(node->in(0));
+  return node != nullptr;
+}
+
+ValueId AddSums(Graph& graph, ValueId of) {
+  return graph.AddValue({.desc = {{2, graph.value(of).desc.shape.channels()}, graph.real()}});
+}
+
+void SumMomentsInConvolution(Uses& uses, Node& norm) {
+  const bool batch =
+      norm.Is<Normalize>() && norm.op.As<Normalize>().statistics == Normalize::Statistics::kBatch;
+  if (!batch && !norm.Is<PooledNormalize>()) return;
+  const ValueId x = norm.inputs[Normalize::kX];
+  Node* convolution = uses.Producer(x);
+  if (convolution == nullptr || !convolution->Is<Convolution>() || convolution->outputs[0] != x ||
+      !HasWholeBytesOfChannels(uses.graph(), x)) {
+    return;
+  }
+  if (convolution->out(Convolution::kSums) == kAbsent) {
+    Node fused = *convolution;
+    fused.set_out(Convolution::kSums, AddSums(uses.graph(), x));
+    uses.Replace(*convolution, std::move(fused), {});
+  }
+  Node given = norm;
+  given.set_in(Normalize::kSums, convolution->outputs[Convolution::kSums]);
+  uses.Replace(norm, std::move(given), {});
+}
+
+/// The data gradient that can gate and sum `dy` in the place of `reader`.
+Node* GradientSource(const Uses& uses, ValueId dy, const Node& reader) {
+  Node* source = PrivateProducer<DataGrad>(uses, dy, reader);
+  return source != nullptr && source->in(DataGrad::kGate) == kAbsent &&
+                 HasWholeBytesOfChannels(uses.graph(), dy)
+             ? source
+             : nullptr;
+}
+
+void SumNormalizeGradInDataGrad(Uses& uses, Node& grad) {
+  if (!grad.Is<Grad<Normalize>>() || grad.inputs[Normalize::kDy2] != kAbsent) return;
+  Normalize op = grad.op.As<Grad<Normalize>>().forward;
+  const ValueId x = grad.inputs[Normalize::kGradX];
+  Node* source = GradientSource(uses, grad.inputs[Normalize::kDy], grad);
+  if (source == nullptr || op.statistics != Normalize::Statistics::kBatch ||
+      !FollowsConvolution(uses, x)) {
+    return;
+  }
+  const ValueId sums = AddSums(uses.graph(), x);
+  const ValueId dshortcut = grad.outputs[Normalize::kDShortcut];
+  Node first = *source;
+  first.op = DataGrad{source->op.As<DataGrad>().geometry, dshortcut == kAbsent};
+  first.set_in(DataGrad::kGate, grad.inputs[Normalize::kGradMask]);
+  first.set_in(DataGrad::kPartner, x);
+  first.set_out(DataGrad::kSums, sums);
+  Node second = grad;
+  second.set_in(Normalize::kGradSums, sums);
+  if (dshortcut != kAbsent) {  // That is the gated gradient.
+    first.outputs[DataGrad::kDx] = second.inputs[Normalize::kDy] = dshortcut;
+    second.inputs[Normalize::kGradMask] = second.outputs[Normalize::kDShortcut] = kAbsent;
+    op.relu = false;
+    second.op = Grad<Normalize>{op};
+  }
+  uses.Replace(grad, std::move(second), {});
+  uses.Replace(*source, std::move(first), {});
+}
+
+/// What stands for a ReLU's output as a gate: a mask, if its convolution only waits for memory.
+ValueId CheapestGate(Uses& uses, ValueId y) {
+  Node* convolution = uses.Producer(y);
+  if (convolution == nullptr || !convolution->Is<Convolution>() ||
+      !convolution->op.As<Convolution>().computed_weights) {
+    return y;
+  }
+  Node masking = *convolution;
+  const Shape shape = uses.graph().value(y).desc.shape;
+  masking.set_out(Convolution::kMask, uses.graph().AddValue({.desc = {shape, DType::kU8}}));
+  uses.Replace(*convolution, std::move(masking), {});
+  return convolution->outputs[Convolution::kMask];
+}
+
+/// Takes in a ReLU's gradient, a bias's, or the two together.
+void GateInDataGrad(Uses& uses, Node& grad) {
+  const bool biased = grad.Is<BiasGrad>();
+  if (!biased && !grad.Is<UnaryGrad<Relu>>()) return;
+  const ValueId y = grad.inputs[biased ? BiasGrad::kY : 0];
+  if (y == kAbsent) return;
+  Node* source = GradientSource(uses, grad.inputs[biased ? BiasGrad::kDy : 1], grad);
+  if (source == nullptr || !FollowsConvolution(uses, y)) return;
+  Node fused = *source;
+  fused.set_in(DataGrad::kGate, CheapestGate(uses, y));
+  fused.outputs = {grad.outputs[biased ? BiasGrad::kDz : 0],
+                   biased ? grad.outputs[BiasGrad::kDBias] : kAbsent};
+  uses.Replace(grad, std::move(fused), {source});
+}
+
+}  // namespace
+
+void FuseShortcuts(Graph& graph) { ApplyRules(graph, {AbsorbShortcut}); }
+
+void ChainDataGradients(Graph& graph) {
+  ExpandNodes(graph, ChainOf);
+  ApplyRules(graph, {AddInNormalizeGrad});
+}
+
+void FuseSumsIntoConvolutions(Graph& graph) {
+  ApplyRules(graph, {SumMomentsInConvolution, SumNormalizeGradInDataGrad, GateInDataGrad});
+}
+
+}  // namespace caffe::core

@@ -1,0 +1,144 @@
+// Chooses a dtype and layout for every value, one node at a time.
+#include <unordered_map>
+#include <utility>
+
+#include "caffe/compiler/passes/passes.hpp"
+#include "caffe/error.hpp"
+#include "caffe/ops/movement/movement.hpp"
+#include "caffe/ops/random.hpp"
+
+namespace caffe::core {
+
+Signature SignatureOf(const Graph& graph, const Node& node) {
+  const auto formats = [&](const std::vector<ValueId>& values) {
+    std::vector<TensorDesc> descs;
+    descs.reserve(values.size());
+    for (const ValueId id : values)
+      descs.push_back(id == kAbsent ? TensorDesc{} : graph.value(id).desc);
+    return descs;
+  };
+  return {formats(node.inputs), formats(node.outputs)};
+}
+
+namespace {
+
+class FormatChooser {
+ public:
+  FormatChooser(Graph& graph, const Target& target) : graph_(graph), target_(target) {}
+
+  void Visit(Node node) {
+    for (const ValueId input : node.inputs) {
+      if (input != kAbsent && !Computed(input)) InheritFormat(input);
+    }
+    if (node.Is<View>()) return VisitView(node);
+    for (const ValueId output : node.outputs) {
+      if (output != kAbsent) InheritFormat(output);
+    }
+    Signature chosen = SignatureOf(graph_, node);
+    node.provider = &ChooseProvider(node.op, target_, chosen);
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (node.inputs[i] != kAbsent) node.inputs[i] = As(node.inputs[i], chosen.in[i], node);
+    }
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      if (node.outputs[i] != kAbsent) Define(node.outputs[i], chosen.out[i]);
+    }
+    graph_.nodes().push_back(std::move(node));
+  }
+
+ private:
+  bool Computed(ValueId id) const { return id < std::ssize(computed_) && computed_[id]; }
+
+  void Define(ValueId id, const TensorDesc& desc) {
+    graph_.value(id).desc = desc;
+    computed_.resize(graph_.value_count());
+    computed_[id] = true;
+  }
+
+  void InheritFormat(ValueId id) {
+    Value& value = graph_.value(id);
+    if (value.gradient_of != kAbsent) value.desc = graph_.value(value.gradient_of).desc;
+  }
+
+  /// The value in another format. What comes from a port is asked for again in that format, so
+  /// that its owner can keep the converted copy from one run to the next.
+  ValueId As(ValueId id, const TensorDesc& desc, const Node& reader) {
+    if (graph_.value(id).desc == desc) return id;
+    for (const ValueId known : versions_[id]) {
+      if (graph_.value(known).desc == desc) return known;
+    }
+    const ValueId version = graph_.AddValue({.desc = desc});
+    if (Computed(id)) {
+      AppendConvert(id, version, reader);
+    } else {
+      graph_.value(version).port = graph_.value(id).port;
+    }
+    versions_[id].push_back(version);
+    return version;
+  }
+
+  void AppendConvert(ValueId from, ValueId to, const Node& cause) {
+    Node node{Convert{}, {from}, {to}, cause.layer, cause.backward};
+    Signature signature = SignatureOf(graph_, node);
+    node.provider = &ChooseProvider(node.op, target_, signature);
+    Define(to, signature.out[0]);
+    graph_.nodes().push_back(std::move(node));
+  }
+
+  void VisitView(const Node& node) {
+    ValueId source = node.inputs[0];
+    Value& result = graph_.value(node.outputs[0]);
+    TensorDesc desc = graph_.value(source).desc;
+    if (desc.shape != result.desc.shape) {
+      source = As(source, desc.Plain(desc.dtype), node);
+      desc = {result.desc.shape, desc.dtype};
+    }
+    if (result.port == kNoPort && !node.op.As<View>().copy) {
+      result.alias_of = source;
+      return Define(node.outputs[0], desc);
+    }
+    result.desc = desc;
+    AppendConvert(graph_.AddValue({.desc = desc, .alias_of = source}), node.outputs[0], node);
+  }
+
+  Graph& graph_;
+  const Target& target_;
+  std::vector<bool> computed_;
+  std::unordered_map<ValueId, std::vector<ValueId>> versions_;
+};
+
+/// A Fill writes the format that its one reader would have it converted to. On the CPU it has no
+/// kernel for half precision.
+void FoldConvertsIntoFills(Graph& graph, Device device) {
+  const std::vector<bool> aliased = graph.Aliased();
+  Uses uses(graph);
+  for (Node& fill : graph.nodes()) {
+    if (!fill.Is<Fill>() || aliased[fill.outputs[0]]) continue;
+    Node* convert = uses.SoleReader(fill.outputs[0]);
+    if (convert == nullptr || !convert->Is<Convert>() ||
+        graph.value(convert->outputs[0]).desc.layout.opaque != 0) {
+      continue;
+    }
+    if (device == Device::kCpu && IsHalf(graph.value(convert->outputs[0]).desc.dtype)) continue;
+    Node fused = fill;
+    fused.outputs = convert->outputs;
+    uses.Replace(fill, std::move(fused), {convert});
+  }
+  graph.Sweep();
+}
+
+}  // namespace
+
+void ChooseFormats(Graph& graph, const Target& target, const Blame& blame) {
+  FormatChooser chooser(graph, target);
+  for (Node& node : std::exchange(graph.nodes(), {})) {
+    const int layer = node.layer;
+    try {
+      chooser.Visit(std::move(node));
+    } catch (const Error&) {
+      blame(layer);
+    }
+  }
+  FoldConvertsIntoFills(graph, target.device);
+}
+
+}  // namespace caffe::core

@@ -1,0 +1,101 @@
+#include "caffe/compiler/passes/rewrites.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+#include <sstream>
+#include <utility>
+
+#include "caffe/error.hpp"
+#include "caffe/ops/product/convolution.hpp"
+
+namespace caffe::core {
+namespace {
+
+thread_local std::optional<Rewrites> forced_rewrites;
+
+/// Counts time in bytes of memory traffic. The constants are an H100's; other cards with tensor
+/// cores have about the same ratios.
+FoldingPays BatchFoldingPays(const Target& target) {
+  const bool half = IsHalf(target.compute());
+  return [half](const ConvGeometry& geometry, int64_t inputs, const Shape& result) {
+    constexpr double kOperationsPerElement = 340;
+    constexpr double kSmallKernels = 150e6;
+    constexpr int64_t kMostInputs = 320;  // The small kernels' work grows with the square.
+    const auto narrow = static_cast<double>(inputs);
+    const double product = 2 * narrow * narrow / kOperationsPerElement;
+    const double saved = (half ? 6 : 5) * static_cast<double>(result.channels());
+    const double added = std::max(narrow, product) + std::max(2 * narrow, product) +
+                         (half ? 1 : 2) * narrow + (geometry.is_product() ? 0 : 4 * narrow);
+    const auto pixels = static_cast<double>(result.batch() * result.pixels());
+    return inputs <= kMostInputs && inputs % 8 == 0 && result.channels() % 8 == 0 &&
+           (saved - added) * pixels * (half ? 2 : 4) > kSmallKernels;
+  };
+}
+
+void SkipPass(Rewrites& rewrites, const std::string& name) {
+  const std::map<std::string, bool*> switches = {
+      {"fuse", &rewrites.fuse},           {"pooled_normalize", &rewrites.pooled_normalize},
+      {"gated_lrn", &rewrites.gated_lrn}, {"windows", &rewrites.windows},
+      {"shortcuts", &rewrites.shortcuts}, {"chained_gradients", &rewrites.chained_gradients},
+      {"separable", &rewrites.separable}, {"epilogue_sums", &rewrites.epilogue_sums}};
+  if (name == "fold_batch") {
+    rewrites.fold_batch = nullptr;
+  } else if (switches.contains(name)) {
+    *switches.at(name) = false;
+  } else {
+    std::string known;
+    for (const auto& entry : switches) known += entry.first + ", ";
+    throw Error("CAFFE_SKIP_PASSES names \"", name, "\"; the passes are ", known, "and fold_batch");
+  }
+}
+
+}  // namespace
+
+Rewrites Rewrites::For(const Target& target) {
+  if (forced_rewrites) return *forced_rewrites;
+  Rewrites rewrites{.fuse = target.tuned};
+  if (target.tuned && target.device == Device::kGpu && target.real == DType::kF32) {
+    rewrites.pooled_normalize = rewrites.gated_lrn = true;
+    rewrites.shortcuts = rewrites.chained_gradients = true;
+    // Sums of raw squares are exact enough only for values that have half of fp32's digits.
+    rewrites.epilogue_sums = IsHalf(target.compute());
+    rewrites.windows = IsHalf(target.compute());
+    if (target.precision != Precision::kFp32) rewrites.fold_batch = BatchFoldingPays(target);
+  }
+  if (target.tuned && target.device == Device::kCpu && target.real == DType::kF32) {
+    rewrites.shortcuts = true;
+    rewrites.separable = target.precision == Precision::kFp32;
+  }
+  if (const char* skipped = std::getenv("CAFFE_SKIP_PASSES")) {
+    std::istringstream names(skipped);
+    for (std::string name; std::getline(names, name, ',');) SkipPass(rewrites, name);
+  }
+  return rewrites;
+}
+
+ForcedRewrites::ForcedRewrites(Rewrites rewrites)
+    : before_(std::exchange(forced_rewrites, std::move(rewrites))) {}
+
+ForcedRewrites::~ForcedRewrites() { forced_rewrites = std::move(before_); }
+
+void RewriteBeforeGradients(Graph& graph, const Rewrites& rewrites, bool backward) {
+  if (rewrites.fuse) FuseBeforeGradients(graph);
+  if (rewrites.pooled_normalize) FusePoolsIntoNormalize(graph);
+  if (rewrites.fold_batch && backward) FoldBatchStatistics(graph, rewrites.fold_batch);
+}
+
+void RewriteAfterGradients(Graph& graph, const Rewrites& rewrites) {
+  if (rewrites.chained_gradients) ChainDataGradients(graph);
+  if (rewrites.fuse) FuseAfterGradients(graph);
+  if (rewrites.gated_lrn) FuseGatesIntoLrn(graph);
+  if (rewrites.shortcuts) FuseShortcuts(graph);
+  if (rewrites.separable) FuseSeparableConvolutions(graph);
+  if (rewrites.epilogue_sums) FuseSumsIntoConvolutions(graph);
+}
+
+void RewriteAfterFormats(Graph& graph, const Rewrites& rewrites) {
+  if (rewrites.windows) PlaceInWindows(graph);
+}
+
+}  // namespace caffe::core

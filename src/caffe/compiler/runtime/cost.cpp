@@ -1,0 +1,37 @@
+#include "caffe/compiler/runtime/cost.hpp"
+
+#include "caffe/ops/product/convolution.hpp"
+#include "caffe/ops/product/separable.hpp"
+
+namespace caffe::core {
+
+/// In all three directions, each weight meets each position of y once.
+static double ProductOperations(const TensorDesc& weights, const TensorDesc& y) {
+  return 2 * static_cast<double>(weights.shape.count()) *
+         static_cast<double>(y.shape.batch() * y.shape.pixels());
+}
+
+static double OperationsOf(const Op& op, const Signature& s) {
+  if (op.Is<Convolution>() || op.Is<InnerProduct>()) return ProductOperations(s.in[1], s.out[0]);
+  if (op.Is<ConvolutionDataGrad>() || op.Is<InnerProductDataGrad>()) {
+    return ProductOperations(s.in[1], s.in[0]);
+  }
+  if (op.Is<ConvolutionWeightGrad>() || op.Is<InnerProductWeightGrad>()) {
+    return ProductOperations(s.out[0], s.in[1]);
+  }
+  if (op.Is<SeparableConvolution>()) {
+    return ProductOperations(s.in[1], s.out[0]) +
+           ProductOperations(s.in[SeparableConvolution::kDepthwiseWeights], s.out[0]);
+  }
+  return 0;
+}
+
+Cost CostOf(const Op& op, const Signature& signature) {
+  Cost cost{OperationsOf(op, signature)};
+  for (const auto* operands : {&signature.in, &signature.out}) {
+    for (const TensorDesc& desc : *operands) cost.bytes += static_cast<double>(desc.bytes());
+  }
+  return cost;
+}
+
+}  // namespace caffe::core

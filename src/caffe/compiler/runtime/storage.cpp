@@ -1,0 +1,243 @@
+#include "caffe/compiler/runtime/storage.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+#include "caffe/backend/kernel.hpp"
+#include "caffe/error.hpp"
+
+namespace caffe::core {
+
+void Storage::RequireKept() const {
+  if (discarded()) throw Error(discard_reason_);
+}
+
+uint64_t Storage::NewVersion() {
+  static std::atomic<uint64_t> next{1};
+  return next.fetch_add(1, std::memory_order_relaxed);
+}
+
+void Storage::Invalidate() {
+  version_ = NewVersion();
+  host_.valid = host_.read = gpu_.valid = gpu_.read = false;
+  for (Copy& copy : natives_) copy.valid = copy.read = copy.written = false;
+  discard_reason_.clear();
+}
+
+bool Storage::IsCanonical(Device device, const TensorDesc& desc) const {
+  // GPU kernels need 16-byte alignment, which memory adopted from a user may lack.
+  const bool usable =
+      device == Device::kCpu || reinterpret_cast<uintptr_t>(gpu_.buffer.data()) % 16 == 0;
+  return usable && desc.plain() && desc.dtype == dtype_;
+}
+
+size_t Storage::gpu_bytes() const {
+  size_t total = gpu_.buffer.size();
+  for (const Copy& copy : natives_) total += copy.device == Device::kGpu ? copy.buffer.size() : 0;
+  return total;
+}
+
+bool Storage::zero() const {
+  return !host_.valid && !gpu_.valid && std::ranges::none_of(natives_, &Copy::valid);
+}
+
+bool Storage::held_on(Device device) const {
+  const auto holds = [&](const Copy& copy) { return copy.valid && copy.device == device; };
+  return canonical(device).valid || std::ranges::any_of(natives_, holds);
+}
+
+Storage::Copy& Storage::AllocateCanonical(Device device) {
+  Copy& copy = device == Device::kGpu ? gpu_ : host_;
+  if (copy.buffer.data() == nullptr) {
+    copy.buffer = Buffer(device, bytes_);
+    ZeroBytes(device, copy.buffer.data(), bytes_);
+  }
+  return copy;
+}
+
+Storage::Copy& Storage::ValidCanonical(Device device) {
+  RequireKept();
+  const bool fresh = canonical(device).buffer.data() == nullptr;
+  Copy& copy = AllocateCanonical(device);
+  if (copy.valid) return copy;
+
+  const Device other = device == Device::kGpu ? Device::kCpu : Device::kGpu;
+  const auto native = std::ranges::find_if(
+      natives_, [&](const Copy& each) { return each.valid && each.device == device; });
+  if (zero()) {
+    if (!fresh) ZeroBytes(device, copy.buffer.data(), bytes_);
+  } else if (native != natives_.end() && !canonical(other).valid) {
+    // Only without a canonical copy: a native one that was made from it may have been rounded.
+    ConvertTensor(device, native->desc, native->buffer.data(), native->desc.Plain(dtype_),
+                  copy.buffer.data());
+  } else if (device == Device::kGpu) {
+    Upload(copy.buffer.data(), ValidCanonical(other).buffer.data(), bytes_);
+  } else {
+    Download(copy.buffer.data(), ValidCanonical(other).buffer.data(), bytes_);
+  }
+  copy.valid = true;
+  return copy;
+}
+
+Storage::Copy& Storage::Find(Device device, const TensorDesc& desc) {
+  if (desc.shape.count() * SizeOf(dtype_) > bytes_) {
+    throw Error("a tensor of shape ", desc.shape, " does not fit its ", bytes_, " bytes");
+  }
+  if (IsCanonical(device, desc)) return AllocateCanonical(device);
+  Copy* outdated = nullptr;
+  for (Copy& copy : natives_) {
+    if (copy.device != device) continue;
+    if (copy.desc == desc) return copy;
+    // A copy of another size dates from before a reshape, and will not be asked for again soon.
+    if (!copy.valid && copy.desc.shape.count() != desc.shape.count()) outdated = &copy;
+  }
+  Copy& copy = outdated != nullptr ? *outdated : natives_.emplace_back(Copy{device});
+  copy.desc = {};  // In case there is no memory.
+  copy.buffer.Reserve(device, desc.bytes());
+  copy.desc = desc;
+  return copy;
+}
+
+const void* Storage::Read(Device device) {
+  Copy& copy = ValidCanonical(device);
+  copy.read = true;
+  return copy.buffer.data();
+}
+
+void* Storage::Modify(Device device) {
+  Copy& copy = ValidCanonical(device);
+  Invalidate();
+  copy.valid = true;
+  return copy.buffer.data();
+}
+
+const void* Storage::Read(Device device, const TensorDesc& desc) {
+  RequireKept();
+  Copy& copy = Find(device, desc);
+  if (IsCanonical(device, desc)) return Read(device);
+  if (!copy.valid) {
+    ConvertTensor(device, desc.Plain(dtype_), ValidCanonical(device).buffer.data(), desc,
+                  copy.buffer.data());
+  }
+  copy.valid = copy.read = true;
+  return copy.buffer.data();
+}
+
+void* Storage::Write(Device device, const TensorDesc& desc) {
+  Invalidate();
+  Copy& copy = Find(device, desc);
+  copy.valid = copy.written = true;
+  return copy.buffer.data();
+}
+
+void* Storage::WriteAlso(Device device, const TensorDesc& desc) {
+  Copy& copy = Find(device, desc);
+  copy.valid = true;
+  return copy.buffer.data();
+}
+
+std::optional<TensorDesc> Storage::NativeFormat(Device device, const Shape& shape) const {
+  for (const Copy& copy : natives_) {
+    if (!copy.valid || copy.device != device) continue;
+    if (copy.desc.shape.count() == shape.count()) return copy.desc;
+  }
+  return std::nullopt;
+}
+
+std::optional<TensorDesc> Storage::WrittenFormat(Device device, const Shape& shape) const {
+  for (const Copy& copy : natives_) {
+    if (copy.written && copy.device == device && copy.desc.shape == shape) return copy.desc;
+  }
+  return std::nullopt;
+}
+
+TensorDesc Storage::PreferredFormat(Device device, const Shape& shape) const {
+  if (!host_.read && !gpu_.read && std::ranges::count_if(natives_, &Copy::read) == 1) {
+    const Copy& copy = *std::ranges::find_if(natives_, &Copy::read);
+    if (copy.device == device && copy.desc.shape == shape && copy.desc.layout.opaque == 0) {
+      return copy.desc;
+    }
+  }
+  return {shape, dtype_};
+}
+
+void Storage::Zero() {
+  const bool host_in_use = host_.valid && !gpu_.valid;
+  Invalidate();
+  if (host_exposed() && (host_in_use || gpu_.buffer.data() == nullptr))
+    ValidCanonical(Device::kCpu);
+}
+
+void Storage::CopyFrom(Storage& source, Device device) {
+  source.RequireKept();
+  Invalidate();
+  bytes_ = source.bytes_;
+  dtype_ = source.dtype_;
+  for (Copy* copy : {&host_, &gpu_}) {
+    if (copy->buffer.size() < bytes_) copy->buffer = {};
+  }
+  if (source.zero()) return;
+  if (!source.host_.valid && !source.gpu_.valid) {
+    const Copy& native = *std::ranges::find_if(source.natives_, &Copy::valid);
+    return CopyBytes(native.device, Write(native.device, native.desc), native.buffer.data(),
+                     native.desc.bytes());
+  }
+  Copy& copy = AllocateCanonical(device);
+  CopyBytes(device, copy.buffer.data(), source.ValidCanonical(device).buffer.data(), bytes_);
+  copy.valid = true;
+}
+
+void Storage::Swap(Storage& other) {
+  std::swap(bytes_, other.bytes_);
+  std::swap(dtype_, other.dtype_);
+  std::swap(host_, other.host_);
+  std::swap(gpu_, other.gpu_);
+  std::swap(natives_, other.natives_);
+  std::swap(version_, other.version_);
+  std::swap(discard_reason_, other.discard_reason_);
+  std::swap(leased_, other.leased_);
+}
+
+void Storage::Adopt(Device device, void* memory) {
+  if (memory == nullptr) throw Error("a blob cannot adopt a null pointer");
+  Invalidate();
+  Copy& copy = device == Device::kGpu ? gpu_ : host_;
+  copy.buffer = Buffer::Borrow(memory, bytes_);
+  copy.valid = true;
+  Expose(device, /*writable=*/true);
+}
+
+void Storage::Discard(std::string reason) {
+  Invalidate();
+  discard_reason_ = std::move(reason);
+}
+
+void Storage::Expose(Device device, bool writable) {
+  Copy& copy = device == Device::kGpu ? gpu_ : host_;
+  copy.exposed = true;
+  copy.exposed_writable = copy.exposed_writable || writable;
+}
+
+std::shared_ptr<void> Storage::Lease(Device device) {
+  Modify(device);
+  leased_ = leased_ || device == Device::kCpu;
+  return canonical(device).buffer.owner();
+}
+
+void Storage::BeforePass(Device device) {
+  const Copy& copy = canonical(device);
+  const bool leased = leased_ && device == Device::kCpu;
+  if (!copy.exposed_writable && !leased) return;
+  // The user may have written to it, so what was made from it is out of date.
+  if (copy.valid) Modify(device);
+  if (leased) leased_ = host_.buffer.owner().use_count() > 1;
+}
+
+void Storage::AfterPass(Device device) {
+  const bool on_cpu = device == Device::kCpu;
+  if (on_cpu) leased_ = leased_ && (host_.valid || host_.buffer.owner().use_count() > 1);
+  if ((on_cpu ? host_exposed() : gpu_.exposed) && !discarded()) ValidCanonical(device);
+}
+
+}  // namespace caffe::core

@@ -1,0 +1,198 @@
+#include "caffe/data/decode/sample.hpp"
+
+#include <google/protobuf/io/coded_stream.h>
+
+#include <algorithm>
+#include <climits>
+#include <cmath>
+#include <cstring>
+#include <optional>
+#include <ostream>
+#include <span>
+
+#include "caffe/device/memory.hpp"
+#include "caffe/error.hpp"
+
+namespace caffe::core {
+namespace {
+
+struct DatumFields {
+  ImageShape shape;
+  std::string_view bytes;
+  std::span<const float> floats;
+  int label = 0;
+  bool encoded = false;
+  std::span<const float> labels;
+};
+
+/// Reads a Datum of pixels or of an image file, without the copy that protobuf would make.
+/// Returns nothing for any other content.
+std::optional<DatumFields> ScanByteDatum(std::string_view record) {
+  constexpr int kVarint = 0;
+  constexpr int kBytes = 2;
+  const int size = static_cast<int>(record.size());
+  google::protobuf::io::CodedInputStream in(reinterpret_cast<const uint8_t*>(record.data()), size);
+  DatumFields fields;
+  while (in.CurrentPosition() < size) {
+    const uint32_t tag = in.ReadTag();
+    uint64_t number = 0;
+    if (!in.ReadVarint64(&number)) return std::nullopt;
+    switch (tag) {
+      case Datum::kChannelsFieldNumber << 3 | kVarint:
+        fields.shape.channels = static_cast<int>(number);
+        break;
+      case Datum::kHeightFieldNumber << 3 | kVarint:
+        fields.shape.height = static_cast<int>(number);
+        break;
+      case Datum::kWidthFieldNumber << 3 | kVarint:
+        fields.shape.width = static_cast<int>(number);
+        break;
+      case Datum::kLabelFieldNumber << 3 | kVarint:
+        fields.label = static_cast<int>(number);
+        break;
+      case Datum::kEncodedFieldNumber << 3 | kVarint:
+        fields.encoded = number != 0;
+        break;
+      case Datum::kDataFieldNumber << 3 | kBytes:
+        fields.bytes = record.substr(in.CurrentPosition(), number);
+        if (fields.bytes.size() != number || !in.Skip(static_cast<int>(number)))
+          return std::nullopt;
+        break;
+      default:
+        return std::nullopt;
+    }
+  }
+  return fields;
+}
+
+DatumFields FieldsOf(const Datum& datum) {
+  return {.shape = {datum.channels(), datum.height(), datum.width()},
+          .bytes = datum.data(),
+          .floats = std::span(datum.float_data().data(), datum.float_data_size()),
+          .label = datum.label(),
+          .encoded = datum.encoded(),
+          .labels = std::span(datum.labels().data(), datum.labels_size())};
+}
+
+Payload PayloadOf(const DatumFields& fields) {
+  const bool in_bytes = !fields.bytes.empty();
+  const size_t held = in_bytes ? fields.bytes.size() : fields.floats.size();
+  if (held == 0) throw Error("the record is not a Datum with data or float_data");
+  Payload payload{.label = fields.label, .labels = {fields.labels.begin(), fields.labels.end()}};
+  if (fields.encoded) {
+    if (!in_bytes) throw Error("the Datum is marked as encoded, but its data is empty");
+    payload.file = fields.bytes;
+  } else {
+    const ImageShape& shape = fields.shape;
+    if (1.0 * shape.channels * shape.height * shape.width != static_cast<double>(held)) {
+      throw Error("the Datum's shape is ", shape, ", but it holds ", held,
+                  in_bytes ? " bytes" : " floats");
+    }
+    payload.pixels = in_bytes ? ViewPlanes(shape, DType::kU8, fields.bytes.data())
+                              : ViewPlanes(shape, DType::kF32, fields.floats.data());
+  }
+  return payload;
+}
+
+template <typename In>
+void AverageSquares(const Sample& from, int factor, const Rect& window, In* to) {
+  const auto* const values = static_cast<const In*>(from.values);
+  for (int y = window.y * factor; y < window.bottom() * factor; y += factor) {
+    const int height = std::min(factor, from.shape.height - y);
+    for (int x = window.x * factor; x < window.right() * factor; x += factor) {
+      const int width = std::min(factor, from.shape.width - x);
+      for (int c = 0; c < from.shape.channels; ++c) {
+        double sum = 0;
+        for (int row = y; row < y + height; ++row) {
+          const In* const first = values + from.strides.At(c, row, x);
+          for (int i = 0; i < width; ++i) sum += first[i * from.strides.column];
+        }
+        const double mean = sum / (height * width);
+        *to++ = static_cast<In>(std::is_integral_v<In> ? std::rint(mean) : mean);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+std::ostream& operator<<(std::ostream& out, const ImageShape& shape) {
+  return out << shape.channels << 'x' << shape.height << 'x' << shape.width;
+}
+
+size_t Sample::bytes() const {
+  return (strides.At(shape.channels - 1, shape.height - 1, shape.width - 1) + 1) * SizeOf(dtype);
+}
+
+Sample Sample::Window(const Rect& window) const {
+  const size_t offset = strides.At(0, window.y, window.x) * SizeOf(dtype);
+  return {{shape.channels, window.height, window.width},
+          strides,
+          dtype,
+          static_cast<const std::byte*>(values) + offset,
+          owner};
+}
+
+Sample ViewPlanes(const ImageShape& shape, DType dtype, const void* values) {
+  if (shape.channels <= 0 || shape.height <= 0 || shape.width <= 0) {
+    throw Error("the image's shape is ", shape, "; each size must be positive");
+  }
+  return {shape, Strides::Planar(shape), dtype, values};
+}
+
+Sample ViewDatum(const Datum& datum, Channels channels) {
+  return Decode(PayloadOf(FieldsOf(datum)), channels);
+}
+
+Sample Decode(const Payload& payload, Channels channels) {
+  return payload.file.empty() ? payload.pixels : DecodeSample(payload.file, channels);
+}
+
+Payload ParseDatum(std::string_view record) {
+  if (record.size() > INT_MAX) throw Error("a record of ", record.size(), " bytes is too large");
+  if (const auto fields = ScanByteDatum(record)) return PayloadOf(*fields);
+  const auto datum = std::make_shared<Datum>();
+  if (!datum->ParseFromArray(record.data(), static_cast<int>(record.size()))) {
+    throw Error("the record (", record.size(), " bytes) is not a Datum, or is damaged");
+  }
+  Payload payload = PayloadOf(FieldsOf(*datum));
+  payload.owner = datum;
+  return payload;
+}
+
+Sample CopyDensely(const Sample& sample, std::byte* to) {
+  const ImageShape& shape = sample.shape;
+  const size_t element = SizeOf(sample.dtype);
+  const bool planar = sample.strides.column == 1;
+  const int row_length = shape.width * sample.strides.column;
+  Sample copy{shape, planar ? Strides::Planar(shape) : Strides{1, row_length, shape.channels},
+              sample.dtype, to};
+  const auto* const values = static_cast<const std::byte*>(sample.values);
+  if (sample.bytes() == copy.bytes()) {
+    std::memcpy(to, values, copy.bytes());
+    return copy;
+  }
+  for (int c = 0; c < (planar ? shape.channels : 1); ++c) {
+    for (int y = 0; y < shape.height; ++y, to += row_length * element) {
+      std::memcpy(to, values + sample.strides.At(c, y, 0) * element, row_length * element);
+    }
+  }
+  return copy;
+}
+
+Sample ReducedCopy(const Sample& sample, int factor, const Rect& window) {
+  const ImageShape shape{sample.shape.channels, window.height, window.width};
+  const auto memory = Buffer(Device::kCpu, shape.count() * SizeOf(sample.dtype)).owner();
+  if (factor == 1) {
+    Sample copy = CopyDensely(sample.Window(window), static_cast<std::byte*>(memory.get()));
+    copy.owner = memory;
+    return copy;
+  }
+  WithInputType(sample.dtype, [&]<typename In>(In) {
+    AverageSquares(sample, factor, window, static_cast<In*>(memory.get()));
+  });
+  return {
+      shape, {1, shape.width * shape.channels, shape.channels}, sample.dtype, memory.get(), memory};
+}
+
+}  // namespace caffe::core

@@ -1,0 +1,254 @@
+#include "caffe/data/pipeline/batch_loader.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <climits>
+#include <cstring>
+#include <utility>
+
+#include "caffe/common.hpp"
+
+namespace caffe::core {
+
+using Route = BatchItem::Route;
+
+static std::string MessageOf(const std::exception_ptr& error) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const std::exception& cause) {
+    return cause.what();
+  }
+}
+
+BatchLoader::BatchLoader(std::unique_ptr<Source> source, std::shared_ptr<const Transform> transform,
+                         const Sampler& sampler, const Reading& reading)
+    : source_(std::move(source)),
+      transform_(std::move(transform)),
+      sampler_(sampler),
+      reading_(reading) {}
+
+void BatchLoader::UseDevice(Device device) {
+  items_.clear();
+  cache_.reset();
+  gpu_ = device == Device::kGpu ? std::optional(CurrentGpu()) : std::nullopt;
+  router_ = std::make_unique<JpegRouter>(reading_, device);
+  if (reading_.cache) cache_ = std::make_unique<ImageCache>(*source_, reading_, device, pool_);
+}
+
+void BatchLoader::Gather(int kept, int size, const std::stop_token& stop) {
+  while (std::ssize(items_) < size) items_.push_back(std::make_unique<BatchItem>());
+  Source& source = active_source();
+  while (kept < size && !stop.stop_requested()) {
+    for (int i = kept; i < size; ++i) items_[i]->draw = sampler_.Next(source, items_[i]->record);
+    pool_.ForEach(size - kept, threads_, [&](int i) {
+      if (stop.stop_requested()) return;
+      items_[kept + i]->Prepare(source, *transform_, *router_, cache_ != nullptr);
+    });
+    if (!stop.stop_requested()) kept = Sift(size);
+  }
+}
+
+int BatchLoader::Sift(int size) {
+  const size_t most_skipped = 1000 + size_t{10} * reading_.batch_size;
+  int kept = 0;
+  for (int i = 0; i < size; ++i) {
+    BatchItem& item = *items_[i];
+    if (!item.error) {
+      std::swap(items_[kept++], items_[i]);
+      continue;
+    }
+    const std::exception_ptr error = std::exchange(item.error, nullptr);
+    if (!item.corrupt || !reading_.skip_corrupt) std::rethrow_exception(error);
+    skipped_.push_back(MessageOf(error));
+    if (skipped_.size() > most_skipped) {
+      throw FileError("skip_corrupt gave up after ", most_skipped,
+                      " bad records for one batch; the first was ", TakeSkipped().front());
+    }
+  }
+  return kept;
+}
+
+PackedBatch BatchLoader::Shapes(int known) const {
+  const BatchItem& first = *items_[0];
+  PackedBatch batch{reading_.batch_size, first.framing.output,
+                    static_cast<int>(first.payload.labels.size())};
+  if (std::max<int64_t>(batch.shape.count(), batch.label_count) > INT_MAX / batch.size) {
+    throw Error("a batch of ", batch.size, " images of ", batch.shape,
+                " is too large; a blob holds at most ", INT_MAX, " values");
+  }
+  if (!first.payload.objects) return batch;
+  size_t rows = 0;
+  for (const auto& item : std::span(items_).first(known)) rows += item->framing.objects.size();
+  if (rows > INT_MAX / kObjectColumns) throw Error("a batch of ", rows, " objects is too large");
+  batch.object_rows = std::max(static_cast<int>(rows), 1);
+  return batch;
+}
+
+void BatchLoader::RequireAlike(const BatchItem& item) const {
+  const BatchItem& first = *items_[0];
+  const auto differs = [&](const std::string& own, const std::string& other, const char* advice) {
+    return Error(active_source().Describe(item.record), ": the image ", own, ", but ",
+                 active_source().Describe(first.record), " in the same batch ", other, "; ",
+                 advice);
+  };
+  if (item.payload.objects.has_value() != first.payload.objects.has_value()) {
+    throw differs(item.payload.objects ? "has a `type`" : "has no `type`",
+                  first.payload.objects ? "has one" : "has none",
+                  "anno_type: BBOX in annotated_data_param gives one to all");
+  }
+  if (item.framing.output != first.framing.output) {
+    throw differs(
+        Text("is ", item.image), Text("is ", first.image),
+        item.image.channels != first.image.channels
+            ? "force_color or force_gray gives encoded images the same channels"
+        : transform_->scenes()
+            ? "give them one shape by resize_param, or use a batch_size of 1"
+            : "resize and crop them to one shape in transform_param, or use a batch_size of 1");
+  }
+  if (item.payload.labels.size() != first.payload.labels.size()) {
+    throw differs(Text("has ", item.payload.labels.size(), " `labels`"),
+                  Text("has ", first.payload.labels.size()), "all need the same number");
+  }
+}
+
+PackedBatch BatchLoader::LayOut() {
+  constexpr size_t kGpuAlignment = 256;
+  PackedBatch batch = Shapes(reading_.batch_size);
+  batch.epoch = items_.back()->draw.epoch;
+  size_t end = 0;
+  const auto take = [&](size_t bytes, size_t alignment = kChunkBytes) {
+    const size_t start = RoundUp(end, alignment);
+    end = start + bytes;
+    return start;
+  };
+  take(batch.size * sizeof(Placement));
+  if (transform_->warps()) batch.warps = take(batch.size * sizeof(Warp));
+  if (batch.label_count > 0) batch.labels = take(sizeof(float) * batch.size * batch.label_count);
+  if (batch.object_rows > 0)
+    batch.labels = take(sizeof(float) * kObjectColumns * batch.object_rows);
+  for (const auto& item : items_) {
+    RequireAlike(*item);
+    if (transform_->scenes()) item->framing.warp.scene = take(item->framing.scene.size());
+    if (item->route != Route::kNvJpeg) item->cell = take(item->cell_bytes());
+  }
+  batch.host_bytes = end;
+  for (const auto& item : items_) {
+    if (item->route == Route::kNvJpeg) item->cell = take(item->cell_bytes(), kGpuAlignment);
+  }
+  batch.device_bytes = end;
+  return batch;
+}
+
+bool BatchLoader::WriteCells(const PackedBatch& batch, const Staging& memory,
+                             const std::stop_token& stop) {
+  // nvJPEG's kernels leave the entropy decoding of up to 50 images to the CPU.
+  constexpr size_t kLeastPerLane = 56;
+  std::vector<BatchItem*> on_cpu;
+  std::vector<BatchItem*> on_gpu;
+  for (const auto& item : items_) {
+    if (item->route != Route::kCache)
+      (item->route == Route::kNvJpeg ? on_gpu : on_cpu).push_back(item.get());
+  }
+  // The longest first, so that the threads finish together.
+  if (threads_ > 1) std::ranges::sort(on_cpu, std::greater(), &BatchItem::effort);
+  const int lanes = on_gpu.empty() ? 0
+                                   : static_cast<int>(std::clamp<size_t>(
+                                         on_gpu.size() / kLeastPerLane, 1, GpuJpegDecoder::kLanes));
+  std::atomic<bool> handed_over = false;
+  const auto run_lane = [&](int lane) {
+    SelectGpu(*gpu_);
+    std::byte* const device = memory.AwaitDevice();
+    std::vector<GpuJpegDecoder::Job> jobs;
+    for (size_t i = lane; i < on_gpu.size(); i += lanes) jobs.push_back(on_gpu[i]->GpuJob(device));
+    if (router_->gpu()->Decode(lane, batch.shape.channels, jobs)) return;
+    LOG_FIRST_N(WARNING, 1) << "nvJPEG failed on one of " << jobs.size()
+                            << " files; libjpeg decodes such groups instead";
+    for (size_t i = lane; i < on_gpu.size(); i += lanes) on_gpu[i]->route = Route::kLibJpeg;
+    handed_over = true;
+  };
+  // The lanes' threads mostly sleep, so they come on top of the others.
+  pool_.ForEach(lanes + static_cast<int>(on_cpu.size()), lanes + threads_, [&](int i) {
+    if (stop.stop_requested()) return;
+    i < lanes ? run_lane(i) : on_cpu[i - lanes]->WriteCell(active_source(), memory.host());
+  });
+  return !handed_over;
+}
+
+void BatchLoader::WriteHeader(const PackedBatch& batch, std::byte* memory) const {
+  for (int n = 0; n < batch.size; ++n) {
+    const BatchItem& item = *items_[n];
+    reinterpret_cast<Placement*>(memory)[n] = item.Place(*transform_, cached_images());
+    if (batch.warps != 0) reinterpret_cast<Warp*>(memory + batch.warps)[n] = item.framing.warp;
+    std::ranges::copy(item.payload.labels,
+                      reinterpret_cast<float*>(memory + batch.labels) + n * batch.label_count);
+    std::ranges::copy(item.framing.scene, memory + item.framing.warp.scene);
+  }
+  if (batch.object_rows > 0) WriteObjects(reinterpret_cast<float*>(memory + batch.labels));
+}
+
+void BatchLoader::WriteObjects(float* rows) const {
+  std::fill_n(rows, kObjectColumns, -1);  // Stays if there are none.
+  for (int n = 0; n < reading_.batch_size; ++n) {
+    for (const Object& object : items_[n]->framing.objects) {
+      rows[kObjectImage] = static_cast<float>(n);
+      rows[kObjectClass] = static_cast<float>(object.label);
+      rows[kObjectInstance] = static_cast<float>(object.instance);
+      std::ranges::copy(object.box.edge, rows + kObjectBox);
+      rows[kObjectDifficult] = object.difficult ? 1 : 0;
+      rows += kObjectColumns;
+    }
+  }
+}
+
+int BatchLoader::UsefulThreads(int size) const {
+  // In bytes copied, which is what the cheapest records cost.
+  constexpr int64_t kWorkPerThread = 1 << 20;
+  constexpr int64_t kWorkPerDecodedValue = 64;
+  constexpr int64_t kWorkPerSceneByte = 32;
+  if (cache_ && !transform_->scenes()) return 1;
+  int64_t work = 0;
+  for (const auto& item : std::span(items_).first(size)) {
+    work += item->image.count() * (item->decodes ? kWorkPerDecodedValue : 1);
+    work += std::ssize(item->framing.scene) * kWorkPerSceneByte;
+  }
+  return static_cast<int>(
+      std::clamp<int64_t>(work / size * reading_.batch_size / kWorkPerThread, 1, reading_.threads));
+}
+
+PackedBatch BatchLoader::Peek() {
+  const DataPosition start = position();
+  Gather(0, 1, {});
+  Seek(start);
+  skipped_.clear();
+  threads_ = UsefulThreads(1);
+  return Shapes(1);
+}
+
+PackedBatch BatchLoader::Load(Staging& memory, const std::stop_token& stop) {
+  const int size = reading_.batch_size;
+  for (int kept = 0;;) {
+    Gather(kept, size, stop);
+    if (stop.stop_requested()) return {};
+    threads_ = UsefulThreads(size);
+    const PackedBatch batch = LayOut();
+    memory.Reserve(batch.host_bytes, batch.device_bytes);
+    const bool laid_out = WriteCells(batch, memory, stop);
+    if (stop.stop_requested()) return {};
+    // Damage that only decoding finds is rare, so the batch simply starts over without the record.
+    kept = Sift(size);
+    if (kept < size || !laid_out) continue;
+    WriteHeader(batch, memory.host());
+    return batch;
+  }
+}
+
+std::string BatchLoader::Advice() const {
+  if (cache_) return "use larger batches";
+  std::string advice = reading_.threads < WorkerPool::ThreadsPerRank(Caffe::solver_count())
+                           ? Text("raise `threads` from ", reading_.threads)
+                           : Text("give it more cores than ", reading_.threads);
+  if (const std::string decoder = router_->Advice(); !decoder.empty()) advice += ", " + decoder;
+  return advice + ", store the images smaller, or set `cache: true` if they fit";
+}
+
+}  // namespace caffe::core

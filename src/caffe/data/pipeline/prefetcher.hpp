@@ -1,0 +1,57 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <exception>
+#include <mutex>
+#include <thread>
+
+#include "caffe/data/pipeline/batch_loader.hpp"
+
+namespace caffe::core {
+
+/// Keeps a ring of packed batches full, on the CPU or on the current GPU, from a background thread.
+class Prefetcher {
+ public:
+  struct Slot {
+    explicit Slot(std::shared_ptr<CUstream_st> uploads) : memory(std::move(uploads)) {}
+
+    Staging memory;
+    PackedBatch batch;
+    /// In place of the batch.
+    std::exception_ptr error;
+    std::vector<std::string> skipped;
+    /// That of the batch after it.
+    DataPosition next;
+  };
+
+  /// Runs at least `depth` batches, of about `batch_bytes`, ahead. It has `loader` to itself until
+  /// it is destroyed, which leaves the loader at no particular position.
+  Prefetcher(BatchLoader& loader, Device device, size_t depth, size_t batch_bytes);
+  ~Prefetcher();
+
+  /// Whether the next batch is on its device.
+  bool ready();
+  /// Waits for the next batch, which stays the next until Pop.
+  Slot& Front();
+  void Pop();
+
+ private:
+  void Produce();
+  void Fill(Slot& slot);
+  size_t waiting() const { return produced_ - consumed_; }
+
+  BatchLoader& loader_;
+  std::optional<int> gpu_;
+  std::deque<Slot> slots_;
+  /// Once the ring is full, the thread sleeps until no more batches than this are waiting.
+  size_t low_water_;
+
+  std::mutex mutex_;
+  std::condition_variable filled_, drained_;
+  size_t produced_ = 0, consumed_ = 0;
+  std::stop_source stop_;
+  std::thread thread_;
+};
+
+}  // namespace caffe::core

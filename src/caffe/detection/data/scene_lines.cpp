@@ -1,0 +1,103 @@
+#include "caffe/detection/data/scene_lines.hpp"
+
+#include <algorithm>
+#include <numbers>
+#include <numeric>
+#include <span>
+
+namespace caffe::core {
+
+/// Keys's kernel, with the sharpness that OpenCV gives it.
+static float CubicWeight(float distance) {
+  constexpr float kA = -0.75F;
+  return distance <= 1 ? 1 + distance * distance * ((kA + 2) * distance - (kA + 3))
+                       : kA * (distance - 1) * (distance - 2) * (distance - 2);
+}
+
+/// For the pixel `k` after the one that lies `past` before the centre, up to a common factor.
+static float LanczosWeight(int k, float past) {
+  if (past < 1e-6F) return k == 0 ? 1 : 0;
+  const float distance = static_cast<float>(k) - past;
+  const float window = std::sin(std::numbers::pi_v<float> / 4 * distance);
+  return (k % 2 == 0 ? -window : window) / (distance * distance);
+}
+
+/// Sets the weights, up to a common factor, of the pixels that make pixel `i` of an image scaled by
+/// 1 / `step`. Returns the first of those, which may lie beyond the image.
+static int FilterTaps(ResizeParameter::Interp_mode filter, int i, double step,
+                      std::vector<float>& taps) {
+  taps.clear();
+  if (filter == ResizeParameter::NEAREST) {
+    taps.push_back(1);
+    return static_cast<int>(i * step);
+  }
+  if (filter == ResizeParameter::AREA) {
+    const double from = i * step;
+    const double to = from + step;
+    for (auto pixel = static_cast<int>(from); pixel < to; ++pixel) {
+      taps.push_back(static_cast<float>(std::min(to, pixel + 1.0) - std::max<double>(from, pixel)));
+    }
+    return static_cast<int>(from);
+  }
+  const auto centre = static_cast<float>((i + 0.5) * step - 0.5);
+  const float past = std::min(centre - std::floor(centre), 1 - 1e-6F);
+  const int reach = filter == ResizeParameter::LINEAR  ? 1
+                    : filter == ResizeParameter::CUBIC ? 2
+                                                       : 4;
+  for (int k = 1 - reach; k <= reach; ++k) {
+    const float distance = std::abs(static_cast<float>(k) - past);
+    taps.push_back(reach == 1   ? 1 - distance
+                   : reach == 2 ? CubicWeight(distance)
+                                : LanczosWeight(k, past));
+  }
+  return static_cast<int>(std::floor(centre)) + 1 - reach;
+}
+
+/// The pixel of `size` that padding repeats at `i`, which is `i` itself within them.
+static int PaddedFrom(ResizeParameter::Pad_mode padding, int i, int size) {
+  if (padding != ResizeParameter::MIRRORED || size == 1) return std::clamp(i, 0, size - 1);
+  const int period = 2 * (size - 1);
+  return std::min(std::abs(i) % period, period - std::abs(i) % period);
+}
+
+Interval TraceLines(const SceneAxis& axis, ResizeParameter::Interp_mode filter,
+                    ResizeParameter::Pad_mode padding, std::vector<SceneLine>& lines,
+                    std::vector<float>& weights) {
+  const int seen = axis.view.end - axis.view.first;
+  const double step = 1 / (static_cast<double>(axis.scaled) / seen);  // Rounded as OpenCV does.
+  if (seen == axis.scaled) filter = ResizeParameter::NEAREST;
+  Interval window{axis.image - 1, 0};
+  std::vector<float> taps;
+  for (int i = axis.start; i < axis.start + axis.size; ++i) {
+    SceneLine& line = lines.emplace_back();
+    const int source = PaddedFrom(padding, i, axis.scaled);
+    line.padding = source != i && padding == ResizeParameter::CONSTANT;
+    if (line.padding) continue;
+    const int first = axis.view.first + FilterTaps(filter, source, step, taps);
+    const float total = std::accumulate(taps.begin(), taps.end(), 0.0F);
+    line.weights = static_cast<int>(weights.size());
+    line.cover = 1;
+    for (int k = 0; k < std::ssize(taps); ++k) {
+      const int pixel = std::clamp(first + k, axis.view.first, axis.view.end - 1);
+      if (pixel < 0 || pixel >= axis.image) {
+        line.cover -= taps[k] / total;
+        continue;
+      }
+      if (line.count == 0) line.first = pixel;
+      line.count = pixel - line.first + 1;
+      weights.resize(line.weights + line.count);
+      weights.back() += taps[k] / total;
+    }
+    if (line.count == 0) {
+      line.cover = 0;
+    } else {
+      window = {std::min(window.first, line.first), std::max(window.end, line.first + line.count)};
+    }
+  }
+  for (SceneLine& line : std::span(lines).last(axis.size)) {
+    if (line.count > 0) line.first -= window.first;
+  }
+  return {window.first, std::max(window.end, window.first + 1)};
+}
+
+}  // namespace caffe::core

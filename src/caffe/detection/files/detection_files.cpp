@@ -1,0 +1,81 @@
+#include "caffe/detection/files/detection_files.hpp"
+
+#include <filesystem>
+#include <iomanip>
+
+#include "caffe/data/pipeline/setup.hpp"
+#include "caffe/detection/data/resize_fit.hpp"
+#include "caffe/format/file/file.hpp"
+
+namespace caffe::core {
+
+/// As a number if it is one, since COCO's identifiers are.
+static std::string JsonName(const std::string& name) {
+  if (name.empty() || name.find_first_not_of("0123456789") != std::string::npos) {
+    return Text(std::quoted(name));
+  }
+  return name.substr(std::min(name.find_first_not_of('0'), name.size() - 1));
+}
+
+DetectionFiles::DetectionFiles(const SaveOutputParameter& param, int classes, int background)
+    : param_(param), images_(ReadNamedSizes(param.name_size_file())) {
+  const std::string& format = param.output_format();
+  if (format != "VOC" && format != "COCO" && format != "ILSVRC") {
+    throw Error("output_format is \"", format, R"("; use "VOC", "COCO" or "ILSVRC")");
+  }
+  if (param.has_resize_param()) CheckResize(param.resize_param());
+  if (param.has_num_test_image()) {
+    images_.resize(
+        PositiveSize("num_test_image", param.num_test_image(), static_cast<int>(images_.size())));
+  }
+  const LabelMap map = ReadLabelMap(param.label_map_file());
+  for (const LabelMapItem& item : map.item()) class_names_.emplace(item.label(), item.name());
+  for (int label = 0; label < classes; ++label) {
+    if (label == background) continue;
+    if (!class_names_.contains(label)) {
+      throw FileError(param.label_map_file(), " has no item with the label ", label);
+    }
+    if (format == "VOC" && class_names_[label].find('/') != std::string::npos) {
+      throw FileError(param.label_map_file(), " has the name \"", class_names_[label],
+                      "\", which cannot be part of a file's name");
+    }
+    files_[format == "VOC" ? class_names_[label] + ".txt" : format == "COCO" ? ".json" : ".txt"];
+  }
+  std::error_code failure;
+  std::filesystem::create_directories(param.output_directory(), failure);
+  if (failure) throw FileError("cannot make ", param.output_directory(), ": ", failure.message());
+}
+
+void DetectionFiles::Note(const NamedSize& image, const Detection& detection) {
+  const Box box = InOriginalPixels(param_.resize_param(), detection.box, image.width, image.height);
+  const auto rounded = [](float pixels) { return std::round(pixels * 100.0) / 100; };
+  const std::string& name = class_names_.at(detection.label);
+  if (param_.output_format() == "COCO") {
+    std::string& text = files_[".json"];
+    text +=
+        Text(text.empty() ? "" : ",", "\n{\"image_id\": ", JsonName(image.name),
+             ", \"category_id\": ", JsonName(name), ", \"score\": ", detection.score,
+             ", \"bbox\": [", std::setprecision(9), rounded(box.edge[0]), ", ",
+             rounded(box.edge[1]), ", ", rounded(box.side(0)), ", ", rounded(box.side(1)), "]}");
+    return;
+  }
+  const bool by_class = param_.output_format() == "VOC";
+  std::string& text = files_[by_class ? name + ".txt" : ".txt"];
+  text += Text(image.name, by_class ? "" : Text(' ', detection.label), ' ', detection.score);
+  for (const float edge : box.edge) text += Text(' ', std::trunc(rounded(edge)));
+  text += '\n';
+}
+
+void DetectionFiles::Add(std::span<const Detection> detections) {
+  for (const Detection& detection : detections) Note(images_[next_], detection);
+  if (++next_ < images_.size()) return;
+  next_ = 0;
+  const auto finished = files_;
+  for (auto& [ending, text] : files_) text.clear();
+  for (const auto& [ending, text] : finished) {
+    WriteFile(Text(param_.output_directory(), '/', param_.output_name_prefix(), ending),
+              param_.output_format() == "COCO" ? Text('[', text, "\n]\n") : text);
+  }
+}
+
+}  // namespace caffe::core

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <map>
+
+#include "caffe/detection/files/label_map.hpp"
+#include "caffe/detection/layers/detections.hpp"
+
+namespace caffe::core {
+
+/// Writes a test set's detections as a benchmark's own scoring reads them.
+class DetectionFiles {
+ public:
+  /// Reads the lists that `param` names, and makes its folder. `background` has no file.
+  DetectionFiles(const SaveOutputParameter& param, int classes, int background);
+
+  /// Takes the detections of the next image. After the last, it writes the files and starts again.
+  void Add(std::span<const Detection> detections);
+
+ private:
+  void Note(const NamedSize& image, const Detection& detection);
+
+  SaveOutputParameter param_;
+  std::map<int, std::string> class_names_;
+  std::vector<NamedSize> images_;
+  size_t next_ = 0;
+  /// By the ends of their names.
+  std::map<std::string, std::string> files_;
+};
+
+}  // namespace caffe::core

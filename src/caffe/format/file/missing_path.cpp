@@ -1,0 +1,57 @@
+#include "caffe/format/file/missing_path.hpp"
+
+#include <algorithm>
+#include <filesystem>
+#include <vector>
+
+#include "caffe/base/suggest.hpp"
+
+namespace caffe::core {
+
+namespace fs = std::filesystem;
+
+static std::string DigitsOf(std::string name) {
+  std::erase_if(name, [](char c) { return c < '0' || c > '9'; });
+  return name;
+}
+
+/// The entry of `folder` that `name` may be meant for, or nothing.
+static std::string SimilarEntry(const fs::path& folder, const std::string& name) {
+  constexpr int kMostEntries = 2000;
+  const std::string digits = DigitsOf(name);
+  std::vector<std::string> names;
+  std::error_code error;
+  fs::directory_iterator entry(folder / ".", error);
+  for (int seen = 0; !error && entry != end(entry) && seen < kMostEntries; ++seen) {
+    std::string other = entry->path().filename();
+    // Another number means another image or snapshot, and no misspelling.
+    if (DigitsOf(other) == digits) names.push_back(std::move(other));
+    entry.increment(error);
+  }
+  std::ranges::sort(names);
+  const std::string* nearest = NearestName(name, names);
+  return nearest != nullptr ? *nearest : "";
+}
+
+std::string HintForMissing(const std::string& path) {
+  std::error_code unknown;
+  if (fs::is_symlink(path, unknown)) return "; it is a symbolic link that leads nowhere";
+  if (path.starts_with('~') || path.starts_with('$')) {
+    return "; ~ and $ are not expanded, so write the path out";
+  }
+  if (path.find_first_of("\a\b\f\n\r\t\v") != std::string::npos) {
+    return "; the path holds a control character: in a prototxt, write / between folders, not \\";
+  }
+  std::string with_slashes = path;
+  std::ranges::replace(with_slashes, '\\', '/');
+  fs::path found;
+  for (const fs::path& part : fs::path(with_slashes)) {
+    const std::string name =
+        fs::exists(found / part, unknown) ? part.string() : SimilarEntry(found, part);
+    if (name.empty() && !part.empty()) return "";
+    found /= name;
+  }
+  return "; did you mean \"" + found.string() + "\"?";
+}
+
+}  // namespace caffe::core

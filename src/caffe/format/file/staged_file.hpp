@@ -1,0 +1,41 @@
+// Writing files so that a kill, a power cut or a full disk leaves them whole. Every failure is a
+// FileError that names the file and the system's reason.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "caffe/format/file/open_file.hpp"
+
+namespace caffe::core {
+
+/// The two halves of WriteFile, for files that are to appear together or not at all.
+class StagedFile {
+ public:
+  /// Puts the bytes on disk under a temporary name. A device or pipe gets them at once.
+  StagedFile(std::string path, std::string_view bytes);
+  StagedFile(const StagedFile&) = delete;
+  StagedFile& operator=(const StagedFile&) = delete;
+  /// Removes what has not been published.
+  ~StagedFile();
+
+  /// Gives the file its name.
+  void Publish();
+
+ private:
+  std::string path_, target_, temporary_;
+  /// Locked, which tells RemoveAbandonedFiles that its writer lives.
+  std::optional<OpenFile> file_;
+};
+
+/// Removes the temporaries that killed processes have left of files whose paths begin so.
+void RemoveAbandonedFiles(const std::string& path_start);
+
+/// Unlike std::filesystem::canonical, it also follows a link to a file that does not exist yet.
+std::string FollowLinks(const std::string& path);
+
+/// Throws the FileError for an errno value.
+[[noreturn]] void FailToWrite(const std::string& path, int code);
+
+}  // namespace caffe::core

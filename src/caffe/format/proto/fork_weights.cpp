@@ -1,0 +1,106 @@
+#include "caffe/format/proto/fork_weights.hpp"
+
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+#include "caffe/error.hpp"
+
+namespace caffe::core {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "raw values are copied as they are");
+
+float WidenHalf(uint16_t half) {
+  const int exponent = half >> 10 & 0x1F, fraction = half & 0x3FF;
+  float size =
+      std::ldexp(static_cast<float>(exponent > 0 ? 0x400 + fraction : 2 * fraction), exponent - 25);
+  if (exponent == 0x1F) size = fraction == 0 ? INFINITY : NAN;
+  return half >> 15 != 0 ? -size : size;
+}
+
+template <typename Stored, typename Values, typename Widen = std::identity>
+void DecodeRaw(const char* field, const std::string& bytes, Values* values, Widen widen = {}) {
+  if (bytes.size() % sizeof(Stored) != 0) {
+    throw Error("a blob's ", field, " has ", bytes.size(), " bytes, for values of ",
+                sizeof(Stored));
+  }
+  values->Clear();
+  values->Reserve(static_cast<int>(bytes.size() / sizeof(Stored)));
+  for (size_t at = 0; at < bytes.size(); at += sizeof(Stored)) {
+    Stored value;
+    std::memcpy(&value, &bytes[at], sizeof(Stored));
+    values->Add(widen(value));
+  }
+}
+
+void DecodeRawByType(const char* field, const std::string& bytes, bool has_type,
+                     NetParameter::Type type, google::protobuf::RepeatedField<float>* floats,
+                     google::protobuf::RepeatedField<double>* doubles) {
+  if (bytes.empty()) return;
+  if (!has_type) throw Error("a blob's ", field, "_type is not FLOAT16, FLOAT or DOUBLE");
+  if (type == NetParameter::DOUBLE) return DecodeRaw<double>(field, bytes, doubles);
+  if (type == NetParameter::FLOAT) return DecodeRaw<float>(field, bytes, floats);
+  DecodeRaw<uint16_t>(field, bytes, floats, WidenHalf);
+}
+
+/// Its axes, but for those of one element.
+std::vector<int64_t> LongAxesOf(const BlobProto& blob) {
+  std::vector<int64_t> dims(blob.shape().dim().begin(), blob.shape().dim().end());
+  if (blob.has_num()) dims = {blob.num(), blob.channels(), blob.height(), blob.width()};
+  std::erase(dims, 1);
+  return dims;
+}
+
+/// Gives `blob` that shape, if they differ only in axes of one element.
+void FitUnitAxes(BlobProto& blob, const Shape& shape) {
+  std::vector<int64_t> dims = shape.dims();
+  std::erase(dims, 1);
+  const bool is_gap = !blob.has_shape() && !blob.has_num() && blob.data().empty();
+  if (is_gap || dims != LongAxesOf(blob)) return;
+  blob.clear_num();
+  blob.clear_channels();
+  blob.clear_height();
+  blob.clear_width();
+  blob.mutable_shape()->mutable_dim()->Assign(shape.dims().begin(), shape.dims().end());
+}
+
+}  // namespace
+
+bool HasRawValues(const BlobProto& blob) { return blob.has_raw_data() || blob.has_raw_diff(); }
+
+BlobProto WithRawValuesDecoded(BlobProto blob) {
+  DecodeRawByType("raw_data", blob.raw_data(), blob.has_raw_data_type(), blob.raw_data_type(),
+                  blob.mutable_data(), blob.mutable_double_data());
+  DecodeRawByType("raw_diff", blob.raw_diff(), blob.has_raw_diff_type(), blob.raw_diff_type(),
+                  blob.mutable_diff(), blob.mutable_double_diff());
+  blob.clear_raw_data();
+  blob.clear_raw_diff();
+  return blob;
+}
+
+std::optional<LayerParameter> AdaptForkWeights(const LayerParameter& stored,
+                                               const std::string& type,
+                                               const std::vector<Shape>& shapes) {
+  constexpr int kScaledBatchNormBlobs = 5;
+  const bool scaled_batch_norm =
+      type == "BatchNorm" && stored.blobs_size() == kScaledBatchNormBlobs;
+  // Versions of these store a vector of channels as C, or as 1 x C x 1 x 1 and so on.
+  const bool any_unit_axes =
+      scaled_batch_norm || type == "BN" || type == "Normalize" || type == "NdConvolution";
+  if (!any_unit_axes && std::ranges::none_of(stored.blobs(), HasRawValues)) return std::nullopt;
+
+  LayerParameter layer;
+  layer.set_name(stored.name());
+  auto& blobs = *layer.mutable_blobs();
+  for (const BlobProto& blob : stored.blobs()) *blobs.Add() = WithRawValuesDecoded(blob);
+  // Before its version 0.16, NVCaffe had the scale and the bias first, and so the lone number last.
+  if (scaled_batch_norm && LongAxesOf(blobs[4]).empty() && !LongAxesOf(blobs[2]).empty()) {
+    std::rotate(blobs.pointer_begin(), blobs.pointer_begin() + 2, blobs.pointer_end());
+  }
+  for (int i = 0; any_unit_axes && i < std::min<int>(blobs.size(), shapes.size()); ++i)
+    FitUnitAxes(blobs[i], shapes[i]);
+  return layer;
+}
+
+}  // namespace caffe::core

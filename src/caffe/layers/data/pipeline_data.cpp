@@ -1,0 +1,166 @@
+// Data, AnnotatedData and ImageData, which differ in little but their Source.
+#include "caffe/layers/pipeline_data_layer.hpp"
+
+#include "caffe/data/pipeline/pipeline.hpp"
+#include "caffe/data/pipeline/setup.hpp"
+#include "caffe/data/source/data_key.hpp"
+#include "caffe/layers/annotated_data_layer.hpp"
+#include "caffe/layers/data_layer.hpp"
+#include "caffe/layers/image_data_layer.hpp"
+#include "caffe/net/layer_slot.hpp"
+
+namespace caffe {
+
+/// `param` is a DataParameter or an ImageDataParameter.
+template <typename Param>
+static core::Reading ReadingOf(const Param& param) {
+  constexpr uint32_t kMostThreads = 1024;
+  if (param.threads() > kMostThreads)
+    throw Error("threads is ", param.threads(), "; the most is ", kMostThreads);
+  return {.batch_size = core::PositiveSize("batch_size", param.batch_size(), core::kLargestBatch),
+          .threads = param.threads() > 0 ? static_cast<int>(param.threads())
+                                         : core::WorkerPool::ThreadsPerRank(Caffe::solver_count()),
+          .decoder = param.decoder(),
+          .nvjpeg_share = param.nvjpeg_share(),
+          .cache = param.cache(),
+          .skip_corrupt = param.skip_corrupt()};
+}
+
+static core::Sampler SamplerOf(const LayerParameter& layer, Phase phase, bool shuffle) {
+  const bool sharded = phase == TRAIN;
+  return {.position = {.seed = core::DataKey(layer)},
+          .rank = sharded ? Caffe::solver_rank() : 0,
+          .ranks = sharded ? Caffe::solver_count() : 1,
+          .shuffle = shuffle};
+}
+
+template <typename Dtype>
+PipelineDataLayer<Dtype>::PipelineDataLayer(const LayerParameter& param)
+    : BaseDataLayer<Dtype>(param) {}
+
+template <typename Dtype>
+PipelineDataLayer<Dtype>::~PipelineDataLayer() = default;
+
+template <typename Dtype>
+void PipelineDataLayer<Dtype>::Start(std::unique_ptr<core::BatchLoader> loader,
+                                     const Blobs<Dtype>& top) {
+  const int depth = core::PositiveSize("prefetch", this->layer_param_.data_param().prefetch(),
+                                       core::kMostPrefetch);
+  pipeline_ = core::Pipeline::Start(this->layer_param_.name(), std::move(loader), depth,
+                                    core::ModeDevice());
+  const core::PackedBatch& batch = pipeline_->expected();
+  top[0]->Reshape(batch.size, batch.shape.channels, batch.shape.height, batch.shape.width);
+  if (this->output_labels_) top[1]->Reshape(batch.label_shape());
+  core::LogOutputSize(*top[0]);
+}
+
+template <typename Dtype>
+core::Pipeline& PipelineDataLayer<Dtype>::pipeline() const {
+  if (!pipeline_) throw Error("the layer has not been set up; call SetUp first");
+  return *pipeline_;
+}
+
+template <typename Dtype>
+DataPosition PipelineDataLayer<Dtype>::position() const {
+  return pipeline().position();
+}
+
+template <typename Dtype>
+void PipelineDataLayer<Dtype>::Seek(const DataPosition& position) {
+  pipeline().Seek(position);
+}
+
+template <typename Dtype>
+int64_t PipelineDataLayer<Dtype>::skipped() const {
+  return pipeline().skipped();
+}
+
+template <typename Dtype>
+vector<string> PipelineDataLayer<Dtype>::classes() const {
+  return pipeline().source().classes();
+}
+
+template <typename Dtype>
+void PipelineDataLayer<Dtype>::Deliver(const Blobs<Dtype>& top, Caffe::Brew mode) {
+  pipeline().Deliver(core::DeviceOf(mode), *top[0], this->output_labels_ ? top[1] : nullptr);
+}
+
+template <typename Dtype>
+void PipelineDataLayer<Dtype>::Forward_cpu(const Blobs<Dtype>&, const Blobs<Dtype>& top) {
+  Deliver(top, Caffe::CPU);
+}
+
+template <typename Dtype>
+void PipelineDataLayer<Dtype>::Forward_gpu(const Blobs<Dtype>&, const Blobs<Dtype>& top) {
+  Deliver(top, Caffe::GPU);
+}
+
+/// `annotated` is null for a Data layer.
+static std::unique_ptr<core::BatchLoader> DatabaseLoader(
+    const LayerParameter& layer, Phase phase,
+    const std::shared_ptr<const core::Transform>& transform,
+    const AnnotatedDataParameter* annotated) {
+  const DataParameter& param = layer.data_param();
+  core::WarnOfIgnored(layer, param, {"scale", "mean_file", "crop_size", "mirror"},
+                      "move it to transform_param");
+  core::WarnOfIgnored(layer, param, {"force_encoded_color"}, "use force_color in transform_param");
+  core::WarnOfIgnored(layer, param, {"rand_skip"}, "reading starts at the first record");
+  const core::Reading reading = ReadingOf(param);
+  auto source = core::OpenDatabase(param, transform->channels(), param.shuffle() && !param.cache(),
+                                   annotated);
+  return std::make_unique<core::BatchLoader>(std::move(source), transform,
+                                             SamplerOf(layer, phase, param.shuffle()), reading);
+}
+
+template <typename Dtype>
+void DataLayer<Dtype>::DataLayerSetUp(const Blobs<Dtype>&, const Blobs<Dtype>& top) {
+  this->Start(DatabaseLoader(this->layer_param_, this->phase_, this->data_transformer_->transform(),
+                             nullptr),
+              top);
+}
+
+template <typename Dtype>
+void AnnotatedDataLayer<Dtype>::DataLayerSetUp(const Blobs<Dtype>&, const Blobs<Dtype>& top) {
+  const LayerParameter& layer = this->layer_param_;
+  const AnnotatedDataParameter& param = layer.annotated_data_param();
+  if (param.yolo_data_type() != 0) {
+    throw Error("yolo_data_type is ", param.yolo_data_type(),
+                "; only 0, SSD's rows of boxes, is supported");
+  }
+  const auto transform =
+      std::make_shared<const core::Transform>(layer.transform_param(), this->phase_, &param);
+  this->Start(DatabaseLoader(layer, this->phase_, transform, &param), top);
+}
+
+template <typename Dtype>
+void ImageDataLayer<Dtype>::DataLayerSetUp(const Blobs<Dtype>&, const Blobs<Dtype>& top) {
+  const LayerParameter& layer = this->layer_param_;
+  const ImageDataParameter& param = layer.image_data_param();
+  core::WarnOfIgnored(layer, param, {"scale", "mean_file", "crop_size", "mirror"},
+                      "move it to transform_param");
+  core::WarnOfIgnored(layer, layer.transform_param(), {"force_color", "force_gray"},
+                      "use is_color in image_data_param");
+  const core::Reading reading = ReadingOf(param);
+  auto source = core::OpenImageList(param);
+  if (const int64_t count = source->CountUpTo(core::Source::kAll); param.rand_skip() > count) {
+    throw Error("rand_skip is ", param.rand_skip(), ", but ", param.source(), " lists only ", count,
+                " images");
+  }
+  core::Sampler sampler = SamplerOf(layer, this->phase_, param.shuffle());
+  const core::Draw start{sampler.position.seed};
+  sampler.position.records =
+      core::RandomBelow(start.Bits(core::kSkipKey).word[0], param.rand_skip());
+  this->Start(std::make_unique<core::BatchLoader>(
+                  std::move(source), this->data_transformer_->transform(), sampler, reading),
+              top);
+}
+
+INSTANTIATE_CLASS(PipelineDataLayer);
+INSTANTIATE_CLASS(DataLayer);
+INSTANTIATE_CLASS(AnnotatedDataLayer);
+INSTANTIATE_CLASS(ImageDataLayer);
+REGISTER_LAYER_CLASS(AnnotatedData);
+REGISTER_LAYER_CLASS(Data);
+REGISTER_LAYER_CLASS(ImageData);
+
+}  // namespace caffe

@@ -1,0 +1,78 @@
+// The forks' losses that compare values, not class scores.
+#include "caffe/layers/center_loss_layer.hpp"
+#include "caffe/layers/common_lowering.hpp"
+#include "caffe/layers/l1_loss_layer.hpp"
+#include "caffe/layers/smooth_l1_loss_layer.hpp"
+#include "caffe/layers/smooth_l1_loss_ohem_layer.hpp"
+#include "caffe/ops/loss/fork_loss.hpp"
+#include "caffe/ops/movement/movement.hpp"
+#include "caffe/ops/movement/transpose.hpp"
+#include "caffe/ops/reduce.hpp"
+
+namespace caffe {
+
+/// `by_default` is the divisor if loss_param names none.
+static void EmitHuberLoss(core::Lowering& layer, double knee,
+                          LossParameter::NormalizationMode by_default) {
+  using core::Reduce;
+  std::vector<core::ValueId> inputs = {layer.Bottom()};
+  for (int i = 1; i < layer.bottom_count(); ++i) {
+    PairedItems(layer, i);
+    inputs.push_back(layer.Bottom(i));
+  }
+  const core::Shape x = layer.BottomShape();
+  const core::ClassAxes axes{x.batch(), x.channels(), x.pixels()};
+  const double divisor = ReadLossDivisor(layer.param().loss_param(), axes,
+                                         by_default)(static_cast<double>(axes.samples()));
+  const core::ValueId costs = layer.Map(core::HuberCost{knee}, inputs);
+  layer.SetTop(0, layer.Emit(Reduce{1, x.count(), Reduce::Term::kPlain, 1 / divisor}, {costs}, {}));
+  if (layer.top_count() == 1) return;
+
+  const core::Transpose channels_last{{axes.outer, axes.classes, axes.inner}, {0, 2, 1}};
+  const core::ValueId rows = layer.Emit(
+      channels_last, {layer.Map(core::View{.detach = true}, {costs})}, channels_last.to());
+  const core::Shape top =
+      x.rank() == 4 ? core::Shape{x[0], 1, x[2], x[3]} : core::Shape{axes.outer, 1, axes.inner, 1};
+  layer.SetTop(
+      1, layer.Emit(Reduce{axes.samples(), axes.classes, Reduce::Term::kPlain, 1}, {rows}, top));
+}
+
+static double HuberKnee(const core::Lowering& layer) {
+  const double sigma = layer.param().smooth_l1_loss_param().sigma();
+  if (!(sigma > 0)) throw Error("sigma is ", sigma, "; it must be positive");
+  return 1 / (sigma * sigma);
+}
+
+static void LowerSmoothL1Loss(core::Lowering& layer) {
+  EmitHuberLoss(layer, HuberKnee(layer), LossParameter::BATCH_SIZE);
+}
+
+static void LowerSmoothL1LossOHEM(core::Lowering& layer) {
+  EmitHuberLoss(layer, HuberKnee(layer), LossParameter::VALID);
+}
+
+static void LowerL1Loss(core::Lowering& layer) {
+  EmitHuberLoss(layer, 0, LossParameter::BATCH_SIZE);
+}
+
+static void LowerCenterLoss(core::Lowering& layer) {
+  const CenterLossParameter& p = layer.param().center_loss_param();
+  const core::Shape x = layer.BottomShape();
+  const int axis = x.Axis(p.axis());
+  const float weight = layer.param().loss_weight_size() > 0 ? layer.param().loss_weight(0) : 0;
+  const core::CenterLoss op{x.count(0, axis), x.count(axis), RequireOutputs(p.num_output()),
+                            weight != 0 ? weight : 1};
+  if (layer.BottomShape(1).count() != op.items) {
+    throw Error(layer.DescribeBottom(0), " and ", layer.DescribeBottom(1), "; there must be ",
+                op.items, " labels, one for each feature vector");
+  }
+  const core::ValueId centres = layer.Param(0, {op.classes, op.width}, p.center_filler());
+  layer.SetTop(0, layer.Emit(op, {layer.Bottom(0), layer.Bottom(1), centres}, {}));
+}
+
+REGISTER_OP_LAYER(CenterLoss, LowerCenterLoss);
+REGISTER_OP_LAYER(L1Loss, LowerL1Loss);
+REGISTER_OP_LAYER(SmoothL1Loss, LowerSmoothL1Loss);
+REGISTER_OP_LAYER(SmoothL1LossOHEM, LowerSmoothL1LossOHEM);
+
+}  // namespace caffe

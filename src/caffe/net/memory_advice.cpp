@@ -1,0 +1,61 @@
+#include "caffe/net/memory_advice.hpp"
+
+#include <algorithm>
+
+#include "caffe/net/section.hpp"
+
+namespace caffe::core {
+
+double Executor::TopElements(int first, int last) const {
+  double elements = 1;
+  for (int layer = first; layer <= last; ++layer) {
+    for (const BlobBase* top : layers_[layer]->tops) elements += top->count();
+  }
+  return elements;
+}
+
+MemoryDemand Executor::Demand(bool backward) const {
+  std::set<const Storage*> storages;
+  const auto holds = [&](const BlobBase& blob) {
+    return blob.count() > 0 && storages.insert(&blob.data_storage()).second &&
+           storages.insert(&blob.diff_storage()).second;
+  };
+  MemoryDemand demand{0, 0, 0, static_cast<double>(GpuBytesFree())};
+  for (const auto& slot : layers_) {
+    for (const BlobBase* top : slot->tops) {
+      holds(*top);
+      if (demand.batch == 0 && top->num_axes() > 0) demand.batch = top->shape(0);
+    }
+    for (int i = 0; i < slot->param_count(); ++i) {
+      // A master and a native copy; in training also a gradient and the solver's history.
+      if (holds(slot->param_blob(i)))
+        demand.fixed += (backward ? 20.0 : 8.0) * slot->param_blob(i).count();
+    }
+  }
+  size_t held = 0;
+  for (const Storage* storage : storages) held += storage->gpu_bytes();
+  for (const auto& [first, stage] : stages_)
+    held += stage.section ? stage.section->arena_bytes() : 0;
+  demand.available += static_cast<double>(held);
+  const double unplanned = (backward ? 2 : 1) * static_cast<double>(SizeOf(target_.real));
+  demand.batched =
+      (bytes_per_element_ > 0 ? bytes_per_element_ : unplanned) * TopElements(0, last_layer());
+  return demand;
+}
+
+std::string MemoryAdvice(const MemoryDemand& demand) {
+  constexpr double kUsable = 0.9;  // The rest is for workspaces, libraries and test nets.
+  const auto mebibytes = [](double bytes) { return static_cast<int64_t>(bytes) >> 20; };
+  const std::string need =
+      Text("At batch size ", demand.batch, " this net needs about ",
+           mebibytes(demand.batched + demand.fixed), " MiB, ", mebibytes(demand.fixed),
+           " of them for its parameters, and can have ", mebibytes(demand.available), ". ");
+  const double share = (kUsable * demand.available - demand.fixed) / std::max(demand.batched, 1.0);
+  const auto fits =
+      static_cast<int64_t>(std::clamp(share, 0.0, kUsable) * static_cast<double>(demand.batch));
+  if (fits < 1) return need + "Not even a batch size of 1 would fit.";
+  return Text(need, "A batch size of ", fits,
+              " would fit; in training, iter_size makes up for it.");
+}
+
+}  // namespace caffe::core

@@ -1,0 +1,282 @@
+#include "caffe/net.hpp"
+
+#include "caffe/net/net_builder.hpp"
+#include "caffe/util/upgrade_proto.hpp"
+
+namespace caffe {
+
+template <typename Dtype>
+Net<Dtype>::Net(const NetParameter& param, const SourceLines& lines) {
+  Init(param, lines);
+}
+
+template <typename Dtype>
+Net<Dtype>::Net(const string& file, Phase phase, int level, const vector<string>* stages) {
+  NetParameter param;
+  SourceLines lines;
+  ReadNetParamsFromTextFileOrDie(file, &param, &lines);
+  NetState& state = *param.mutable_state();
+  state.set_phase(phase);
+  state.set_level(level);
+  if (stages != nullptr) {
+    for (const string& stage : *stages) state.add_stage(stage);
+  }
+  Init(param, lines);
+}
+
+template <typename Dtype>
+Net<Dtype>::~Net() = default;
+
+template <typename Dtype>
+Precision Net<Dtype>::precision() const {
+  if (precision_) return *precision_;
+  const bool own = asks_for_fp16_ && Caffe::mode() == Caffe::GPU && !Caffe::has_precision();
+  return own ? Precision::kFp16 : Caffe::precision();
+}
+
+template <typename Dtype>
+void Net<Dtype>::Init(const NetParameter& param, const SourceLines& lines) {
+  if (NetNeedsUpgrade(param)) {
+    NetParameter upgraded = param;
+    UpgradeNetAsNeeded(lines.file, &upgraded);
+    if (!NetNeedsUpgrade(upgraded)) return Init(upgraded, {lines.file});
+  }
+  executor_.reset();
+  const auto clear = [](auto&... lists) { (lists.clear(), ...); };
+  clear(layers_, layer_names_, layer_names_index_, bottom_vecs_, top_vecs_, bottom_id_vecs_,
+        top_id_vecs_, layer_need_backward_, bottom_need_backward_, blobs_, blob_names_,
+        blob_names_index_, blob_loss_weights_, net_input_blobs_, net_output_blobs_,
+        net_input_blob_indices_, net_output_blob_indices_, params_, param_owners_,
+        learnable_param_ids_, param_display_names_, param_names_index_, learnable_params_,
+        params_lr_, params_weight_decay_, has_params_lr_, has_params_decay_);
+  asks_for_fp16_ = std::is_same_v<Dtype, float> && core::AsksForFp16(param);
+  Builder(*this, param, lines).Build();
+}
+
+template <typename Dtype>
+void Net<Dtype>::FilterNet(const NetParameter& param, NetParameter* filtered) {
+  vector<int> kept;
+  *filtered = Builder::Filter(param, &kept);
+}
+
+/// Why `state` does not meet `rule`, or nothing if it does.
+static string RuleMismatch(const NetState& state, const NetStateRule& rule) {
+  if (rule.has_phase() && rule.phase() != state.phase()) {
+    return Text("phase (", state.phase(), ") differed from the phase (", rule.phase(), ")");
+  }
+  if (rule.has_min_level() && state.level() < rule.min_level()) {
+    return Text("level (", state.level(), ") is below the min_level (", rule.min_level(), ")");
+  }
+  if (rule.has_max_level() && state.level() > rule.max_level()) {
+    return Text("level (", state.level(), ") is above the max_level (", rule.max_level(), ")");
+  }
+  const auto active = [&](const string& stage) {
+    return std::ranges::count(state.stage(), stage) > 0;
+  };
+  for (const string& stage : rule.stage()) {
+    if (!active(stage)) return Text("did not contain stage '", stage, "'");
+  }
+  for (const string& stage : rule.not_stage()) {
+    if (active(stage)) return Text("contained a not_stage '", stage, "'");
+  }
+  return "";
+}
+
+template <typename Dtype>
+bool Net<Dtype>::StateMeetsRule(const NetState& state, const NetStateRule& rule,
+                                const string& layer) {
+  const string mismatch = RuleMismatch(state, rule);
+  if (mismatch.empty()) return true;
+  CAFFE_NET_LOG << "The NetState " << mismatch << " specified by a rule in layer " << layer;
+  return false;
+}
+
+template <typename Dtype>
+void Net<Dtype>::ShareWeights() {
+  for (size_t i = 0; i < params_.size(); ++i) {
+    if (param_owners_[i] < 0) continue;
+    params_[i]->ShareData(*params_[param_owners_[i]]);
+    params_[i]->ShareDiff(*params_[param_owners_[i]]);
+  }
+}
+
+template <typename Dtype>
+shared_ptr<Layer<Dtype>> Net<Dtype>::layer_by_name(const string& name) const {
+  if (has_layer(name)) return layers_[layer_names_index_.at(name)];
+  LOG(WARNING) << "The net has no layer \"" << name << '"' << core::Suggestion(name, layer_names_);
+  return nullptr;
+}
+
+template <typename Dtype>
+shared_ptr<Blob<Dtype>> Net<Dtype>::blob_by_name(const string& name) const {
+  if (has_blob(name)) return blobs_[blob_names_index_.at(name)];
+  LOG(WARNING) << "The net has no blob \"" << name << '"' << core::Suggestion(name, blob_names_);
+  return nullptr;
+}
+
+template <typename Dtype>
+void Net<Dtype>::Pin(const string& blob) {
+  if (!has_blob(blob)) {
+    throw Error("the net has no blob \"", blob, "\"", core::Suggestion(blob, blob_names_));
+  }
+  executor_->Keep(blob_by_name(blob).get(), /*with_diff=*/true);
+}
+
+template <typename Dtype>
+void Net<Dtype>::Configure() {
+  executor_->set_target({core::ModeDevice(), core::kDTypeOf<Dtype>,
+                         reference_ ? Precision::kFp32 : precision(), !reference_,
+                         Caffe::kernel_policy()});
+}
+
+template <typename Dtype>
+void Net<Dtype>::remove_callback(Callback* callback) {
+  for (auto* list : {&before_forward_, &after_forward_, &before_backward_, &after_backward_}) {
+    std::erase(*list, callback);
+  }
+}
+
+template <typename Dtype>
+bool Net<Dtype>::layer_by_layer() const {
+  return debug_info_ || !before_forward_.empty() || !after_forward_.empty() ||
+         !before_backward_.empty() ||
+         std::ranges::any_of(after_backward_, &Callback::needs_each_layer);
+}
+
+template <typename Dtype>
+void Net<Dtype>::RunForward(int first, int last, bool lean, uint64_t key) {
+  Configure();
+  if (!layer_by_layer()) return executor_->Forward(first, last, lean, key);
+  for (int layer = first; layer <= last; ++layer) {
+    for (Callback* callback : before_forward_) callback->run(layer);
+    executor_->Forward(layer, layer, /*lean=*/false, key);
+    if (debug_info_) LogForward(layer);
+    for (Callback* callback : after_forward_) callback->run(layer);
+  }
+}
+
+template <typename Dtype>
+Dtype Net<Dtype>::ForwardFromTo(int first, int last) {
+  RunForward(first, last, lean_ && first == 0 && last == last_layer(), Caffe::random_key());
+  executor_->CheckLabels(/*wait=*/true);
+  Dtype loss = 0;
+  for (int layer = first; layer <= last; ++layer)
+    loss += layers_[layer]->WeightedLoss(top_vecs_[layer]);
+  return loss;
+}
+
+template <typename Dtype>
+const Blobs<Dtype>& Net<Dtype>::Forward(Dtype* loss) {
+  const Dtype total = ForwardFromTo(0, last_layer());
+  if (loss != nullptr) *loss = total;
+  return net_output_blobs_;
+}
+
+template <typename Dtype>
+const Blobs<Dtype>& Net<Dtype>::Forward(const Blobs<Dtype>& inputs, Dtype* loss) {
+  if (inputs.size() > net_input_blobs_.size()) {
+    throw Error("the net has ", num_inputs(), " inputs, but ", inputs.size(), " were given");
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) net_input_blobs_[i]->CopyFrom(*inputs[i]);
+  return Forward(loss);
+}
+
+template <typename Dtype>
+void Net<Dtype>::BackwardFromTo(int last, int first) {
+  Configure();
+  const bool fused = !layer_by_layer();
+  if (fused) executor_->Backward(last, first);
+  for (int layer = last; layer >= first; --layer) {
+    for (Callback* callback : before_backward_) callback->run(layer);
+    if (!fused) executor_->Backward(layer, layer);
+    if (debug_info_ && layer_need_backward_[layer]) LogBackward(layer);
+    for (Callback* callback : after_backward_) callback->run(layer);
+  }
+}
+
+template <typename Dtype>
+void Net<Dtype>::Backward() {
+  BackwardFromTo(last_layer(), 0);
+  if (debug_info_) LogParameterNorms();
+}
+
+template <typename Dtype>
+Dtype Net<Dtype>::ForwardBackward() {
+  const Dtype loss = ForwardFromTo(0, last_layer());
+  Backward();
+  return loss;
+}
+
+template <typename Dtype>
+void Net<Dtype>::Run(const core::Pass& pass) {
+  Configure();
+  if (!layer_by_layer()) return executor_->Run(pass);
+  RunForward(0, last_layer(), /*lean=*/false, pass.key);
+  if (pass.backward) Backward();
+  executor_->RunTail(pass);
+}
+
+template <typename Dtype>
+void Net<Dtype>::Reshape() {
+  executor_->Reshape();
+}
+
+template <typename Dtype>
+void Net<Dtype>::ClearParamDiffs() {
+  for (Blob<Dtype>* param : learnable_params_) param->diff_storage().Zero();
+}
+
+template <typename Dtype>
+void Net<Dtype>::Update() {
+  for (Blob<Dtype>* param : learnable_params_) param->Update();
+}
+
+template <typename Dtype>
+void Net<Dtype>::LogForward(int layer) const {
+  const string prefix = Text("    [Forward] Layer ", layer_names_[layer], ", ");
+  for (const int id : top_id_vecs_[layer]) {
+    CAFFE_NET_LOG << prefix << "top blob " << blob_names_[id]
+                  << " data: " << blobs_[id]->asum_data() / blobs_[id]->count();
+  }
+  const LayerParameter& param = layers_[layer]->layer_param();
+  for (int i = 0; const auto& blob : layers_[layer]->blobs()) {
+    const bool named = i < param.param_size() && !param.param(i).name().empty();
+    CAFFE_NET_LOG << prefix << "param blob " << (named ? param.param(i).name() : Text(i))
+                  << " data: " << blob->asum_data() / blob->count();
+    ++i;
+  }
+}
+
+template <typename Dtype>
+void Net<Dtype>::LogBackward(int layer) const {
+  const string prefix = Text("    [Backward] Layer ", layer_names_[layer], ", ");
+  for (size_t i = 0; i < bottom_id_vecs_[layer].size(); ++i) {
+    if (!bottom_need_backward_[layer][i]) continue;
+    const int id = bottom_id_vecs_[layer][i];
+    CAFFE_NET_LOG << prefix << "bottom blob " << blob_names_[id]
+                  << " diff: " << blobs_[id]->asum_diff() / blobs_[id]->count();
+  }
+  const auto& blobs = layers_[layer]->blobs();
+  for (int i = 0; i < std::ssize(blobs); ++i) {
+    if (!layers_[layer]->param_propagate_down(i)) continue;
+    CAFFE_NET_LOG << prefix << "param blob " << i
+                  << " diff: " << blobs[i]->asum_diff() / blobs[i]->count();
+  }
+}
+
+template <typename Dtype>
+void Net<Dtype>::LogParameterNorms() const {
+  const auto total = [&](Dtype (Blob<Dtype>::*sum)() const) {
+    double result = 0;
+    for (const Blob<Dtype>* param : learnable_params_) result += (param->*sum)();
+    return result;
+  };
+  CAFFE_NET_LOG << "    [Backward] All net params (data, diff): L1 norm = ("
+                << total(&Blob<Dtype>::asum_data) << ", " << total(&Blob<Dtype>::asum_diff)
+                << "); L2 norm = (" << std::sqrt(total(&Blob<Dtype>::sumsq_data)) << ", "
+                << std::sqrt(total(&Blob<Dtype>::sumsq_diff)) << ")";
+}
+
+INSTANTIATE_CLASS(Net);
+
+}  // namespace caffe

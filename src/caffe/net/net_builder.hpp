@@ -1,0 +1,377 @@
+// Wires a Net up from its description. Only net.cpp includes it.
+#pragma once
+
+#include <boost/make_shared.hpp>
+
+#include "caffe/base/limits.hpp"
+#include "caffe/base/net_manner.hpp"
+#include "caffe/base/suggest.hpp"
+#include "caffe/format/proto/text_format.hpp"
+#include "caffe/layers/split_layer.hpp"
+#include "caffe/net.hpp"
+#include "caffe/net/executor.hpp"
+#include "caffe/net/lowering.hpp"
+#include "caffe/net/net_checks.hpp"
+#include "caffe/util/insert_splits.hpp"
+
+namespace caffe {
+
+template <typename Dtype>
+class Net<Dtype>::Builder {
+ public:
+  Builder(Net& net, const NetParameter& source, const SourceLines& lines)
+      : net_(net), source_(source) {
+    try {
+      core::CheckNet(source);
+    } catch (const Error& error) {
+      throw NetError(lines.file, lines.file.empty() ? "" : ": ", error.what());
+    }
+    vector<int> kept;
+    const NetParameter filtered = Filter(source, &kept, lines);
+    for (const int index : kept) {
+      try {
+        core::CheckLayer(source.layer(index));
+      } catch (const Error&) {
+        core::LayerSlot::RethrowFrom(Site(lines, index, source.layer(index)));
+      }
+    }
+    Echo(filtered);
+    vector<int> origins;
+    InsertSplits(filtered, &param_, &origins);
+    for (int i = 0; i < param_.layer_size(); ++i) {
+      sites_.push_back(Site(lines, kept[origins[i]], param_.layer(i)));
+    }
+  }
+
+  void Build() {
+    net_.name_ = param_.name();
+    net_.phase_ = param_.state().phase();
+    net_.debug_info_ = param_.debug_info();
+    FindSplitsThatMustCopy();
+    for (int i = 0; i < param_.layer_size(); ++i) {
+      try {
+        AddLayer(*param_.mutable_layer(i));
+      } catch (const Error&) {
+        core::LayerSlot::RethrowFrom(sites_[i]);
+      }
+    }
+    PruneBackward();
+    if (param_.force_backward()) ForceBackward();
+    for (const auto& [name, id] : unread_) {
+      CAFFE_NET_LOG << "This network produces output " << name;
+      net_.net_output_blobs_.push_back(net_.blobs_[id].get());
+      net_.net_output_blob_indices_.push_back(id);
+    }
+    for (int id = 0; id < std::ssize(net_.blobs_); ++id)
+      net_.blob_names_index_[net_.blob_names_[id]] = id;
+    net_.ShareWeights();
+    MakeExecutor();
+    CAFFE_NET_LOG << "Network initialization done.";
+  }
+
+  /// `kept` gets the index in `source` of each layer of the result.
+  static NetParameter Filter(const NetParameter& source, vector<int>* kept,
+                             const SourceLines& lines = {}) {
+    NetParameter result = source;
+    result.clear_layer();
+    for (int i = 0; i < source.layer_size(); ++i) {
+      const LayerParameter& layer = source.layer(i);
+      if (layer.include_size() > 0 && layer.exclude_size() > 0) {
+        throw NetError(Site(lines, i, layer),
+                       ": it has both include and exclude rules; use one kind");
+      }
+      const auto met = [&](const NetStateRule& rule) {
+        return StateMeetsRule(source.state(), rule, layer.name());
+      };
+      if (layer.include_size() > 0 ? std::ranges::none_of(layer.include(), met)
+                                   : std::ranges::any_of(layer.exclude(), met)) {
+        continue;
+      }
+      *result.add_layer() = layer;
+      kept->push_back(i);
+    }
+    return result;
+  }
+
+ private:
+  static string Site(const SourceLines& lines, int index, const LayerParameter& layer) {
+    string place = lines.file;
+    if (index < std::ssize(lines.layers) && lines.layers[index] > 0) {
+      place += Text(':', lines.layers[index]);
+    }
+    return Text(place, place.empty() ? "" : ": ", "layer \"",
+                layer.name().substr(0, core::kLongestName), "\" (", layer.type(), ")");
+  }
+
+  static void Echo(NetParameter net) {
+    if (FLAGS_minloglevel > google::GLOG_INFO || core::NetManner::Current().quiet) return;
+    for (LayerParameter& layer : *net.mutable_layer()) layer.clear_blobs();
+    CAFFE_NET_LOG << "Initializing net from parameters: \n" << core::PrintTextMessage(net);
+  }
+
+  /// A Split's tops share their bottom's memory, unless a later layer overwrites one in place.
+  void FindSplitsThatMustCopy() {
+    set<string> overwritten;
+    for (int i = param_.layer_size() - 1; i >= 0; --i) {
+      const LayerParameter& layer = param_.layer(i);
+      const bool top_overwritten = std::ranges::any_of(
+          layer.top(), [&](const string& top) { return overwritten.contains(top); });
+      if (top_overwritten && layer.type() == "Split") copying_splits_.insert(i);
+      // A Concat or a Slice of one part shares its bottom's memory too.
+      static const set<string> kViews = {"Flatten", "Reshape", "Concat", "Slice"};
+      const bool is_view =
+          kViews.contains(layer.type()) && layer.bottom_size() == 1 && layer.top_size() == 1;
+      for (int b = 0; b < std::min(layer.bottom_size(), layer.top_size()); ++b) {
+        if ((is_view && top_overwritten) || layer.top(b) == layer.bottom(b)) {
+          overwritten.insert(layer.bottom(b));
+        }
+      }
+    }
+  }
+
+  void AddLayer(LayerParameter& param) {
+    const auto index = static_cast<int>(net_.layers_.size());
+    if (!param.has_phase()) param.set_phase(net_.phase_);
+    if (param.propagate_down_size() > 0 && param.propagate_down_size() != param.bottom_size()) {
+      throw Error("it has ", param.bottom_size(), " bottoms but ", param.propagate_down_size(),
+                  " propagate_down values; give one for each bottom, or none");
+    }
+    Layer<Dtype>& layer = *net_.layers_.emplace_back(LayerRegistry<Dtype>::CreateLayer(param));
+    net_.layer_names_.push_back(param.name());
+    net_.layer_names_index_[param.name()] = index;
+    if (auto* split = dynamic_cast<SplitLayer<Dtype>*>(&layer)) {
+      split->set_copies(copying_splits_.contains(index));
+    }
+    if (core::IsBuiltin(typeid(layer))) core::WarnOfForeignSettings(param, sites_[index]);
+    CAFFE_NET_LOG << "Creating Layer " << param.name();
+
+    bool needs_backward = ConnectBottoms(param);
+    ConnectTops(param, layer);
+    layer.SetUp(net_.bottom_vecs_.back(), net_.top_vecs_.back());
+    CAFFE_NET_LOG << "Setting up " << param.name();
+    RecordTops(layer);
+
+    if (param.param_size() > std::ssize(layer.blobs())) {
+      throw Error("it has ", layer.blobs().size(), " blobs but ", param.param_size(),
+                  " param entries");
+    }
+    for (int i = 0; i < std::ssize(layer.blobs()); ++i) {
+      const bool learns = i >= param.param_size() || param.param(i).lr_mult() != 0;
+      layer.set_param_propagate_down(i, learns);
+      needs_backward = needs_backward || learns;
+      AddParam(layer, i);
+    }
+    net_.layer_need_backward_.push_back(needs_backward);
+    if (needs_backward)
+      learned_.insert(net_.top_id_vecs_.back().begin(), net_.top_id_vecs_.back().end());
+  }
+
+  /// For a bottom of the latest layer that is not there.
+  string HintForBottom(const string& name) const {
+    const auto makes = [&](const LayerParameter& layer) {
+      return std::ranges::count(layer.top(), name) > 0 &&
+             std::ranges::count(layer.bottom(), name) == 0;
+    };
+    if (const auto later = std::ranges::find_if(param_.layer(), makes);
+        later != param_.layer().end()) {
+      return Text("; layer \"", later->name(), "\" does, so move that above it");
+    }
+    if (const auto other = std::ranges::find_if(source_.layer(), makes);
+        other != source_.layer().end()) {
+      return Text("; layer \"", other->name(),
+                  "\" would, but its include or exclude rules keep it out of this ",
+                  Phase_Name(net_.phase_), " net");
+    }
+    return core::Suggestion(name, net_.blob_names_);
+  }
+
+  /// Returns whether any bottom depends on something that learns.
+  bool ConnectBottoms(const LayerParameter& param) {
+    auto& blobs = net_.bottom_vecs_.emplace_back();
+    auto& ids = net_.bottom_id_vecs_.emplace_back();
+    auto& propagate = net_.bottom_need_backward_.emplace_back();
+    bool any_learned = false;
+    for (int i = 0; i < param.bottom_size(); ++i) {
+      const auto found = unread_.find(param.bottom(i));
+      if (found == unread_.end()) {
+        throw Error("no earlier layer makes its bottom \"", param.bottom(i), "\"",
+                    HintForBottom(param.bottom(i)));
+      }
+      CAFFE_NET_LOG << param.name() << " <- " << param.bottom(i);
+      ids.push_back(found->second);
+      unread_.erase(found);
+      blobs.push_back(net_.blobs_[ids.back()].get());
+      const bool learned = learned_.contains(ids.back());
+      propagate.push_back(param.propagate_down_size() > 0 ? param.propagate_down(i) : learned);
+      any_learned = any_learned || learned;
+    }
+    return any_learned;
+  }
+
+  int NewBlob(const string& name) {
+    net_.blobs_.push_back(boost::make_shared<Blob<Dtype>>());
+    net_.blob_names_.push_back(name);
+    net_.blob_loss_weights_.push_back(0);
+    return static_cast<int>(net_.blobs_.size()) - 1;
+  }
+
+  void ConnectTops(const LayerParameter& param, const Layer<Dtype>& layer) {
+    auto& ids = net_.top_id_vecs_.emplace_back();
+    for (int i = 0; i < param.top_size(); ++i) {
+      const string& name = param.top(i);
+      const bool in_place = i < param.bottom_size() && param.bottom(i) == name;
+      if (const auto [maker, added] = makers_.try_emplace(name, param.name());
+          !added && !in_place) {
+        throw Error("its top \"", name, "\" is already made by layer \"", maker->second,
+                    "\"; give it another name (a layer can work in place only on a bottom that "
+                    "no other layer reads)");
+      }
+      CAFFE_NET_LOG << param.name() << " -> " << name << (in_place ? " (in-place)" : "");
+      ids.push_back(unread_[name] = in_place ? net_.bottom_id_vecs_.back()[i] : NewBlob(name));
+    }
+    const int required =
+        layer.AutoTopBlobs() ? std::max(layer.MinTopBlobs(), layer.ExactNumTopBlobs()) : 0;
+    while (std::ssize(ids) < required) {
+      CAFFE_NET_LOG << param.name() << " -> (automatic)";
+      ids.push_back(NewBlob("(automatic)"));
+    }
+
+    auto& blobs = net_.top_vecs_.emplace_back();
+    for (const int id : ids) blobs.push_back(net_.blobs_[id].get());
+    if (param.type() != "Input") return;
+    net_.net_input_blobs_.insert(net_.net_input_blobs_.end(), blobs.begin(), blobs.end());
+    net_.net_input_blob_indices_.insert(net_.net_input_blob_indices_.end(), ids.begin(), ids.end());
+  }
+
+  void RecordTops(const Layer<Dtype>& layer) {
+    const Blobs<Dtype>& tops = net_.top_vecs_.back();
+    for (int i = 0; i < std::ssize(tops); ++i) {
+      net_.blob_loss_weights_[net_.top_id_vecs_.back()[i]] = layer.loss(i);
+      CAFFE_NET_LOG << "Top shape: " << tops[i]->shape_string();
+      if (layer.loss(i) != 0) CAFFE_NET_LOG << "    with loss weight " << layer.loss(i);
+      data_bytes_ += tops[i]->count() * sizeof(Dtype);
+    }
+    CAFFE_NET_LOG << "Memory required for data: " << data_bytes_;
+  }
+
+  void AddParam(Layer<Dtype>& layer, int index) {
+    const LayerParameter& param = layer.layer_param();
+    const ParamSpec spec = index < param.param_size() ? param.param(index) : ParamSpec();
+    const auto id = static_cast<int>(net_.params_.size());
+    const Blob<Dtype>& blob = *net_.params_.emplace_back(layer.blobs()[index]);
+    net_.param_display_names_.push_back(spec.name().empty() ? std::to_string(index) : spec.name());
+    const int owner = spec.name().empty()
+                          ? id
+                          : net_.param_names_index_.try_emplace(spec.name(), id).first->second;
+    if (owner == id) {
+      net_.param_owners_.push_back(-1);
+      net_.learnable_param_ids_.push_back(static_cast<int>(net_.learnable_params_.size()));
+      net_.learnable_params_.push_back(net_.params_.back().get());
+      net_.params_lr_.push_back(spec.lr_mult());
+      net_.params_weight_decay_.push_back(spec.decay_mult());
+      net_.has_params_lr_.push_back(spec.has_lr_mult());
+      net_.has_params_decay_.push_back(spec.has_decay_mult());
+      return;
+    }
+
+    const Blob<Dtype>& original = *net_.params_[owner];
+    if (spec.share_mode() == ParamSpec::PERMISSIVE ? blob.count() != original.count()
+                                                   : blob.shape() != original.shape()) {
+      throw Error("its parameter \"", spec.name(), "\" is ", core::Shape(blob.shape()),
+                  " but the one that it shares is ", core::Shape(original.shape()));
+    }
+    CAFFE_NET_LOG << "Sharing parameters '" << spec.name() << "'";
+    const int learnable = net_.learnable_param_ids_[owner];
+    net_.param_owners_.push_back(owner);
+    net_.learnable_param_ids_.push_back(learnable);
+    const auto agree = [&](const char* field, float value, vector<float>& values,
+                           vector<bool>& given) {
+      if (given[learnable] && values[learnable] != value) {
+        throw Error("its shared parameter \"", spec.name(), "\" has ", field, " ", value,
+                    " here but ", values[learnable], " elsewhere");
+      }
+      given[learnable] = true;
+      values[learnable] = value;
+    };
+    if (spec.has_lr_mult()) agree("lr_mult", spec.lr_mult(), net_.params_lr_, net_.has_params_lr_);
+    if (spec.has_decay_mult()) {
+      agree("decay_mult", spec.decay_mult(), net_.params_weight_decay_, net_.has_params_decay_);
+    }
+  }
+
+  /// A layer runs backward only if a gradient can reach it from a loss.
+  void PruneBackward() {
+    set<int> under_loss;
+    set<int> blocked;  // No reader sends them a gradient.
+    for (int i = net_.last_layer(); i >= 0; --i) {
+      bool reached = false;
+      bool all_blocked = true;
+      for (int top = 0; top < std::ssize(net_.top_id_vecs_[i]); ++top) {
+        const int id = net_.top_id_vecs_[i][top];
+        reached = reached || net_.layers_[i]->loss(top) != 0 || under_loss.contains(id);
+        all_blocked = all_blocked && blocked.contains(id);
+      }
+      vector<bool>& propagate = net_.bottom_need_backward_[i];
+      if (!reached || (all_blocked && net_.layer_need_backward_[i])) {
+        net_.layer_need_backward_[i] = false;
+        propagate.assign(propagate.size(), false);
+      }
+      CAFFE_NET_LOG << net_.layer_names_[i]
+                    << (net_.layer_need_backward_[i] ? " needs" : " does not need")
+                    << " backward computation.";
+      for (size_t bottom = 0; bottom < propagate.size(); ++bottom) {
+        if (reached) under_loss.insert(net_.bottom_id_vecs_[i][bottom]);
+        if (!propagate[bottom]) blocked.insert(net_.bottom_id_vecs_[i][bottom]);
+      }
+    }
+  }
+
+  void ForceBackward() {
+    for (int i = 0; i <= net_.last_layer(); ++i) {
+      Layer<Dtype>& layer = *net_.layers_[i];
+      net_.layer_need_backward_[i] = true;
+      for (int bottom = 0; bottom < std::ssize(net_.bottom_vecs_[i]); ++bottom) {
+        if (layer.AllowForceBackward(bottom)) net_.bottom_need_backward_[i][bottom] = true;
+      }
+      for (int p = 0; p < std::ssize(layer.blobs()); ++p) layer.set_param_propagate_down(p, true);
+    }
+  }
+
+  void MakeExecutor() {
+    vector<std::unique_ptr<core::LayerSlot>> slots;
+    std::set<const BlobBase*> objects;
+    for (int i = 0; i <= net_.last_layer(); ++i) {
+      Layer<Dtype>& layer = *net_.layers_[i];
+      auto slot =
+          std::make_unique<core::TypedSlot<Dtype>>(layer, net_.bottom_vecs_[i], net_.top_vecs_[i]);
+      const auto* ops = dynamic_cast<const core::Lowerable*>(&layer);
+      if (ops != nullptr && core::IsBuiltin(typeid(layer)) && ops->lowers()) slot->ops = ops;
+      // The number of objects changes with each batch, and would compile a whole section again.
+      const string& type = layer.layer_param().type();
+      if (type == "AnnotatedData" && slot->tops.size() > 1) objects.insert(slot->tops[1]);
+      if (!slot->bottoms.empty() && objects.contains(slot->bottoms[0])) slot->ops = nullptr;
+      slot->site = sites_[i];
+      slot->needs_backward = net_.layer_need_backward_[i];
+      slot->propagate_down = net_.bottom_need_backward_[i];
+      slots.push_back(std::move(slot));
+    }
+    net_.executor_ = std::make_unique<core::Executor>(
+        std::move(slots), /*expect_backward=*/net_.phase_ == TRAIN || param_.force_backward());
+    for (const Blob<Dtype>* output : net_.net_output_blobs_) net_.executor_->Keep(output, false);
+    for (size_t id = 0; id < net_.blobs_.size(); ++id) {
+      if (net_.blob_loss_weights_[id] != 0) net_.executor_->Keep(net_.blobs_[id].get(), false);
+    }
+  }
+
+  Net& net_;
+  const NetParameter& source_;
+  NetParameter param_;    // Filtered, with splits.
+  vector<string> sites_;  // By layer.
+  set<int> copying_splits_;
+  map<string, int> unread_;     // The blobs that a further layer can take.
+  map<string, string> makers_;  // The layer that first makes each blob.
+  set<int> learned_;            // The blobs that depend on something that learns.
+  size_t data_bytes_ = 0;
+};
+
+}  // namespace caffe

@@ -1,0 +1,203 @@
+// The tuned CPU back end's convolutions: its own algorithms, and oneDNN's.
+#include "caffe/user_config.hpp"
+
+#ifdef USE_ONEDNN
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <random>
+#include <thread>
+
+#include "caffe/backend/cpu/loops/parallel.hpp"
+#include "caffe/device/memory.hpp"
+#include "caffe/error.hpp"
+#include "caffe/ops/product/convolution.hpp"
+#include "caffe/test/support/kernel_comparison.hpp"
+
+namespace caffe::core {
+namespace {
+
+using testing::Each;
+using testing::ElementsAre;
+using testing::StartsWith;
+
+ConvGeometry SquareConv(int64_t kernel, int64_t stride, int64_t pad, int64_t groups = 1) {
+  return {{kernel, kernel}, {stride, stride}, {pad, pad}, {1, 1}, groups};
+}
+
+// Returns the kernels' notes: forward, for the data's gradient, and for that of the weights.
+std::vector<std::string> CompareConvolutions(const ConvGeometry& geometry, const Shape& image,
+                                             int64_t outputs, bool fused, int block = 1) {
+  SCOPED_TRACE(Text(image, " to ", outputs, " channels in ", geometry.groups, " groups, kernel ",
+                    Shape(geometry.kernel), ", stride ", Shape(geometry.stride), ", pad ",
+                    Shape(geometry.pad), ", dilation ", Shape(geometry.dilation)));
+  const TestTensor x = NormalTensor(image);
+  const TestTensor weights =
+      NormalTensor(Shape{outputs, image[1] / geometry.groups}.Join(Shape(geometry.kernel)));
+  const TestTensor dy = NormalTensor(geometry.OutputShape(image, outputs));
+  const TestTensor bias = fused ? NormalTensor({outputs}) : TestTensor();
+  ExpectLikeReference(Convolution{geometry, !fused}, block, {x, weights, bias, dy},
+                      {ResultOf(dy.shape)});
+  return {
+      ExpectLikeReference(Convolution{geometry, fused}, block, {x, weights, bias},
+                          {ResultOf(dy.shape)})
+          .note,
+      ExpectLikeReference(ConvolutionDataGrad{geometry}, block, {dy, weights}, {ResultOf(image)})
+          .note,
+      ExpectLikeReference(ConvolutionWeightGrad{geometry}, block, {x, dy},
+                          {ResultOf(weights.shape)})
+          .note};
+}
+
+TEST(OneDnnConvolution, MatchesTheReferenceOnTheUsualLayers) {
+  const onednn::TeamSize team(3);
+  CompareConvolutions(SquareConv(5, 1, 0), {4, 1, 28, 28}, 20, true);
+  CompareConvolutions(SquareConv(5, 1, 0), {2, 20, 12, 12}, 50, true);
+  CompareConvolutions(SquareConv(7, 2, 3), {1, 3, 32, 32}, 16, false);
+  CompareConvolutions(SquareConv(3, 1, 1), {3, 32, 7, 7}, 32, true);
+  CompareConvolutions(SquareConv(1, 2, 0), {2, 32, 8, 7}, 48, false);
+  CompareConvolutions(SquareConv(3, 2, 1, 32), {2, 32, 9, 9}, 32, true);
+  CompareConvolutions(SquareConv(5, 1, 2, 2), {2, 16, 6, 6}, 32, true);
+}
+
+TEST(OneDnnConvolution, MatchesTheReferenceOnRandomGeometries) {
+  std::mt19937 generator(1);
+  const auto pick = [&](std::initializer_list<int64_t> values) {
+    return values.begin()[generator() % values.size()];
+  };
+  for (int trial = 0; trial < 150; ++trial) {
+    ConvGeometry geometry{.groups = pick({1, 1, 1, 2, 3, 16})};
+    const int64_t rank = pick({1, 2, 2, 2, 3});
+    const auto channels = [&] {
+      return geometry.groups * (geometry.groups == 16 ? pick({1, 1, 2}) : pick({1, 3, 5, 8, 16}));
+    };
+    std::vector<int64_t> image = {pick({1, 2}), channels()};
+    for (int axis = 0; axis < rank; ++axis) {
+      geometry.kernel.push_back(pick({1, 1, 2, 3, 3, 4}));
+      geometry.stride.push_back(pick({1, 1, 2, 3}));
+      geometry.pad.push_back(pick({0, 0, 1, 1, 2, 4}));
+      geometry.dilation.push_back(pick({1, 1, 1, 2, 3}));
+      image.push_back(std::max<int64_t>(geometry.extent(axis) - 2 * geometry.pad[axis], 1) +
+                      pick({0, 1, 2, 5}));
+    }
+    CompareConvolutions(geometry, Shape(image), channels(), trial % 2 == 0);
+  }
+}
+
+// Each shape meets each count of threads, and so several ways to share out the work.
+class OwnConvolution : public testing::TestWithParam<int> {
+ protected:
+  void SetUp() override {
+    if (onednn::VectorLanes() == 0) GTEST_SKIP() << "these kernels need AVX2";
+  }
+
+  const onednn::TeamSize team_{GetParam()};
+};
+
+TEST_P(OwnConvolution, WinogradMatchesTheReference) {
+  const auto winograd = Each(StartsWith("winograd"));
+  // Partial tiles, a partial vector, and an odd number of vectors.
+  EXPECT_THAT(CompareConvolutions(SquareConv(3, 1, 1), {4, 52, 11, 14}, 72, true), winograd);
+  // Three slabs of channels.
+  EXPECT_THAT(CompareConvolutions(SquareConv(3, 1, 0), {4, 144, 10, 10}, 64, false, kAllChannels),
+              winograd);
+  // Several chunks of tiles.
+  EXPECT_THAT(CompareConvolutions(SquareConv(5, 1, 2), {4, 48, 12, 10}, 46, true, 8), winograd);
+  // Windows that lie wholly in the padding.
+  EXPECT_THAT(CompareConvolutions({{3, 3}, {1, 1}, {3, 0}, {1, 1}}, {4, 64, 8, 10}, 48, false),
+              winograd);
+}
+
+TEST_P(OwnConvolution, DirectMatchesTheReference) {
+  const auto direct = ElementsAre(StartsWith("direct"), testing::_, StartsWith("direct"));
+  // Several pieces of depth, and several bands.
+  EXPECT_THAT(CompareConvolutions(SquareConv(1, 1, 0), {1, 528, 15, 13}, 40, true), direct);
+  EXPECT_THAT(CompareConvolutions(SquareConv(1, 1, 1), {3, 21, 5, 7}, 130, false, 8), direct);
+  EXPECT_THAT(CompareConvolutions(SquareConv(1, 1, 0), {1, 96, 1, 3}, 2000, true, kAllChannels),
+              direct);
+  EXPECT_THAT(CompareConvolutions(SquareConv(3, 2, 1), {2, 160, 21, 20}, 24, true, 16), direct);
+  EXPECT_THAT(CompareConvolutions(SquareConv(7, 2, 3), {3, 3, 37, 41}, 20, true), direct);
+  for (const int block : {1, 4, kAllChannels}) {
+    EXPECT_THAT(
+        CompareConvolutions({{1, 4}, {3, 1}, {2, 0}, {1, 2}}, {2, 7, 9, 19}, 33, false, block),
+        direct);
+  }
+}
+
+TEST_P(OwnConvolution, DepthwiseMatchesTheReference) {
+  for (const int64_t stride : {1, 2}) {
+    for (const auto& [image, pad] : {std::pair<Shape, int64_t>{{2, 36, 24, 21}, 1},
+                                     {{1, 1024, 7, 8}, 1},
+                                     {{1, 16, 5, 3}, 0},
+                                     {{2, 17, 4, 1}, 1}}) {
+      const ConvGeometry geometry = SquareConv(3, stride, pad, image[1]);
+      EXPECT_THAT(CompareConvolutions(geometry, image, image[1], pad == 1)[0],
+                  StartsWith("depthwise"));
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Threads, OwnConvolution, testing::Values(1, 2, 4));
+
+TEST(OneDnnConvolution, ItsReluKeepsNanAndGivesExactZeros) {
+  const onednn::TeamSize team(3);
+  for (const ConvGeometry& geometry : {SquareConv(1, 1, 0),
+                                       {{3, 3}, {1, 1}, {2, 2}, {2, 2}},
+                                       SquareConv(3, 1, 1, 32),
+                                       SquareConv(3, 1, 1, 16)}) {
+    TestTensor x = NormalTensor({2, 32, 12, 12}, 0, 1e6F);
+    x.values[12] = NAN;
+    const TestTensor weights =
+        NormalTensor(Shape{32, 32 / geometry.groups}.Join(Shape(geometry.kernel)));
+    const KernelRun run =
+        ExpectLikeReference(Convolution{geometry, true}, 1, {x, weights, {}}, {ResultOf(x.shape)});
+    for (const float y : run.outputs[0].values)
+      ASSERT_TRUE(std::isnan(y) || !std::signbit(y)) << y << " from " << run.note;
+  }
+}
+
+TEST_P(OwnConvolution, WinogradKeepsANanWithinItsTile) {
+  TestTensor x = NormalTensor({1, 64, 24, 24});
+  x.values[0] = NAN;
+  const KernelRun run = RunKernel(Convolution{SquareConv(3, 1, 1), true}, /*tuned=*/true, 1,
+                                  {x, NormalTensor({64, 64, 3, 3}), {}}, {ResultOf(x.shape)});
+  ASSERT_THAT(run.note, StartsWith("winograd"));
+  for (int i = 0; const float y : run.outputs[0].values) {
+    const int distance = std::max(i / 24 % 24, i % 24);
+    ASSERT_TRUE(distance < 2 ? std::isnan(y) : distance < 4 || y >= 0) << "element " << i;
+    ++i;
+  }
+}
+
+void SumOnesOnAnotherTeam(int64_t groups) {
+  const Op op = ConvolutionWeightGrad{SquareConv(3, 1, 0, groups)};
+  const TensorDesc x = {{4, 16, 12, 12}, DType::kF32};
+  Signature chosen = {{x, {{4, 16, 10, 10}, DType::kF32}},
+                      {{{16, 16 / groups, 3, 3}, DType::kF32}}};
+  const onednn::TeamSize team(2);
+  const Kernel kernel = ChooseProvider(op, {}, chosen).make(op, {}, chosen);
+
+  const Buffer ones(Device::kCpu, x.bytes());
+  std::fill_n(ones.data<float>(), x.stored_count(), 1.0F);
+  const Buffer result(Device::kCpu, chosen.out[0].bytes());
+  const Buffer workspace(Device::kCpu, kernel.workspace_bytes);
+  const std::array inputs = {ones.data(), ones.data()};
+  const std::array outputs = {result.data()};
+  std::thread([&] {
+    const onednn::TeamSize other_team(5);
+    kernel.run({Device::kCpu, kMainStream, inputs, outputs, workspace.data(), nullptr});
+  }).join();
+  std::vector<float> sums(chosen.out[0].shape.count());
+  ConvertTensor(Device::kCpu, chosen.out[0], result.data(), chosen.out[0].Plain(DType::kF32),
+                sums.data());
+  EXPECT_THAT(sums, Each(testing::FloatNear(400, 0.01F))) << kernel.note;
+}
+
+TEST(OneDnnConvolution, RunsOnAThreadWithAnotherTeamSize) {
+  SumOnesOnAnotherTeam(/*groups=*/1);
+  SumOnesOnAnotherTeam(/*groups=*/2);
+}
+
+}  // namespace
+}  // namespace caffe::core
+#endif

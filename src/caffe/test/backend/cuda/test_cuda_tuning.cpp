@@ -1,0 +1,181 @@
+// The tuner may pick any candidate, so all must be right, and not only those that win here.
+#include "caffe/config.hpp"
+
+#ifndef CPU_ONLY
+
+#include <gtest/gtest.h>
+
+#include "caffe/backend/cuda/convolution/convolution.hpp"
+
+#include "caffe/ops/product/batch_fold.hpp"
+#include "caffe/test/support/gpu_operands.hpp"
+
+namespace caffe::core::cuda {
+namespace {
+
+struct TunedConvolution {
+  const char* name;
+  Shape x;
+  int64_t outputs, kernel, stride, pad, groups, dilation = 1;
+};
+
+const TunedConvolution kTunedConvolutions[] = {
+    {"Stem7", {3, 3, 37, 30}, 64, 7, 2, 3, 1},
+    {"Stem11", {2, 3, 47, 47}, 96, 11, 4, 0, 1},
+    {"Stem3", {2, 3, 17, 20}, 64, 3, 1, 1, 1},
+    {"Stem3Strided", {2, 3, 18, 21}, 32, 3, 2, 1, 1},
+    {"Gray5", {4, 1, 28, 28}, 20, 5, 1, 0, 1},
+    {"OddChannels", {4, 20, 12, 12}, 50, 5, 1, 0, 1},
+    {"OddPadded", {3, 7, 9, 6}, 9, 3, 1, 2, 1, 2},
+    {"Pointwise", {4, 64, 9, 9}, 128, 1, 1, 0, 1},
+    {"PointwiseRagged", {3, 200, 7, 11}, 152, 1, 1, 0, 1},
+    {"PointwiseLong", {5, 24, 97, 89}, 72, 1, 1, 0, 1},
+    {"PointwiseStrided", {4, 64, 9, 9}, 64, 1, 2, 0, 1},
+    {"Square3", {4, 64, 10, 9}, 64, 3, 1, 1, 1},
+    {"Square3Strided", {3, 72, 11, 14}, 136, 3, 2, 1, 1},
+    {"Dilated", {2, 80, 9, 13}, 72, 3, 1, 1, 1, 2},
+    {"NarrowUnpadded", {3, 24, 11, 12}, 40, 3, 1, 0, 1},
+    {"Grouped", {2, 32, 9, 9}, 64, 3, 1, 1, 2},
+    {"GroupedWide", {2, 144, 7, 6}, 160, 5, 1, 2, 2},
+    {"Depthwise", {3, 40, 15, 11}, 40, 3, 1, 1, 40},
+    {"DepthwiseStrided", {3, 264, 14, 9}, 264, 3, 2, 1, 264},
+    {"Depthwise5", {2, 24, 9, 12}, 48, 5, 2, 2, 24},
+    {"NarrowGroups", {2, 32, 7, 8}, 32, 3, 1, 1, 8},
+    {"OddGroups", {2, 36, 7, 8}, 24, 3, 2, 1, 2},
+    {"OddWide", {2, 67, 13, 12}, 131, 3, 1, 1, 1},
+    {"FewOutputs", {2, 40, 8, 8}, 3, 3, 1, 1, 1},
+    {"StrideBeyondKernel", {2, 16, 12, 2}, 16, 2, 3, 0, 1},
+    {"StrideAndDilationShareAFactor", {2, 16, 17, 15}, 24, 3, 4, 3, 1, 2},
+    {"StrideAndDilationCoprime", {2, 16, 17, 15}, 24, 4, 3, 1, 1, 2},
+    {"Upsampling", {2, 21, 20, 24}, 21, 8, 4, 2, 1},
+    {"Line", {4, 16, 301}, 24, 5, 2, 1, 1},
+    {"Volume", {2, 8, 6, 7, 5}, 72, 3, 2, 1, 1},
+};
+
+class GpuConvolutionCandidates
+    : public testing::TestWithParam<std::tuple<TunedConvolution, string>> {
+ protected:
+  void SetUp() override {
+    if (GpuCount() == 0) GTEST_SKIP() << "no GPU";
+    const TunedConvolution& c = std::get<0>(GetParam());
+    const auto each = [&](int64_t value) { return vector<int64_t>(c.x.rank() - 2, value); };
+    geometry_ = {each(c.kernel), each(c.stride), each(c.pad), each(c.dilation), c.groups};
+    x_ = Native(c.x);
+    w_ = Native(Shape{c.outputs, c.x[1] / c.groups}.Join(Shape(geometry_.kernel)));
+    y_ = Native(geometry_.OutputShape(c.x, c.outputs));
+  }
+
+  void ExpectAllAgree(const Op& op, Direction direction, const Epilogue& epilogue,
+                      const Signature& signature) {
+    SCOPED_TRACE(Text(op.name(), " of ", signature.in.size(), " inputs and ", signature.out.size(),
+                      " outputs"));
+    const GpuOperands operands(signature, /*same=*/op.Is<Gram>());
+    const vector<Values> expected = operands.RunReference(op);
+    const TensorDesc& weights = direction == Direction::kWeightGrad ? signature.out[0] : w_;
+    const TensorDesc& y = op.Is<Gram>() ? x_ : y_;
+    const ConvolutionProblem problem{direction, geometry_, x_, weights, y, epilogue};
+    vector<Family> families = FamiliesFor(problem, target());
+    for (Family& in_parts : FamiliesFor(problem, target(), /*halvings=*/1)) {
+      in_parts.tries = in_parts.name.ends_with("compiled") ? 0 : 1;
+      families.push_back(in_parts);
+    }
+    int ours = 0;
+    for (const Family& family : families) {
+      const int enough = family.engine.empty() ? family.tries : std::min(family.tries, 2);
+      int built = 0;
+      for (const Candidate& candidate : family.list()) {
+        if (built == enough) break;
+        const std::optional<Kernel> kernel = candidate();
+        if (!kernel) continue;
+        const vector<Values> actual = operands.Run(*kernel);
+        for (size_t i = 0; i < actual.size(); ++i) {
+          if (!signature.has_out(i)) continue;
+          EXPECT_TRUE(IsReal(signature.out[i].dtype)
+                          ? AllClose(actual[i], expected[i], setting().tolerance)
+                          : MasksAgree(actual[i], expected[i]))
+              << family.name << ' ' << kernel->note << ", output " << i;
+        }
+        ++built;
+        ours += family.engine.empty() ? 1 : 0;
+      }
+    }
+    EXPECT_GT(ours, 0) << "only libraries can compute it";
+  }
+
+  /// They may differ where a value is nearly 0.
+  static testing::AssertionResult MasksAgree(const Values& actual, const Values& expected) {
+    size_t wrong = 0;
+    for (size_t i = 0; i < expected.size(); ++i) wrong += actual[i] != expected[i] ? 1 : 0;
+    return testing::AssertionResult(wrong * 200 <= expected.size()) << wrong << " bits differ";
+  }
+
+  static TensorDesc Native(const Shape& shape) {
+    return TensorDesc{shape, DType::kF32}.ChannelsLast(target().compute());
+  }
+  static TensorDesc Sums(const Shape& shape) { return {shape, DType::kF32}; }
+  static TensorDesc Mask(const TensorDesc& of) { return {of.shape, DType::kU8}; }
+  static const TestTarget& setting() { return TargetNamed(std::get<1>(GetParam())); }
+  static Target target() { return {Device::kGpu, DType::kF32, setting().precision}; }
+
+  ConvGeometry geometry_;
+  TensorDesc x_, w_, y_;
+};
+
+TEST_P(GpuConvolutionCandidates, Forward) {
+  constexpr Direction kForward = Direction::kForward;
+  const TensorDesc bias = Native({y_.shape[1]});
+  const Convolution rectified{geometry_, true};
+  ExpectAllAgree(Convolution{geometry_}, kForward, {}, {{x_, w_}, {y_}});
+  ExpectAllAgree(rectified, kForward, {.bias = true, .addend = true, .relu = true},
+                 {{x_, w_, bias, y_}, {y_}});
+  if (y_.shape[1] % 8 != 0 || !IsHalf(y_.dtype)) return;
+  ExpectAllAgree(Convolution{geometry_}, kForward, {.bias = true, .sums = 2},
+                 {{x_, w_, bias}, {y_, Sums({2, y_.shape[1]})}});
+  if (!geometry_.is_product()) return;
+  ExpectAllAgree(rectified, kForward, {.bias = true, .relu = true, .mask = true},
+                 {{x_, w_, bias}, {y_, {}, Mask(y_)}});
+}
+
+TEST_P(GpuConvolutionCandidates, DataGrad) {
+  constexpr Direction kBack = Direction::kDataGrad;
+  const ConvolutionDataGrad op{geometry_};
+  ExpectAllAgree(op, kBack, {}, {{y_, w_}, {x_}});
+  ExpectAllAgree(op, kBack, {.addend = true}, {{y_, w_, x_}, {x_}});
+  if (x_.shape[1] % 8 != 0 || !IsHalf(x_.dtype)) return;
+  ExpectAllAgree(op, kBack, {.addend = true, .gate = Epilogue::Gate::kMask, .sums = 2},
+                 {{y_, w_, x_, Mask(x_), x_}, {x_, Sums({2, x_.shape[1]})}});
+  ExpectAllAgree(op, kBack, {.gate = Epilogue::Gate::kValues, .sums = 1},
+                 {{y_, w_, {}, x_}, {x_, Sums({x_.shape[1]})}});
+}
+
+TEST_P(GpuConvolutionCandidates, InAWindow) {
+  if (y_.shape[1] % 8 != 0 || !IsHalf(y_.dtype)) GTEST_SKIP() << "no pass makes such a window";
+  y_.layout.pitch = static_cast<int>(y_.shape[1]) + 24;
+  ExpectAllAgree(Convolution{geometry_, true}, Direction::kForward, {.bias = true, .relu = true},
+                 {{x_, w_, Native({y_.shape[1]})}, {y_}});
+  ExpectAllAgree(ConvolutionDataGrad{geometry_}, Direction::kDataGrad, {.addend = true},
+                 {{y_, w_, x_}, {x_}});
+  ExpectAllAgree(ConvolutionWeightGrad{geometry_}, Direction::kWeightGrad, {}, {{x_, y_}, {w_}});
+}
+
+TEST_P(GpuConvolutionCandidates, WeightGrad) {
+  constexpr Direction kWeights = Direction::kWeightGrad;
+  ExpectAllAgree(ConvolutionWeightGrad{geometry_}, kWeights, {}, {{x_, y_}, {w_}});
+  if (!geometry_.is_product()) return;
+  ExpectAllAgree(ConvolutionWeightGrad{geometry_, true}, kWeights, {},
+                 {{x_, y_}, {Sums(w_.shape)}});
+  const int64_t channels = x_.shape[1];
+  ExpectAllAgree(Gram{}, kWeights, {.sums = 1},
+                 {{x_, x_}, {Sums({channels, channels, 1, 1}), Sums({channels})}});
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Tuning, GpuConvolutionCandidates,
+    testing::Combine(testing::ValuesIn(kTunedConvolutions),
+                     testing::Values("GpuFp32", "GpuTf32", "GpuBf16", "GpuFp16")),
+    [](const auto& info) { return std::get<0>(info.param).name + std::get<1>(info.param); });
+
+}  // namespace
+}  // namespace caffe::core::cuda
+
+#endif  // CPU_ONLY

@@ -1,0 +1,295 @@
+// The passes that a GPU takes only for large nets, forced on small ones. In fp64 they must change
+// nothing. In a narrow type, rounding moves values across ReLUs' kinks, so there they must be about
+// as close to fp64 as the plan without them is.
+#include <cstdlib>
+
+#include "caffe/backend/cpu/features.hpp"
+#include "caffe/backend/cpu/loops/parallel.hpp"
+#include "caffe/compiler/passes/rewrites.hpp"
+#include "caffe/net/executor.hpp"
+#include "caffe/test/support/layer_test.hpp"
+#include "caffe/user_config.hpp"
+
+namespace caffe {
+namespace {
+
+/// Writes layers. Each call returns the name of the blob that it leaves.
+class Blocks {
+ public:
+  explicit Blocks(int channels) {
+    text_ = Text("layer { type: 'Input' top: 'x' input_param { shape { dim: [6, ", channels,
+                 ", 14, 11] } } }\n");
+  }
+
+  string Conv(const string& x, int outputs, int kernel, const string& more = "bias_term: false") {
+    return Add({x}, Text("type: 'Convolution' convolution_param { num_output: ", outputs,
+                         " kernel_size: ", kernel, " pad: ", kernel / 2, ' ', more, " }"));
+  }
+  string Norm(const string& x, const string& scale = "scale_param { bias_term: true }") {
+    const string normalized = Add({x}, "type: 'BatchNorm'");
+    return scale.empty() ? normalized : Add({normalized}, "type: 'Scale' " + scale);
+  }
+  string Relu(const string& x) { return Add({x}, "type: 'ReLU'"); }
+  string Sum(const string& a, const string& b) { return Add({a, b}, "type: 'Eltwise'"); }
+  string Pool(const string& x, const string& window) {
+    return Add({x}, "type: 'Pooling' pooling_param { " + window + " }");
+  }
+  string Unit(const string& x, int outputs, int kernel, const string& more = "bias_term: false") {
+    return Relu(Norm(Conv(x, outputs, kernel, more)));
+  }
+  string Bottleneck(const string& x, int narrow, int stride, bool projects) {
+    const string strided = Text("bias_term: false stride: ", stride);
+    const string shortcut = projects ? Norm(Conv(x, 4 * narrow, 1, strided)) : x;
+    return Relu(
+        Sum(shortcut, Norm(Conv(Unit(Unit(x, narrow, 1), narrow, 3, strided), 4 * narrow, 1))));
+  }
+  string Add(const vector<string>& bottoms, const string& layer) {
+    string top = Text("b", ++count_);
+    text_ += Text("layer { name: '", top, "' top: '", top, "' ", layer);
+    for (const string& bottom : bottoms) text_ += " bottom: '" + bottom + "'";
+    text_ += " }\n";
+    return top;
+  }
+
+  const string& text() const { return text_; }
+
+ private:
+  string text_;
+  int count_ = 0;
+};
+
+struct RewriteCase {
+  string name;
+  int channels;
+  std::function<void(Blocks&)> write;
+  StepCounts steps;
+  Phase phase = TRAIN;
+  /// Of the ops that only the CUDA back end has.
+  StepCounts cuda_steps;
+};
+
+const vector<RewriteCase> kRewriteCases = {
+    {"Bottlenecks",
+     16,
+     [](Blocks& b) {
+       const string first = b.Bottleneck(b.Bottleneck(b.Unit("x", 16, 3), 8, 1, true), 8, 1, false);
+       b.Bottleneck(first, 24, 2, true);
+     },
+     {{"FoldBatch", 5}, {"FoldBatchGrad", 5}, {"Normalize", 7}, {"Sum", 0}, {"BiasGrad", 1}}},
+    {"FoldedWithOddParts",
+     8,
+     [](Blocks& b) {
+       const string bare = b.Relu(b.Norm(b.Conv("x", 72, 1, ""), ""));
+       b.Norm(b.Conv(bare, 136, 1, "stride: 3"), "param { lr_mult: 0 }");
+     },
+     {{"FoldBatch", 2}, {"Normalize", 0}}},
+    {"BasicBlocks",
+     16,
+     [](Blocks& b) {
+       string x = b.Unit("x", 24, 3);
+       for (int i = 0; i < 2; ++i) x = b.Relu(b.Sum(x, b.Norm(b.Conv(b.Unit(x, 24, 3), 24, 3))));
+     },
+     {{"Normalize", 5}, {"Sum", 0}}},
+    {"Separable",
+     8,
+     [](Blocks& b) {
+       const string first = b.Unit(b.Unit(b.Unit("x", 16, 3), 16, 3, "group: 16"), 32, 1);
+       b.Unit(b.Unit(b.Unit(first, 32, 3, "group: 32 stride: 2"), 32, 1), 32, 3, "group: 32");
+     },
+     {{"FoldBatch", 1}, {"Normalize", 5}}},
+    {"Branches",
+     8,
+     [](Blocks& b) {
+       const string x = b.Relu(b.Conv(b.Relu(b.Conv("x", 16, 3, "")), 24, 3, ""));
+       b.Add({b.Conv(x, 8, 1), b.Conv(b.Relu(b.Conv(x, 16, 1)), 8, 3), b.Conv(x, 8, 3),
+              b.Pool(x, "pool: AVE kernel_size: 3 pad: 1")},
+             "type: 'Concat'");
+     },
+     {{"SumOf", 0}, {"Sum", 1}, {"BiasGrad", 0}, {"ReLUGrad", 0}}},
+    {"JoinedBranches",
+     8,
+     [](Blocks& b) {
+       const auto fire = [&](const string& x) {
+         return b.Add({b.Relu(b.Conv(x, 8, 1, "")), b.Relu(b.Conv(x, 16, 3, ""))},
+                      "type: 'Concat'");
+       };
+       b.Conv(b.Pool(fire(b.Relu(b.Conv(fire("x"), 8, 1, ""))), "kernel_size: 3 stride: 2"), 8, 1);
+     },
+     {{"BiasGrad", 0}}},
+    {"DenseLayers",
+     8,
+     [](Blocks& b) {
+       string x = b.Conv("x", 16, 3);
+       for (int i = 0; i < 3; ++i)
+         x = b.Add({x, b.Conv(b.Relu(b.Norm(x)), 8, 3)}, "type: 'Concat'");
+     },
+     {{"Normalize", 3}, {"Sum", 0}}},
+    {"PooledStems",
+     3,
+     [](Blocks& b) {
+       const string first = b.Pool(b.Unit("x", 16, 3), "kernel_size: 3 stride: 2");
+       b.Pool(b.Norm(b.Conv(b.Pool(b.Unit(first, 24, 3), "kernel_size: 3 stride: 2 pad: 1"), 8, 3)),
+              "kernel_size: 2 stride: 2");
+     },
+     {},
+     TRAIN,
+     {{"PooledNormalizeGrad", 3}}},
+    {"RectifiedLrn",
+     3,
+     [](Blocks& b) {
+       const string first =
+           b.Add({b.Relu(b.Conv("x", 24, 3, ""))}, "type: 'LRN' lrn_param { alpha: 1 }");
+       b.Add({b.Relu(b.Conv(first, 8, 3, ""))}, "type: 'LRN' lrn_param { local_size: 3 alpha: 2 }");
+     },
+     {},
+     TRAIN,
+     {{"GatedLRNGrad", 2}}},
+    {"Inference",
+     16,
+     [](Blocks& b) { b.Bottleneck(b.Bottleneck("x", 8, 2, true), 8, 1, false); },
+     {{"Convolution", 7}, {"Sum", 0}, {"Normalize", 0}},
+     TEST},
+};
+
+/// The output, then each parameter and its gradient, after a lean pass over random values.
+vector<Values> ResultsOf(const RewriteCase& row, const TestTarget& target,
+                         vector<string>* steps = nullptr) {
+  Blocks blocks(row.channels);
+  row.write(blocks);
+  TestNet net(ParseNet("force_backward: true " + blocks.text(), row.phase), target);
+  const vector<BlobBase*> params = net.With([&](auto& each) {
+    each.set_lean(!target.reference);
+    return vector<BlobBase*>(each.learnable_params().begin(), each.learnable_params().end());
+  });
+  std::mt19937 random(1);
+  for (BlobBase* param : params) {
+    const double bound = param->num_axes() > 1 ? 2 / std::sqrt(param->count(1)) : 1;
+    // In training, some scales are negative. Stored variances must not be.
+    const double low = param->num_axes() > 1 ? -bound : row.phase == TRAIN ? -0.5 : 0.5;
+    SetData(*param, ExactValues(param->count(), low, bound, random));
+  }
+  BlobBase& output = net.blob(net.output_names().back());
+  SetData(net.blob("x"), ExactValues(net.blob("x").count(), -1, 2, random));
+  SetDiff(output, ExactValues(output.count(), -1, 2, random));
+  net.With(
+      [&](auto& each) { each.Run({.lean = !target.reference, .backward = row.phase == TRAIN}); });
+  if (steps != nullptr) *steps = net.StepNames();
+
+  vector<Values> results = {DataOf(output)};
+  if (row.phase == TEST) return results;
+  results.push_back(DiffOf(net.blob("x")));
+  for (const BlobBase* param : params)
+    results.insert(results.end(), {DataOf(*param), DiffOf(*param)});
+  return results;
+}
+
+double DistanceOf(const Values& actual, Values expected) {
+  for (size_t i = 0; i < expected.size(); ++i) expected[i] -= actual[i];
+  return RootMeanSquare(expected);
+}
+
+class ForcedRewriteTest : public testing::TestWithParam<std::tuple<RewriteCase, string>> {};
+
+TEST_P(ForcedRewriteTest, KeepsTheResults) {
+  const RewriteCase& row = std::get<0>(GetParam());
+  const TestTarget& target = TargetNamed(std::get<1>(GetParam()));
+  if (!target.available()) GTEST_SKIP() << "needs a GPU that can run " << target;
+  const vector<Values> expected = ResultsOf(row, Yardstick());
+  const auto with = [&](const core::Rewrites& rewrites, vector<string>* steps) {
+    const core::ForcedRewrites forced(rewrites);
+    return ResultsOf(row, target, steps);
+  };
+  const auto widens = [](const core::ConvGeometry&, int64_t inputs, const core::Shape& result) {
+    return result.channels() > inputs;
+  };
+  const bool sums =
+      target.fp64 || target.precision == Precision::kBf16 || target.precision == Precision::kFp16;
+  vector<string> steps;
+  const vector<Values> plain = with({.fuse = true}, nullptr);
+  const vector<Values> actual =
+      with({true, target.tuned(), target.tuned(), true, true, sums, widens, sums}, &steps);
+
+  for (const auto& [step, count] : sums ? row.steps : StepCounts())
+    EXPECT_EQ(std::ranges::count(steps, step), count) << step;
+  for (const auto& [step, count] : row.cuda_steps)
+    EXPECT_EQ(std::ranges::count(steps, step), target.tuned() ? count : 0) << step;
+  if (row.name == "JoinedBranches" && sums) {  // Two Slices of the biases' gradients remain.
+    EXPECT_EQ(std::ranges::count(steps, "Concat"), target.tuned() ? 0 : 2);
+    EXPECT_EQ(std::ranges::count(steps, "Slice"), target.tuned() ? 2 : 4);
+  }
+  // Few values cross a kink, so one tensor's error says little: the largest of the plain plan's
+  // counts.
+  double worst = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    if (RootMeanSquare(expected[i]) > 1e-6)
+      worst = std::max(worst, DistanceOf(plain[i], expected[i]) / RootMeanSquare(expected[i]));
+  }
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const double scale = RootMeanSquare(expected[i]);
+    const double allowed = scale > 1e-6 ? (2 * worst + 4 * target.tolerance) * scale
+                                        : 4 * DistanceOf(plain[i], expected[i]) + target.tolerance;
+    EXPECT_LE(DistanceOf(actual[i], expected[i]), allowed)
+        << "result " << i << " of size " << scale;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Passes, ForcedRewriteTest,
+    testing::Combine(testing::ValuesIn(kRewriteCases),
+                     testing::Values("CpuFp64", "GpuFp32", "GpuTf32", "GpuBf16", "GpuFp16")),
+    [](const auto& info) { return std::get<0>(info.param).name + std::get<1>(info.param); });
+
+TEST(CpuBf16, TrainsCloseToFp64OrIsRefused) {
+  const auto write = [](Blocks& b) {
+    const string x = b.Conv(b.Conv("x", 32, 3, ""), 40, 3, "stride: 2");
+    b.Sum(b.Conv(x, 48, 1, ""), b.Conv(b.Conv(x, 40, 3, "group: 40"), 48, 5, "group: 2"));
+  };
+  const RewriteCase row = {.channels = 3, .write = write};
+  TestTarget target = TargetNamed("CpuFp32");
+  target.precision = Precision::kBf16;
+  if (!core::CpuHasBf16()) {
+    EXPECT_THAT(ErrorOf([&] { ResultsOf(row, target); }), testing::HasSubstr("AVX-512 BF16"));
+    return;
+  }
+  const vector<Values> expected = ResultsOf(row, Yardstick());
+  const vector<Values> actual = ResultsOf(row, target);
+  for (size_t i = 0; i < expected.size(); ++i) {
+    EXPECT_LE(DistanceOf(actual[i], expected[i]), 0.02 * RootMeanSquare(expected[i]))
+        << "result " << i;
+  }
+  EXPECT_GT(DistanceOf(actual[0], expected[0]), 1e-4 * RootMeanSquare(expected[0]));
+}
+
+#ifdef USE_ONEDNN
+TEST(CpuRewrites, FuseSeparableConvolutionsAndTheirShortcuts) {
+  const auto write = [](Blocks& b) {
+    const string x = b.Unit(b.Unit("x", 40, 3, "group: 40"), 20, 1);
+    const string wide = b.Unit(b.Unit(x, 528, 1), 528, 3, "group: 528");
+    const string sum = b.Sum(x, b.Norm(b.Conv(wide, 20, 1)));
+    const string small = b.Conv(b.Conv(sum, 20, 3, "group: 20 stride: 2"), 36, 1);
+    b.Conv(b.Conv(small, 36, 5, "group: 36"), 24, 1);  // No kernel takes this pair.
+  };
+  const RewriteCase row = {.channels = 40, .write = write, .phase = TEST};
+  vector<string> steps;
+  const Values expected = ResultsOf(row, Yardstick())[0];
+  const Values actual = ResultsOf(row, TargetNamed("CpuFp32"), &steps)[0];
+  EXPECT_LT(DistanceOf(actual, expected), 1e-5 * RootMeanSquare(expected));
+  EXPECT_EQ(std::ranges::count(steps, "SeparableConvolution"),
+            core::onednn::VectorLanes() > 0 ? 3 : 0);
+  EXPECT_EQ(std::ranges::count(steps, "Sum"), 0);
+}
+#endif
+
+TEST(SkippedPasses, AreNamedInTheEnvironment) {
+  const core::Target target{core::Device::kGpu, core::DType::kF32, Precision::kBf16};
+  setenv("CAFFE_SKIP_PASSES", "fold_batch,shortcuts", 1);
+  const core::Rewrites rewrites = core::Rewrites::For(target);
+  setenv("CAFFE_SKIP_PASSES", "fusion", 1);
+  const string error = ErrorOf([&] { core::Rewrites::For(target); });
+  unsetenv("CAFFE_SKIP_PASSES");
+  EXPECT_TRUE(rewrites.epilogue_sums && !rewrites.shortcuts && !rewrites.fold_batch);
+  EXPECT_NE(error.find("\"fusion\"; the passes are"), string::npos) << error;
+}
+
+}  // namespace
+}  // namespace caffe

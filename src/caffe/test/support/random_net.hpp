@@ -1,0 +1,22 @@
+#pragma once
+
+#include "caffe/test/support/net_fixture.hpp"
+
+namespace caffe {
+
+/// A random net with forks, in-place layers, views, shared weights, dropout, dead ends and a layer
+/// that is not built in. Its inputs are "data", of any batch and image size, and "label".
+struct RandomNet {
+  static constexpr int kClasses = 3;
+
+  /// If `smooth`, it has no kinks, across which rounding could move a value.
+  RandomNet(unsigned seed, bool smooth);
+
+  string prototxt;
+  /// Of "data".
+  int channels = 0;
+  /// False if some layer holds gradients back, so that they are not those of the loss.
+  bool exact_gradients = true;
+};
+
+}  // namespace caffe

@@ -1,0 +1,144 @@
+#include "caffe/train/report/scores.hpp"
+
+#include "caffe/backend/tally.hpp"
+#include "caffe/compiler/runtime/storage.hpp"
+#include "caffe/detection/layers/box_blobs.hpp"
+
+namespace caffe::core {
+
+std::string DescribeScore(const NetOutput& output, double value) {
+  const double weight = output.loss_weight;
+  return Text(output.name, " = ", value,
+              weight != 0 ? Text(" (* ", weight, " = ", weight * value, " loss)") : "");
+}
+
+/// Makes room for `count` sums, keeping those that there are. New ones are 0.
+static double* GrowSums(Device device, Buffer& sums, size_t count) {
+  if (const size_t bytes = count * sizeof(double); bytes > sums.size()) {
+    const Buffer larger(device, bytes);
+    ZeroBytes(device, larger.data(), bytes);
+    CopyBytes(device, larger.data(), sums.data(), sums.size());
+    sums = larger;
+  }
+  return sums.data<double>();
+}
+
+MeanScores::MeanScores(Device device, std::vector<NetOutput> outputs, std::vector<BlobBase*> losses)
+    : device_(device),
+      outputs_(std::move(outputs)),
+      losses_(std::move(losses)),
+      output_sums_(outputs_.size()) {
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    if (const auto version = outputs_[i].detections) detectors_.emplace(i, Detector{*version});
+  }
+}
+
+void MeanScores::Add() {
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const BlobBase& blob = *outputs_[i].blob;
+    if (const auto detector = detectors_.find(i); detector != detectors_.end()) {
+      detector->second.precisions.Add(HostFloats(blob));
+      continue;
+    }
+    Storage& data = blob.data_storage();
+    TallyEach(device_, data.dtype(), data.Read(device_), blob.count(),
+              GrowSums(device_, output_sums_[i], blob.count()));
+  }
+  for (const BlobBase* loss : losses_) {
+    Storage& data = loss->data_storage();
+    TallyDot(device_, data.dtype(), data.Read(device_), loss->diff_storage().Read(device_),
+             loss->count(), GrowSums(device_, loss_sum_, 1), /*accumulate=*/true);
+  }
+  ++passes_;
+}
+
+void MeanScores::Merge(Communicator& ranks) {
+  for (auto& [output, detector] : detectors_) {
+    std::vector<double> score = ranks.rank() == 0 ? ScoreOf(output) : std::vector<double>{0};
+    ranks.SumOnHost(score);
+    detector.agreed = score[0];
+  }
+  std::vector<Buffer*> all = {&loss_sum_};
+  all.reserve(output_sums_.size() + 1);
+  for (Buffer& sums : output_sums_) all.push_back(&sums);
+  // A rank that ran no pass has no sums. Each tells its sizes in a row of its own.
+  std::vector<double> sizes(ranks.size() * all.size() + 1);
+  for (size_t i = 0; i < all.size(); ++i) {
+    sizes[ranks.rank() * all.size() + i] = static_cast<double>(all[i]->size());
+  }
+  sizes.back() = passes_;
+  ranks.SumOnHost(sizes);
+  passes_ = static_cast<int>(sizes.back());
+  for (size_t i = 0; i < all.size(); ++i) {
+    size_t count = 0;
+    for (int rank = 0; rank < ranks.size(); ++rank) {
+      count = std::max(count, static_cast<size_t>(sizes[rank * all.size() + i]) / sizeof(double));
+    }
+    if (count == 0) continue;
+    double* sums = GrowSums(device_, *all[i], count);
+    ranks.Watch([&] { ranks.Sum(sums, count, DType::kF64, kMainStream); });
+  }
+}
+
+std::vector<double> MeanScores::Means(const Buffer& sums) const {
+  std::vector<double> means(sums.size() / sizeof(double));
+  if (device_ == Device::kCpu) {
+    CopyBytes(device_, means.data(), sums.data(), sums.size());
+  } else if (!means.empty()) {
+    Download(means.data(), sums.data(), sums.size());
+  }
+  for (double& mean : means) mean /= passes_;
+  return means;
+}
+
+std::vector<double> MeanScores::ScoreOf(size_t output) const {
+  const auto found = detectors_.find(output);
+  if (found == detectors_.end()) return Means(output_sums_.at(output));
+  const Detector& detector = found->second;
+  if (detector.agreed) return {*detector.agreed};
+  const std::map<int, double> by_class = detector.precisions.ByClass(detector.version);
+  double sum = 0;
+  for (const auto& [label, precision] : by_class) sum += precision;
+  return {sum / static_cast<double>(std::max<size_t>(by_class.size(), 1))};
+}
+
+void MeanScores::LogClasses(bool each) const {
+  for (const auto& [output, detector] : detectors_) {
+    std::string absent;
+    for (const int label : detector.precisions.ClassesWithoutObjects()) absent += Text(' ', label);
+    LOG_IF(WARNING, !absent.empty())
+        << "The test had no object of these classes, which count as 0 in " << outputs_[output].name
+        << ':' << absent;
+    if (!each) continue;
+    for (const auto& [label, precision] : detector.precisions.ByClass(detector.version)) {
+      LOG(INFO) << "class" << label << ": " << precision;
+    }
+  }
+}
+
+double MeanScores::Loss() const { return loss_sum_.size() > 0 ? Means(loss_sum_)[0] : 0; }
+
+double MeanScores::Mean(const std::string& output) const {
+  const auto found = std::ranges::find(outputs_, output, &NetOutput::name);
+  const std::vector<double> means = ScoreOf(found - outputs_.begin());
+  return means.empty() ? NAN : means[0];
+}
+
+std::vector<std::string> MeanScores::Lines() const {
+  std::vector<std::string> lines;
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    for (const double mean : ScoreOf(i)) lines.push_back(DescribeScore(outputs_[i], mean));
+  }
+  return lines;
+}
+
+std::vector<Score> MeanScores::Values() const {
+  std::vector<Score> scores;
+  scores.reserve(outputs_.size());
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    scores.push_back({outputs_[i].name, ScoreOf(i)});
+  }
+  return scores;
+}
+
+}  // namespace caffe::core

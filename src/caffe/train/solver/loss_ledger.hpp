@@ -1,0 +1,119 @@
+#pragma once
+
+#include <deque>
+#include <span>
+#include <vector>
+
+#include "caffe/blob.hpp"
+#include "caffe/comm/communicator.hpp"
+#include "caffe/device/memory.hpp"
+#include "caffe/ops/update_rule.hpp"
+#include "caffe/train/solver/control_requests.hpp"
+
+namespace caffe::core {
+
+/// A loss, or in fp16 a gradient at the least loss scale, is not finite.
+class Divergence : public Error {
+ public:
+  Divergence(const std::string& what, int iteration, bool of_loss)
+      : Error("training has diverged: ", what), iteration(iteration), of_loss(of_loss) {}
+
+  int iteration;
+  bool of_loss;
+};
+
+/// Logs that gradients were clipped to `limit`, if they were.
+void LogClipping(const GradientVerdict& verdict, float limit);
+/// Throws Divergence if the gradients overflowed at the least loss scale.
+void RequireScalable(const GradientVerdict& verdict, int iteration);
+
+/// Brings the loss of every iteration to the host without making it wait. The GPU writes into a
+/// ring in pinned memory, whose length is how far the host may run ahead.
+///
+/// With ranks, it is the mean of their losses, and their wishes travel with it. Each iteration is
+/// then read a fixed number of iterations later, so that all ranks act on it at the same one.
+class LossLedger {
+ public:
+  /// The most iterations that may have begun without having been read.
+  static constexpr int kRingLength = 8;
+
+  /// Forgets all losses. The mean will be over the last `window` iterations. `ranks` may be null.
+  void Restart(Device device, int window, Communicator* ranks);
+  /// Takes the recent() of an earlier run, and keeps them through the next Restart.
+  void Inherit(std::span<const double> losses);
+
+  /// Begins an iteration, dropping one that was never closed.
+  void Open(int iteration);
+  /// After a pass: adds the sum of data times diff over these blobs.
+  void AddPass(std::span<BlobBase* const> losses);
+  /// `verdict` is in the device's memory, or null. `wishes` matter only with ranks.
+  void Close(const GradientVerdict* verdict, const Wishes& wishes);
+
+  /// Reads the closed iterations: all of them, or unless `wait` those that have finished.
+  /// Throws Divergence at a loss that is not finite, and forgets the later ones.
+  void Collect(bool wait);
+  /// Of the iterations read so far; 0 without any.
+  double MeanLoss() const;
+  /// How many closed iterations have not been read.
+  int unread() const { return static_cast<int>(closed_ - read_); }
+  /// What MeanLoss is the mean of.
+  const std::deque<double>& recent() const { return recent_; }
+  /// In the device's memory. It is about this rank's own losses, and Restart lowers it.
+  const LossAlarm* alarm() const { return alarm_.data<LossAlarm>(); }
+  /// The same on the host, after a wait.
+  LossAlarm ReadAlarm() const;
+  /// The verdicts of the iterations read since the last call.
+  std::vector<GradientVerdict> TakeVerdicts() { return std::exchange(verdicts_, {}); }
+  /// What any rank has wished, in the iterations that all have to read by now: with `all`, every
+  /// one.
+  Wishes TakeWishes(bool all);
+
+ private:
+  static constexpr int kRankLag = 2;
+  /// What ranks add up.
+  struct Mail {
+    double loss, stops, snapshots;
+  };
+  /// What the device writes.
+  struct Slot {
+    Mail mail;
+    GradientVerdict verdict;
+  };
+  /// What the host knows of a slot.
+  struct Entry {
+    int iteration = 0;
+    int passes = 0;
+    bool has_loss = false;
+    bool has_verdict = false;
+  };
+
+  Slot& SlotOf(int64_t serial) const { return ring_.data<Slot>()[serial % kRingLength]; }
+  /// How many iterations every rank reads without being told to wait.
+  int64_t due() const { return closed_ - (device_ == Device::kGpu ? kRankLag : 0); }
+  void Exchange(const Wishes& wishes);
+  bool Finished(int64_t serial) const;
+  void ReadOldest();
+  void DropUnread();
+  /// That, and lowers the alarm.
+  void Forget();
+
+  Device device_ = Device::kCpu;
+  Buffer ring_;
+  Entry entries_[kRingLength];
+  std::vector<Event> written_;  // Empty on the CPU.
+  int64_t closed_ = 0, read_ = 0;
+  Buffer alarm_;
+  /// Iterations that have begun, and have not been found to have a finite loss.
+  int64_t in_doubt_ = 0;
+
+  Communicator* ranks_ = nullptr;
+  Buffer mail_;
+  std::deque<std::pair<int64_t, Wishes>> wishes_;  // By serial.
+
+  size_t window_ = 1;
+  std::deque<double> recent_;
+  bool inherited_ = false;
+  std::vector<GradientVerdict> verdicts_;
+};
+
+}  // namespace caffe::core

@@ -1,0 +1,37 @@
+#include "caffe/train/update/loss_scaler.hpp"
+
+#include "caffe/backend/tally.hpp"
+
+namespace caffe::core {
+
+void LossScaler::Apply(std::span<BlobBase* const> losses) {
+  const Device device = ModeDevice();
+  for (const BlobBase* loss : losses) {
+    Storage& diff = loss->diff_storage();
+    ApplyLossScale(device, diff.dtype(), diff.Modify(device), loss->count(), OnDevice());
+  }
+}
+
+void LossScaler::Remove(std::span<BlobBase* const> blobs) {
+  const Device device = ModeDevice();
+  for (const BlobBase* blob : blobs) {
+    Storage& diff = blob->diff_storage();
+    if (diff.zero()) continue;
+    RemoveLossScale(device, diff.dtype(), diff.Modify(device), blob->count(), OnDevice());
+  }
+}
+
+void LossScaler::RemoveFromGradients(std::span<BlobBase* const> parameters) {
+  Remove(parameters);
+  const float none = 1;
+  Poke(ModeDevice(), &OnDevice()->applied, &none, sizeof(none));
+}
+
+GradientVerdict LossScaler::Judge(std::span<BlobBase* const> parameters) {
+  judge_.task() = {.loss_scale = &state_};
+  for (BlobBase* parameter : parameters) judge_.task().parameters.push_back({parameter});
+  judge_.Run();
+  return judge_.ReadVerdict().value_or(GradientVerdict());
+}
+
+}  // namespace caffe::core
