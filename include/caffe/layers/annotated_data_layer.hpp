@@ -2,8 +2,7 @@
 
 #include "caffe/layers/pipeline_data_layer.hpp"
 
-namespace caffe {
-inline namespace forks {
+namespace caffe::inline forks {
 
 /// Reads AnnotatedDatums as Data reads Datums, and moves their boxes with the images. The second
 /// top is 1 x 1 x objects x 8: image, class, instance, left, top, right, bottom, difficult. A batch
@@ -18,5 +17,4 @@ class AnnotatedDataLayer : public PipelineDataLayer<Dtype> {
 
 CAFFE_EXTERN_CLASS(AnnotatedDataLayer);
 
-}  // namespace forks
-}  // namespace caffe
+}  // namespace caffe::inline forks

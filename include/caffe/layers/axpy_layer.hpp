@@ -1,20 +1,10 @@
 #pragma once
 
-#include "caffe/layers/op_layer.hpp"
+#include "caffe/layers/builtin_layer.hpp"
 
-namespace caffe {
-inline namespace forks {
+namespace caffe::inline forks {
 
 /// a * x + y of its three bottoms, where a has one value for each channel of each item.
-template <typename Dtype>
-class AxpyLayer : public OpLayer<Layer<Dtype>> {
- public:
-  using OpLayer<Layer<Dtype>>::OpLayer;
-  const char* type() const override { return "Axpy"; }
-  int ExactNumBottomBlobs() const override { return 3; }
-  int ExactNumTopBlobs() const override { return 1; }
-  void Lower(core::Lowering& layer) const override;
-};
+CAFFE_OP_LAYER(Axpy, Layer, .bottoms = 3, .tops = 1);
 
-}  // namespace forks
-}  // namespace caffe
+}  // namespace caffe::inline forks

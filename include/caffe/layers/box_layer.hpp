@@ -1,9 +1,8 @@
 #pragma once
 
-#include "caffe/layer.hpp"
+#include "caffe/layers/builtin_layer.hpp"
 
-namespace caffe {
-inline namespace forks {
+namespace caffe::inline forks {
 
 /// The base of layers whose tops are lists of boxes, as long as the bottoms' values make them. They
 /// work on the host, so on a GPU each pass waits for the bottoms. Their gradients are 0.
@@ -20,5 +19,4 @@ class BoxLayer : public Layer<Dtype> {
 
 CAFFE_EXTERN_CLASS(BoxLayer);
 
-}  // namespace forks
-}  // namespace caffe
+}  // namespace caffe::inline forks

@@ -1,18 +1,10 @@
 #pragma once
 
-#include "caffe/layers/op_layer.hpp"
+#include "caffe/layers/builtin_layer.hpp"
 
 namespace caffe {
 
 /// Joins its bottoms along `axis`.
-template <typename Dtype>
-class ConcatLayer : public OpLayer<Layer<Dtype>> {
- public:
-  using OpLayer<Layer<Dtype>>::OpLayer;
-  const char* type() const override { return "Concat"; }
-  int MinBottomBlobs() const override { return 1; }
-  int ExactNumTopBlobs() const override { return 1; }
-  void Lower(core::Lowering& layer) const override;
-};
+CAFFE_OP_LAYER(Concat, Layer, .bottoms = core::AtLeast(1), .tops = 1);
 
 }  // namespace caffe

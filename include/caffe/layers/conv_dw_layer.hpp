@@ -1,21 +1,11 @@
 #pragma once
 
-#include "caffe/layers/op_layer.hpp"
+#include "caffe/layers/builtin_layer.hpp"
 
-namespace caffe {
-inline namespace forks {
+namespace caffe::inline forks {
 
 /// A Convolution with one filter for each channel, whatever group and num_output say.
-template <typename Dtype>
-class ConvolutionDepthwiseLayer : public OpLayer<Layer<Dtype>> {
- public:
-  using OpLayer<Layer<Dtype>>::OpLayer;
-  const char* type() const override { return "ConvolutionDepthwise"; }
-  int MinBottomBlobs() const override { return 1; }
-  int MinTopBlobs() const override { return 1; }
-  bool EqualNumBottomTopBlobs() const override { return true; }
-  void Lower(core::Lowering& layer) const override;
-};
+CAFFE_OP_LAYER(ConvolutionDepthwise, Layer, .bottoms = core::AtLeast(1), .tops = core::AtLeast(1),
+               .top_per_bottom = true);
 
-}  // namespace forks
-}  // namespace caffe
+}  // namespace caffe::inline forks

@@ -17,9 +17,7 @@ template <typename Dtype>
 class DetectionEvaluateLayer : public BoxLayer<Dtype> {
  public:
   using BoxLayer<Dtype>::BoxLayer;
-  const char* type() const override { return "DetectionEvaluate"; }
-  int ExactNumBottomBlobs() const override { return 2; }
-  int ExactNumTopBlobs() const override { return 1; }
+  CAFFE_LAYER_RULES(DetectionEvaluate, BoxLayer<Dtype>, .bottoms = 2, .tops = 1);
   void LayerSetUp(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
   void Reshape(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
 

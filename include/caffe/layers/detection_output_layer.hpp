@@ -16,10 +16,7 @@ template <typename Dtype>
 class DetectionOutputLayer : public BoxLayer<Dtype> {
  public:
   using BoxLayer<Dtype>::BoxLayer;
-  const char* type() const override { return "DetectionOutput"; }
-  int MinBottomBlobs() const override { return 3; }
-  int MaxBottomBlobs() const override { return 4; }
-  int ExactNumTopBlobs() const override { return 1; }
+  CAFFE_LAYER_RULES(DetectionOutput, BoxLayer<Dtype>, .bottoms = {3, 4}, .tops = 1);
   void LayerSetUp(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
   void Reshape(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
 

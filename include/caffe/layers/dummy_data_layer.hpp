@@ -1,6 +1,6 @@
 #pragma once
 
-#include "caffe/layers/op_layer.hpp"
+#include "caffe/layers/builtin_layer.hpp"
 
 namespace caffe {
 
@@ -8,11 +8,7 @@ namespace caffe {
 template <typename Dtype>
 class DummyDataLayer : public OpLayer<Layer<Dtype>> {
  public:
-  using OpLayer<Layer<Dtype>>::OpLayer;
-  const char* type() const override { return "DummyData"; }
-  int ExactNumBottomBlobs() const override { return 0; }
-  int MinTopBlobs() const override { return 1; }
-  void Lower(core::Lowering& layer) const override;
+  CAFFE_OP_LAYER_MEMBERS(DummyData, Layer, .bottoms = 0, .tops = core::AtLeast(1));
   bool lowers() const override;
   void LayerSetUp(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
 

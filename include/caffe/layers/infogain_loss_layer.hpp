@@ -1,7 +1,6 @@
 #pragma once
 
-#include "caffe/layers/loss_layer.hpp"
-#include "caffe/layers/op_layer.hpp"
+#include "caffe/layers/builtin_layer.hpp"
 
 namespace caffe {
 
@@ -10,17 +9,9 @@ namespace caffe {
 template <typename Dtype>
 class InfogainLossLayer : public OpLayer<LossLayer<Dtype>> {
  public:
-  using OpLayer<LossLayer<Dtype>>::OpLayer;
-  const char* type() const override { return "InfogainLoss"; }
-  int ExactNumBottomBlobs() const override { return -1; }
-  int MinBottomBlobs() const override { return 2; }
-  int MaxBottomBlobs() const override { return 3; }
-  int ExactNumTopBlobs() const override { return -1; }
-  int MinTopBlobs() const override { return 1; }
-  int MaxTopBlobs() const override { return 2; }
-  bool AllowForceBackward(const int bottom) const override { return bottom == 0; }
+  CAFFE_OP_LAYER_MEMBERS(InfogainLoss, LossLayer, .bottoms = {2, 3}, .tops = {1, 2},
+                         .differentiable = 1);
   void LayerSetUp(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
-  void Lower(core::Lowering& layer) const override;
 
  private:
   std::shared_ptr<const vector<double>> stored_gains_;

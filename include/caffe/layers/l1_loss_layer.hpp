@@ -1,20 +1,10 @@
 #pragma once
 
-#include "caffe/layers/loss_layer.hpp"
-#include "caffe/layers/op_layer.hpp"
+#include "caffe/layers/builtin_layer.hpp"
 
-namespace caffe {
-inline namespace forks {
+namespace caffe::inline forks {
 
 /// The sum of the absolute differences between the two bottoms, over the batch size.
-template <typename Dtype>
-class L1LossLayer : public OpLayer<LossLayer<Dtype>> {
- public:
-  using OpLayer<LossLayer<Dtype>>::OpLayer;
-  const char* type() const override { return "L1Loss"; }
-  bool AllowForceBackward(const int bottom) const override { return true; }
-  void Lower(core::Lowering& layer) const override;
-};
+CAFFE_OP_LAYER(L1Loss, LossLayer, .differentiable = 2);
 
-}  // namespace forks
-}  // namespace caffe
+}  // namespace caffe::inline forks

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "caffe/layers/builtin_layer.hpp"
 #include "caffe/layers/recurrent_layer.hpp"
 
 namespace caffe {
@@ -14,15 +15,6 @@ class LSTMLayer : public RecurrentLayer<Dtype> {
 };
 
 /// One step of an LSTM: the old c, the inputs of the gates and the continuation flags -> c, h.
-template <typename Dtype>
-class LSTMUnitLayer : public OpLayer<Layer<Dtype>> {
- public:
-  using OpLayer<Layer<Dtype>>::OpLayer;
-  const char* type() const override { return "LSTMUnit"; }
-  int ExactNumBottomBlobs() const override { return 3; }
-  int ExactNumTopBlobs() const override { return 2; }
-  bool AllowForceBackward(const int bottom) const override { return bottom != 2; }
-  void Lower(core::Lowering& layer) const override;
-};
+CAFFE_OP_LAYER(LSTMUnit, Layer, .bottoms = 3, .tops = 2, .differentiable = 2);
 
 }  // namespace caffe

@@ -1,10 +1,8 @@
 #pragma once
 
-#include "caffe/layers/loss_layer.hpp"
-#include "caffe/layers/op_layer.hpp"
+#include "caffe/layers/builtin_layer.hpp"
 
-namespace caffe {
-inline namespace forks {
+namespace caffe::inline forks {
 
 /// SSD's loss. The bottoms are the predicted offsets and class scores, the priors, and the objects
 /// as AnnotatedData gives them.
@@ -14,11 +12,7 @@ inline namespace forks {
 template <typename Dtype>
 class MultiBoxLossLayer : public OpLayer<LossLayer<Dtype>> {
  public:
-  using OpLayer<LossLayer<Dtype>>::OpLayer;
-  const char* type() const override { return "MultiBoxLoss"; }
-  int ExactNumBottomBlobs() const override { return 4; }
-  bool AllowForceBackward(const int bottom) const override { return bottom < 2; }
-  void Lower(core::Lowering& layer) const override;
+  CAFFE_OP_LAYER_MEMBERS(MultiBoxLoss, LossLayer, .bottoms = 4, .differentiable = 2);
   bool lowers() const override { return false; }
 
   void LayerSetUp(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override {
@@ -57,5 +51,4 @@ class MultiBoxLossLayer : public OpLayer<LossLayer<Dtype>> {
   Blob<Dtype> objects_;
 };
 
-}  // namespace forks
-}  // namespace caffe
+}  // namespace caffe::inline forks

@@ -1,20 +1,10 @@
 #pragma once
 
-#include "caffe/layers/op_layer.hpp"
+#include "caffe/layers/builtin_layer.hpp"
 
-namespace caffe {
-inline namespace forks {
+namespace caffe::inline forks {
 
 /// Puts the axes into another order.
-template <typename Dtype>
-class PermuteLayer : public OpLayer<Layer<Dtype>> {
- public:
-  using OpLayer<Layer<Dtype>>::OpLayer;
-  const char* type() const override { return "Permute"; }
-  int ExactNumBottomBlobs() const override { return 1; }
-  int ExactNumTopBlobs() const override { return 1; }
-  void Lower(core::Lowering& layer) const override;
-};
+CAFFE_OP_LAYER(Permute, Layer, .bottoms = 1, .tops = 1);
 
-}  // namespace forks
-}  // namespace caffe
+}  // namespace caffe::inline forks

@@ -1,21 +1,10 @@
 #pragma once
 
-#include "caffe/layers/op_layer.hpp"
+#include "caffe/layers/builtin_layer.hpp"
 
-namespace caffe {
-inline namespace forks {
+namespace caffe::inline forks {
 
 /// Like ROIPooling, but it takes means, and each cell of the grid reads channels of its own.
-template <typename Dtype>
-class PSROIPoolingLayer : public OpLayer<Layer<Dtype>> {
- public:
-  using OpLayer<Layer<Dtype>>::OpLayer;
-  const char* type() const override { return "PSROIPooling"; }
-  int ExactNumBottomBlobs() const override { return 2; }
-  int ExactNumTopBlobs() const override { return 1; }
-  bool AllowForceBackward(const int bottom) const override { return bottom == 0; }
-  void Lower(core::Lowering& layer) const override;
-};
+CAFFE_OP_LAYER(PSROIPooling, Layer, .bottoms = 2, .tops = 1, .differentiable = 1);
 
-}  // namespace forks
-}  // namespace caffe
+}  // namespace caffe::inline forks

@@ -1,17 +1,10 @@
 #pragma once
 
-#include "caffe/layers/neuron_layer.hpp"
-#include "caffe/layers/op_layer.hpp"
+#include "caffe/layers/builtin_layer.hpp"
 
 namespace caffe {
 
 /// y = x where x is positive, and negative_slope * x elsewhere.
-template <typename Dtype>
-class ReLULayer : public OpLayer<NeuronLayer<Dtype>> {
- public:
-  using OpLayer<NeuronLayer<Dtype>>::OpLayer;
-  const char* type() const override { return "ReLU"; }
-  void Lower(core::Lowering& layer) const override;
-};
+CAFFE_OP_LAYER(ReLU, NeuronLayer);
 
 }  // namespace caffe

@@ -1,21 +1,11 @@
 #pragma once
 
-#include "caffe/layers/op_layer.hpp"
+#include "caffe/layers/builtin_layer.hpp"
 
-namespace caffe {
-inline namespace forks {
+namespace caffe::inline forks {
 
 /// Divides the height and width by `stride` and multiplies the channels by its square, in Darknet's
 /// order of elements; or with `reverse`, the other way.
-template <typename Dtype>
-class ReorgLayer : public OpLayer<Layer<Dtype>> {
- public:
-  using OpLayer<Layer<Dtype>>::OpLayer;
-  const char* type() const override { return "Reorg"; }
-  int ExactNumBottomBlobs() const override { return 1; }
-  int ExactNumTopBlobs() const override { return 1; }
-  void Lower(core::Lowering& layer) const override;
-};
+CAFFE_OP_LAYER(Reorg, Layer, .bottoms = 1, .tops = 1);
 
-}  // namespace forks
-}  // namespace caffe
+}  // namespace caffe::inline forks

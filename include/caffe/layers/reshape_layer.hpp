@@ -1,6 +1,6 @@
 #pragma once
 
-#include "caffe/layers/op_layer.hpp"
+#include "caffe/layers/builtin_layer.hpp"
 
 namespace caffe {
 
@@ -9,11 +9,7 @@ namespace caffe {
 template <typename Dtype>
 class ReshapeLayer : public OpLayer<Layer<Dtype>> {
  public:
-  using OpLayer<Layer<Dtype>>::OpLayer;
-  const char* type() const override { return "Reshape"; }
-  int ExactNumBottomBlobs() const override { return 1; }
-  int ExactNumTopBlobs() const override { return 1; }
-  void Lower(core::Lowering& layer) const override;
+  CAFFE_OP_LAYER_MEMBERS(Reshape, Layer, .bottoms = 1, .tops = 1);
   void LayerSetUp(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
 };
 

@@ -1,18 +1,10 @@
 #pragma once
 
-#include "caffe/layers/op_layer.hpp"
+#include "caffe/layers/builtin_layer.hpp"
 
 namespace caffe {
 
 /// Cuts its bottom along `axis`, at each `slice_point` or else into equal parts.
-template <typename Dtype>
-class SliceLayer : public OpLayer<Layer<Dtype>> {
- public:
-  using OpLayer<Layer<Dtype>>::OpLayer;
-  const char* type() const override { return "Slice"; }
-  int ExactNumBottomBlobs() const override { return 1; }
-  int MinTopBlobs() const override { return 1; }
-  void Lower(core::Lowering& layer) const override;
-};
+CAFFE_OP_LAYER(Slice, Layer, .bottoms = 1, .tops = core::AtLeast(1));
 
 }  // namespace caffe

@@ -1,18 +1,10 @@
 #pragma once
 
-#include "caffe/layers/op_layer.hpp"
+#include "caffe/layers/builtin_layer.hpp"
 
 namespace caffe {
 
 /// y = e^x, divided by its sum along `axis`.
-template <typename Dtype>
-class SoftmaxLayer : public OpLayer<Layer<Dtype>> {
- public:
-  using OpLayer<Layer<Dtype>>::OpLayer;
-  const char* type() const override { return "Softmax"; }
-  int ExactNumBottomBlobs() const override { return 1; }
-  int ExactNumTopBlobs() const override { return 1; }
-  void Lower(core::Lowering& layer) const override;
-};
+CAFFE_OP_LAYER(Softmax, Layer, .bottoms = 1, .tops = 1);
 
 }  // namespace caffe

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "caffe/layers/op_layer.hpp"
+#include "caffe/layers/builtin_layer.hpp"
 
 namespace caffe {
 
@@ -8,11 +8,7 @@ namespace caffe {
 template <typename Dtype>
 class SplitLayer : public OpLayer<Layer<Dtype>> {
  public:
-  using OpLayer<Layer<Dtype>>::OpLayer;
-  const char* type() const override { return "Split"; }
-  int ExactNumBottomBlobs() const override { return 1; }
-  int MinTopBlobs() const override { return 1; }
-  void Lower(core::Lowering& layer) const override;
+  CAFFE_OP_LAYER_MEMBERS(Split, Layer, .bottoms = 1, .tops = core::AtLeast(1));
 
   /// Gives each top a copy of the data instead of the bottom's memory. Call it before SetUp.
   void set_copies(bool copies) { copies_ = copies; }

@@ -2,8 +2,7 @@
 
 #include "caffe/layers/box_layer.hpp"
 
-namespace caffe {
-inline namespace forks {
+namespace caffe::inline forks {
 
 /// YOLOv3's detections, from one bottom for each scale. The top is as DetectionOutput's, with
 /// classes counted from 1.
@@ -11,14 +10,11 @@ template <typename Dtype>
 class Yolov3DetectionOutputLayer : public BoxLayer<Dtype> {
  public:
   using BoxLayer<Dtype>::BoxLayer;
-  const char* type() const override { return "Yolov3DetectionOutput"; }
-  int MinBottomBlobs() const override { return 1; }
-  int ExactNumTopBlobs() const override { return 1; }
+  CAFFE_LAYER_RULES(Yolov3DetectionOutput, BoxLayer<Dtype>, .bottoms = core::AtLeast(1), .tops = 1);
   void Reshape(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
 
  protected:
   void Forward_cpu(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
 };
 
-}  // namespace forks
-}  // namespace caffe
+}  // namespace caffe::inline forks
