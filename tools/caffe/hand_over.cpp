@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "caffe/device/cpus.hpp"
 #include "caffe/format/file/file.hpp"
 #include "commands.hpp"
 #include "own_program.hpp"
@@ -69,6 +70,7 @@ string HandOverToPython(const vector<string>& words) {
   arguments.reserve(arguments.size() + words.size() + 1);
   for (const string& word : words) arguments.push_back(word.c_str());
   arguments.push_back(nullptr);
+  core::UnbindThread();  // Python inherits its mask.
   execvp(python.c_str(), const_cast<char* const*>(arguments.data()));
   const string reason = core::SystemReason(errno);
   return Text("cannot start ", python, ": ", reason, ". CAFFE_PYTHON can name another Python");

@@ -5,6 +5,7 @@
 
 #include "caffe/base/environment.hpp"
 #include "caffe/device/device.hpp"
+#include "caffe/device/openmp.hpp"
 #include "caffe/util/rng.hpp"
 
 #ifndef CPU_ONLY
@@ -44,7 +45,7 @@ void GlobalInit(int* argc, char*** argv) {
 
 Caffe::RNG::RNG() : RNG(std::random_device()()) {}
 
-Caffe::Caffe() : lazy_(std::make_unique<Lazy>()) {}
+Caffe::Caffe() : lazy_(std::make_unique<Lazy>()) { core::FitTeamToCpus(); }
 Caffe::~Caffe() = default;
 
 Caffe& Caffe::Get() {

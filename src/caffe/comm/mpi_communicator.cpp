@@ -9,6 +9,7 @@
 
 #include "caffe/comm/communicator.hpp"
 #include "caffe/comm/rendezvous.hpp"
+#include "caffe/device/cpus.hpp"
 
 namespace caffe::core {
 namespace {
@@ -17,7 +18,7 @@ class MpiCommunicator final : public Communicator {
  public:
   explicit MpiCommunicator(const RankPlace& place)
       : Communicator(place.rank, place.size, Device::kCpu), meeting_(place, /*need_mpi=*/true) {
-    ShareCores();
+    ShareCpus(place);
     meeting_.Close();
   }
 
@@ -33,19 +34,16 @@ class MpiCommunicator final : public Communicator {
   }
 
  private:
-  /// OpenMP would give each rank a thread for every core that it may run on.
-  void ShareCores() {
-    struct {
-      char host[HOST_NAME_MAX + 1];
-      cpu_set_t cores;
-    } own;
-    std::fill_n(reinterpret_cast<char*>(&own), sizeof(own), 0);
-    gethostname(own.host, HOST_NAME_MAX);
-    sched_getaffinity(0, sizeof(own.cores), &own.cores);
-    const std::string text(reinterpret_cast<const char*>(&own), sizeof(own));
-    const auto sharers = static_cast<int>(std::ranges::count(GatherTexts(text), text));
-    if (sharers > 1 && std::getenv("OMP_NUM_THREADS") == nullptr) {
-      omp_set_num_threads(std::max(1, omp_get_num_procs() / sharers));
+  /// OpenMP would give each rank a thread for every CPU that it may run on.
+  void ShareCpus(const RankPlace& place) {
+    // Where taskset confines several ranks to the same few CPUs, they share just those.
+    std::string own(HOST_NAME_MAX + sizeof(cpu_set_t), '\0');
+    sched_getaffinity(0, sizeof(cpu_set_t), reinterpret_cast<cpu_set_t*>(own.data()));
+    gethostname(&own[sizeof(cpu_set_t)], HOST_NAME_MAX);
+    const auto sharers = static_cast<int>(std::ranges::count(GatherTexts(own), own));
+    const int threads = std::min(omp_get_num_procs() / sharers, CpusPerRank(place.local_size));
+    if (size() > 1 && std::getenv("OMP_NUM_THREADS") == nullptr) {
+      omp_set_num_threads(std::max(threads, 1));
     }
   }
 

@@ -16,6 +16,7 @@
 #include <set>
 
 #include "caffe/comm/rendezvous.hpp"
+#include "caffe/device/cpus.hpp"
 #include "caffe/device/memory.hpp"
 
 namespace caffe::core {
@@ -86,6 +87,7 @@ class NcclCommunicator final : public Communicator {
     *ended_.data<uint64_t>() = 0;
     meeting_.watchdog().Use(*ended_.data<uint64_t>());
     Configure(place);
+    UnbindThread();  // OMP_PROC_BIND puts the main threads of all ranks on the same core.
 
     static_assert(sizeof(ncclUniqueId) == Board::kNoteBytes);
     ncclUniqueId id{};

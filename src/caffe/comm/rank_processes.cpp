@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "caffe/comm/place.hpp"
+#include "caffe/device/cpus.hpp"
 #include "caffe/error.hpp"
 
 namespace caffe::core {
@@ -69,6 +70,7 @@ class SignalRelay {
 
 RankProcesses::RankProcesses(const Command& command, int first, int size)
     : job_(NewJobName()), board_(job_, size) {
+  UnbindThread();  // The ranks inherit its mask.
   if (first > 0) board_.Seat(0, getpid());
   try {
     for (int rank = first; rank < size; ++rank) Start(command, rank, size);

@@ -1,5 +1,6 @@
 #include "caffe/internal_thread.hpp"
 
+#include "caffe/device/cpus.hpp"
 #include "caffe/device/device.hpp"
 #include "caffe/util/rng.hpp"
 
@@ -20,6 +21,7 @@ void InternalThread::StartInternalThread() {
                          precision = Caffe::precision(), policy = Caffe::kernel_policy(),
                          seed = (*caffe_rng())(), ranks = Caffe::solver_count(),
                          rank = Caffe::solver_rank(), multiprocess = Caffe::multiprocess()] {
+    core::UnbindThread();
     if (mode == Caffe::GPU) Caffe::SetDevice(gpu);
     Caffe::set_mode(mode);
     Caffe::set_precision(precision);

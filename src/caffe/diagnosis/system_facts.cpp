@@ -14,6 +14,7 @@
 
 #ifndef CPU_ONLY
 #include "caffe/backend/cuda/tuning/engines.hpp"
+#include "caffe/device/cpus.hpp"
 #endif
 #ifdef USE_ONEDNN
 #include <oneapi/dnnl/dnnl.h>
@@ -172,7 +173,7 @@ SystemFacts GatherSystemFacts(Survey survey) {
                     .asked_for_gpus = survey == Survey::kEverything || Caffe::mode() == Caffe::GPU,
                     .processor = processor,
                     .processor_has_bf16 = CpuHasBf16(),
-                    .cores = omp_get_num_procs(),
+                    .cores = std::min(omp_get_num_procs(), CpusPerRank(1)),
                     .threads = omp_get_max_threads(),
                     .jpeg_library = JpegLibraryName(),
                     .decoding_threads = WorkerPool::ThreadsPerRank(Caffe::solver_count()),

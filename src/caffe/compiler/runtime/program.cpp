@@ -9,6 +9,7 @@
 #include "caffe/compiler/runtime/lanes.hpp"
 #include "caffe/compiler/runtime/trace.hpp"
 #include "caffe/device/memory.hpp"
+#include "caffe/device/openmp.hpp"
 #include "caffe/error.hpp"
 #include "caffe/ops/loss/softmax.hpp"
 #include "caffe/ops/movement/movement.hpp"
@@ -181,6 +182,7 @@ void* Program::Address(ValueId value) const {
 
 void Program::RunStep(int step, Stream stream, int lane) {
   if (!kernels_[step].run) return;
+  if (device_ == Device::kCpu) AdaptSpinning();
   const Node& node = graph_.nodes()[step];
   std::vector<void*> operands;
   operands.reserve(node.inputs.size() + node.outputs.size());

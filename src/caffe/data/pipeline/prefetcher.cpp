@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "caffe/device/cpus.hpp"
+
 namespace caffe::core {
 
 /// Small batches go by in less time than a sleeping thread may take to wake, so they get more
@@ -31,6 +33,7 @@ Prefetcher::~Prefetcher() {
 }
 
 void Prefetcher::Produce() {
+  UnbindThread();
   std::unique_lock lock(mutex_);
   while (true) {
     if (waiting() == slots_.size()) {

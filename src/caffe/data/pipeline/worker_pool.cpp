@@ -1,12 +1,10 @@
 #include "caffe/data/pipeline/worker_pool.hpp"
 
-#include <omp.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <utility>
 
 #include "caffe/comm/place.hpp"
+#include "caffe/device/cpus.hpp"
 
 namespace caffe::core {
 
@@ -15,9 +13,7 @@ int WorkerPool::ThreadsPerRank(int ranks) {
   if (const auto place = ranks > 1 ? PlaceFromLauncher() : std::nullopt) {
     if (place->local_size > 0) ranks = place->local_size;
   }
-  // A launcher may have bound this rank to its share already, so the host's cores are divided.
-  const int share = static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)) / std::max(ranks, 1);
-  return std::clamp(std::min(share, omp_get_num_procs()), 1, kMostThreads);
+  return std::min(CpusPerRank(ranks), kMostThreads);
 }
 
 WorkerPool::~WorkerPool() {
@@ -50,6 +46,7 @@ void WorkerPool::ForEach(int count, int threads, const std::function<void(int)>&
 }
 
 void WorkerPool::Help(int helper) {
+  UnbindThread();
   std::unique_lock lock(mutex_);
   while (true) {
     posted_.wait(lock, [&] { return closing_ || (next_ < end_ && helper < wanted_helpers_); });

@@ -47,10 +47,13 @@ bool HasEmptyWindows(const ConvProblem& problem) {
   return false;
 }
 
-std::optional<ConvOffer> OfferOf(const dnnl::primitive_desc& desc, int x, int weights, int y) {
+std::optional<ConvOffer> OfferOf(const dnnl::primitive_desc& desc, Direction direction) {
   // oneDNN's reference loops are slower than ours.
   if (!desc || std::string_view(desc.impl_info_str()).starts_with("ref")) return std::nullopt;
   const auto operand = [&](int role) { return desc.query_md(dnnl::query::exec_arg_md, role); };
+  const int x = direction == Direction::kData ? DNNL_ARG_DIFF_SRC : DNNL_ARG_SRC;
+  const int weights = direction == Direction::kWeights ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS;
+  const int y = direction == Direction::kForward ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST;
   const std::optional<Format> x_format = FormatOf(operand(x));
   const std::optional<Format> y_format = FormatOf(operand(y));
   if (!x_format || !y_format) return std::nullopt;
@@ -71,9 +74,10 @@ DType TypeIn(const ConvProblem& problem, Direction direction, Direction maker) {
   return direction == maker ? DType::kF32 : problem.factors;
 }
 
-// Asks oneDNN for its best implementation of one direction with images in these formats.
-std::optional<ConvOffer> AskFor(const ConvProblem& problem, Direction direction,
-                                ImageFormats formats) {
+// Asks oneDNN for its best implementation of one direction with images in these formats. It
+// chooses the weights' layout, unless that is given. The result is empty if there is none.
+dnnl::primitive_desc AskFor(const ConvProblem& problem, Direction direction, ImageFormats formats,
+                            const MemoryDesc* given_weights = nullptr) {
   constexpr auto kDirect = dnnl::algorithm::convolution_direct;
   const ConvGeometry& geometry = problem.geometry;
   const auto x_in = [&](Direction each) {
@@ -88,6 +92,7 @@ std::optional<ConvOffer> AskFor(const ConvProblem& problem, Direction direction,
     weight_dims.insert(weight_dims.begin(), geometry.groups);
   }
   const auto weights_in = [&](Direction each) {
+    if (given_weights != nullptr && each == direction) return *given_weights;
     return MemoryDesc(weight_dims, LibraryType(TypeIn(problem, each, Direction::kWeights)),
                       dnnl::memory::format_tag::any);
   };
@@ -104,22 +109,18 @@ std::optional<ConvOffer> AskFor(const ConvProblem& problem, Direction direction,
       Engine(), demands, dnnl::prop_kind::forward_training, kDirect, x_in(Direction::kForward),
       weights_in(Direction::kForward), bias, y_in(Direction::kForward), geometry.stride, gaps,
       geometry.pad, geometry.pad);
-  if (direction == Direction::kForward || !forward) {
-    return OfferOf(forward, DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST);
-  }
+  if (direction == Direction::kForward || !forward) return forward;
   const MemoryDesc x = x_in(direction);
   const MemoryDesc weights = weights_in(direction);
   const MemoryDesc y = y_in(direction);
   if (direction == Direction::kData) {
-    return OfferOf(BackwardDesc<dnnl::convolution_backward_data>(
-                       Engine(), demands, forward, kDirect, x, weights, y, geometry.stride, gaps,
-                       geometry.pad, geometry.pad),
-                   DNNL_ARG_DIFF_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_DST);
+    return BackwardDesc<dnnl::convolution_backward_data>(Engine(), demands, forward, kDirect, x,
+                                                         weights, y, geometry.stride, gaps,
+                                                         geometry.pad, geometry.pad);
   }
-  return OfferOf(BackwardDesc<dnnl::convolution_backward_weights>(
-                     Engine(), demands, forward, kDirect, x, weights, y, geometry.stride, gaps,
-                     geometry.pad, geometry.pad),
-                 DNNL_ARG_SRC, DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_DST);
+  return BackwardDesc<dnnl::convolution_backward_weights>(Engine(), demands, forward, kDirect, x,
+                                                          weights, y, geometry.stride, gaps,
+                                                          geometry.pad, geometry.pad);
 }
 
 bool UnfoldsTheImage(std::string_view kernel) {
@@ -160,7 +161,7 @@ std::optional<ConvOffer> BestOffer(const ConvProblem& problem, Direction directi
 
   std::optional<ConvOffer> best;
   for (const ImageFormats formats : candidates) {
-    auto offer = AskFor(problem, direction, formats);
+    auto offer = OfferOf(AskFor(problem, direction, formats), direction);
     if (!offer || (best && Drawback(problem, *best) <= Drawback(problem, *offer))) continue;
     best = std::move(offer);
     if (Drawback(problem, *best) == 0) break;
@@ -169,15 +170,15 @@ std::optional<ConvOffer> BestOffer(const ConvProblem& problem, Direction directi
 }
 
 // Finds the best implementation, and writes its formats into the problem.
-std::optional<dnnl::primitive_desc> Settle(ConvProblem& problem) {
-  const std::optional<ConvOffer> offer = BestOffer(problem, problem.direction);
+std::optional<ConvOffer> Settle(ConvProblem& problem) {
+  std::optional<ConvOffer> offer = BestOffer(problem, problem.direction);
   if (!offer) return std::nullopt;
   problem.x = InFormat(problem.x.shape, offer->formats.x,
                        TypeIn(problem, problem.direction, Direction::kData));
   problem.y = InFormat(problem.y.shape, offer->formats.y,
                        TypeIn(problem, problem.direction, Direction::kForward));
   problem.weights = PackedFormat(problem.weights.shape, offer->weights);
-  return offer->desc;
+  return offer;
 }
 
 bool ChooseFromLibrary(ConvProblem& problem) {
@@ -202,12 +203,14 @@ Kernel MakeFromLibrary(const ConvProblem& chosen) {
   const TeamSize team(chosen.threads());
   const Primitive primitive = Checked([&] {
     ConvProblem problem = chosen;
-    const std::optional<dnnl::primitive_desc> desc = Settle(problem);
-    if (!desc || problem.x != chosen.x || problem.weights != chosen.weights ||
+    const std::optional<ConvOffer> offer = Settle(problem);
+    if (!offer || problem.x != chosen.x || problem.weights != chosen.weights ||
         problem.y != chosen.y) {
       throw Error("oneDNN has no convolution from ", chosen.x, " to ", chosen.y);
     }
-    return Primitive(*desc, RolesOf(problem.direction));
+    return Primitive(offer->desc, RolesOf(problem.direction), [problem, planned = *offer] {
+      return AskFor(problem, problem.direction, planned.formats, &planned.weights);
+    });
   });
   const auto run = [primitive, chosen](const Launch& launch) {
     const TeamSize running_team(primitive.threads());

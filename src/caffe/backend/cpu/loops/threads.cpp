@@ -2,6 +2,7 @@
 
 #include <omp.h>
 
+#include <algorithm>
 #include <optional>
 
 #ifdef __x86_64__
@@ -32,14 +33,29 @@ void SetFloatMode(uint64_t) {}
 // The bits that FlushDenormals turned on in this thread.
 thread_local std::optional<uint64_t> added_flush_bits;
 
+int Granted(int threads) {
+  const bool serial = omp_in_parallel() != 0 || omp_get_max_active_levels() == 0;
+  return serial ? 1 : std::min(threads, omp_get_thread_limit());
+}
+
+int AllThreads() { return Granted(omp_get_max_threads()); }
+
 }  // namespace
 
 // Either limit is some ten microseconds of work for one core.
-int ThreadsForElements(int64_t elements) { return elements < 1 << 15 ? 1 : omp_get_max_threads(); }
-int ThreadsForProducts(double products) { return products < 1 << 19 ? 1 : omp_get_max_threads(); }
+int ThreadsForElements(int64_t elements) { return elements < 1 << 15 ? 1 : AllThreads(); }
+int ThreadsForProducts(double products) { return products < 1 << 19 ? 1 : AllThreads(); }
 
-TeamSize::TeamSize(int threads) : previous_(omp_get_max_threads()) { omp_set_num_threads(threads); }
-TeamSize::~TeamSize() { omp_set_num_threads(previous_); }
+TeamSize::TeamSize(int threads)
+    : outer_threads_(omp_get_max_threads()), outer_dynamic_(omp_get_dynamic()) {
+  omp_set_num_threads(Granted(threads));
+  omp_set_dynamic(0);
+}
+
+TeamSize::~TeamSize() {
+  omp_set_num_threads(outer_threads_);
+  omp_set_dynamic(outer_dynamic_);
+}
 
 FlushDenormals::FlushDenormals() {
   // A thread that this region starts inherits its creator's mode, which is still unchanged then.

@@ -11,8 +11,9 @@ int ThreadsForElements(int64_t elements);
 /// The same for a kernel of this many multiply-adds.
 int ThreadsForProducts(double products);
 
-/// While it lives, this thread's parallel regions have `threads` members. oneDNN sizes a
-/// primitive's scratchpad by that number, so it must run a primitive with the one it planned for.
+/// While it lives, this thread's parallel regions have exactly omp_get_max_threads() members, which
+/// oneDNN relies on. That is `threads`, or fewer where OpenMP cannot grant so many: under
+/// OMP_THREAD_LIMIT, or inside another parallel region. OMP_DYNAMIC is off meanwhile.
 class TeamSize {
  public:
   explicit TeamSize(int threads);
@@ -21,7 +22,8 @@ class TeamSize {
   ~TeamSize();
 
  private:
-  int previous_;
+  int outer_threads_;
+  int outer_dynamic_;
 };
 
 /// While it lives, this thread and its team take denormal numbers for zeros. Training breeds them

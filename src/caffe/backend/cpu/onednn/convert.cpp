@@ -34,9 +34,11 @@ std::shared_ptr<const Primitive> NewReorder(const TensorDesc& from, const Tensor
     sum.append_sum();
     attributes.set_post_ops(sum);
   }
-  const dnnl::reorder::primitive_desc desc(Engine(), ReorderSide(from, to), Engine(),
-                                           ReorderSide(to, from), attributes);
-  return std::make_shared<const Primitive>(desc, std::vector{DNNL_ARG_FROM, DNNL_ARG_TO});
+  const auto plan = [=] {
+    return dnnl::reorder::primitive_desc(Engine(), ReorderSide(from, to), Engine(),
+                                         ReorderSide(to, from), attributes);
+  };
+  return std::make_shared<const Primitive>(plan(), std::vector{DNNL_ARG_FROM, DNNL_ARG_TO}, plan);
 }
 
 // ConvertTensor makes its kernel anew for each call, as for each weight in each training step.

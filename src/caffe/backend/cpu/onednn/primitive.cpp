@@ -2,9 +2,11 @@
 
 #include <omp.h>
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "caffe/backend/cpu/loops/threads.hpp"
+#include "caffe/device/memory.hpp"
 
 namespace caffe::core::onednn {
 
@@ -20,12 +22,14 @@ dnnl::primitive_attr BaseAttributes() {
   return attributes;
 }
 
-Primitive::Primitive(const dnnl::primitive_desc_base& desc, const std::vector<int>& operands)
+Primitive::Primitive(const dnnl::primitive_desc_base& desc, const std::vector<int>& operands,
+                     Replan replan)
     : primitive_(desc.get()),
       scratchpad_(desc.scratchpad_desc()),
       scratchpad_bytes_(scratchpad_.get_size()),
       threads_(omp_get_max_threads()),
-      name_(desc.impl_info_str()) {
+      name_(desc.impl_info_str()),
+      replan_(std::move(replan)) {
   for (const int role : operands) {
     operands_.push_back({role, desc.query_md(dnnl::query::exec_arg_md, role)});
   }
@@ -34,6 +38,12 @@ Primitive::Primitive(const dnnl::primitive_desc_base& desc, const std::vector<in
 void Primitive::Run(std::initializer_list<const void*> memory, void* scratchpad) const {
   const TeamSize team(threads_);
   Checked([&] {
+    if (omp_get_max_threads() < threads_) {
+      std::vector<int> roles(operands_.size());
+      std::ranges::transform(operands_, roles.begin(), &Operand::role);
+      const Primitive smaller(replan_(), roles, replan_);
+      return smaller.Run(memory, Buffer(Device::kCpu, smaller.scratchpad_bytes()).data());
+    }
     std::unordered_map<int, dnnl::memory> arguments;
     auto operand = operands_.begin();
     for (const void* data : memory) {

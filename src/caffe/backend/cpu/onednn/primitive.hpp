@@ -1,6 +1,7 @@
 // Creating and running oneDNN's primitives.
 #pragma once
 
+#include <functional>
 #include <initializer_list>
 #include <string>
 #include <vector>
@@ -30,8 +31,13 @@ auto Checked(const Call& call) {
 /// A compiled primitive. Any thread may run it, and several at once.
 class Primitive {
  public:
-  /// `operands` are DNNL_ARG_ numbers. `desc` must have been made for this thread's team size.
-  Primitive(const dnnl::primitive_desc_base& desc, const std::vector<int>& operands);
+  /// Describes the same computation, on the same layouts, for the calling thread's team size.
+  using Replan = std::function<dnnl::primitive_desc_base()>;
+
+  /// `operands` are DNNL_ARG_ numbers. `desc` must have been made under a TeamSize that still
+  /// lives. oneDNN divides the work among that many threads, and leaves out the share of any that
+  /// is missing; so `replan` is called for each run that cannot have them all.
+  Primitive(const dnnl::primitive_desc_base& desc, const std::vector<int>& operands, Replan replan);
 
   int threads() const { return threads_; }
   size_t scratchpad_bytes() const { return scratchpad_bytes_; }
@@ -53,6 +59,7 @@ class Primitive {
   size_t scratchpad_bytes_;
   int threads_;
   std::string name_;
+  Replan replan_;
 };
 
 }  // namespace caffe::core::onednn

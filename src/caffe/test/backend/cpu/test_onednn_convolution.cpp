@@ -3,6 +3,7 @@
 
 #ifdef USE_ONEDNN
 #include <gmock/gmock.h>
+#include <omp.h>
 
 #include <cmath>
 #include <random>
@@ -169,33 +170,65 @@ TEST_P(OwnConvolution, WinogradKeepsANanWithinItsTile) {
   }
 }
 
-void SumOnesOnAnotherTeam(int64_t groups) {
+using Context = std::function<void(const std::function<void()>&)>;
+
+/// Makes a kernel for a team of two, and has `context` run it.
+void SumOnesIn(const Context& context, int64_t groups, int64_t outputs) {
   const Op op = ConvolutionWeightGrad{SquareConv(3, 1, 0, groups)};
-  const TensorDesc x = {{4, 16, 12, 12}, DType::kF32};
-  Signature chosen = {{x, {{4, 16, 10, 10}, DType::kF32}},
-                      {{{16, 16 / groups, 3, 3}, DType::kF32}}};
+  const TensorDesc x = {{8, 32, 32, 32}, DType::kF32};
+  Signature chosen = {{x, {{8, outputs, 30, 30}, DType::kF32}},
+                      {{{outputs, 32 / groups, 3, 3}, DType::kF32}}};
   const onednn::TeamSize team(2);
   const Kernel kernel = ChooseProvider(op, {}, chosen).make(op, {}, chosen);
 
   const Buffer ones(Device::kCpu, x.bytes());
   std::fill_n(ones.data<float>(), x.stored_count(), 1.0F);
   const Buffer result(Device::kCpu, chosen.out[0].bytes());
+  ZeroBytes(Device::kCpu, result.data(), result.size());
   const Buffer workspace(Device::kCpu, kernel.workspace_bytes);
   const std::array inputs = {ones.data(), ones.data()};
-  const std::array outputs = {result.data()};
-  std::thread([&] {
-    const onednn::TeamSize other_team(5);
-    kernel.run({Device::kCpu, kMainStream, inputs, outputs, workspace.data(), nullptr});
-  }).join();
+  const std::array results = {result.data()};
   std::vector<float> sums(chosen.out[0].shape.count());
-  ConvertTensor(Device::kCpu, chosen.out[0], result.data(), chosen.out[0].Plain(DType::kF32),
-                sums.data());
-  EXPECT_THAT(sums, Each(testing::FloatNear(400, 0.01F))) << kernel.note;
+  context([&] {
+    kernel.run({Device::kCpu, kMainStream, inputs, results, workspace.data(), nullptr});
+    ConvertTensor(Device::kCpu, chosen.out[0], result.data(), chosen.out[0].Plain(DType::kF32),
+                  sums.data());
+  });
+  EXPECT_THAT(sums, Each(testing::FloatNear(8 * 30 * 30, 0.01F))) << kernel.note;
 }
 
-TEST(OneDnnConvolution, RunsOnAThreadWithAnotherTeamSize) {
-  SumOnesOnAnotherTeam(/*groups=*/1);
-  SumOnesOnAnotherTeam(/*groups=*/2);
+TEST(OneDnnConvolution, RunsOnWhateverTeamOpenMpGrants) {
+  const std::pair<const char*, Context> contexts[] = {{"a larger team",
+                                                       [](const auto& run) {
+                                                         std::thread([&] {
+                                                           const onednn::TeamSize team(5);
+                                                           run();
+                                                         }).join();
+                                                       }},
+                                                      {"nested",
+                                                       [](const auto& run) {
+#pragma omp parallel num_threads(2)
+#pragma omp single
+                                                         run();
+                                                       }},
+                                                      {"no parallel regions",
+                                                       [](const auto& run) {
+                                                         const int levels =
+                                                             omp_get_max_active_levels();
+                                                         omp_set_max_active_levels(0);
+                                                         run();
+                                                         omp_set_max_active_levels(levels);
+                                                       }},
+                                                      {"dynamic", [](const auto& run) {
+                                                         omp_set_dynamic(1);
+                                                         run();
+                                                         EXPECT_TRUE(omp_get_dynamic());
+                                                       }}};
+  for (const auto& [name, context] : contexts) {
+    SCOPED_TRACE(name);
+    for (const int64_t groups : {1, 2, 32}) SumOnesIn(context, groups, 32);
+    SumOnesIn(context, 1, 4);
+  }
 }
 
 }  // namespace
