@@ -89,7 +89,7 @@ demo: configure
 	BUILD_DIR=$(BUILD_DIR) examples/fashion_mnist/train.sh lenet
 
 benchmark: all
-	PYTHONPATH=python .venv/bin/python -m benchmarks.run --caffe $(BUILD_DIR)/tools/caffe $(ARGS)
+	PYTHONPATH=python .venv/bin/python -m benchmarks compare --caffe $(BUILD_DIR)/tools/caffe $(ARGS)
 
 clean:
 	if [ -f $(BUILD_DIR)/CMakeCache.txt ]; then cmake --build $(BUILD_DIR) --target clean; fi

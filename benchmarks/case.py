@@ -11,8 +11,6 @@ from .results import Result
 
 ROUNDS = 5
 ROUND_MS = 250
-# Every side trains by SGD with these settings. The rate is low, so that noise does not diverge.
-RATE, MOMENTUM, DECAY = 1e-4, 0.9, 1e-4
 
 
 def steps_in_round(step_ms: float) -> int:

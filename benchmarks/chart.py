@@ -14,7 +14,7 @@ BITS = {"bf16": 16, "fp16": 16, "tf32": 19, "fp32": 32}
 
 
 @dataclasses.dataclass(frozen=True)
-class Race:
+class Comparison:
     ours: Result
     peer: Result
 
@@ -23,7 +23,7 @@ class Race:
         return self.peer.ms / self.ours.ms
 
 
-def races(results: Iterable[Result]) -> list[Race]:
+def comparisons(results: Iterable[Result]) -> list[Comparison]:
     """The fastest result of either side, for each case that both have run."""
     cases: dict[object, list[Result]] = {}
     for result in results:
@@ -34,7 +34,7 @@ def races(results: Iterable[Result]) -> list[Race]:
         ours = [row for row in rows if row.runner == OURS]
         peers = [row for row in rows if row.runner != OURS]
         if ours and peers:
-            found.append(Race(ours[0], peers[0]))
+            found.append(Comparison(ours[0], peers[0]))
     return found
 
 
@@ -46,8 +46,8 @@ def _milliseconds(ms: float) -> str:
     return f"{ms:.3g} ms" if ms < 100 else f"{ms:.0f} ms"
 
 
-def _row(race: Race, y: int, unit: float) -> Iterator[str]:
-    ours, peer = race.ours, race.peer
+def _row(pair: Comparison, y: int, unit: float) -> Iterator[str]:
+    ours, peer = pair.ours, pair.peer
     label = f"{ours.net}, batch {ours.batch}"
     yield _text(BARS_LEFT - 10, y + BAR + 4, label, f'text-anchor="end" fill="{INK}"')
     for result, top, colour in ((ours, y, OUR_COLOUR), (peer, y + BAR + 1, PEER_COLOUR)):
@@ -57,22 +57,22 @@ def _row(race: Race, y: int, unit: float) -> Iterator[str]:
         words = f"{result.runner}, {result.precision}: {_milliseconds(result.ms)}"
         yield _text(BARS_LEFT + length + 6, top + 11, words, f'font-size="11" fill="{FAINT_INK}"')
     style = f'text-anchor="end" font-weight="bold" fill="{INK}"'
-    yield _text(WIDTH - 16, y + BAR + 4, f"{race.speedup:.2f}x", style)
+    yield _text(WIDTH - 16, y + BAR + 4, f"{pair.speedup:.2f}x", style)
 
 
-def draw(all_races: list[Race]) -> str:
+def draw(compared: list[Comparison]) -> str:
     """A panel for each device and job. A bar's length is a speed, with the peer's as the unit."""
-    panels: dict[str, list[Race]] = {}
-    for race in all_races:
-        panels.setdefault(f"{race.ours.job.capitalize()} on {race.ours.device}", []).append(race)
-    unit = BARS_WIDTH / max(1, *(race.speedup for race in all_races))
+    panels: dict[str, list[Comparison]] = {}
+    for pair in compared:
+        panels.setdefault(f"{pair.ours.job.capitalize()} on {pair.ours.device}", []).append(pair)
+    unit = BARS_WIDTH / max(1, *(pair.speedup for pair in compared))
     caption = "Images a second, relative to the fastest peer (longer is faster), and time a batch"
     parts, y = [_text(16, 24, caption, f'fill="{FAINT_INK}"')], 30
     for title, panel in panels.items():
         parts.append(_text(16, y + 24, title, f'font-size="15" font-weight="bold" fill="{INK}"'))
         y += HEADING
-        for race in panel:
-            parts.extend(_row(race, y, unit))
+        for pair in panel:
+            parts.extend(_row(pair, y, unit))
             y += ROW
     start = (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{y + 6}" '

@@ -10,12 +10,10 @@ import caffe
 from caffe._net_state import is_included
 from caffe.proto import caffe_pb2
 
+from . import BenchmarkError
+
 SOURCES = {"Data", "DummyData", "HDF5Data", "ImageData", "Input", "MemoryData", "WindowData"}
 IMAGES, LABELS = "benchmark/images", "benchmark/labels"
-
-
-class BenchmarkError(Exception):
-    """A fault in the arguments or in a run, which the scripts report in one message."""
 
 
 @dataclasses.dataclass(frozen=True)

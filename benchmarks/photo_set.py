@@ -14,7 +14,7 @@ FILE_BYTES = 100_000
 SIZES = [(500, 375)] * 5 + [(375, 500)] * 2 + [(500, 333), (500, 400), (600, 400)]
 # Each photograph is cut at these widths, so that the files differ in their detail.
 WIDTHS = (900, 1280)
-FULL_CHROMA, HALF_CHROMA = 0, 2
+FULL_CHROMA, SUBSAMPLED_CHROMA = 0, 2
 
 
 def find_photographs(folder: Path) -> list[Path]:
@@ -33,9 +33,9 @@ def _scaled(photograph: Path, width: int) -> Image.Image:
         return image.convert("RGB").resize(size, Image.Resampling.LANCZOS)
 
 
-def _cut(image: Image.Image, dice: random.Random) -> Image.Image:
-    width, height = dice.choice(SIZES)
-    left, top = dice.randint(0, image.width - width), dice.randint(0, image.height - height)
+def _cut(image: Image.Image, rng: random.Random) -> Image.Image:
+    width, height = rng.choice(SIZES)
+    left, top = rng.randint(0, image.width - width), rng.randint(0, image.height - height)
     return image.crop((left, top, left + width, top + height))
 
 
@@ -50,24 +50,17 @@ def _write_share(job: tuple[Path, Path, int, range]) -> int:
     folder, photograph, width, numbers = job
     quality, written = 95, 0
     for done, number in enumerate(numbers, start=1):
-        dice = random.Random(number)
-        image = _cut(_scaled(photograph, width), dice)
+        rng = random.Random(number)
+        image = _cut(_scaled(photograph, width), rng)
         # One in a hundred is gray, and one progressive, which hardware cannot decode.
-        odd = dice.randrange(100)
-        chroma = dice.choice((FULL_CHROMA, HALF_CHROMA))
+        odd = rng.randrange(100)
+        chroma = rng.choice((FULL_CHROMA, SUBSAMPLED_CHROMA))
         file = _encode(image.convert("L") if odd == 0 else image, quality, chroma, odd == 1)
         (folder / f"{number % CLASSES:04}" / f"{number:08}.jpg").write_bytes(file)
         written += len(file)
         behind = done * FILE_BYTES - written
-        quality = max(
-            70,
-            min(
-                100,
-                quality
-                + (behind > 0 and len(file) < FILE_BYTES)
-                - (behind < 0 and len(file) > FILE_BYTES),
-            ),
-        )
+        if behind * (FILE_BYTES - len(file)) > 0:  # This file has moved the mean further off.
+            quality = min(quality + 1, 100) if behind > 0 else max(quality - 1, 70)
     return written
 
 

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Iterable
 from pathlib import Path
 
-from .nets import BenchmarkError
+from . import BenchmarkError
 
 OURS = "Doppio"
 

@@ -2,12 +2,26 @@ import os
 
 os.environ.setdefault("GLOG_minloglevel", "2")
 
+from pathlib import Path
+
 import pytest
 
 import caffe
 import install_support
 from rank_support import require, write_database
 from support import BUILD
+
+
+def pytest_addoption(parser):
+    """The inputs of the long checks, which docs/testing.md lists."""
+    add = parser.getgroup("long checks").addoption
+    paths = {"type": lambda path: Path(path).absolute(), "metavar": "PATH"}
+    add("--full-length", action="store_true", help="run the memory jobs whole, in bf16 on a GPU")
+    add("--deploy-nets", action="append", **paths, help="a deploy net or a folder of them")
+    add("--gradients-net", action="append", **paths, help="PROTOTXT[:BATCH] of a classifier")
+    add("--photograph", action="append", **paths, help="FILE[=WORD], with a word of its class")
+    add("--nvcaffe", **paths, help="a checkout of NVIDIA/caffe")
+    add("--fashion-mnist", **paths, help="the folder of Fashion-MNIST's .gz files")
 
 
 @pytest.fixture(autouse=True)

@@ -57,7 +57,7 @@ def assert_close(got, want, tolerance=1e-5):
 def run(*command, status=0, path=()):
     """Runs a program, or a .py script, with the package and `path` on PYTHONPATH."""
     words = [str(word) for word in command]
-    if words[0].endswith(".py") or words[0] == "-c":
+    if words[0].endswith(".py") or words[0] in ("-c", "-m"):
         words.insert(0, sys.executable)
     folders = [ROOT / "python", *path, *filter(None, [os.environ.get("PYTHONPATH")])]
     env = dict(os.environ, PYTHONPATH=os.pathsep.join(map(str, folders)), GLOG_minloglevel="0")

@@ -1,15 +1,17 @@
-"""The scripts of benchmarks/. Nothing here depends on how long anything takes."""
+"""`python -m benchmarks`. Nothing here depends on how long anything takes."""
 
 import dataclasses
+import re
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 import caffe
-from benchmarks import chart, nets, results
+from benchmarks import BenchmarkError, chart, nets, ours, results
 from benchmarks.case import Case
-from benchmarks.ours import Program
+from benchmarks.program import Program
 from support import BUILD, ROOT, run
 
 DEPLOY = """
@@ -36,6 +38,10 @@ layer { name: "prob" type: "Softmax" bottom: "fc" top: "prob" }
 """
 
 
+def benchmarks(*arguments, status=0):
+    return run("-m", "benchmarks", *arguments, status=status, path=[ROOT])
+
+
 @pytest.fixture
 def deploy(tmp_path):
     (tmp_path / "tiny.prototxt").write_text(DEPLOY)
@@ -54,7 +60,7 @@ def test_a_deploy_net_becomes_one_that_learns(deploy):
 def test_a_training_net_takes_its_image_size_from_the_deploy_net():
     net = nets.load(f"{ROOT}/models/lenet/train_val.prototxt", caffe.TEST)
     assert (net.name, net.shape, net.layers[-1].name) == ("lenet", (100, 1, 28, 28), "ip2")
-    with pytest.raises(nets.BenchmarkError, match="names no file"):
+    with pytest.raises(BenchmarkError, match="names no file"):
         nets.load("name=absent.prototxt:3", caffe.TEST)
 
 
@@ -63,37 +69,64 @@ def test_our_side_reports_the_operations_and_the_floor(deploy, tmp_path, monkeyp
     monkeypatch.setattr("benchmarks.case.ROUND_MS", 1)
     case = Case(f"{deploy}:64", job, None, "CPU", str(tmp_path))
     case.write_files()
-    result = Program(BUILD / "tools/caffe", peak=(1, 1e9)).measure(case, "fp32")
+    result = ours.measure(Program(BUILD / "tools/caffe"), case, "fp32", peak=(1, 1e9))
     products = (36 * 99, 72 * 99, 7 * 8 * 30)
     assert result.gflop == pytest.approx(2 * 64 * np.dot(passes, products) / 1e9, rel=1e-4)
     assert result.floor_ms == pytest.approx(result.gflop, abs=5e-4)
 
 
 def test_results_replace_their_own_rows_and_the_chart_takes_the_fastest(tmp_path):
-    ours = results.Result("GPU", "training", "a<b", 8, "bf16", results.OURS, 9)
+    row = results.Result("GPU", "training", "a<b", 8, "bf16", results.OURS, 9)
     table = tmp_path / "results.tsv"
-    results.merge(table, [ours, dataclasses.replace(ours, runner="peer", ms=6)])
+    results.merge(table, [row, dataclasses.replace(row, runner="peer", ms=6)])
     changes = [{"ms": 4}, {"precision": "fp16", "ms": 3}, {"precision": "fp32", "ms": 1}]
-    results.merge(table, [dataclasses.replace(ours, **change) for change in changes])
+    results.merge(table, [dataclasses.replace(row, **change) for change in changes])
     assert [row.ms for row in results.read(table)] == [4, 6, 3, 1]
-    words = list(ElementTree.fromstring(chart.draw(chart.races(results.read(table)))).itertext())
+    words = list(
+        ElementTree.fromstring(chart.draw(chart.comparisons(results.read(table)))).itertext()
+    )
     assert {"a<b, batch 8", "2.00x"} <= set(words)
 
     table.write_text(table.read_text().replace("\t6\t", "\tsix\t"))
-    with pytest.raises(nets.BenchmarkError, match=r"results\.tsv:3"):
+    with pytest.raises(BenchmarkError, match=r"results\.tsv:3"):
         results.read(table)
 
 
 def test_the_committed_chart_is_that_of_the_committed_table(tmp_path):
-    run("-c", "from benchmarks.run import main; main()", "--sides", "--chart=c.svg", path=[ROOT])
+    benchmarks("compare", "--sides", "--chart=c.svg")
     assert (tmp_path / "c.svg").read_text() == (ROOT / "docs/speed.svg").read_text()
 
 
-def test_pytorch_computes_the_same_gradients(deploy):
-    pytest.importorskip("torch")
-    from benchmarks.gradients import Trial, relative_errors
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["compare", "--infer", "absent.prototxt"], "names no file"),
+        (["engines", "--caffe=absent"], "No such file"),
+        (["first-result", "--build=absent", "--model=a", "--weights=b", "--shape=1"], "absent/"),
+        (["growth", "absent"], "there is no net absent"),
+        (["input-pipeline", "absent", "out", "--pytorch=none"], "holds no JPEG"),
+        (["scaling", "absent.prototxt"], "names no file"),
+        (["snapshots", "--net=absent.prototxt"], "names no file"),
+    ],
+    ids=lambda value: value[0] if isinstance(value, list) else "",
+)
+def test_each_subcommand_reports_a_mistake_in_one_line(arguments, words):
+    name, *rest = arguments
+    program = [] if name in ("first-result", "snapshots") else [f"--caffe={BUILD}/tools/caffe"]
+    errors = benchmarks(name, *program, *rest, status=1).stderr
+    assert words in errors.splitlines()[-1]
+    assert "Traceback" not in errors
 
-    trial = Trial(nets.load(f"{deploy}:5", caffe.TRAIN), gpu=None)
-    found, _ = trial.ours("fp32", iterations=2)
-    assert len(found) == 7
-    assert relative_errors(found, trial.theirs("fp32"))[0] < 1e-4
+
+def test_a_peer_runs_in_a_process_of_its_own(deploy):
+    pytest.importorskip("torch")
+    flags = [f"--caffe={BUILD}/tools/caffe", "--cpu", "--results=r.tsv", "--chart=c.svg"]
+    benchmarks("compare", *flags, "--train", deploy, "--sides", "doppio", "pytorch")
+    assert [row.runner for row in results.read(Path("r.tsv"))] == [results.OURS, "PyTorch"]
+    assert "tiny, batch 1" in Path("c.svg").read_text()
+
+
+def test_snapshots_are_timed_and_leave_no_files(deploy):
+    report = benchmarks("snapshots", f"--net={deploy}", "--steps=2").stdout
+    assert re.fullmatch(r"tiny: 2 steps take \S+ ms, and \S+ ms with a snapshot; .*\n", report)
+    assert [path.name for path in Path().iterdir()] == ["tiny.prototxt"]

@@ -143,7 +143,7 @@ def test_the_recipe_goes_from_the_archives_to_batches():
 def test_the_benchmark_makes_its_data_and_runs_its_cases():
     Path("photographs").mkdir()
     photograph(900, 600).save("photographs/a.jpg")
-    arguments = ["photographs", "out", "--tools", BUILD / "tools", "--cpu", "--pytorch=none"]
+    arguments = ["photographs", "out", "--caffe", BUILD / "tools/caffe", "--cpu", "--pytorch=none"]
     arguments += [
         "--images=40",
         "--batch=2",
@@ -152,9 +152,7 @@ def test_the_benchmark_makes_its_data_and_runs_its_cases():
         "read,raw",
         "read,jpeg,1,threads: 3",
     ]
-    output = run(
-        "-c", "from benchmarks.input_pipeline import main; main()", *arguments, path=[ROOT]
-    ).stdout
+    output = run("-m", "benchmarks", "input-pipeline", *arguments, path=[ROOT]).stdout
     assert re.findall(r"[1-9]\d* images/s  (.*)", output) == arguments[-2:]
     assert "libjpeg-turbo, on up to 3 threads" in output
     sizes = [path.stat().st_size for path in Path("out/files").glob("*/*.jpg")]

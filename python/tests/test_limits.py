@@ -130,7 +130,7 @@ def test_small_image_file_that_asks_for_much(small, large, words):
 def test_memory_grows_linearly(name):
     # From a small process, since a child's peak starts at the size of its parent.
     script = (
-        "from benchmarks.growth import *\n"
+        "from benchmarks.commands.growth import *\n"
         f"program = Path({str(BUILD)!r}, 'tools/caffe')\n"
         f"for size in 5, 1000, 5000: print(measure(program, NETS[{name!r}](size))[1])"
     )

@@ -13,13 +13,12 @@ from pathlib import Path
 
 import caffe
 
-from . import chart, results, turns
-from .case import Case
-from .nets import BenchmarkError
-from .ours import Program
-from .results import Result
+from .. import ROOT, BenchmarkError, chart, ours, results
+from ..case import Case
+from ..peers import scheduler
+from ..program import Program, add_caffe_argument
+from ..results import Result
 
-ROOT = Path(__file__).resolve().parents[1]
 # The modules that each peer needs.
 PEERS = {
     "torch.compile": ["torch"],
@@ -30,30 +29,30 @@ PEERS = {
 CPU_INFERENCE_PEERS = ("onnxruntime", "opencv")
 
 
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.run", description=__doc__)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--train", nargs="+", default=[], metavar="NET", help="[NAME=]PROTOTXT[:BATCH]")
     add("--infer", nargs="+", default=[], metavar="NET", help="without either: those of models/")
     add("--sides", nargs="*", choices=["doppio", *PEERS], help="none only draws the chart")
-    add("--gpu", type=int, help="default: GPU 0, if there is one")
-    add("--cpu", action="store_true")
+    device = parser.add_mutually_exclusive_group()
+    device.add_argument("--gpu", type=int, help="default: GPU 0, if there is one")
+    device.add_argument("--cpu", action="store_true")
     add("--precision", nargs="+", choices=chart.BITS, help="default: bf16, or fp32 on the CPU")
     add("--peer-precision", choices=chart.BITS, help="default: the first of --precision")
     add("--side-by-side", type=int, default=max(cores() // 2, 1), help="peers that compile at once")
     add("--peak", nargs=2, type=float, metavar=("TFLOP/S", "GB/S"), help="for each net's floor")
-    add("--caffe", type=Path, default=ROOT / "build/tools/caffe")
+    add_caffe_argument(parser)
     add("--results", type=Path, default=ROOT / "benchmarks/results.tsv")
     add("--chart", type=Path, default=ROOT / "docs/speed.svg")
     add("--logs", type=Path, help="a folder for the tables of `caffe time`")
-    args = parser.parse_args()
-    if args.cpu and args.gpu is not None:
-        parser.error("give --cpu or --gpu, not both")
+
+
+def check_and_fill_defaults(args: argparse.Namespace) -> None:
     if args.side_by_side < 1 or min(args.peak or [1]) <= 0:
-        parser.error("--side-by-side and --peak take positive numbers")
+        raise BenchmarkError("--side-by-side and --peak take positive numbers")
     for file in (args.results, args.chart):
         if not file.parent.is_dir():
-            parser.error(f"there is no folder {file.parent}")
+            raise BenchmarkError(f"there is no folder {file.parent}")
     if args.gpu is None and not args.cpu and caffe.gpu_count() > 0:
         args.gpu = 0
     args.precision = args.precision or ["fp32" if args.gpu is None else "bf16"]
@@ -62,7 +61,6 @@ def parse_arguments() -> argparse.Namespace:
         args.train = [f"{models}/{name}/train_val.prototxt" for name in ("lenet", "resnet14")]
         args.train += [f"{models}/resnet50/train_val.prototxt:{256 if on_gpu else 4}"]
         args.infer = [f"{models}/resnet50/deploy.prototxt:{n}" for n in (1, 256)[: 1 + on_gpu]]
-    return args
 
 
 def cores() -> int:
@@ -97,13 +95,10 @@ def peers_for(case: Case, args: argparse.Namespace) -> Iterator[str]:
 
 def measure(args: argparse.Namespace, folder: Path) -> Iterator[Result | BenchmarkError]:
     """A net that fails does not stop the others."""
-    if not args.caffe.is_file():
-        raise BenchmarkError(f"there is no {args.caffe}; run `make`, or give --caffe")
     if args.logs is not None:
         args.logs.mkdir(parents=True, exist_ok=True)
-    program = Program(args.caffe, args.logs, args.peak)
-    print(program.doctor(), flush=True)
-    device = device_name(program, args.gpu)
+    args.caffe.print_doctor()
+    device = device_name(args.caffe, args.gpu)
     cases = [
         Case(spec, job, args.gpu, device, tempfile.mkdtemp(dir=folder))
         for job, specs in (("training", args.train), ("inference", args.infer))
@@ -115,25 +110,25 @@ def measure(args: argparse.Namespace, folder: Path) -> Iterator[Result | Benchma
         for peer in peers_for(case, args):
             precision = args.peer_precision or args.precision[0]
             entries.append(
-                turns.Entry(peer, "fp32" if peer in CPU_INFERENCE_PEERS else precision, case)
+                scheduler.Entry(peer, "fp32" if peer in CPU_INFERENCE_PEERS else precision, case)
             )
 
     for case in cases if args.sides is None or "doppio" in args.sides else []:
         for precision in args.precision:
             try:
-                yield program.measure(case, precision)
+                yield ours.measure(args.caffe, case, precision, args.peak, args.logs)
             except BenchmarkError as error:
                 yield error
     # Each torch.compile would start a compiler for every core.
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(max(cores() // 2, 1)))
-    for outcome in turns.measure(entries, args.side_by_side):
+    for outcome in scheduler.measure(entries, args.side_by_side):
         if isinstance(outcome, tuple):
             print(f"{outcome[0].runner} is version {outcome[1]}")
         yield outcome[0] if isinstance(outcome, tuple) else outcome
 
 
-def main() -> int:
-    args = parse_arguments()
+def run(args: argparse.Namespace) -> None:
+    check_and_fill_defaults(args)
     results.read(args.results)  # A broken table should show before the minutes of measuring.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))  # So that the peers end too.
     failed = False
@@ -145,16 +140,10 @@ def main() -> int:
             else:
                 print(outcome, file=sys.stderr, flush=True)
                 failed = True
-    if races := chart.races(results.read(args.results)):
-        args.chart.write_text(chart.draw(races))
-        print(f"drew {len(races)} cases of {args.results} in {args.chart}")
+    if compared := chart.comparisons(results.read(args.results)):
+        args.chart.write_text(chart.draw(compared))
+        print(f"drew {len(compared)} cases of {args.results} in {args.chart}")
     else:
         print(f"no chart, as no case of {args.results} has both Doppio's time and a peer's")
-    return int(failed)
-
-
-if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except (BenchmarkError, caffe.Error) as error:
-        sys.exit(str(error))
+    if failed:
+        sys.exit(1)

@@ -7,6 +7,9 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from .. import BenchmarkError
+from ..program import add_caffe_argument
+
 IMAGE = "shape { dim: 2 dim: 2 dim: 2 dim: 2 }"
 PRODUCT = "inner_product_param { num_output: 2 }"
 FILTERS = "convolution_param { num_output: 2 kernel_size: 1 }"
@@ -109,28 +112,27 @@ def measure(caffe: Path, net: str) -> tuple[float, float]:
         with subprocess.Popen(command, cwd=folder, env=env, stderr=subprocess.DEVNULL) as child:
             _, status, usage = os.wait4(child.pid, 0)
     if status != 0:
-        raise RuntimeError(f"caffe train ended with the wait status {status}")
+        raise BenchmarkError(f"caffe train ended with the wait status {status}")
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("nets", nargs="*", help=f"among {', '.join(NETS)} (default: all)")
-    parser.add_argument("--caffe", type=Path, default=Path("build/tools/caffe"))
     parser.add_argument("--size", type=int, default=5000, help="it is compared with ten times that")
-    flags = parser.parse_args()
-    if unknown := set(flags.nets) - set(NETS):
-        parser.error(f"there is no net {', '.join(unknown)}")
-    idle = measure(flags.caffe, NETS["chain"](1))
+    add_caffe_argument(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    if unknown := set(args.nets) - set(NETS):
+        raise BenchmarkError(f"there is no net {', '.join(unknown)}")
+    idle = measure(args.caffe.path, NETS["chain"](1))
     print(f"Beyond the {idle[0]:.2f} s and {idle[1]:.0f} MB of a net of three layers:")
-    for name in flags.nets or NETS:
-        small, large = (measure(flags.caffe, NETS[name](flags.size * times)) for times in (1, 10))
+    for name in args.nets or NETS:
+        small, large = (
+            measure(args.caffe.path, NETS[name](args.size * times)) for times in (1, 10)
+        )
         cells = [
             f"{small[i] - idle[i]:7.2f} -> {large[i] - idle[i]:7.2f} {unit}"
             for i, unit in enumerate(("s", "MB"))
         ]
         print(f"{name:18}", *cells, flush=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -10,7 +10,8 @@ from torch import nn
 import caffe
 from caffe.proto import caffe_pb2
 
-from .nets import IMAGES, BenchmarkError, Classifier
+from .. import BenchmarkError
+from ..nets import IMAGES, Classifier
 
 Layer: TypeAlias = caffe_pb2.LayerParameter
 

@@ -1,15 +1,15 @@
-"""What a peer offers to be timed."""
+"""A peer's step on one case, and its timing."""
 
 import dataclasses
 import statistics
 import time
 from collections.abc import Callable
 
-from .case import ROUNDS, steps_in_round
+from ..case import ROUNDS, steps_in_round
 
 
 @dataclasses.dataclass(frozen=True)
-class Contender:
+class Runner:
     """`step` may return before its work is done, if `finish` waits for that."""
 
     name: str

@@ -1,24 +1,15 @@
-"""Checks that memory stays flat in long use, and times what a snapshot costs training.
+"""Jobs whose memory must stay flat. test_long_runs.py runs each in a process of its own."""
 
-The exit status is 1 if memory grows by more than its bound.
-"""
-
-import argparse
 import os
 import re
-import statistics
 import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 import caffe
-
-from . import nets
 
 MIB = 2**20
 # How much may be added after the first fifth of a job, in MiB, on the host and on the GPU.
@@ -52,9 +43,9 @@ PARTS = 10
 
 def iterations(count: int) -> Iterator[None]:
     """Trains, with a test and a snapshot every 100 iterations. Each job pauses after every part."""
-    dice = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     for index in range(50):
-        Path(f"{index}.ppm").write_bytes(b"P6 12 12 255\n" + dice.bytes(12 * 12 * 3))
+        Path(f"{index}.ppm").write_bytes(b"P6 12 12 255\n" + rng.bytes(12 * 12 * 3))
     Path("images.txt").write_text("".join(f"{index}.ppm {index % 10}\n" for index in range(50)))
     solver = caffe.get_solver(
         """base_lr: 0.001 momentum: 0.9 lr_policy: "fixed" display: 100 average_loss: 20
@@ -111,80 +102,40 @@ def nvidia_smi(query: str) -> list[list[int]]:
     return [[int(number) for number in re.findall(r"\d+", line)] for line in lines]
 
 
-def gpu_mib(gpu: int) -> tuple[int, bool]:
+def gpu_mib() -> tuple[int, bool]:
     """What the driver counts, and whether for this process alone: a container may hide that."""
     for row in nvidia_smi("--query-compute-apps=pid,used_memory"):
         if len(row) == 2 and row[0] == os.getpid():
             return row[1], True
-    return nvidia_smi("--query-gpu=memory.used")[gpu][0], False
+    return nvidia_smi("--query-gpu=memory.used")[0][0], False
 
 
-def measure(name: str, share: float, gpu: int | None) -> bool:
-    """Prints the memory after each part of a job, and returns whether it kept within its bounds."""
+def measure(name: str, share: float, on_gpu: bool) -> None:
+    """Prints the memory after each part of a job, and holds its growth to the bounds."""
     job, full_count = JOBS[name]
     count = round(full_count * share)
     series: dict[str, list[float]] = {}
     for _ in job(count):
         series.setdefault("host", []).append(host_mib())
-        if gpu is not None:
-            used, own = gpu_mib(gpu)
+        if on_gpu:
+            used, own = gpu_mib()
             series.setdefault("GPU" if own else "whole GPU", []).append(used)
-    flat = True
     for place, values in series.items():
         growth = max(values[1:]) - values[1]
         bound = BOUNDS[name][place != "host"]
-        flat &= growth <= bound
         figures = " ".join(f"{value:.1f}" for value in values)
-        print(f"{count} {name}, {place}: {figures} MiB; growth {growth:.1f}, bound {bound}")
-    return flat
+        report = f"{count} {name}, {place}: {figures} MiB; growth {growth:.1f}, bound {bound}"
+        assert growth <= bound, report
+        print(report)
 
 
-def time_snapshots(spec: str, rounds: int, steps: int) -> None:
-    """Prints how much longer a run of steps takes with a snapshot at its start."""
-    net = nets.load(spec, caffe.TRAIN).for_training(noise=True)
-    settings = f"""base_lr: 0.001 momentum: 0.9 lr_policy: "fixed" snapshot: {2 * steps}
-        snapshot_keep: 1 snapshot_prefix: "{Path.cwd()}/run" """
-    solver = caffe.get_solver(settings, net=net)
-    solver.net.set_lean()
-
-    def milliseconds(work: Callable[[], None]) -> float:
-        start = time.perf_counter()
-        work()
-        return (time.perf_counter() - start) * 1000
-
-    solver.step(2 * steps - 2)
-    times = [milliseconds(lambda: solver.step(steps)) for _ in range(2 * rounds + 2)]
-    # The first snapshot allocates.
-    saving, plain = statistics.median(times[2::2]), statistics.median(times[3::2])
-    print(
-        f"{spec}: {steps} steps take {plain:.1f} ms, and {saving:.1f} ms with a snapshot; "
-        f"to wait for one takes {milliseconds(solver.snapshot):.0f} ms"
-    )
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    add = parser.add_argument
-    add("job", choices=[*JOBS, "snapshots"])
-    add("--gpu", type=int)
-    add("--precision", default="fp32")
-    add("--share", type=float, default=1, help="of the job's full length")
-    add("--net", default="models/resnet50/train_val.prototxt:64", help="snapshots: FILE:BATCH")
-    add("--steps", type=int, default=100, help="snapshots: enough to outlast the writing of one")
-    flags = parser.parse_args()
+def main(name: str, share: str, device: str, precision: str) -> None:
     caffe.init_log(1, to_stderr=True)
-    caffe.set_precision(flags.precision)
-    if flags.gpu is not None:
-        caffe.set_device(flags.gpu)
+    if device == "gpu":
         caffe.set_mode_gpu()
-    spec = os.path.abspath(flags.net)
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        if flags.job == "snapshots":
-            time_snapshots(spec, rounds=5, steps=flags.steps)
-        elif not measure(flags.job, flags.share, flags.gpu):
-            sys.exit(1)
+    caffe.set_precision(precision)
+    measure(name, float(share), device == "gpu")
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

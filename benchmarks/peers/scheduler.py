@@ -17,9 +17,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from .case import Case
-from .nets import BenchmarkError
-from .results import Result
+from .. import BenchmarkError
+from ..case import Case
+from ..results import Result
 
 
 @dataclasses.dataclass(frozen=True)

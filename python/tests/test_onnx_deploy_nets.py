@@ -1,20 +1,18 @@
-"""Exports deploy nets with random weights, and compares ONNX Runtime's outputs with ours.
+"""Exports whole deploy nets with random weights, and compares ONNX Runtime's outputs with ours."""
 
-python -m benchmarks.onnx_export models/ more/deploy.prototxt
-"""
-
-import argparse
-import dataclasses
 import math
-import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import caffe
-import caffe.onnx
+from support import ROOT
+
+pytest.importorskip("onnxruntime")
+pytest.importorskip("caffe.onnx", exc_type=ImportError)
 
 TOLERANCE = 1e-4
 # Types with one of these in their name are linear in their blobs.
@@ -85,75 +83,30 @@ def with_batch_of_one(path: Path) -> caffe.Net:
     return net
 
 
-@dataclasses.dataclass
-class Result:
-    """The worst over all outputs.
-
-    Attributes:
-        absolute: The difference between ONNX Runtime and us.
-        relative: That, over the output's largest value.
-        response: Likewise, how much another input changes the output. If that were little, the
-            agreement would say nothing of the first layers.
-    """
-
-    batches: list[int | None]
-    absolute: float = 0
-    relative: float = 0
-    response: float = math.inf
-
-    def passes(self) -> bool:
-        return max(self.absolute, self.relative) <= TOLERANCE < self.response / 10
-
-    def __str__(self) -> str:
-        figures = (f"{each:.1e}" for each in (self.absolute, self.relative, self.response))
-        return "\t".join([*figures, ",".join(str(size or "fixed") for size in self.batches)])
+def pytest_generate_tests(metafunc):
+    usual = [ROOT / "models" / name for name in ("lenet", "resnet14")]
+    paths = list(deploy_nets(metafunc.config.getoption("deploy_nets") or usual))
+    assert paths, "there is no deploy net in --deploy-nets"
+    metafunc.parametrize("path", paths, ids=lambda path: f"{path.parent.name}/{path.name}")
 
 
-def compare(path: Path, batches: list[int]) -> Result:
+def test_onnx_runtime_gives_our_outputs(path):
     net = with_batch_of_one(path)
     draw_weights(net)
     # Probabilities are small and hide errors, so the scores before a Softmax are compared too.
     last = caffe.read_net(path).layer[-1]
     outputs = [*net.outputs, *(last.bottom if last.type == "Softmax" else ())]
-    with warnings.catch_warnings(record=True) as fixed:
+    with warnings.catch_warnings(record=True) as batch_is_fixed:
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("always", caffe.onnx.ConversionWarning)
         conversion = caffe.onnx.export_net(path, net, outputs=outputs)
-    result = Result([None] if fixed else list(batches))
-    for batch in result.batches:
+    for batch in [None] if batch_is_fixed else [1, 2]:
         ours, theirs = conversion.run_both(noise(conversion.input_shapes(batch), 1))
         for name, values in ours.items():
-            largest = float(np.abs(values).max())
-            difference = (
-                np.abs(values - theirs[name]) if values.shape == theirs[name].shape else None
-            )
-            if difference is None or not np.isfinite(difference).all() or not largest:
-                raise caffe.Error(f'"{name}" is 0, not finite, or of another shape')
+            assert values.shape == theirs[name].shape, name
+            largest, difference = np.abs(values).max(), np.abs(values - theirs[name]).max()
+            print(f"{name}, batch {batch or 'fixed'}: {difference / largest:.1e} of the largest")
+            assert difference <= TOLERANCE * min(largest, 1), name
+            # If another input gave much the same output, agreement would say little.
             earlier = np.resize(net.blobs[name].data, values.shape)
-            result.absolute = max(result.absolute, float(difference.max()))
-            result.relative = max(result.relative, float(difference.max()) / largest)
-            result.response = min(result.response, float(np.abs(values - earlier).max()) / largest)
-    return result
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("paths", type=Path, nargs="+", help="deploy nets, and folders of them")
-    parser.add_argument("--batches", type=int, nargs="+", default=[1, 2], metavar="N")
-    flags = parser.parse_args()
-    caffe.init_log(2, to_stderr=True)
-    passed = []
-    print("verdict\tabsolute\trelative\tresponse\tbatches\tnet")
-    for path in deploy_nets(flags.paths):
-        try:
-            result = compare(path, flags.batches)
-        except caffe.Error as error:
-            passed.append(False)
-            print(f"FAIL\t\t\t\t\t{path}: {error}", flush=True)
-            continue
-        passed.append(result.passes())
-        print("ok" if passed[-1] else "FAIL", result, path, sep="\t", flush=True)
-    print(f"{sum(passed)} passed, {passed.count(False)} failed")
-    sys.exit(not passed or not all(passed))
-
-
-if __name__ == "__main__":
-    main()
+            assert np.abs(values - earlier).max() > 10 * TOLERANCE * largest, name

@@ -1,16 +1,17 @@
 """Times ResNet-50's training from JPEGs, from raw pixels and from dummy data, beside PyTorch."""
 
 import argparse
+import dataclasses
 import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
-from . import photo_set
-from .ours import Program
+from .. import ROOT, BenchmarkError, photo_set
+from ..program import add_caffe_argument
 
-NET = Path(__file__).resolve().parents[1] / "models/resnet50/train_val.prototxt"
+NET = ROOT / "models/resnet50/train_val.prototxt"
 NORMALISE = "crop_size: 224 mirror: true mean_value: [104, 116, 124] std_value: [57, 57, 58]"
 TRANSFORMS = {"jpeg": f"{NORMALISE} force_color: true random_resized_crop {{}}", "raw": NORMALISE}
 CONVERSIONS = {"jpeg": ["--encoded"], "raw": ["--resize_height=256", "--resize_width=256"]}
@@ -37,14 +38,15 @@ def make_data(args: argparse.Namespace) -> None:
         )
         unfinished.rename(files)
         print(f"Cut {args.images} JPEGs of {size / 1000:.0f} KB on average")
-    tool = [args.tools / "convert_imageset", "--shuffle", "--minloglevel=1", f"{files}/", files]
+    tool = args.caffe.path.with_name("convert_imageset")
+    command = [tool, "--shuffle", "--minloglevel=1", f"{files}/", files]
     converters = [
-        subprocess.Popen([*tool, args.folder / name, *flags])
+        subprocess.Popen([*command, args.folder / name, *flags])
         for name, flags in CONVERSIONS.items()
         if not (args.folder / name).exists()
     ]
     if [status for converter in converters if (status := converter.wait()) != 0]:
-        sys.exit("convert_imageset failed")
+        raise BenchmarkError("convert_imageset failed")
 
 
 def data_layer(args: argparse.Namespace, source: str, settings: str) -> str:
@@ -70,43 +72,27 @@ def net_after_data(job: str) -> str:
 def measure(args: argparse.Namespace, case: str) -> tuple[float, list[str]]:
     """Returns images a second over all steps but the first few, and the pipeline's log lines."""
     job, source, cores, settings = [*case.split(",", 3), "", ""][:4]
-    net, solver = args.folder / "net.prototxt", args.folder / "solver.prototxt"
+    net = args.folder / "net.prototxt"
     net.write_text(f"{data_layer(args, source, settings)}\n{net_after_data(job)}\n")
-    rounds = 4
-    steps = -(-args.steps // rounds)
-    solver.write_text(
-        f'net: "{net}" lr_policy: "fixed" base_lr: 1e-4 momentum: 0.9 weight_decay: 1e-4 '
-        f"display: {steps} max_iter: {steps * (rounds + 1) + 1} snapshot_after_train: false\n"
-    )
-    command = [
-        args.tools / "caffe",
-        "train",
-        f"--solver={solver}",
-        "--logtostderr",
-        "--minloglevel=0",
-    ]
-    command += [] if args.cpu else ["--gpu=0", f"--precision={args.precision}"]
+    program = args.caffe if args.cpu else args.caffe.on(0, args.precision)
     if int(cores or 0) > 0:
-        allowed = sorted(os.sched_getaffinity(0))[: int(cores)]
-        command = ["taskset", "--cpu-list", ",".join(map(str, allowed)), *command]
-    done = subprocess.run(command, capture_output=True, text=True)
-    rates = [float(rate) for rate in re.findall(r"Iteration \d+ \((\S+) iter/s", done.stderr)]
-    if done.returncode != 0 or len(rates) < rounds:
-        sys.exit(f"{case} failed:\n" + "\n".join(done.stderr.splitlines()[-3:]))
-    notes = re.findall(r"JPEG decoder: .*|Waiting for data .*", done.stderr)
-    return args.batch * rounds / sum(1 / rate for rate in rates[-rounds:]), notes
+        allowed = ",".join(map(str, sorted(os.sched_getaffinity(0))[: int(cores)]))
+        program = dataclasses.replace(program, launcher=("taskset", "--cpu-list", allowed))
+    rounds = 4
+    times, log = program.train(net, -(-args.steps // rounds), rounds)
+    notes = re.findall(r"JPEG decoder: .*|Waiting for data .*", log)
+    return 1000 * args.batch * rounds / sum(times), notes
 
 
 def start_pytorch(args: argparse.Namespace) -> "subprocess.Popen[str]":
-    command = [sys.executable, "-m", "benchmarks.torch_loader", str(args.folder / "files")]
+    command = [sys.executable, "-m", "benchmarks.peers.torch_loader", str(args.folder / "files")]
     command += [f"--batch={args.batch}", f"--workers={args.workers}"]
     command += [f"--device={'cpu' if args.cpu else 'cuda'}"]
     command += ["--compile"] if args.pytorch == "compiled" else []
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
 
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("photographs", type=Path, help="a folder of photographs to cut from")
     parser.add_argument("folder", type=Path, help="for the data, 0.4 MB an image; it is kept")
     parser.add_argument(
@@ -125,34 +111,26 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--steps", type=int, default=120, help="timed, after a quarter as many")
     parser.add_argument("--precision", default="bf16")
     parser.add_argument("--cpu", action="store_true", help="run without a GPU")
-    parser.add_argument("--tools", type=Path, default=Path("build/tools"))
-    return parser.parse_args()
+    add_caffe_argument(parser)
 
 
-def main() -> None:
-    args = parse_arguments()
-    print(Program(args.tools / "caffe").doctor(), flush=True)
-    # PyTorch warms up while the data is made, and then waits for its turn.
+def run(args: argparse.Namespace) -> None:
+    args.caffe.print_doctor()
+    # PyTorch warms up while the data is made, and then waits until Doppio has been timed.
     pytorch = None if args.pytorch == "none" else start_pytorch(args)
     try:
         make_data(args)
         if pytorch and pytorch.stdout and pytorch.stdout.readline() != "ready\n":
-            sys.exit("PyTorch failed; it needs torch and torchvision, or give --pytorch none")
+            raise BenchmarkError("PyTorch failed; install torchvision, or give --pytorch none")
         for case in args.cases + (NVJPEG_CASES if args.nvjpeg else []):
             rate, notes = measure(args, case)
             print(f"{rate:8.0f} images/s  {case}", *notes, sep="\n" + " " * 21, flush=True)
         if pytorch:
             rates = pytorch.communicate("\n")[0].split()
             if len(rates) != 2:
-                sys.exit("PyTorch failed")
+                raise BenchmarkError("PyTorch failed")
             print(f"{float(rates[0]):8.0f} images/s  PyTorch's DataLoader alone")
             print(f"{float(rates[1]):8.0f} images/s  PyTorch, {args.pytorch}, training from it")
-    except FileNotFoundError as error:
-        sys.exit(str(error))
     finally:
         if pytorch:
             pytorch.kill()
-
-
-if __name__ == "__main__":
-    main()

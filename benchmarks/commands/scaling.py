@@ -7,20 +7,17 @@ import argparse
 import dataclasses
 import json
 import math
-import re
 import statistics
-import sys
 import tempfile
 from pathlib import Path
 
-from .case import DECAY, MOMENTUM, RATE, Case
-from .nets import BenchmarkError
-from .ours import Program
+from .. import BenchmarkError
+from ..case import ROUNDS, Case
+from ..program import add_caffe_argument
 
-ROOT = Path(__file__).resolve().parents[1]
 # As torchrun sets them for a job of one rank.
 ONE_RANK = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1"}
-STEPS, ROUNDS = 10, 5
+STEPS = 10
 
 # docs/multi-gpu.md gives the sources. Bandwidths are in bytes a millisecond, each way.
 GPUS_PER_HOST = 8
@@ -75,39 +72,27 @@ class Timeline:
         return added + exposed + GPU_SHARE * (sum(times) - exposed)
 
 
-def step_ms(program: Program, flags: list[str], environment: dict[str, str]) -> list[float]:
-    log = program.run("train", *flags, **environment)
-    return [1000 / float(rate) for rate in re.findall(r"\((\S+) iter/s", log)[-ROUNDS:]]
-
-
 def report(spec: str, args: argparse.Namespace, folder: Path) -> None:
     case = Case(spec, "training", args.gpu, "", str(folder))
     case.write_files()
-    name, solver = case.load().name, folder / "solver.prototxt"
-    settings = (
-        f'net: "{case.prototxt}" lr_policy: "fixed" base_lr: {RATE} momentum: {MOMENTUM} '
-        f"weight_decay: {DECAY} snapshot_after_train: false display: {STEPS} "
-    )
-    solver.write_text(f"{settings} max_iter: {STEPS * (ROUNDS + 1) + 1}")
-    program = Program(args.caffe)
-    flags = [f"--solver={solver}", f"--gpu={args.gpu}", f"--precision={args.precision}"]
+    name, program = case.load().name, args.caffe.on(args.gpu, args.precision)
+    rank = dataclasses.replace(program, environment=ONE_RANK)
     rounds: tuple[list[float], list[float]] = ([], [])
     for _ in range(args.turns):
-        for times, environment in zip(rounds, ({}, ONE_RANK), strict=True):
-            times += step_ms(program, flags, environment)
+        for times, side in zip(rounds, (program, rank), strict=True):
+            times += side.train(case.prototxt, STEPS, ROUNDS)[0]
     alone, ranked = map(statistics.median, rounds)
     print(f"{name}: {alone:.2f} ms a step; as one rank {ranked:.2f} ms ({ranked / alone - 1:+.2%})")
 
     trace = (args.traces or folder) / f"{name}.json"
-    solver.write_text(f"{settings} max_iter: 8")
-    program.run("train", *flags, f"--trace={trace}", **ONE_RANK)
+    rank.with_flags(f"--trace={trace}").train(case.prototxt, steps=4, rounds=1)
     timeline = Timeline.read(trace)
     print(f"  with --trace, backward ends at {timeline.backward_end:.2f} ms")
     for size, start in zip(timeline.sizes, timeline.starts, strict=True):
         print(f"  {size / 2**20:7.1f} MiB start their all-reduce at {start:.2f} ms")
-    halved = dataclasses.replace(timeline, sizes=[size // 2 for size in timeline.sizes])
+    in_bf16 = dataclasses.replace(timeline, sizes=[size // 2 for size in timeline.sizes])
     for gpus in (8, 64, 256):
-        ways = ((timeline, True), (halved, True), (timeline, False))
+        ways = ((timeline, True), (in_bf16, True), (timeline, False))
         shares = [
             alone / (max(alone, ranked) + line.added_ms(gpus, overlap)) for line, overlap in ways
         ]
@@ -115,26 +100,20 @@ def report(spec: str, args: argparse.Namespace, folder: Path) -> None:
         print(f"in bf16 buckets {shares[1]:.1%}; without overlap {shares[2]:.1%}")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.scaling", description=__doc__)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("nets", nargs="+", metavar="NET", help="[NAME=]PROTOTXT[:BATCH], with one GPU's batch")
     add("--gpu", type=int, default=0)
     add("--precision", default="bf16")
     add("--turns", type=int, default=2, help="runs without and with a rank, in turns")
     add("--traces", type=Path, help="a folder in which to keep the timelines")
-    add("--caffe", type=Path, default=ROOT / "build/tools/caffe")
-    args = parser.parse_args()
+    add_caffe_argument(parser)
+
+
+def run(args: argparse.Namespace) -> None:
     if args.turns < 1:
-        parser.error("--turns takes a positive number")
-    try:
-        print(Program(args.caffe).doctor(), flush=True)
-        for spec in args.nets:
-            with tempfile.TemporaryDirectory() as folder:
-                report(spec, args, Path(folder))
-    except (BenchmarkError, OSError) as error:
-        sys.exit(str(error))
-
-
-if __name__ == "__main__":
-    main()
+        raise BenchmarkError("--turns takes a positive number")
+    args.caffe.print_doctor()
+    for spec in args.nets:
+        with tempfile.TemporaryDirectory() as folder:
+            report(spec, args, Path(folder))

@@ -1,4 +1,4 @@
-"""Trains torchvision's ResNet-50 from a DataLoader, for input_pipeline.py.
+"""Trains torchvision's ResNet-50 from a DataLoader, for the input-pipeline subcommand.
 
 It warms up, prints "ready", waits for a line, and then prints two rates in images a second: the
 DataLoader's alone, and that of training from it.

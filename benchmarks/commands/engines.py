@@ -4,15 +4,14 @@ A residual tower on 8x8 boards, as board-game programs use, is always among them
 """
 
 import argparse
-import sys
 import tempfile
 from pathlib import Path
 
 import caffe
 
-from .case import Case
-from .nets import BenchmarkError
-from .ours import Program
+from .. import ours
+from ..case import Case
+from ..program import add_caffe_argument
 
 SETTINGS = {
     "auto": "--engine=auto",
@@ -46,15 +45,15 @@ def tower(blocks: int = 20, filters: int = 256, batch: int = 256) -> str:
     return str(net.to_proto())
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.engines", description=__doc__)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("nets", nargs="*", metavar="NET", help="to train in bf16: [NAME=]PROTOTXT[:BATCH]")
     add("--settings", nargs="+", choices=SETTINGS, default=list(SETTINGS))
-    add("--caffe", type=Path, default=Path(__file__).resolve().parents[1] / "build/tools/caffe")
-    args = parser.parse_args()
+    add_caffe_argument(parser)
 
-    print(Program(args.caffe).doctor())
+
+def run(args: argparse.Namespace) -> None:
+    args.caffe.print_doctor()
     print("net", *args.settings, sep="\t")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "tower.prototxt").write_text(tower())
@@ -62,13 +61,6 @@ def main() -> None:
         for spec, job, precision in [*jobs, *((net, "training", "bf16") for net in args.nets)]:
             case = Case(spec, job, 0, "GPU 0", tempfile.mkdtemp(dir=folder))
             case.write_files()
-            programs = (Program(args.caffe, flags=(SETTINGS[name],)) for name in args.settings)
-            times = [f"{program.measure(case, precision).ms:.4g}" for program in programs]
+            programs = (args.caffe.with_flags(SETTINGS[name]) for name in args.settings)
+            times = [f"{ours.measure(program, case, precision).ms:.4g}" for program in programs]
             print(case.load().name, *times, sep="\t", flush=True)
-
-
-if __name__ == "__main__":
-    try:
-        main()
-    except (BenchmarkError, caffe.Error) as error:
-        sys.exit(str(error))

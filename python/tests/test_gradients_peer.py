@@ -1,23 +1,23 @@
-"""Compares the error of Doppio's half-precision gradients with that of PyTorch's autocast.
+"""Doppio's gradients beside PyTorch's, from the same weights and batch.
 
-Both get the same weights and batch, and each is held against its own true fp32. The exit status is
-1 if one of Doppio's errors is more than twice PyTorch's.
+In bf16 and fp16, each side's error is taken against its own true fp32.
 """
 
-import argparse
 import statistics
-import sys
 
 import numpy as np
-import torch
+import pytest
 
 import caffe
+from benchmarks import nets
+from benchmarks.nets import IMAGES, LABELS, Classifier
+from support import ROOT
+from test_benchmarks import DEPLOY
 
-from . import nets
-from .nets import IMAGES, LABELS, BenchmarkError, Classifier
-from .ours import doctors_head
-from .torch_model import Apply, Model
-from .torch_peer import DTYPES, allow_tf32, device_of
+torch = pytest.importorskip("torch")
+
+from benchmarks.peers.pytorch import DTYPES, allow_tf32, device_of  # noqa: E402
+from benchmarks.peers.torch_model import Apply, Model  # noqa: E402
 
 Gradients = dict[tuple[str, int], np.ndarray]
 FIRST_SCALE = 2.0**14
@@ -38,10 +38,6 @@ class Trial:
         for index, module in enumerate(self.model.modules_in_order):
             if isinstance(module, torch.nn.Dropout):
                 self.model.modules_in_order[index] = _repeatable_dropout(module.p, seed=index)
-        self.has_dropout = any(layer.type == "Dropout" for layer in net.layers)
-        if gpu is not None:
-            caffe.set_device(gpu)
-            caffe.set_mode_gpu()
 
     def ours(self, precision: str, iterations: int) -> tuple[Gradients, int]:
         """The gradients of the first iteration from `iterations` on that does not overflow.
@@ -65,8 +61,7 @@ class Trial:
 
         solver.add_callback(on_gradients_ready=keep)
         while not found or not _finite(found):
-            if found and precision != "fp16":
-                raise BenchmarkError(f"Doppio's {precision} gradients are not finite")
+            assert not found or precision == "fp16", "Doppio's gradients are not finite"
             solver.step(1)  # It raises an error once the loss scale can go no lower.
         return found, solver.iter
 
@@ -86,7 +81,7 @@ class Trial:
             if _finite(found):
                 return found
             scale /= 2
-        raise BenchmarkError(f"PyTorch's {precision} gradients are not finite")
+        raise AssertionError(f"PyTorch's {precision} gradients are not finite")
 
 
 def _repeatable_dropout(ratio: float, seed: int) -> Apply:
@@ -115,41 +110,35 @@ def relative_errors(found: Gradients, exact: Gradients) -> tuple[float, float]:
     return whole**0.5, statistics.median(error / norm for error, norm in sums if norm) ** 0.5
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.gradients", description=__doc__)
-    parser.add_argument("net", help="[NAME=]PROTOTXT[:BATCH]")
-    parser.add_argument("--precision", nargs="+", choices=DTYPES, default=list(DTYPES))
-    parser.add_argument("--gpu", type=int, default=0)
-    parser.add_argument("--cpu", action="store_true")
-    args = parser.parse_args()
-    if not args.cpu and caffe.gpu_count() == 0:
-        parser.error("there is no GPU")
-    print(doctors_head(caffe.doctor()))
-    net = nets.load(args.net, caffe.TRAIN)
-    trial = Trial(net, None if args.cpu else args.gpu)
+def pytest_generate_tests(metafunc):
+    if "spec" in metafunc.fixturenames:
+        specs = metafunc.config.getoption("gradients_net")
+        metafunc.parametrize(
+            "spec", specs or [ROOT / "models/lenet/train_val.prototxt:64"], ids=str
+        )
 
+
+def test_pytorch_computes_the_same_gradients(tmp_path):
+    (tmp_path / "tiny.prototxt").write_text(DEPLOY)
+    trial = Trial(nets.load("tiny.prototxt:5", caffe.TRAIN), gpu=None)
+    found, _ = trial.ours("fp32", iterations=2)
+    assert len(found) == 7
+    assert relative_errors(found, trial.theirs("fp32"))[0] < 1e-4
+
+
+def test_half_precision_errs_at_most_twice_as_much_as_autocast(device, spec):
+    net = nets.load(str(spec), caffe.TRAIN)
+    trial = Trial(net, 0 if device == "gpu" else None)
     # fp16 goes first, since it may need more iterations, and all need the same number.
     iterations, ours = FEWEST_ITERATIONS, {}
-    for precision in [*sorted(set(args.precision), reverse=True), "fp32"]:
+    for precision in ("fp16", "bf16", "fp32"):
         ours[precision], iterations = trial.ours(precision, iterations)
     exact = trial.theirs("fp32")
-    if not trial.has_dropout:
-        difference = relative_errors(ours["fp32"], exact)[0]
-        print(f"# {net.name}: the two sides' fp32 gradients differ by {difference:.2g}")
-
-    print("net\tbatch\tprecision\tDoppio\tautocast\tratio\tDoppio_median\tautocast_median")
-    failed = False
-    for precision in args.precision:
+    for precision in DTYPES:
         our_error, our_median = relative_errors(ours[precision], ours["fp32"])
         error, median = relative_errors(trial.theirs(precision), exact)
-        figures = (our_error, error, our_error / error, our_median, median)
-        print(net.name, net.shape[0], precision, *(f"{x:.3g}" for x in figures), sep="\t")
-        failed |= not our_error <= 2 * error
-    return int(failed)
-
-
-if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except (BenchmarkError, caffe.Error) as error:
-        sys.exit(str(error))
+        print(
+            f"{net.name}, batch {net.shape[0]}, {precision}: Doppio {our_error:.3g}, autocast "
+            f"{error:.3g}; the blobs' medians are {our_median:.3g} and {median:.3g}"
+        )
+        assert our_error <= 2 * error

@@ -13,8 +13,9 @@ import torch._inductor.config
 
 import caffe
 
-from .case import DECAY, MOMENTUM, RATE, Case
-from .peer import Contender
+from ..case import Case
+from ..program import DECAY, MOMENTUM, RATE
+from .runner import Runner
 from .torch_model import Model
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -41,7 +42,7 @@ def _compiled(function: Any, wait_for_device: Callable[[], None]) -> Any:
 
 def prepare(
     case: Case, precision: str, compile_it: bool, wait_for_device: Callable[[], None]
-) -> Contender:
+) -> Runner:
     net, device = case.load(), device_of(case.gpu)
     torch.backends.cudnn.benchmark = True
     allow_tf32(precision != "fp32")
@@ -87,7 +88,7 @@ def prepare(
 
     name = "torch.compile" if compile_it else "PyTorch"
     if case.gpu is None:
-        return Contender(name, torch.__version__, step)
-    return Contender(
+        return Runner(name, torch.__version__, step)
+    return Runner(
         name, torch.__version__, step, torch.cuda.synchronize, torch.cuda.max_memory_allocated
     )

@@ -9,9 +9,10 @@ import numpy as np
 
 import caffe
 
-from .case import Case
-from .nets import IMAGES, BenchmarkError
-from .peer import Contender
+from .. import BenchmarkError
+from ..case import Case
+from ..nets import IMAGES
+from .runner import Runner
 
 
 def _require_our_scores(case: Case, runner: str, predict: Callable[[], np.ndarray]) -> None:
@@ -26,7 +27,7 @@ def _require_our_scores(case: Case, runner: str, predict: Callable[[], np.ndarra
         )
 
 
-def onnx_runtime(case: Case) -> Contender:
+def onnx_runtime(case: Case) -> Runner:
     """The net gets there through PyTorch's exporter."""
     import onnxruntime
     import torch
@@ -48,10 +49,10 @@ def onnx_runtime(case: Case) -> Contender:
         return np.asarray(session.run(None, feed)[-1])
 
     _require_our_scores(case, "ONNX Runtime", predict)
-    return Contender("ONNX Runtime", onnxruntime.__version__, predict)
+    return Runner("ONNX Runtime", onnxruntime.__version__, predict)
 
 
-def opencv(case: Case) -> Contender:
+def opencv(case: Case) -> Runner:
     import cv2
 
     net = case.load()
@@ -63,4 +64,4 @@ def opencv(case: Case) -> Contender:
         return np.asarray(model.forward())
 
     _require_our_scores(case, "OpenCV", predict)
-    return Contender("OpenCV", cv2.__version__, predict)
+    return Runner("OpenCV", cv2.__version__, predict)
