@@ -23,7 +23,7 @@ class SGDSolver : public Solver<Dtype> {
 
   const char* type() const override { return "SGD"; }
   void ApplyUpdate() override;
-  /// The rate of this iteration. Unlike learning_rate(), each call may move `multistep` on.
+  /// The rate of this iteration. Unlike learning_rate(), it logs a step of `multistep`.
   Dtype GetLearningRate() { return this->AdvanceSchedule(); }
   /// A blob for each learnable parameter; AdaDelta and the Adams have a second set after the first.
   const vector<shared_ptr<Blob<Dtype>>>& history() const { return history_; }
@@ -48,7 +48,7 @@ class SGDSolver : public Solver<Dtype> {
   virtual void SnapshotSolverStateToHDF5(const string& model_filename);
   void RestoreSolverStateFromBinaryProto(const string& state_file) override;
   void RestoreSolverStateFromHDF5(const string& state_file) override;
-  const vector<shared_ptr<Blob<Dtype>>>* PlainHistory() const override {
+  const vector<shared_ptr<Blob<Dtype>>>* BuiltinHistory() const override {
     return built_in() ? &history_ : nullptr;
   }
   core::Updater* FusedUpdate() override;
@@ -60,8 +60,7 @@ class SGDSolver : public Solver<Dtype> {
   bool built_in() const;
   void Prepare(Dtype rate);
   void WriteState(const string& model_filename, bool hdf5);
-  void RestoreState(const string& file, const SolverState& state,
-                    const vector<shared_ptr<Blob<Dtype>>>& history);
+  void ReadState(const string& file, bool hdf5);
 
   core::UpdateRule rule_;
   std::unique_ptr<core::Updater> updater_;

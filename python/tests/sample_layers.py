@@ -90,3 +90,16 @@ class ResumingCounter(Counter):
 
     def restore_solver_state(self, state):
         self.count = int(state[2:])
+
+
+class PassCounter(caffe.Layer):
+    """Counts its forward passes in a parameter, as a layer with statistics of its own would."""
+
+    def setup(self, bottom, top):
+        self.blobs.add_blob(1)
+
+    def reshape(self, bottom, top):
+        top[0].reshape(1, 1)
+
+    def forward(self, bottom, top):
+        self.blobs[0].data[...] += 1

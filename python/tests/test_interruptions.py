@@ -97,6 +97,8 @@ def test_five_kills_change_nothing(device, ranks, precision, database, tmp_path,
     states = [read_state(stem.with_suffix(".solverstate")) for stem in ends]
     for state in states:
         state.ClearField("learned_net")
+        state.run.ClearField("run_id")
+        state.run.ClearField("start_time")
     assert states[0] == states[1]
     assert len(states[0].run.rank) == ranks
     reports = [re.findall(r"(?:loss|accuracy|lr) = \S+", log) for log in logs]

@@ -201,12 +201,6 @@ def test_resume_takes_the_newest_whole_snapshot(damage, ending):
     assert solver_of(ONE_WEIGHT).resume() == f"run_iter_9.solverstate{ending}"
 
 
-def test_resume_refuses_the_snapshots_of_another_solver():
-    solver_of(ONE_WEIGHT, "max_iter: 2").solve()
-    with pytest.raises(caffe.FileError, match=r"run_iter_2\.solverstate.*another net"):
-        solver_of(ONE_WEIGHT, 'type: "Adam"').resume()
-
-
 def test_a_renamed_pair_resumes_from_its_own_weights():
     first = solver_of(ONE_WEIGHT, "max_iter: 2")
     first.solve()

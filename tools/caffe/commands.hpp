@@ -4,6 +4,7 @@
 #include "caffe/caffe.hpp"
 
 DECLARE_string(gpu);
+DECLARE_bool(cpu);
 DECLARE_string(model);
 DECLARE_string(weights);
 DECLARE_string(precision);

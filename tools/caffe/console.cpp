@@ -78,6 +78,7 @@ bool IsHeadline(std::string_view message) {
                                   "Resuming from",
                                   "There is no snapshot",
                                   "Snapshotting to ",
+                                  "Moved ",
                                   "    [Forward]",
                                   "    [Backward]"};
   return std::ranges::any_of(kStarts,

@@ -9,6 +9,7 @@
 
 DEFINE_string(gpu, "",
               "The GPU to use, by number; train and device_query also take a list, or \"all\".");
+DEFINE_bool(cpu, false, "Uses the CPU, whatever a solver's solver_mode says.");
 DEFINE_string(model, "", "The net's prototxt.");
 DEFINE_string(weights, "", "Weights to load. A comma separates several files.");
 DEFINE_string(precision, "", "fp32, tf32, bf16 or fp16. Overrides the solver and CAFFE_PRECISION.");
@@ -36,6 +37,7 @@ vector<string> SplitAtCommas(const string& list) {
 bool FlagIsGiven(const char* name) { return !gflags::GetCommandLineFlagInfoOrDie(name).is_default; }
 
 vector<int> GpusFromFlag() {
+  if (FLAGS_cpu && !FLAGS_gpu.empty()) throw UsageError("give --cpu or --gpu, but not both");
   vector<int> ids;
   if (FLAGS_gpu == "all") {
     // Without any, asking for the first gives the reason.

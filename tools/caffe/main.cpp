@@ -25,7 +25,7 @@ struct Command {
 
 const vector<Command>& Commands() {
   static const string state = "level stage ";
-  static const string device = "gpu precision engine deterministic workspace_mb ";
+  static const string device = "cpu gpu precision engine deterministic workspace_mb ";
   static const string net = "model weights " + state + device;
   static const vector<Command> commands = {
       {"train", "Trains the net that a solver's file names", "--solver solver.prototxt --gpu 0",
@@ -48,10 +48,10 @@ const vector<Command>& Commands() {
       {"plot", "Draws the loss and the scores of one or more training logs",
        "first.log second.log --output curves.png"},
       {"summary", "Lists a net's shapes, parameters, operations and memory",
-       "--model deploy.prototxt", SummaryCommand, "model shape phase inference " + state},
+       "--model deploy.prototxt", SummaryCommand, "model shape phase inference cpu " + state},
       {"preview", "Draws a sheet of the samples that a data layer gives",
        "--model net.prototxt --output samples.png", PreviewCommand,
-       "model phase count layer output gpu " + state},
+       "model phase count layer output cpu gpu " + state},
       {"time", "Times a net's passes, and each of its layers", "--model net.prototxt --gpu 0",
        TimeCommand, net + "iterations phase inference trace "},
       {"explain", "Shows the steps that a net is compiled to, and why any is slow",

@@ -1,7 +1,6 @@
 #include "caffe/net/executor.hpp"
 #include "caffe/program/program.hpp"
 #include "caffe/train/report/scores.hpp"
-#include "caffe/train/update/updater.hpp"
 #include "commands.hpp"
 
 namespace caffe::cli {
@@ -9,7 +8,8 @@ namespace caffe::cli {
 void TestCommand() {
   if (FLAGS_weights.empty()) throw UsageError("--weights is missing: name the weights to score");
   const auto net = LoadModel(TEST);
-  const vector<core::NetOutput> outputs = core::OutputsOf(*net);
+  const vector<core::NetOutput> outputs =
+      core::PrepareScores(net->executor(), core::OutputsOf(*net));
   core::MeanScores scores(core::ModeDevice(), outputs, core::LossesOf(*net));
 
   LOG(INFO) << "Running for " << FLAGS_iterations << " iterations.";

@@ -15,7 +15,7 @@
 DEFINE_string(solver, "", "The solver's prototxt.");
 DEFINE_string(snapshot, "", "A solver state to resume from.");
 DEFINE_bool(resume, false,
-            "Go on from the newest whole snapshot under snapshot_prefix, if there is one.");
+            "Continues the run that was started last under snapshot_prefix, if there is one.");
 DEFINE_bool(reinit_mismatched, false,
             "A layer that the weights hold in another shape starts from its fillers.");
 DEFINE_string(tensorboard_dir, "", "A folder for TensorBoard's events. Overrides the solver's.");
@@ -65,9 +65,9 @@ static SolverParameter SolverFromFlags() {
 /// Those of this host; none for the CPU.
 static vector<int> TrainingGpus(const SolverParameter& solver, bool several_ranks) {
   vector<int> gpus = GpusFromFlag();
-  if (!gpus.empty() || !solver.has_solver_mode() || solver.solver_mode() != SolverParameter::GPU) {
-    return gpus;
-  }
+  const bool asks_for_gpu =
+      solver.has_solver_mode() && solver.solver_mode() == SolverParameter::GPU;
+  if (!gpus.empty() || FLAGS_cpu || !asks_for_gpu) return gpus;
   if (!several_ranks) return {solver.device_id()};
   gpus.resize(std::max(core::GpuCount(), 1));
   std::iota(gpus.begin(), gpus.end(), 0);
@@ -79,7 +79,8 @@ static void UseTrainingDevice(const vector<int>& gpus, int own, SolverParameter&
     Caffe::SetDevice(own);
   } catch (const DeviceError& error) {
     if (!FLAGS_gpu.empty()) throw;
-    throw DeviceError(FLAGS_solver, " says solver_mode: GPU, but ", error.what());
+    throw DeviceError(FLAGS_solver, " says solver_mode: GPU, but ", error.what(),
+                      "; --cpu trains on the CPU");
   }
   Caffe::set_mode(Caffe::GPU);
   solver.set_device_id(own);

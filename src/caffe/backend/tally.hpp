@@ -1,9 +1,10 @@
-// Small kernels with which a solver keeps its books on either device, without waiting for it.
-// They run on the main stream. Arrays are plain, and of the type `real`: kF32 or kF64.
+// Small kernels with which a solver adds up losses and scores on either device, without waiting for
+// it. They run on the main stream. Arrays are plain, and of the type `real`: kF32 or kF64.
 #pragma once
 
 #include "caffe/base/tensor_desc.hpp"
 #include "caffe/device/device.hpp"
+#include "caffe/ops/loss/softmax.hpp"
 #include "caffe/ops/update_rule.hpp"
 
 namespace caffe::core {
@@ -14,6 +15,12 @@ void TallyDot(Device device, DType real, const void* a, const void* b, int64_t c
               bool accumulate, LossAlarm* alarm = nullptr, const LossAlarm& report = {});
 /// sums[i] += values[i]
 void TallyEach(Device device, DType real, const void* values, int64_t count, double* sums);
+/// Takes `count` shares of a batch's labels: one of all that count, or `by_class` one of each
+/// class's. Adds the number of labels that each is a share of to `totals`, and that share of them
+/// to `hits`.
+void TallyShares(Device device, DType real, const void* shares, int64_t count, bool by_class,
+                 const void* labels, int64_t label_count, LabelRule rule, double* hits,
+                 double* totals);
 
 /// Multiplies by `scale->next`, and notes that in `scale->applied`.
 void ApplyLossScale(Device device, DType real, void* values, int64_t count, LossScale* scale);

@@ -8,6 +8,7 @@
 
 #include "caffe/diagnosis/text_table.hpp"
 #include "caffe/error.hpp"
+#include "caffe/train/report/solver_log.hpp"
 
 namespace caffe::core {
 namespace {
@@ -193,5 +194,7 @@ void LogHeadLines(Precision precision) {
   for (const std::string& line : HeadLines(facts)) LOG(INFO) << line;
   for (const std::string& warning : Warnings(facts)) LOG(WARNING) << "Warning: " << warning << '.';
 }
+
+static const bool kSolversLogHeadLines = (log_system_facts = LogHeadLines) != nullptr;
 
 }  // namespace caffe::core

@@ -5,6 +5,7 @@
 
 #include "caffe/compiler/runtime/trace.hpp"
 #include "caffe/net/gradient_buckets.hpp"
+#include "caffe/net/layer_error.hpp"
 #include "caffe/net/section.hpp"
 #include "caffe/ops/loss/softmax.hpp"
 
@@ -21,7 +22,7 @@ void LayerSlot::RethrowFrom(const std::string& site) {
   } catch (const FileError& error) {
     throw FileError(site, ": ", error.what());
   } catch (const Error& error) {
-    throw NetError(site, ": ", error.what());
+    throw LayerError(site, error.what());
   }
 }
 

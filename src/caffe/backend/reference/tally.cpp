@@ -43,6 +43,24 @@ void TallyEach(Device device, DType real, const void* values, int64_t count, dou
                      [=] CAFFE_HOST_DEVICE(int64_t i) { sums[i] += terms[i]; });
 }
 
+void TallyShares(Device device, DType real, const void* shares, int64_t count, bool by_class,
+                 const void* labels, int64_t label_count, LabelRule rule, double* hits,
+                 double* totals) {
+  const RealArray share{real, shares};
+  const RealArray label{real, labels};
+  reference::SumEach(
+      {device, kMainStream}, count, label_count,
+      [=] CAFFE_HOST_DEVICE(int64_t c, int64_t sample) {
+        LabelFault unused;  // The layer has reported any label that is out of range.
+        const int named = rule.Class(label[sample], INT32_MAX, &unused);
+        return (by_class ? named == c : named >= 0) ? 1.0 : 0.0;
+      },
+      [=] CAFFE_HOST_DEVICE(int64_t c, double counted) {
+        hits[c] += std::round(share[c] * counted);
+        totals[c] += counted;
+      });
+}
+
 void ApplyLossScale(Device device, DType real, void* values, int64_t count, LossScale* scale) {
   reference::ForEach({device, kMainStream}, count, [=] CAFFE_HOST_DEVICE(int64_t i) {
     MultiplyElement(real, values, i, scale->next);

@@ -24,11 +24,11 @@ NetParameter ReadHdf5Weights(const string& file, const vector<string>&, int64_t)
 string EncodeHdf5Weights(const NetParameter&, bool, const string& file) { FailForHdf5File(file); }
 
 template <typename Dtype>
-StateFile<Dtype> ReadHdf5State(const string& path) {
+StateFile<Dtype> ReadHdf5State(const string& path, bool) {
   FailForHdf5File(path);
 }
-template StateFile<float> ReadHdf5State(const string&);
-template StateFile<double> ReadHdf5State(const string&);
+template StateFile<float> ReadHdf5State(const string&, bool);
+template StateFile<double> ReadHdf5State(const string&, bool);
 string EncodeHdf5State(const SolverState&, const string& path) { FailForHdf5File(path); }
 
 vector<Shape> CheckedHdf5Shapes(const string& path, const vector<string>&, vector<Shape>&) {

@@ -91,7 +91,7 @@ void BuildScriptedNet(std::string_view input) {
   const NetScript script(input);
   if (std::getenv("CAFFE_FUZZ_SHOW") != nullptr) std::cerr << script.net().DebugString();
   Net<float> net(script.net());
-  core::SurveyData(net.executor());
+  core::RunPreflight(net.executor());
   int64_t values = 0;
   for (const auto* blobs : {&net.blobs(), &net.params()}) {
     for (const auto& blob : *blobs) {

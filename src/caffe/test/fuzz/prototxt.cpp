@@ -1,7 +1,8 @@
 // Nets and solvers as text, with the upgrades of their older forms.
 #include "caffe/error.hpp"
-#include "caffe/format/proto/solver_lines.hpp"
+#include "caffe/train/solver/setting_error.hpp"
 #include "caffe/train/solver/settings.hpp"
+#include "caffe/train/update/schedule.hpp"
 #include "caffe/util/upgrade_proto.hpp"
 #include "target.hpp"
 
@@ -19,11 +20,13 @@ void ReadNetText(std::string_view input) {
 void ReadSolverText(std::string_view input) {
   SolverParameter solver;
   ParseSolverText(input, "solver", &solver);
-  const std::string fault = core::FindSolverFault(solver);
   const std::string file = Saved("solver", input);
-  core::PlacedInSolver(file, R"(layer "a" (ReLU): a fault)");
-  if (!fault.empty()) throw Error(core::PlacedInSolver(file, fault));
-  if (solver.has_lr_policy()) core::RateAt(solver, solver.max_iter() / 2, 0);
+  core::LocateInlineLayer(file, [](const LayerParameter& layer) { return layer.name() == "a"; });
+  core::InSolverFile(file, [&] {
+    core::CheckSettings(solver);
+    core::CheckSchedule(solver);
+  });
+  core::RateAt(solver, solver.max_iter() / 2);
 }
 
 std::string InUtf16(const std::string& ascii) {

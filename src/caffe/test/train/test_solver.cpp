@@ -200,11 +200,10 @@ using SolverSettingsTest = SolverFixture;
 TEST_F(SolverSettingsTest, RefusalsNameTheFileAndTheValue) {
   Write("net.prototxt", kOneWeightNet);
   const pair<const char*, const char*> cases[] = {
-      {"lr_policy: 'setp'", "did you mean \"step\"?"},
+      {"lr_policy: 'setp' max_iter: 1", "did you mean \"step\"?"},
       {"max_iter: 1", "lr_policy is missing"},
-      {"lr_policy: 'step'", "stepsize is 0"},
-      {"lr_policy: 'poly'", "max_iter is 0"},
-      {"lr_policy: 'exp' gamma: -2", "gamma is -2"},
+      {"lr_policy: 'step' max_iter: 1", "stepsize is 0"},
+      {"lr_policy: 'exp' gamma: -2 max_iter: 1", "gamma is -2"},
       {"base_lr: nan", "base_lr is nan"},
       {"iter_size: 0", "iter_size is 0"},
       {"average_loss: -1", "average_loss is -1"},

@@ -91,7 +91,7 @@ TEST_F(SolverSnapshotTest, ASolverOfDoublesResumesWithAllItsDigits) {
   }
 }
 
-/// Notes, as each state has been written, how many files there are.
+/// Notes, as each state has been written, how many files of snapshots there are.
 class WatchfulSolver : public SGDSolver<float> {
  public:
   using SGDSolver::SGDSolver;
@@ -100,7 +100,9 @@ class WatchfulSolver : public SGDSolver<float> {
  protected:
   void SnapshotSolverState(const string& weights) override {
     SGDSolver::SnapshotSolverState(weights);
-    files_seen.push_back(std::distance(std::filesystem::directory_iterator("."), {}));
+    files_seen.push_back(std::ranges::count_if(
+        std::filesystem::directory_iterator("."),
+        [](const auto& entry) { return entry.path().filename().string().starts_with("run_iter"); }));
   }
 };
 
@@ -115,6 +117,31 @@ TEST_F(SolverSnapshotTest, ASubclassWritesItsOwnStatesAndResumesFromAWholeOne) {
   EXPECT_EQ(resumed.Resume(), "run_iter_6.solverstate");
   resumed.Step(2);
   EXPECT_EQ(WeightsOf(resumed), WeightsOf(unbroken));
+}
+
+/// Writes states that only it can read.
+class TextStateSolver : public SGDSolver<float> {
+ public:
+  using SGDSolver::SGDSolver;
+
+ protected:
+  void SnapshotSolverState(const string&) override {
+    std::ofstream(SnapshotFilename(".solverstate")) << "at " << iter_;
+  }
+  void RestoreSolverStateFromBinaryProto(const string& file) override {
+    string word;
+    std::ifstream(file) >> word >> iter_;
+  }
+};
+
+TEST_F(SolverSnapshotTest, ASubclassWithStatesOfItsOwnFormPrunesOnlyWhatItWrote) {
+  const SolverParameter settings =
+      ParseSolver("snapshot: 2 snapshot_keep: 1 snapshot_prefix: 'run'", kOneWeightNet);
+  TextStateSolver(settings).Step(4);
+  TextStateSolver resumed(settings);
+  EXPECT_EQ(resumed.Resume(), "run_iter_4.solverstate");
+  resumed.Step(4);
+  EXPECT_THAT(FilesWith("state"), ElementsAre("run_iter_4.solverstate", "run_iter_8.solverstate"));
 }
 
 TEST_F(SolverSnapshotTest, WeightsAreLoadedInOrder) {
@@ -135,7 +162,7 @@ TEST_F(SolverSnapshotTest, AWrongStateIsRefusedAndChangesNothing) {
 
   const auto solver = MakeSolver("base_lr: 1", kOneWeightNet);
   const auto refusal = [&](const char* file) { return ErrorOf([&] { solver->Restore(file); }); };
-  EXPECT_THAT(refusal("adam_iter_2.solverstate"), AllOf(HasSubstr("adam_"), HasSubstr("2 blobs")));
+  EXPECT_THAT(refusal("adam_iter_2.solverstate"), AllOf(HasSubstr("adam_"), HasSubstr("Adam")));
   EXPECT_THAT(refusal("wide_iter_2.solverstate"), AllOf(HasSubstr("wide_"), HasSubstr("2 1 (2)")));
   EXPECT_THAT(refusal("sgd_iter_2.solverstate"), HasSubstr("sgd_iter_2.caffemodel"));
   EXPECT_THAT(refusal("weights"), HasSubstr("weights is not a solver state"));

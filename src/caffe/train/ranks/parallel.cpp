@@ -167,9 +167,7 @@ void NCCL<Dtype>::Broadcast() {
   }
   own.Broadcast(blobs);
   const bool root = own.ranks().rank() == 0;
-  SolverState progress = root ? solver_->Progress() : SolverState();
-  // Unless rank 0 has restored a state, each rank stays where it is in its data.
-  if (solver_->run_.rank().empty()) progress.mutable_run()->clear_rank();
+  SolverState progress = root ? solver_->ProgressForRanks() : SolverState();
   if (!progress.ParseFromString(own.ranks().BroadcastText(progress.SerializeAsString()))) {
     throw RankError("rank 0's state has arrived damaged");
   }
@@ -184,7 +182,7 @@ void NCCL<Dtype>::on_gradients_ready() {
 template <typename Dtype>
 void NCCL<Dtype>::run(int layer) {
   // A solver's own passes are averaged once for all of its `iter_size`.
-  if (layer == 0 && solver_->replica_ == nullptr) replica()->AverageGradients();
+  if (layer == 0 && !solver_->stepping_with_ranks()) replica()->AverageGradients();
 }
 
 template <typename Dtype>

@@ -165,7 +165,7 @@ std::vector<int> Replica::Dissenters(std::span<BlobBase* const> blobs) {
   return dissenters;
 }
 
-Wishes Replica::Agree(const Wishes& own) {
+ControlRequests Replica::Agree(const ControlRequests& own) {
   double votes[] = {own.stop ? 1.0 : 0.0, own.snapshot ? 1.0 : 0.0};
   ranks_->SumOnHost(votes);
   return {votes[0] > 0, votes[1] > 0};

@@ -35,8 +35,8 @@ class Replica {
   void Broadcast(std::span<BlobBase* const> blobs);
   /// The ranks whose data of these blobs is not bit for bit that of rank 0.
   std::vector<int> Dissenters(std::span<BlobBase* const> blobs);
-  /// What any rank wishes.
-  Wishes Agree(const Wishes& own);
+  /// What any rank has been asked to do.
+  ControlRequests Agree(const ControlRequests& own);
 
  private:
   std::unique_ptr<Communicator> ranks_;

@@ -1,10 +1,13 @@
 // An events file is a row of records: a length of 8 bytes, its checksum, an Event message, and its
-// checksum. The few fields that scalars need are encoded here by hand.
+// checksum. The few fields that scalars need are set by number, without TensorBoard's schema.
 #include "caffe/train/report/event_writer.hpp"
 
 #include <glog/logging.h>
+#include <google/protobuf/unknown_field_set.h>
 
 #include <bit>
+#include <boost/crc.hpp>
+#include <boost/endian/conversion.hpp>
 #include <chrono>
 #include <filesystem>
 #include <iomanip>
@@ -25,40 +28,32 @@ constexpr int kStatusStart = 1;
 /// An output with more is hardly a score, and would bury the others.
 constexpr size_t kMostElements = 100;
 
-std::string LittleEndian(uint64_t value, int bytes) {
-  std::string out;
-  for (int i = 0; i < bytes; ++i, value >>= 8) out += static_cast<char>(value);
-  return out;
+/// One field of a message, in Protobuf's wire format. A message is a row of them.
+template <typename T>
+std::string Field(int number, const T& value) {
+  google::protobuf::UnknownFieldSet field;
+  if constexpr (std::same_as<T, int>) field.AddVarint(number, value);
+  if constexpr (std::same_as<T, float>) field.AddFixed32(number, std::bit_cast<uint32_t>(value));
+  if constexpr (std::same_as<T, double>) field.AddFixed64(number, std::bit_cast<uint64_t>(value));
+  if constexpr (std::same_as<T, std::string>) field.AddLengthDelimited(number, value);
+  std::string bytes;
+  field.SerializeToString(&bytes);
+  return bytes;
 }
 
-std::string Varint(uint64_t value) {
-  std::string out;
-  for (; value >= 0x80; value >>= 7) out += static_cast<char>(value | 0x80);
-  return out + static_cast<char>(value);
-}
-
-std::string Field(int number, int value) { return Varint(number << 3) + Varint(value); }
-std::string Field(int number, double value) {
-  return Varint(number << 3 | 1) + LittleEndian(std::bit_cast<uint64_t>(value), 8);
-}
-std::string Field(int number, const std::string& bytes) {
-  return Varint(number << 3 | 2) + Varint(bytes.size()) + bytes;
-}
-std::string Field(int number, float value) {
-  return Varint(number << 3 | 5) + LittleEndian(std::bit_cast<uint32_t>(value), 4);
+template <typename T>
+std::string LittleEndian(T value) {
+  boost::endian::native_to_little_inplace(value);
+  return {reinterpret_cast<const char*>(&value), sizeof(value)};
 }
 
 /// The bytes, then their CRC-32C, rotated and offset as the format wants it.
 std::string WithChecksum(const std::string& bytes) {
-  uint32_t crc = ~0U;
-  for (const char byte : bytes) {
-    crc ^= static_cast<uint8_t>(byte);
-    for (int bit = 0; bit < 8; ++bit) crc = crc >> 1 ^ (crc & 1) * 0x82f63b78;
-  }
-  return bytes + LittleEndian(std::rotr(~crc, 15) + 0xa282ead8, 4);
+  const uint32_t crc = boost::crc<32, 0x1edc6f41, ~0U, ~0U, true, true>(bytes.data(), bytes.size());
+  return bytes + LittleEndian<uint32_t>(std::rotr(crc, 15) + 0xa282ead8);
 }
 
-/// Part of a Summary.
+/// The Value fields of a Summary, one for each element of each score.
 std::string Scalars(const std::string& group, const std::vector<Score>& scores) {
   std::string out;
   for (const auto& [name, values] : scores) {
@@ -114,7 +109,8 @@ void EventWriter::Append(int iteration, const std::string& content) {
   using namespace events;
   if (!file_) return;
   const std::string event = Field(kWallTime, Now()) + Field(kStep, iteration) + content;
-  if (file_->Write(WithChecksum(LittleEndian(event.size(), 8)) + WithChecksum(event))) return;
+  if (file_->Write(WithChecksum(LittleEndian<uint64_t>(event.size())) + WithChecksum(event)))
+    return;
   const std::string reason = SystemReason(errno);
   LOG(WARNING) << "Training goes on without TensorBoard's events, as " << path_
                << " cannot be written: " << reason;

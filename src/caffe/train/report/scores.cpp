@@ -12,6 +12,29 @@ std::string DescribeScore(const NetOutput& output, double value) {
               weight != 0 ? Text(" (* ", weight, " = ", weight * value, " loss)") : "");
 }
 
+std::vector<NetOutput> PrepareScores(Executor& net, std::vector<NetOutput> outputs,
+                                     const SolverParameter& solver) {
+  for (NetOutput& output : outputs) {
+    const auto writes_it = [&](const auto& layer) {
+      return std::ranges::count(layer->tops, output.blob) > 0;
+    };
+    const LayerSlot& layer = **std::find_if(net.layers().rbegin(), net.layers().rend(), writes_it);
+    const std::vector<int>& shape = output.blob->shape();
+    if (layer.param().type() == "DetectionEvaluate" ||
+        (solver.eval_type() == "detection" && shape.size() == 4 && shape[3] == kVerdictColumns)) {
+      output.detections = ParseApVersion(solver.ap_version());
+    }
+    const LayerTraits traits = TraitsOf(layer);
+    for (const auto& [top, by_class] : traits.shares) {
+      if (top != output.blob || !traits.labels) continue;
+      output.labels = traits.labels;
+      output.by_class = by_class;
+      net.Keep(traits.labels->blob, /*with_diff=*/false);
+    }
+  }
+  return outputs;
+}
+
 /// Makes room for `count` sums, keeping those that there are. New ones are 0.
 static double* GrowSums(Device device, Buffer& sums, size_t count) {
   if (const size_t bytes = count * sizeof(double); bytes > sums.size()) {
@@ -27,7 +50,8 @@ MeanScores::MeanScores(Device device, std::vector<NetOutput> outputs, std::vecto
     : device_(device),
       outputs_(std::move(outputs)),
       losses_(std::move(losses)),
-      output_sums_(outputs_.size()) {
+      output_sums_(outputs_.size()),
+      label_counts_(outputs_.size()) {
   for (size_t i = 0; i < outputs_.size(); ++i) {
     if (const auto version = outputs_[i].detections) detectors_.emplace(i, Detector{*version});
   }
@@ -41,8 +65,14 @@ void MeanScores::Add() {
       continue;
     }
     Storage& data = blob.data_storage();
-    TallyEach(device_, data.dtype(), data.Read(device_), blob.count(),
-              GrowSums(device_, output_sums_[i], blob.count()));
+    double* sums = GrowSums(device_, output_sums_[i], blob.count());
+    if (const auto& labels = outputs_[i].labels) {
+      TallyShares(device_, data.dtype(), data.Read(device_), blob.count(), outputs_[i].by_class,
+                  labels->blob->data_storage().Read(device_), labels->blob->count(), labels->rule,
+                  sums, GrowSums(device_, label_counts_[i], blob.count()));
+    } else {
+      TallyEach(device_, data.dtype(), data.Read(device_), blob.count(), sums);
+    }
   }
   for (const BlobBase* loss : losses_) {
     Storage& data = loss->data_storage();
@@ -59,8 +89,9 @@ void MeanScores::Merge(Communicator& ranks) {
     detector.agreed = score[0];
   }
   std::vector<Buffer*> all = {&loss_sum_};
-  all.reserve(output_sums_.size() + 1);
-  for (Buffer& sums : output_sums_) all.push_back(&sums);
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    all.insert(all.end(), {&output_sums_[i], &label_counts_[i]});
+  }
   // A rank that ran no pass has no sums. Each tells its sizes in a row of its own.
   std::vector<double> sizes(ranks.size() * all.size() + 1);
   for (size_t i = 0; i < all.size(); ++i) {
@@ -80,20 +111,26 @@ void MeanScores::Merge(Communicator& ranks) {
   }
 }
 
-std::vector<double> MeanScores::Means(const Buffer& sums) const {
-  std::vector<double> means(sums.size() / sizeof(double));
+std::vector<double> MeanScores::ToHost(const Buffer& sums) const {
+  std::vector<double> values(sums.size() / sizeof(double));
   if (device_ == Device::kCpu) {
-    CopyBytes(device_, means.data(), sums.data(), sums.size());
-  } else if (!means.empty()) {
-    Download(means.data(), sums.data(), sums.size());
+    CopyBytes(device_, values.data(), sums.data(), sums.size());
+  } else if (!values.empty()) {
+    Download(values.data(), sums.data(), sums.size());
   }
-  for (double& mean : means) mean /= passes_;
-  return means;
+  return values;
 }
 
 std::vector<double> MeanScores::ScoreOf(size_t output) const {
   const auto found = detectors_.find(output);
-  if (found == detectors_.end()) return Means(output_sums_.at(output));
+  if (found == detectors_.end()) {
+    std::vector<double> means = ToHost(output_sums_.at(output));
+    const std::vector<double> counts = ToHost(label_counts_[output]);
+    for (size_t i = 0; i < means.size(); ++i) {
+      means[i] /= counts.empty() ? passes_ : std::max(counts[i], 1.0);
+    }
+    return means;
+  }
   const Detector& detector = found->second;
   if (detector.agreed) return {*detector.agreed};
   const std::map<int, double> by_class = detector.precisions.ByClass(detector.version);
@@ -116,7 +153,9 @@ void MeanScores::LogClasses(bool each) const {
   }
 }
 
-double MeanScores::Loss() const { return loss_sum_.size() > 0 ? Means(loss_sum_)[0] : 0; }
+double MeanScores::Loss() const {
+  return loss_sum_.size() > 0 ? ToHost(loss_sum_)[0] / passes_ : 0;
+}
 
 double MeanScores::Mean(const std::string& output) const {
   const auto found = std::ranges::find(outputs_, output, &NetOutput::name);

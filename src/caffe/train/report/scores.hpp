@@ -9,7 +9,9 @@
 #include "caffe/detection/metrics/average_precision.hpp"
 #include "caffe/device/memory.hpp"
 #include "caffe/net.hpp"
+#include "caffe/net/executor.hpp"
 #include "caffe/train/report/watcher.hpp"
+#include "caffe/train/solver/layer_traits.hpp"
 
 namespace caffe::core {
 
@@ -19,27 +21,24 @@ struct NetOutput {
   double loss_weight;
   /// Set if it holds DetectionEvaluate's rows, whose score is their mean average precision.
   std::optional<ApVersion> detections;
+  /// Set if it is a share of these labels, as an accuracy is; `by_class` if of each class's.
+  std::optional<LayerTraits::Labels> labels;
+  bool by_class = false;
 };
 
 template <typename Dtype>
-std::vector<NetOutput> OutputsOf(
-    const Net<Dtype>& net, const SolverParameter& solver = SolverParameter::default_instance()) {
-  std::set<const BlobBase*> verdicts;
-  for (size_t i = 0; i < net.layers().size(); ++i) {
-    if (net.layers()[i]->layer_param().type() == "DetectionEvaluate")
-      verdicts.insert(net.top_vecs()[i][0]);
-  }
+std::vector<NetOutput> OutputsOf(const Net<Dtype>& net) {
   std::vector<NetOutput> outputs;
   for (const int id : net.output_blob_indices()) {
-    BlobBase* blob = net.blobs()[id].get();
-    outputs.push_back({blob, net.blob_names()[id], net.blob_loss_weights()[id]});
-    if (verdicts.contains(blob) || (solver.eval_type() == "detection" && blob->num_axes() == 4 &&
-                                    blob->width() == kVerdictColumns)) {
-      outputs.back().detections = ParseApVersion(solver.ap_version());
-    }
+    outputs.push_back({net.blobs()[id].get(), net.blob_names()[id], net.blob_loss_weights()[id]});
   }
   return outputs;
 }
+
+/// Works out how each of a net's `outputs` is averaged over a test, and has lean passes keep the
+/// labels that this needs. The net's shapes must be current.
+std::vector<NetOutput> PrepareScores(Executor& net, std::vector<NetOutput> outputs,
+                                     const SolverParameter& solver = {});
 
 /// The blobs that have a loss weight.
 template <typename Dtype>
@@ -55,8 +54,9 @@ std::vector<BlobBase*> LossesOf(const Net<Dtype>& net) {
 std::string DescribeScore(const NetOutput& output, double value);
 
 /// The means of a net's loss and of each element of its outputs, over several passes. They are
-/// added up on the device, which is waited for only when they are read. An output of detections has
-/// one value instead, over the passes of rank 0, which runs all of such a net's.
+/// added up on the device, which is waited for only when they are read. An accuracy is over all the
+/// labels that counted, however they were spread over the passes. An output of detections has one
+/// value, over the passes of rank 0, which runs all of such a net's.
 class MeanScores {
  public:
   MeanScores(Device device, std::vector<NetOutput> outputs, std::vector<BlobBase*> losses);
@@ -71,7 +71,7 @@ class MeanScores {
   double Mean(const std::string& output) const;
   /// DescribeScore for each element of each output.
   std::vector<std::string> Lines() const;
-  /// The same as numbers.
+  /// The means of each output.
   std::vector<Score> Values() const;
   /// Warns of classes that had no objects, and logs the average precision of `each` if asked.
   void LogClasses(bool each) const;
@@ -80,17 +80,18 @@ class MeanScores {
   struct Detector {
     ApVersion version;
     AveragePrecisions precisions;
-    /// Once the ranks have merged.
+    /// The score of rank 0, once the ranks have merged.
     std::optional<double> agreed;
   };
 
-  std::vector<double> Means(const Buffer& sums) const;
+  std::vector<double> ToHost(const Buffer& sums) const;
   std::vector<double> ScoreOf(size_t output) const;
 
   Device device_;
   std::vector<NetOutput> outputs_;
   std::vector<BlobBase*> losses_;
-  std::vector<Buffer> output_sums_;
+  /// By output, with a double for each element. Only a share of labels has counts.
+  std::vector<Buffer> output_sums_, label_counts_;
   /// By the index of their output.
   std::map<size_t, Detector> detectors_;
   Buffer loss_sum_;

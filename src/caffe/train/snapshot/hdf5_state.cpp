@@ -15,7 +15,7 @@ static T ReadHdf5Number(hid_t parent, const string& name) {
 }
 
 template <typename Dtype>
-StateFile<Dtype> ReadHdf5State(const string& path) {
+StateFile<Dtype> ReadHdf5State(const string& path, bool with_history) {
   const Hdf5Id root = OpenHdf5File(path);
   StateFile<Dtype> file;
   SolverState& state = file.progress;
@@ -39,6 +39,7 @@ StateFile<Dtype> ReadHdf5State(const string& path) {
       FailInHdf5(root, "run", "is damaged");
     }
   }
+  if (!with_history) return file;
 
   const Hdf5Id group = OpenHdf5Group(root, "history");
   const int count = hdf5_get_num_links(group);
@@ -70,7 +71,7 @@ string EncodeHdf5State(const SolverState& state, const string& path) {
   });
 }
 
-template StateFile<float> ReadHdf5State(const string&);
-template StateFile<double> ReadHdf5State(const string&);
+template StateFile<float> ReadHdf5State(const string&, bool);
+template StateFile<double> ReadHdf5State(const string&, bool);
 
 }  // namespace caffe::core

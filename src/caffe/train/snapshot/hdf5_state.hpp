@@ -6,7 +6,7 @@
 namespace caffe::core {
 
 template <typename Dtype>
-StateFile<Dtype> ReadHdf5State(const string& path);
+StateFile<Dtype> ReadHdf5State(const string& path, bool with_history);
 string EncodeHdf5State(const SolverState& state, const string& path);
 
 }  // namespace caffe::core

@@ -81,7 +81,7 @@ bool ReadsData(const Net<Dtype>& net, int layer) {
 }  // namespace
 
 template <typename Dtype>
-bool IsBlindSource(const Net<Dtype>& net, int layer) {
+bool IsUnseekableSource(const Net<Dtype>& net, int layer) {
   return ReadsData(net, layer) && dynamic_cast<SeekableData*>(net.layers()[layer].get()) == nullptr;
 }
 
@@ -135,7 +135,7 @@ void RestoreRank(const RunState& run, uint64_t key, const std::vector<Net<Dtype>
 }
 
 #define CAFFE_LAYER_STATES(T)                               \
-  template bool IsBlindSource(const Net<T>&, int);          \
+  template bool IsUnseekableSource(const Net<T>&, int);     \
   template RankState SaveRank(const std::vector<Net<T>*>&); \
   template void RestoreRank(const RunState&, uint64_t, const std::vector<Net<T>*>&)
 CAFFE_LAYER_STATES(float);

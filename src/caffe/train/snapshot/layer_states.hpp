@@ -9,7 +9,7 @@ namespace caffe::core {
 
 /// Whether the layer makes batches that cannot be asked for again, as a Python data layer does.
 template <typename Dtype>
-bool IsBlindSource(const Net<Dtype>& net, int layer);
+bool IsUnseekableSource(const Net<Dtype>& net, int layer);
 
 /// Of the calling thread. `nets` are the training net and the test nets.
 template <typename Dtype>

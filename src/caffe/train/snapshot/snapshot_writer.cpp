@@ -20,7 +20,7 @@ void RequireFiniteWeights(const LayerParameter& layer, int iteration) {
   }
 }
 
-/// Clear would keep the memory.
+/// Empties a message and frees its memory, which Clear would keep.
 template <typename Message>
 static void Release(Message& message) {
   Message().Swap(&message);
@@ -58,7 +58,7 @@ template void SnapshotWriter::Capture(const Net<float>&, bool,
 template void SnapshotWriter::Capture(const Net<double>&, bool,
                                       const vector<shared_ptr<Blob<double>>>&, bool);
 
-void SnapshotWriter::Write(const Files& files) {
+void SnapshotWriter::Write(const SnapshotFiles& files, const Finish& finish) {
   copier_.Deliver();
   for (const LayerParameter& layer : weights_.layer()) RequireFiniteWeights(layer, state_.iter());
   std::string bytes = files.hdf5 ? EncodeHdf5Weights(weights_, diffs_, files.weights)
@@ -70,27 +70,28 @@ void SnapshotWriter::Write(const Files& files) {
   std::string().swap(bytes);
   StagedFile state(files.state, EncodeState(state_, files.hdf5, files.state));
   Release(state_);
-  weights.Publish();
-  state.Publish();
+  finish([&] {
+    weights.Publish();
+    state.Publish();
+  });
 }
 
-void SnapshotWriter::Start(const SolverState& progress, Files files, std::function<void()> then) {
+void SnapshotWriter::Start(const SolverState& progress, const SnapshotFiles& files,
+                           const Finish& finish) {
   state_.MergeFrom(progress);
-  writing_ =
-      std::async(std::launch::async, [this, files = std::move(files), then = std::move(then)] {
-        // A limit on the size of files then fails the write, in place of killing the process.
-        sigset_t too_large;
-        sigemptyset(&too_large);
-        sigaddset(&too_large, SIGXFSZ);
-        pthread_sigmask(SIG_BLOCK, &too_large, nullptr);
-        try {
-          Write(files);
-          then();
-        } catch (...) {
-          failed_ = true;
-          throw;
-        }
-      });
+  writing_ = std::async(std::launch::async, [this, files, finish] {
+    // A limit on the size of files then fails the write, in place of killing the process.
+    sigset_t too_large;
+    sigemptyset(&too_large);
+    sigaddset(&too_large, SIGXFSZ);
+    pthread_sigmask(SIG_BLOCK, &too_large, nullptr);
+    try {
+      Write(files, finish);
+    } catch (...) {
+      failed_ = true;
+      throw;
+    }
+  });
 }
 
 void SnapshotWriter::Wait() {

@@ -6,6 +6,7 @@
 
 #include "caffe/net.hpp"
 #include "caffe/train/snapshot/blob_copier.hpp"
+#include "caffe/train/snapshot/snapshot_folder.hpp"
 
 namespace caffe::core {
 
@@ -16,19 +17,17 @@ void RequireFiniteWeights(const LayerParameter& layer, int iteration);
 /// all, the state last.
 class SnapshotWriter {
  public:
-  struct Files {
-    std::string weights, state;
-    bool hdf5 = false;
-  };
+  /// Is called on that thread once both files are on disk under temporary names, with the function
+  /// that gives them their own.
+  using Finish = std::function<void(const std::function<void()>& publish)>;
 
   /// Waits for the last snapshot, and takes the values of the next. With `on_gpu` it does not wait
   /// for the GPU, and holds a copy in its memory.
   template <typename Dtype>
   void Capture(const Net<Dtype>& net, bool diffs, const vector<shared_ptr<Blob<Dtype>>>& history,
                bool on_gpu);
-  /// Starts to write them. `progress` is the state but for its history. `then` is called on that
-  /// thread, once both files are on disk.
-  void Start(const SolverState& progress, Files files, std::function<void()> then);
+  /// Starts to write them. `progress` is the state but for its history.
+  void Start(const SolverState& progress, const SnapshotFiles& files, const Finish& finish);
 
   /// Each throws what has made the last snapshot fail, once. Poll does not wait.
   void Wait();
@@ -37,7 +36,7 @@ class SnapshotWriter {
   }
 
  private:
-  void Write(const Files& files);
+  void Write(const SnapshotFiles& files, const Finish& finish);
 
   BlobCopier copier_;
   NetParameter weights_;

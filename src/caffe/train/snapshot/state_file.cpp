@@ -1,9 +1,13 @@
 #include "caffe/train/snapshot/state_file.hpp"
 
+#include <google/protobuf/io/zero_copy_stream_impl.h>
+#include <google/protobuf/wire_format_lite.h>
+
 #include <cstring>
 #include <filesystem>
 
 #include "caffe/format/file/file.hpp"
+#include "caffe/format/file/open_file.hpp"
 #include "caffe/format/hdf5/hdf5_probe.hpp"
 #include "caffe/format/proto/encoding.hpp"
 #include "caffe/format/proto/weights_file.hpp"
@@ -30,9 +34,13 @@ static void RequireSoundProgress(const string& path, const SolverState& state) {
 }
 
 template <typename Dtype>
-StateFile<Dtype> StateFile<Dtype>::ReadBinary(const string& path) {
-  StateFile file;
-  ReadProtoFromBinaryFileOrDie(path, &file.progress);
+StateFile<Dtype> ReadState(const string& path, bool hdf5) {
+  StateFile<Dtype> file;
+  if (hdf5) {
+    file = ReadHdf5State<Dtype>(path, /*with_history=*/true);
+  } else {
+    ReadProtoFromBinaryFileOrDie(path, &file.progress);
+  }
   RequireSoundProgress(path, file.progress);
   for (const BlobProto& stored : file.progress.history()) {
     try {
@@ -45,11 +53,59 @@ StateFile<Dtype> StateFile<Dtype>::ReadBinary(const string& path) {
   return file;
 }
 
-template <typename Dtype>
-StateFile<Dtype> StateFile<Dtype>::ReadHdf5(const string& path) {
-  StateFile file = ReadHdf5State<Dtype>(path);
-  RequireSoundProgress(path, file.progress);
-  return file;
+/// The bytes of a binary state's fields other than its history, which is not read from the disk.
+static string BytesWithoutHistory(const string& path) {
+  namespace io = google::protobuf::io;
+  using Wire = google::protobuf::internal::WireFormatLite;
+  const OpenFile file(path, O_RDONLY);
+  io::FileInputStream from_file(file.fd());
+  io::CodedInputStream in(&from_file);
+  string bytes;
+  io::StringOutputStream to_bytes(&bytes);
+  io::CodedOutputStream out(&to_bytes);
+  while (const uint32_t tag = in.ReadTag()) {
+    const bool history = Wire::GetTagFieldNumber(tag) == SolverState::kHistoryFieldNumber;
+    if (history ? Wire::SkipField(&in, tag) : Wire::SkipField(&in, tag, &out)) continue;
+    throw FileError(path, " is damaged");
+  }
+  out.Trim();
+  return bytes;
+}
+
+std::optional<RunState> PeekRunState(const string& path) {
+  if (std::error_code missing; !std::filesystem::is_regular_file(path, missing)) return {};
+  try {
+    if (IsHdf5File(path)) return ReadHdf5State<float>(path, /*with_history=*/false).progress.run();
+    SolverState state;
+    if (!state.ParseFromString(BytesWithoutHistory(path)) || !state.has_current_step()) return {};
+    return state.run();
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+/// The first difference between two lists of names, or nothing if they are equal.
+static string FirstDifference(const auto& saved, const auto& own) {
+  const auto [theirs, ours] = std::ranges::mismatch(saved, own);
+  if (theirs == saved.end() && ours == own.end()) return "";
+  return Text("it has ", theirs != saved.end() ? *theirs : "nothing more", " where this run has ",
+              ours != own.end() ? *ours : "nothing more");
+}
+
+void RequireSameTraining(const string& path, const RunState& saved, const RunState& own) {
+  if (!saved.has_solver_type()) return;
+  const auto refuse = [&](const char* what, const string& difference) {
+    if (difference.empty()) return;
+    throw FileError(path, " is of ", what, ": ", difference,
+                    "; to start a new run from its weights, give those as `weights`");
+  };
+  refuse("another type of solver",
+         FirstDifference(std::array{saved.solver_type()}, std::array{own.solver_type()}));
+  // A list or a database that was made from the class folders names no classes.
+  if (!saved.class_name().empty() && !own.class_name().empty()) {
+    refuse("other classes", FirstDifference(saved.class_name(), own.class_name()));
+  }
+  refuse("another net", FirstDifference(saved.learned_blob(), own.learned_blob()));
 }
 
 string EncodeState(const SolverState& state, bool hdf5, const string& path) {
@@ -96,10 +152,8 @@ string FindWeightsOfState(const string& state_path, const SolverState& state) {
 }
 
 void RequireWholeSnapshot(const string& state_path) {
-  const SolverState state = (IsHdf5File(state_path) ? StateFile<float>::ReadHdf5(state_path)
-                                                    : StateFile<float>::ReadBinary(state_path))
-                                .progress;
-  // It follows the history, and a message that ends between two fields still parses.
+  const SolverState state = ReadState<float>(state_path, IsHdf5File(state_path)).progress;
+  // A message that is cut off between two fields still parses, and this field follows the history.
   if (!state.has_current_step()) throw FileError(state_path, " is truncated");
   const string weights = FindWeightsOfState(state_path, state);
   if (state.run().has_weights_digest()) {
@@ -113,7 +167,7 @@ void RequireWholeSnapshot(const string& state_path) {
   }
 }
 
-template struct StateFile<float>;
-template struct StateFile<double>;
+template StateFile<float> ReadState(const string&, bool);
+template StateFile<double> ReadState(const string&, bool);
 
 }  // namespace caffe::core

@@ -10,15 +10,22 @@ struct StateFile {
   /// Everything but the history.
   SolverState progress;
   vector<shared_ptr<Blob<Dtype>>> history;
-
-  static StateFile ReadBinary(const string& path);
-  static StateFile ReadHdf5(const string& path);
 };
+
+template <typename Dtype>
+StateFile<Dtype> ReadState(const string& path, bool hdf5);
+
+/// A state's `run`, read without its history; or nothing if the file is no readable state.
+std::optional<RunState> PeekRunState(const string& path);
+
+/// Throws if the state at `path` names another type of solver, other learned blobs or other classes
+/// than `own`. A state may name none of them, as those of BVLC Caffe do not.
+void RequireSameTraining(const string& path, const RunState& saved, const RunState& own);
 
 /// The bytes of the file `path`, for a state with its history.
 string EncodeState(const SolverState& state, bool hdf5, const string& path);
 
-/// For RunState's `weights_digest`. It tells damage and mix-ups, not forgery.
+/// For RunState's `weights_digest`. It detects damage and mix-ups, but not forgery.
 uint64_t DigestOfFile(std::string_view bytes);
 
 /// Where the weights of a state are. The pair may have been moved or renamed, so they are looked

@@ -3,11 +3,11 @@
 namespace caffe::core {
 
 /// What a solver has been asked to do between two iterations.
-struct Wishes {
+struct ControlRequests {
   bool stop = false;
   bool snapshot = false;
 
-  Wishes operator|(const Wishes& other) const {
+  ControlRequests operator|(const ControlRequests& other) const {
     return {stop || other.stop, snapshot || other.snapshot};
   }
 };

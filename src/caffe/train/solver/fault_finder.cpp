@@ -3,7 +3,7 @@
 #include "caffe/net/executor.hpp"
 #include "caffe/train/report/scores.hpp"
 #include "caffe/train/snapshot/layer_states.hpp"
-#include "caffe/train/update/updater.hpp"
+#include "caffe/train/solver/layer_traits.hpp"
 
 namespace caffe::core {
 namespace {
@@ -24,13 +24,13 @@ std::string QuoteLayer(const Net<Dtype>& net, int layer) {
               ')');
 }
 
-/// Statistics that a pass only writes do not count.
+/// Statistics that the pass has just overwritten are a result of the fault, and do not count.
 template <typename Dtype>
-bool HasFaultyWeights(Layer<Dtype>& layer) {
-  const LayerParameter& param = layer.layer_param();
-  if (param.type() == "BatchNorm" && !param.batch_norm_param().use_global_stats()) return false;
-  return std::ranges::any_of(layer.blobs(),
-                             [](const auto& blob) { return FirstNotFinite(*blob).has_value(); });
+bool HasFaultyWeights(Net<Dtype>& net, int layer) {
+  const std::vector<BlobBase*> written = TraitsOf(*net.executor().layers()[layer]).statistics;
+  return std::ranges::any_of(net.layers()[layer]->blobs(), [&](const auto& blob) {
+    return std::ranges::count(written, blob.get()) == 0 && FirstNotFinite(*blob).has_value();
+  });
 }
 
 /// By blob: whether a loss depends on it.
@@ -62,21 +62,20 @@ void FaultFinder<Dtype>::Watch(Net<Dtype>& net) {
 }
 
 template <typename Dtype>
-void FaultFinder<Dtype>::Mark(int iteration, int step) {
-  Start& start = starts_[iteration % kMarks];
-  start.step = step;
-  start.positions.resize(readers_.size());
-  for (size_t i = 0; i < readers_.size(); ++i) start.positions[i] = readers_[i].first->position();
+void FaultFinder<Dtype>::Mark(int iteration) {
+  std::vector<DataPosition>& positions = positions_[iteration % kMarks];
+  positions.clear();
+  for (const auto& [reader, layer] : readers_) positions.push_back(reader->position());
 }
 
 template <typename Dtype>
 std::string FaultFinder<Dtype>::Describe(int layer, int top, double value) const {
   const Net<Dtype>& net = *net_;
   const std::string start = Text("The first layer at fault is ", QuoteLayer(net, layer), ": its ");
-  if (HasFaultyWeights(*net.layers()[layer])) {
+  if (HasFaultyWeights(*net_, layer)) {
     // A gradient that is not finite spreads downwards from where it arose.
     int last = static_cast<int>(net.layers().size()) - 1;
-    while (!HasFaultyWeights(*net.layers()[last])) --last;
+    while (!HasFaultyWeights(*net_, last)) --last;
     return Text(start, "weights are not finite",
                 last > layer ? ", nor are those of " + QuoteLayer(net, last) : "",
                 ". Check the weights that were loaded and the gradients from above, or try a lower "
@@ -95,7 +94,7 @@ std::string FaultFinder<Dtype>::Replay(const LossAlarm& alarm, uint64_t key) con
   const Net<Dtype>& net = *net_;
   const auto run = [&](int layer) { net_->executor().Forward(layer, layer, /*lean=*/false, key); };
   for (size_t i = 0; i < readers_.size(); ++i) {
-    readers_[i].first->Seek(MarkOf(alarm.iteration).positions[i]);
+    readers_[i].first->Seek(positions_[alarm.iteration % kMarks][i]);
     for (int pass = 0; pass < alarm.pass; ++pass) run(readers_[i].second);
   }
   const std::vector<bool> feeds = BlobsThatFeedLosses(net);
@@ -103,7 +102,7 @@ std::string FaultFinder<Dtype>::Replay(const LossAlarm& alarm, uint64_t key) con
   for (int layer = 0; layer < std::ssize(net.layers()); ++layer) {
     const std::vector<int>& tops = net.top_ids(layer);
     if (std::ranges::none_of(tops, [&](int id) { return feeds[id]; })) continue;
-    if (!IsBlindSource(net, layer)) {
+    if (!IsUnseekableSource(net, layer)) {
       run(layer);
     } else if (unrepeatable.empty()) {
       unrepeatable = QuoteLayer(net, layer);  // Its tops hold its latest batch.

@@ -1,12 +1,11 @@
 #pragma once
 
-#include <functional>
 #include <string>
 #include <vector>
 
 #include "caffe/data_position.hpp"
 #include "caffe/net.hpp"
-#include "caffe/train/solver/loss_ledger.hpp"
+#include "caffe/train/solver/loss_tracker.hpp"
 
 namespace caffe::core {
 
@@ -16,12 +15,10 @@ namespace caffe::core {
 template <typename Dtype>
 class FaultFinder {
  public:
-  /// Before a run of iterations.
+  /// Call it before a run of iterations.
   void Watch(Net<Dtype>& net);
-  /// Before the first pass of each. `step` is the schedule's.
-  void Mark(int iteration, int step);
-  /// The step of one of the last iterations.
-  int StepAt(int iteration) const { return MarkOf(iteration).step; }
+  /// Call it before the first pass of each iteration.
+  void Mark(int iteration);
 
   /// Each returns a sentence that names a layer. `key` is that of the alarm's pass.
   std::string ExplainLoss(const LossAlarm& alarm, uint64_t key) const;
@@ -29,21 +26,17 @@ class FaultFinder {
   std::string ExplainGradients() const;
 
  private:
-  static constexpr int kMarks = LossLedger::kRingLength + 1;
-  struct Start {
-    int step = 0;
-    std::vector<DataPosition> positions;
-  };
+  static constexpr int kMarks = LossTracker::kRingLength + 1;
 
-  const Start& MarkOf(int iteration) const { return starts_[iteration % kMarks]; }
   std::string Replay(const LossAlarm& alarm, uint64_t key) const;
   /// `top` of `layer` is the first that holds `value`, which is not finite.
   std::string Describe(int layer, int top, double value) const;
 
   Net<Dtype>* net_ = nullptr;
-  /// With the indices of their layers.
+  /// The data layers that can go back, each with its index.
   std::vector<std::pair<SeekableData*, int>> readers_;
-  Start starts_[kMarks];
+  /// Where they were at the start of each of the last iterations.
+  std::vector<DataPosition> positions_[kMarks];
 };
 
 }  // namespace caffe::core

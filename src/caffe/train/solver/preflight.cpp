@@ -11,7 +11,7 @@
 #include "caffe/format/file/file.hpp"
 #include "caffe/format/image/image_list.hpp"
 #include "caffe/net/executor.hpp"
-#include "caffe/ops/loss/softmax.hpp"
+#include "caffe/train/solver/layer_traits.hpp"
 
 namespace caffe::core {
 namespace {
@@ -23,24 +23,6 @@ struct LabelDemand {
   int64_t classes;
   LabelRule rule;
 };
-
-std::optional<LabelDemand> DemandOf(const LayerSlot& slot, int top) {
-  const LayerParameter& p = slot.param();
-  const Shape scores(slot.bottoms[0]->shape());
-  const auto along = [&](int axis, const auto& settings) {
-    return LabelDemand{top,
-                       &slot,
-                       scores[scores.Axis(axis)],
-                       {settings.has_ignore_label(), settings.ignore_label()}};
-  };
-  if (p.type() == "SoftmaxWithLoss") return along(p.softmax_param().axis(), p.loss_param());
-  if (p.type() == "InfogainLoss") return along(p.infogain_loss_param().axis(), p.loss_param());
-  if (p.type() == "Accuracy") return along(p.accuracy_param().axis(), p.accuracy_param());
-  if (p.type() == "HingeLoss" || p.type() == "MultinomialLogisticLoss") {
-    return LabelDemand{top, &slot, scores.count(1), {}};
-  }
-  return std::nullopt;
-}
 
 /// Of one data layer.
 class Survey {
@@ -201,7 +183,7 @@ class Survey {
 
 }  // namespace
 
-void SurveyData(const Executor& net) {
+void RunPreflight(const Executor& net) {
   struct Origin {
     size_t survey;
     int top;
@@ -222,17 +204,17 @@ void SurveyData(const Executor& net) {
       continue;
     }
     shapes_are_final = shapes_are_final && slot.ops != nullptr;
-    if (shapes_are_final && slot.bottoms.size() > 1 && origins.contains(slot.bottoms[1])) {
-      const Origin labels = origins[slot.bottoms[1]];
-      if (const auto demand = DemandOf(slot, labels.top)) surveys[labels.survey].Add(*demand);
+    const LayerTraits traits = TraitsOf(slot);
+    if (const auto& labels = traits.labels;
+        shapes_are_final && labels && origins.contains(labels->blob)) {
+      const Origin origin = origins[labels->blob];
+      surveys[origin.survey].Add({origin.top, &slot, labels->classes, labels->rule});
     }
-    const bool passes_on = (type == "Split" || type == "Flatten" || type == "Reshape") &&
-                           origins.contains(slot.bottoms[0]);
-    for (const BlobBase* top : slot.tops) {
-      if (passes_on) {
-        origins[top] = origins[slot.bottoms[0]];
+    for (size_t top = 0; top < slot.tops.size(); ++top) {
+      if (const auto source = origins.find(traits.top_sources[top]); source != origins.end()) {
+        origins[slot.tops[top]] = Origin(source->second);
       } else {
-        origins.erase(top);
+        origins.erase(slot.tops[top]);
       }
     }
   }

@@ -10,6 +10,6 @@ class Executor;
 /// there and that its labels suit the layers that read them. It decodes no image, and gives each
 /// source a few seconds; what it does not reach is checked when it is read. Throws Error with the
 /// layer and the record.
-void SurveyData(const Executor& net);
+void RunPreflight(const Executor& net);
 
 }  // namespace caffe::core

@@ -4,8 +4,8 @@
 
 #include "caffe/base/registration.hpp"
 #include "caffe/base/suggest.hpp"
-#include "caffe/format/proto/solver_lines.hpp"
-#include "caffe/solver.hpp"
+#include "caffe/net/layer_error.hpp"
+#include "caffe/train/solver/setting_error.hpp"
 #include "caffe/train/solver/solver_warnings.hpp"
 #include "caffe/util/upgrade_proto.hpp"
 
@@ -59,26 +59,29 @@ vector<string> SolverRegistry<Dtype>::SolverTypeList() {
 template <typename Dtype>
 Solver<Dtype>* SolverRegistry<Dtype>::CreateSolver(const SolverParameter& param,
                                                    const string& file) {
-  try {
-    SolverParameter current = param;
-    UpgradeSolverAsNeeded(file, &current);
+  SolverParameter current = param;
+  UpgradeSolverAsNeeded(file, &current);
+  const auto create = [&] {
     const auto found = Registry().find(current.type());
-    if (found == Registry().end()) {
-      string list;
-      for (const string& type : SolverTypeList()) list += (list.empty() ? "" : ", ") + type;
-      throw SolverError("type is \"", current.type(), "\"; the solvers are ", list,
+    if (found != Registry().end()) return found->second(current);
+    string list;
+    for (const string& type : SolverTypeList()) list += (list.empty() ? "" : ", ") + type;
+    core::RefuseSetting("type", " is \"", current.type(), "\"; the solvers are ", list,
                         core::Suggestion(current.type(), SolverTypeList()));
-    }
-    Solver<Dtype>* solver = found->second(current);
-    solver->file_ = file;
+  };
+  try {
+    // A creator is given no file, as in BVLC Caffe, so its errors are placed afterwards.
+    Solver<Dtype>* solver = core::InSolverFile(file, create);
+    solver->set_file(file);
     core::WarnOfDoubtfulSettings(current, file);
     return solver;
-  } catch (const SolverError& error) {
-    throw SolverError(core::PlacedInSolver(file, error.what()));
-  } catch (const NetError& error) {
-    // A net that is written inside the solver knows no file.
-    if (!std::string_view(error.what()).starts_with("layer \"")) throw;
-    throw NetError(core::PlacedInSolver(file, error.what()));
+  } catch (const core::LayerError& error) {
+    const auto is_at_fault = [&](const LayerParameter& layer) {
+      return core::LayerSite(layer) == error.site;
+    };
+    const core::FileLine place = core::LocateInlineLayer(file, is_at_fault);
+    if (place.line == 0) throw;
+    throw NetError(place.Prefix(), error.what());
   }
 }
 

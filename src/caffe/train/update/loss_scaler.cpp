@@ -27,11 +27,11 @@ void LossScaler::RemoveFromGradients(std::span<BlobBase* const> parameters) {
   Poke(ModeDevice(), &OnDevice()->applied, &none, sizeof(none));
 }
 
-GradientVerdict LossScaler::Judge(std::span<BlobBase* const> parameters) {
-  judge_.task() = {.loss_scale = &state_};
-  for (BlobBase* parameter : parameters) judge_.task().parameters.push_back({parameter});
-  judge_.Run();
-  return judge_.ReadVerdict().value_or(GradientVerdict());
+GradientVerdict LossScaler::CheckOverflow(std::span<BlobBase* const> parameters) {
+  overflow_check_.task() = {.loss_scale = &state_};
+  for (BlobBase* parameter : parameters) overflow_check_.task().parameters.push_back({parameter});
+  overflow_check_.Run();
+  return overflow_check_.ReadVerdict().value_or(GradientVerdict());
 }
 
 }  // namespace caffe::core

@@ -16,10 +16,10 @@ class LossScaler {
   void Apply(std::span<BlobBase* const> losses);
   /// Divides diffs by that same scale, even if the update has changed it since.
   void Remove(std::span<BlobBase* const> blobs);
-  /// Remove, for the parameters of an update that then finds nothing left to divide by.
+  /// Divides the parameters' diffs by the scale, and tells the update not to do so again.
   void RemoveFromGradients(std::span<BlobBase* const> parameters);
   /// For an update that is not an Updater: looks for an overflow, and adjusts the scale. Waits.
-  GradientVerdict Judge(std::span<BlobBase* const> parameters);
+  GradientVerdict CheckOverflow(std::span<BlobBase* const> parameters);
 
   /// Waits for the GPU.
   LossScale get() { return *static_cast<const LossScale*>(state_.Read(Device::kCpu)); }
@@ -33,7 +33,7 @@ class LossScaler {
   LossScale* OnDevice() { return static_cast<LossScale*>(state_.Modify(ModeDevice())); }
 
   Storage state_{sizeof(LossScale), DType::kU8};
-  Updater judge_;
+  Updater overflow_check_;
 };
 
 }  // namespace caffe::core

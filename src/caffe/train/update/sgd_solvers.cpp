@@ -6,8 +6,10 @@
 #include "caffe/format/file/file.hpp"
 #include "caffe/train/snapshot/snapshot_folder.hpp"
 #include "caffe/train/snapshot/state_file.hpp"
-#include "caffe/train/solver/loss_ledger.hpp"
+#include "caffe/train/solver/loss_tracker.hpp"
+#include "caffe/train/solver/setting_error.hpp"
 #include "caffe/train/solver/settings.hpp"
+#include "caffe/train/update/schedule.hpp"
 #include "caffe/train/update/updater.hpp"
 
 namespace caffe {
@@ -35,9 +37,7 @@ SGDSolver<Dtype>::SGDSolver(const Source& source, UpdateRule rule)
     : Solver<Dtype>(source),
       rule_(core::RuleOf(this->param_, rule)),
       updater_(std::make_unique<core::Updater>()) {
-  if (const string fault = core::FindRuleFault(this->param_, rule); !fault.empty()) {
-    this->Refuse(fault);
-  }
+  core::InSolverFile(this->solver_file(), [&] { core::CheckRule(this->param_, rule); });
   PreSolve();
 }
 
@@ -175,7 +175,7 @@ void SGDSolver<Dtype>::SnapshotSolverState(const string& model_filename) {
 
 template <typename Dtype>
 void SGDSolver<Dtype>::WriteState(const string& model_filename, bool hdf5) {
-  const string file = core::AnnounceState(this->SnapshotFilename(""), hdf5);
+  const string file = core::SnapshotFiles(this->SnapshotFilename(""), hdf5).AnnounceState();
   SolverState state = this->Progress();
   state.set_learned_net(model_filename);
   for (const auto& blob : history_) blob->ToProto(state.add_history());
@@ -194,14 +194,12 @@ void SGDSolver<Dtype>::SnapshotSolverStateToHDF5(const string& model_filename) {
 
 template <typename Dtype>
 void SGDSolver<Dtype>::RestoreSolverStateFromBinaryProto(const string& state_file) {
-  const auto state = core::StateFile<Dtype>::ReadBinary(state_file);
-  RestoreState(state_file, state.progress, state.history);
+  ReadState(state_file, /*hdf5=*/false);
 }
 
 template <typename Dtype>
 void SGDSolver<Dtype>::RestoreSolverStateFromHDF5(const string& state_file) {
-  const auto state = core::StateFile<Dtype>::ReadHdf5(state_file);
-  RestoreState(state_file, state.progress, state.history);
+  ReadState(state_file, /*hdf5=*/true);
 }
 
 /// Old files give every blob four axes, padded with ones on the left.
@@ -213,8 +211,8 @@ static bool SameButForLeadingOnes(const vector<int>& a, const vector<int>& b) {
 }
 
 template <typename Dtype>
-void SGDSolver<Dtype>::RestoreState(const string& file, const SolverState& state,
-                                    const vector<shared_ptr<Blob<Dtype>>>& history) {
+void SGDSolver<Dtype>::ReadState(const string& file, bool hdf5) {
+  const auto [state, history] = core::ReadState<Dtype>(file, hdf5);
   if (history.size() != history_.size()) {
     throw FileError(file, " holds ", history.size(), " blobs of history, but this ", type(),
                     " solver has ", history_.size(), "; it is of another net or type of solver");

@@ -16,7 +16,7 @@ static bool AllAligned(std::initializer_list<const void*> pointers) {
 }
 
 UpdateTensor Updater::BindParameter(const Parameter& parameter) const {
-  const Device device = resident_.device;
+  const Device device = on_device_.device;
   const BlobBase& blob = *parameter.blob;
   Storage& data = blob.data_storage();
   Storage& diff = blob.diff_storage();
@@ -61,26 +61,26 @@ static void SendTable(Device device, Buffer& buffer, const std::vector<T>& table
   }
 }
 
-void Updater::Publish(std::vector<UpdateTensor> tensors) {
-  const Device device = resident_.device;
-  if (resident_.known_settings != task_.settings) {
-    resident_.settings.Reserve(device, sizeof(UpdateSettings));
-    Poke(device, resident_.settings.data(), &task_.settings, sizeof(UpdateSettings));
-    resident_.known_settings = task_.settings;
+void Updater::SendChanges(std::vector<UpdateTensor> tensors) {
+  const Device device = on_device_.device;
+  if (on_device_.known_settings != task_.settings) {
+    on_device_.settings.Reserve(device, sizeof(UpdateSettings));
+    Poke(device, on_device_.settings.data(), &task_.settings, sizeof(UpdateSettings));
+    on_device_.known_settings = task_.settings;
   }
-  if (tensors == resident_.known_tensors) return;
+  if (tensors == on_device_.known_tensors) return;
   const auto count = &UpdateTensor::count;
-  if (!std::ranges::equal(tensors, resident_.known_tensors, {}, count, count)) {
+  if (!std::ranges::equal(tensors, on_device_.known_tensors, {}, count, count)) {
     std::vector<UpdateChunk> chunks;
     for (uint32_t i = 0; i < tensors.size(); ++i) {
       for (uint32_t begin = 0; begin < tensors[i].count; begin += UpdateChunk::kSize) {
         chunks.push_back({i, begin});
       }
     }
-    SendTable(device, resident_.chunks, chunks);
+    SendTable(device, on_device_.chunks, chunks);
   }
-  SendTable(device, resident_.tensors, tensors);
-  resident_.known_tensors = std::move(tensors);
+  SendTable(device, on_device_.tensors, tensors);
+  on_device_.known_tensors = std::move(tensors);
 }
 
 void Updater::BindLosses(Fingerprint& fingerprint) {
@@ -89,16 +89,16 @@ void Updater::BindLosses(Fingerprint& fingerprint) {
   for (const BlobBase* loss : task_.losses) {
     Storage& data = loss->data_storage();
     // A conversion would be launched now, before the pass that is to write the loss.
-    if (loss->count() != 1 || data.NativeFormat(resident_.device, Shape{1})) continue;
+    if (loss->count() != 1 || data.NativeFormat(on_device_.device, Shape{1})) continue;
     if (job_.loss_count == UpdateJob::kMostLosses) break;
-    fingerprint.Add(job_.losses[job_.loss_count++] = data.Read(resident_.device));
+    fingerprint.Add(job_.losses[job_.loss_count++] = data.Read(on_device_.device));
   }
 }
 
 void Updater::Bind(Fingerprint& fingerprint) {
   const Device device = ModeDevice();
-  if (device != resident_.device) resident_ = {device};
-  const bool judge = task_.clip >= 0 || task_.loss_scale != nullptr;
+  if (device != on_device_.device) on_device_ = {device};
+  const bool needs_norm = task_.clip >= 0 || task_.loss_scale != nullptr;
 
   job_ = {.rule = task_.rule, .move_weights = task_.move_weights, .clip = task_.clip};
   std::vector<UpdateTensor> tensors;
@@ -107,33 +107,34 @@ void Updater::Bind(Fingerprint& fingerprint) {
     const Storage& diff = parameter.blob->diff_storage();
     if (parameter.blob->count() == 0) continue;
     const bool zero = parameter.gradient ? parameter.gradient->data == nullptr : diff.zero();
-    if (parameter.lr_mult == 0 && (!judge || zero)) continue;
+    if (parameter.lr_mult == 0 && (!needs_norm || zero)) continue;
     job_.real = diff.dtype();
     tensors.push_back(BindParameter(parameter));
     tensors.back().first_chunk = job_.chunk_count;
     job_.chunk_count += tensors.back().chunk_count();
   }
   job_.tensor_count = static_cast<uint32_t>(tensors.size());
-  Publish(std::move(tensors));
+  SendChanges(std::move(tensors));
 
-  job_.settings = resident_.settings.data<UpdateSettings>();
-  job_.tensors = resident_.tensors.data<UpdateTensor>();
-  job_.chunks = resident_.chunks.data<UpdateChunk>();
+  job_.settings = on_device_.settings.data<UpdateSettings>();
+  job_.tensors = on_device_.tensors.data<UpdateTensor>();
+  job_.chunks = on_device_.chunks.data<UpdateChunk>();
   const auto reserve = [&](Buffer& buffer, size_t bytes) {
     buffer.Reserve(device, bytes);
     return buffer.data();
   };
   const bool trust = task_.rule == UpdateRule::kLars;
-  if (judge || trust) {
+  if (needs_norm || trust) {
     job_.partial_sums = static_cast<SquareSums*>(
-        reserve(resident_.partial_sums, job_.chunk_count * sizeof(SquareSums)));
+        reserve(on_device_.partial_sums, job_.chunk_count * sizeof(SquareSums)));
   }
-  if (judge) {
+  if (needs_norm) {
     job_.verdict =
-        static_cast<GradientVerdict*>(reserve(resident_.verdict, sizeof(GradientVerdict)));
+        static_cast<GradientVerdict*>(reserve(on_device_.verdict, sizeof(GradientVerdict)));
   }
   if (trust) {
-    job_.trust = static_cast<double*>(reserve(resident_.trust, job_.tensor_count * sizeof(double)));
+    job_.trust =
+        static_cast<double*>(reserve(on_device_.trust, job_.tensor_count * sizeof(double)));
   }
   if (task_.loss_scale != nullptr) {
     job_.scale = static_cast<LossScale*>(task_.loss_scale->Modify(device));
@@ -156,7 +157,7 @@ void Updater::Bind(Fingerprint& fingerprint) {
 void Updater::Enqueue(Stream stream) {
   const auto update = [&] {
 #ifndef CPU_ONLY
-    if (resident_.device == Device::kGpu) return UpdateOnGpu(job_, stream);
+    if (on_device_.device == Device::kGpu) return UpdateOnGpu(job_, stream);
 #endif
     UpdateOnCpu(job_);
   };
@@ -184,7 +185,7 @@ void Updater::Run() {
 
 std::optional<GradientVerdict> Updater::ReadVerdict() const {
   if (job_.verdict == nullptr) return std::nullopt;
-  if (resident_.device == Device::kCpu) return *job_.verdict;
+  if (on_device_.device == Device::kCpu) return *job_.verdict;
   GradientVerdict verdict;
   Download(&verdict, job_.verdict, sizeof(verdict));
   return verdict;

@@ -49,17 +49,17 @@ class Updater : public Work {
   void Bind(Fingerprint& fingerprint) override;
   void Enqueue(Stream stream) override;
   void Finish() override;
-  /// All three, outside any pass.
+  /// Calls Bind, Enqueue and Finish, outside any pass.
   void Run();
 
   /// In the device's memory. Null unless the last run clipped or had a loss scale.
   const GradientVerdict* verdict() const { return job_.verdict; }
-  /// The same on the host, after a wait.
+  /// Waits for the device, and copies the verdict to the host.
   std::optional<GradientVerdict> ReadVerdict() const;
 
  private:
   /// What the device's memory holds, with a copy of it on the host to tell when it must change.
-  struct Resident {
+  struct DeviceState {
     Device device = Device::kCpu;
     Buffer settings, tensors, chunks, partial_sums, verdict, trust;
     std::optional<UpdateSettings> known_settings;
@@ -68,10 +68,10 @@ class Updater : public Work {
 
   UpdateTensor BindParameter(const Parameter& parameter) const;
   void BindLosses(Fingerprint& fingerprint);
-  void Publish(std::vector<UpdateTensor> tensors);
+  void SendChanges(std::vector<UpdateTensor> tensors);
 
   Task task_;
-  Resident resident_;
+  DeviceState on_device_;
   UpdateJob job_;
 };
 

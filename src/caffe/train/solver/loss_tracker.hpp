@@ -30,15 +30,16 @@ void RequireScalable(const GradientVerdict& verdict, int iteration);
 /// Brings the loss of every iteration to the host without making it wait. The GPU writes into a
 /// ring in pinned memory, whose length is how far the host may run ahead.
 ///
-/// With ranks, it is the mean of their losses, and their wishes travel with it. Each iteration is
+/// With ranks, it is the mean of their losses, and their requests travel with it. Each iteration is
 /// then read a fixed number of iterations later, so that all ranks act on it at the same one.
-class LossLedger {
+class LossTracker {
  public:
   /// The most iterations that may have begun without having been read.
   static constexpr int kRingLength = 8;
 
-  /// Forgets all losses. The mean will be over the last `window` iterations. `ranks` may be null.
-  void Restart(Device device, int window, Communicator* ranks);
+  /// Forgets all losses. The mean will be over the last `average_over` iterations. `ranks` may be
+  /// null.
+  void Restart(Device device, int average_over, Communicator* ranks);
   /// Takes the recent() of an earlier run, and keeps them through the next Restart.
   void Inherit(std::span<const double> losses);
 
@@ -46,37 +47,37 @@ class LossLedger {
   void Open(int iteration);
   /// After a pass: adds the sum of data times diff over these blobs.
   void AddPass(std::span<BlobBase* const> losses);
-  /// `verdict` is in the device's memory, or null. `wishes` matter only with ranks.
-  void Close(const GradientVerdict* verdict, const Wishes& wishes);
+  /// `verdict` is in the device's memory, or null. `requests` matter only with ranks.
+  void Close(const GradientVerdict* verdict, const ControlRequests& requests);
 
   /// Reads the closed iterations: all of them, or unless `wait` those that have finished.
   /// Throws Divergence at a loss that is not finite, and forgets the later ones.
   void Collect(bool wait);
-  /// Of the iterations read so far; 0 without any.
+  /// The mean loss of the last iterations that have been read; 0 without any.
   double MeanLoss() const;
   /// How many closed iterations have not been read.
   int unread() const { return static_cast<int>(closed_ - read_); }
-  /// What MeanLoss is the mean of.
+  /// The losses that MeanLoss averages, oldest first.
   const std::deque<double>& recent() const { return recent_; }
-  /// In the device's memory. It is about this rank's own losses, and Restart lowers it.
+  /// The flag, in the device's memory, that a loss of this rank was not finite. Restart lowers it.
   const LossAlarm* alarm() const { return alarm_.data<LossAlarm>(); }
-  /// The same on the host, after a wait.
+  /// Waits for the device, and copies the alarm to the host.
   LossAlarm ReadAlarm() const;
   /// The verdicts of the iterations read since the last call.
   std::vector<GradientVerdict> TakeVerdicts() { return std::exchange(verdicts_, {}); }
-  /// What any rank has wished, in the iterations that all have to read by now: with `all`, every
-  /// one.
-  Wishes TakeWishes(bool all);
+  /// What any rank was asked to do in the iterations that every rank has read by now, or with
+  /// `all` in every closed iteration.
+  ControlRequests TakeRequests(bool all);
 
  private:
   static constexpr int kRankLag = 2;
   /// What ranks add up.
-  struct Mail {
+  struct Totals {
     double loss, stops, snapshots;
   };
   /// What the device writes.
   struct Slot {
-    Mail mail;
+    Totals totals;
     GradientVerdict verdict;
   };
   /// What the host knows of a slot.
@@ -90,12 +91,12 @@ class LossLedger {
   Slot& SlotOf(int64_t serial) const { return ring_.data<Slot>()[serial % kRingLength]; }
   /// How many iterations every rank reads without being told to wait.
   int64_t due() const { return closed_ - (device_ == Device::kGpu ? kRankLag : 0); }
-  void Exchange(const Wishes& wishes);
+  void Exchange(const ControlRequests& requests);
   bool Finished(int64_t serial) const;
   void ReadOldest();
   void DropUnread();
-  /// That, and lowers the alarm.
-  void Forget();
+  /// Drops the unread iterations, and lowers the alarm.
+  void Reset();
 
   Device device_ = Device::kCpu;
   Buffer ring_;
@@ -104,13 +105,13 @@ class LossLedger {
   int64_t closed_ = 0, read_ = 0;
   Buffer alarm_;
   /// Iterations that have begun, and have not been found to have a finite loss.
-  int64_t in_doubt_ = 0;
+  int64_t unverified_ = 0;
 
   Communicator* ranks_ = nullptr;
-  Buffer mail_;
-  std::deque<std::pair<int64_t, Wishes>> wishes_;  // By serial.
+  Buffer totals_;
+  std::deque<std::pair<int64_t, ControlRequests>> requests_;  // Each with its serial.
 
-  size_t window_ = 1;
+  size_t average_over_ = 1;
   std::deque<double> recent_;
   bool inherited_ = false;
   std::vector<GradientVerdict> verdicts_;

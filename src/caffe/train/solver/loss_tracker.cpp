@@ -1,4 +1,4 @@
-#include "caffe/train/solver/loss_ledger.hpp"
+#include "caffe/train/solver/loss_tracker.hpp"
 
 #include <numeric>
 
@@ -21,74 +21,74 @@ void RequireScalable(const GradientVerdict& verdict, int iteration) {
                    iteration, /*of_loss=*/false);
 }
 
-void LossLedger::DropUnread() {
+void LossTracker::DropUnread() {
   for (; read_ < closed_; ++read_) {
     if (!written_.empty()) written_[read_ % kRingLength].Wait();
   }
-  wishes_.clear();
+  requests_.clear();
   verdicts_.clear();
 }
 
-void LossLedger::Forget() {
+void LossTracker::Reset() {
   DropUnread();
-  if (std::exchange(in_doubt_, 0) != 0) ZeroBytes(device_, alarm_.data(), alarm_.size());
+  if (std::exchange(unverified_, 0) != 0) ZeroBytes(device_, alarm_.data(), alarm_.size());
 }
 
-void LossLedger::Restart(Device device, int window, Communicator* ranks) {
-  Forget();
+void LossTracker::Restart(Device device, int average_over, Communicator* ranks) {
+  Reset();
   if (device != device_ || ring_.data() == nullptr) {
     constexpr size_t kBytes = kRingLength * sizeof(Slot);
     ring_ = device == Device::kGpu ? Buffer::Pinned(kBytes) : Buffer(device, kBytes);
     written_ = std::vector<Event>(device == Device::kGpu ? kRingLength : 0);
-    mail_ = Buffer(device, sizeof(Mail));
+    totals_ = Buffer(device, sizeof(Totals));
     alarm_ = Buffer(device, sizeof(LossAlarm));
     ZeroBytes(device, alarm_.data(), alarm_.size());
     device_ = device;
   }
   ranks_ = ranks;
-  window_ = window;
+  average_over_ = average_over;
   if (!std::exchange(inherited_, false)) recent_.clear();
-  while (recent_.size() > window_) recent_.pop_front();
+  while (recent_.size() > average_over_) recent_.pop_front();
 }
 
-void LossLedger::Inherit(std::span<const double> losses) {
-  Forget();
+void LossTracker::Inherit(std::span<const double> losses) {
+  Reset();
   recent_.assign(losses.begin(), losses.end());
   inherited_ = true;
 }
 
-void LossLedger::Open(int iteration) {
+void LossTracker::Open(int iteration) {
   if (closed_ - read_ == kRingLength) ReadOldest();
   entries_[closed_ % kRingLength] = {iteration};
-  ++in_doubt_;
+  ++unverified_;
 }
 
-void LossLedger::AddPass(std::span<BlobBase* const> losses) {
+void LossTracker::AddPass(std::span<BlobBase* const> losses) {
   Entry& entry = entries_[closed_ % kRingLength];
   LossAlarm report{.raised = true, .iteration = entry.iteration, .pass = entry.passes++};
-  Mail* mail = ranks_ != nullptr ? mail_.data<Mail>() : &SlotOf(closed_).mail;
+  Totals* totals = ranks_ != nullptr ? totals_.data<Totals>() : &SlotOf(closed_).totals;
   for (const BlobBase* loss : losses) {
     Storage& data = loss->data_storage();
     TallyDot(device_, data.dtype(), data.Read(device_), loss->diff_storage().Read(device_),
-             loss->count(), &mail->loss, /*accumulate=*/entry.has_loss, alarm_.data<LossAlarm>(),
+             loss->count(), &totals->loss, /*accumulate=*/entry.has_loss, alarm_.data<LossAlarm>(),
              report);
     ++report.loss;
     entry.has_loss = true;
   }
 }
 
-void LossLedger::Exchange(const Wishes& wishes) {
-  Mail* mail = mail_.data<Mail>();
-  const double votes[] = {wishes.stop ? 1.0 : 0.0, wishes.snapshot ? 1.0 : 0.0};
-  Poke(device_, &mail->stops, votes, sizeof(votes));
+void LossTracker::Exchange(const ControlRequests& requests) {
+  Totals* totals = totals_.data<Totals>();
+  const double votes[] = {requests.stop ? 1.0 : 0.0, requests.snapshot ? 1.0 : 0.0};
+  Poke(device_, &totals->stops, votes, sizeof(votes));
   ranks_->Watch(
-      [&] { ranks_->Sum(mail, sizeof(Mail) / sizeof(double), DType::kF64, kMainStream); });
-  CopyBytes(device_, &SlotOf(closed_).mail, mail, sizeof(Mail));
+      [&] { ranks_->Sum(totals, sizeof(Totals) / sizeof(double), DType::kF64, kMainStream); });
+  CopyBytes(device_, &SlotOf(closed_).totals, totals, sizeof(Totals));
   entries_[closed_ % kRingLength].passes *= ranks_->size();
 }
 
-void LossLedger::Close(const GradientVerdict* verdict, const Wishes& wishes) {
-  if (ranks_ != nullptr) Exchange(wishes);
+void LossTracker::Close(const GradientVerdict* verdict, const ControlRequests& requests) {
+  if (ranks_ != nullptr) Exchange(requests);
   if (verdict != nullptr) {
     CopyBytes(device_, &SlotOf(closed_).verdict, verdict, sizeof(*verdict));
     entries_[closed_ % kRingLength].has_verdict = true;
@@ -97,15 +97,15 @@ void LossLedger::Close(const GradientVerdict* verdict, const Wishes& wishes) {
   ++closed_;
 }
 
-bool LossLedger::Finished(int64_t serial) const {
+bool LossTracker::Finished(int64_t serial) const {
   return written_.empty() || written_[serial % kRingLength].Done();
 }
 
-void LossLedger::ReadOldest() {
+void LossTracker::ReadOldest() {
   if (!written_.empty()) written_[read_ % kRingLength].Wait();
   const Entry entry = entries_[read_ % kRingLength];
   const Slot& slot = SlotOf(read_++);
-  const double loss = entry.has_loss ? slot.mail.loss / entry.passes : 0;
+  const double loss = entry.has_loss ? slot.totals.loss / entry.passes : 0;
   try {
     if (!std::isfinite(loss)) {
       throw Divergence(Text("the loss of iteration ", entry.iteration, " is ",
@@ -117,38 +117,39 @@ void LossLedger::ReadOldest() {
     DropUnread();
     throw;
   }
-  --in_doubt_;
-  if (ranks_ != nullptr && (slot.mail.stops > 0 || slot.mail.snapshots > 0)) {
-    wishes_.emplace_back(read_ - 1, Wishes{slot.mail.stops > 0, slot.mail.snapshots > 0});
+  --unverified_;
+  if (ranks_ != nullptr && (slot.totals.stops > 0 || slot.totals.snapshots > 0)) {
+    requests_.emplace_back(read_ - 1,
+                           ControlRequests{slot.totals.stops > 0, slot.totals.snapshots > 0});
   }
   if (entry.has_verdict) verdicts_.push_back(slot.verdict);
-  while (recent_.size() >= window_) recent_.pop_front();
+  while (recent_.size() >= average_over_) recent_.pop_front();
   recent_.push_back(loss);
 }
 
-void LossLedger::Collect(bool wait) {
+void LossTracker::Collect(bool wait) {
   while (read_ < closed_ && (wait || (ranks_ != nullptr ? read_ < due() : Finished(read_)))) {
     ReadOldest();
   }
 }
 
-Wishes LossLedger::TakeWishes(bool all) {
+ControlRequests LossTracker::TakeRequests(bool all) {
   Collect(all);
-  Wishes wishes;
-  for (; !wishes_.empty() && (all || wishes_.front().first < due()); wishes_.pop_front()) {
-    wishes = wishes | wishes_.front().second;
+  ControlRequests requests;
+  for (; !requests_.empty() && (all || requests_.front().first < due()); requests_.pop_front()) {
+    requests = requests | requests_.front().second;
   }
-  return wishes;
+  return requests;
 }
 
-LossAlarm LossLedger::ReadAlarm() const {
+LossAlarm LossTracker::ReadAlarm() const {
   if (device_ == Device::kCpu) return *alarm();
   LossAlarm copy;
   Download(&copy, alarm(), sizeof(copy));
   return copy;
 }
 
-double LossLedger::MeanLoss() const {
+double LossTracker::MeanLoss() const {
   if (recent_.empty()) return 0;
   return std::accumulate(recent_.begin(), recent_.end(), 0.0) / static_cast<double>(recent_.size());
 }
