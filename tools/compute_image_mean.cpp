@@ -4,8 +4,8 @@
 #include <numeric>
 
 #include "caffe/base/parallel_for.hpp"
-#include "caffe/base/progress.hpp"
 #include "caffe/program/program.hpp"
+#include "caffe/program/progress.hpp"
 #include "caffe/util/db.hpp"
 #include "caffe/util/io.hpp"
 
@@ -140,7 +140,7 @@ int ComputeImageMean(const vector<string>& arguments) {
     sum.Add(records);
     progress.Advance(std::ssize(records));
   }
-  progress.Erase();
+  progress.Finish();
   LOG(INFO) << "Processed " << sum.count() << " files.";
 
   const BlobProto mean = sum.Mean();

@@ -1,12 +1,12 @@
 #include <charconv>
 #include <list>
 
-#include "caffe/base/progress.hpp"
 #include "caffe/base/suggest.hpp"
 #include "caffe/format/database/database_writer.hpp"
 #include "caffe/net.hpp"
 #include "caffe/program/plugin_flag.hpp"
 #include "caffe/program/program.hpp"
+#include "caffe/program/progress.hpp"
 #include "caffe/util/format.hpp"
 
 namespace caffe {
@@ -89,7 +89,7 @@ int ExtractFeatures(const vector<string>& arguments) {
     for (DatabaseWriter& database : databases) StoreFeatures(*net.blob_by_name(*blob++), database);
     progress.Advance();
   }
-  progress.Erase();
+  progress.Finish();
   auto blob = blobs.begin();
   for (DatabaseWriter& database : databases) {
     database.Finish();

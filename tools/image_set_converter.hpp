@@ -9,11 +9,11 @@
 #include <opencv2/core.hpp>
 
 #include "caffe/base/parallel_for.hpp"
-#include "caffe/base/progress.hpp"
 #include "caffe/format/database/database_writer.hpp"
 #include "caffe/format/image/image.hpp"
 #include "caffe/format/image/image_list.hpp"
 #include "caffe/program/program.hpp"
+#include "caffe/program/progress.hpp"
 #include "caffe/util/format.hpp"
 #include "caffe/util/rng.hpp"
 
@@ -73,8 +73,7 @@ class ImageSetConverter {
         list_(arguments[1]),
         images_(std::move(images)),
         convert_(std::move(convert)),
-        database_(FLAGS_backend, arguments[2]),
-        progress_(std::ssize(images_)) {}
+        database_(FLAGS_backend, arguments[2]) {}
 
   void Run() {
     cv::setNumThreads(0);  // The images keep every core busy as it is.
@@ -83,6 +82,7 @@ class ImageSetConverter {
       std::ranges::shuffle(images_, *caffe_rng());
     }
     LOG(INFO) << "A total of " << images_.size() << " images.";
+    progress_.emplace(std::ssize(images_));
 
     // One round is stored while all cores decode the next.
     constexpr size_t kImagesPerThread = 8;
@@ -111,10 +111,9 @@ class ImageSetConverter {
 
   void Store(size_t index, const Converted& converted) {
     const core::ListedImage& image = images_[index];
-    progress_.Advance();
+    progress_->Advance();
     if (!converted.failure.empty()) {
       database_.ThrowIfStopped();
-      progress_.Erase();
       LOG(WARNING) << image.Place(list_) << ": skipped: " << converted.failure;
       return;
     }
@@ -128,7 +127,7 @@ class ImageSetConverter {
   }
 
   void Finish() {
-    progress_.Erase();
+    progress_->Finish();
     if (database_.size() == 0) {
       const bool lacks_slash = !root_.empty() && !root_.ends_with('/');
       throw FileError("no image in ", list_, " could be read",
@@ -147,7 +146,7 @@ class ImageSetConverter {
   vector<core::ListedImage> images_;
   Conversion convert_;
   DatabaseWriter database_;
-  Progress progress_;
+  std::optional<Progress> progress_;
   cv::Size first_size_;
 };
 

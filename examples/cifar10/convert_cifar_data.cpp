@@ -1,7 +1,7 @@
-#include "caffe/base/progress.hpp"
 #include "caffe/format/database/database_writer.hpp"
 #include "caffe/format/file/file.hpp"
 #include "caffe/program/program.hpp"
+#include "caffe/program/progress.hpp"
 #include "caffe/util/format.hpp"
 
 namespace caffe {
@@ -53,7 +53,7 @@ int ConvertCifar(const vector<string>& arguments) {
   AppendBatch(from + "/test_batch.bin", test, progress);
   train.Finish();
   test.Finish();
-  progress.Erase();
+  progress.Finish();
   LOG(INFO) << "Wrote " << train.size() << " training and " << test.size() << " test images.";
   return 0;
 }

@@ -2,8 +2,8 @@
 
 #include <glog/logging.h>
 
-#include "caffe/base/progress.hpp"
 #include "caffe/format/database/database_writer.hpp"
+#include "caffe/program/progress.hpp"
 #include "caffe/util/format.hpp"
 
 namespace caffe {
@@ -26,7 +26,7 @@ void WriteIdxDatabase(const IdxDataset& dataset, const std::string& backend,
     progress.Advance();
   }
   database.Finish();
-  progress.Erase();
+  progress.Finish();
   LOG(INFO) << "Processed " << database.size() << " files.";
 }
 

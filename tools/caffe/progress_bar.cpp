@@ -2,27 +2,39 @@
 
 #include <iomanip>
 
+#include "caffe/base/environment.hpp"
 #include "caffe/diagnosis/text_table.hpp"
+
+DEFINE_string(progress, "",
+              "What stderr shows: bar, log, or by default auto, which is the bar on a terminal. "
+              "Overrides CAFFE_PROGRESS.");
 
 namespace caffe::cli {
 namespace {
 
-using Tone = Console::Tone;
-
 double InSeconds(std::chrono::duration<double> span) { return span.count(); }
 
-/// "0:07", "12:30", "3:05:00" or "2d 04h".
-string ClockText(double seconds) {
-  constexpr int64_t kMinute = 60, kHour = 3600, kDay = 86400;
-  const int64_t whole = std::llround(std::max(seconds, 0.0));
-  const auto padded = [](int64_t part) { return Text(std::setfill('0'), std::setw(2), part); };
-  if (whole >= kDay) return Text(whole / kDay, "d ", padded(whole % kDay / kHour), 'h');
-  const string minutes = whole < kHour ? Text(whole / kMinute)
-                                       : Text(whole / kHour, ':', padded(whole % kHour / kMinute));
-  return minutes + ':' + padded(whole % kMinute);
+bool ChoiceIsBar(const string& choice) {
+  if (choice == "auto") return Console::SuitsStderr();
+  if (choice != "bar" && choice != "log") throw Error("\"", choice, "\" is not auto, bar or log");
+  if (choice == "bar" && FLAGS_logtostderr) {
+    throw Error("with a bar the log goes to files, which logtostderr forbids; drop one of them");
+  }
+  return choice == "bar";
 }
 
-/// Of a steady width, for the values that are usual.
+bool WantsProgressBar() {
+  if (FLAGS_progress.empty()) {
+    return core::FromEnvironment("CAFFE_PROGRESS", ChoiceIsBar("auto"), ChoiceIsBar);
+  }
+  try {
+    return ChoiceIsBar(FLAGS_progress);
+  } catch (const Error& error) {
+    throw Error("--progress: ", error.what());
+  }
+}
+
+/// The usual values all come out equally wide.
 string ScoreText(double value) {
   const double size = std::abs(value);
   if (size >= 1e6 || (size > 0 && size < 1e-3)) {
@@ -42,7 +54,16 @@ string OutputText(const core::Score& output) {
 
 }  // namespace
 
+std::unique_ptr<Console> OpenTrainingConsole() {
+  if (!WantsProgressBar()) return nullptr;
+  // Where a run computes, what it reads and writes, and what `debug_info` has asked for.
+  return std::make_unique<Console>(vector<string>{
+      "Use CPU.", "Using GPUs ", "GPU ", "Precision: ", "Finetuning from ", "Resuming from",
+      "There is no snapshot", "Snapshotting to ", "Moved ", "    [Forward]", "    [Backward]"});
+}
+
 ProgressBar::ProgressBar(Console& console) : console_(console) {
+  console.NameLogFile();
   console.Show([this](int columns) { return Line(columns); });
 }
 
@@ -118,7 +139,7 @@ void ProgressBar::Finish() {
   line += " after " + ClockText(InSeconds(Clock::now() - s.start));
   if (s.overall.seconds > 0) line += ", " + Speed(s, s.overall);
   if (s.losses > 0) line += ", loss " + ScoreText(s.loss);
-  console_.Print(line, Tone::kStrong);
+  console_.Print(line, Console::Tone::kStrong);
 }
 
 ProgressBar::State ProgressBar::state() const {
@@ -143,46 +164,19 @@ double ProgressBar::SecondsLeft(const State& state) {
   return (state.end - state.done) * step + tests * state.test_seconds - spent;
 }
 
-string ProgressBar::Bar(double share, int columns) const {
-  const auto full = static_cast<int>(share * columns);
-  string done;
-  string rest;
-  for (int i = 0; i < full; ++i) done += console_.unicode() ? "━" : "#";
-  for (int i = full; i < columns; ++i) rest += console_.unicode() ? "─" : "-";
-  return console_.Painted(done, Tone::kAccent) + console_.Painted(rest, Tone::kFaint);
-}
-
 string ProgressBar::Line(int columns) const {
   const State s = state();
   if (!s.started) return string("Setting up ...").substr(0, columns);
-  const double share = s.end > 0 ? static_cast<double>(s.done) / s.end : 1;
-  const string percent = Text(std::setw(3), s.end > 0 ? int64_t{100} * s.done / s.end : 100, '%');
-  const string end = core::Grouped(s.end);
   const bool timed = s.recent.seconds > 0;
   const string activity = s.batches > 0 ? Text("testing ", s.batch, '/', s.batches)
                           : timed       ? Speed(s, s.recent)
                                         : "starting";
-  // A narrow terminal loses them from the front.
   constexpr int kActivityColumns = 15;
-  std::array parts = {Text(std::setw(end.size()), core::Grouped(s.done), '/', end),
-                      Text(std::setw(kActivityColumns), activity),
-                      s.losses > 0 ? "loss " + ScoreText(s.loss) : "",
-                      timed ? ClockText(SecondsLeft(s)) + " left" : ""};
-  string figures;
-  int room = 0;
-  for (string& part : parts) {
-    figures.clear();
-    for (const string& each : parts) figures += each.empty() ? "" : "  " + each;
-    room = columns - static_cast<int>(percent.size() + figures.size());
-    if (room >= 0) break;
-    part.clear();
-  }
-  if (room < 0) return percent.substr(0, columns);
-  // In steps, so that its length does not follow each digit that the figures gain or lose.
-  constexpr int kStep = 5, kLongest = 40;
-  const int length = std::min((room - 1) / kStep * kStep, kLongest);
-  return console_.Painted(percent, Tone::kStrong) + (length > 0 ? ' ' + Bar(share, length) : "") +
-         figures;
+  return ProgressLine(
+      console_, s.done, s.end,
+      {Text(std::setw(kActivityColumns), activity), s.losses > 0 ? "loss " + ScoreText(s.loss) : "",
+       timed ? ClockText(SecondsLeft(s)) + " left" : ""},
+      columns);
 }
 
 }  // namespace caffe::cli

@@ -4,11 +4,15 @@
 #include <map>
 #include <mutex>
 
+#include "caffe/program/progress.hpp"
 #include "caffe/solver.hpp"
 #include "caffe/train/report/watcher.hpp"
-#include "console.hpp"
 
 namespace caffe::cli {
+
+/// The console for `caffe train`, or null if --progress, CAFFE_PROGRESS or else the terminal calls
+/// for the log in place of a bar.
+std::unique_ptr<Console> OpenTrainingConsole();
 
 /// Shows how far a solver has come on a console's status line, and its tests' results above that.
 /// A step only notes its time and loss; the console's thread does the rest.
@@ -34,7 +38,7 @@ class ProgressBar : public core::Watcher {
     double steps = 0, seconds = 0;
   };
   struct State {
-    /// In an iteration, on all ranks. 0 if the net's first blob holds no images.
+    /// The images of one iteration on all ranks, or 0 if the net's first blob holds no images.
     int64_t images = 0;
     int test_interval = 0;
     bool started = false;
@@ -45,9 +49,9 @@ class ProgressBar : public core::Watcher {
     Pace recent, overall;
     double loss = 0;
     int losses = 0;
-    /// Of the running test. Without one, there are no batches.
+    /// How far the running test is. `batches` is 0 between tests.
     int batch = 0, batches = 0;
-    /// What all test nets together last took.
+    /// How long the last tests of all test nets took together.
     double test_seconds = 0;
   };
 
@@ -55,7 +59,6 @@ class ProgressBar : public core::Watcher {
   static string Speed(const State& state, const Pace& pace);
   static double SecondsLeft(const State& state);
   string Line(int columns) const;
-  string Bar(double share, int columns) const;
 
   Console& console_;
   mutable std::mutex mutex_;  // Never held while the terminal is written to.

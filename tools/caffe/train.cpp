@@ -148,8 +148,7 @@ void TrainCommand() {
   const bool several_ranks = place && place->size > 1;
   UseLauncherRank();
   // Every process of a job has one, so that none writes into the bar that rank 0 draws.
-  std::optional<Console> console;
-  if (WantsProgressBar()) console.emplace();
+  const std::unique_ptr<Console> console = OpenTrainingConsole();
   if (!Caffe::root_solver())
     FLAGS_minloglevel = std::max<int>(FLAGS_minloglevel, google::GLOG_WARNING);
 

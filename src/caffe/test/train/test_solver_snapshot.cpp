@@ -100,9 +100,10 @@ class WatchfulSolver : public SGDSolver<float> {
  protected:
   void SnapshotSolverState(const string& weights) override {
     SGDSolver::SnapshotSolverState(weights);
-    files_seen.push_back(std::ranges::count_if(
-        std::filesystem::directory_iterator("."),
-        [](const auto& entry) { return entry.path().filename().string().starts_with("run_iter"); }));
+    files_seen.push_back(
+        std::ranges::count_if(std::filesystem::directory_iterator("."), [](const auto& entry) {
+          return entry.path().filename().string().starts_with("run_iter");
+        }));
   }
 };
 

@@ -1,20 +1,14 @@
 // The cursor rests on an empty line above the status line. What others write there, such as a
 // Python layer or the echo of Ctrl-C, thus starts on a clean line; and if a terminal that has been
-// made narrower folds the status line, all its rows are below the cursor, and can be erased.
-#include "console.hpp"
+// made narrower wraps the status line, all its rows are below the cursor, and can be erased.
+#include "caffe/program/console.hpp"
 
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <filesystem>
 
-#include "caffe/base/environment.hpp"
-
-DEFINE_string(progress, "",
-              "What stderr shows: bar, log, or by default auto, which is the bar on a terminal. "
-              "Overrides CAFFE_PROGRESS.");
-
-namespace caffe::cli {
+namespace caffe {
 namespace {
 
 constexpr const char* kEraseBelow = "\r\033[J";
@@ -42,23 +36,14 @@ int TerminalColumns() {
 }
 
 /// Whether the user has said what of the log stderr is to get.
-bool StderrIsSpokenFor() {
-  // That flag's value says nothing, as the program has turned it on.
+bool StderrIsConfigured() {
+  // FLAGS_alsologtostderr cannot be asked, as the program itself has turned it on.
   return FLAGS_logtostderr || FLAGS_minloglevel > 0 || FLAGS_v > 0 ||
          FLAGS_stderrthreshold != google::GLOG_ERROR || !Variable("GLOG_alsologtostderr").empty() ||
          std::strstr(gflags::GetArgv(), "alsologtostderr") != nullptr;
 }
 
-bool ChoiceIsBar(const string& choice) {
-  if (choice == "auto") return TerminalHasEscapes() && !StderrIsSpokenFor();
-  if (choice != "bar" && choice != "log") throw Error("\"", choice, "\" is not auto, bar or log");
-  if (choice == "bar" && FLAGS_logtostderr) {
-    throw Error("with a bar the log goes to files, which logtostderr forbids; drop one of them");
-  }
-  return choice == "bar";
-}
-
-/// glog does not tell. Empty if it has none open.
+/// The file that glog has open for INFO messages, which it has no function to tell; or nothing.
 string InfoLogPath() {
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
@@ -68,40 +53,15 @@ string InfoLogPath() {
   return {};
 }
 
-/// Where a run computes, what it reads and writes, and what `debug_info` has asked for.
-bool IsHeadline(std::string_view message) {
-  constexpr std::array kStarts = {"Use CPU.",
-                                  "Using GPUs ",
-                                  "GPU ",
-                                  "Precision: ",
-                                  "Finetuning from ",
-                                  "Resuming from",
-                                  "There is no snapshot",
-                                  "Snapshotting to ",
-                                  "Moved ",
-                                  "    [Forward]",
-                                  "    [Backward]"};
-  return std::ranges::any_of(kStarts,
-                             [&](const char* start) { return message.starts_with(start); });
-}
-
 void WriteToStderr(const string& text) { std::fwrite(text.data(), 1, text.size(), stderr); }
 
 }  // namespace
 
-bool WantsProgressBar() {
-  if (FLAGS_progress.empty()) {
-    return core::FromEnvironment("CAFFE_PROGRESS", ChoiceIsBar("auto"), ChoiceIsBar);
-  }
-  try {
-    return ChoiceIsBar(FLAGS_progress);
-  } catch (const Error& error) {
-    throw Error("--progress: ", error.what());
-  }
-}
+bool Console::SuitsStderr() { return TerminalHasEscapes() && !StderrIsConfigured(); }
 
-Console::Console()
-    : escapes_(TerminalHasEscapes()),
+Console::Console(vector<string> headline_starts)
+    : headline_starts_(std::move(headline_starts)),
+      escapes_(TerminalHasEscapes()),
       colours_(escapes_ && Variable("NO_COLOR").empty()),
       unicode_(escapes_ && LocaleIsUtf8()) {
   FLAGS_alsologtostderr = false;
@@ -117,17 +77,16 @@ Console::~Console() {
   FLAGS_stderrthreshold = stderr_threshold_;
 }
 
+void Console::NameLogFile() {
+  if (FLAGS_minloglevel > google::GLOG_INFO) return;
+  LOG(INFO) << "Showing a progress bar; --progress=log would show this log.";
+  if (const string path = InfoLogPath(); !path.empty()) return Print("Log: " + path, Tone::kFaint);
+  LOG(WARNING) << "the log is shown here, as no file can be written in its folder (--log_dir)";
+  const std::lock_guard lock(mutex_);
+  log_has_no_file_ = true;
+}
+
 void Console::Show(Status status) {
-  if (FLAGS_minloglevel <= google::GLOG_INFO) {
-    LOG(INFO) << "Showing a progress bar; --progress=log would show this log.";
-    if (const string path = InfoLogPath(); !path.empty()) {
-      Print("Log: " + path, Tone::kFaint);
-    } else {
-      LOG(WARNING) << "the log is shown here, as no file can be written in its folder (--log_dir)";
-      const std::lock_guard lock(mutex_);
-      log_has_no_file_ = true;
-    }
-  }
   drawer_ = std::thread([this, status = std::move(status)] { Draw(status); });
 }
 
@@ -184,13 +143,15 @@ void Console::send(google::LogSeverity severity, const char*, const char*, int, 
   if (severity == google::GLOG_WARNING) return Print("Warning: " + text, Tone::kWarning);
   if (severity == google::GLOG_FATAL) Hide();
   if (severity != google::GLOG_INFO) return Print("Error: " + text, Tone::kError);
+  const bool is_headline = std::ranges::any_of(
+      headline_starts_, [&](const string& start) { return text.starts_with(start); });
   {
     const std::lock_guard lock(mutex_);
-    if (!log_has_no_file_ && (!IsHeadline(text) || std::exchange(last_headline_, text) == text)) {
+    if (!log_has_no_file_ && (!is_headline || std::exchange(last_headline_, text) == text)) {
       return;
     }
   }
   Print(text, Tone::kFaint);
 }
 
-}  // namespace caffe::cli
+}  // namespace caffe

@@ -7,12 +7,9 @@
 
 #include "caffe/common.hpp"
 
-namespace caffe::cli {
+namespace caffe {
 
-/// Whether --progress, CAFFE_PROGRESS or else the terminal calls for a bar in place of the log.
-bool WantsProgressBar();
-
-/// While it lives, the log goes only to its files. Stderr gets warnings, errors and the log's few
+/// While it lives, the log goes only to its files. Stderr gets warnings, errors and the log's
 /// headlines, and below those a status line. Any thread may print.
 class Console : private google::LogSink {
  public:
@@ -20,16 +17,23 @@ class Console : private google::LogSink {
   /// Gives a line of at most so many columns. It is called on another thread.
   using Status = std::function<string(int columns)>;
 
-  Console();
+  /// Whether stderr is a terminal that can redraw a line, and glog has not been told what to show
+  /// there.
+  static bool SuitsStderr();
+
+  /// A message of the log is a headline if it begins with one of `headline_starts`.
+  explicit Console(vector<string> headline_starts = {});
   ~Console() override;
 
-  /// Names the log's file, and starts to draw. Of the processes that share a terminal, one may.
+  /// Prints the path of the log's file. If there is none, stderr gets the whole log.
+  void NameLogFile();
+  /// Starts to draw. Of the processes that share a terminal, one may.
   void Show(Status status);
   /// Stops drawing, for good.
   void Hide();
   void Print(const string& line, Tone tone = Tone::kPlain);
 
-  /// As it is, where colours are not wanted.
+  /// Returns the text unchanged if colours are not wanted.
   string Painted(const string& text, Tone tone) const;
   bool unicode() const { return unicode_; }
 
@@ -44,6 +48,7 @@ class Console : private google::LogSink {
   void Draw(const Status& status);
   bool MayMoveCursor() const;
 
+  const vector<string> headline_starts_;
   const bool escapes_, colours_, unicode_;
   const bool also_to_stderr_ = FLAGS_alsologtostderr;
   const int stderr_threshold_ = FLAGS_stderrthreshold;
@@ -51,11 +56,11 @@ class Console : private google::LogSink {
   std::mutex mutex_;  // For stderr, and what follows.
   std::condition_variable wake_;
   bool hidden_ = false;
-  /// What draws the status line as it was last.
+  /// The escape sequences and text that last drew the status line.
   string drawing_;
   string last_headline_;
   bool log_has_no_file_ = false;
   std::thread drawer_;
 };
 
-}  // namespace caffe::cli
+}  // namespace caffe
