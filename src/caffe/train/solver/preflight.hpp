@@ -6,10 +6,9 @@ namespace caffe::core {
 
 class Executor;
 
-/// Checks, for each built-in data layer of a net, that the files it lists are
-/// there and that its labels suit the layers that read them. It decodes no image, and gives each
-/// source a few seconds; what it does not reach is checked when it is read. Throws Error with the
-/// layer and the record.
+/// Checks, for each built-in data layer of a net, that the files it lists are there and that its
+/// labels suit the layers that read them. What this does not reach in a few seconds is checked when
+/// it is read. Throws Error with the layer and the record.
 void RunPreflight(const Executor& net);
 
 }  // namespace caffe::core
