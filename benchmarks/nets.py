@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import caffe
-from caffe._net_state import is_included
+from caffe._definitions import is_included
 from caffe.proto import caffe_pb2
 
 from . import BenchmarkError

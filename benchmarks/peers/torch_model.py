@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import torch
 from torch import nn
 
 import caffe
+from caffe._definitions import read_window
 from caffe.proto import caffe_pb2
 
 from .. import BenchmarkError
@@ -101,16 +102,6 @@ def _loaded(module: nn.Module, arrays: Sequence[torch.Tensor]) -> nn.Module:
     return module
 
 
-def _pair(param: Any, field: str, default: int) -> tuple[int, int]:
-    """A setting for rows and columns, which may be one number, a list, or two fields."""
-    stem = field.removesuffix("_size")
-    if hasattr(param, f"{stem}_h") and param.HasField(f"{stem}_h"):
-        return getattr(param, f"{stem}_h"), getattr(param, f"{stem}_w")
-    value = getattr(param, field)
-    values = [value] if isinstance(value, int) else list(value) or [default]
-    return values[0], values[-1]
-
-
 def _batch_norm(group: list[Layer], arrays: Mapping[str, list[torch.Tensor]]) -> nn.Module:
     mean, variance, weight = arrays[group[0].name]
     module = nn.BatchNorm2d(len(mean), group[0].batch_norm_param.eps, affine=len(group) == 2)
@@ -127,7 +118,7 @@ def _convolution(layer: Layer, arrays: list[torch.Tensor]) -> nn.Module:
     if arrays[0].dim() != 4:
         raise _untranslatable(layer, "other than two spatial axes")
     outputs, inputs, *kernel = arrays[0].shape
-    geometry = (_pair(param, "stride", 1), _pair(param, "pad", 0), _pair(param, "dilation", 1))
+    geometry = read_window(layer, (1, 1))[1:]
     channels = (inputs * param.group, outputs)
     module = nn.Conv2d(*channels, kernel, *geometry, param.group, param.bias_term, device="meta")
     return _loaded(module, arrays)
@@ -139,7 +130,7 @@ def _pooling(layer: Layer) -> nn.Module:
         raise _untranslatable(layer, "stochastic pooling")
     if param.global_pooling:
         return (nn.AdaptiveMaxPool2d if param.pool == param.MAX else nn.AdaptiveAvgPool2d)(1)
-    geometry = (_pair(param, "kernel_size", 0), _pair(param, "stride", 1), _pair(param, "pad", 0))
+    geometry = read_window(layer)[:3]
     kind = nn.MaxPool2d if param.pool == param.MAX else nn.AvgPool2d
     return kind(*geometry, ceil_mode=param.round_mode == param.CEIL)
 

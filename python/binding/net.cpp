@@ -2,7 +2,9 @@
 
 #include "binding.hpp"
 #include "caffe/format/file/text_file.hpp"
+#include "caffe/layers/common_lowering.hpp"
 #include "caffe/layers/memory_data_layer.hpp"
+#include "caffe/layers/window_settings.hpp"
 #include "caffe/util/io.hpp"
 #include "caffe/util/upgrade_proto.hpp"
 
@@ -37,6 +39,36 @@ NetParameter ReadNet(const string& kind, const string& source, SourceLines* line
     UpgradeNetAsNeeded("<message>", &net);
   }
   return net;
+}
+
+/// The kernel sizes, strides, pads and dilations of a serialized convolution or pooling layer.
+/// Without the `image`'s spatial sizes, it has as many axes as its settings show.
+vector<vector<int64_t>> ReadWindow(const string& serialized, std::optional<vector<int>> image) {
+  LayerParameter layer;
+  if (!layer.ParseFromString(serialized)) throw Error("the message does not fit Caffe's schema");
+  if (!layer.type().ends_with("Pooling")) {
+    const ConvolutionParameter& p = layer.convolution_param();
+    const bool has_pair = p.has_kernel_h() || p.has_stride_h() || p.has_pad_h();
+    const int shown = std::max({has_pair ? 2 : 1, p.kernel_size_size(), p.stride_size(),
+                                p.pad_size(), p.dilation_size(), p.kernel_shape().dim_size()});
+    const core::ConvGeometry g =
+        ReadConvGeometry(p, image ? static_cast<int>(image->size()) : shown);
+    return {g.kernel, g.stride, g.pad, g.dilation};
+  }
+  const core::Shape x = core::Shape{1, 1}.Join(core::Shape(image.value_or(vector{1, 1})));
+  vector<core::PoolAxis> axes;
+  if (layer.type() == "NdPooling") {
+    axes = ReadNdWindows(layer.pooling_param(), x);
+  } else {
+    const auto [rows, columns] = ReadPoolGeometry(layer.pooling_param(), x);
+    axes = {rows, columns};
+  }
+  vector<vector<int64_t>> window(4);
+  for (const core::PoolAxis& axis : axes) {
+    for (int i = 0; const int value : {axis.kernel, axis.stride, axis.pad, 1})
+      window[i++].push_back(value);
+  }
+  return window;
 }
 
 shared_ptr<FloatNet> MakeNet(const string& kind, const string& source, int phase, int level,
@@ -91,6 +123,12 @@ void BindNet(py::module_& module) {
   module.def("read_net", [](const string& kind, const string& source) {
     return py::bytes(ReadNet(kind, source).SerializeAsString());
   });
+  module.def("filter_net", [](const string& serialized) {
+    NetParameter filtered;
+    FloatNet::FilterNet(ReadNet("message", serialized), &filtered);
+    return py::bytes(filtered.SerializeAsString());
+  });
+  module.def("read_window", &ReadWindow);
   module.def("read_text", [](const string& path) { return py::bytes(core::ReadTextFile(path)); });
   py::class_<NetHook>(module, "NetHook");  // NOLINT(bugprone-unused-raii)
   py::class_<FloatNet, shared_ptr<FloatNet>>(module, "Net")

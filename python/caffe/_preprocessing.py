@@ -5,6 +5,7 @@ from pathlib import Path
 from google.protobuf import text_format
 
 from ._blob import Array
+from ._definitions import is_in_phase
 from ._errors import Error, FileError
 from ._sources import read_net
 from .io import blobproto_to_array
@@ -46,10 +47,7 @@ def _of_text(text: str, height: int, width: int) -> caffe_pb2.LayerParameter:
 
 def _of_training_net(path: Path) -> caffe_pb2.LayerParameter:
     for layer in read_net(path).layer:
-        included = [rule.phase for rule in layer.include if rule.HasField("phase")]
-        excluded = [rule.phase for rule in layer.exclude if rule.HasField("phase")]
-        in_test = (not included or caffe_pb2.TEST in included) and caffe_pb2.TEST not in excluded
-        if in_test and layer.type in ("Data", "ImageData"):
+        if layer.type in ("Data", "ImageData") and is_in_phase(layer, caffe_pb2.TEST):
             reader = caffe_pb2.LayerParameter(transform_param=layer.transform_param)
             reader.image_data_param.new_height = layer.image_data_param.new_height
             reader.image_data_param.new_width = layer.image_data_param.new_width

@@ -9,7 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .net_spec import Function, Top, layers
+from ._definitions import read_window
+from ._errors import Error
+from .net_spec import Function, Top, layers, to_proto
 
 CoordMap: TypeAlias = tuple[int | None, Any, Any]
 
@@ -29,29 +31,22 @@ class AxisMismatchException(Exception):  # noqa: N818
     """Two maps disagree on which axes are spatial."""
 
 
-def _fields(fn: Function, message: str) -> dict[str, Any]:
-    return {**fn.params, **fn.params.get(message, {})}
-
-
 def conv_params(fn: Function) -> tuple[int, NDArray[Any], NDArray[Any], NDArray[Any]]:
     """The (axis, stride, dilated kernel size, pad) of a convolution or pooling."""
-    fields = _fields(fn, "pooling_param" if fn.type_name == "Pooling" else "convolution_param")
-
-    def per_axis(name: str, stem: str, default: int | None) -> NDArray[Any]:
-        if f"{stem}_h" in fields or f"{stem}_w" in fields:
-            return np.array([fields.get(f"{stem}_{side}", default) for side in "hw"])
-        value = fields.get(name, default)
-        if value is None:
-            raise UndefinedMapException(f"the {fn.type_name} layer has no {name}")
-        return np.atleast_1d(value)
-
-    span = 1 + per_axis("dilation", "dilation", 1) * (per_axis("kernel_size", "kernel", None) - 1)
-    return fields.get("axis", 1), per_axis("stride", "stride", 1), span, per_axis("pad", "pad", 0)
+    layer = to_proto(Function(fn.type_name, [], {**fn.params, "ntop": 0})).layer[0]
+    if layer.pooling_param.global_pooling:
+        raise UndefinedMapException("a global pooling has no coordinate map")
+    try:
+        window = read_window(layer)
+    except Error as error:
+        raise UndefinedMapException(f"the {fn.type_name} layer is wrong: {error}") from error
+    kernel, stride, pad, dilation = (np.array(x if len(set(x)) > 1 else x[:1]) for x in window)
+    return layer.convolution_param.axis, stride, 1 + dilation * (kernel - 1), pad
 
 
 def crop_params(fn: Function) -> tuple[int, NDArray[Any]]:
     """The (first cropped axis, offset) of a Crop layer."""
-    fields = _fields(fn, "crop_param")
+    fields = {**fn.params, **fn.params.get("crop_param", {})}
     return fields.get("axis", 2), np.atleast_1d(fields.get("offset", 0))
 
 
@@ -111,7 +106,7 @@ def coord_map_from_to(top_from: Top, top_to: Top) -> CoordMap:
 
 
 class _CannotCrop(AssertionError, ValueError):  # noqa: N818
-    """Also an AssertionError, which is what older scripts catch."""
+    """Also an AssertionError, which is what scripts for BVLC Caffe catch."""
 
 
 def crop(top_from: Top, top_to: Top) -> Top:

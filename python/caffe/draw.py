@@ -5,6 +5,8 @@ import pathlib
 import shutil
 from typing import Any
 
+from ._definitions import is_in_phase, read_window
+from ._errors import Error
 from ._files import write_whole
 from ._optional import need
 from ._sources import Path, read_net
@@ -35,28 +37,19 @@ def _quoted(*lines: str | bytes, separator: str = r"\n") -> str:
     return f'"{separator.join(text.translate(_ESCAPES) for text in texts)}"'
 
 
-def _size(param: Any, name: str, stem: str, default: int) -> str:
-    """A kernel size, stride or pad: "3", or "3x5" if the axes differ."""
-    if param.HasField(f"{stem}_h") or param.HasField(f"{stem}_w"):
-        sizes = [getattr(param, f"{stem}_{side}") for side in "hw"]
-    else:
-        value = getattr(param, name)
-        sizes = [value] if isinstance(value, int) else list(value) or [default]
-    return "x".join(map(str, sizes if len(set(sizes)) > 1 else sizes[:1]))
-
-
 def describe_window(layer: caffe_pb2.LayerParameter) -> list[str]:
     """The kernel size, stride and pad of a convolution or pooling; nothing for other layers."""
     if layer.type not in (*_CONVOLUTIONS, "Pooling"):
         return []
     if layer.pooling_param.global_pooling:
         return ["global"]
-    window = layer.pooling_param if layer.type == "Pooling" else layer.convolution_param
-    return [
-        f"kernel size: {_size(window, 'kernel_size', 'kernel', 1)}",
-        f"stride: {_size(window, 'stride', 'stride', 1)}",
-        f"pad: {_size(window, 'pad', 'pad', 0)}",
-    ]
+    try:
+        window = read_window(layer)
+    except Error as error:  # A net with mistakes can be drawn too.
+        return [str(error)]
+    sizes = ("x".join(map(str, each if len(set(each)) > 1 else each[:1])) for each in window)
+    names = ("kernel size", "stride", "pad")
+    return [f"{name}: {size}" for name, size in zip(names, sizes, strict=False)]
 
 
 def get_pooling_types_dict() -> dict[int, str]:
@@ -99,15 +92,6 @@ def get_layer_label(
     return _quoted(*lines, separator=" " if rankdir in ("TB", "BT") else r"\n")
 
 
-def _in_phase(layer: caffe_pb2.LayerParameter, phase: int | None) -> bool:
-    """Whether some level and stages would include the layer in this phase."""
-    if phase is None:
-        return True
-    if layer.include:
-        return any(not rule.HasField("phase") or rule.phase == phase for rule in layer.include)
-    return caffe_pb2.NetStateRule(phase=phase) not in layer.exclude
-
-
 def get_pydot_graph(
     caffe_net: caffe_pb2.NetParameter,
     rankdir: str,
@@ -136,7 +120,7 @@ def get_pydot_graph(
         return blob_nodes[name]
 
     for index, layer in enumerate(net.layer):
-        if not _in_phase(layer, phase):
+        if phase is not None and not is_in_phase(layer, phase):
             continue
         node = f"layer{index}"
         style = LAYER_STYLE_DEFAULT | {"fillcolor": choose_color_by_layertype(layer.type)}

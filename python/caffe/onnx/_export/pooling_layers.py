@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 
+from ..._definitions import read_window
 from ...proto import caffe_pb2
 from .layer import Layer, exports
-from .weighted_layers import per_axis
 
 MAX, AVE = caffe_pb2.PoolingParameter.MAX, caffe_pb2.PoolingParameter.AVE
 
@@ -71,11 +71,10 @@ def pool(layer: Layer, method: int, axes: list[Windows], mask: bool = False) -> 
 def _pooling(layer: Layer) -> str | list[str]:
     p = layer.param.pooling_param
     image, pooled = layer.fixed(layer.shape[2:]), layer.fixed(layer.top_shape[2:])
-    rank, mask = len(image), len(layer.top_shapes) == 2
+    mask = len(layer.top_shapes) == 2
     if p.global_pooling and not mask and p.pool in (MAX, AVE):
         return layer.op("GlobalMaxPool" if p.pool == MAX else "GlobalAveragePool", layer.x)
-    kernel = image if p.global_pooling else per_axis(p, "kernel_size", "kernel", 1, rank)
-    stride, pad = per_axis(p, "stride", "stride", 1, rank), per_axis(p, "pad", "pad", 0, rank)
+    kernel, stride, pad, _ = read_window(layer.param, image)
     return pool(layer, p.pool, list(map(Windows, image, kernel, stride, pad, pooled)), mask)
 
 

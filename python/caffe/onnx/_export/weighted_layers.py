@@ -6,20 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._definitions import read_window
 from .free_sizes import product
 from .layer import Layer, exports
-
-
-def per_axis(p: Any, name: str, stem: str, default: int, rank: int) -> list[int]:
-    """A setting of a convolution or a pooling, from any of the ways to give it."""
-    if stem and (p.HasField(f"{stem}_h") or p.HasField(f"{stem}_w")):
-        return [getattr(p, f"{stem}_h"), getattr(p, f"{stem}_w")]
-    if stem and p.HasField(f"{stem}_shape"):
-        given = getattr(p, f"{stem}_shape").dim
-    else:
-        given = p.hole if name == "dilation" and p.HasField("hole") else getattr(p, name)
-    values = [given] if isinstance(given, int) else list(given) or [default]
-    return values * rank if len(values) == 1 else values
 
 
 def convolve(layer: Layer, op: str, blobs: list[NDArray[Any]], group: int) -> list[str]:
@@ -34,12 +23,8 @@ def convolve(layer: Layer, op: str, blobs: list[NDArray[Any]], group: int) -> li
         filters, image, result = filters[..., None], (*image, 1), (*result, 1)
         window = {"kernel_shape": [1]}
     else:
-        window = {
-            "kernel_shape": list(filters.shape[2:]),
-            "strides": per_axis(p, "stride", "stride", 1, rank),
-            "pads": per_axis(p, "pad", "pad", 0, rank) * 2,
-            "dilations": per_axis(p, "dilation", "", 1, rank),
-        }
+        kernel, stride, pad, dilation = read_window(layer.param, layer.fixed(image[2:]))
+        window = {"kernel_shape": kernel, "strides": stride, "pads": pad * 2, "dilations": dilation}
     tops = []
     for x in layer.bottoms:
         x = layer.reshape(x, layer.shape, image)
@@ -64,7 +49,7 @@ def _im2col(layer: Layer) -> list[str]:
     """Each channel gets one filter for each place in the window, which picks that place."""
     p = layer.param.convolution_param
     channels, *image = layer.fixed(layer.shape[layer.axis(p.axis) :])
-    kernel = per_axis(p, "kernel_size", "kernel", 1, len(image))
+    kernel = read_window(layer.param, image).kernel
     filters = np.tile(np.eye(math.prod(kernel)), (channels, 1)).reshape(-1, 1, *kernel)
     return convolve(layer, "Conv", [filters], channels)
 

@@ -1,7 +1,7 @@
 #include "caffe/layers/pooling_layer.hpp"
 
 #include "caffe/layers/common_lowering.hpp"
-#include "caffe/ops/pooling/pooling.hpp"
+#include "caffe/layers/window_settings.hpp"
 #include "caffe/ops/pooling/stochastic_pooling.hpp"
 
 namespace caffe {
@@ -23,7 +23,7 @@ core::PoolAxis CheckedPoolAxis(int64_t kernel, int64_t stride, int64_t pad, int6
   return {static_cast<int>(kernel), static_cast<int>(stride), static_cast<int>(pad)};
 }
 
-static core::PoolGeometry ReadPoolGeometry(const PoolingParameter& p, const core::Shape& image) {
+core::PoolGeometry ReadPoolGeometry(const PoolingParameter& p, const core::Shape& image) {
   RequireOneForm("kernel_size", p.has_kernel_size(), "kernel", p.has_kernel_h(), p.has_kernel_w());
   RequireOneForm("stride", p.has_stride(), "stride", p.has_stride_h(), p.has_stride_w());
   RequireOneForm("pad", p.has_pad(), "pad", p.has_pad_h(), p.has_pad_w());

@@ -4,6 +4,7 @@
 #include "caffe/layers/depthwise_conv_layer.hpp"
 #include "caffe/layers/nd_conv_layer.hpp"
 #include "caffe/layers/nd_pooling_layer.hpp"
+#include "caffe/layers/window_settings.hpp"
 
 namespace caffe {
 
@@ -28,8 +29,7 @@ static void LowerNdConvolution(core::Lowering& layer) {
   LowerFilters(layer, layer.param().convolution_param());
 }
 
-/// The windows along each spatial axis of `x`.
-static std::vector<core::PoolAxis> ReadNdWindows(const PoolingParameter& p, const core::Shape& x) {
+std::vector<core::PoolAxis> ReadNdWindows(const PoolingParameter& p, const core::Shape& x) {
   if (p.has_kernel_size() || p.has_kernel_h() || p.has_kernel_w() || p.has_stride() ||
       p.has_stride_h() || p.has_stride_w() || p.has_pad() || p.has_pad_h() || p.has_pad_w() ||
       p.has_round_mode() || p.has_ceil_mode()) {
