@@ -233,10 +233,16 @@ class RowNet {
   vector<BlobBase*> params_;
 };
 
+/// Whether a parameter changes the outputs, but by definition does not get their gradient.
+bool IsStatistic(const LayerParameter& layer, size_t index) {
+  if (layer.type() == "BN") return index >= 2 || layer.bn_param().frozen();
+  return layer.type() == "CenterLoss" || (layer.type() == "BatchNorm" && index < 3);
+}
+
 /// Weights are scaled so that a layer's outputs are about as large as its inputs.
 Tensor DrawParam(const LayerParameter& layer, size_t index, const BlobBase& blob,
                  std::mt19937& random) {
-  if (layer.type() == "BatchNorm" && index > 0) {
+  if (IsStatistic(layer, index) && index > 0) {
     return {blob.shape(), ExactValues(blob.count(), 0.5, 2, random)};
   }
   const double bound = blob.num_axes() < 2 ? 2 : 2 / std::sqrt(std::max(blob.count(1), 1));
@@ -365,14 +371,12 @@ struct RowTruth {
     results = net.Run();
     if (row.formula) by_formula = row.formula(setting.inputs, setting.params);
     slopes = CentralDifferences(net, setting, results);
-    // Stored statistics change the outputs, but by definition have no gradient.
     size_t tensor = setting.inputs.size();
     for (const LayerParameter& layer : setting.layers.layer()) {
-      const size_t end = tensor + net.net().params(layer.name()).size();
-      if (layer.type() == "BatchNorm") {
-        std::erase_if(slopes, [&](const Slope& s) { return s.tensor >= tensor && s.tensor < end; });
+      for (size_t i = 0; i < net.net().params(layer.name()).size(); ++i, ++tensor) {
+        if (IsStatistic(layer, i))
+          std::erase_if(slopes, [&](const Slope& slope) { return slope.tensor == tensor; });
       }
-      tensor = end;
     }
   }
 
