@@ -33,6 +33,12 @@ LAYERS = [
     ("Interp", "interp_param { height: 10 width: 4 }"),
     ("Interp", "interp_param { zoom_factor: 3 pad_beg: -1 pad_end: -2 }"),
     ("Interp", "", [IMAGE, (2, 1, 9, 1)]),
+    ("Interpolate", "interpolate_param { scale: [2, 1.7] }"),
+    ("Interpolate", "interpolate_param { scale: 1.5 coordinates: ALIGN_CORNERS }"),
+    ("Interpolate", "interpolate_param { size: 9 mode: CUBIC exclude_outside: true }"),
+    ("Interpolate", "interpolate_param { scale: 2 mode: NEAREST rounding: CEIL }", VOLUME),
+    ("Interpolate", "", [IMAGE, (2, 1, 9, 3)]),
+    ("ArgMax", "argmax_param { prefer_first: true top_k: 2 }"),
     ("Upsample", "upsample_param { scale_h: 2 scale_w: 3 }"),
 ]
 

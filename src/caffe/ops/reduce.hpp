@@ -38,13 +38,15 @@ struct Standardize {
 };
 
 /// x (outer x classes x inner) -> y (outer x parts x k x inner): the k largest along the classes,
-/// largest first. The parts are their positions, their values, or both in that order. The last of
-/// equal values comes first, and NaN is the largest. It has no gradient.
+/// largest first. The parts are their positions, their values, or both in that order. NaN is the
+/// largest. It has no gradient.
 struct TopK {
   static constexpr std::string_view kName = "ArgMax";
   ClassAxes axes;
   int64_t k;
   bool positions, values;
+  /// Whether the first of equal values comes first, and not the last.
+  bool prefer_first;
 };
 
 }  // namespace caffe::core

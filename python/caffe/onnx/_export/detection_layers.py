@@ -38,8 +38,8 @@ def _decode(layer: Layer, count: int) -> tuple[str, str]:
     sides = layer.op("Sub", high, low)
     if p.code_type == codes.CENTER_SIZE:
         centre = layer.op("Add", low, layer.op("Mul", layer.affine(first, 1, 0.5), sides))
-        half = layer.op("Mul", layer.op("Exp", second), layer.affine(sides, 0.5))
-        low, high = layer.op("Sub", centre, half), layer.op("Add", centre, half)
+        radii = layer.op("Mul", layer.op("Exp", second), layer.affine(sides, 0.5))
+        low, high = layer.op("Sub", centre, radii), layer.op("Add", centre, radii)
     else:
         if p.code_type == codes.CORNER_SIZE:
             first, second = layer.op("Mul", first, sides), layer.op("Mul", second, sides)

@@ -1,10 +1,6 @@
-"""The forks' layers, but for their convolutions, poolings and detections."""
+"""The forks' layers, but for their convolutions, poolings, resampling and detections."""
 
-import math
-
-import numpy as np
-
-from .free_sizes import Size, product
+from .free_sizes import Size
 from .layer import Layer, exports
 from .normalizing_layers import by_batch, normalize_channels, scale_channels
 
@@ -76,32 +72,3 @@ def _bn(layer: Layer) -> str:
     else:
         return normalize_channels(layer, p.eps, *layer.blobs)
     return scale_channels(layer, y, *scale_and_shift)
-
-
-@exports("Interp")
-def _interp(layer: Layer) -> str:
-    p, x = layer.param.interp_param, layer.x
-    if p.pad_beg or p.pad_end:
-        ends = [size + p.pad_end for size in layer.fixed(layer.shape[2:])]
-        x = layer.op("Slice", x, [-p.pad_beg] * 2, ends, [2, 3])
-    planes = layer.slice(layer.op("Shape", x), 0, 0, 2)
-    sizes = layer.op("Concat", planes, layer.fixed(layer.top_shape[2:]), axis=0)
-    return layer.op(
-        "Resize", x, "", "", sizes, mode="linear", coordinate_transformation_mode="align_corners"
-    )
-
-
-@exports("Upsample")
-def _upsample(layer: Layer) -> str:
-    old, new = layer.fixed(layer.shape[2:]), layer.fixed(layer.top_shape[2:])
-    if len(layer.bottoms) == 1:
-        factors = np.array([1, 1, *np.divide(new, old)])
-        rules = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-        return layer.op("Resize", layer.x, "", factors, mode="nearest", **rules)
-    rows = (product(layer.shape[:2]), math.prod(old))
-    values, places = (layer.reshape(each, layer.shape, rows) for each in layer.bottoms)
-    # One pixel more takes the values whose place is -1.
-    zero = layer.op("Mul", layer.slice(places, 1, 0, 1), 0)
-    zeros = layer.op("Tile", zero, [1, math.prod(new) + 1])
-    y = layer.op("ScatterElements", zeros, layer.as_indices(places), values, axis=1)
-    return layer.reshape(layer.slice(y, 1, 0, -1), None, layer.top_shape)

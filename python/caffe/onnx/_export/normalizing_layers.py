@@ -128,7 +128,11 @@ def _argmax(layer: Layer) -> str:
         x = layer.reshape(x, layer.shape, shape)
     if p.top_k == 1:
         values = layer.op("ReduceMax", x, axes=[axis])
-        places = layer.as_floats(layer.op("ArgMax", x, axis=axis, select_last_index=1))
+        last = int(not p.prefer_first)
+        places = layer.as_floats(layer.op("ArgMax", x, axis=axis, select_last_index=last))
+    elif p.prefer_first:
+        values, places = layer.ops("TopK", 2, x, [p.top_k], axis=axis)
+        places = layer.as_floats(places)
     else:
         # Of equal values, TopK puts the first in front and Caffe the last.
         backwards = layer.op("Slice", x, [-1], [-END], [axis], [-1])

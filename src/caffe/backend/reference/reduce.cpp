@@ -109,9 +109,10 @@ static int64_t TwoMeansPerRow(const Grad<Standardize>& op, const Signature&) {
 
 /// TopK's order: whether value `a` at position `i` comes before `b` at `j`.
 template <typename T>
-CAFFE_HOST_DEVICE bool Outranks(T a, int64_t i, T b, int64_t j) {
+CAFFE_HOST_DEVICE bool Outranks(const TopK& op, T a, int64_t i, T b, int64_t j) {
   if (a > b || a < b) return a > b;
-  return std::isnan(a) == std::isnan(b) ? i > j : std::isnan(a);
+  if (std::isnan(a) != std::isnan(b)) return std::isnan(a);
+  return op.prefer_first ? i < j : i > j;
 }
 
 template <typename T>
@@ -129,8 +130,8 @@ void RunTopK(const TopK& op, const Signature&, const Launch& launch) {
       int64_t best = -1;
       for (int64_t c = 0; c < op.axes.classes; ++c) {
         const T score = scores[c * inner];
-        if (place > 0 && !Outranks(scores[previous * inner], previous, score, c)) continue;
-        if (best < 0 || Outranks(score, c, scores[best * inner], best)) best = c;
+        if (place > 0 && !Outranks(op, scores[previous * inner], previous, score, c)) continue;
+        if (best < 0 || Outranks(op, score, c, scores[best * inner], best)) best = c;
       }
       if (op.positions) positions[place * inner] = static_cast<T>(best);
       if (op.values) values[place * inner] = scores[best * inner];

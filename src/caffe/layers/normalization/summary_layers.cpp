@@ -12,7 +12,8 @@ namespace caffe {
 static void LowerArgMax(core::Lowering& layer) {
   const ArgMaxParameter& p = layer.param().argmax_param();
   const core::Shape x = layer.BottomShape();
-  core::TopK op{{}, p.top_k(), !(p.has_axis() && p.out_max_val()), p.out_max_val()};
+  core::TopK op{
+      {}, p.top_k(), !(p.has_axis() && p.out_max_val()), p.out_max_val(), p.prefer_first()};
   core::Shape top = x;
   if (p.has_axis()) {
     op.axes = core::ClassAxes::Around(x, x.Axis(p.axis()));

@@ -136,6 +136,8 @@ layer { type: "NdPooling" bottom: "x" pooling_param { pool: AVE
   kernel_shape { dim: [2, 3] } stride_shape { dim: [1, 2] } pad_shape { dim: [0, 1] } } }
 layer { type: "Interp" bottom: "x" interp_param { zoom_factor: 2 shrink_factor: 1 pad_beg: -1 } }
 layer { type: "Interp" bottom: "x" interp_param { height: 3 width: 7 } }
+layer { type: "Interpolate" bottom: "x" interpolate_param { scale: [0.7, 2] mode: CUBIC antialias: true } }
+layer { type: "Interpolate" bottom: "x" interpolate_param { size: 7 mode: NEAREST rounding: CEIL } }
 layer { type: "Upsample" bottom: "x" upsample_param { scale: 2 } }
 layer { type: "Upsample" bottom: "x" bottom: "same" upsample_param { upsample_h: 7 upsample_w: 8 } }
 layer { type: "ROIPooling" bottom: "x" bottom: "regions"

@@ -136,6 +136,8 @@ const vector<LayerCase> kSummaryCases = {
     ArgMaxCase("ArgMax", "", {2, 6}, {{2, 1, 1}, {3, 2}}),
     ArgMaxCase("ArgMaxWithValues", "top_k: 3 out_max_val: true", {2, 3, 2, 1},
                {{2, 2, 3, 1}, {3, 1, 5, 7, 7, 5, 2, 4, 3, 9, 4, 4}}),
+    ArgMaxCase("ArgMaxPreferringFirst", "top_k: 3 prefer_first: true", {2, 6},
+               {{2, 1, 3}, {1, 3, 5, 2, 3, 4}}),
     ArgMaxCase("ArgMaxAlongAnAxis", "axis: 1 top_k: 2", {2, 3, 2},
                {{2, 2, 2}, {1, 1, 0, 0, 1, 1, 2, 2}}),
     ArgMaxCase("ArgMaxOnlyValues", "axis: -1 out_max_val: true", {2, 2, 3},
