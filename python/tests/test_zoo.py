@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import os
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -12,29 +13,33 @@ import numpy as np
 import pytest
 
 import caffe
-from caffe._zoo import cards, safetensors, store
+from caffe._zoo import cards, store, torch_weights
 from caffe._zoo.download import Remote
-from support import assert_close, random
+from support import assert_close, random, run
 from zoo_support import DEPLOY, TRAIN_VAL, command, refusal
 
 CONTENTS = np.random.default_rng(0).bytes(50_000)
-WEIGHTS, PART = Path("model/w.caffemodel"), Path("model/w.caffemodel.download.part")
+WEIGHTS, COMMIT = Path("model/w.caffemodel"), "a" * 40
 
 
 class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
+    """Answers as Hugging Face does too."""
+
+    def do_HEAD(self):
         server = self.server
-        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
-        server.requests.append((self.path, start))
-        cut = server.cuts.pop(0) if server.cuts else None
-        start *= server.has_ranges
-        if cut == 0 or start >= len(server.contents):
-            self.send_error(503 if cut == 0 else 416)
-            return
-        self.send_response(206 if start else 200)
-        self.send_header("Content-Length", str(len(server.contents) - start))
+        server.requests.append((self.command, self.path, self.headers["Authorization"]))
+        self.send_response(server.statuses.pop(0) if server.statuses else 200)
+        self.send_header("Content-Length", str(len(server.contents)))
+        self.send_header("ETag", hashlib.sha1(server.contents).hexdigest())
+        self.send_header("X-Repo-Commit", COMMIT)
+        self.send_header("Retry-After", "0")
         self.end_headers()
-        self.wfile.write(server.contents[start:][:cut])
+
+    def do_GET(self):
+        self.do_HEAD()
+        self.wfile.write(
+            self.server.contents[: self.server.cuts.pop() if self.server.cuts else None]
+        )
 
     def log_message(self, *_):
         pass
@@ -42,13 +47,17 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server(monkeypatch, tmp_path):
-    """Each of its `cuts` ends a response after so many bytes; 0 refuses the request."""
+    """Its `statuses` are those of the next responses, and its `cuts` end them after some bytes."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setenv("CAFFE_CACHE_DIR", str(tmp_path / "cache"))
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.contents, server.requests, server.cuts, server.has_ranges = CONTENTS, [], [], True
+        server.contents, server.requests, server.cuts, server.statuses = CONTENTS, [], [], []
         server.url = f"http://127.0.0.1:{server.server_port}"
+        # Hugging Face's client reads these at its import, so its tests need new processes.
+        for name in ("HF_HOME", "HF_HUB_CACHE"):
+            monkeypatch.setenv(name, str(tmp_path / "hub"))
         monkeypatch.setenv("HF_ENDPOINT", server.url)
+        monkeypatch.setenv("HF_TOKEN", "made-up")
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         write_card(server)
         yield server
@@ -64,45 +73,27 @@ def write_card(server, key="caffemodel_url"):
     Path("model/train_val.prototxt").write_text(TRAIN_VAL)
 
 
-def starts(server):
-    return [start for _, start in server.requests]
-
-
 def test_weights_are_downloaded_once(server, capsys):
     for _ in range(2):
         command("zoo", "get", "model")
         assert capsys.readouterr().out == f"{WEIGHTS}\n"
     assert WEIGHTS.read_bytes() == CONTENTS
-    assert starts(server) == [0]
+    assert server.requests == [("GET", "/w", None)]
 
 
 def test_a_terminal_shows_progress(server, capsys, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     command("zoo", "get", "model")
-    assert f"\r[{'#' * 30}] 100%" in capsys.readouterr().err
+    assert "100%|" in capsys.readouterr().err
 
 
-def test_a_broken_download_resumes_at_once_and_in_the_next_run(server):
-    server.cuts = [10_000, 5_000, 0]
-    assert "15,000 bytes are kept" in refusal("zoo", "get", "model")
-    assert not WEIGHTS.exists()
-    command("zoo", "get", "model")
-    assert starts(server) == [0, 10_000, 15_000, 15_000]
-    assert WEIGHTS.read_bytes() == CONTENTS
-    assert not PART.exists()
-
-
-@pytest.mark.parametrize(
-    ("kept", "has_ranges", "expected"),
-    [(CONTENTS[:9], False, [9]), (b"damaged", True, [7, 0]), (CONTENTS, True, [50_000])],
-    ids=["no ranges", "damaged", "whole"],
-)
-def test_whatever_was_kept_the_result_is_right(server, kept, has_ranges, expected):
-    PART.write_bytes(kept)
-    server.has_ranges = has_ranges
+def test_a_broken_download_is_tried_again_and_leaves_nothing_behind(server):
+    server.cuts = [10_000] * 3
+    assert "cannot download" in refusal("zoo", "get", "model")
+    assert sorted(os.listdir("model")) == ["deploy.prototxt", "readme.md", "train_val.prototxt"]
+    server.cuts = [10_000]
     command("zoo", "get", "model")
     assert WEIGHTS.read_bytes() == CONTENTS
-    assert starts(server) == expected
 
 
 def test_another_file_is_refused(server):
@@ -159,9 +150,36 @@ def test_the_list_and_a_wrong_name_show_the_names(server, capsys):
     assert "resnet18, resnet50" in refusal("zoo", "get", "resnet19")
 
 
-def test_hf_endpoint_replaces_the_hub(server):
-    assert "is not the published file" in refusal("zoo", "get", "resnet18")
-    assert server.requests[0][0].startswith("/timm/resnet18.a1_in1k/resolve/")
+def test_the_hub_gets_the_token_and_a_second_try_and_nothing_when_offline(server, monkeypatch):
+    def get(status=0):
+        return run(sys.executable, "-m", "caffe", "zoo", "get", "model", status=status).stderr
+
+    path = f"/maker/net/resolve/{COMMIT}/w"
+    readme = Path("model/readme.md")
+    readme.write_text(
+        readme.read_text().replace(f"{server.url}/w", f"https://huggingface.co{path}")
+    )
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert "cannot download" in get(status=1)
+    assert not server.requests
+
+    monkeypatch.delenv("HF_HUB_OFFLINE")
+    server.statuses = [429]
+    get()
+    assert WEIGHTS.read_bytes() == CONTENTS
+    assert server.requests == [(verb, path, "Bearer made-up") for verb in ("HEAD", "HEAD", "GET")]
+
+
+def test_links_in_a_folder_lead_no_download_into_other_files(server):
+    server.contents = encode(tiny_tensors())
+    write_card(server, "safetensors_url")
+    Path("notes").write_text("mine")
+    Path("model/.w.caffemodel.sums").symlink_to("../notes")
+    WEIGHTS.symlink_to("../new")
+    assert "move it away" in refusal("zoo", "get", "model")
+    WEIGHTS.unlink()
+    command("zoo", "get", "model")
+    assert Path("notes").read_text() == "mine" and not Path("new").exists()
 
 
 def test_labels_are_in_the_order_of_their_numbers(server, monkeypatch, capsys):
@@ -201,7 +219,7 @@ def test_converted_weights_compute_on_bgr_what_the_tensors_do_on_rgb(server):
     write_card(server, "safetensors_url")
     for _ in range(2):
         command("zoo", "get", "model")
-    assert starts(server) == [0]
+    assert server.requests == [("GET", "/w", None)]
     assert [path.name for path in Path("model").glob("w.*")] == ["w.caffemodel"]
 
     rgb = random(3, 8, 8)
@@ -214,9 +232,9 @@ def test_converted_weights_compute_on_bgr_what_the_tensors_do_on_rgb(server):
     assert_close(got, t["fc.weight"] @ x + t["fc.bias"], 1e-4)
 
 
-def test_halves_are_widened():
+def test_16_bit_floats_are_widened():
     Path("t").write_bytes(encode({"a": np.float16([1.5, -2]), "b": np.uint16([0x3FC0, 0xC000])}))
-    assert [v.tolist() for v in safetensors.read_floats(Path("t")).values()] == [[1.5, -2]] * 2
+    assert [v.tolist() for v in torch_weights.read_floats(Path("t")).values()] == [[1.5, -2]] * 2
 
 
 @pytest.mark.parametrize(
@@ -234,5 +252,5 @@ def test_tensors_that_do_not_fit_are_refused(contents, message):
     Path("t").write_bytes(contents)
     Path("deploy.prototxt").write_text(DEPLOY)
     with pytest.raises(caffe.FileError, match=message):
-        safetensors.convert(Path("t"), Path("deploy.prototxt"), Path("out"))
+        torch_weights.convert(Path("t"), Path("deploy.prototxt"), Path("out"))
     assert not Path("out").exists()

@@ -1,31 +1,24 @@
-"""Downloads that show their progress, resume, and are verified."""
+"""Verified downloads: from Hugging Face by its own client, and from elsewhere by pooch."""
 
-import hashlib
-import http.client
 import os
-import shutil
+import re
 import sys
-import time
-import urllib.error
-import urllib.request
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from http import HTTPStatus
 from pathlib import Path
+from urllib.parse import unquote
 
 from .._command_line import say
 from .._errors import FileError
+from .._optional import need
 
-_HUB = "https://huggingface.co"
-_TIMEOUT_SECONDS = 30
-_CHUNK_BYTES = 1 << 18
+_HUB_FILE = re.compile(r"https://huggingface\.co/((?:[^/]+/)?[^/]+)/resolve/([^/]+)/([^?]+)(\?.*)?")
 
 
 def digest_of(path: Path, algorithm: str = "sha256") -> str:
-    digest = hashlib.new(algorithm)
-    with path.open("rb") as file:
-        while chunk := file.read(_CHUNK_BYTES):
-            digest.update(chunk)
-    return digest.hexdigest()
+    return str(need("pooch", "pooch", "The zoo").file_hash(path, algorithm))
 
 
 @dataclass(frozen=True)
@@ -42,7 +35,16 @@ class Remote:
             return False
         return digest_of(path, self.algorithm) == self.digest
 
-    def find_in(self, source: Path) -> Path:
+    @contextmanager
+    def local_copy(self, source: Path | None, folder: Path) -> Iterator[Path]:
+        """The copy in `source`, or else a download, which may take room in `folder` meanwhile."""
+        if source is not None:
+            yield self._find_in(source)
+            return
+        with tempfile.TemporaryDirectory(prefix=".download-", dir=folder) as scratch:
+            yield self._download(scratch)
+
+    def _find_in(self, source: Path) -> Path:
         """`source` itself, or the copy at any depth in that folder, whatever its name."""
         if not source.exists():
             raise FileError(f"there is no {source}")
@@ -54,101 +56,29 @@ class Remote:
             f"{source} {verb} copy of {self.url}, whose {self.algorithm} is {self.digest}"
         )
 
-
-class _Bar:
-    """On a terminal, a line that is drawn again and again. Elsewhere nothing."""
-
-    def __init__(self, done: int, total: int | None) -> None:
-        self._first, self._total = done, total
-        self._start = time.monotonic()
-        self._drawn = 0.0
-
-    def show(self, done: int) -> None:
-        now = time.monotonic()
-        if not sys.stderr.isatty() or (now - self._drawn < 0.1 and done != self._total):
-            return
-        self._drawn = now
-        rate = max(done - self._first, 1) / max(now - self._start, 1e-3)
-        line = f"{done / 1e6:.1f} MB  {rate / 1e6:.1f} MB/s"
-        if self._total:
-            share = done / self._total
-            left = (self._total - done) / rate
-            line = f"[{'#' * round(30 * share):<30}] {share:4.0%}  {line}  {left:.0f} s left"
-        sys.stderr.write(f"\r{line[: shutil.get_terminal_size().columns - 1]}\x1b[K")
-        sys.stderr.flush()
-
-    def close(self) -> None:
-        if self._drawn:
-            sys.stderr.write("\n")
-
-
-def _size(part: Path) -> int:
-    return part.stat().st_size if part.exists() else 0
-
-
-def _append_rest(url: str, part: Path, size: int | None) -> None:
-    """One request. A server that ignores the range makes `part` start again."""
-    done = _size(part)
-    headers = {"User-Agent": "doppio-caffe"} | ({"Range": f"bytes={done}-"} if done else {})
-    try:
-        response = urllib.request.urlopen(
-            urllib.request.Request(url, headers=headers), timeout=_TIMEOUT_SECONDS
-        )
-    except urllib.error.HTTPError as error:
-        error.close()
-        if done and error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-            return
-        raise
-    if response.status != HTTPStatus.PARTIAL_CONTENT:
-        done = 0
-    promised = None if response.length is None else done + response.length
-    bar = _Bar(done, promised or size)
-    try:
-        with response, part.open("ab" if done else "wb") as file:
-            while chunk := response.read1(_CHUNK_BYTES):
-                done += file.write(chunk)
-                bar.show(done)
-                if size is not None and done > size:
-                    return
-    finally:
-        bar.close()
-    if done < (promised or size or 0):
-        raise ConnectionError(f"the connection ended after {done:,} bytes")
-
-
-def _transfer(url: str, part: Path, size: int | None) -> None:
-    """Asks again as long as each request gets further."""
-    while True:
-        before = _size(part)
+    def _download(self, scratch: str) -> Path:
+        say(f"Fetching {self.url}")
+        on_hub = _HUB_FILE.fullmatch(self.url)
+        client = "huggingface_hub" if on_hub else "pooch"
+        # The client would otherwise make a request of its own, and report on the user's tools.
+        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+        library = need(client, client, "Downloading")
         try:
-            return _append_rest(url, part, size)
-        except (OSError, http.client.HTTPException) as error:
-            if _size(part) > before:
-                continue
-            cause = error.reason if type(error) is urllib.error.URLError else error
-            kept = f"; {_size(part):,} bytes are kept for the next try" if _size(part) else ""
-            raise FileError(f"cannot download {url}: {cause}{kept}") from None
-
-
-def download(remote: Remote, target: Path) -> None:
-    """`target` appears only once it is whole and right. For one process at a time."""
-    url = remote.url
-    if url.startswith(f"{_HUB}/") and (mirror := os.environ.get("HF_ENDPOINT")):
-        url = mirror.rstrip("/") + url.removeprefix(_HUB)
-    part = target.with_name(f"{target.name}.part")
-    while True:
-        kept = _size(part)
-        say(f"Downloading {url}" + (f" from byte {kept:,}" if kept else ""))
-        _transfer(url, part, remote.size)
-        found = digest_of(part, remote.algorithm)
-        if found == remote.digest:
-            part.replace(target)
-            return
-        received = _size(part)
-        part.unlink()
-        if not kept:
+            if on_hub:
+                repository, revision, name = map(unquote, on_hub.group(1, 2, 3))
+                path = Path(library.hf_hub_download(repository, name, revision=revision))
+            else:
+                files = library.create(
+                    scratch, "", registry={"file": None}, urls={"file": self.url}, retry_if_failed=2
+                )
+                path = Path(files.fetch("file", progressbar=sys.stderr.isatty()))
+        except Exception as error:  # The errors of their HTTP clients have no other base.
+            raise FileError(f"cannot download {self.url}: {' '.join(str(error).split())}") from None
+        if not self.matches(path):
+            advice = f"; to fetch it again, delete {path.resolve()}" if on_hub else ""
             raise FileError(
-                f"{url} is not the published file: the {remote.algorithm} of its {received:,} "
-                f"bytes is {found}, not {remote.digest}"
+                f"{self.url} is not the published file: the {self.algorithm} of its "
+                f"{path.stat().st_size:,} bytes is {digest_of(path, self.algorithm)}, not "
+                f"{self.digest}{advice}"
             )
-        say("The checksum is wrong, perhaps because of the bytes that were kept.")
+        return path

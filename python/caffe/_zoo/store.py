@@ -1,18 +1,15 @@
 """Makes a folder hold a card's weights and labels."""
 
-import fcntl
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from .._command_line import say
 from .._errors import FileError
 from .._files import write_whole
-from . import safetensors
+from . import torch_weights
 from .cards import Card
-from .download import Remote, digest_of, download
+from .download import Remote, digest_of
 
 DEPLOY, TRAIN_VAL, LABELS = "deploy.prototxt", "train_val.prototxt", "labels.txt"
 
@@ -34,29 +31,6 @@ def cache_folder(card: Card) -> Path:
     return root / "zoo" / card.name
 
 
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    with (folder / ".lock").open("a") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            say(f"Waiting for another process that writes to {folder}")
-            fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
-
-
-@contextmanager
-def _local_copy(remote: Remote, source: Path | None, scratch: Path) -> Iterator[Path]:
-    """The file in `source`, or a download that is deleted once it has been put to use."""
-    if source is not None:
-        yield remote.find_in(source)
-        return
-    if not remote.matches(scratch):
-        download(remote, scratch)
-    yield scratch
-    scratch.unlink(missing_ok=True)
-
-
 def _receipt(weights: Path) -> Path:
     """Holds the checksums of what converted weights were made from, and of the result."""
     return weights.with_name(f".{weights.name}.sums")
@@ -74,13 +48,11 @@ def _are_right(card: Card, weights: Path) -> bool:
 
 
 def _fetch_weights(card: Card, weights: Path, source: Path | None) -> None:
-    scratch = weights.with_name(f"{weights.name}.download")
-    with _local_copy(card.remote, source, scratch) as published:
+    with card.remote.local_copy(source, weights.parent) as published:
         if card.is_safetensors:
-            safetensors.convert(published, card.folder / DEPLOY, weights)
+            torch_weights.convert(published, card.folder / DEPLOY, weights)
+            _receipt(weights).unlink(missing_ok=True)  # It could be a link to a user's file.
             write_whole(_receipt(weights), _sums(card, weights))
-        elif published == scratch:
-            scratch.replace(weights)
         else:
             write_whole(weights, published.read_bytes())
 
@@ -100,25 +72,21 @@ def get_weights(card: Card, folder: Path, source: Path | None = None) -> Path:
                 write_whole(folder / name, text)
     if _are_right(card, weights):
         return weights
-    with _locked(folder):
-        if _are_right(card, weights):
-            return weights
-        if weights.exists():
-            if not is_cache:
-                raise FileError(f"{weights} differs from the published weights; move it away")
-            say(f"{weights} differs from the published weights, and is fetched again.")
-        _fetch_weights(card, weights, source)
+    if os.path.lexists(weights):
+        if not is_cache:
+            raise FileError(f"{weights} differs from the published weights; move it away")
+        say(f"{weights} differs from the published weights, and is fetched again.")
+    _fetch_weights(card, weights, source)
     return weights
 
 
 def get_labels(card: Card, folder: Path, source: Path | None = None) -> None:
     """Writes `folder`'s labels.txt if the card has one. A model works without, so it only warns."""
-    if not card.has_imagenet_labels or (folder / LABELS).exists():
+    if not card.has_imagenet_labels or os.path.lexists(folder / LABELS):
         return
-    scratch = folder / f"{LABELS}.download"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with _locked(folder), _local_copy(_IMAGENET_LABELS, source, scratch) as config:
+        with _IMAGENET_LABELS.local_copy(source, folder) as config:
             names = json.loads(config.read_bytes())["id2label"]
             lines = (f"{names[str(label)]}\n" for label in range(len(names)))
             write_whole(folder / LABELS, "".join(lines).encode())

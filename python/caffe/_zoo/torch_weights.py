@@ -1,6 +1,5 @@
 """Turns the tensors of a PyTorch model, in a safetensors file, into a .caffemodel."""
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import numpy as np
 from .._blob import Array
 from .._errors import FileError
 from .._net import Net
+from .._optional import need
 from .._sources import read_net
 from ..proto import caffe_pb2
 
@@ -17,20 +17,18 @@ _FLOATS = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 
 def read_floats(path: Path) -> dict[str, Array]:
     """The tensors of real numbers, as float32. Others, such as counters, are left out."""
-    contents = memoryview(path.read_bytes())
-    start = 8 + int.from_bytes(contents[:8], "little")
-    tensors = {}
+    safetensors = need("safetensors", "safetensors", "Converting PyTorch's weights")
     try:
-        for name, entry in json.loads(bytes(contents[8:start])).items():
-            if name == "__metadata__" or entry["dtype"] not in _FLOATS:
-                continue
-            first, end = entry["data_offsets"]
-            values = np.frombuffer(contents[start + first : start + end], _FLOATS[entry["dtype"]])
-            if entry["dtype"] == "BF16":
-                values = (values.astype(np.uint32) << 16).view(np.float32)
-            tensors[name] = values.astype(np.float32, copy=False).reshape(entry["shape"])
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        entries = safetensors.deserialize(path.read_bytes())
+    except safetensors.SafetensorError as error:
         raise FileError(f"{path} is not a whole safetensors file: {error}") from None
+    tensors = {}
+    for name, entry in entries:
+        if entry["dtype"] in _FLOATS:
+            values = np.frombuffer(entry["data"], _FLOATS[entry["dtype"]]).reshape(entry["shape"])
+            if entry["dtype"] == "BF16":  # NumPy lacks the type, which is an fp32's upper 16 bits.
+                values = (values.astype(np.uint32) << 16).view(np.float32)
+            tensors[name] = values.astype(np.float32, copy=False)
     return tensors
 
 
