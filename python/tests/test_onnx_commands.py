@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import caffe
+import zoo_support
 from support import ROOT, random, run
 
 onnx = pytest.importorskip("onnx")
@@ -78,3 +79,32 @@ def test_disagreement_is_an_error():
     conversion.net.params["conv1"][1].data[0] += 1
     with pytest.raises(caffe.Error, match='"conv1" differs in ONNX Runtime'):
         check(conversion)
+
+
+def test_outputs_near_zero_need_agree_only_absolutely():
+    pytest.importorskip("onnxruntime")
+    from onnx_support import model
+
+    conversion = caffe.onnx.import_net(model("s = Add(x, c) y = Sigmoid(s)", c=-14.0))
+    assert conversion.differences()["y"] < 1e-3
+
+
+@pytest.mark.parametrize("name", ["lenet.prototxt", "deploy.prototxt", "lenet_deploy.prototxt"])
+def test_export_takes_the_weights_beside_the_net(lenet, name):
+    Path(name).write_text(LENET.read_text())
+    zoo_support.command("export", "--model", name, "--output=net.onnx", "--nocheck")
+    stored = [onnx.numpy_helper.to_array(each) for each in onnx.load("net.onnx").graph.initializer]
+    assert any(np.array_equal(each, lenet.params["conv1"][0].data) for each in stored)
+
+
+def test_export_replaces_only_an_onnx_model(lenet):
+    words = ("export", "--model", LENET, "--weights=lenet.caffemodel", "--nocheck", "--output")
+    for _ in range(2):
+        zoo_support.command(*words, "model")
+    lenet.save("other.caffemodel")
+    Path("notes").write_text("mine")
+    Path("link.onnx").symlink_to("notes")
+    for name in ("other.caffemodel", "notes", "link.onnx"):
+        before = Path(name).read_bytes()
+        assert "is not an ONNX model" in zoo_support.refusal(*words, name)
+        assert Path(name).read_bytes() == before

@@ -10,7 +10,7 @@ from support import ROOT
 onnx = pytest.importorskip("onnx")
 pytestmark = pytest.mark.filterwarnings("error::caffe.onnx.ConversionWarning")
 
-BVLC_LACKS = ("Clip", "Swish", "Permute", "round_mode")
+BVLC_LACKS = ("Clip", "Swish", "Permute", "round_mode", "Interpolate", "prefer_first")
 
 
 def row(*body, **settings):
@@ -280,6 +280,11 @@ def test_batch_that_cannot_be_freed_is_reported():
         ("y = MaxPool <kernel_shape = [2, 2], dilations = [2, 2]> (x)", {}, "dilated"),
         ("y = Reshape(x, shape)", {"shape": [5, 5]}, r'Reshape \(node "y"\) does not fit'),
         ("y = Conv(x, w)", {"w": (6, 3, 1, 1)}, r'Conv \(node "y"\) does not fit'),
+        (
+            'y = Resize <coordinate_transformation_mode = "align_corners"> (x, , f)',
+            {"f": [1, 1, 1.5, 1]},
+            "disagree",
+        ),
         ("y = Relu(z)", {}, 'reads "z"'),
         ("y = Shape(x)", {}, '"y" does not depend'),
         ("y = Relu(x)", {"opset": 6}, "opset is 6"),

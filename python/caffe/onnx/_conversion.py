@@ -8,15 +8,18 @@ from typing import Any
 import numpy as np
 import onnx
 from google.protobuf import text_format
-from google.protobuf.message import EncodeError
+from google.protobuf.message import DecodeError, EncodeError
 from numpy.typing import ArrayLike, NDArray
 
 from .._errors import Error
-from .._files import write_whole
+from .._files import require_replaceable, write_whole
 from .._net import Net
 from .._optional import need
 from .._sources import Path
 from ..proto import caffe_pb2
+
+# Runtimes approximate functions such as the sigmoid to an absolute error, not to a relative one.
+_LEAST_SCALE = 1e-3
 
 
 class ConversionError(Error):
@@ -45,6 +48,7 @@ class Conversion:
     outputs: list[str]
 
     def save_onnx(self, path: Path) -> None:
+        require_replaceable(path, "an ONNX model", _is_onnx)
         write_whole(path, self._serialized())
 
     def save_caffe(self, prototxt: Path, weights: Path) -> None:
@@ -71,8 +75,9 @@ class Conversion:
             batch: The batch size of that noise; see `input_shapes`.
 
         Returns:
-            For each output, the largest difference over the largest magnitude. It is infinite if
-            the shapes differ, or the places of values that are not finite.
+            For each output, the largest difference over the largest magnitude, which counts as
+            at least 0.001. It is infinite if the shapes differ, or the places of values that are
+            not finite.
         """
         ours, theirs = self.run_both(inputs, batch)
         return {name: _difference(ours[name], theirs[name]) for name in theirs}
@@ -129,9 +134,17 @@ class Conversion:
             raise ConversionError("the model is larger than an ONNX file's 2 GB") from error
 
 
+def _is_onnx(contents: bytes) -> bool:
+    try:
+        model = onnx.ModelProto.FromString(contents)
+    except DecodeError:
+        return False
+    return bool(model.graph.output and model.opset_import)
+
+
 def _difference(ours: NDArray[Any], theirs: NDArray[Any]) -> float:
     finite = np.isfinite(ours)
     if ours.shape != theirs.shape or not np.array_equal(finite, np.isfinite(theirs)):
         return math.inf
     largest = float(np.abs(ours[finite]).max(initial=0))
-    return float(np.abs(ours[finite] - theirs[finite]).max(initial=0)) / (largest or 1)
+    return float(np.abs(ours[finite] - theirs[finite]).max(initial=0)) / max(largest, _LEAST_SCALE)

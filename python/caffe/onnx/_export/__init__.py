@@ -1,6 +1,8 @@
 """A net becomes an ONNX model. The modules named `*_layers` say how for each layer type."""
 
 import itertools
+import os
+import pathlib
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,9 +10,10 @@ from collections.abc import Iterable, Mapping, Sequence
 import onnx
 
 from ... import _core
+from ..._definitions import for_inference
 from ..._net import Net
-from ..._net_state import is_included
-from ..._sources import Path, Source, read_net
+from ..._sources import Path, Source, read_net, resolve
+from ..._trained import weights_beside
 from ...proto import caffe_pb2
 from .._conversion import Conversion, ConversionError, ConversionWarning
 from . import (  # noqa: F401
@@ -20,6 +23,7 @@ from . import (  # noqa: F401
     pointwise_layers,
     pooling_layers,
     recurrent_layers,
+    resampling_layers,
     routing_layers,
     weighted_layers,
 )
@@ -44,7 +48,8 @@ def export_net(
 
     Args:
         model: A prototxt's path or text, a NetParameter or a NetSpec.
-        weights: A weights file, or a net whose weights to take. Without any, the fillers draw them.
+        weights: A weights file, or a net whose weights to take. By default those that lie
+            beside the prototxt. Without any, the fillers draw them.
         outputs: The blobs that the model gives. Layers that they do not need are left out.
         shapes: Shapes for inputs, in place of the prototxt's.
         fixed_batch: Keeps the batch size of the inputs, instead of leaving it free.
@@ -52,13 +57,15 @@ def export_net(
     """
     stages = list(stages)
     whole = read_net(model)
-    state = caffe_pb2.NetState(level=level, stage=[*whole.state.stage, *stages])
-    layers = [layer for layer in whole.layer if is_included(layer, state)]
+    kind, place = resolve(model, "NetParameter")
+    if weights is None and kind == "file":
+        weights = weights_beside(pathlib.Path(os.fsdecode(place)))
+    layers = list(for_inference(whole, level, stages).layer)
     definition = _define(whole.name, _needed(layers, outputs) if outputs else layers, shapes or {})
     _require_exporters(definition.layer)
 
     # Where it can, the net is built from its source, so that errors have a file and a line.
-    changed = shapes or len(definition.layer) < len(layers)
+    changed = definition.layer != whole.layer
     net = Net(definition, caffe_pb2.TEST) if changed else Net(model, caffe_pb2.TEST, level, stages)
     _load(net, weights)
     outputs = list(dict.fromkeys(outputs or net.outputs))
@@ -93,12 +100,10 @@ def _needed(layers: Layers, outputs: Sequence[str]) -> Layers:
 def _define(
     name: str, layers: Layers, shapes: Mapping[str, Sequence[int]]
 ) -> caffe_pb2.NetParameter:
-    """A net of just these layers, whatever its state, with `shapes` for its inputs."""
+    """A net of just these layers, with `shapes` for its inputs."""
     definition = caffe_pb2.NetParameter(name=name, layer=layers)
     inputs = []
     for layer in definition.layer:
-        layer.ClearField("include")
-        layer.ClearField("exclude")
         if layer.type != "Input":
             continue
         inputs += layer.top

@@ -23,10 +23,11 @@ from . import (  # noqa: F401
     resizing_ops,
     weighted_ops,
 )
-from .constants import SHAPE_READERS, can_fold, fold
+from .constants import SHAPE_READERS, can_evaluate, evaluate
 from .draft import Blob, Draft
+from .fixed_sizes import Shapes, fixed_axes, fixed_batch, require_size
 from .node import IMPORTERS, Node, Value, describe, op_name
-from .source import initial_values, input_shapes, read_model, reads
+from .source import initial_values, input_shapes, read_model, reads, stored_floats
 from .tidying import tidy
 
 # The first with NumPy's broadcasting.
@@ -57,21 +58,48 @@ def import_net(
         raise ConversionError(f"the model's opset is {opsets['']}; use {OLDEST_OPSET} or later")
 
     inputs = input_shapes(graph, shapes or {})
-    draft = Draft(inputs, [value.name for value in graph.output], portable)
-    values: dict[str, Value] = {name: Blob(name, shape) for name, shape in inputs.items()}
-    _translate(graph, values, draft, opsets)
+    name = (
+        graph.name if isinstance(model, onnx.ModelProto) else pathlib.Path(os.fsdecode(model)).stem
+    )
+
+    def translate(shapes: Shapes, fixed: Iterable[tuple[str, int]] = ()) -> Draft:
+        draft = Draft(shapes, [each.name for each in graph.output], portable, source.producer_name)
+        draft.stored = {name: {name} for name in stored_floats(graph)}
+        blobs = {name: Blob(name, shape) for name, shape in shapes.items()}
+        for name, axis in fixed:
+            blobs[name] = require_size(draft, blobs[name], name, axis)
+        values: dict[str, Value] = dict(blobs)
+        _translate(graph, values, draft, opsets)
+        draft.layers = tidy(draft, _results(graph, values))
+        return draft
+
+    draft = translate(inputs)
+    free = _free_axes(graph, inputs)
+    fixed = fixed_axes(inputs, draft, _build(draft), translate)
+    for x, axis in fixed:
+        if (x, axis) in free:
+            message = (
+                f'axis {axis} of "{x}" is fixed at {inputs[x][axis]}, because the layers depend on '
+                "it; for another size, import the model with that shape"
+            )
+            warnings.warn(message, ConversionWarning, stacklevel=2)
+    if fixed := fixed + fixed_batch(inputs, [x for x in inputs if (x, 0) in free], translate):
+        draft = translate(inputs, fixed)
+    net = _build(draft, name)
+    _load(net, draft)
+    _warn_of_fixed_batch(net)
+    definition = caffe_pb2.NetParameter(name=name, layer=draft.layers)
+    return Conversion(definition, net, source, list(dict.fromkeys(x.name for x in graph.output)))
+
+
+def _results(graph: onnx.GraphProto, values: Mapping[str, Value]) -> dict[str, Blob]:
     results = {}
     for value in graph.output:
         result = values[value.name]
         if not isinstance(result, Blob):
             raise ConversionError(f'the output "{value.name}" does not depend on the input\'s data')
         results[value.name] = result
-
-    name = (
-        graph.name if isinstance(model, onnx.ModelProto) else pathlib.Path(os.fsdecode(model)).stem
-    )
-    definition = caffe_pb2.NetParameter(name=name, layer=tidy(draft, results))
-    return Conversion(definition, _build(definition, draft), source, list(results))
+    return results
 
 
 def _require_importers(graph: onnx.GraphProto) -> None:
@@ -80,7 +108,7 @@ def _require_importers(graph: onnx.GraphProto) -> None:
     lacking: dict[str, onnx.NodeProto] = {}
     for node in graph.node:
         op = op_name(node)
-        if op in SHAPE_READERS or (data.isdisjoint(reads(node)) and can_fold(node)):
+        if op in SHAPE_READERS or (data.isdisjoint(reads(node)) and can_evaluate(node)):
             continue
         data.update(node.output)
         if op not in IMPORTERS and op != "If":
@@ -106,8 +134,16 @@ def _translate(
                 branch = node.get("then_branch" if node.constant(0).item() else "else_branch")
                 _translate(branch, values, draft, opsets)
                 results = [values[value.name] for value in branch.output]
-            elif op in SHAPE_READERS or (can_fold(proto) and not node.blobs):
-                results = fold(node, opsets)
+            elif op in SHAPE_READERS or (can_evaluate(proto) and not node.blobs):
+                results = evaluate(node, opsets)
+                draft.evaluated.update(dict.fromkeys(proto.output, proto))
+                operands = proto.input[
+                    : 0 if op in SHAPE_READERS else 1 if op == "CastLike" else None
+                ]
+                for name in proto.output if op != "Constant" else ():
+                    draft.stored[name] = {
+                        x for each in operands for x in draft.stored.get(each, ())
+                    }
             elif op in IMPORTERS:
                 results = IMPORTERS[op](node)
             else:
@@ -120,17 +156,33 @@ def _translate(
             node.refuse(f"its output {len(listed) + 1}")
 
 
-def _build(definition: caffe_pb2.NetParameter, draft: Draft) -> Net:
+def _build(draft: Draft, name: str = "") -> Net:
     try:
-        net = Net(definition, caffe_pb2.TEST)
+        return Net(caffe_pb2.NetParameter(name=name, layer=draft.layers), caffe_pb2.TEST)
     except NetError as error:
         raise ConversionError(f"the net that the model becomes cannot be built: {error}") from error
+
+
+def _load(net: Net, draft: Draft) -> None:
     for name, blobs in net.params.items():
         for blob, array in zip(blobs, draft.weights[name], strict=True):
             if array.size != blob.count:
                 raise ConversionError(f'"{name}" has {array.size} weights, but needs {blob.count}')
             blob.data[...] = array.reshape(blob.data.shape)
 
+
+def _free_axes(graph: onnx.GraphProto, inputs: Shapes) -> set[tuple[str, int]]:
+    """Each input and axis whose size the model leaves open."""
+    declared = {value.name: value.type.tensor_type.shape.dim for value in graph.input}
+    return {
+        (name, axis)
+        for name, shape in inputs.items()
+        for axis in range(len(shape))
+        if not declared[name] or declared[name][axis].dim_value < 1
+    }
+
+
+def _warn_of_fixed_batch(net: Net) -> None:
     batches = {name: net.blobs[name].shape[0] for name in net.inputs if net.blobs[name].shape}
     batch = next(iter(batches.values()), None)
     places = [(name, 0) for name, size in batches.items() if size == batch]
@@ -139,4 +191,3 @@ def _build(definition: caffe_pb2.NetParameter, draft: Draft) -> Net:
     except FixedSizeError as error:
         message = f"the batch size is fixed at {batch}, because {error}"
         warnings.warn(message, ConversionWarning, stacklevel=3)
-    return net

@@ -39,10 +39,12 @@ def _leaky_relu(node: Node) -> Blob:
 def _prelu(node: Node) -> Blob:
     x, slopes = node.x, node.constant(1)
     if slopes.size == 1:
-        return node.add("PReLU", x, weights=[slopes], channel_shared=True)
+        return node.add(
+            "PReLU", x, weights=[slopes], learned=[node.is_stored(1)], channel_shared=True
+        )
     if not 0 < x.ndim - 1 <= slopes.ndim or slopes.shape[1 - x.ndim] != slopes.size:
         node.refuse("slopes along other axes than the channels")
-    return node.add("PReLU", x, weights=[slopes])
+    return node.add("PReLU", x, weights=[slopes], learned=[node.is_stored(1)])
 
 
 @imports("Elu")

@@ -26,18 +26,19 @@ def invert(node: Node, x: Value) -> Value:
     return power(node, x, -1) if isinstance(x, Blob) else np.asarray(1 / x.astype(np.float64))
 
 
-def add(node: Node, a: Value, b: Value) -> Blob:
-    return _combine(node, "Bias", "SUM", a, b, frozen=False)
+def add(node: Node, a: Value, b: Value, learns: bool = False) -> Blob:
+    """`learns` is whether a constant among the two is a parameter, here and below."""
+    return _combine(node, "Bias", "SUM", a, b, learns)
 
 
-def subtract(node: Node, a: Value, b: Value) -> Blob:
+def subtract(node: Node, a: Value, b: Value, learns: bool = False) -> Blob:
     if isinstance(a, Blob) and isinstance(b, Blob) and a.shape == b.shape:
         return node.add("Eltwise", a, b, coeff=[1, -1])
-    return add(node, a, negate(node, b))
+    return add(node, a, negate(node, b), learns)
 
 
-def multiply(node: Node, a: Value, b: Value, frozen: bool = False) -> Blob:
-    return _combine(node, "Scale", "PROD", a, b, frozen)
+def multiply(node: Node, a: Value, b: Value, learns: bool = False) -> Blob:
+    return _combine(node, "Scale", "PROD", a, b, learns)
 
 
 def eltwise(node: Node, operation: str, *blobs: Blob) -> Blob:
@@ -45,14 +46,14 @@ def eltwise(node: Node, operation: str, *blobs: Blob) -> Blob:
     return node.add("Eltwise", *(moves.expand(node, x, shape) for x in blobs), operation=operation)
 
 
-def _combine(node: Node, kind: str, operation: str, a: Value, b: Value, frozen: bool) -> Blob:
+def _combine(node: Node, kind: str, operation: str, a: Value, b: Value, learns: bool) -> Blob:
     shape = np.broadcast_shapes(a.shape, b.shape)
     if not isinstance(a, Blob) or (isinstance(b, Blob) and a.shape != shape == b.shape):
         a, b = b, a
     if not isinstance(a, Blob):
         node.refuse("arithmetic on two constants here")
     if not isinstance(b, Blob):
-        return _with_constant(node, kind, moves.expand(node, a, shape), b, frozen)
+        return _with_constant(node, kind, moves.expand(node, a, shape), b, learns)
     if a.shape == shape != b.shape and b.ndim == a.ndim:
         # As in squeeze and excitation: one number for each item and channel.
         spanned = max((axis + 1 for axis, size in enumerate(b.shape) if size > 1), default=1)
@@ -61,7 +62,7 @@ def _combine(node: Node, kind: str, operation: str, a: Value, b: Value, frozen: 
     return eltwise(node, operation, a, b)
 
 
-def _with_constant(node: Node, kind: str, x: Blob, constant: NDArray[Any], frozen: bool) -> Blob:
+def _with_constant(node: Node, kind: str, x: Blob, constant: NDArray[Any], learns: bool) -> Blob:
     values = constant.reshape((1,) * (x.ndim - constant.ndim) + constant.shape)
     if values.ndim and (values == values[:1]).all():
         values = values[:1]
@@ -74,9 +75,7 @@ def _with_constant(node: Node, kind: str, x: Blob, constant: NDArray[Any], froze
     fields: dict[str, Any] = (
         {} if (first, end) == (1, 2) else {"axis": first, "num_axes": end - first}
     )
-    # What is applied to the inputs, such as their mean, is no weight.
-    frozen = frozen or x.name not in node.draft.learned
-    return node.add(kind, x, weights=[values], frozen=frozen, **fields)
+    return node.add(kind, x, weights=[values], learned=[learns], **fields)
 
 
 def clip(node: Node, x: Blob, low: float, high: float) -> Blob:

@@ -17,8 +17,18 @@ def _sum(node: Node) -> Blob:
         total, terms = arithmetic.eltwise(node, "SUM", *node.blobs), []
     rest: list[Value] = [*terms, *_constants(node)]
     for term in rest:
-        total = add(node, total, term)
+        total = add(node, total, term, node.has_parameter() or _is_bias(node, total, term))
     return power(node, total, scale=1 / len(node.inputs)) if node.proto.op_type == "Mean" else total
+
+
+def _is_bias(node: Node, x: Blob, term: Value) -> bool:
+    """Whether `term` is a stored value for each output of a learning layer that has no bias."""
+    writer = next(layer for layer in reversed(node.draft.layers) if x.name in layer.top)
+    p = writer.inner_product_param if writer.type == "InnerProduct" else writer.convolution_param
+    if isinstance(term, Blob) or p.bias_term or term.size != p.num_output:
+        return False
+    learns = all(spec.lr_mult for spec in writer.param)
+    return learns and any(map(node.is_stored, range(len(node.inputs))))
 
 
 def _constants(node: Node) -> list[NDArray[Any]]:
@@ -27,17 +37,17 @@ def _constants(node: Node) -> list[NDArray[Any]]:
 
 @imports("Sub")
 def _subtract(node: Node) -> Blob:
-    return subtract(node, node.input(0), node.input(1))
+    return subtract(node, node.input(0), node.input(1), node.has_parameter())
 
 
 @imports("Mul")
 def _multiply(node: Node) -> Blob:
-    return multiply(node, node.input(0), node.input(1))
+    return multiply(node, node.input(0), node.input(1), node.has_parameter())
 
 
 @imports("Div")
 def _divide(node: Node) -> Blob:
-    return multiply(node, node.input(0), invert(node, node.input(1)))
+    return multiply(node, node.input(0), invert(node, node.input(1)), node.has_parameter())
 
 
 @imports("Pow")

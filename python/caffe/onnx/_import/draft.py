@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+import onnx
 from numpy.typing import NDArray
 
 from ...net_spec import Function, to_proto
@@ -32,16 +33,21 @@ class Draft:
     Attributes:
         portable: Whether only what BVLC Caffe 1.0 has may be used.
         weights: Each layer's blobs, by its name.
-        learned: The blobs that depend on weights that learn.
+        producer: The name of the program that wrote the model.
+        stored: For a constant, the names of the model's initializers that it is computed from.
+        evaluated: For a constant that a node computes, that node.
         zero_padded: For a blob that is another with zeros around it, that one and the padding.
         owners: For each of the model's weights, the first layer that has them.
     """
 
-    def __init__(self, inputs: Mapping[str, Shape], outputs: Iterable[str], portable: bool) -> None:
-        self.portable = portable
+    def __init__(
+        self, inputs: Mapping[str, Shape], outputs: Iterable[str], portable: bool, producer: str
+    ) -> None:
+        self.portable, self.producer = portable, producer
         self.layers: list[caffe_pb2.LayerParameter] = []
         self.weights: dict[str, list[NDArray[np.float32]]] = {}
-        self.learned: set[str] = set()
+        self.stored: dict[str, set[str]] = {}
+        self.evaluated: dict[str, onnx.NodeProto] = {}
         self.zero_padded: dict[Blob, tuple[Blob, Pads]] = {}
         self.owners: dict[str, caffe_pb2.LayerParameter] = {}
         self._layer_names, self._blob_names = Names([]), Names([*inputs, *outputs])
@@ -65,18 +71,17 @@ class Draft:
         bottoms: Sequence[Blob],
         shapes: Sequence[Shape],
         weights: Sequence[NDArray[Any]],
-        frozen: bool,
+        learned: Sequence[bool],
         fields: dict[str, Any],
     ) -> list[Blob]:
-        """Appends a layer with a top of each shape."""
+        """Appends a layer with a top of each shape. Only the weights marked in `learned` learn."""
         layer = self.layer(name, kind, [bottom.name for bottom in bottoms], [], **fields)
         layer.top.extend(self._blob_names.new(layer.name) for _ in shapes)
         self.layers.append(layer)
         self.weights[layer.name] = [np.asarray(array, np.float32) for array in weights]
-        for _ in weights if frozen else ():
-            layer.param.add(lr_mult=0, decay_mult=0)
-        if (weights and not frozen) or not self.learned.isdisjoint(layer.bottom):
-            self.learned.update(layer.top)
+        if sum(learned) < len(weights) and kind != "BatchNorm":
+            for learns in learned or [False] * len(weights):
+                layer.param.add(**({} if learns else {"lr_mult": 0, "decay_mult": 0}))
         return [
             Blob(top, tuple(map(int, shape))) for top, shape in zip(layer.top, shapes, strict=True)
         ]

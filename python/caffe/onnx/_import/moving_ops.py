@@ -26,7 +26,10 @@ def _cast(node: Node) -> Blob:
 @imports("CastLike")
 def _cast_like(node: Node) -> Value:
     value, like = node.input(0), node.input(1)
-    if not isinstance(like, Blob) and like.dtype.kind in "biu":
+    if (
+        not isinstance(like, Blob)
+        and onnx.helper.np_dtype_to_tensor_dtype(like.dtype) not in FLOATS
+    ):
         node.refuse(f"a cast to {like.dtype}")
     return value if isinstance(value, Blob) else value.astype(np.float32)
 
@@ -92,7 +95,8 @@ def _concat(node: Node) -> Blob:
             parts.append(value)
         elif value.size:
             zeros = moves.tile(node, moves.filled(node, like, axis, 0), axis, value.shape[axis])
-            parts.append(arithmetic.add(node, zeros, value) if value.any() else zeros)
+            learns = node.has_parameter()
+            parts.append(arithmetic.add(node, zeros, value, learns) if value.any() else zeros)
     return moves.concat(node, parts, axis)
 
 

@@ -16,6 +16,7 @@ Value: TypeAlias = Blob | NDArray[Any]
 
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 _WEIGHTED = ("BatchNormalization", "Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu")
+_PARAMETER = re.compile(r"(?<![a-z])(weight|bias|gamma|beta|layer_scale|embed|token)[^./]*$", re.I)
 # Layers that as a rule only help a node's main layer, and so leave its name to that.
 _HELPERS = ("Concat", "Flatten", "Permute", "Reshape", "Slice", "Tile")
 
@@ -61,7 +62,7 @@ class Node:
     def __init__(
         self, proto: onnx.NodeProto, values: Mapping[str, Value], draft: Draft, opset: int
     ) -> None:
-        self.proto, self.draft, self.opset = proto, draft, opset
+        self.proto, self.values, self.draft, self.opset = proto, values, draft, opset
         self.inputs = [values[name] if name else None for name in proto.input]
         self.blobs = [value for value in self.inputs if isinstance(value, Blob)]
         self._attributes = {each.name: helper.get_attribute_value(each) for each in proto.attribute}
@@ -88,6 +89,15 @@ class Node:
             self.refuse(f'its input "{self.proto.input[index]}" depending on the data')
         return value
 
+    def is_stored(self, index: int) -> bool:
+        """Whether an input comes from the model's initializers, which is where parameters are."""
+        return bool(self.draft.stored.get(self.proto.input[index]))
+
+    def has_parameter(self) -> bool:
+        """For an op that takes any constants: whether one's name shows it to be a parameter."""
+        names = (name for each in self.proto.input for name in self.draft.stored.get(each, ()))
+        return any(map(_PARAMETER.search, names))
+
     def get(self, attribute: str, default: Any = None, index: int | None = None) -> Any:
         """An attribute. Later opsets may give it as the input `index`, which comes as a list."""
         if index is not None and self.has(index):
@@ -108,16 +118,19 @@ class Node:
         *bottoms: Blob,
         top: Sequence[int] | None = None,
         weights: Sequence[NDArray[Any]] = (),
-        frozen: bool = False,
+        learned: Sequence[bool] = (),
         **fields: Any,
     ) -> Blob:
-        """Appends a layer, with `fields` as in caffe.layers. `top` is the new shape, if any."""
+        """Appends a layer, with `fields` as in caffe.layers. `top` is the new shape, if any.
+
+        `learned` says for each of the `weights` whether it learns. By default none does.
+        """
         shape = bottoms[0].shape if top is None else tuple(top)
         name = self._name_for(kind)
-        return self.draft.add(name, kind, bottoms, [shape], weights, frozen, fields)[0]
+        return self.draft.add(name, kind, bottoms, [shape], weights, learned, fields)[0]
 
     def add_many(self, kind: str, bottom: Blob, tops: list[Shape], **fields: Any) -> list[Blob]:
-        return self.draft.add(self._name_for(kind), kind, [bottom], tops, (), False, fields)
+        return self.draft.add(self._name_for(kind), kind, [bottom], tops, (), (), fields)
 
     def _name_for(self, kind: str) -> str:
         if kind in _HELPERS:

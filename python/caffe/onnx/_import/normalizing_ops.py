@@ -32,7 +32,8 @@ def _batch_norm(node: Node) -> Blob:
         eps=node.get("epsilon", 1e-5),
         moving_average_fraction=momentum,
     )
-    return node.add("Scale", y, weights=[scale, shift], bias_term=True)
+    learned = [node.is_stored(1), node.is_stored(2)]
+    return node.add("Scale", y, weights=[scale, shift], learned=learned, bias_term=True)
 
 
 def _standardize(node: Node, x: Blob, axes: Sequence[int]) -> Blob:
@@ -54,14 +55,14 @@ def _instance_norm(node: Node) -> Blob:
         np.repeat(each, channels // each.size).reshape(channels, *[1] * len(image))
         for each in (node.constant(1), node.constant(2))
     )
-    return add(node, multiply(node, y, scale), shift)
+    return add(node, multiply(node, y, scale, node.is_stored(1)), shift, node.is_stored(2))
 
 
 @imports("LayerNormalization")
 def _layer_norm(node: Node) -> Blob:
     axes = range(moves.axis_of(node.x, node.get("axis", -1)), node.x.ndim)
-    y = multiply(node, _standardize(node, node.x, axes), node.input(1))
-    return add(node, y, node.input(2)) if node.has(2) else y
+    y = multiply(node, _standardize(node, node.x, axes), node.input(1), node.is_stored(1))
+    return add(node, y, node.input(2), node.is_stored(2)) if node.has(2) else y
 
 
 @imports("LRN")

@@ -64,7 +64,7 @@ def _pool_image(node: Node, x: Blob, method: str, axes: list[Windows], with_padd
         taken = (_divisors(axis, -axis.before, axis.size + axis.before) for axis in axes)
         gains = np.outer(*map(np.divide, taken, meant))
         if (gains != 1).any():
-            y = arithmetic.multiply(node, y, gains, frozen=True)
+            y = arithmetic.multiply(node, y, gains)
     return y
 
 
@@ -149,5 +149,12 @@ def _reduction(node: Node) -> Blob:
 @imports("ArgMax")
 def _argmax(node: Node) -> Blob:
     x, axis = node.x, moves.axis_of(node.x, node.get("axis", 0))
-    y = node.add("ArgMax", x, top=moves.resized(x.shape, axis, 1), axis=axis)
+    top, last = moves.resized(x.shape, axis, 1), x.shape[axis] - 1
+    if node.get("select_last_index"):
+        y = node.add("ArgMax", x, top=top, axis=axis)
+    elif node.draft.portable:
+        backwards = moves.take(node, x, axis, range(last, -1, -1))
+        y = arithmetic.power(node, node.add("ArgMax", backwards, top=top, axis=axis), 1, -1, last)
+    else:
+        y = node.add("ArgMax", x, top=top, axis=axis, prefer_first=True)
     return _dropping_axes(node, y, [axis])

@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
+from ..._command_line import quoted
 from ..._errors import FileError
 from ..._sources import Path
 from .._conversion import ConversionError
@@ -121,6 +122,12 @@ def initial_values(graph: onnx.GraphProto) -> dict[str, NDArray[Any]]:
     return values
 
 
+def stored_floats(graph: onnx.GraphProto) -> list[str]:
+    """The constants that may be parameters. Some exporters write Constant nodes for all of them."""
+    names = [tensor.name for tensor in graph.initializer if tensor.data_type in FLOATS]
+    return names or [node.output[0] for node in graph.node if node.op_type == "Constant"]
+
+
 def input_shapes(
     graph: onnx.GraphProto, given: Mapping[str, Sequence[int]]
 ) -> dict[str, tuple[int, ...]]:
@@ -145,7 +152,7 @@ def _input_shape(value: onnx.ValueInfoProto, given: Sequence[int] | None) -> tup
         if not tensor.HasField("shape") or not all(sizes[1:]):
             raise ConversionError(
                 f'the input "{value.name}" is {text}; give its shape, as in '
-                f"--shape {value.name}=1,3,224,224"
+                f"--shape {quoted(value.name)}=1,3,224,224"
             )
         return tuple(size or 1 for size in sizes)
     if tensor.HasField("shape") and (

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from . import arithmetic, moves
 from .draft import Blob
 from .node import Node, imports
-from .windows import absorb_padding, halves, read_steps, read_windows, window_fields
+from .windows import absorb_padding, read_steps, read_windows, split_padding, window_fields
 
 
 def _learning(
@@ -18,7 +18,9 @@ def _learning(
     """A layer with the weights of input 2, and maybe a bias. It can also be trained afresh."""
     if len(weights) == 1:
         fields["bias_term"] = False
-    y = node.add(kind, x, top=top, weights=weights, weight_filler={"type": "msra"}, **fields)
+    learned = [node.is_stored(index) for index in range(1, 1 + len(weights))]
+    fields |= {"weights": weights, "learned": learned, "weight_filler": {"type": "msra"}}
+    y = node.add(kind, x, top=top, **fields)
 
     # Exporters also store weights once because they happen to be equal, as new zeros are.
     layer, name = node.draft.layers[-1], node.proto.input[1]
@@ -28,11 +30,11 @@ def _learning(
         for index, (ours, theirs) in enumerate(
             zip(node.draft.weights[layer.name], owned, strict=False)
         ):
-            if not np.array_equal(ours, theirs):
+            if not learned[index] or not np.array_equal(ours, theirs):
                 break
             for each in (owner, layer):
-                if len(each.param) == index:
-                    each.param.add(name=f"{owner.name}.{('weight', 'bias')[index]}")
+                spec = each.param[index] if index < len(each.param) else each.param.add()
+                spec.name = f"{owner.name}.{('weight', 'bias')[index]}"
     return y
 
 
@@ -83,7 +85,7 @@ def _deconvolution(node: Node) -> Blob:
         whole = stride * (size - 1) + dilations[index] * (kernel[index] - 1) + 1
         if wanted or node.get("auto_pad", "").startswith("SAME"):
             target = wanted[index - len(kernel)] if wanted else size * stride
-            before, after = halves(node, max(whole + extra[index] - target, 0))
+            before, after = split_padding(node, max(whole + extra[index] - target, 0))
             after = whole + extra[index] - target - before
         sizes.append(whole + extra[index] - before - after)
         # Beyond the last filter there is only the bias, which a pixel of zeros brings about.
@@ -115,7 +117,7 @@ def _inner_product(node: Node, matrix: NDArray[Any]) -> Blob:
             weights, addend = [matrix, np.broadcast_to(addend.ravel(), outputs)], None
     top = (*x.shape[:-1], outputs)
     y = _learning(node, "InnerProduct", x, top, weights, num_output=outputs, **fields)
-    return y if addend is None else arithmetic.add(node, y, addend)
+    return y if addend is None else arithmetic.add(node, y, addend, node.is_stored(2))
 
 
 @imports("Gemm")

@@ -25,7 +25,7 @@ class Windows:
         return self.dilation * (self.kernel - 1) + 1
 
 
-def halves(node: Node, total: int) -> tuple[int, int]:
+def split_padding(node: Node, total: int) -> tuple[int, int]:
     """Padding that the node leaves to be worked out, before and after."""
     less, more = total // 2, total - total // 2
     return (less, more) if node.get("auto_pad") == "SAME_UPPER" else (more, less)
@@ -44,7 +44,9 @@ def read_windows(node: Node, kernel: Sequence[int]) -> list[Windows]:
     for size, taps, stride, dilation, (before, after) in settings:
         reach = dilation * (taps - 1) + 1
         if node.get("auto_pad", "").startswith("SAME"):
-            before, after = halves(node, max((size - 1) // stride * stride + reach - size, 0))
+            before, after = split_padding(
+                node, max((size - 1) // stride * stride + reach - size, 0)
+            )
         room = size + before + after - reach
         last = room // stride
         if node.get("ceil_mode") and room % stride and (last + 1) * stride < size + before:

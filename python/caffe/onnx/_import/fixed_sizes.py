@@ -1,0 +1,82 @@
+"""Which of its inputs' sizes are built into an imported net.
+
+The model is translated again at other sizes. The net can follow an axis if that gives the same
+layers and weights, or if the net refuses each size that the model refuses.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
+
+from ..._errors import NetError
+from ..._net import Net
+from .._conversion import ConversionError
+from .draft import Blob, Draft, Shape
+from .moves import resized
+
+Shapes: TypeAlias = Mapping[str, Shape]
+
+
+def fixed_axes(
+    inputs: Shapes, draft: Draft, net: Net, translate: Callable[[Shapes], Draft]
+) -> list[tuple[str, int]]:
+    """Each input and axis, but the batch's. `net` was built from `draft`, and gets reshaped."""
+
+    def is_right(shapes: Shapes) -> bool:
+        try:
+            return _are_alike(draft, translate(shapes))
+        except ConversionError:
+            return _refuses(net, shapes)
+
+    # Inputs that agree along an axis, such as an image and its mask, change together.
+    groups: dict[tuple[int, int], list[str]] = defaultdict(list)
+    for name, shape in inputs.items():
+        for axis in range(1, len(shape)):
+            groups[axis, shape[axis]].append(name)
+    fixed = []
+    for (axis, size), names in groups.items():
+        trials = (
+            {**inputs, **{name: resized(inputs[name], axis, other) for name in names}}
+            for other in {size - 1, size + 1, 2 * size} - {0}
+        )
+        if not all(map(is_right, trials)):
+            fixed += [(name, axis) for name in names]
+    return fixed
+
+
+def fixed_batch(
+    inputs: Shapes, free: list[str], translate: Callable[[Shapes], Draft]
+) -> list[tuple[str, int]]:
+    """Likewise for axis 0 of the `free` inputs, where the model computes with the batch size."""
+    # A batch of 1, or one that equals another size, may get other layers that work for any batch.
+    trials = ({**inputs, **{x: resized(inputs[x], 0, size) for x in free}} for size in (11, 13))
+    try:
+        return [] if not free or _are_alike(*map(translate, trials)) else [(x, 0) for x in free]
+    except ConversionError:
+        return []
+
+
+def require_size(draft: Draft, x: Blob, name: str, axis: int) -> Blob:
+    """Adds a Reshape that changes nothing, and that raises if the axis gets another size."""
+    fields = {"axis": axis, "num_axes": 1, "shape": {"dim": [x.shape[axis]]}}
+    title = f"{name}_axis_{axis}_must_be_{x.shape[axis]}"
+    return draft.add(title, "Reshape", [x], [x.shape], (), (), fields)[0]
+
+
+def _are_alike(first: Draft, second: Draft) -> bool:
+    ours, theirs = ([each for each in d.layers if each.name in d.weights] for d in (first, second))
+    return ours == theirs and all(
+        a.shape == b.shape and a.tobytes() == b.tobytes()
+        for layer in ours
+        for a, b in zip(first.weights[layer.name], second.weights[layer.name], strict=True)
+    )
+
+
+def _refuses(net: Net, shapes: Shapes) -> bool:
+    try:
+        for name, shape in shapes.items():
+            net.blobs[name].reshape(*shape)
+        net.reshape()
+    except NetError:
+        return True
+    return False
