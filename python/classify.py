@@ -45,7 +45,7 @@ def main() -> None:
     scores = io.BytesIO()
     np.save(scores, net.predict(images, oversample=not flags.center_only))
     write_whole(flags.output_file.removesuffix(".npy") + ".npy", scores.getvalue())
-    print(f"Classified {len(images)} images into {flags.output_file}")
+    _command_line.show(f"Classified {len(images)} images into {flags.output_file}")
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ def main() -> None:
     draw.draw_net_to_file(
         net, flags.output_image_file, flags.rankdir, PHASES[flags.phase], flags.display_lrm
     )
-    print(f"Drew {flags.output_image_file}")
+    _command_line.show(f"Drew {flags.output_image_file}")
 
 
 if __name__ == "__main__":

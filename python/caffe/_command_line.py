@@ -1,6 +1,9 @@
 """What the scripts beside this package share."""
 
 import argparse
+import os
+import re
+import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +15,8 @@ from . import _settings
 from ._errors import Error
 
 _PACKAGE = Path(__file__).resolve().parent
+# What ends a line, drives a terminal, or reverses the direction of the text around it.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def integers(text: str) -> list[int]:
@@ -26,9 +31,28 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def printable(text: object) -> str:
+    """With escapes for control characters, so that a name in it is only ever text."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def quoted(word: object) -> str:
+    """As one word of a shell command that we suggest."""
+    text = str(word)
+    if not _CONTROLS.search(text):
+        return shlex.quote(text)
+    escaped = (chr(b) if b < 128 and chr(b).isalnum() else f"\\x{b:02x}" for b in os.fsencode(text))
+    return f"$'{''.join(escaped)}'"
+
+
+def show(*columns: object) -> None:
+    """A line of the command's result, with tabs between its columns."""
+    print(*map(printable, columns), sep="\t")
+
+
 def say(text: str) -> None:
     """A line that is no part of the command's result."""
-    print(text, file=sys.stderr, flush=True)
+    print(printable(text), file=sys.stderr, flush=True)
 
 
 def add_model_flags(parser: argparse.ArgumentParser) -> None:
@@ -68,4 +92,4 @@ def run(main: Callable[[], None], program: str | None = None) -> None:
     try:
         main()
     except (Error, ImportError, OSError, ValueError) as error:
-        sys.exit(f"{program or Path(sys.argv[0]).name}: {error}")
+        sys.exit(printable(f"{program or Path(sys.argv[0]).name}: {error}"))

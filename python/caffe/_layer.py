@@ -1,5 +1,6 @@
 """Layers as Python sees them, and the library's way into those written in Python."""
 
+import enum
 import traceback
 from collections.abc import Sequence
 from types import TracebackType
@@ -14,6 +15,16 @@ from .proto import caffe_pb2
 __all__ = ["BoolVec", "Layer", "LayerVec", "describe_failure", "instantiate", "wrap_blobs"]
 
 
+class Phase(enum.IntEnum):
+    """Prints as its name, which the layers of Faster R-CNN's fork look up."""
+
+    TRAIN = caffe_pb2.TRAIN
+    TEST = caffe_pb2.TEST
+
+    def __str__(self) -> str:
+        return self.name
+
+
 class Layer:
     """A layer of a net, and the base class of layers written in Python.
 
@@ -21,7 +32,7 @@ class Layer:
 
     Attributes:
         param_str: The text of `python_param.param_str`. It is set before `setup`.
-        phase: caffe.TRAIN or caffe.TEST. It is set before `setup`.
+        phase: Equals caffe.TRAIN or caffe.TEST, and prints as that name. It is set before `setup`.
     """
 
     param_str: str
@@ -112,7 +123,7 @@ def instantiate(serialized: bytes, handle: _core.Layer) -> Layer:
     layer: Layer = find_class(named.module, named.layer, Layer, param.name)(param)
     layer._caffe_handle = handle
     layer.param_str = layer.param_str_ = named.param_str
-    layer.phase = param.phase
+    layer.phase = Phase(param.phase)
     return layer
 
 

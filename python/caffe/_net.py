@@ -46,7 +46,7 @@ class Net:
         level: With `stages` and `phase`, chooses among layers that have `include` or `exclude`.
         weights: A .caffemodel or HDF5 file, or a NetParameter, to copy weights from.
 
-    The older order `Net(model, weights, phase)` works too.
+    BVLC Caffe's other order `Net(model, weights, phase)` works too.
 
     Attributes:
         blobs: Every blob by name, in the order in which the layers write them.
@@ -268,7 +268,7 @@ class Net:
                 self._caffe_handle.pin(name)
 
     def set_reference(self, reference: bool = True) -> None:
-        """Runs one layer at a time on the plain fp32 kernels: slow, but a yardstick."""
+        """Runs one layer at a time on the plain fp32 kernels: slow, but a reference."""
         with self._caffe_guard.lock:
             self._caffe_handle.set_reference(reference)
 

@@ -14,7 +14,9 @@ Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Source: TypeAlias = Path | Message | NetSpec
 
 # A line break, a brace after a name, or a value after a colon: what prototxt has and paths lack.
-_PROTOTXT = re.compile(r"""\n|^\s*\w+\s*(\{|:\s*["'\[{<]|:\s+\S|:[\d.]+\s)""")
+_PROTOTXT = re.compile(
+    r"""\n|^\s*\w+\s*(\{|:\s*["'\[{<]|:\s+\S|:[-+\w.]+\s+\w+\s*[:{]|:[\d.]+\s)"""
+)
 
 
 def is_path(value: object) -> bool:

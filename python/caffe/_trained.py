@@ -2,11 +2,13 @@
 
 import argparse
 import filecmp
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import _preprocessing
-from ._command_line import say
+from . import _core, _preprocessing
+from ._command_line import quoted, say
+from ._definitions import for_inference
 from ._errors import Error, FileError
 from ._sources import read_net
 from ._zoo import cards, store
@@ -20,6 +22,7 @@ MODEL_HELP = "a name from `caffe zoo list`, a folder with a deploy.prototxt, or 
 @dataclass(frozen=True)
 class Trained:
     deploy: Path
+    #: Its layers for the TEST phase, which write no files.
     definition: caffe_pb2.NetParameter
     reader: caffe_pb2.LayerParameter
     takes_rgb: bool
@@ -36,7 +39,9 @@ class Trained:
             return namesake
         if self.card is not None:
             return store.get_weights(self.card, self.folder)
-        return _weights_in(self.folder)
+        if weights := weights_beside(self.deploy):
+            return weights
+        raise Error(f"{self.folder} has no .caffemodel; give --weights, or see caffe zoo --help")
 
     def labels(self) -> Path | None:
         if self.folder is None:
@@ -44,6 +49,17 @@ class Trained:
         if self.card is not None:
             store.get_labels(self.card, self.folder)
         return self.folder / LABELS if (self.folder / LABELS).is_file() else None
+
+    def known_classes(self) -> list[str]:
+        """The names in its labels, if it has any. It downloads nothing."""
+        if self.folder is None or not (self.folder / LABELS).is_file():
+            return []
+        return read_labels(self.folder / LABELS)
+
+
+def read_labels(path: Path) -> list[str]:
+    """A name for each line, but for the blank lines at either end."""
+    return [name.strip() for name in os.fsdecode(_core.read_text(bytes(path))).strip().split("\n")]
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -58,8 +74,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--rgb", action="store_true", help="the net takes RGB, not BGR; --transform torch says so")
 
 
-def _weights_in(folder: Path) -> Path:
+def weights_beside(deploy: Path) -> Path | None:
+    """net.caffemodel for net.prototxt, or else its folder's weights.caffemodel or only weights."""
+    folder, namesake = deploy.parent, deploy.with_suffix(".caffemodel")
     weights = folder / WEIGHTS
+    if namesake.is_file() and not (deploy.name == DEPLOY and weights.is_file()):
+        return namesake
     if weights.is_file():
         snapshots = sorted(folder.glob(f"{SNAPSHOTS}/*_iter_*.caffemodel"), key=_modified)
         for latest in snapshots[-1:]:
@@ -73,8 +93,10 @@ def _weights_in(folder: Path) -> Path:
         names = ", ".join(path.name for path in found)
         raise Error(f"{folder} has several weights ({names}); choose with --weights")
     if (folder / SNAPSHOTS).is_dir():
-        raise Error(f"{folder} is not trained yet; run caffe finetune --resume --output {folder}")
-    raise Error(f"{folder} has no .caffemodel; give --weights, or see caffe zoo --help")
+        raise Error(
+            f"{folder} is not trained yet; run caffe finetune --resume --output {quoted(folder)}"
+        )
+    return None
 
 
 def _modified(path: Path) -> int:
@@ -108,7 +130,7 @@ def open_trained(model: str, transform: str | None = None, rgb: bool = False) ->
         card = cards.card_named(model)
         deploy, folder = card.folder / DEPLOY, store.cache_folder(card)
 
-    definition = read_net(deploy)
+    definition = for_inference(read_net(deploy))
     shape = _input_shape(deploy, definition)
     train_val = deploy.with_name(TRAIN_VAL)
     if transform is None and (folder is None or not train_val.is_file()):

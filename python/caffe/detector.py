@@ -63,9 +63,9 @@ class Detector(VisionNet):
             return im[top:bottom, left:right]
 
         size = self.crop_dims[:2]
-        half = (box[1] - box[0] + 1) / 2
-        reach = half * size / (size - 2 * self.context_pad)
-        wide = np.round([box[0] + half - reach, box[0] + half + reach])
+        radius = (box[1] - box[0] + 1) / 2
+        reach = radius * size / (size - 2 * self.context_pad)
+        wide = np.round([box[0] + radius - reach, box[0] + radius + reach])
         scale = size / (wide[1] - wide[0] + 1)
         inside = np.clip(wide, 0, limit).astype(int)
         y, x = start = np.round((inside[0] - wide[0]) * scale).astype(int)

@@ -219,7 +219,7 @@ class NetSpec:
 
 
 class _NoSuchTop(AttributeError, KeyError):  # noqa: N818
-    """An AttributeError for `hasattr` and `copy`, and the KeyError that older scripts catch."""
+    """An AttributeError for `hasattr` and `copy`, and the KeyError that BVLC's scripts catch."""
 
 
 class Layers:

@@ -269,7 +269,9 @@ def test_the_small_build_leaves_out_all_that_is_not_asked_for(checkout):
     summary = checkout.make("SMALL=1", "USE_LMDB=1", "ALLOW_LMDB_NOLOCK=0", "BLAS=generic")
     for words in ("MinSizeRel", "CUDA no", "MPI no", "OpenCV no", "LMDB yes", "HDF5 no", "blas.so"):
         assert words in summary
-    command = checkout.commands("made")[str(checkout.root / "src/caffe/format/database/db_lmdb.cpp")]
+    command = checkout.commands("made")[
+        str(checkout.root / "src/caffe/format/database/db_lmdb.cpp")
+    ]
     assert "-DCAFFE_LMDB_NEEDS_LOCK" in command
 
 

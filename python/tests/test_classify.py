@@ -7,7 +7,7 @@ import pytest
 
 import caffe
 from support import assert_close
-from zoo_support import BODY, INPUT, classified, refusal, write_image, write_model
+from zoo_support import BODY, DEPLOY, INPUT, classified, refusal, write_image, write_model
 
 
 def by_class(rows):
@@ -87,3 +87,40 @@ def test_what_is_missing_is_named():
     assert "give caffe, torch" in refusal("classify", "--model=model", "--transform=tf", "a.png")
     net.save("model/second.caffemodel")
     assert "several weights" in refusal("classify", "--model", "model", "a.png")
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        'type: "Silence" bottom: "pool"',
+        'type: "Split" bottom: "prob" top: "out"',
+        'type: "Dropout" bottom: "prob" top: "prob"',
+        'type: "Eltwise" bottom: ["prob", "prob"] top: "out" eltwise_param { coeff: [0.5, 0.5] }',
+        'type: "Log" bottom: "prob" top: "out"',
+        'type: "AbsVal" bottom: "fc" top: "out" include { phase: TRAIN }',
+    ],
+)
+def test_there_is_one_softmax_whatever_follows_it(capfd, ending):
+    write_model()
+    write_image("a.png")
+    plain = by_class(classified(capfd, "--model", "model", "--top", 5, "a.png"))
+    write_model(deploy=f"{DEPLOY} layer {{ {ending} }}")
+    assert_close(by_class(classified(capfd, "--model", "model", "--top", 5, "a.png")), plain, 2e-4)
+
+
+def test_a_model_writes_no_file(capfd):
+    write_model()
+    write_image("a.png")
+    Path("notes.h5").write_text("mine")
+    saver = 'type: "HDF5Output" bottom: ["fc", "fc"] hdf5_output_param { file_name: "notes.h5" }'
+    Path("model/deploy.prototxt").write_text(f"{DEPLOY} layer {{ {saver} }}")
+    assert len(classified(capfd, "--model", "model", "a.png")) == 1
+    assert Path("notes.h5").read_text() == "mine"
+
+
+def test_labels_stay_text_and_may_end_in_blank_lines(capfd):
+    write_model()
+    write_image("a.png")
+    Path("model/labels.txt").write_text("a\tb\x1b[2J\n" * 5 + " \n\t\n\n")
+    assert classified(capfd, "--model", "model", "a.png")[0][2] == r"a\tb\x1b[2J"
+    assert r"no\nsuch" in refusal("classify", "--model", "no\nsuch", "a.png")

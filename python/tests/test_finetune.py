@@ -242,3 +242,58 @@ def test_a_model_that_came_through_onnx(pretrained):
     assert net.forward(data=images)["prob"].size == len(COLOURS)
     features = net.blobs[net.bottom_names[list(net.params)[-1]][0]].data
     assert_close(features.ravel(), pretrained.forward(["pool"], data=images)["pool"].ravel(), 1e-4)
+
+
+@pytest.mark.parametrize(
+    "norm",
+    [
+        'type: "BatchNorm" batch_norm_param { scale_bias: true }',
+        'type: "BN" bn_param { momentum: 0.5 }',
+        'type: "BN" bn_param { bn_mode: LEARN }',
+        'type: "PReLU"',
+    ],
+)
+def test_freeze_holds_every_kind_of_layer(norm):
+    layer = f'layer {{ name: "bn_more" bottom: "conv" top: "conv" {norm} }}\n'
+    before = write_model(
+        deploy=DEPLOY.replace('layer { name: "pool"', layer + 'layer { name: "pool"')
+    )
+    command(*QUICK, "--freeze")
+    for old, new in zip(before.params["bn_more"], result().params["bn_more"], strict=True):
+        assert (old.data == new.data).all()
+
+
+def test_the_same_classes_keep_the_head_and_its_order(capfd):
+    names = sorted(COLOURS, reverse=True)
+    before = write_model(deploy=DEPLOY.replace("num_output: 5", "num_output: 3"))
+    Path("model/labels.txt").write_text("\n".join(names), encoding="utf-8")
+    command(*PREPARE)
+    assert 'The head "fc" keeps its weights' in capfd.readouterr().err
+    assert lines("labels.txt") == names
+    assert all(line.endswith(" 0") for line in lines("train.txt") if "red/" in line)
+    assert (
+        result("snapshots/start.caffemodel").params["fc"][0].data == before.params["fc"][0].data
+    ).all()
+    os.rename("photos/red", "photos/pink")
+    command(*PREPARE, "--output", "other")
+    assert 'The new head is "fc"' in capfd.readouterr().err
+
+
+def test_a_log_softmax_goes_with_the_old_head():
+    onnx = pytest.importorskip("onnx")
+    from onnx_support import model
+
+    body = "p = GlobalAveragePool(x) f = Flatten(p) s = Gemm(f, w) y = LogSoftmax(s)"
+    onnx.save(model(body, x="1, 3, 8, 8", w=(3, 5)), "net.onnx")
+    command("import", "--model", "net.onnx", "--output", "imported", "--nocheck")
+    command(*PREPARE, "--from", "imported", "--transform", "torch")
+    kinds = [layer.type for layer in caffe.read_net("finetuned/deploy.prototxt").layer]
+    assert kinds[-2:] == ["InnerProduct", "Softmax"]
+
+
+@pytest.mark.parametrize("name", ["my run; touch ran", "$(touch ran)\x1b'"])
+def test_a_suggested_command_holds_the_folder_as_one_word(capfd, name):
+    command(*PREPARE, "--output", name)
+    suggested = capfd.readouterr().out.partition("Next: ")[2]
+    script = f'caffe() {{ printf %s "$4"; }}; {suggested}'
+    assert "\x1b" not in suggested and run("bash", "-c", script).stdout == name

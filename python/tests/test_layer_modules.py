@@ -7,6 +7,7 @@ import pytest
 
 import caffe
 from support import BUILD, MLP, mlp, run
+from zoo_support import DEPLOY, write_model, write_photos
 
 LAYER = "import caffe\nclass Own(caffe.Layer):\n    pass\n"
 TELLTALE = "open('ran', 'w').close()\n"
@@ -104,3 +105,31 @@ def test_weights_bring_no_layers(provide):
         weights.write(caffe.read_net(net_text("mine")).SerializeToString())
     assert len(caffe.Net(MLP, caffe.TEST, weights="weights").layers) == 4
     assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "classify --model=. --transform=caffe a.png",
+        "finetune --from=. --transform=caffe --data=photos --cpu",
+        "summary --model=deploy.prototxt",
+        "export --model=deploy.prototxt --output=net.onnx",
+    ],
+)
+def test_an_empty_entry_of_the_path_is_not_the_working_folder(words):
+    write_model(".")
+    write_photos()
+    shipped = net_text("mine").replace("python_param", 'bottom: "conv" top: "conv" python_param')
+    Path("deploy.prototxt").write_text(
+        DEPLOY.replace('layer { name: "pool"', shipped + 'layer { name: "pool"')
+    )
+    for module in ("mine", "numpy", "sitecustomize", "argparse"):
+        Path(f"{module}.py").write_text(TELLTALE)
+    log = run(BUILD / "tools" / "caffe", *words.split(), status=1, path=[""]).stderr
+    assert ("No module named 'mine'" in log or '"own" (Python)' in log) and not Path("ran").exists()
+
+
+def test_the_phase_of_a_layer_is_a_number_that_prints_as_its_name(provide):
+    provide("project", "mine.py", LAYER)
+    phase = build("mine").phase
+    assert (phase, str(phase), f"{phase}") == (caffe.TEST, "TEST", "TEST")

@@ -11,6 +11,7 @@ from caffe._commands import _chart
 from caffe._commands._curves import LOSS, RATE, TRAINING, Quantity, read_runs
 from caffe._training_log import timed_messages
 from support import BUILD, ONE_WEIGHT, run
+from zoo_support import command, refusal
 
 CAFFE = BUILD / "tools/caffe"
 ACCURACY = Quantity("accuracy", "score")
@@ -127,3 +128,13 @@ def test_bad_input_is_one_line(words, message):
     assert line.startswith("caffe plot: ")
     assert message in line
     assert not Path("plot.png").exists()
+
+
+def test_a_picture_is_replaced_but_a_log_is_not():
+    write_log("a.log", [0, 10])
+    for _ in range(2):
+        command("plot", "a.log", "--output", "a.svg")
+    write_log("b.png", [0, 10])
+    before = Path("b.png").read_bytes()
+    assert "is not a picture" in refusal("plot", "a.log", "--output", "b.png")
+    assert Path("b.png").read_bytes() == before

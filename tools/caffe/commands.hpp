@@ -24,6 +24,9 @@ void VerifyCommand();
 void SummaryCommand();
 void DoctorCommand();
 void DeviceQueryCommand();
+/// Python takes an empty entry of PYTHONPATH, which `export PYTHONPATH=...:$PYTHONPATH` leaves, for
+/// the working folder, and would run a sitecustomize.py or a numpy.py from there.
+void DropEmptyPythonPathEntries();
 /// Replaces this process by a Python that runs the command `words[0]`, or returns why it cannot.
 string HandOverToPython(const vector<string>& words);
 

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <sstream>
 
 #include "caffe/device/cpus.hpp"
 #include "caffe/format/file/file.hpp"
@@ -50,6 +51,17 @@ string ChosenPython() {
 }
 
 }  // namespace
+
+void DropEmptyPythonPathEntries() {
+  const char* given = std::getenv("PYTHONPATH");
+  if (given == nullptr) return;
+  std::istringstream entries(given);
+  string kept;
+  for (string entry; std::getline(entries, entry, ':');) {
+    if (!entry.empty()) kept += (kept.empty() ? "" : ":") + entry;
+  }
+  setenv("PYTHONPATH", kept.c_str(), /*replace=*/1);
+}
 
 string HandOverToPython(const vector<string>& words) {
   const string python = ChosenPython();

@@ -134,6 +134,9 @@ int RunCaffe(vector<string> words) {
   if (words.size() > 1 && words.back() == "-h") words.back() = "--help";
   const auto name = FirstPositional(words);
   const Command* command = name < words.end() ? FindCommand(*name) : nullptr;
+  // Projects for BVLC Caffe may rely on an empty entry to find their own layers.
+  if (command != FindCommand("train") && command != FindCommand("test"))
+    DropEmptyPythonPathEntries();
   if (command != nullptr && command->run == nullptr) {
     words.erase(name);
     words[0] = command->name;

@@ -25,7 +25,7 @@ _READ_NETS = ("classify", "export", "finetune")
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        sys.exit(f"{self.prog}: {message}; see {self.prog} --help")
+        sys.exit(f"{self.prog}: {_command_line.printable(message)}; see {self.prog} --help")
 
 
 def program() -> Path:

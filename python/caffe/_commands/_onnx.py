@@ -3,11 +3,11 @@
 import argparse
 import contextlib
 import importlib.util
-import sys
 import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from .._command_line import say, show
 from .._errors import Error, NetError
 
 if TYPE_CHECKING:
@@ -49,13 +49,13 @@ def plain_warnings() -> Iterator[None]:
     with warnings.catch_warnings(record=True) as caught:
         yield
     for each in caught:
-        print(f"Warning: {each.message}", file=sys.stderr)
+        say(f"Warning: {each.message}")
 
 
 def check(conversion: "Conversion") -> None:
     """Compares the two sides on noise, if possible at another batch size than they were made at."""
     if importlib.util.find_spec("onnxruntime") is None:
-        print("Not checked: that needs ONNX Runtime (pip install onnxruntime).")
+        show("Not checked: that needs ONNX Runtime (pip install onnxruntime).")
         return
     batch: int | None = 3 if conversion.input_shapes(2) == conversion.input_shapes() else 2
     try:
@@ -68,4 +68,4 @@ def check(conversion: "Conversion") -> None:
     found = f"{differences[worst]:.1e} of the largest value"
     if not differences[worst] <= TOLERANCE:
         raise Error(f'on {shapes} noise, "{worst}" differs in ONNX Runtime by {found}')
-    print(f"On {shapes} noise, ONNX Runtime gives the same outputs to {found}.")
+    show(f"On {shapes} noise, ONNX Runtime gives the same outputs to {found}.")

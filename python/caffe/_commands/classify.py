@@ -10,7 +10,6 @@ are prepared by the model's own data layer, as in its tests during training.
 
 import argparse
 import io
-import os
 import sys
 from collections.abc import Iterator
 from itertools import islice
@@ -18,14 +17,20 @@ from pathlib import Path
 
 import numpy as np
 
-from .. import _core, _image_files, _settings, _trained
+from .. import _image_files, _settings, _trained
 from .._blob import Array
-from .._command_line import positive, say
+from .._command_line import positive, say, show
 from .._errors import Error, FileError
 from .._net import Net
+from .._sources import read_net
 from ..proto import caffe_pb2
 
 _BATCH = 16
+# Layers that only move, select or average their bottoms' values.
+_KEEP_PROBABILITIES = frozenset(
+    "Clip Concat Dropout Eltwise Flatten Permute Pooling Power Reduction ReLU Reshape Slice "  # noqa: SIM905
+    "Split".split()
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -64,27 +69,42 @@ def _readable(paths: list[Path], reader: caffe_pb2.LayerParameter) -> Iterator[t
 def _class_names(labels: Path | None, count: int) -> list[str]:
     if labels is None:
         return [str(label) for label in range(count)]
-    names = os.fsdecode(_core.read_text(bytes(labels))).strip("\n").split("\n")
+    names = _trained.read_labels(labels)
     if len(names) != count:
         raise FileError(f"{labels} has {len(names)} lines, but the net has {count} classes")
-    return [name.strip() for name in names]
+    return names
 
 
-def _probabilities(net: Net, images: Array) -> Array:
+def _gives_probabilities(definition: caffe_pb2.NetParameter, output: str) -> bool:
+    """Whether all of the output comes from Softmax or Sigmoid layers."""
+    blobs = {output}
+    for layer in reversed(definition.layer):
+        if blobs.isdisjoint(layer.top):
+            continue
+        blobs.difference_update(layer.top)
+        if layer.type in _KEEP_PROBABILITIES and layer.power_param.power == 1:
+            blobs.update(layer.bottom)
+        elif layer.type not in ("Softmax", "Sigmoid"):
+            return False
+    return True
+
+
+def _scores(net: Net, images: Array) -> Array:
     net.blobs[net.inputs[0]].reshape(*images.shape)
     net.blobs[net.inputs[0]].data[...] = images
-    scores = net.forward()[net.outputs[0]].reshape(len(images), -1)
-    last = next(
-        each.type for each in reversed(net.layers) if each.type not in ("Flatten", "Reshape")
-    )
-    if last not in ("Softmax", "Sigmoid"):
-        scores = np.exp(scores - scores.max(axis=1, keepdims=True))
-        scores /= scores.sum(axis=1, keepdims=True)
-    return scores
+    return net.forward()[net.outputs[0]].reshape(len(images), -1)
+
+
+def _softmax(scores: Array) -> Array:
+    powers: Array = np.exp(scores - scores.max(axis=1, keepdims=True))
+    powers /= powers.sum(axis=1, keepdims=True)
+    return powers
 
 
 def _load(model: _trained.Trained, weights: Path | None) -> Net:
-    net = Net(model.deploy, caffe_pb2.TEST)
+    # Where it can, the net is built from its file, so that errors have a line.
+    is_unchanged = model.definition == read_net(model.deploy)
+    net = Net(model.deploy if is_unchanged else model.definition, caffe_pb2.TEST)
     shapes = [tuple(net.blobs[name].shape) for name in net.outputs]
     if len(shapes) != 1 or len(shapes[0]) < 2 or any(size != 1 for size in shapes[0][2:]):
         found = ", ".join(
@@ -109,14 +129,15 @@ def run(flags: argparse.Namespace) -> None:
     net = _load(model, flags.weights)
     names = _class_names(flags.labels or model.labels(), net.blobs[net.outputs[0]].shape[1])
 
+    needs_softmax = not _gives_probabilities(model.definition, net.outputs[0])
     unread = len(paths)
     images = _readable(paths, model.reader)
     while batch := list(islice(images, _BATCH)):
         unread -= len(batch)
         pixels = np.stack([image for _, image in batch])
-        rows = _probabilities(net, pixels[:, ::-1] if model.takes_rgb else pixels)
-        for (path, _), row in zip(batch, rows, strict=True):
+        rows = _scores(net, pixels[:, ::-1] if model.takes_rgb else pixels)
+        for (path, _), row in zip(batch, _softmax(rows) if needs_softmax else rows, strict=True):
             for label in np.argsort(-row, kind="stable")[: flags.top]:
-                print(f"{path}\t{row[label]:.4f}\t{names[label]}")
+                show(path, f"{row[label]:.4f}", names[label])
     if unread:
         raise Error(f"{unread} of {len(paths)} images could not be read")

@@ -5,15 +5,19 @@ caffe export --model deploy.prototxt --weights net.caffemodel --output net.onnx
 
 import argparse
 import os
+from pathlib import Path
 
+from .._command_line import show
 from .._errors import Error
+from .._trained import weights_beside
+from .._zoo.store import DEPLOY
 from . import _onnx
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--model", required=True, help="the deploy net's prototxt")
-    add("--weights", help="its weights; without any, the fillers draw them")
+    add("--model", required=True, help="a deploy net, or a folder with a deploy.prototxt")
+    add("--weights", help="its weights; by default those beside it")
     add("--output", required=True, help="the ONNX file to write")
     _onnx.add_shared_arguments(parser)
     add("--fixed_batch", action="store_true", help="keep the inputs' batch size")
@@ -24,13 +28,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(flags: argparse.Namespace) -> None:
     from ..onnx import export_net
 
-    for source in filter(None, (flags.model, flags.weights)):
-        if os.path.realpath(source) == os.path.realpath(flags.output):
-            raise Error(f"--output would replace {source}")
+    model = Path(flags.model, DEPLOY) if os.path.isdir(flags.model) else Path(flags.model)
+    weights = flags.weights or weights_beside(model)
+    for given in filter(None, (model, weights)):
+        if os.path.realpath(given) == os.path.realpath(flags.output):
+            raise Error(f"--output would replace {given}")
     with _onnx.plain_warnings():
         conversion = export_net(
-            flags.model,
-            flags.weights,
+            model,
+            weights,
             outputs=flags.blobs,
             shapes=dict(flags.shape),
             fixed_batch=flags.fixed_batch,
@@ -38,11 +44,12 @@ def run(flags: argparse.Namespace) -> None:
             stages=flags.stage,
         )
     conversion.save_onnx(flags.output)
+    source = f" and the weights of {weights}" if weights else ""
     graph = conversion.model.graph
-    print(f"Wrote {flags.output}, with {len(graph.node)} nodes.")
+    show(f"Wrote {flags.output}, with {len(graph.node)} nodes{source}.")
     for role, values in (("input", graph.input), ("output", graph.output)):
         for value in values:
             sizes = (size.dim_param or size.dim_value for size in value.type.tensor_type.shape.dim)
-            print(f"  {role:6} {value.name}: {' x '.join(map(str, sizes)) or 'a scalar'}")
+            show(f"  {role:6} {value.name}: {' x '.join(map(str, sizes)) or 'a scalar'}")
     if not flags.nocheck:
         _onnx.check(conversion)

@@ -14,7 +14,7 @@ import re
 from pathlib import Path
 
 from .. import _settings, _trained
-from .._command_line import positive, say
+from .._command_line import positive, quoted, say, show
 from .._errors import Error
 from .._finetune import run_folder
 from .._finetune.dataset import read_dataset
@@ -90,11 +90,14 @@ def _prepare(flags: argparse.Namespace) -> None:
         raise Error(f"--precision {flags.precision} needs a GPU")
     _settings.set_precision("fp32")  # CAFFE_PRECISION is meant for the training's device.
     model = _trained.open_trained(flags.model, flags.transform, flags.rgb)
-    dataset = read_dataset(flags.data, flags.val_data, flags.val_share, flags.seed)
+    known = [] if flags.random_weights else model.known_classes()
+    dataset = read_dataset(flags.data, flags.val_data, flags.val_share, flags.seed, known)
     _settings.set_random_seed(flags.seed)
     nets = Retargeted(model, len(dataset.classes), flags.size, flags.head)
-    if not flags.random_weights:
-        nets.load(flags.weights or model.weights())
+    head = f'The new head is "{nets.head}"'
+    same_classes = [name.strip() for name in dataset.classes] == known
+    if not flags.random_weights and nets.load(flags.weights or model.weights(), same_classes):
+        head = f'The head "{nets.head}" keeps its weights'
     schedule = run_folder.Schedule(
         epochs=flags.epochs,
         batch_size=min(flags.batch_size, len(dataset.train.entries)),
@@ -113,7 +116,7 @@ def _prepare(flags: argparse.Namespace) -> None:
         )
     say(
         f"{len(dataset.classes):,} classes, with {len(dataset.train.entries):,} images to train on "
-        f'and {len(dataset.val.entries):,} held out. The new head is "{nets.head}", and the device '
+        f"and {len(dataset.val.entries):,} held out. {head}, and the device is "
         f"{'the CPU' if gpu is None else f'GPU {gpu}'}."
     )
 
@@ -125,9 +128,10 @@ def run(flags: argparse.Namespace) -> None:
     else:
         _prepare(flags)
     if flags.prepare_only:
-        print(f"The prototxts are in {folder}. Next: caffe finetune --resume --output {folder}")
+        resume = f"caffe finetune --resume --output {quoted(folder)}"
+        show(f"The prototxts are in {folder}. Next: {resume}")
         return
     solver = run_folder.train(folder, program())
     if result := run_folder.accuracy(folder, solver):
-        print(f"Accuracy on {result[1]:,} held-out images: {result[0]:.4f}")
-    print(f"The model is in {folder}. Next: caffe classify --model {folder} IMAGE")
+        show(f"Accuracy on {result[1]:,} held-out images: {result[0]:.4f}")
+    show(f"The model is in {folder}. Next: caffe classify --model {quoted(folder)} IMAGE")

@@ -6,7 +6,9 @@ caffe import --model resnet18.onnx --output resnet18/
 import argparse
 from pathlib import Path
 
+from .._command_line import show
 from .._errors import Error
+from .._files import require_replaceable
 from . import _onnx
 
 
@@ -26,6 +28,7 @@ def run(flags: argparse.Namespace) -> None:
     for path in (prototxt, weights):
         if path.exists() and not flags.overwrite:
             raise Error(f"{path} exists; choose another --output, or give --overwrite")
+    require_replaceable(prototxt, "a net", lambda text: b"layer" in text and b"\0" not in text)
     with _onnx.plain_warnings():
         conversion = import_net(
             flags.model, outputs=flags.blobs, shapes=dict(flags.shape), portable=flags.portable
@@ -33,9 +36,9 @@ def run(flags: argparse.Namespace) -> None:
     flags.output.mkdir(parents=True, exist_ok=True)
     conversion.save_caffe(prototxt, weights)
     net = conversion.net
-    print(f"Wrote {prototxt}, with {len(conversion.definition.layer)} layers, and {weights}.")
+    show(f"Wrote {prototxt}, with {len(conversion.definition.layer)} layers, and {weights}.")
     for role, names in (("input", net.inputs), ("output", net.outputs)):
         for name in names:
-            print(f"  {role:6} {name}: {' x '.join(map(str, net.blobs[name].shape))}")
+            show(f"  {role:6} {name}: {' x '.join(map(str, net.blobs[name].shape))}")
     if not flags.nocheck:
         _onnx.check(conversion)

@@ -8,15 +8,16 @@ caffe plot first.log,resumed.log --axis time --show loss,accuracy
 import argparse
 import difflib
 import os
-import sys
 from pathlib import Path
 
+from .._command_line import say
 from .._errors import Error
-from .._files import write_whole
+from .._files import require_replaceable, write_whole
 from ._chart import Chart
 from ._curves import LOSS, RATE, Quantity, Run, read_runs
 
 FORMATS = ("png", "svg", "pdf")
+_SIGNATURES = (b"\x89PNG", b"<?xml", b"<svg", b"%PDF")
 MOST_PANELS = 9
 
 
@@ -61,7 +62,7 @@ def _quantities(runs: list[Run], names: str | None) -> list[Quantity]:
     if names is None:
         scores = [quantity for quantity in present if quantity.kind == "score"]
         if left := scores[MOST_PANELS - 2 :]:
-            print(f"Left out {len(left)} outputs, which --show can name", file=sys.stderr)
+            say(f"Left out {len(left)} outputs, which --show can name")
         return [each for each in (LOSS, *scores[: MOST_PANELS - 2], RATE) if each in present]
     known = {quantity.name: quantity for quantity in present if quantity.kind != "solver"}
     known |= {name: each for name, each in (("loss", LOSS), ("lr", RATE)) if each in present}
@@ -78,9 +79,10 @@ def run(flags: argparse.Namespace) -> None:
         raise Error(f'--output is "{flags.output}"; its name must end in .png, .svg or .pdf')
     if flags.smooth is not None and flags.smooth < 1:
         raise Error(f"--smooth is {flags.smooth}; give 1 or more")
+    require_replaceable(flags.output, "a picture", lambda old: old.startswith(_SIGNATURES))
     groups = [[log] if os.path.exists(log) else log.split(",") for log in flags.logs]
     runs = _labelled_runs(groups, flags.labels)
     quantities = _quantities([run for _, run in runs], flags.show)
     chart = Chart(runs, quantities, flags.axis == "time", flags.smooth, flags.title)
     write_whole(flags.output, chart.render(file_format))
-    print(f"Wrote {flags.output}", file=sys.stderr)
+    say(f"Wrote {flags.output}")

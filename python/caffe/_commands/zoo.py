@@ -13,6 +13,7 @@ published, go into that folder.
 import argparse
 from pathlib import Path
 
+from .._command_line import show
 from .._errors import Error
 from .._zoo import cards, store
 
@@ -40,7 +41,7 @@ def _list() -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = zip(row, "<<><<", widths, strict=True)
-        print("  ".join(f"{cell:{align}{width}}" for cell, align, width in cells).rstrip())
+        show("  ".join(f"{cell:{align}{width}}" for cell, align, width in cells).rstrip())
 
 
 def _card_and_folder(model: str) -> tuple[cards.Card, Path]:
@@ -61,4 +62,4 @@ def run(flags: argparse.Namespace) -> None:
     for card, folder in [_card_and_folder(model) for model in flags.models]:
         weights = store.get_weights(card, folder, flags.source)
         store.get_labels(card, folder, flags.source)
-        print(weights)
+        show(weights)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .. import _image_files
-from .._command_line import say
+from .._command_line import quoted, say
 from .._errors import Error, FileError
 from ..proto import caffe_pb2
 
@@ -63,7 +63,8 @@ def _scan(root: Path, skipped: list[str]) -> dict[str, list[Path]]:
     held_out = sorted(_VALIDATION_NAMES & set(names), reverse=True)
     if "train" in names and held_out and any(path.is_dir() for path in names["train"].iterdir()):
         raise FileError(
-            f"{root} is split already; give --data {names['train']} --val_data {names[held_out[0]]}"
+            f"{root} is split already; give --data {quoted(names['train'])} "
+            f"--val_data {quoted(names[held_out[0]])}"
         )
     skipped += [f"{path} is in no class's folder" for path in members if not path.is_dir()]
     by_class = _readable(root, folders, skipped)
@@ -73,8 +74,13 @@ def _scan(root: Path, skipped: list[str]) -> dict[str, list[Path]]:
     return {name: paths for name, paths in by_class.items() if paths}
 
 
-def read_dataset(root: Path, val_root: Path | None, val_share: float, seed: int) -> Dataset:
-    """Validates on `val_root`, or else on a share of each class: at least one image, never all."""
+def read_dataset(
+    root: Path, val_root: Path | None, val_share: float, seed: int, known: list[str]
+) -> Dataset:
+    """Validates on `val_root`, or else on a share of each class: at least one image, never all.
+
+    If the classes are the `known` ones, they are numbered in that order.
+    """
     skipped: list[str] = []
     by_class = _scan(root, skipped)
     if len(by_class) < 2:
@@ -82,6 +88,8 @@ def read_dataset(root: Path, val_root: Path | None, val_share: float, seed: int)
         raise FileError(
             f"two classes with images are needed, and {root} has {len(by_class)}{cause}"
         )
+    if sorted(name.strip() for name in by_class) == sorted(known):
+        by_class = dict(sorted(by_class.items(), key=lambda item: known.index(item[0].strip())))
     dataset = Dataset(list(by_class), Images(root), Images(val_root or root), skipped)
     for label, (name, paths) in enumerate(by_class.items()):
         held_out: set[Path] = set()

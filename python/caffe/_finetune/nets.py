@@ -40,6 +40,10 @@ def _net_of(name: str, *parts: Iterable[LayerParameter]) -> NetParameter:
     return NetParameter(name=name, layer=[layer for part in parts for layer in part])
 
 
+def _shapes(net: Net, layer: str) -> list[tuple[int, ...]]:
+    return [tuple(blob.shape) for blob in net.params.get(layer, ())]
+
+
 class Retargeted:
     """`model` with a head for `classes` classes.
 
@@ -72,7 +76,7 @@ class Retargeted:
         return name
 
     def _replace_head(self, classes: int, name: str | None) -> int:
-        """Also drops the Softmax after it. Returns its index in the body."""
+        """Also drops the Softmax or its like after it. Returns its index in the body."""
         candidates = [
             (index, settings)
             for index, layer in enumerate(self._body)
@@ -88,11 +92,14 @@ class Retargeted:
         settings.ClearField("bias_filler")
         del head.param[:]
         # Of what follows, only a chain of layers such as pools is kept.
-        chain = [head]
-        for layer in self._body[place + 1 :]:
+        chain, rest = [head], self._body[place + 1 :]
+        joined = {name for layer in rest if len(layer.bottom) > 1 for name in layer.bottom}
+        for layer in rest:
             if layer.bottom[:] != chain[-1].top[:]:
                 continue
-            if layer.type in ("Softmax", "Sigmoid") or _settings(layer) is not None:
+            # Scores that are joined with something else are being normalised, as in a LogSoftmax.
+            is_last = layer.bottom[0] in joined and chain[-1].top[:] != layer.top[:]
+            if is_last or layer.type in ("Softmax", "Sigmoid") or _settings(layer) is not None:
                 break
             chain.append(layer)
         self._body[place:] = chain
@@ -128,10 +135,10 @@ class Retargeted:
         return net
 
     def has_batch_norm(self) -> bool:
-        return any(layer.type == "BatchNorm" for layer in self._body)
+        return any(layer.type in ("BatchNorm", "BN") for layer in self._body)
 
-    def load(self, weights: Path) -> None:
-        """Takes the weights of all layers before the head."""
+    def load(self, weights: Path, with_head: bool) -> bool:
+        """Takes the weights of all layers before the head. Returns whether the head's came too."""
         layers = _with_fillers(self._model.definition.layer)
         try:
             trained = Net(_net_of("", layers), TEST, weights=weights)
@@ -139,8 +146,9 @@ class Retargeted:
             # The prototxt's head may have been edited already. Any other fault comes up again.
             before = takewhile(lambda layer: layer.name != self.head, layers)
             trained = Net(_net_of("", before), TEST, weights=weights)
+        with_head = with_head and _shapes(trained, self.head) == _shapes(self._net, self.head)
         for name, blobs in self._net.params.items():
-            if name in self._new_layers:
+            if name in self._new_layers and not with_head:
                 continue
             for blob, source in zip(blobs, trained.params[name], strict=True):
                 if tuple(blob.shape) != tuple(source.shape):
@@ -149,6 +157,7 @@ class Retargeted:
                         f"{tuple(blob.shape)}, but has {tuple(source.shape)}; leave --size out"
                     )
                 blob.data[...] = source.data
+        return with_head
 
     def save(self, path: Path) -> None:
         self._net.save(path)
@@ -197,7 +206,9 @@ class Retargeted:
                 layer.batch_norm_param.ClearField("use_global_stats")
                 if frozen:
                     layer.batch_norm_param.use_global_stats = True
-            elif frozen or layer.name == self.head:
+            elif layer.type == "BN" and frozen and blobs > 2:  # The kind that has moving averages.
+                layer.bn_param.frozen = True
+            if frozen or layer.name == self.head:
                 while len(layer.param) < blobs:
                     layer.param.add()
                 for spec in layer.param:

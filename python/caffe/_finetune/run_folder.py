@@ -11,6 +11,7 @@ from pathlib import Path
 from google.protobuf import text_format
 
 from .. import _core, _settings, _solver
+from .._command_line import printable, quoted
 from .._errors import Error, FileError
 from .._files import write_whole
 from .._image_files import image_list
@@ -91,7 +92,10 @@ def write_run(folder: Path, nets: Retargeted, dataset: Dataset, schedule: Schedu
     for phase, name, images, batch in parts:
         write_whole(folder / name, image_list(images.entries))
         data_layers.append(nets.data_layer(phase, folder / name, images.root.resolve(), batch))
-    for name, lines in ((LABELS, dataset.classes), (SKIPPED, dataset.skipped)):
+    for name, lines in (
+        (LABELS, dataset.classes),
+        (SKIPPED, list(map(printable, dataset.skipped))),
+    ):
         if lines:
             write_whole(folder / name, os.fsencode("".join(f"{line}\n" for line in lines)))
     if schedule.pretrained:
@@ -124,10 +128,10 @@ def train(folder: Path, program: Path) -> caffe_pb2.SolverParameter:
             f"{folder / SOLVER} names the net {solver.net}, which is not in its folder; if that "
             "was moved or copied, correct the paths in its prototxts"
         )
-    again = f"caffe finetune --resume --output {folder}"
+    again = f"caffe finetune --resume --output {quoted(folder)}"
     plugins = [f"--plugin={os.fsdecode(path)}" for path in _core.loaded_plugins()]
     if _wait_for([str(program), "train", f"--solver={folder / SOLVER}", "--resume", *plugins]) != 0:
-        raise Error(f"training has failed; mend the cause, and run: {again}")
+        raise Error(f"training has failed; fix the cause, and run: {again}")
     ending = ".h5" if solver.snapshot_format == solver.HDF5 else ""
     last = Path(f"{solver.snapshot_prefix}_iter_{solver.max_iter}.caffemodel{ending}")
     if not last.is_file():
