@@ -172,7 +172,7 @@ TEST(ResamplingLayers, RefuseBadSettings) {
       {with("scale: 2"), {{2, 3}}, "an axis of pixels"},
       {with("scale: [2, 2, 2]"), {kPicture}, "3 values of scale"},
       {with("scale: 0.1"), {kPicture}, "cannot have 0 pixels"},
-      {with("scale: nan"), {kPicture}, "nan pixels"},
+      {with("scale: nan"), {kPicture}, "scale is nan"},
       {with("size: 4000000000"), {kPicture}, "axis 2 of its top cannot have"},
       {with("scale: 2 cubic_coefficient: inf"), {kPicture}, "must be finite"},
       {with(""), {kPicture, {2, 3, 4}}, "as many axes"},
