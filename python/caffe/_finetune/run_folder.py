@@ -1,6 +1,5 @@
 """The folder of one run: writing it, training in it, and leaving a model there."""
 
-import itertools
 import math
 import os
 import signal
@@ -47,9 +46,7 @@ def _solver_settings(folder: Path, schedule: Schedule, images: int) -> caffe_pb2
     # The last step must end a round, since that brings the last test.
     rounds = min(schedule.epochs or _MOST_TESTS, _MOST_TESTS)
     interval = math.ceil(steps / rounds)
-    # Showing the last step's loss takes another pass, which would move BatchNorm's statistics
-    # between the last snapshot and the last test.
-    shown = next(n for n in itertools.count(min(interval, 20)) if interval * rounds % n)
+    shown = min(interval, 20)
     solver = caffe_pb2.SolverParameter(
         net=str(folder / TRAIN_VAL),
         type="AdamW",
