@@ -17,7 +17,10 @@ static void EmitResampling(core::Lowering& layer, const core::Shape& top,
                            const std::function<Interpolate(int axis)>& op_for) {
   core::ValueId y = layer.Bottom();
   core::Shape shape = layer.BottomShape();
-  for (int axis = shape.rank() - 1; axis >= 2; --axis) {
+  // The last axis cannot be done in vectors, so it is done while the tensor is small.
+  const bool shrinks = top.count() < shape.count();
+  for (int step = 2; step < shape.rank(); ++step) {
+    const int axis = shrinks ? step : shape.rank() + 1 - step;
     shape[axis] = top[axis];
     y = layer.Emit(op_for(axis), {y}, shape);
   }

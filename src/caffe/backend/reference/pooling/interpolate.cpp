@@ -93,7 +93,21 @@ inline InterpolationBand MakeInterpolationBand(const Launch& launch, const Inter
   return band;
 }
 
-/// Multiplies input 0 by the matrix along `axis`. A weight of 0 passes on no NaN.
+/// Computes one row's results for kCount neighbouring elements, which the CPU does in vectors.
+/// The pixels of `x` lie `stride` apart. A weight of 0 passes on no NaN.
+template <int kCount, typename T, typename Band>
+CAFFE_HOST_DEVICE void MultiplyRow(const Band& band, int64_t row, const T* x, int64_t stride,
+                                   T* y) {
+  double sums[kCount] = {};
+  for (int64_t column = band.Begin(row); column < band.End(row); ++column) {
+    const double weight = band.At(row, column);
+    if (weight == 0) continue;
+    for (int k = 0; k < kCount; ++k) sums[k] += weight * x[column * stride + k];
+  }
+  for (int k = 0; k < kCount; ++k) y[k] = static_cast<T>(sums[k]);
+}
+
+/// Multiplies input 0 by the matrix along `axis`.
 template <typename T, typename Band>
 void MultiplyByBand(const Launch& launch, const Signature& operands, int axis, Band band) {
   const Shape &from = operands.in[0].shape, &to = operands.out[0].shape;
@@ -102,19 +116,21 @@ void MultiplyByBand(const Launch& launch, const Signature& operands, int axis, B
   T* y = launch.out<T>();
   ForEachRun(launch, to.count(0, axis), out_item,
              [=] CAFFE_HOST_DEVICE(int64_t item, int64_t begin, int64_t end) {
-               int64_t row = begin / inner, place = begin % inner;
-               for (int64_t i = begin; i < end; ++i) {
-                 const T* line = x + item * in_item + place;
-                 double sum = 0;
-                 for (int64_t column = band.Begin(row); column < band.End(row); ++column) {
-                   const double weight = band.At(row, column);
-                   if (weight != 0) sum += weight * line[column * inner];
-                 }
-                 y[item * out_item + i] = static_cast<T>(sum);
-                 if (++place == inner) {
-                   place = 0;
-                   ++row;
-                 }
+               constexpr int kBlock = 8;
+               const T* source = x + item * in_item;
+               T* target = y + item * out_item;
+               if (inner == 1) {
+                 for (int64_t i = begin; i < end; ++i)
+                   MultiplyRow<1>(band, i, source, 1, target + i);
+                 return;
+               }
+               for (int64_t i = begin, row = begin / inner; i < end; ++row) {
+                 const int64_t first = row * inner,
+                               stop = first + inner < end ? first + inner : end;
+                 for (; i + kBlock <= stop; i += kBlock)
+                   MultiplyRow<kBlock>(band, row, source + (i - first), inner, target + i);
+                 for (; i < stop; ++i)
+                   MultiplyRow<1>(band, row, source + (i - first), inner, target + i);
                }
              });
 }
