@@ -97,6 +97,8 @@ def test_results_stay_on_the_screen_and_the_log_is_whole(device):
     assert lines[-1].startswith("Done at iteration 8 after ")
     assert not any("solver.cpp" in line for line in lines)
 
+    Path("run_iter_8.caffemodel").unlink()
+    Path("run_iter_8.solverstate").unlink()
     piped = run(CAFFE, "train", "--solver=solver", "--log_dir=.", *flags).stderr
     assert "\x1b" not in piped
     assert messages(Path(lines[0].removeprefix("Log: ")).read_text()) == messages(piped)

@@ -114,7 +114,10 @@ void CheckSettings(const SolverParameter& solver) {
   }
   CheckForkSettings(solver);
   CheckNetSettings(solver);
-  if (solver.has_lr_policy() && solver.max_iter() > 0) CheckSchedule(solver);
+  // Without a max_iter and without tests, a solver can only be meant for a program's Step calls.
+  const bool only_scores =
+      solver.max_iter() == 0 && (solver.has_max_iter() || solver.test_iter_size() > 0);
+  if (solver.has_lr_policy() && !only_scores) CheckSchedule(solver);
 }
 
 void CheckSchedule(const SolverParameter& solver) {

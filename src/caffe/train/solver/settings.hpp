@@ -7,7 +7,7 @@
 namespace caffe::core {
 
 /// The settings of every solver. The schedule is left for the first step to check if `lr_policy`
-/// is missing or `max_iter` is 0, since a solver that only tests needs none.
+/// is missing, or if the solver only tests and so needs none.
 void CheckSettings(const SolverParameter& solver);
 /// The settings that the learning rate depends on.
 void CheckSchedule(const SolverParameter& solver);
