@@ -126,9 +126,9 @@ def test_pytorch_computes_the_same_gradients(tmp_path):
     assert relative_errors(found, trial.theirs("fp32"))[0] < 1e-4
 
 
-def test_half_precision_errs_at_most_twice_as_much_as_autocast(device, spec):
+def test_half_precision_errs_at_most_twice_as_much_as_autocast(gpu, spec):
     net = nets.load(str(spec), caffe.TRAIN)
-    trial = Trial(net, 0 if device == "gpu" else None)
+    trial = Trial(net, gpu=0)
     # fp16 goes first, since it may need more iterations, and all need the same number.
     iterations, ours = FEWEST_ITERATIONS, {}
     for precision in ("fp16", "bf16", "fp32"):
