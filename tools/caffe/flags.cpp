@@ -1,6 +1,7 @@
 #include <charconv>
 #include <numeric>
 
+#include "caffe/base/log.hpp"
 #include "caffe/device/device.hpp"
 #include "caffe/diagnosis/doctor.hpp"
 #include "caffe/program/plugin_flag.hpp"
@@ -98,7 +99,7 @@ void QuietenLog() {
 }
 
 void PrintLines(const vector<string>& lines) {
-  for (const string& line : lines) std::cout << line << '\n';
+  for (const string& line : lines) std::cout << core::Printable(line) << '\n';
   std::cout << std::flush;
 }
 

@@ -8,6 +8,8 @@
 
 #include <filesystem>
 
+#include "caffe/base/log.hpp"
+
 namespace caffe {
 namespace {
 
@@ -125,7 +127,7 @@ void Console::Draw(const Status& status) {
 }
 
 void Console::Print(const string& line, Tone tone) {
-  const string text = Painted(line, tone) + '\n';
+  const string text = Painted(core::Printable(line), tone) + '\n';
   const std::lock_guard lock(mutex_);
   if (tone == Tone::kError) drawing_.clear();  // The process may be about to end.
   WriteToStderr(MayMoveCursor() ? kEraseBelow + text + drawing_ : text);
@@ -142,7 +144,11 @@ void Console::send(google::LogSeverity severity, const char*, const char*, int, 
   const string text(message, size);
   if (severity == google::GLOG_WARNING) return Print("Warning: " + text, Tone::kWarning);
   if (severity == google::GLOG_FATAL) Hide();
-  if (severity != google::GLOG_INFO) return Print("Error: " + text, Tone::kError);
+  if (severity != google::GLOG_INFO) {
+    std::istringstream lines("Error: " + text);
+    for (string line; std::getline(lines, line);) Print(line, Tone::kError);
+    return;
+  }
   const bool is_headline = std::ranges::any_of(
       headline_starts_, [&](const string& start) { return text.starts_with(start); });
   {

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <iostream>
 
+#include "caffe/base/log.hpp"
 #include "caffe/common.hpp"
 #include "caffe/plugin.hpp"
 
@@ -38,7 +39,8 @@ static void PrintProgramHelp(const char* usage, const std::function<bool(const s
   }
 }
 
-/// Else the next file to be opened would take a closed one's number, and get the log.
+/// Opens /dev/null for each closed standard stream. Otherwise the next file to be opened would take
+/// that stream's number, and the log would be written into it.
 static void FillClosedStreams() {
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDWR);
@@ -54,6 +56,16 @@ bool NotePluginFlag(const char* /*flag*/, const std::string& paths) {
   std::istringstream list(paths);
   for (string path; std::getline(list, path, ',');) FlaggedPlugins().push_back(path);
   return true;
+}
+
+/// A message may have several lines, as a Python traceback does. The later ones are indented, so
+/// that none can pass for a record of the log.
+static void LogError(const std::string& message) {
+  std::istringstream lines(message);
+  string text;
+  for (string line; std::getline(lines, line);)
+    text += (text.empty() ? "" : "\n  ") + core::Printable(line);
+  CAFFE_LOG_VERBATIM(ERROR) << text;
 }
 
 int RunProgram(int argc, char** argv, const char* usage,
@@ -85,7 +97,7 @@ int RunProgram(int argc, char** argv, const char* usage,
   } catch (const std::bad_alloc&) {
     LOG(ERROR) << "out of memory";
   } catch (const std::exception& error) {
-    LOG(ERROR) << error.what();
+    LogError(error.what());
   }
   return 1;
 }

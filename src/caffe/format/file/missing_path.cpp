@@ -10,22 +10,14 @@ namespace caffe::core {
 
 namespace fs = std::filesystem;
 
-static std::string DigitsOf(std::string name) {
-  std::erase_if(name, [](char c) { return c < '0' || c > '9'; });
-  return name;
-}
-
 /// The entry of `folder` that `name` may be meant for, or nothing.
 static std::string SimilarEntry(const fs::path& folder, const std::string& name) {
   constexpr int kMostEntries = 2000;
-  const std::string digits = DigitsOf(name);
   std::vector<std::string> names;
   std::error_code error;
   fs::directory_iterator entry(folder / ".", error);
   for (int seen = 0; !error && entry != end(entry) && seen < kMostEntries; ++seen) {
-    std::string other = entry->path().filename();
-    // Another number means another image or snapshot, and no misspelling.
-    if (DigitsOf(other) == digits) names.push_back(std::move(other));
+    names.push_back(entry->path().filename());
     entry.increment(error);
   }
   std::ranges::sort(names);

@@ -1,10 +1,10 @@
 #include "caffe/format/file/twin_file.hpp"
 
-#include <glog/logging.h>
 #include <sys/file.h>
 
 #include <filesystem>
 
+#include "caffe/base/log.hpp"
 #include "caffe/format/file/file.hpp"
 #include "caffe/format/file/staged_file.hpp"
 
@@ -67,7 +67,7 @@ void TwinFile::Swap() {
   const std::string next = TemporaryBeside(target_);
   const bool linked = link(target_.c_str(), next.c_str()) == 0;
   if (!linked) {
-    LOG_FIRST_N(WARNING, 1) << "Each change of " << path_
+    LOG_FIRST_N(WARNING, 1) << "Each change of " << Printable(path_)
                             << " copies it, as no link to it can be made: " << SystemReason(errno);
   }
   if (rename(twin_.c_str(), target_.c_str()) != 0) {

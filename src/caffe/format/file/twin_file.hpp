@@ -24,7 +24,7 @@ class TwinFile {
   void RequireRoom(int64_t bytes) const;
   /// Waits until the twin is on disk, and swaps the names.
   void Swap();
-  /// Removes the twin, as after a change that failed halfway.
+  /// Removes the twin, as after a change that failed midway.
   void Discard();
 
  private:
