@@ -14,7 +14,7 @@ import numpy as np
 
 import caffe
 from caffe import _command_line, _tables
-from caffe._files import write_whole
+from caffe._files import require_replaceable, write_whole
 from caffe._optional import need
 
 CORNERS = ["ymin", "xmin", "ymax", "xmax"]
@@ -75,6 +75,12 @@ def write_hdf5(path: Path, detections: list[dict[str, Any]]) -> None:
         write_whole(path, draft.read_bytes())
 
 
+def holds_scores(contents: bytes) -> bool:
+    if contents.startswith(b"\x89HDF"):
+        return b"pandas_type" in contents
+    return contents.startswith(",".join(["filename", *CORNERS, "class0"]).encode())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -94,6 +100,7 @@ def main() -> None:
     as_csv = flags.output_file.suffix.lower() == ".csv"
     for package in () if as_csv else ("pandas", "tables"):
         need(package, package, "HDF5 output, unlike .csv,")
+    require_replaceable(flags.output_file, "a table of scores", holds_scores)
     net = caffe.Detector(context_pad=flags.context_pad, **_command_line.model_arguments(flags))
     detections = detect(net, flags.input_file, flags.crop_mode)
     if not detections:

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "caffe/base/parallel_for.hpp"
+#include "caffe/format/file/overwrite.hpp"
 #include "caffe/program/program.hpp"
 #include "caffe/program/progress.hpp"
 #include "caffe/util/db.hpp"
@@ -26,7 +27,8 @@ class DatumSum {
       : source_(std::move(source)), shape_(ShapeOf(Decode(first))) {}
 
   void Add(const vector<Record>& records) {
-    // Each share has a sum of its own, so the result does not depend on the threads' timing.
+    // Each thread's part has a sum of its own, so the result does not depend on the threads'
+    // timing.
     ForEachInParallel(shares_.size(), [&](size_t share) {
       for (size_t i = share; i < records.size(); i += shares_.size())
         AddTo(records[i], shares_[share]);
@@ -128,6 +130,13 @@ void LogChannelMeans(const BlobProto& mean) {
 int ComputeImageMean(const vector<string>& arguments) {
   RequireArguments(arguments, 1, 2);
   const string& source = arguments[0];
+  if (arguments.size() > 1) {
+    core::RequireReplaceable(arguments[1], "a mean file", [&] {
+      BlobProto old;
+      ReadProtoFromBinaryFileOrDie(arguments[1], &old);
+      return old.unknown_fields().empty();
+    });
+  }
   const std::unique_ptr<db::DB> database(db::GetDB(FLAGS_backend));
   database->Open(source, db::READ);
   const std::unique_ptr<db::Cursor> cursor(database->NewCursor());

@@ -7,7 +7,7 @@ int main(int argc, char** argv) {
       argc, argv,
       "Usage: upgrade_net_proto_binary IN OUT\n"
       "Rewrites a .caffemodel in the current form.",
-      ReadProtoFromBinaryFileOrDie,
+      "a .caffemodel", ReadProtoFromBinaryFileOrDie,
       [](const string& file, NetParameter* net) { return UpgradeNetAsNeeded(file, net); },
       WriteProtoToBinaryFile);
 }

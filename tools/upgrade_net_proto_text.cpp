@@ -7,7 +7,7 @@ int main(int argc, char** argv) {
       argc, argv,
       "Usage: upgrade_net_proto_text IN OUT\n"
       "Rewrites a net's prototxt in the current form.",
-      ReadProtoFromTextFileOrDie,
+      "a net's prototxt", ReadProtoFromTextFileOrDie,
       [](const string& file, NetParameter* net) { return UpgradeNetAsNeeded(file, net); },
       WriteProtoToTextFile);
 }

@@ -6,6 +6,6 @@ int main(int argc, char** argv) {
   return RunUpgradeProgram<SolverParameter>(argc, argv,
                                             "Usage: upgrade_solver_proto_text IN OUT\n"
                                             "Rewrites a solver's prototxt in the current form.",
-                                            ReadProtoFromTextFileOrDie, UpgradeSolverAsNeeded,
-                                            WriteProtoToTextFile);
+                                            "a solver's prototxt", ReadProtoFromTextFileOrDie,
+                                            UpgradeSolverAsNeeded, WriteProtoToTextFile);
 }

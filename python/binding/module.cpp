@@ -5,6 +5,7 @@
 #include "caffe/device/device.hpp"
 #include "caffe/diagnosis/doctor.hpp"
 #include "caffe/format/file/file.hpp"
+#include "caffe/format/file/overwrite.hpp"
 #include "caffe/format/proto/whole_schema.hpp"
 #include "caffe/model/layer_origins.hpp"
 #include "caffe/plugin.hpp"
@@ -108,6 +109,7 @@ PYBIND11_MODULE(_core, module) {
   BindPlugins(module);
   BindLog(module);
   module.def("write_file", &caffe::core::WriteFile, WithoutGil());
+  module.def("set_nets_read_only", &caffe::core::SetNetsReadOnly);
   BindBlob(module);
   BindDlpack(module);
   BindLayer(module);

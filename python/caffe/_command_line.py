@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _settings
+from . import _core, _settings
 from ._errors import Error
 
 _PACKAGE = Path(__file__).resolve().parent
@@ -87,9 +87,18 @@ def model_arguments(flags: argparse.Namespace) -> dict[str, Any]:
     }
 
 
+def _with_read_only_nets(main: Callable[[], None]) -> None:
+    """These programs only read their nets, so layers such as HDF5Output must write nothing."""
+    _core.set_nets_read_only(True)
+    try:
+        main()
+    finally:
+        _core.set_nets_read_only(False)
+
+
 def run(main: Callable[[], None], program: str | None = None) -> None:
     """Calls `main`. Bad input ends the program with one message and status 1."""
     try:
-        main()
+        _with_read_only_nets(main)
     except (Error, ImportError, OSError, ValueError) as error:
         sys.exit(printable(f"{program or Path(sys.argv[0]).name}: {error}"))

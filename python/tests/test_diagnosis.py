@@ -138,17 +138,6 @@ def test_verify_says_what_it_could_not_compare():
     assert "The plans were not compared" in report
 
 
-def test_verify_writes_no_file():
-    net = (
-        ONE_WEIGHT
-        + """layer { name: "out" type: "HDF5Output" bottom: "fc" bottom: "y"
-                                  hdf5_output_param { file_name: "kept.h5" } }"""
-    )
-    Path("kept.h5").write_text("precious")
-    command("verify", net)
-    assert Path("kept.h5").read_text() == "precious"
-
-
 @pytest.mark.parametrize(
     ("flag", "words"),
     [

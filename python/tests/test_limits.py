@@ -9,7 +9,7 @@ import pytest
 
 import caffe
 import project
-from support import BUILD, MLP, ROOT, mlp, random, run
+from support import BUILD, MLP, ROOT, random, run
 
 LSTM = """
 input: "x" input: "flags"
@@ -155,11 +155,3 @@ def test_any_layer_name_survives_hdf5(names):
     loaded.copy_from("w.h5")
     x = random(2, 3)
     np.testing.assert_array_equal(loaded.forward(x=x)["y"], saved.forward(x=x)["y"])
-
-
-def test_net_cannot_overwrite_a_file_of_another_kind():
-    mlp().save("precious")
-    before = Path("precious").read_bytes()
-    with pytest.raises(caffe.FileError, match="precious exists, and is not an HDF5 file"):
-        project.write_hdf5("precious", [0])
-    assert Path("precious").read_bytes() == before

@@ -2,6 +2,7 @@
 #include <iomanip>
 
 #include "caffe/base/suggest.hpp"
+#include "caffe/format/file/overwrite.hpp"
 #include "caffe/program/program.hpp"
 #include "commands.hpp"
 
@@ -17,6 +18,8 @@ struct Command {
   void (*run)() = nullptr;
   /// With a blank after each. A flag that no command lists is for all of them.
   string flags;
+  /// Whether layers such as HDF5Output may write their files.
+  bool nets_write = false;
 
   bool Takes(const string& flag) const {
     return (' ' + flags).find(' ' + flag + ' ') != string::npos;
@@ -33,10 +36,11 @@ const vector<Command>& Commands() {
        "solver weights reinit_mismatched snapshot resume progress tensorboard_dir trace "
        "sigint_effect sighup_effect "
        "rank_timeout " +
-           state + device},
+           state + device,
+       /*nets_write=*/true},
       {"test", "Scores trained weights on the test data",
        "--model net.prototxt --weights net.caffemodel --iterations 100", TestCommand,
-       net + "iterations "},
+       net + "iterations ", /*nets_write=*/true},
       {"finetune", "Trains a pretrained model on images with a folder for each class",
        "--from resnet18 --data photos/"},
       {"classify", "Labels images", "--model resnet18 cat.jpg"},
@@ -125,6 +129,7 @@ int RunCaffeCommand(const vector<string>& words) {
     throw UsageError("give one command; \"", words[1], "\" follows \"", words[0], '"');
   }
   UseKernelFlags();
+  core::SetNetsReadOnly(!command->nets_write);
   command->run();
   return 0;
 }

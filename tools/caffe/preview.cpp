@@ -5,6 +5,7 @@
 #include "caffe/data/augment/transform.hpp"
 #include "caffe/format/absent.hpp"
 #include "caffe/format/file/file.hpp"
+#include "caffe/format/file/overwrite.hpp"
 #include "caffe/layers/pipeline_data_layer.hpp"
 #include "caffe/program/program.hpp"
 #include "caffe/user_config.hpp"
@@ -184,7 +185,12 @@ void PreviewCommand() {
     throw NetError(FLAGS_model, ": layer \"", layer.name(), "\" (", layer.type(),
                    "): ", error.what());
   }
-  core::WriteFile(FLAGS_output, core::EncodeImage(DrawSheet(tiles), format));
+  const string sheet = core::EncodeImage(DrawSheet(tiles), format);
+  core::RequireReplaceable(FLAGS_output, "an image of that format", [&] {
+    constexpr size_t kSignatureSize = 2;
+    return core::ReadFile(FLAGS_output, kSignatureSize) == sheet.substr(0, kSignatureSize);
+  });
+  core::WriteFile(FLAGS_output, sheet);
   LOG(INFO) << "Wrote " << tiles.size() << " samples of layer " << layer.name() << " to "
             << FLAGS_output;
 }

@@ -1,4 +1,4 @@
-// `caffe summary`: what a net's size comes to. The net is set up and planned, but never run.
+// `caffe summary`: a net's shapes, work and memory. The net is set up and planned, but never run.
 #include "caffe/compiler/passes/passes.hpp"
 #include "caffe/compiler/runtime/program.hpp"
 #include "caffe/diagnosis/text_table.hpp"
@@ -54,7 +54,6 @@ std::unique_ptr<Net<float>> SetUpForSummary(Model model) {
   for (LayerParameter& layer : *model.param.mutable_layer()) {
     ClearFillers(layer);
     ReadLazily(layer);
-    if (layer.type() == "HDF5Output") layer.set_type("Silence");  // Nothing is to be written.
   }
   try {
     return std::make_unique<Net<float>>(model.param, model.lines);
@@ -73,7 +72,7 @@ void ForEachSection(const core::Executor& executor, Visit visit) {
   }
 }
 
-/// Each matrix meets each stream at each step, but that of a static input only once.
+/// Each weight matrix is applied to every stream at every step, but a static input's only once.
 int64_t RecurrentMultiplyAdds(Layer<float>& layer, const Blobs<float>& bottoms) {
   constexpr int kStatic = 2;  // Among both the bottoms and the blobs.
   int64_t sum = 0;

@@ -1,11 +1,20 @@
 #include "trace.hpp"
 
 #include "caffe/format/file/file.hpp"
+#include "caffe/format/file/overwrite.hpp"
 #include "caffe/net/layer_slot.hpp"
 
 DEFINE_string(trace, "", "A file for one step's timeline, in Chrome's trace format.");
 
 namespace caffe::cli {
+
+static void CheckTraceFile() {
+  constexpr size_t kHeadSize = 64;
+  core::RequireReplaceable(FLAGS_trace, "a trace", [] {
+    const string head = core::ReadFile(FLAGS_trace, kHeadSize);
+    return head.starts_with('{') && head.find("\"traceEvents\"") != string::npos;
+  });
+}
 
 static void WriteTrace(const core::Trace& trace) {
   core::WriteFile(FLAGS_trace, trace.ToJson());
@@ -14,6 +23,7 @@ static void WriteTrace(const core::Trace& trace) {
 
 void TracePass(const std::function<void()>& pass) {
   if (FLAGS_trace.empty()) return;
+  CheckTraceFile();
   constexpr int kRuns = 5;  // The second is captured as a CUDA graph.
   core::Trace trace(core::ModeDevice());
   for (int run = 0; run < kRuns; ++run) {
@@ -25,6 +35,7 @@ void TracePass(const std::function<void()>& pass) {
 
 IterationTracer::IterationTracer(Solver<float>& solver, bool with_ranks) {
   if (FLAGS_trace.empty() || !Caffe::root_solver()) return;
+  CheckTraceFile();
   trace_.emplace(core::ModeDevice());
   // The hook is called in tests too. Ranks call it just before they count an iteration.
   solver.set_poll_hook([this, &solver, uncounted = with_ranks ? 1 : 0] {

@@ -47,6 +47,10 @@ def write_whole(path: str | Path, contents: bytes) -> None:
 
 def extract_seconds(input_file: str | Path, output_file: str | Path) -> None:
     times = [seconds for seconds, text in timed_messages(input_file) if "Iteration" in text]
+    if Path(output_file).is_file() and Path(output_file).read_bytes().strip(b"0123456789.-\r\n"):
+        raise FileExistsError(
+            f"{output_file} exists, and is not a list of seconds; remove it or choose another name"
+        )
     write_whole(output_file, "".join(f"{seconds:f}\n" for seconds in times).encode())
 
 

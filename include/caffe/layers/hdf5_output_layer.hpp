@@ -11,8 +11,8 @@ namespace core {
 class Hdf5Appender;
 }
 
-/// Appends the rows of its two bottoms to the datasets "data" and "label" of a file that set-up
-/// creates. The file is complete, and closed, after each Forward.
+/// Appends the rows of its two bottoms to the datasets "data" and "label" of a file that the first
+/// Forward creates. The file is complete, and closed, after each Forward.
 template <typename Dtype>
 class HDF5OutputLayer : public Layer<Dtype> {
  public:

@@ -40,7 +40,6 @@ FixedBatchNet FixBatch(const NetParameter& param, const SourceLines& lines, int 
   net.param.clear_debug_info();
   for (int index = 0; index < param.layer_size(); ++index) {
     LayerParameter& layer = *net.param.mutable_layer(index);
-    if (layer.type() == "HDF5Output") layer.set_type("Silence");
     if (layer.bottom_size() > 0) continue;
     HostTensors tops = FirstBatchOf(net, index);
     if (tops.empty()) continue;

@@ -5,9 +5,9 @@
 
 namespace caffe::core {
 
-/// A net that reads and writes no files, with one batch for it.
+/// A net that reads no data, and one batch to feed it.
 struct FixedBatchNet {
-  /// Data layers have become Input layers, and HDF5Output layers Silence.
+  /// Data layers have become Input layers.
   NetParameter param;
   SourceLines lines;
   /// For each top of an Input layer, in their order.

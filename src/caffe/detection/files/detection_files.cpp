@@ -6,6 +6,8 @@
 #include "caffe/data/pipeline/setup.hpp"
 #include "caffe/detection/data/resize_fit.hpp"
 #include "caffe/format/file/file.hpp"
+#include "caffe/format/file/overwrite.hpp"
+#include "caffe/format/file/text_file.hpp"
 
 namespace caffe::core {
 
@@ -15,6 +17,24 @@ static std::string JsonName(const std::string& name) {
     return Text(std::quoted(name));
   }
   return name.substr(std::min(name.find_first_not_of('0'), name.size() - 1));
+}
+
+/// Whether the file starts as detections in that format do, here or in the SSD fork.
+static bool HoldsDetections(const std::string& path, const std::string& format) {
+  constexpr size_t kHeadSize = 4096;
+  std::string head = ReadFile(path, kHeadSize);
+  if (format == "COCO") {
+    std::erase_if(head, [](unsigned char c) { return std::isspace(c) != 0; });
+    return head == "[]" ||
+           (head.starts_with(R"([{"image_id":)") && head.find(R"("score":)") != std::string::npos);
+  }
+  head = head.substr(0, head.find('\n'));
+  const std::vector<std::string_view> words = Words(head);
+  // After the image's name come the class, unless each has a file, the score and four edges.
+  const int numbers = format == "VOC" ? 5 : 6;
+  return std::ssize(words) > numbers &&
+         std::all_of(words.end() - numbers, words.end(),
+                     [](std::string_view word) { return ParseNumber(word).has_value(); });
 }
 
 DetectionFiles::DetectionFiles(const SaveOutputParameter& param, int classes, int background)
@@ -41,9 +61,21 @@ DetectionFiles::DetectionFiles(const SaveOutputParameter& param, int classes, in
     }
     files_[format == "VOC" ? class_names_[label] + ".txt" : format == "COCO" ? ".json" : ".txt"];
   }
+}
+
+std::string DetectionFiles::PathOf(const std::string& ending) const {
+  return Text(param_.output_directory(), '/', param_.output_name_prefix(), ending);
+}
+
+void DetectionFiles::PrepareFolder() const {
+  for (const auto& [ending, text] : files_) {
+    const std::string path = PathOf(ending);
+    RequireReplaceable(path, "a file of detections",
+                       [&] { return HoldsDetections(path, param_.output_format()); });
+  }
   std::error_code failure;
-  std::filesystem::create_directories(param.output_directory(), failure);
-  if (failure) throw FileError("cannot make ", param.output_directory(), ": ", failure.message());
+  std::filesystem::create_directories(param_.output_directory(), failure);
+  if (failure) throw FileError("cannot make ", param_.output_directory(), ": ", failure.message());
 }
 
 void DetectionFiles::Note(const NamedSize& image, const Detection& detection) {
@@ -67,14 +99,15 @@ void DetectionFiles::Note(const NamedSize& image, const Detection& detection) {
 }
 
 void DetectionFiles::Add(std::span<const Detection> detections) {
+  if (NetsAreReadOnly()) return;
+  if (next_ == 0) PrepareFolder();
   for (const Detection& detection : detections) Note(images_[next_], detection);
   if (++next_ < images_.size()) return;
   next_ = 0;
   const auto finished = files_;
   for (auto& [ending, text] : files_) text.clear();
   for (const auto& [ending, text] : finished) {
-    WriteFile(Text(param_.output_directory(), '/', param_.output_name_prefix(), ending),
-              param_.output_format() == "COCO" ? Text('[', text, "\n]\n") : text);
+    WriteFile(PathOf(ending), param_.output_format() == "COCO" ? Text('[', text, "\n]\n") : text);
   }
 }
 

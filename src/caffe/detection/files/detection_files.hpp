@@ -10,20 +10,23 @@ namespace caffe::core {
 /// Writes a test set's detections as a benchmark's own scoring reads them.
 class DetectionFiles {
  public:
-  /// Reads the lists that `param` names, and makes its folder. `background` has no file.
+  /// Reads the lists that `param` names, and writes nothing. `background` has no file.
   DetectionFiles(const SaveOutputParameter& param, int classes, int background);
 
   /// Takes the detections of the next image. After the last, it writes the files and starts again.
   void Add(std::span<const Detection> detections);
 
  private:
+  std::string PathOf(const std::string& ending) const;
+  /// Makes the folder. Throws if a file of another kind is in the way.
+  void PrepareFolder() const;
   void Note(const NamedSize& image, const Detection& detection);
 
   SaveOutputParameter param_;
   std::map<int, std::string> class_names_;
   std::vector<NamedSize> images_;
   size_t next_ = 0;
-  /// By the ends of their names.
+  /// The text of each file so far, by the end of its name.
   std::map<std::string, std::string> files_;
 };
 

@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
+#include <boost/algorithm/string/case_conv.hpp>
 #include <filesystem>
 
 #include "caffe/format/database/db_folder.hpp"
@@ -17,10 +17,8 @@ DB* GetDB(DataParameter::DB backend) {
 }
 
 DB* GetDB(const string& backend) {
-  string name = backend;
-  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::toupper(c); });
   DataParameter::DB parsed{};
-  if (!DataParameter::DB_Parse(name, &parsed)) {
+  if (!DataParameter::DB_Parse(boost::to_upper_copy(backend), &parsed)) {
     throw Error("the database backend is \"", backend, "\"; use lmdb or leveldb");
   }
   return GetDB(parsed);
@@ -28,6 +26,7 @@ DB* GetDB(const string& backend) {
 
 void RequireVacant(const string& source) {
   if (source.empty()) throw FileError("cannot create a database: its name is empty");
+  core::RejectZeroByte(source);
   std::error_code ignored;
   if (!std::filesystem::exists(source, ignored)) return;
   if (std::filesystem::is_directory(source, ignored) && std::filesystem::is_empty(source, ignored))
@@ -40,6 +39,7 @@ string PrepareFolder(const string& source, DataParameter::DB backend, Mode mode)
   const bool lmdb = backend == DataParameter::LMDB;
   const string place = Text("cannot open the ", lmdb ? "LMDB " : "LevelDB ", source, ": ");
   if (source.empty()) throw FileError("cannot open a database: its source is not set");
+  core::RejectZeroByte(source);
   if (mode == NEW) RequireVacant(source);
   if (mode != READ && mkdir(source.c_str(), ACCESSPERMS) != 0 && errno != EEXIST) {
     throw FileError("cannot create the database ", source, ": ", core::SystemReason(errno));

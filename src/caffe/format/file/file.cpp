@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <system_error>
 
+#include "caffe/base/log.hpp"
 #include "caffe/error.hpp"
 #include "caffe/format/file/missing_path.hpp"
 #include "caffe/format/file/open_file.hpp"
@@ -17,6 +18,7 @@ namespace {
 class FileReader {
  public:
   explicit FileReader(const std::string& path) : path_(path), file_(path, O_RDONLY) {
+    RejectZeroByte(path);
     if (path.empty()) throw FileError("cannot read a file: its name is empty");
     if (file_.fd() < 0 || fstat(file_.fd(), &status_) != 0) Fail(errno);
   }
@@ -54,6 +56,11 @@ class FileReader {
 }  // namespace
 
 std::string SystemReason(int code) { return std::generic_category().message(code); }
+
+void RejectZeroByte(const std::string& path) {
+  if (path.find('\0') == std::string::npos) return;
+  throw FileError('"' + Printable(path), "\" cannot be the name of a file: it holds a zero byte");
+}
 
 std::string ReadFile(const std::string& path, size_t limit) {
   std::string bytes;

@@ -8,6 +8,9 @@
 
 namespace caffe::core {
 
+/// The system would take the part of `path` before a zero byte for all of it.
+void RejectZeroByte(const std::string& path);
+
 /// Reads up to `limit` bytes. Pipes work too.
 std::string ReadFile(const std::string& path, size_t limit = std::numeric_limits<size_t>::max());
 /// Reads all of a file that may have at most `most` bytes. Of a large one, `inspect` sees the start
@@ -24,8 +27,8 @@ std::string TemporaryBeside(const std::string& path);
 /// Waits until the entries of the folder that holds `path` are on disk.
 void SyncFolderOf(const std::string& path);
 
-/// If `bytes` are a well-known impostor, such as a failed download, a phrase that completes
-/// "the file ...": "is empty", "is an HTML page ...". Otherwise nothing.
+/// Recognises what users often have in place of a file, such as a failed download. Returns a phrase
+/// that completes "the file ...", such as "is empty" or "is an HTML page ...", or else nothing.
 std::string DescribeImpostor(std::string_view bytes);
 
 /// The system's words for an errno value.

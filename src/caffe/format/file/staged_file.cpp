@@ -43,6 +43,7 @@ void FailToWrite(const std::string& path, int code) {
 
 std::string TemporaryBeside(const std::string& path) {
   static std::atomic<unsigned> serial;
+  RejectZeroByte(path);
   const fs::path whole(path);
   while (true) {
     // A killed process of the same id may have left its file behind.
@@ -72,6 +73,7 @@ void RemoveAbandonedFiles(const std::string& path_start) {
 
 StagedFile::StagedFile(std::string path, std::string_view bytes) : path_(std::move(path)) {
   if (path_.empty()) throw FileError("cannot write a file: its name is empty");
+  RejectZeroByte(path_);
   struct stat old {};
   const bool exists = stat(path_.c_str(), &old) == 0;
   if (exists && !S_ISREG(old.st_mode)) {
@@ -100,7 +102,7 @@ StagedFile::~StagedFile() {
 
 void StagedFile::Publish() {
   if (!file_) return;
-  flock(file_->fd(), LOCK_UN);  // A child that was forked meanwhile would keep it, and HDF5 out.
+  flock(file_->fd(), LOCK_UN);  // A forked child would keep the lock, and HDF5 could not open it.
   if (!file_->Close() || rename(temporary_.c_str(), target_.c_str()) != 0) {
     FailToWrite(path_, errno);
   }

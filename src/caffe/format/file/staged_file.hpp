@@ -10,7 +10,7 @@
 
 namespace caffe::core {
 
-/// The two halves of WriteFile, for files that are to appear together or not at all.
+/// The two steps of WriteFile, for files that are to appear together or not at all.
 class StagedFile {
  public:
   /// Puts the bytes on disk under a temporary name. A device or pipe gets them at once.
@@ -25,7 +25,7 @@ class StagedFile {
 
  private:
   std::string path_, target_, temporary_;
-  /// Locked, which tells RemoveAbandonedFiles that its writer lives.
+  /// The temporary file is locked, so that RemoveAbandonedFiles leaves it alone.
   std::optional<OpenFile> file_;
 };
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "caffe/error.hpp"
-#include "caffe/format/hdf5/hdf5_file.hpp"
+#include "caffe/format/file/overwrite.hpp"
 
 namespace caffe::core {
 namespace {
@@ -54,7 +54,16 @@ bool AppendRows(hid_t file, const Hdf5Append& part) {
          H5Dflush(dataset) >= 0;
 }
 
+/// The earliest time there is if the file is missing.
+std::filesystem::file_time_type TimeWritten(const std::string& path) {
+  std::error_code missing;
+  return std::filesystem::last_write_time(path, missing);
+}
+
 }  // namespace
+
+Hdf5Appender::Hdf5Appender(const std::string& path)
+    : path_(std::filesystem::absolute(path)), found_(TimeWritten(path)) {}
 
 void Hdf5Appender::AppendToTwin(std::span<const Hdf5Append> parts) {
   // HDF5 does not recover from a failed write. The margin is for a begun chunk and for its index.
@@ -62,10 +71,12 @@ void Hdf5Appender::AppendToTwin(std::span<const Hdf5Append> parts) {
   for (const Hdf5Append& part : parts) {
     bytes += BytesOf(part) + BytesOf(part) / 64 + kChunkValues * int64_t{2 * sizeof(double)};
   }
-  file_.RequireRoom(bytes);
+  file_->RequireRoom(bytes);
+  AppendTo(OpenHdf5File(file_->twin(), H5F_ACC_RDWR), parts);
+}
+
+void Hdf5Appender::AppendTo(hid_t file, std::span<const Hdf5Append> parts) const {
   const Hdf5Scope scope;
-  const Hdf5Id file(H5Fopen(file_.twin().c_str(), H5F_ACC_RDWR, H5P_DEFAULT));
-  if (file < 0) throw FileError("cannot append to ", path_, ": it is damaged");
   for (const Hdf5Append& part : parts) {
     if (part.shape.count(1) == 0) {
       throw FileError(path_, ": the rows for \"", part.dataset, "\" are empty: ", part.shape);
@@ -84,9 +95,26 @@ void Hdf5Appender::AppendToTwin(std::span<const Hdf5Append> parts) {
   }
 }
 
+void Hdf5Appender::RequireOwnKind(std::span<const Hdf5Append> parts) const {
+  RequireReplaceable(path_, "an HDF5 file with only the datasets that this layer writes", [&] {
+    const Hdf5Id old = OpenHdf5File(path_);
+    return std::ranges::all_of(Hdf5Members(old), [&](const std::string& name) {
+      OpenHdf5Dataset(old, name);  // Throws for a group, such as the "data" of trained weights.
+      return std::ranges::any_of(parts, [&](const auto& part) { return name == part.dataset; });
+    });
+  });
+}
+
 void Hdf5Appender::Append(std::span<const Hdf5Append> parts) {
+  if (!file_) {
+    RequireOwnKind(parts);
+    const bool afresh = TimeWritten(path_) <= found_;
+    if (afresh) WriteHdf5File(path_, [&](hid_t file) { AppendTo(file, parts); });
+    file_.emplace(path_);
+    if (afresh) return;
+  }
   try {
-    if (file_.Prepare()) AppendToTwin(last_);
+    if (file_->Prepare()) AppendToTwin(last_);
     AppendToTwin(parts);
     last_.assign(parts.begin(), parts.end());
     last_values_.resize(parts.size());
@@ -94,9 +122,9 @@ void Hdf5Appender::Append(std::span<const Hdf5Append> parts) {
       last_values_[i].assign(static_cast<const char*>(parts[i].values), BytesOf(parts[i]));
       last_[i].values = last_values_[i].data();
     }
-    file_.Swap();
+    file_->Swap();
   } catch (...) {
-    file_.Discard();
+    file_->Discard();
     throw;
   }
 }

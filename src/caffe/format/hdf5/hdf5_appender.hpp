@@ -1,11 +1,14 @@
 #pragma once
 
+#include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "caffe/base/tensor_desc.hpp"
 #include "caffe/format/file/twin_file.hpp"
+#include "caffe/format/hdf5/hdf5_file.hpp"
 
 namespace caffe::core {
 
@@ -17,21 +20,27 @@ struct Hdf5Append {
   const void* values;
 };
 
-/// Grows the datasets of a file, which holds the rows of whole calls of Append at every moment.
+/// Writes a file whose datasets grow. It holds the rows of whole calls of Append at every moment.
 class Hdf5Appender {
  public:
-  /// The file must exist.
-  explicit Hdf5Appender(const std::string& path) : path_(path), file_(path) {}
+  /// Touches no file.
+  explicit Hdf5Appender(const std::string& path);
 
-  /// Creates the datasets that the file lacks. Throws FileError, as for rows that differ in shape
-  /// from those already there.
+  /// The first call starts the file afresh, unless another writer has done so since this one was
+  /// made, as a solver's other net may. It refuses a file with anything but datasets of these
+  /// names. Throws FileError, as for rows that differ in shape from those already there.
   void Append(std::span<const Hdf5Append> parts);
 
  private:
+  void RequireOwnKind(std::span<const Hdf5Append> parts) const;
   void AppendToTwin(std::span<const Hdf5Append> parts);
+  void AppendTo(hid_t file, std::span<const Hdf5Append> parts) const;
 
   std::string path_;
-  TwinFile file_;
+  /// When the file was last written, as this appender found it.
+  std::filesystem::file_time_type found_;
+  /// Empty until the first call of Append.
+  std::optional<TwinFile> file_;
   /// The last call's rows, which the twin lacks, and their values.
   std::vector<Hdf5Append> last_;
   std::vector<std::string> last_values_;

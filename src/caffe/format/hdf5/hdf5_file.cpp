@@ -1,11 +1,14 @@
 #include "caffe/format/hdf5/hdf5_file.hpp"
 
+#include <sys/file.h>
+
 #include <atomic>
 
 #include "caffe/base/shape.hpp"
 #include "caffe/base/suggest.hpp"
 #include "caffe/error.hpp"
 #include "caffe/format/file/file.hpp"
+#include "caffe/format/file/open_file.hpp"
 
 namespace caffe::core {
 namespace {
@@ -84,21 +87,29 @@ void CheckHdf5File(const std::string& path) { OpenHdf5File(path); }
 
 void RequireHdf5(const std::string&) {}
 
-Hdf5Id OpenHdf5File(const std::string& path) {
+/// The errno of taking a shared lock on the file, or 0.
+static int LockFailure(const std::string& path) {
+  const OpenFile file(path, O_RDONLY);
+  return flock(file.fd(), LOCK_SH | LOCK_NB) == 0 ? 0 : errno;
+}
+
+Hdf5Id OpenHdf5File(const std::string& path, unsigned flags) {
   if (!IsHdf5File(path)) {
     constexpr size_t kHeadSize = 512;
     const std::string what = DescribeImpostor(ReadFile(path, kHeadSize));
     throw FileError(path, ' ', what.empty() ? "is not an HDF5 file" : what);
   }
   const Hdf5Scope scope;
-  const hid_t file = H5Fopen(path.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT);
+  const int lock_failure = LockFailure(path);
+  const bool locked = lock_failure == EWOULDBLOCK;
+  const Hdf5Id access(H5Pcreate(H5P_FILE_ACCESS));
+  // Some network file systems have no locks, and HDF5 would give up on them.
+  if (lock_failure != 0 && !locked) H5Pset_file_locking(access, false, true);
+  const hid_t file = H5Fopen(path.c_str(), flags, access);
   if (file >= 0) return Hdf5Id(file);
-  const std::string cause = LastHdf5Cause();
-  const bool locked =
-      cause.find("lock") != std::string::npos && cause.find("block") == std::string::npos;
   throw FileError(
       path, locked ? " is locked; is a program still writing it?" : " is truncated or damaged",
-      cause);
+      LastHdf5Cause());
 }
 
 std::string BuildHdf5File(const std::string& path, const std::function<void(hid_t file)>& fill) {

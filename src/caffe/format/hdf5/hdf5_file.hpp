@@ -50,8 +50,7 @@ class Hdf5Id {
 /// Passes on the result of a call to HDF5, or throws "... cannot be PARTICIPLE" with its cause.
 hid_t CheckHdf5(hid_t result, hid_t parent, const std::string& name, const char* participle);
 
-/// For reading.
-Hdf5Id OpenHdf5File(const std::string& path);
+Hdf5Id OpenHdf5File(const std::string& path, unsigned flags = H5F_ACC_RDONLY);
 /// Lets `fill` build a file in memory, and returns its bytes. `path` is for errors.
 std::string BuildHdf5File(const std::string& path, const std::function<void(hid_t file)>& fill);
 /// Writes those bytes as WriteFile does: whole or not at all.

@@ -5,7 +5,7 @@
 
 namespace caffe::core {
 
-/// By content. Throws if the file cannot be opened.
+/// Goes by the file's content, not its name. Throws if the file cannot be opened.
 bool IsHdf5File(const std::string& path);
 /// Throws FileError unless HDF5 can open the file, which it cannot if that is truncated.
 void CheckHdf5File(const std::string& path);

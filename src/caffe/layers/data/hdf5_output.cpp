@@ -1,10 +1,9 @@
 #include "caffe/layers/hdf5_output_layer.hpp"
 
 #include <array>
-#include <filesystem>
 
+#include "caffe/format/file/overwrite.hpp"
 #include "caffe/format/hdf5/hdf5_appender.hpp"
-#include "caffe/format/hdf5/hdf5_file.hpp"
 
 namespace caffe {
 
@@ -19,14 +18,6 @@ static core::Hdf5Append RowsOf(const char* dataset, const Blob<Dtype>& blob) {
 template <typename Dtype>
 void HDF5OutputLayer<Dtype>::LayerSetUp(const Blobs<Dtype>&, const Blobs<Dtype>&) {
   if (file_name().empty()) throw Error("hdf5_output_param has no file_name");
-  // Merely building a net, which may be a stranger's, must not destroy any file that it names.
-  std::error_code missing;
-  if (std::filesystem::is_regular_file(file_name(), missing) &&
-      !std::filesystem::is_empty(file_name(), missing) && !core::IsHdf5File(file_name())) {
-    throw FileError("file_name ", file_name(),
-                    " exists, and is not an HDF5 file; remove it or choose another name");
-  }
-  core::WriteHdf5File(file_name(), [](hid_t) {});
   appender_ = std::make_shared<core::Hdf5Appender>(file_name());
 }
 
@@ -39,7 +30,7 @@ void HDF5OutputLayer<Dtype>::Forward_cpu(const Blobs<Dtype>& bottom, const Blobs
     throw Error("the data has ", parts[0].shape[0], " rows, but the labels have ",
                 parts[1].shape[0]);
   }
-  appender_->Append(parts);
+  if (!core::NetsAreReadOnly()) appender_->Append(parts);
 }
 
 INSTANTIATE_CLASS(HDF5OutputLayer);

@@ -263,8 +263,8 @@ TEST_F(DataToolTest, UpgradesFiles) {
   EXPECT_THAT(net.layer(0).blobs(0).data(), ElementsAre(3));
 
   WriteFile("old", "solver_type: ADAM");
-  ASSERT_EQ(RunTool("tools/upgrade_solver_proto_text old new"), 0) << output_;
-  EXPECT_EQ(core::ReadFile("new"), "type: \"Adam\"\n");
+  ASSERT_EQ(RunTool("tools/upgrade_solver_proto_text old solver"), 0) << output_;
+  EXPECT_EQ(core::ReadFile("solver"), "type: \"Adam\"\n");
   ExpectRefusal("tools/upgrade_net_proto_text old out", "old:1:1: NetParameter has no field");
 }
 
