@@ -140,6 +140,27 @@ def test_damaged_raw_weights_are_refused(change, message):
         net_of("Bias", np.zeros((1, 2))).copy_from(write_weights([blob]))
 
 
+@pytest.mark.parametrize(
+    ("stored", "expected"),
+    [
+        ([[1, 2], [4, 9], [0]], [[1, 2]]),  # NVCaffe 0.16: plain statistics.
+        ([[2, 4], [8, 18], [2]], [[1, 2]]),  # BVLC Caffe: sums.
+    ],
+)
+def test_batch_norm_statistics_with_and_without_a_count(stored, expected):
+    net = net_of("BatchNorm batch_norm_param { use_global_stats: true }", np.array([[3.0, 8.0]]))
+    net.copy_from(write_weights([caffe.io.array_to_blobproto(np.array(v, "f")) for v in stored]))
+    [result] = net.forward().values()
+    assert_close(result, expected, 1e-4)
+
+
+def test_an_untrained_batch_norm_keeps_its_count_of_zero():
+    net = net_of("BatchNorm", np.zeros((1, 2)))
+    net.save("w.caffemodel")
+    net.copy_from("w.caffemodel")
+    assert net.params["it"][2].data[0] == 0
+
+
 def test_bn_loads_from_a_file_whose_field_numbers_clash():
     values = random(4, 3)
     # Field 143, input_param here, with bytes that are no InputParameter.

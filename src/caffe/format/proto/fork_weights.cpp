@@ -44,7 +44,7 @@ void DecodeRawByType(const char* field, const std::string& bytes, bool has_type,
   DecodeRaw<uint16_t>(field, bytes, floats, WidenHalf);
 }
 
-/// Its axes, but for those of one element.
+/// The sizes of a blob's axes, without those of size 1.
 std::vector<int64_t> LongAxesOf(const BlobProto& blob) {
   std::vector<int64_t> dims(blob.shape().dim().begin(), blob.shape().dim().end());
   if (blob.has_num()) dims = {blob.num(), blob.channels(), blob.height(), blob.width()};
@@ -63,6 +63,19 @@ void FitUnitAxes(BlobProto& blob, const Shape& shape) {
   blob.clear_height();
   blob.clear_width();
   blob.mutable_shape()->mutable_dim()->Assign(shape.dims().begin(), shape.dims().end());
+}
+
+bool IsAllZero(const BlobProto& blob) {
+  const auto zero = [](auto value) { return value == 0; };
+  return std::ranges::all_of(blob.data(), zero) && std::ranges::all_of(blob.double_data(), zero);
+}
+
+/// NVCaffe 0.16 stored a BatchNorm's plain mean and variance, and left their divisor at 0. BVLC
+/// Caffe has a divisor of 0 only while the sums are 0 too.
+void RestoreBatchNormDivisor(const BlobProto& variance, BlobProto& divisor) {
+  if (!IsAllZero(divisor) || IsAllZero(variance)) return;
+  std::ranges::fill(*divisor.mutable_data(), 1);
+  std::ranges::fill(*divisor.mutable_double_data(), 1);
 }
 
 }  // namespace
@@ -88,13 +101,17 @@ std::optional<LayerParameter> AdaptForkWeights(const LayerParameter& stored,
   // Versions of these store a vector of channels as C, or as 1 x C x 1 x 1 and so on.
   const bool any_unit_axes =
       scaled_batch_norm || type == "BN" || type == "Normalize" || type == "NdConvolution";
-  if (!any_unit_axes && std::ranges::none_of(stored.blobs(), HasRawValues)) return std::nullopt;
+  const bool plain_batch_norm = type == "BatchNorm" && stored.blobs_size() == 3;
+  if (!any_unit_axes && !plain_batch_norm && std::ranges::none_of(stored.blobs(), HasRawValues)) {
+    return std::nullopt;
+  }
 
   LayerParameter layer;
   layer.set_name(stored.name());
   auto& blobs = *layer.mutable_blobs();
   for (const BlobProto& blob : stored.blobs()) *blobs.Add() = WithRawValuesDecoded(blob);
-  // Before its version 0.16, NVCaffe had the scale and the bias first, and so the lone number last.
+  if (plain_batch_norm) RestoreBatchNormDivisor(blobs[1], blobs[2]);
+  // Before its version 0.16, NVCaffe had the scale and the bias first, and the scalar divisor last.
   if (scaled_batch_norm && LongAxesOf(blobs[4]).empty() && !LongAxesOf(blobs[2]).empty()) {
     std::rotate(blobs.pointer_begin(), blobs.pointer_begin() + 2, blobs.pointer_end());
   }

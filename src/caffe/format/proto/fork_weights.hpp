@@ -16,7 +16,7 @@ bool HasRawValues(const BlobProto& blob);
 BlobProto WithRawValuesDecoded(BlobProto blob);
 
 /// The name and the blobs of `stored`, as a layer of that type and those blob shapes needs them;
-/// or nothing, if no fork's habits stand in the way. Throws as WithRawValuesDecoded does.
+/// or nothing, if no fork stores such a layer differently. Throws as WithRawValuesDecoded does.
 std::optional<LayerParameter> AdaptForkWeights(const LayerParameter& stored,
                                                const std::string& type,
                                                const std::vector<Shape>& shapes);

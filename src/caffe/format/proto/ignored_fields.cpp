@@ -19,6 +19,10 @@ struct IgnoredFields {
   const char* values = nullptr;
 };
 
+constexpr const char* kNoEffect = "with this value it changes nothing";
+constexpr const char* kFalse = "false False f 0";
+constexpr const char* kTrue = "true True t 1";
+
 constexpr IgnoredFields kIgnoredFields[] = {
     {"NetParameter",
      "eltwise_mem_sharing reduce_buckets default_conv_algos_override default_cudnn_math_override",
@@ -48,6 +52,17 @@ constexpr IgnoredFields kIgnoredFields[] = {
      "it only moves Intel Caffe's tests, which come every test_interval here"},
     {"SolverParameter", "solver_data_type", "weights and their history stay fp32", "FLOAT FLOAT16"},
     {"SolverParameter", "store_blobs_in_old_format", "snapshots always have BVLC Caffe's format"},
+    // With any other value, fork_names.cpp refuses these.
+    {"NetParameter", "bn_stats_batch_size", kNoEffect, "0"},
+    {"BatchNormParameter", "use_weight_bias", kNoEffect, kFalse},
+    {"PoolingParameter", "avg_include_pad", kNoEffect, kTrue},
+    {"ImageDataParameter", "has_label", kNoEffect, kTrue},
+    {"ImageDataParameter", "short_side min_height min_width", kNoEffect, "0"},
+    {"TransformationParameter", "fix_crop more_fix_crop multi_scale is_flow flow", kNoEffect,
+     kFalse},
+    {"TransformationParameter", "random_seed", kNoEffect, "-1"},
+    {"SolverParameter", "larc_turbo", kNoEffect, kFalse},
+    {"SolverParameter", "weight_decay_policy", kNoEffect, R"("fixed" 'fixed')"},
 };
 
 /// Cuts a text into words, strings and single marks.

@@ -70,6 +70,17 @@ TEST(PrototxtTest, ErrorsGiveThePlaceAndTheCause) {
   }
 }
 
+TEST(PrototxtTest, AForksFieldIsRefusedOnlyWhereItChangesResults) {
+  const auto pooling = [](const char* value) {
+    return ParsedNet(Text("layer { pooling_param { avg_include_pad: ", value, " pad: 1 } }"));
+  };
+  EXPECT_EQ(pooling("true").layer(0).pooling_param().pad(), 1);
+  EXPECT_THAT(MessageOf([&] { pooling("false"); }), HasSubstr("where it changes results"));
+  SolverParameter solver;
+  ParseSolverText("weight_decay_policy: 'fixed' larc_turbo: false max_iter: 3", "f", &solver);
+  EXPECT_EQ(solver.max_iter(), 3);
+}
+
 TEST_F(PrototxtFileTest, AnEmptyFileIsAnError) {
   core::WriteFile("f", "# nothing\n");
   NetParameter net;
