@@ -1,4 +1,4 @@
-// This folder stands in for the sources that need a library which the build leaves out.
+// For the sources that stand in for those whose library the build leaves out.
 #pragma once
 
 #include "caffe/error.hpp"
@@ -7,6 +7,10 @@ namespace caffe::core {
 
 [[noreturn]] inline void FailWithout(const char* option, const std::string& purpose) {
   throw Error(purpose, " needs a build with ", option, ", and this one has it off");
+}
+
+[[noreturn]] inline void FailWithoutHdf5(const std::string& path) {
+  FailWithout("USE_HDF5", "the HDF5 file " + path);
 }
 
 }  // namespace caffe::core
