@@ -15,7 +15,7 @@ set(needs_OPENCV
     layers/data/window_data.cpp)
 set(without_OPENCV format/image/absent.cpp)
 
-set(needs_LMDB format/database/db_lmdb.cpp format/database/lmdb_pages.cpp)
+set(needs_LMDB format/database/db_lmdb.cpp)
 set(without_LMDB format/database/lmdb_absent.cpp)
 
 set(needs_LEVELDB format/database/db_leveldb.cpp)
@@ -31,7 +31,8 @@ set(needs_HDF5
     layers/data/hdf5_data.cpp
     layers/data/hdf5_output.cpp
     train/snapshot/hdf5_state.cpp)
-set(without_HDF5 format/hdf5/absent.cpp)
+set(without_HDF5 format/hdf5/absent.cpp layers/data/hdf5_absent.cpp
+                 train/snapshot/hdf5_state_absent.cpp)
 
 # Takes those sources out of the list `all`, and sets `chosen` to what this build compiles for them.
 function(caffe_split_formats all chosen)

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <boost/algorithm/string/replace.hpp>
 #include <csignal>
 #include <filesystem>
 
@@ -28,7 +29,7 @@ class StopRequests {
     for (size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals[i], &before_[i], nullptr);
   }
 
-  /// The one that all current callers share.
+  /// All writers that exist at one time share an instance.
   static std::shared_ptr<StopRequests> Shared() {
     static std::weak_ptr<StopRequests> current;
     std::shared_ptr<StopRequests> shared = current.lock();
@@ -45,7 +46,7 @@ class StopRequests {
 
 }  // namespace
 
-/// The hidden folder.
+/// The hidden folder that holds the database until it is published under its name.
 class DatabaseWriter::Draft {
  public:
   explicit Draft(const string& path) : path_(path) {
@@ -67,11 +68,7 @@ class DatabaseWriter::Draft {
     try {
       step();
     } catch (const FileError& error) {
-      string message = error.what();
-      for (size_t at = 0; (at = message.find(folder_, at)) != string::npos; at += path_.size()) {
-        message.replace(at, folder_.size(), path_);
-      }
-      throw FileError(message);
+      throw FileError(boost::replace_all_copy(string(error.what()), folder_, path_));
     }
   }
 

@@ -77,7 +77,7 @@ bool EndsInsideRecord(const std::filesystem::path& log, size_t log_size) {
          kind == kMiddle;
 }
 
-/// Only a warning: a writer that was killed leaves such a log, and all that it committed is there.
+/// A truncated log is no error: a killed writer leaves one, with all that it committed.
 void WarnOfTruncatedLogs(const string& source) {
   std::error_code error;
   for (const auto& entry : std::filesystem::directory_iterator(source, error)) {

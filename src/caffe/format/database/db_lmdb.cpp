@@ -1,13 +1,17 @@
 #include "caffe/util/db_lmdb.hpp"
 
+#include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
+#include <csignal>
 #include <filesystem>
 #include <mutex>
 
 #include "caffe/format/database/db_folder.hpp"
-#include "caffe/format/database/lmdb_pages.hpp"
 #include "caffe/format/file/file.hpp"
+#include "caffe/format/file/overwrite.hpp"
 
 namespace caffe::db {
 namespace {
@@ -20,30 +24,60 @@ std::string_view ViewOf(const MDB_val& value) {
   return {static_cast<const char*>(value.mv_data), value.mv_size};
 }
 
+#ifdef CAFFE_LMDB_NEEDS_LOCK
+constexpr bool kMayGoUnlocked = false;
+#else
+constexpr bool kMayGoUnlocked = true;
+#endif
+
+bool AddressSpaceIsLimited() {
+  rlimit limit{};
+  return getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+}
+
+/// LMDB 0.9 and 1.0 each call the other's files invalid. Their magic number tells them apart, since
+/// it follows a page header of 16 bytes in 0.9 and of 24 in 1.0.
+string DescribeInvalid(std::string_view head) {
+  constexpr bool kIsOld = MDB_VERSION_MAJOR == 0;
+  if (head.find("\xde\xc0\xef\xbe") != (kIsOld ? 24 : 16)) {
+    return "is truncated or damaged, or not an LMDB";
+  }
+  const char* theirs = kIsOld ? "1.0" : "0.9";
+  const char* ours = kIsOld ? "0.9" : "1.0";
+  return Text("has the format of LMDB ", theirs, ", but this build has LMDB ", ours,
+              "; convert it with mdb_dump of ", theirs, " and mdb_load of ", ours);
+}
+
 }  // namespace
 
 class LMDB::Environment {
  public:
-  Environment(string source, bool writable) : source_(std::move(source)), writable_(writable) {
-    RejectBadStart();
-    // Without thread-local reader slots, a cursor may move between threads.
-    const unsigned flags = MDB_NOTLS | (writable ? 0 : MDB_RDONLY);
-    int status = OpenWith(flags);
-    // Readers announce themselves in lock.mdb. Where they may not write it, they go without.
-    if (!writable && (status == EACCES || status == EPERM || status == EROFS)) {
-#ifdef CAFFE_LMDB_NEEDS_LOCK
-      Fail("cannot be opened or locked; to read it unlocked, build with ALLOW_LMDB_NOLOCK");
-#else
-      status = OpenWith(flags | MDB_NOLOCK);
-#endif
+  Environment(string source, Mode mode) : source_(std::move(source)), writable_(mode != READ) {
+    constexpr size_t kHeadSize = 512;
+    const string file = source_ + "/data.mdb";
+    std::error_code missing;
+    const string head =
+        std::filesystem::exists(file, missing) ? core::ReadFile(file, kHeadSize) : "";
+    if (const string what = core::DescribeImpostor(head); !writable_ && !what.empty()) {
+      throw FileError(file, ' ', what);
     }
-    if (status == MDB_INVALID || status == ENOENT) Fail("is truncated or damaged, or not an LMDB");
-    Check(status, "opened");
-    // Frees the slots of readers that were killed.
-    mdb_reader_check(env_.get(), nullptr);
+    // A reader announces itself in lock.mdb so that writers spare its pages. It goes without where
+    // no writer has made that file, or where locking fails: in a read-only folder, on a file system
+    // without locks, or beside a reader in another container that has the same process id.
+    const bool has_lock_file =
+        is_regular_file(std::filesystem::symlink_status(source_ + "/lock.mdb", missing));
+    locked_ = writable_ || !kMayGoUnlocked || (has_lock_file && !core::NetsAreReadOnly());
+    int status = TryOpen();
+    if (status != MDB_SUCCESS && locked_ && kMayGoUnlocked && mode != WRITE) {
+      locked_ = false;
+      status = TryOpen();
+    }
+    if (status == MDB_INVALID || status == MDB_VERSION_MISMATCH) Fail(DescribeInvalid(head));
+    Check(status,
+          kMayGoUnlocked ? "opened" : "opened with the lock that ALLOW_LMDB_NOLOCK=0 demands");
 
-    Mdb<MDB_txn> txn = Begin(MDB_RDONLY);
-    RejectBadPages();
+    const Mdb<MDB_txn> txn = Begin(MDB_RDONLY);
+    RejectTruncated(txn.get());
     Check(mdb_dbi_open(txn.get(), nullptr, 0, &table_), "opened");
   }
 
@@ -58,9 +92,11 @@ class LMDB::Environment {
     if (status == MDB_CORRUPTED || status == MDB_PAGE_NOTFOUND) {
       Fail(Text("is damaged (", mdb_strerror(status), ')'));
     }
-    // LMDB reports a write that stops halfway as EIO.
+    // LMDB reports a partial write as EIO.
     Fail(Text("cannot be ", participle, ": ", mdb_strerror(status),
-              status == EIO && writable_ ? "; is the disk full?" : ""));
+              status == EIO && writable_ ? "; is the disk full?" : "",
+              status == ENOMEM && AddressSpaceIsLimited() ? "; all of it must fit within ulimit -v"
+                                                          : ""));
   }
 
   uint64_t FileSize() const {
@@ -69,19 +105,18 @@ class LMDB::Environment {
     return file.st_size;
   }
 
-  /// The map stays where it is until `pin`, and every copy of it, is gone. `pages` becomes the
-  /// check that a cursor must keep ahead of itself, or null if it needs none.
-  Mdb<MDB_txn> BeginReading(std::shared_ptr<void>* pin, std::shared_ptr<LmdbPageCheck>* pages) {
+  /// The map stays where it is until `pin`, and every copy of it, is gone.
+  Mdb<MDB_txn> BeginReading(std::shared_ptr<void>* pin) {
     const std::lock_guard lock(mutex_);
     Mdb<MDB_txn> txn = Begin(MDB_RDONLY);
     *pin = map_pin_;
-    const size_t version = mdb_txn_id(txn.get());
-    if (!checked_whole_ && (!pages_ || version != pages_version_)) {
-      pages_ = std::make_shared<LmdbPageCheck>(Descriptor());
-      pages_version_ = version;
-    }
-    *pages = pages_;
     return txn;
+  }
+
+  /// A writer spares the last two versions of a database, and older ones only for locked readers.
+  void RequireIntact(MDB_txn* txn) const {
+    if (locked_ || Info().me_last_txnid <= mdb_txn_id(txn) + 1) return;
+    Fail("has been changed while it was read without a lock; let its writer finish first");
   }
 
   void Write(const Records& records) {
@@ -92,7 +127,7 @@ class LMDB::Environment {
   }
 
  private:
-  int OpenWith(unsigned flags) {
+  int TryOpen() {
     constexpr size_t kFirstMapSize = size_t{64} << 20;
     constexpr unsigned kMostReaders = 1022;
     env_.reset();
@@ -106,9 +141,22 @@ class LMDB::Environment {
       static_cast<const Environment*>(mdb_env_get_userctx(env))
           ->Fail(Text("is damaged (", message, ')'));
     });
-    const int status = mdb_env_open(raw, source_.c_str(), flags, DEFFILEMODE);
-    if (status != MDB_SUCCESS || !writable_ || Info().me_mapsize >= kFirstMapSize) return status;
-    return mdb_env_set_mapsize(raw, kFirstMapSize);
+    // The declared size is often a terabyte, and is only room to grow. LMDB raises a smaller one to
+    // what the records take.
+    if (!locked_ || AddressSpaceIsLimited()) mdb_env_set_mapsize(raw, 1);
+    // Without thread-local reader slots, a cursor may move between threads.
+    const unsigned flags = MDB_NOTLS | (writable_ ? 0 : MDB_RDONLY) | (locked_ ? 0 : MDB_NOLOCK);
+    int status = mdb_env_open(raw, source_.c_str(), flags, DEFFILEMODE);
+    if (status == MDB_SUCCESS && writable_ && Info().me_mapsize < kFirstMapSize) {
+      status = mdb_env_set_mapsize(raw, kFirstMapSize);
+    }
+    if (status != MDB_SUCCESS) return status;
+    mdb_reader_check(raw, nullptr);  // Frees the slots of readers that were killed.
+    // The first transaction takes the lock on this process's id.
+    MDB_txn* first = nullptr;
+    status = mdb_txn_begin(raw, nullptr, MDB_RDONLY, &first);
+    mdb_txn_abort(first);
+    return status == MDB_MAP_RESIZED ? MDB_SUCCESS : status;
   }
 
   MDB_envinfo Info() const {
@@ -123,38 +171,38 @@ class LMDB::Environment {
     return fd;
   }
 
-  void RejectBadStart() const {
-    constexpr size_t kHeadSize = 512;
-    const string file = source_ + "/data.mdb";
-    std::error_code missing;
-    if (writable_ && !std::filesystem::exists(file, missing)) return;
-    const string what = core::DescribeImpostor(core::ReadFile(file, kHeadSize));
-    if (!writable_ && !what.empty()) throw FileError(file, ' ', what);
-    const string fault = FindLmdbHeaderFault(file);
-    if (!fault.empty()) Fail("is truncated or damaged: " + fault);
-  }
-
-  /// A database should open at once, so a large tree is left for its cursors to check, unless it is
-  /// to be written or the file is shorter than its header says. That alone proves nothing: free
-  /// pages at the end may never have been written.
-  void RejectBadPages() {
-    constexpr uint64_t kQuicklyChecked = uint64_t{64} << 20;
-    constexpr size_t kQuickSeeks = 4096;  // Large values lie in pages that the check does not read.
+  /// LMDB trusts its file, and a page beyond the end kills the process with SIGBUS. A sound file
+  /// can be short too, since free pages at its end are never written; so a child tries a short one.
+  void RejectTruncated(MDB_txn* txn) const {
     MDB_stat tree{};
     mdb_env_stat(env_.get(), &tree);
     const uint64_t expected = (Info().me_last_pgno + 1) * tree.ms_psize;
     const uint64_t size = FileSize();
-    const bool quick =
-        expected <= kQuicklyChecked || tree.ms_branch_pages + tree.ms_leaf_pages <= kQuickSeeks;
-    checked_whole_ = quick || writable_ || size < expected;
-    if (!checked_whole_) return;
-    const string fault = LmdbPageCheck(Descriptor()).FindFault(LmdbPageCheck::kAll);
-    if (fault.empty()) return;
-    Fail(size < expected ? Text("is truncated: data.mdb has ", size, " of ", expected, " bytes")
-                         : "is damaged: " + fault);
+    if (size >= expected) return;
+    const pid_t child = size % tree.ms_psize == 0 ? fork() : -1;
+    if (child == 0) ExitAfterReadingAll(txn);
+    int status = 1;
+    if (child > 0) TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
+    if (status != 0) Fail(Text("is truncated: data.mdb has ", size, " of ", expected, " bytes"));
   }
 
-  /// A size of 0 takes the one in the file.
+  [[noreturn]] void ExitAfterReadingAll(MDB_txn* txn) const {
+    for (const int fault : {SIGBUS, SIGSEGV}) std::signal(fault, [](int) { _exit(1); });
+    mdb_env_set_assert(env_.get(), [](MDB_env*, const char*) { _exit(1); });
+    int status = MDB_NOTFOUND;
+    constexpr MDB_dbi kTables = 2;  // LMDB's list of free pages, and the records.
+    for (MDB_dbi table = 0; table < kTables && status == MDB_NOTFOUND; ++table) {
+      MDB_cursor* cursor = nullptr;
+      MDB_val key{}, value{};
+      for (status = mdb_cursor_open(txn, table, &cursor); status == MDB_SUCCESS;) {
+        status = mdb_cursor_get(cursor, &key, &value, MDB_NEXT);
+        [[maybe_unused]] const volatile char last = value.mv_size > 0 ? ViewOf(value).back() : '\0';
+      }
+    }
+    _exit(status == MDB_NOTFOUND ? 0 : 1);
+  }
+
+  /// LMDB raises `size` to what the records take.
   void Remap(size_t size) {
     if (map_pin_.use_count() > 1) Fail("cannot grow while this process has a cursor on it");
     Check(mdb_env_set_mapsize(env_.get(), size), "enlarged");
@@ -164,7 +212,7 @@ class LMDB::Environment {
     MDB_txn* txn = nullptr;
     int status = mdb_txn_begin(env_.get(), nullptr, flags, &txn);
     if (status == MDB_MAP_RESIZED) {  // By another process.
-      Remap(0);
+      Remap(2 * Info().me_mapsize);
       status = mdb_txn_begin(env_.get(), nullptr, flags, &txn);
     }
     Check(status, flags == MDB_RDONLY ? "read" : "written");
@@ -187,15 +235,11 @@ class LMDB::Environment {
   }
 
   string source_;
-  bool writable_;
+  bool writable_, locked_ = true;
   Mdb<MDB_env> env_{nullptr, mdb_env_close};
   MDB_dbi table_ = 0;
   std::mutex mutex_;
   std::shared_ptr<void> map_pin_ = std::make_shared<char>();
-  bool checked_whole_ = false;
-  /// Shared by the cursors on one version of the database.
-  std::shared_ptr<LmdbPageCheck> pages_;
-  size_t pages_version_ = 0;
 };
 
 namespace {
@@ -204,7 +248,7 @@ class LmdbCursor final : public Cursor {
  public:
   explicit LmdbCursor(std::shared_ptr<LMDB::Environment> environment)
       : environment_(std::move(environment)),
-        txn_(environment_->BeginReading(&map_pin_, &pages_)),
+        txn_(environment_->BeginReading(&map_pin_)),
         file_size_(environment_->FileSize()) {
     MDB_cursor* raw = nullptr;
     environment_->Check(mdb_cursor_open(txn_.get(), environment_->table(), &raw), "read");
@@ -228,26 +272,13 @@ class LmdbCursor final : public Cursor {
  private:
   void Move(MDB_cursor_op how) {
     valid_ = false;
-    if (pages_) CheckPagesFor(how);
+    environment_->RequireIntact(txn_.get());
     const int status = mdb_cursor_get(cursor_.get(), &key_, &value_, how);
     if (status == MDB_NOTFOUND) return;
     environment_->Check(status, "read");
     if (value_.mv_size > file_size_)
       environment_->Fail("is damaged: a record is larger than the file");
     valid_ = true;
-  }
-
-  /// A search may lead to any page.
-  void CheckPagesFor(MDB_cursor_op how) {
-    if (how == MDB_FIRST) {
-      reached_ = 1;
-    } else if (how == MDB_NEXT && reached_ != LmdbPageCheck::kAll) {
-      ++reached_;
-    } else {
-      reached_ = LmdbPageCheck::kAll;
-    }
-    const string fault = pages_->FindFault(reached_);
-    if (!fault.empty()) environment_->Fail("is damaged: " + fault);
   }
 
   std::string_view Current(const MDB_val& part) const {
@@ -257,9 +288,6 @@ class LmdbCursor final : public Cursor {
 
   std::shared_ptr<LMDB::Environment> environment_;
   std::shared_ptr<void> map_pin_;
-  std::shared_ptr<LmdbPageCheck> pages_;
-  /// The records up to the cursor's, or kAll after a search.
-  uint64_t reached_ = 0;
   Mdb<MDB_txn> txn_;
   uint64_t file_size_;
   Mdb<MDB_cursor> cursor_{nullptr, mdb_cursor_close};
@@ -290,7 +318,7 @@ void LMDB::Open(const string& source, Mode mode) {
   Close();
   auto environment = SharedHandles<Environment>::Acquire(
       PrepareFolder(source, DataParameter::LMDB, mode),
-      [&] { return std::make_unique<Environment>(source, mode != READ); });
+      [&] { return std::make_unique<Environment>(source, mode); });
   if (mode != READ && !environment->writable()) {
     environment->Fail("cannot be opened for writing while this process has it open for reading");
   }

@@ -1,3 +1,4 @@
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -5,6 +6,7 @@
 
 #include "caffe/format/database/database_writer.hpp"
 #include "caffe/test/support/file_fixture.hpp"
+#include "caffe/util/db_lmdb.hpp"
 
 namespace caffe::file_test {
 
@@ -186,29 +188,66 @@ TEST_F(LmdbTest, ZeroedPagesAreAnError) {
   EXPECT_THAT(MessageOf([] { ReadRecords("lmdb", "db"); }), HasSubstr("the LMDB db is damaged"));
 }
 
-TEST_F(LmdbTest, ALargeFileWithASmallTreeIsCheckedToo) {
-  WriteRecords("lmdb", "db", {{"a", string(65 << 20, '1')}, {"key", "value"}});
-  string bytes = core::ReadFile("db/data.mdb");
-  core::WriteFile("db/data.mdb", bytes.replace(bytes.find("keyvalue") - 8, 4, "\xff\xff\xff\x7f"));
-  EXPECT_THAT(MessageOf([] { ReadRecords("lmdb", "db"); }), HasSubstr("is malformed"));
+TEST_F(LmdbTest, ACutAtAnyPageIsAnErrorOrLosesNothing) {
+  const Records records = SomeRecords(12, 5000);
+  for (const auto& record : records) WriteRecords("lmdb", "db", {record}, db::WRITE);
+  const size_t page = sysconf(_SC_PAGESIZE);
+  for (size_t size = fs::file_size("db/data.mdb") - page; size > 0; size -= page) {
+    fs::resize_file("db/data.mdb", size);
+    try {
+      EXPECT_EQ(ReadRecords("lmdb", "db"), records);
+    } catch (const FileError& error) {
+      EXPECT_THAT(error.what(), HasSubstr("the LMDB db is truncated"));
+    }
+  }
 }
 
-TEST_F(LmdbTest, DamageThatWouldCrashTheLibraryIsAnError) {
-  using namespace std::string_literals;
-  WriteRecords("lmdb", "db", {{"a", "1"}, {"b", "2"}});
-  const string sound = core::ReadFile("db/data.mdb");
-  const size_t leaf = sound.size() / 3 * 2;
-  const size_t node = sound.rfind("a1") - 8;
-  const std::pair<size_t, string> damages[] = {
-      {40, "\0\0\0\0"s},        // Pages of no size.
-      {leaf + 12, "\x12\0"s},   // One record fewer.
-      {leaf + 16, "\xf0\xff"},  // A record beyond its page.
-      {node, "\xff\x1f"},       // A value beyond the file.
-      {node + 4, "\4"}};        // Duplicates in a table that has none.
-  for (const auto& [at, bytes] : damages) {
-    core::WriteFile("db/data.mdb", string(sound).replace(at, bytes.size(), bytes));
-    EXPECT_THAT(MessageOf([] { ReadRecords("lmdb", "db"); }), HasSubstr("damaged: ")) << at;
+TEST_F(LmdbTest, NamesTheFormatOfTheOtherMajorVersion) {
+  constexpr bool kIsOld = MDB_VERSION_MAJOR == 0;
+  WriteRecords("lmdb", "db", {{"a", "1"}});
+  string bytes = core::ReadFile("db/data.mdb");
+  // From 1.0 on, a page's number is followed by that of its transaction.
+  core::WriteFile("db/data.mdb", kIsOld ? bytes.insert(8, 8, '\0') : bytes.erase(8, 8));
+  EXPECT_THAT(MessageOf([] { ReadRecords("lmdb", "db"); }),
+              HasSubstr(kIsOld ? "has the format of LMDB 1.0" : "has the format of LMDB 0.9"));
+}
+
+TEST_F(LmdbTest, AReaderMakesNoLockFileAndWritesThroughNoLink) {
+  WriteRecords("lmdb", "db", {{"a", "1"}});
+  fs::remove("db/lock.mdb");
+  EXPECT_EQ(ReadRecords("lmdb", "db").size(), 1);
+  EXPECT_THAT(FilesIn("db"), ElementsAre("data.mdb"));
+  core::WriteFile("notes", "mine");
+  fs::create_symlink("../notes", "db/lock.mdb");
+  EXPECT_EQ(ReadRecords("lmdb", "db").size(), 1);
+  EXPECT_EQ(core::ReadFile("notes"), "mine");
+}
+
+/// A cursor at the first of two records, which another process then overwrites several times.
+static std::unique_ptr<db::Cursor> CursorThatAWriterOvertakes() {
+  db::LMDB database;
+  database.Open("db", db::READ);
+  std::unique_ptr<db::Cursor> cursor(database.NewCursor());
+  const pid_t writer = fork();
+  if (writer == 0) {
+    for (int i = 0; i < 5; ++i) WriteRecords("lmdb", "db", {{"b", "new"}}, db::WRITE);
+    _exit(0);
   }
+  int status = 1;
+  waitpid(writer, &status, 0);
+  EXPECT_EQ(status, 0);
+  return cursor;
+}
+
+TEST_F(LmdbTest, AWriterSparesALockedReaderAndStopsAnUnlockedOne) {
+  WriteRecords("lmdb", "db", {{"a", "1"}, {"b", "2"}});
+  auto cursor = CursorThatAWriterOvertakes();
+  cursor->Next();
+  EXPECT_EQ(cursor->value(), "2");
+  cursor.reset();
+  fs::remove("db/lock.mdb");
+  cursor = CursorThatAWriterOvertakes();
+  EXPECT_THAT(MessageOf([&] { cursor->Next(); }), HasSubstr("changed while it was read"));
 }
 
 TEST_F(LmdbTest, NamesAKeyThatIsTooLong) {
@@ -216,64 +255,6 @@ TEST_F(LmdbTest, NamesAKeyThatIsTooLong) {
                 WriteRecords("lmdb", "db", {{string(600, 'k'), "1"}});
               }),
               HasSubstr("takes keys of 1 to 511 bytes"));
-}
-
-/// Has too many pages of keys to be checked when it is opened.
-class LargeLmdbTest : public InScratchFolder {
- protected:
-  static constexpr int kRecords = 36000;
-
-  static void Write() {
-    Records records;
-    for (int i = 0; i < kRecords; ++i) records.emplace_back(format_int(i, 8), string(1900, 'x'));
-    WriteRecords("lmdb", "db", records);
-  }
-
-  static std::unique_ptr<db::Cursor> NewCursor(db::Mode mode = db::READ) {
-    const std::unique_ptr<db::DB> database(db::GetDB("lmdb"));
-    database->Open("db", mode);
-    return std::unique_ptr<db::Cursor>(database->NewCursor());
-  }
-};
-
-TEST_F(LargeLmdbTest, CursorsWalkAndSearchAtOnce) {
-  Write();
-  const auto walker = NewCursor();
-  std::jthread searcher([cursor = NewCursor()] {
-    cursor->Seek(format_int(kRecords - 2, 8));
-    cursor->Next();
-    EXPECT_EQ(cursor->key(), format_int(kRecords - 1, 8));
-  });
-  for (int pass = 0; pass < 2; ++pass, walker->SeekToFirst()) {
-    int count = 0;
-    for (; walker->valid(); walker->Next()) ASSERT_EQ(walker->key(), format_int(count++, 8));
-    EXPECT_EQ(count, kRecords);
-  }
-}
-
-TEST_F(LargeLmdbTest, ADamagedPageIsFoundBeforeItIsUsed) {
-  constexpr int kDamaged = 30001;
-  Write();
-  string bytes = core::ReadFile("db/data.mdb");
-  // Sets the flag by which the value's first bytes are taken for the number of its page.
-  const string node = Bytes({1900 % 256, 1900 / 256, 0, 0, 0, 0, 8, 0}) + format_int(kDamaged, 8);
-  for (size_t at = bytes.find(node); at != string::npos; at = bytes.find(node, at)) {
-    bytes[at + 4] = 1;
-  }
-  core::WriteFile("db/data.mdb", bytes);
-  const auto malformed = AllOf(HasSubstr("the LMDB db is damaged: page "), HasSubstr("malformed"));
-  EXPECT_THAT(MessageOf([] { NewCursor(db::WRITE); }), malformed);
-
-  const auto cursor = NewCursor();
-  for (int pass = 0; pass < 2; ++pass, cursor->SeekToFirst()) {
-    int count = 0;
-    const string message = MessageOf([&] {
-      for (; cursor->valid(); cursor->Next()) count += cursor->value().size() == 1900 ? 1 : 0;
-    });
-    EXPECT_THAT(message, malformed);
-    EXPECT_THAT(count, testing::AnyOf(kDamaged - 1, kDamaged));  // A page holds two.
-    EXPECT_THAT(MessageOf([&] { cursor->Seek(format_int(kDamaged, 8)); }), malformed);
-  }
 }
 
 }  // namespace caffe::file_test
