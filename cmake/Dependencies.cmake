@@ -1,11 +1,13 @@
-# Finds the libraries, and sorts them into four targets:
+# Finds the libraries, and sorts them into five targets:
 #   caffe_public_deps    those that our headers include
 #   caffe_private_deps   those that only our sources do
 #   caffe_format_deps    the optional ones for databases, HDF5 and images, which users may include
 #   caffe_codec_deps     those for images and compressed files that only our sources include
-# The library's files get the last two only in `caffe_formats`, so their options recompile little.
+#   caffe_markup_deps    the XML and JSON parsers, which only convert_annoset needs
+# The library's files get the format and codec ones only in `caffe_formats`, so their options
+# recompile little.
 
-foreach(group public private format codec)
+foreach(group public private format codec markup)
   add_library(caffe_${group}_deps INTERFACE)
 endforeach()
 
@@ -116,6 +118,12 @@ if(USE_OPENCV)
   caffe_require(caffe_codec_deps HEADER jpeglib.h LIBRARY jpeg
                 PACKAGE libjpeg-dev CONDA libjpeg-turbo OPTION USE_OPENCV)
   caffe_require(caffe_codec_deps HEADER png.h LIBRARY png PACKAGE libpng-dev CONDA libpng OPTION USE_OPENCV)
+endif()
+if(USE_OPENCV)
+  caffe_require(caffe_markup_deps HEADER pugixml.hpp LIBRARY pugixml
+                PACKAGE libpugixml-dev CONDA pugixml OPTION USE_OPENCV)
+  caffe_require(caffe_markup_deps HEADER json/json.h LIBRARY jsoncpp SUFFIXES jsoncpp
+                PACKAGE libjsoncpp-dev CONDA jsoncpp OPTION USE_OPENCV)
 endif()
 if(USE_LMDB OR USE_LEVELDB)  # For the programs that put MNIST's files into a database.
   caffe_require(caffe_codec_deps HEADER zlib.h LIBRARY z PACKAGE zlib1g-dev CONDA zlib)

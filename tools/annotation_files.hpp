@@ -1,16 +1,13 @@
 // The three kinds of file that list an image's objects.
 #pragma once
 
-// Or else Boost 1.74 warns of its own JSON parser.
-#define BOOST_BIND_GLOBAL_PLACEHOLDERS
-#include <boost/property_tree/json_parser.hpp>
-#include <boost/property_tree/xml_parser.hpp>
+#include <json/json.h>
 
-#include "caffe/base/limits.hpp"
+#include <pugixml.hpp>
+
 #include "caffe/common.hpp"
 #include "caffe/detection/files/label_map.hpp"
 #include "caffe/format/file/text_file.hpp"
-#include "nesting.hpp"
 
 namespace caffe {
 
@@ -43,37 +40,27 @@ class AnnotationReader {
     Sink sink{static_cast<double>(width), static_cast<double>(height), record};
     try {
       if (format_ == "txt") return ReadRows(text, sink);
-      if ((format_ == "xml" ? DepthOfXml(text) : DepthOfJson(text)) > core::kDeepestNesting) {
-        throw Error("it is nested deeper than the limit of ", core::kDeepestNesting);
-      }
-      std::istringstream stream(text);
-      Tree tree;
-      if (format_ == "xml") {
-        read_xml(stream, tree, boost::property_tree::xml_parser::trim_whitespace);
-        return ReadVoc(tree.get_child("annotation"), sink);
-      }
-      read_json(stream, tree);
-      ReadCoco(tree, sink);
-    } catch (const boost::property_tree::file_parser_error& error) {
-      throw Error(path, ':', error.line(), ": it is not ", format_, ": ", error.message());
-    } catch (const std::runtime_error& error) {
+      format_ == "xml" ? ReadVoc(text, sink) : ReadCoco(text, sink);
+    } catch (
+        const Json::Exception& error) {  // It is nested too deeply, or a value has another type.
+      throw Error(path, ": it is not json in COCO's form: ", error.what());
+    } catch (const Error& error) {
       throw Error(path, ": ", error.what());
     }
   }
 
  private:
-  using Tree = boost::property_tree::ptree;
-
   /// Takes boxes in pixels.
   struct Sink {
     double width, height;
     AnnotatedDatum& record;
 
     /// The size that a file declares counts, since it is the one that its boxes were drawn on.
-    void UseDeclaredSize(const Tree& tree, const string& section) {
-      for (const auto& [name, side] : {std::pair(".width", &width), {".height", &height}}) {
-        const double declared = core::ParseNumber(tree.get(section + name, "")).value_or(0);
-        if (declared > 0) *side = declared;
+    void UseDeclaredSize(std::string_view declared_width, std::string_view declared_height) {
+      for (const auto& [text, side] :
+           {std::pair(declared_width, &width), {declared_height, &height}}) {
+        if (const double declared = core::ParseNumber(text).value_or(0); declared > 0)
+          *side = declared;
       }
     }
 
@@ -127,33 +114,52 @@ class AnnotationReader {
     }
   }
 
-  void ReadVoc(const Tree& annotation, Sink& sink) const {
-    sink.UseDeclaredSize(annotation, "size");
-    for (const auto& entry : annotation) {
-      if (entry.first != "object") continue;
-      const Tree& object = entry.second;
-      const auto edge = [&](const char* name) { return Number(object.get_child(name).data()); };
-      sink.Add(LabelOf(object.get_child("name").data()),
-               {edge("bndbox.xmin"), edge("bndbox.ymin"), edge("bndbox.xmax"), edge("bndbox.ymax")},
-               object.get("difficult", "0") == "1");
+  void ReadVoc(const string& text, Sink& sink) const {
+    pugi::xml_document document;
+    const pugi::xml_parse_result parsed =
+        document.load_buffer(text.data(), text.size(),
+                             pugi::parse_default | pugi::parse_trim_pcdata, pugi::encoding_utf8);
+    if (!parsed) {
+      throw Error("it is not xml: ", parsed.description(), " in line ",
+                  std::ranges::count(text.substr(0, parsed.offset), '\n') + 1);
+    }
+    const auto required = [](pugi::xml_node parent, const char* name) {
+      if (!parent.child(name)) throw Error("an element is missing (", name, ')');
+      return parent.child(name);
+    };
+    const pugi::xml_node annotation = required(document, "annotation");
+    const pugi::xml_node size = annotation.child("size");
+    sink.UseDeclaredSize(size.child_value("width"), size.child_value("height"));
+    for (const pugi::xml_node object : annotation.children("object")) {
+      const auto edge = [&](const char* name) {
+        return Number(required(required(object, "bndbox"), name).child_value());
+      };
+      sink.Add(LabelOf(required(object, "name").child_value()),
+               {edge("xmin"), edge("ymin"), edge("xmax"), edge("ymax")},
+               object.child("difficult").text().as_int() == 1);
     }
   }
 
-  void ReadCoco(const Tree& tree, Sink& sink) const {
-    sink.UseDeclaredSize(tree, "image");
-    if (tree.count("annotation") == 0 && tree.count("image") == 0) {
+  void ReadCoco(const string& text, Sink& sink) const {
+    Json::Value root;
+    string fault;
+    std::istringstream stream(text);
+    Json::CharReaderBuilder reader;
+    reader["failIfExtra"] = true;
+    if (!Json::parseFromStream(reader, stream, &root, &fault))
+      throw Error("it is not json: ", fault);
+    if (!root.isMember("annotation") && !root.isMember("image")) {
       throw Error(R"(it has no "annotation"; each image needs a file of its own)");
     }
-    const Tree none;
-    for (const auto& [key, object] : tree.get_child("annotation", none)) {
-      const Tree& listed = object.get_child("bbox");
+    // Values are read as text, since files have numbers both with and without quotes.
+    sink.UseDeclaredSize(root["image"]["width"].asString(), root["image"]["height"].asString());
+    for (const Json::Value& object : root["annotation"]) {
+      const Json::Value& listed = object["bbox"];
       if (listed.size() != 4) throw Error("a bbox has ", listed.size(), " numbers; it needs 4");
-      std::array<double, 4> box = {};
-      std::ranges::transform(listed, box.begin(),
-                             [](const auto& each) { return Number(each.second.data()); });
-      sink.Add(LabelOf(object.get_child("category_id").data()),
-               {box[0], box[1], box[0] + box[2], box[1] + box[3]},
-               object.get("iscrowd", "0") == "1");
+      const auto box = [&](int i) { return Number(listed[i].asString()); };
+      sink.Add(LabelOf(object["category_id"].asString()),
+               {box(0), box(1), box(0) + box(2), box(1) + box(3)},
+               object["iscrowd"].asString() == "1");
     }
   }
 

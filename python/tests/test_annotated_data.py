@@ -390,10 +390,11 @@ def test_annotation_formats(kind, text):
         ("json", '{"annotations": []}', "each image needs a file of its own"),
         ("txt", "\n1 2 3 4", 'its boxes: line 2 is "1 2 3 4"'),
         ("txt", "1 5 5 2 9", "ends before it starts"),
-        ("xml", '<a b="/>"><!-- > </a> -->' * 200_000, "nested deeper than the limit of 100"),
-        ("json", '["]",' * 200_000, "nested deeper than the limit of 100"),
+        ("xml", '<a b="/>"><!-- > </a> -->' * 200_000, "it is not xml"),
+        ("json", '["]",' * 200_000, "it is not json"),
+        ("xml", "<a>" * 200_000 + "</a>" * 200_000, "(annotation)"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_wrong_annotation_is_named_and_leaves_no_database(kind, text, words):
     write_annotation(text)

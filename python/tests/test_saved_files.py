@@ -28,7 +28,8 @@ def with_blanks(blank):
 WAYS = {
     "mark": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "utf-16-unmarked": lambda text: text.encode("utf-16-be"),
+    "utf-16-big-endian": lambda text: ("\ufeff" + text).encode("utf-16-be"),
+    "utf-32": lambda text: text.encode("utf-32"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "no-last-newline": lambda text: text.rstrip().encode(),

@@ -1,5 +1,7 @@
 #include "caffe/format/file/text_file.hpp"
 
+#include <iconv.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cmath>
@@ -13,63 +15,52 @@ namespace {
 
 constexpr std::string_view kUtf8Mark = "\xef\xbb\xbf";
 
-void AppendUtf8(char32_t code, std::string& text) {
-  const int extra = int{code >= 0x80} + int{code >= 0x800} + int{code >= 0x10000};
-  constexpr unsigned kLead[] = {0x00, 0xc0, 0xe0, 0xf0};
-  text += static_cast<char>(kLead[extra] | code >> 6 * extra);
-  for (int i = extra - 1; i >= 0; --i) text += static_cast<char>(0x80 | (code >> 6 * i & 0x3f));
-}
-
-std::string FromUtf16(std::string_view bytes, bool big_endian, const std::string& name) {
-  if (bytes.size() % 2 != 0) throw FileError(name, " is truncated inside a UTF-16 character");
-  const auto unit = [&](size_t at) -> char32_t {
-    return uint8_t(bytes[at + size_t{!big_endian}]) << 8 | uint8_t(bytes[at + size_t{big_endian}]);
-  };
-  std::string text;
-  for (size_t at = 0; at < bytes.size(); at += 2) {
-    char32_t code = unit(at);
-    if ((code & 0xfc00) == 0xd800 && at + 2 < bytes.size() && (unit(at + 2) & 0xfc00) == 0xdc00) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3ff) << 10 | (unit(at) & 0x3ff));
-    }
-    AppendUtf8(code, text);
-  }
-  return text;
+/// The encoding that a byte-order mark names, or null if the bytes need no conversion.
+const char* MarkedEncoding(std::string_view bytes) {
+  using namespace std::string_view_literals;
+  if (bytes.starts_with("\xff\xfe\0\0"sv) || bytes.starts_with("\0\0\xfe\xff"sv)) return "UTF-32";
+  return bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff") ? "UTF-16" : nullptr;
 }
 
 std::string ToUtf8(std::string_view bytes, const std::string& name) {
-  using namespace std::string_view_literals;
-  if (bytes.starts_with("\xff\xfe\0\0"sv) || bytes.starts_with("\0\0\xfe\xff"sv)) {
-    throw FileError(name, " is in UTF-32; save it as UTF-8");
+  const char* encoding = MarkedEncoding(bytes);
+  if (encoding == nullptr) return std::string(bytes);
+  std::string text(bytes.size() / 2 * 3, '\0');
+  char* in = const_cast<char*>(bytes.data());
+  char* out = text.data();
+  size_t unread = bytes.size(), room = text.size();
+  iconv_t converter = iconv_open("UTF-8", encoding);
+  if (reinterpret_cast<intptr_t>(converter) == -1) {
+    throw FileError(name, " is in ", encoding, ", which iconv lacks here; save it as UTF-8");
   }
-  if (bytes.starts_with("\xff\xfe")) return FromUtf16(bytes, false, name);
-  if (bytes.starts_with("\xfe\xff")) return FromUtf16(bytes, true, name);
-  // Without a mark, UTF-16 shows in the zero halves of ASCII characters.
-  if (bytes.size() >= 4 && bytes.size() % 2 == 0) {
-    const auto zeros = [&](int at) { return bytes[at] == 0 && bytes[at + 2] == 0; };
-    if (zeros(0) != zeros(1)) return FromUtf16(bytes, zeros(0), name);
+  iconv(converter, &in, &unread, &out, &room);
+  iconv_close(converter);
+  if (unread > 0) {
+    throw FileError(name, " is truncated or damaged: byte ", in - bytes.data(), " is not ",
+                    encoding);
   }
-  return std::string(bytes);
+  text.resize(text.size() - room);
+  return text;
+}
+
+void RequireText(std::string_view text, const std::string& name, TextKind kind) {
+  const bool expected =
+      text.empty() || (kind == TextKind::kXml && text.find("<?xml") != std::string::npos);
+  if (const std::string what = DescribeImpostor(text); !expected && !what.empty()) {
+    throw FileError(name, ' ', what);
+  }
+  if (const size_t zero = text.find('\0'); zero != std::string_view::npos) {
+    throw FileError(name, " is binary, or UTF-16 without a byte-order mark: line ",
+                    std::ranges::count(text.substr(0, zero), '\n') + 1, " holds a zero byte");
+  }
 }
 
 }  // namespace
 
 std::string DecodeText(std::string_view bytes, const std::string& name, TextKind kind) {
   const std::string raw = ToUtf8(bytes, name);
+  RequireText(raw, name, kind);
   std::string_view rest = raw;
-  const bool expected =
-      raw.empty() || (kind == TextKind::kXml && raw.find("<?xml") != std::string::npos);
-  if (const std::string what = DescribeImpostor(raw); !expected && !what.empty()) {
-    throw FileError(name, ' ', what);
-  }
-  if (rest.starts_with("{\\rtf"))
-    throw FileError(name, " is rich text (RTF); save it as plain text");
-  if (const size_t zero = rest.find('\0'); zero != std::string_view::npos) {
-    throw FileError(name, " is binary, not text: line ",
-                    std::ranges::count(rest.substr(0, zero), '\n') + 1, " holds a zero byte");
-  }
-  if (rest.ends_with('\x1a')) rest.remove_suffix(1);  // DOS's end of file.
-
   std::string text;
   text.reserve(rest.size());
   while (!rest.empty()) {
@@ -89,8 +80,9 @@ std::string DecodeText(std::string_view bytes, const std::string& name, TextKind
 }
 
 std::string ReadTextBytes(const std::string& path, TextKind kind) {
-  return ReadInput(path, kMostFileBytes,
-                   [&](std::string_view start) { DecodeText(start, path, kind); });
+  return ReadInput(path, kMostFileBytes, [&](std::string_view start) {
+    if (MarkedEncoding(start) == nullptr) RequireText(start, path, kind);
+  });
 }
 
 std::string ReadTextFile(const std::string& path, TextKind kind) {

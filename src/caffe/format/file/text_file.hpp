@@ -11,8 +11,9 @@ namespace caffe::core {
 /// In plain text, an XML declaration is taken for a server's error page.
 enum class TextKind { kPlain, kXml };
 
-/// Returns the text without a byte-order mark, with UTF-16 turned into UTF-8 and every line ending
-/// into "\n". Other bytes stay as they are. Binary content is an error, which calls it `name`.
+/// Converts to UTF-8 if a byte-order mark names UTF-16 or UTF-32, drops the mark, and turns every
+/// line ending into "\n". Other bytes stay as they are. Binary content is an error that names
+/// `name`.
 std::string DecodeText(std::string_view bytes, const std::string& name,
                        TextKind kind = TextKind::kPlain);
 /// The bytes of a file, for DecodeText. A large one that is not text is refused by its start.
@@ -26,14 +27,14 @@ std::string_view Trim(std::string_view text);
 
 /// Up to the first space, tab or no-break space.
 std::string_view FirstWord(std::string_view text);
-/// All of them, each up to the next such blank.
+/// Splits the text at those blanks.
 std::vector<std::string_view> Words(std::string_view text);
 /// Without the double quotes around it, if it has them.
 std::string_view Unquoted(std::string_view path);
 
 /// A decimal number, which may have a plus sign.
 std::optional<double> ParseNumber(std::string_view word);
-/// One that fits an int. It may be written "3.0", as NumPy and spreadsheets do.
+/// A whole number that fits an int. It may be written "3.0", as NumPy and spreadsheets do.
 std::optional<int> ParseWholeNumber(std::string_view word);
 
 struct TextLine {

@@ -1,4 +1,4 @@
-// Messages in files: the first half of util/io.hpp, and the readers of util/upgrade_proto.hpp.
+// Messages in files: those functions of util/io.hpp, and the readers of util/upgrade_proto.hpp.
 #include "caffe/base/limits.hpp"
 #include "caffe/format/file/file.hpp"
 #include "caffe/format/file/text_file.hpp"
@@ -60,8 +60,7 @@ bool ReadProtoFromBinaryFile(const string& file, Message* message) {
 }
 
 void ReadProtoFromBinaryFileOrDie(const string& file, Message* message) {
-  const string bytes =
-      core::ReadBinaryMessage(file, string(message->GetDescriptor()->name()), core::kMostFileBytes);
+  const string bytes = core::ReadBinaryMessage(file, string(message->GetDescriptor()->name()));
   core::ParseBinaryMessage(bytes, file, message);
 }
 

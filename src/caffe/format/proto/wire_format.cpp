@@ -1,63 +1,38 @@
 #include "caffe/format/proto/wire_format.hpp"
 
-#include <algorithm>
-#include <climits>
+#include <google/protobuf/wire_format_lite.h>
 
+#include <algorithm>
+
+#include "caffe/base/limits.hpp"
 #include "caffe/error.hpp"
 #include "caffe/format/file/file.hpp"
 
 namespace caffe::core {
-namespace {
 
-class Truncation : public Error {
- public:
-  using Error::Error;
-};
-
-}  // namespace
-
-std::string_view WireReader::Take(uint64_t size) {
-  if (size > rest_.size()) {
-    throw Truncation("is truncated: it ends at least ", size - rest_.size(), " bytes too early");
+WireStatus ForEachDelimitedField(
+    std::string_view bytes, const std::function<void(int number, std::string_view value)>& visit) {
+  using google::protobuf::internal::WireFormatLite;
+  google::protobuf::io::CodedInputStream in(reinterpret_cast<const uint8_t*>(bytes.data()),
+                                            static_cast<int>(bytes.size()));
+  const auto at_end = [&] { return in.CurrentPosition() == std::ssize(bytes); };
+  while (!at_end()) {
+    const uint32_t tag = in.ReadTag();
+    const int number = WireFormatLite::GetTagFieldNumber(tag);
+    const bool delimited = number > 0 && WireFormatLite::GetTagWireType(tag) ==
+                                             WireFormatLite::WIRETYPE_LENGTH_DELIMITED;
+    int size = 0;
+    if (delimited ? !in.ReadVarintSizeAsInt(&size) || !in.Skip(size)
+                  : !WireFormatLite::SkipField(&in, tag)) {
+      return at_end() ? WireStatus::kTruncated : WireStatus::kDamaged;
+    }
+    if (delimited) visit(number, bytes.substr(in.CurrentPosition() - size, size));
   }
-  const std::string_view taken = rest_.substr(0, size);
-  rest_.remove_prefix(size);
-  return taken;
+  return WireStatus::kWhole;
 }
 
-uint64_t WireReader::Varint() {
-  uint64_t value = 0;
-  for (int shift = 0; shift < 64; shift += 7) {
-    const auto byte = static_cast<uint8_t>(Take(1)[0]);
-    value |= uint64_t{byte & 0x7fU} << shift;
-    if (byte < 0x80) return value;
-  }
-  throw Error("is damaged");
-}
-
-std::optional<WireReader::Field> WireReader::Next() {
-  enum WireType { kVarint = 0, kEightBytes = 1, kSized = 2, kFourBytes = 5 };
-  if (rest_.empty()) return std::nullopt;
-  const uint64_t tag = Varint();
-  Field field{.number = tag >> 3};
-  if (field.number == 0) throw Error("is damaged");
-  switch (tag & 7) {
-    case kVarint:
-      Varint();
-      break;
-    case kEightBytes:
-      Take(8);
-      break;
-    case kSized:
-      field.bytes = Take(Varint());
-      break;
-    case kFourBytes:
-      Take(4);
-      break;
-    default:
-      throw Error("is damaged");
-  }
-  return field;
+static WireStatus StatusOf(std::string_view bytes) {
+  return ForEachDelimitedField(bytes, [](int, std::string_view) {});
 }
 
 void RejectImpostor(std::string_view bytes, const std::string& name) {
@@ -66,6 +41,8 @@ void RejectImpostor(std::string_view bytes, const std::string& name) {
   if (bytes.starts_with("\x89HDF")) throw FileError(name, " is an HDF5 file, not a binary message");
   if (bytes.starts_with("\x93NUMPY"))
     throw FileError(name, " is a NumPy file, not a binary message");
+  if (bytes.size() > kMostFileBytes)
+    throw FileError(name, " is larger than Protocol Buffers' limit of 2 GiB");
 }
 
 void FailToParse(std::string_view bytes, const std::string& name, const std::string& what) {
@@ -74,34 +51,20 @@ void FailToParse(std::string_view bytes, const std::string& name, const std::str
   if (std::ranges::all_of(bytes.substr(0, kSample), textual)) {
     throw FileError(name, " is text, but a binary ", what, " is needed");
   }
-  try {
-    for (WireReader reader(bytes); reader.Next();) {
-    }
-  } catch (const Error& error) {
-    throw FileError(name, ' ', error.what(), " (or it is not a ", what, ')');
-  }
-  throw FileError(name, " is damaged (or it is not a ", what, ')');
+  throw FileError(name, StatusOf(bytes) == WireStatus::kTruncated ? " is truncated" : " is damaged",
+                  " (or it is not a ", what, ')');
 }
 
-std::string ReadBinaryMessage(const std::string& path, const std::string& what, size_t most) {
-  return ReadInput(path, most, [&](std::string_view start) {
+std::string ReadBinaryMessage(const std::string& path, const std::string& what) {
+  return ReadInput(path, kMostFileBytes, [&](std::string_view start) {
     RejectImpostor(start, path);
-    try {
-      for (WireReader reader(start); reader.Next();) {
-      }
-    } catch (const Truncation&) {
-      return;  // As any start is.
-    } catch (const Error&) {
-      FailToParse(start, path, what);
-    }
+    if (StatusOf(start) == WireStatus::kDamaged) FailToParse(start, path, what);
   });
 }
 
 void ParseBinaryMessage(std::string_view bytes, const std::string& name,
                         google::protobuf::Message* message) {
   RejectImpostor(bytes, name);
-  if (bytes.size() > INT_MAX)
-    throw FileError(name, " is larger than Protocol Buffers' limit of 2 GiB");
   if (!message->ParsePartialFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
     FailToParse(bytes, name, std::string(message->GetDescriptor()->name()));
   }

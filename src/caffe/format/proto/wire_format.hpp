@@ -3,42 +3,27 @@
 
 #include <google/protobuf/message.h>
 
-#include <optional>
+#include <functional>
 #include <string>
 #include <string_view>
 
 namespace caffe::core {
 
-/// Walks the fields of one message without a schema, and without a limit on its size.
-class WireReader {
- public:
-  struct Field {
-    uint64_t number = 0;
-    /// Set for a string, a message or a packed array.
-    std::optional<std::string_view> bytes;
-  };
+enum class WireStatus { kWhole, kTruncated, kDamaged };
 
-  explicit WireReader(std::string_view bytes) : rest_(bytes) {}
+/// Calls `visit` for each field of a message that holds a string, a message or a packed array. It
+/// needs no schema, and copies nothing. `bytes` must be under 2 GiB.
+WireStatus ForEachDelimitedField(
+    std::string_view bytes, const std::function<void(int number, std::string_view value)>& visit);
 
-  /// Nothing at the end. Throws Error with a phrase that completes "the file ...".
-  std::optional<Field> Next();
-
- private:
-  uint64_t Varint();
-  std::string_view Take(uint64_t size);
-
-  std::string_view rest_;
-};
-
-/// Throws if `bytes` are plainly something else: empty, a web page, an archive, HDF5.
+/// Throws if `bytes` cannot be a message: empty, a web page, an archive, HDF5, or over 2 GiB.
 void RejectImpostor(std::string_view bytes, const std::string& name);
 /// Throws the reason why `bytes` could not be parsed as `what`.
 [[noreturn]] void FailToParse(std::string_view bytes, const std::string& name,
                               const std::string& what);
 
-/// The bytes of a file of at most `most`. A large one that is plainly no `what` is refused by its
-/// start.
-std::string ReadBinaryMessage(const std::string& path, const std::string& what, size_t most);
+/// The bytes of a file. A large one that is plainly no `what` is refused by its start.
+std::string ReadBinaryMessage(const std::string& path, const std::string& what);
 
 void ParseBinaryMessage(std::string_view bytes, const std::string& name,
                         google::protobuf::Message* message);

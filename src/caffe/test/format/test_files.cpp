@@ -54,6 +54,17 @@ TEST_F(WholeFileTest, NamesTheCause) {
   EXPECT_THAT(MessageOf([] { WriteFile("a/b", ""); }), HasSubstr("the folder a does not exist"));
 }
 
+TEST_F(WholeFileTest, AZeroByteDoesNotCutANameShort) {
+  WriteFile("notes", "mine");
+  const string name("notes\0.txt", 10);
+  const auto refused = HasSubstr(R"("notes\000.txt" cannot be the name of a file)");
+  EXPECT_THAT(MessageOf([&] { WriteFile(name, "other"); }), refused);
+  EXPECT_THAT(MessageOf([&] { ReadFile(name); }), refused);
+  EXPECT_THAT(MessageOf([&] { core::TemporaryBeside(name); }), refused);
+  EXPECT_EQ(ReadFile("notes"), "mine");
+  EXPECT_THAT(FilesIn("."), ElementsAre("notes"));
+}
+
 TEST(TemporaryNameTest, IsNewAndWritable) {
   string first, second;
   MakeTempFilename(&first);
@@ -66,20 +77,26 @@ TEST(TemporaryNameTest, IsNewAndWritable) {
 
 TEST(DecodeTextTest, UndoesEncodingsAndLineEndings) {
   const string expected = "a\né\n";
-  for (const string& saved : {expected,
-                              string("\xef\xbb\xbf"
-                                     "a\r\né\r\n"),
-                              string("a\ré\r"), string("a\r\r\n\xef\xbb\xbfé\n\x1a"),
-                              Bytes({0xff, 0xfe, 'a', 0, '\r', 0, '\n', 0, 0xe9, 0, '\n', 0}),
-                              Bytes({0xfe, 0xff, 0, 'a', 0, '\n', 0, 0xe9, 0, '\n'}),
-                              Bytes({'a', 0, '\n', 0, 0xe9, 0, '\n', 0})}) {
+  for (const string& saved :
+       {expected,
+        string("\xef\xbb\xbf"
+               "a\r\né\r\n"),
+        string("a\ré\r"), string("a\r\r\n\xef\xbb\xbfé\n"),
+        Bytes({0xff, 0xfe, 'a', 0, '\r', 0, '\n', 0, 0xe9, 0, '\n', 0}),
+        Bytes({0xfe, 0xff, 0, 'a', 0, '\n', 0, 0xe9, 0, '\n'}),
+        Bytes({0xff, 0xfe, 0, 0, 'a', 0, 0, 0, '\n', 0, 0, 0, 0xe9, 0, 0, 0, '\n', 0, 0, 0})}) {
     EXPECT_EQ(core::DecodeText(saved, "f"), expected);
   }
   EXPECT_EQ(core::DecodeText(Bytes({0xff, 0xfe, 0x3d, 0xd8, 0x00, 0xde}), "f"), "\U0001f600");
   EXPECT_EQ(MessageOf([] {
               core::DecodeText(Bytes({1, 2, 0}), "f");
             }),
-            "f is binary, not text: line 1 holds a zero byte");
+            "f is binary, or UTF-16 without a byte-order mark: line 1 holds a zero byte");
+  for (const string& broken :
+       {Bytes({0xff, 0xfe, 'a', 0, 'b'}), Bytes({0xff, 0xfe, 'a', 0, 0, 0xdc, 'b', 0})}) {
+    EXPECT_EQ(MessageOf([&] { core::DecodeText(broken, "f"); }),
+              "f is truncated or damaged: byte 4 is not UTF-16");
+  }
 }
 
 static vector<string> Listed(const string& text) {
@@ -134,7 +151,7 @@ TEST_F(BinaryMessageTest, NamesWhatTheFileIsInstead) {
       {"version https://git-lfs.github.com/spec/v1\n", "mean is a Git LFS pointer"},
       {"\x93NUMPY", "mean is a NumPy file"},
       {"name: \"net\"\n", "mean is text"},
-      {blob.SerializeAsString().substr(0, 303), "mean is truncated: it ends at least 100 bytes"}};
+      {blob.SerializeAsString().substr(0, 303), "mean is truncated (or it is not a BlobProto)"}};
   for (const auto& [bytes, message] : cases) {
     WriteFile("mean", bytes);
     EXPECT_THAT(MessageOf([&] { ReadProtoFromBinaryFileOrDie("mean", &blob); }),

@@ -8,6 +8,7 @@ endif()
 caffe_program(caffe_fuzz EXCLUDE_FROM_ALL ${sources})
 target_include_directories(caffe_fuzz PRIVATE "${PROJECT_SOURCE_DIR}/examples/mnist"
                                               "${PROJECT_SOURCE_DIR}/tools")
+target_link_libraries(caffe_fuzz PRIVATE caffe_markup_deps)
 set_target_properties(caffe_fuzz PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/test")
 if(SANITIZE)
   set_property(SOURCE main.cpp APPEND PROPERTY COMPILE_DEFINITIONS CAFFE_SANITIZED)

@@ -1,13 +1,11 @@
-// Binary containers: Datums, LMDB's pages, IDX files and shared libraries.
+// Binary containers: Datums, the wire format, IDX files and shared libraries.
 #include <elf.h>
 
 #include <opencv2/core.hpp>
 
 #include "caffe/data/decode/sample.hpp"
-#include "caffe/format/file/file.hpp"
 #include "caffe/format/proto/wire_format.hpp"
 #include "caffe/plugin/shared_library.hpp"
-#include "caffe/util/db_lmdb.hpp"
 #include "caffe/util/io.hpp"
 #include "idx.hpp"
 #include "target.hpp"
@@ -31,25 +29,13 @@ void WalkWireFormat(std::string_view input) {
   constexpr int kDeepest = 100;
   // The last field that holds bytes is taken for a message in turn.
   for (int depth = 0; depth < kDeepest && !input.empty(); ++depth) {
-    core::WireReader reader(std::exchange(input, {}));
-    while (const auto field = reader.Next()) input = field->bytes.value_or(input);
+    const std::string_view message = std::exchange(input, {});
+    core::ForEachDelimitedField(message, [&](int, std::string_view value) {
+      Require(value.data() > message.data() && value.end() <= message.end(),
+              "a field lies within its message");
+      input = value;
+    });
   }
-}
-
-void ReadLmdb(std::string_view input) {
-  // LMDB alone reads the inner trees of a table with duplicate keys, and nothing here writes one.
-  constexpr size_t kTableFlags = 92;
-  std::string bytes(input);
-  for (size_t page = 0; page + kTableFlags < bytes.size(); page = std::max<size_t>(2 * page, 256)) {
-    bytes[page + kTableFlags] &= ~4;
-  }
-  Saved("db/data.mdb", bytes);
-  db::LMDB database;
-  database.Open("db", db::READ);
-  const std::unique_ptr<db::Cursor> cursor(database.NewCursor());
-  size_t total = 0;
-  for (; cursor->valid(); cursor->Next()) total += cursor->key().size() + cursor->value().size();
-  cursor->Seek(Text("k", total % 100));
 }
 
 void ReadIdx(std::string_view input) {
@@ -87,17 +73,6 @@ std::string SmallSharedLibrary() {
   return {reinterpret_cast<const char*>(&file), sizeof(file)};
 }
 
-/// Records of these sizes.
-std::string LmdbOf(const std::vector<int>& sizes) {
-  const std::string folder = Text("seed", sizes.size());
-  db::LMDB database;
-  database.Open(folder, db::NEW);
-  const std::unique_ptr<db::Transaction> transaction(database.NewTransaction());
-  for (int i = 10; const int size : sizes) transaction->Put(Text("k", i++), std::string(size, 'v'));
-  transaction->Commit();
-  return core::ReadFile(folder + "/data.mdb");
-}
-
 }  // namespace
 
 Target RecordTarget() {
@@ -116,13 +91,11 @@ Target RecordTarget() {
   NetParameter nested;
   nested.add_layer()->add_blobs()->add_double_data(1);
   nested.mutable_layer(0)->mutable_relu_param()->set_negative_slope(1);
-  std::filesystem::create_directory("db");
   const std::string labels = "\0\0\x08\1\0\0\0\2\7\3"s;
   return {
       {ReadDatum,
        {raw.SerializeAsString(), floats.SerializeAsString(), encoded.SerializeAsString()}},
       {WalkWireFormat, {nested.SerializeAsString()}},
-      {ReadLmdb, {LmdbOf({5, 0, 3000}), LmdbOf(std::vector<int>(6, 900))}},
       {ReadSharedLibrary, {SmallSharedLibrary()}},
       {ReadIdx,
        {static_cast<char>(labels.size()) + labels + "\0\0\x08\3\0\0\0\2\0\0\0\1\0\0\0\3uvwxyz"s}}};
