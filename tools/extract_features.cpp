@@ -38,7 +38,7 @@ void ChooseDevice(const string& mode, const string& device) {
   LOG(INFO) << "Using " << mode;
 }
 
-/// One Datum for each item of the batch. Axes beyond the fourth are folded into the width.
+/// One Datum for each item of the batch. Axes beyond the fourth are merged into the width.
 void StoreFeatures(const Blob<float>& blob, DatabaseWriter& database) {
   const auto axis = [&](int i) { return i < blob.num_axes() ? blob.shape(i) : 1; };
   Datum datum;

@@ -52,7 +52,7 @@ void PrintLines(const vector<string>& lines);
 /// That of --phase or --inference, if either is given.
 std::optional<Phase> PhaseFromFlags();
 
-/// Going by its settings alone.
+/// Judges by the layer's type and `loss_weight`, without making it.
 bool IsLoss(const LayerParameter& layer);
 
 struct Model {

@@ -44,7 +44,7 @@ void ExplainCommand() {
 
 static core::Configuration OtherConfiguration(const core::Configuration& tested) {
   try {
-    return FLAGS_against.empty() ? tested.Yardstick() : tested.With(SplitAtCommas(FLAGS_against));
+    return FLAGS_against.empty() ? tested.Baseline() : tested.With(SplitAtCommas(FLAGS_against));
   } catch (const Error& error) {
     throw Error("--against: ", error.what());
   }

@@ -47,7 +47,7 @@ Configuration Configuration::With(const std::vector<std::string>& words) const {
   return changed;
 }
 
-Configuration Configuration::Yardstick() const {
+Configuration Configuration::Baseline() const {
   return {.reference = device == Device::kCpu && precision == Precision::kFp32};
 }
 

@@ -17,15 +17,16 @@ struct Configuration {
   /// See Net::set_reference.
   bool reference = false;
 
-  /// The calling thread's.
+  /// The configuration of the calling thread.
   static Configuration Current();
   void MakeCurrent() const;
 
-  /// Changed by words: cpu, gpu, reference, a precision or an engine. `cpu` and `reference` bring
-  /// fp32 with them, unless another word names a precision. Throws Error on any other word.
+  /// A copy changed by `words`: cpu, gpu, reference, a precision or an engine. `cpu` and
+  /// `reference` imply fp32, unless another word names a precision. Throws Error on any other word.
   Configuration With(const std::vector<std::string>& words) const;
-  /// What to hold this one against: the CPU in fp32, or for that itself the reference kernels.
-  Configuration Yardstick() const;
+  /// The default to compare with: the CPU in fp32 or, if this is that already, the reference
+  /// kernels.
+  Configuration Baseline() const;
   /// Such as "GPU, bf16, engine auto".
   std::string Name() const;
 };

@@ -1,4 +1,4 @@
-// The words of `caffe doctor`. All but the last two functions depend on the facts alone.
+// The report of `caffe doctor`. All but the last two functions depend only on their SystemFacts.
 #pragma once
 
 #include "caffe/diagnosis/system_facts.hpp"

@@ -11,7 +11,7 @@ using Steps = std::vector<StepProfile>;
 std::string Megabytes(double bytes) { return Fixed(bytes / 1e6, 3); }
 const char* Direction(const StepProfile& step) { return step.backward ? "bwd" : "fwd"; }
 
-/// The first few, and how many more there are.
+/// Lists the first few names, and says how many more there are.
 std::string SomeOf(std::vector<std::string> names) {
   constexpr size_t kMost = 8;
   if (names.size() <= kMost) return Joined(names, ", ");
@@ -96,7 +96,7 @@ void AddSlowPaths(const Net<float>& net, const Steps& steps, std::vector<std::st
   }
 }
 
-/// Of the storages that hold something, each once.
+/// Adds up the bytes of the storages that are allocated, counting a shared one once.
 template <typename Blobs>
 size_t HeldBytes(const Blobs& blobs) {
   std::set<const Storage*> seen;

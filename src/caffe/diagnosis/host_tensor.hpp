@@ -25,8 +25,8 @@ void PutData(const HostTensor& tensor, Blob<float>& blob);
 /// The norm of the difference over that of `expected`, or over 1 if that is 0. It is infinite if
 /// the shapes differ, or if a value that is not finite is not the same in both.
 double NormError(const HostTensor& actual, const HostTensor& expected);
-/// That, or the largest difference over the largest expected value, whichever is more. So one wrong
-/// value among millions shows.
+/// The larger of NormError and the largest difference over the largest expected value, so that one
+/// wrong value among millions shows.
 double WorstError(const HostTensor& actual, const HostTensor& expected);
 bool AllFinite(const HostTensors& tensors);
 

@@ -17,9 +17,9 @@ using Version = std::array<int, 3>;
 
 struct LibraryFacts {
   std::string name;
-  /// Nothing if the build lacks it,
+  /// Empty if the build lacks the library.
   std::optional<Version> compiled;
-  /// or if this process has not loaded it.
+  /// Empty if this process has not loaded the library.
   std::optional<Version> loaded;
   /// The files that it was loaded from.
   std::vector<std::string> files;
@@ -47,7 +47,7 @@ struct SystemFacts {
 
   std::string processor;
   bool processor_has_bf16 = false;
-  /// Those that this process may run on.
+  /// The cores that this process may run on.
   int cores = 1;
   int threads = 1;
   std::string jpeg_library;
@@ -56,7 +56,7 @@ struct SystemFacts {
 
   Precision precision = Precision::kFp32;
   KernelPolicy policy;
-  /// Those that are set, as NAME=VALUE, of the environment's variables that cost speed.
+  /// The environment variables that cost speed and are set, as NAME=VALUE.
   std::vector<std::string> slowing_variables;
 };
 

@@ -39,8 +39,8 @@ bool TrialNet::has_loss() const {
   return std::ranges::any_of(net_->blob_loss_weights(), [](float weight) { return weight != 0; });
 }
 
-/// A decision can tip over at any rounding, and a confident Softmax hides its scores, so for those
-/// layers the scores count.
+/// Any rounding can flip a layer's discrete decision, and a saturated Softmax hides errors in its
+/// scores. For those layers, the scores in their bottom are compared.
 void TrialNet::ChooseOutputs() {
   const std::set<std::string> deciders = {"Accuracy", "ArgMax", "Threshold"};
   for (int layer = 0; layer < std::ssize(net_->layers()); ++layer) {

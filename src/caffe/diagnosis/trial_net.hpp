@@ -23,8 +23,8 @@ struct TrialResults {
   std::vector<int> owners;
 };
 
-/// A net on one configuration, which each call makes the thread's. What a run gives depends only on
-/// its arguments.
+/// A net in one configuration. Each call makes that the calling thread's configuration, and its
+/// results depend only on its arguments.
 class TrialNet {
  public:
   TrialNet(const FixedBatchNet& source, const Configuration& configuration);
@@ -54,7 +54,7 @@ class TrialNet {
 
   void ChooseOutputs();
   void PutBottom(int index, const HostTensor& tensor);
-  /// Also clears their gradients, and takes back whatever state the layer has gathered.
+  /// Sets a layer's parameters, clears their gradients, and resets any state that the layer keeps.
   void PutParams(int layer, const HostTensors& params);
   TrialResults RunLayerOnce(const HostTensors& bottoms, const HostTensors& params,
                             const Trial& trial, float scale);
@@ -70,7 +70,7 @@ class TrialNet {
   std::map<int, std::string> first_states_;  // By layer.
   std::set<int> outputs_;
   int layer_ = 0;
-  /// In which each blob was last written, and in which the bottoms of `layer_` were.
+  /// The formats in which each blob, and each bottom of `layer_`, was last written.
   std::vector<std::optional<TensorDesc>> formats_, bottom_formats_;
 };
 

@@ -56,7 +56,7 @@ std::vector<std::string> PlanTableOf(const Verdict& verdict) {
   };
   for (const Deviation& output : verdict.inference) add("forward", output);
   for (const Deviation& output : verdict.training) add("with backward", output);
-  // The one that has come the longest way.
+  // The last gradient has passed through the most layers.
   if (!verdict.gradients.empty()) add("with backward", verdict.gradients.back());
   return table.Lines();
 }

@@ -111,7 +111,7 @@ double Verifier::BoundOfPrecisions() const {
 
 Verdict Verifier::Run() {
   Net<float>& net = expected_->net();
-  std::map<int, HostTensor> unread;  // By blob. Splits see to it that each is read once.
+  std::map<int, HostTensor> unread;  // By blob. Splits ensure that each is read once.
   for (size_t i = 0; i < source_.inputs.size(); ++i)
     unread[net.input_blob_indices().at(i)] = source_.inputs[i];
   for (int layer = 0; layer < std::ssize(net.layers()); ++layer) {
@@ -165,7 +165,8 @@ HostTensors Verifier::CheckLayer(int layer, HostTensors bottoms, LayerVerdict& v
   const HostTensors& params = params_[layer];
   bool half = tested_->MoveTo(layer, bottoms);
   half = expected_->MoveTo(layer, bottoms) || half;
-  // Only products narrow what they are given. A layer that runs itself is given fp32.
+  // Only layers with weights round fp32 bottoms to a lower precision. A layer that is not compiled
+  // into the plan always gets fp32.
   const bool narrow = !params.empty() || (half && !expected_->net().executor().RunsItself(layer));
   const double bound = narrow ? BoundOfPrecisions() : LayerBound(Precision::kFp32);
 

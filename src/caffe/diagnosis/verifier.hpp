@@ -1,9 +1,9 @@
-// Holds a net on one configuration against the same net on another.
+// Compares a net's results in two configurations.
 //
 // Errors grow from layer to layer, and one flipped ReLU changes a gradient by far more than any
-// rounding. So each layer is first run by itself, on the very same operands on both sides, where
-// only its own arithmetic shows. Then the fused plan is held to what those layers, run one by one,
-// make of operands that are off by a rounding.
+// rounding. So each layer is first run by itself, on the same operands on both sides, where only
+// its own arithmetic shows. Then the fused plan is compared with the unfused layers. Its bounds are
+// measured, by running those layers on operands that are perturbed by a rounding error.
 #pragma once
 
 #include "caffe/diagnosis/trial_net.hpp"

@@ -227,7 +227,7 @@ string HintForEnum(const string& field, const string& value) {
   if (words.ends_with('.')) words.pop_back();
   if (complaint.line < 0) throw FileError(name, ": ", words);
   const size_t offset = OffsetOf(text, complaint);
-  // Protobuf has read on to the next token, which may be lines away from the culprit.
+  // Protobuf has read on to the next token, which may be lines away from the wrong one.
   const auto start_of = [&](const string& word) {
     return std::min(text.substr(0, offset).rfind(word), offset);
   };

@@ -186,7 +186,7 @@ bool UpgradeV0LayerParameter(const V1& v0, V1* v1) {
 bool UpgradeV1LayerParameter(const V1& v1, LayerParameter* layer) {
   if (v1.has_layer()) throw Error("it is in the V0 format; call UpgradeV0LayerParameter first");
   layer->Clear();
-  // What has no namesake of the same type is left to the lines after this one.
+  // Fields without a counterpart of the same name and type are upgraded below.
   for (const FieldDescriptor* field : FieldsSetIn(v1)) {
     CopyFieldAs(v1, field, string(field->name()), layer);
   }

@@ -74,10 +74,10 @@ bool NetNeedsV0ToV1Upgrade(const NetParameter& net) {
   return std::ranges::any_of(net.layers(), &V1LayerParameter::has_layer);
 }
 
-void UpgradeV0PaddingLayers(const NetParameter& padded, NetParameter* folded) {
+void UpgradeV0PaddingLayers(const NetParameter& padded, NetParameter* merged) {
   NetParameter net = padded;
   net.clear_layers();
-  map<string, const V1LayerParameter*> paddings;  // By top, while they are its last writer.
+  map<string, const V1LayerParameter*> paddings;  // By top, until a layer overwrites that.
   for (int i = 0; i < padded.layers_size(); ++i) {
     const V1LayerParameter& layer = padded.layers(i);
     if (IsV0Padding(layer)) {
@@ -102,7 +102,7 @@ void UpgradeV0PaddingLayers(const NetParameter& padded, NetParameter* folded) {
     }
     for (const string& top : layer.top()) paddings.erase(top);
   }
-  *folded = std::move(net);
+  *merged = std::move(net);
 }
 
 bool UpgradeV0Net(const NetParameter& v0, NetParameter* v1) {

@@ -127,7 +127,7 @@ const std::vector<AddedField>& AddedFields() {
 }  // namespace
 
 int NumberOfAddedField(const std::string& name) {
-  // FNV-1a, in the upper half of protobuf's numbers. Saved files depend on it.
+  // FNV-1a, from 2^28 up in protobuf's field numbers. Saved files depend on it.
   constexpr uint32_t kFirst = 1 << 28;
   uint32_t hash = 2166136261;
   for (const unsigned char letter : name) hash = (hash ^ letter) * 16777619;

@@ -13,7 +13,8 @@
 
 namespace caffe::core {
 
-/// It follows from the name, so plugins need not agree on numbers, and files keep their meaning.
+/// A field's number is a hash of its name, so plugins need not agree on numbers, and files keep
+/// their meaning.
 int NumberOfAddedField(const std::string& name);
 /// Registers a field. A built-in one of that name, unless it is BVLC's, becomes `builtin_NAME`.
 void AddLayerField(const std::string& name, const google::protobuf::Descriptor& type);

@@ -84,7 +84,7 @@ class VerifyTest : public testing::TestWithParam<const char*> {
 
   Verdict Verify(const string& net = kVerifiedNet, Phase phase = TRAIN) {
     verifier_.emplace(ParseNet(net, phase), SourceLines{},
-                      VerifyOptions{.tested = tested_, .against = tested_.Yardstick()});
+                      VerifyOptions{.tested = tested_, .against = tested_.Baseline()});
     return verifier_->Run();
   }
 
@@ -177,7 +177,7 @@ TEST(Configuration, KeepsWhatTheWordsDoNotName) {
   EXPECT_EQ(tested.With({"cpu"}).Name(), "CPU, fp32");
   EXPECT_EQ(tested.With({"bf16", "cpu"}).Name(), "CPU, bf16");
   EXPECT_EQ(tested.With({"reference"}).Name(), "GPU, fp32, reference kernels");
-  EXPECT_EQ(tested.Yardstick().Name(), "CPU, fp32");
+  EXPECT_EQ(tested.Baseline().Name(), "CPU, fp32");
   EXPECT_THAT(ErrorOf([&] { tested.With({"reference", "fp16"}); }), HasSubstr("have no fp16"));
 }
 
