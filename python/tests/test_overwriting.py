@@ -13,7 +13,8 @@ from support import BUILD, MLP, ROOT, mlp, run
 CAFFE = BUILD / "tools/caffe"
 WRITERS = """
 layer { name: "in" type: "Input" top: "x" input_param { shape { dim: 1 dim: 3 dim: 2 dim: 2 } } }
-layer { name: "fc" type: "InnerProduct" bottom: "x" top: "fc" inner_product_param { num_output: 2 } }
+layer { name: "fc" type: "InnerProduct" bottom: "x" top: "fc"
+        inner_product_param { num_output: 2 } }
 layer { name: "out" type: "HDF5Output" bottom: "fc" bottom: "x"
         hdf5_output_param { file_name: "out.h5" } }
 layer { name: "soft" type: "Softmax" bottom: "fc" top: "soft" }

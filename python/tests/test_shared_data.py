@@ -13,9 +13,11 @@ from support import BUILD, run
 TRAIN = [BUILD / "tools/caffe", "train", "--solver=solver.prototxt"]
 NET = """
 layer { name: "a" type: "Data" top: "x" data_param { source: "db" backend: LMDB batch_size: 1 } }
-layer { name: "b" type: "HDF5Data" top: "data" hdf5_data_param { source: "hdf5.txt" batch_size: 1 } }
+layer { name: "b" type: "HDF5Data" top: "data"
+        hdf5_data_param { source: "hdf5.txt" batch_size: 1 } }
 layer { name: "c" type: "Reduction" bottom: "data" top: "sum" }
-layer { name: "d" type: "HDF5Output" bottom: "x" bottom: "x" hdf5_output_param { file_name: "out" } }
+layer { name: "d" type: "HDF5Output" bottom: "x" bottom: "x"
+        hdf5_output_param { file_name: "out" } }
 """
 NO_LOCKS = """
 #include <errno.h>
