@@ -16,10 +16,10 @@ namespace caffe::core {
 std::string Printable(std::string_view text);
 
 /// Collects a message, and passes it on in printable form when it is destroyed.
-class LogLine {
+class PrintableRecord {
  public:
-  explicit LogLine(std::ostream& record) : record_(record) {}
-  ~LogLine() { record_ << Printable(text_.view()); }
+  explicit PrintableRecord(std::ostream& record) : record_(record) {}
+  ~PrintableRecord() { record_ << Printable(text_.view()); }
 
   std::ostream& stream() { return text_; }
 
@@ -34,4 +34,4 @@ class LogLine {
 #define CAFFE_LOG_VERBATIM(severity) COMPACT_GOOGLE_LOG_##severity.stream()
 
 #undef LOG
-#define LOG(severity) ::caffe::core::LogLine(CAFFE_LOG_VERBATIM(severity)).stream()
+#define LOG(severity) ::caffe::core::PrintableRecord(CAFFE_LOG_VERBATIM(severity)).stream()

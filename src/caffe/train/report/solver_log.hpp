@@ -2,6 +2,7 @@
 // Caffe 1.0, so they are marked solver.cpp whichever file they come from.
 #pragma once
 
+#include "caffe/base/log.hpp"
 #include "caffe/common.hpp"
 
 namespace caffe::core {
@@ -18,7 +19,7 @@ enum class LogLine {
 template <typename... Parts>
 void SolverLog(LogLine line, const Parts&... parts) {
   if (!Caffe::root_solver()) return;
-  google::LogMessage("solver.cpp", static_cast<int>(line)).stream() << Text(parts...);
+  google::LogMessage("solver.cpp", static_cast<int>(line)).stream() << Printable(Text(parts...));
 }
 
 template <typename... Parts>

@@ -47,8 +47,9 @@ void Solver<Dtype>::Init(const SolverParameter& param) {
   if (Caffe::root_solver()) {
     core::log_system_facts(param.has_precision() ? ParsePrecision(param.precision())
                                                  : Caffe::precision());
+    CAFFE_LOG_VERBATIM(INFO) << "Initializing solver from parameters: \n"
+                             << core::PrintTextMessage(param);
   }
-  core::SolverLog("Initializing solver from parameters: \n", core::PrintTextMessage(param));
   param_ = param;
   if (param_.random_seed() >= 0) {
     Caffe::set_random_seed(static_cast<unsigned>(param_.random_seed() + Caffe::solver_rank()));
