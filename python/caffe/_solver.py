@@ -161,7 +161,7 @@ class Solver:
             self._caffe_handle.restore(os.fsencode(state_file))
 
     def resume(self) -> str | None:
-        """Restores the newest whole snapshot under `snapshot_prefix`, if there is one.
+        """Restores the newest whole snapshot of the run that was started last under the prefix.
 
         Returns:
             The path of its state, or None if training starts afresh.

@@ -13,14 +13,21 @@ from .proto import caffe_pb2
 Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Source: TypeAlias = Path | Message | NetSpec
 
-# A line break, a brace after a name, or a value after a colon: what prototxt has and paths lack.
-_PROTOTXT = re.compile(
-    r"""\n|^\s*\w+\s*(\{|:\s*["'\[{<]|:\s+\S|:[-+\w.]+\s+\w+\s*[:{]|:[\d.]+\s)"""
-)
+# What a prototxt has and a path lacks: a line break, or after its first name a brace, a value that
+# is quoted or follows a blank, or a value and another field.
+_PROTOTXT = re.compile(r"""\n|^\s*\w+\s*(\{|:\s*["'\[{<]|:\s+\S|:[-+\w.]+[\s,;]+\w+\s*[:{])""")
 
 
 def is_path(value: object) -> bool:
     return isinstance(value, str | bytes | os.PathLike)
+
+
+def _is_text(source: str, schema: str) -> bool:
+    starts_with_field = re.match(r"\s*(\w+)\s*[:<]", source)
+    fields = getattr(caffe_pb2, schema).DESCRIPTOR.fields_by_name
+    if _PROTOTXT.search(source) or (starts_with_field and starts_with_field[1] in fields):
+        return not os.path.exists(source)
+    return False
 
 
 def resolve(source: Any, schema: str) -> tuple[str, bytes]:
@@ -31,7 +38,7 @@ def resolve(source: Any, schema: str) -> tuple[str, bytes]:
         if source.DESCRIPTOR.name != schema:
             raise TypeError(f"got a {source.DESCRIPTOR.name} where a {schema} is needed")
         return "message", source.SerializeToString()
-    if isinstance(source, str) and _PROTOTXT.search(source) and not os.path.exists(source):
+    if isinstance(source, str) and _is_text(source, schema):
         return "text", source.encode()
     if is_path(source):
         return "file", os.fsencode(source)

@@ -64,8 +64,8 @@ def train(
         net: Replaces the nets that `solver` names.
         weights: A file to fine-tune from.
         snapshot: A solver state to resume from.
-        resume: Goes on from the newest whole snapshot under `snapshot_prefix`. Only if there is
-            none does it start from `snapshot`, from `weights` or afresh.
+        resume: Continues the run that was started last under `snapshot_prefix`. Only if that has no
+            whole snapshot does it start from `snapshot`, from `weights` or afresh.
         reinit_mismatched: A layer that the weights hold in another shape starts from its fillers.
 
     Returns:

@@ -121,6 +121,15 @@ def test_edited_prototxts_run_from_any_folder(capfd, monkeypatch):
     assert Path("finetuned/weights.caffemodel").read_bytes() == last.read_bytes()
 
 
+def test_the_cpu_flag_overrides_the_device_of_a_prepared_run(capfd):
+    command(*PREPARE)
+    on_gpu = 'solver_mode: GPU device_id: 99 precision: "fp16"'
+    replace("finetuned/solver.prototxt", "solver_mode: CPU", on_gpu)
+    command("finetune", "--resume", "--cpu")
+    assert "Accuracy on 3 held-out images" in capfd.readouterr().out
+    command("classify", "--cpu", "--model", "finetuned", "photos/red")
+
+
 def test_a_stopped_run_saves_and_resumes():
     command(*PREPARE)
     replace("finetuned/solver.prototxt", "max_iter: 2", "max_iter: 99999999")

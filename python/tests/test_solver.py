@@ -172,3 +172,12 @@ def test_test_nets_and_shared_weights():
     [test_net] = solver.test_nets
     del solver
     assert test_net.forward()["loss"] == other.forward()["loss"] == 1.125
+
+
+@pytest.mark.parametrize(
+    "text", ["base_lr:1e-5", "base_lr:1e-5,momentum:0", "base_lr:1e-5 power:1"]
+)
+def test_settings_without_blanks_are_no_path(text):
+    assert caffe.get_solver(text, net=ONE_WEIGHT).param.base_lr == pytest.approx(1e-5)
+    with pytest.raises(caffe.FileError, match="No such file"):
+        caffe.get_solver("run:1/solver.prototxt")

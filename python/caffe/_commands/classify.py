@@ -42,7 +42,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--labels", type=Path, metavar="FILE", help="a line for each class, in place of the model's"
     )
     add("--top", type=positive, default=1, metavar="N", help="classes for each image (default: 1)")
-    add("--gpu", type=int, metavar="N", help="the GPU to use (default: the CPU)")
+    device = parser.add_mutually_exclusive_group().add_argument
+    device("--cpu", action="store_true", help="use the CPU, which is the default")
+    device("--gpu", type=int, metavar="N", help="the GPU to use")
     add("--precision", choices=("fp32", "tf32", "bf16", "fp16"))
 
 

@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=1, metavar="N", help="of all that is random (default: 1)")
     device = parser.add_mutually_exclusive_group().add_argument
     device("--gpu", type=int, metavar="N", help="default: GPU 0 if there is one")
-    device("--cpu", action="store_true")
+    device("--cpu", action="store_true", help="use the CPU, also to resume a run on a GPU")
     add("--precision", choices=("fp32", "tf32", "bf16", "fp16"))
     add("--prepare_only", action="store_true", help="write the prototxts, but do not train")
     add("--resume", action="store_true", help="go on with the prototxts in --output, if it has any")
@@ -124,14 +124,14 @@ def _prepare(flags: argparse.Namespace) -> None:
 def run(flags: argparse.Namespace) -> None:
     folder = flags.output
     if flags.resume and (folder / run_folder.SOLVER).is_file():
-        say(f"Going on with the prototxts in {folder} as they are; other flags do not change them.")
+        say(f"Going on with the prototxts in {folder} as they are; only the device can be changed.")
     else:
         _prepare(flags)
     if flags.prepare_only:
         resume = f"caffe finetune --resume --output {quoted(folder)}"
         show(f"The prototxts are in {folder}. Next: {resume}")
         return
-    solver = run_folder.train(folder, program())
+    solver = run_folder.train(folder, program(), flags.cpu, flags.gpu, flags.precision)
     if result := run_folder.accuracy(folder, solver):
         show(f"Accuracy on {result[1]:,} held-out images: {result[0]:.4f}")
     show(f"The model is in {folder}. Next: caffe classify --model {quoted(folder)} IMAGE")

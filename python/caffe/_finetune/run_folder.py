@@ -117,8 +117,13 @@ def _wait_for(command: list[str]) -> int:
                 signal.signal(number, handler)
 
 
-def train(folder: Path, program: Path) -> caffe_pb2.SolverParameter:
-    """Starts or resumes the solver as it stands in its file, and keeps its last weights."""
+def train(
+    folder: Path, program: Path, cpu: bool, gpu: int | None, precision: str | None
+) -> caffe_pb2.SolverParameter:
+    """Starts or resumes the solver in its file, and keeps its last weights.
+
+    `cpu`, `gpu` and `precision` override the file. Returns the settings that were run.
+    """
     solver, _ = _solver.read_settings(folder / SOLVER, None)
     if Path(solver.net).resolve().parent != folder.resolve():
         raise FileError(
@@ -126,8 +131,19 @@ def train(folder: Path, program: Path) -> caffe_pb2.SolverParameter:
             "was moved or copied, correct the paths in its prototxts"
         )
     again = f"caffe finetune --resume --output {quoted(folder)}"
-    plugins = [f"--plugin={os.fsdecode(path)}" for path in _core.loaded_plugins()]
-    if _wait_for([str(program), "train", f"--solver={folder / SOLVER}", "--resume", *plugins]) != 0:
+    flags = [f"--plugin={os.fsdecode(path)}" for path in _core.loaded_plugins()]
+    if cpu:
+        if solver.HasField("solver_mode") and solver.solver_mode == solver.GPU:
+            precision = precision or "fp32"  # The file's was chosen for a GPU.
+        solver.solver_mode = solver.CPU
+        flags.append("--cpu")
+    if gpu is not None:
+        solver.solver_mode, solver.device_id = solver.GPU, gpu
+        flags.append(f"--gpu={gpu}")
+    if precision:
+        solver.precision = precision
+        flags.append(f"--precision={precision}")
+    if _wait_for([str(program), "train", f"--solver={folder / SOLVER}", "--resume", *flags]) != 0:
         raise Error(f"training has failed; fix the cause, and run: {again}")
     ending = ".h5" if solver.snapshot_format == solver.HDF5 else ""
     last = Path(f"{solver.snapshot_prefix}_iter_{solver.max_iter}.caffemodel{ending}")
