@@ -1,6 +1,7 @@
 // Exports blobs through DLPack, whose binary interface the structs below follow.
 #include "binding.hpp"
 #include "caffe/compiler/runtime/storage.hpp"
+#include "caffe/device/on_gpu.hpp"
 
 namespace caffe::python {
 namespace {
@@ -82,12 +83,13 @@ class LoanWatcher {
   bool alive() const { return !loan_.expired(); }
   /// The borrower may have written, so copies in other formats are out of date.
   void BeforePass() {
-    if (memory_->storage().held_on(core::Device::kGpu)) {
-      memory_->storage().Modify(core::Device::kGpu);
-    }
+    core::Storage& storage = memory_->storage();
+    if (!storage.held_on(core::Device::kGpu)) return;
+    core::OnGpu(storage.gpu(), [&] { storage.Modify(core::Device::kGpu); });
   }
   void AfterPass() {
-    if (!memory_->storage().discarded()) memory_->storage().Read(core::Device::kGpu);
+    core::Storage& storage = memory_->storage();
+    if (!storage.discarded()) core::OnGpu(storage.gpu(), [&] { storage.Read(core::Device::kGpu); });
   }
 
  private:
@@ -95,21 +97,30 @@ class LoanWatcher {
   shared_ptr<SyncedMemory> memory_;
 };
 
+/// The GPU that an export is on: the blob's own, or the current one if it has none yet.
+int GpuOfExport(const BlobRef& blob, bool diff) {
+  for (const bool which : {diff, !diff}) {
+    if (const int gpu = MemoryOf(blob, which)->storage().gpu(); gpu >= 0) return gpu;
+  }
+  return core::CurrentGpu();
+}
+
 /// `stream`, unless 0, is the consumer's, and is made to wait for the work enqueued so far.
 py::tuple Export(const BlobRef& blob, bool diff, bool gpu, bool versioned, uintptr_t stream) {
   const shared_ptr<SyncedMemory>& memory = MemoryOf(blob, diff);
   const auto loan = std::make_shared<Loan>();
-  if (gpu) loan->gpu = core::CurrentGpu();
-  loan->memory = memory->storage().Lease(gpu ? core::Device::kGpu : core::Device::kCpu);
+  if (gpu) loan->gpu = GpuOfExport(blob, diff);
+  core::OnGpu(loan->gpu, [&] {
+    loan->memory = memory->storage().Lease(gpu ? core::Device::kGpu : core::Device::kCpu);
+    if (!gpu || stream == 0) return;
+    core::Event ready;
+    ready.Record();
+    ready.Block(reinterpret_cast<core::Stream>(stream));  // NOLINT(performance-no-int-to-ptr)
+  });
   for (const int size : ArrayShape(blob)) loan->shape.push_back(size);
   loan->strides.assign(loan->shape.size(), 1);
   for (size_t axis = loan->shape.size(); axis > 1; --axis) {
     loan->strides[axis - 2] = loan->strides[axis - 1] * loan->shape[axis - 1];
-  }
-  if (gpu && stream != 0) {
-    core::Event ready;
-    ready.Record();
-    ready.Block(reinterpret_cast<core::Stream>(stream));  // NOLINT(performance-no-int-to-ptr)
   }
   return py::make_tuple(
       versioned ? MakeCapsule<DlManagedVersioned>(loan) : MakeCapsule<DlManaged>(loan),
@@ -124,6 +135,7 @@ void BindDlpack(py::module_& module) {
       .def("before_pass", &LoanWatcher::BeforePass)
       .def("after_pass", &LoanWatcher::AfterPass);
   module.def("export_dlpack", &Export);
+  module.def("gpu_of_export", &GpuOfExport);
 }
 
 }  // namespace caffe::python

@@ -17,7 +17,11 @@ class DLPackSource:
         self._blob, self._guard, self._diff, self._gpu = blob, guard, diff, gpu
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return (_CUDA, _core.current_gpu()) if self._gpu else (_CPU, 0)
+        return self._device(self._gpu)
+
+    def _device(self, gpu: bool) -> tuple[int, int]:
+        with self._guard.lock:
+            return (_CUDA, _core.gpu_of_export(self._blob, self._diff)) if gpu else (_CPU, 0)
 
     def __dlpack__(
         self,
@@ -30,8 +34,8 @@ class DLPackSource:
         gpu = self._gpu
         if dl_device is not None:
             gpu = dl_device[0] == _CUDA
-            if tuple(dl_device) != ((_CUDA, _core.current_gpu()) if gpu else (_CPU, 0)):
-                raise BufferError(f"a blob is on the CPU or the current GPU, not on {dl_device}")
+            if tuple(dl_device) != self._device(gpu):
+                raise BufferError(f"a blob is on the CPU or its own GPU, not on {dl_device}")
         if copy:
             raise BufferError("a blob is exported without a copy; copy the tensor that you get")
         versioned = max_version is not None and max_version[0] >= 1

@@ -1,11 +1,13 @@
 // device.hpp and gpu_memory.hpp on the CUDA runtime.
 #include <cstring>
+#include <future>
 #include <map>
 #include <mutex>
 
 #include "caffe/device/cuda_check.hpp"
 #include "caffe/device/gpu_memory.hpp"
 #include "caffe/device/memory.hpp"
+#include "caffe/device/on_gpu.hpp"
 #include "caffe/device/stamp.hpp"
 #include "caffe/error.hpp"
 
@@ -47,6 +49,34 @@ int CurrentGpu() {
     Check(status);
   }
   return id;
+}
+
+void OnGpu(int gpu, const std::function<void()>& work) {
+  if (gpu < 0 || gpu == CurrentGpu()) return work();
+  std::async(std::launch::async, [&] {
+    SelectGpu(gpu);
+    work();
+  }).get();
+}
+
+/// Owns an object of the current GPU, and destroys it with that GPU current.
+template <auto Destroy, typename T>
+static std::shared_ptr<T> OwnOnCurrentGpu(T* raw) {
+  return {raw, [gpu = CurrentGpu()](T* held) {
+            try {
+              OnGpu(gpu, [held] { Release<Destroy>()(held); });
+            } catch (const std::exception&) {
+              // CUDA has shut down, and has freed it.
+            }
+          }};
+}
+
+std::optional<int> GpuOfMemory(const void* pointer) {
+  cudaPointerAttributes where{};
+  if (cudaPointerGetAttributes(&where, pointer) != cudaSuccess) {
+    static_cast<void>(cudaGetLastError());
+  }
+  return where.type == cudaMemoryTypeDevice ? std::optional(where.device) : std::nullopt;
 }
 
 const GpuInfo& CurrentGpuInfo() {
@@ -92,13 +122,13 @@ std::shared_ptr<CUstream_st> MakeStream(bool urgent) {
   Check(cudaDeviceGetStreamPriorityRange(&lowest, &highest));
   cudaStream_t raw = nullptr;
   Check(cudaStreamCreateWithPriority(&raw, cudaStreamNonBlocking, urgent ? highest : lowest));
-  return {raw, Release<cudaStreamDestroy>()};
+  return OwnOnCurrentGpu<cudaStreamDestroy>(raw);
 }
 
 Event::Event(bool timed) {
   cudaEvent_t raw = nullptr;
   Check(cudaEventCreateWithFlags(&raw, timed ? cudaEventDefault : cudaEventDisableTiming));
-  raw_ = {raw, Release<cudaEventDestroy>()};
+  raw_ = OwnOnCurrentGpu<cudaEventDestroy>(raw);
 }
 
 void Event::Record(Stream stream) { Check(cudaEventRecord(raw_.get(), stream)); }
@@ -139,7 +169,7 @@ CapturedWork::CapturedWork(const std::function<void(Stream)>& enqueue) {
   Check(ended);
   cudaGraphExec_t raw = nullptr;
   Check(cudaGraphInstantiate(&raw, graph.get(), cudaGraphInstantiateFlagUseNodePriority));
-  raw_ = {raw, Release<cudaGraphExecDestroy>()};
+  raw_ = OwnOnCurrentGpu<cudaGraphExecDestroy>(raw);
 }
 
 void CapturedWork::Launch(Stream stream) const { Check(cudaGraphLaunch(raw_.get(), stream)); }
@@ -155,14 +185,14 @@ std::shared_ptr<void> Allocate(size_t bytes) {
   }
   if (status != cudaSuccess) RequireGpus();
   Check(status);
-  return {memory, Release<cudaFree>()};
+  return OwnOnCurrentGpu<cudaFree>(memory);
 }
 
 std::shared_ptr<void> AllocatePinned(size_t bytes) {
   RequireGpus();
   void* memory = nullptr;
   Check(cudaHostAlloc(&memory, bytes, cudaHostAllocPortable | cudaHostAllocMapped));
-  return {memory, Release<cudaFreeHost>()};
+  return OwnOnCurrentGpu<cudaFreeHost>(memory);
 }
 
 void Copy(void* to, const void* from, size_t bytes, Stream stream) {

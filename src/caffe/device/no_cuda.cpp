@@ -4,6 +4,7 @@
 #ifdef CPU_ONLY
 
 #include "caffe/device/gpu_memory.hpp"
+#include "caffe/device/on_gpu.hpp"
 #include "caffe/device/stamp.hpp"
 #include "caffe/error.hpp"
 
@@ -16,6 +17,8 @@ namespace caffe::core {
 int GpuCount() { return 0; }
 void SelectGpu(int) { RefuseGpu(); }
 int CurrentGpu() { RefuseGpu(); }
+void OnGpu(int gpu, const std::function<void()>& work) { gpu < 0 ? work() : RefuseGpu(); }
+std::optional<int> GpuOfMemory(const void*) { RefuseGpu(); }
 const GpuInfo& CurrentGpuInfo() { RefuseGpu(); }
 size_t GpuBytesInUse() { RefuseGpu(); }
 size_t GpuBytesFree() { RefuseGpu(); }

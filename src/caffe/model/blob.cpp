@@ -4,6 +4,7 @@
 
 #include "caffe/backend/kernel.hpp"
 #include "caffe/compiler/runtime/storage.hpp"
+#include "caffe/device/on_gpu.hpp"
 #include "caffe/format/proto/fork_weights.hpp"
 #include "caffe/model/mode_device.hpp"
 #include "caffe/ops/elementwise.hpp"
@@ -22,15 +23,18 @@ static Device HomeOf(const Storage& storage) {
 static void MapInPlace(const core::Op& op, int count, Storage& target, Storage* other = nullptr) {
   if (!core::IsReal(target.dtype())) throw Error("a blob of integers has no arithmetic");
   if (count == 0) return;
-  const Device device = HomeOf(target);
-  std::vector<void*> inputs = {target.Modify(device)};
-  if (other != nullptr) inputs.push_back(const_cast<void*>(other->Read(device)));
-  const core::TensorDesc desc{{count}, target.dtype()};
-  core::Signature signature{std::vector(inputs.size(), desc), {desc}};
-  const core::Target plain{.device = device, .real = target.dtype(), .tuned = false};
-  core::ChooseProvider(op, plain, signature)
-      .make(op, plain, signature)
-      .run({device, core::kMainStream, inputs, {inputs.data(), 1}, nullptr, nullptr});
+  const bool apart = other != nullptr && other->gpu() >= 0 && other->gpu() != target.gpu();
+  const Device device = apart ? Device::kCpu : HomeOf(target);
+  core::OnGpu(device == Device::kGpu ? target.gpu() : -1, [&] {
+    std::vector<void*> inputs = {target.Modify(device)};
+    if (other != nullptr) inputs.push_back(const_cast<void*>(other->Read(device)));
+    const core::TensorDesc desc{{count}, target.dtype()};
+    core::Signature signature{std::vector(inputs.size(), desc), {desc}};
+    const core::Target plain{.device = device, .real = target.dtype(), .tuned = false};
+    core::ChooseProvider(op, plain, signature)
+        .make(op, plain, signature)
+        .run({device, core::kMainStream, inputs, {inputs.data(), 1}, nullptr, nullptr});
+  });
 }
 
 template <typename Dtype, typename Term>
@@ -89,7 +93,11 @@ void Blob<Dtype>::CopyFrom(const Blob& source, bool copy_diff, bool reshape) {
   Storage& from = copy_diff ? source.diff_storage() : source.data_storage();
   Storage& to = copy_diff ? diff_storage() : data_storage();
   if (&from == &to) return;
-  const Device device = core::ModeDevice();
+  // The copy goes through the host if either blob is on another GPU than the current one.
+  const auto elsewhere = [](const Storage& each) {
+    return each.gpu() >= 0 && each.gpu() != core::CurrentGpu();
+  };
+  const Device device = elsewhere(from) || elsewhere(to) ? Device::kCpu : core::ModeDevice();
   const void* values = from.Read(device);
   core::CopyBytes(device, to.Write(device, {{count_}, to.dtype()}), values, count_ * sizeof(Dtype));
 }

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "caffe/compiler/runtime/storage.hpp"
+#include "caffe/device/on_gpu.hpp"
 
 namespace caffe {
 
@@ -48,31 +49,32 @@ SyncedMemory::SyncedHead SyncedMemory::head() const {
   return on_host ? HEAD_AT_CPU : HEAD_AT_GPU;
 }
 
-static const void* ExposeToRead(core::Storage& storage, Device device) {
-  const void* memory = storage.Read(device);
-  storage.Expose(device, /*writable=*/false);
+/// As in BVLC Caffe, a pointer to GPU memory is to that of the blob's own GPU.
+static void* Expose(core::Storage& storage, Device device, bool writable) {
+  void* memory = nullptr;
+  const auto fetch = [&] {
+    memory = writable ? storage.Modify(device) : const_cast<void*>(storage.Read(device));
+  };
+  device == Device::kGpu ? core::OnGpu(storage.gpu(), fetch) : fetch();
+  storage.Expose(device, writable);
   return memory;
 }
 
-static void* ExposeToWrite(core::Storage& storage, Device device) {
-  void* memory = storage.Modify(device);
-  storage.Expose(device, /*writable=*/true);
-  return memory;
-}
-
-const void* SyncedMemory::cpu_data() { return ExposeToRead(*storage_, Device::kCpu); }
-void* SyncedMemory::mutable_cpu_data() { return ExposeToWrite(*storage_, Device::kCpu); }
-const void* SyncedMemory::gpu_data() { return ExposeToRead(*storage_, Device::kGpu); }
-void* SyncedMemory::mutable_gpu_data() { return ExposeToWrite(*storage_, Device::kGpu); }
+const void* SyncedMemory::cpu_data() { return Expose(*storage_, Device::kCpu, /*writable=*/false); }
+void* SyncedMemory::mutable_cpu_data() { return Expose(*storage_, Device::kCpu, true); }
+const void* SyncedMemory::gpu_data() { return Expose(*storage_, Device::kGpu, false); }
+void* SyncedMemory::mutable_gpu_data() { return Expose(*storage_, Device::kGpu, true); }
 void SyncedMemory::set_cpu_data(void* memory) { storage_->Adopt(Device::kCpu, memory); }
 void SyncedMemory::set_gpu_data(void* memory) { storage_->Adopt(Device::kGpu, memory); }
 
 #ifndef CPU_ONLY
 void SyncedMemory::async_gpu_push(const cudaStream_t& stream) {
-  storage_->Read(Device::kGpu);
-  core::Event uploaded;
-  uploaded.Record();
-  uploaded.Block(stream);
+  core::OnGpu(storage_->gpu(), [&] {
+    storage_->Read(Device::kGpu);
+    core::Event uploaded;
+    uploaded.Record();
+    uploaded.Block(stream);
+  });
 }
 #endif
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "caffe/backend/kernel.hpp"
+#include "caffe/device/on_gpu.hpp"
 #include "caffe/error.hpp"
 
 namespace caffe::core {
@@ -47,7 +48,19 @@ bool Storage::held_on(Device device) const {
   return canonical(device).valid || std::ranges::any_of(natives_, holds);
 }
 
+void Storage::RequireCurrentGpu() const {
+  if (gpu_id_ < 0 || gpu_id_ == CurrentGpu()) return;
+  throw DeviceError("a blob that is on GPU ", gpu_id_, " cannot be used on GPU ", CurrentGpu(),
+                    "; nets on different GPUs cannot share weights or blobs, so copy them");
+}
+
+void Storage::ClaimGpu() {
+  RequireCurrentGpu();
+  if (gpu_id_ < 0) gpu_id_ = CurrentGpu();
+}
+
 Storage::Copy& Storage::AllocateCanonical(Device device) {
+  if (device == Device::kGpu) ClaimGpu();
   Copy& copy = device == Device::kGpu ? gpu_ : host_;
   if (copy.buffer.data() == nullptr) {
     copy.buffer = Buffer(device, bytes_);
@@ -74,7 +87,8 @@ Storage::Copy& Storage::ValidCanonical(Device device) {
   } else if (device == Device::kGpu) {
     Upload(copy.buffer.data(), ValidCanonical(other).buffer.data(), bytes_);
   } else {
-    Download(copy.buffer.data(), ValidCanonical(other).buffer.data(), bytes_);
+    OnGpu(gpu_id_,
+          [&] { Download(copy.buffer.data(), ValidCanonical(other).buffer.data(), bytes_); });
   }
   copy.valid = true;
   return copy;
@@ -85,6 +99,7 @@ Storage::Copy& Storage::Find(Device device, const TensorDesc& desc) {
     throw Error("a tensor of shape ", desc.shape, " does not fit its ", bytes_, " bytes");
   }
   if (IsCanonical(device, desc)) return AllocateCanonical(device);
+  if (device == Device::kGpu) ClaimGpu();
   Copy* outdated = nullptr;
   for (Copy& copy : natives_) {
     if (copy.device != device) continue;
@@ -125,6 +140,7 @@ const void* Storage::Read(Device device, const TensorDesc& desc) {
 }
 
 void* Storage::Write(Device device, const TensorDesc& desc) {
+  if (device == Device::kGpu) RequireCurrentGpu();  // Before the contents are given up.
   Invalidate();
   Copy& copy = Find(device, desc);
   copy.valid = copy.written = true;
@@ -180,8 +196,10 @@ void Storage::CopyFrom(Storage& source, Device device) {
   if (source.zero()) return;
   if (!source.host_.valid && !source.gpu_.valid) {
     const Copy& native = *std::ranges::find_if(source.natives_, &Copy::valid);
-    return CopyBytes(native.device, Write(native.device, native.desc), native.buffer.data(),
-                     native.desc.bytes());
+    return OnGpu(native.device == Device::kGpu ? source.gpu_id_ : -1, [&] {
+      CopyBytes(native.device, Write(native.device, native.desc), native.buffer.data(),
+                native.desc.bytes());
+    });
   }
   Copy& copy = AllocateCanonical(device);
   CopyBytes(device, copy.buffer.data(), source.ValidCanonical(device).buffer.data(), bytes_);
@@ -193,6 +211,7 @@ void Storage::Swap(Storage& other) {
   std::swap(dtype_, other.dtype_);
   std::swap(host_, other.host_);
   std::swap(gpu_, other.gpu_);
+  std::swap(gpu_id_, other.gpu_id_);
   std::swap(natives_, other.natives_);
   std::swap(version_, other.version_);
   std::swap(discard_reason_, other.discard_reason_);
@@ -201,6 +220,10 @@ void Storage::Swap(Storage& other) {
 
 void Storage::Adopt(Device device, void* memory) {
   if (memory == nullptr) throw Error("a blob cannot adopt a null pointer");
+  if (device == Device::kGpu) {
+    const int owner = GpuOfMemory(memory).value_or(gpu_id_ >= 0 ? gpu_id_ : CurrentGpu());
+    if (std::exchange(gpu_id_, owner) != owner) natives_.clear();
+  }
   Invalidate();
   Copy& copy = device == Device::kGpu ? gpu_ : host_;
   copy.buffer = Buffer::Borrow(memory, bytes_);

@@ -16,6 +16,10 @@ namespace caffe::core {
 /// have the dtype and layout that some kernel wants. Reading makes the requested copy valid and
 /// leaves the others alone; writing makes it the only valid one. With no valid copy the contents
 /// are zeros. GPU work is enqueued on the main stream.
+///
+/// A Storage belongs to the GPU on which it first gets memory. Its host copy can be asked for with
+/// any GPU current. Asking for a GPU copy with another one current throws DeviceError, since the
+/// caller's kernels could not use it.
 class Storage {
  public:
   Storage(size_t bytes, DType dtype) : bytes_(bytes), dtype_(dtype) {}
@@ -24,6 +28,10 @@ class Storage {
 
   size_t bytes() const { return bytes_; }
   DType dtype() const { return dtype_; }
+  /// The GPU that it belongs to, or -1 if it has no GPU memory yet.
+  int gpu() const { return gpu_id_; }
+  /// Throws DeviceError if it belongs to another GPU than the current one.
+  void RequireCurrentGpu() const;
   /// The GPU memory of all its copies.
   size_t gpu_bytes() const;
   /// Changes whenever the contents may have. No two Storages share one.
@@ -91,6 +99,7 @@ class Storage {
   };
 
   const Copy& canonical(Device device) const { return device == Device::kGpu ? gpu_ : host_; }
+  void ClaimGpu();
   Copy& AllocateCanonical(Device device);
   Copy& ValidCanonical(Device device);
   Copy& Find(Device device, const TensorDesc& desc);
@@ -104,6 +113,7 @@ class Storage {
   DType dtype_;
   Copy host_{Device::kCpu};
   Copy gpu_{Device::kGpu};
+  int gpu_id_ = -1;
   std::vector<Copy> natives_;
   uint64_t version_ = NewVersion();
   std::string discard_reason_;

@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "caffe/device/memory.hpp"
+#include "caffe/device/on_gpu.hpp"
 
 namespace caffe {
 
@@ -63,19 +64,14 @@ void GPUParams<Dtype>::Allocate(const Solver<Dtype>& solver, int gpu, bool with_
   weights.resize(this->size_);
   gradients.resize(this->size_);
 
-  const int current = core::CurrentGpu();
-  Caffe::SetDevice(gpu);
-  try {
+  if (gpu < 0) Caffe::SetDevice(gpu);  // It says that there is no such GPU.
+  core::OnGpu(gpu, [&] {
     const size_t bytes = this->size_ * sizeof(Dtype);
     memory_->data = core::Buffer(core::Device::kGpu, bytes);
     memory_->diff = core::Buffer(core::Device::kGpu, bytes);
     core::Upload(memory_->data.data(), weights.data(), bytes);
     core::Upload(memory_->diff.data(), gradients.data(), bytes);
-  } catch (const DeviceError&) {
-    Caffe::SetDevice(current);
-    throw;
-  }
-  Caffe::SetDevice(current);
+  });
   this->data_ = memory_->data.template data<Dtype>();
   this->diff_ = memory_->diff.template data<Dtype>();
 }

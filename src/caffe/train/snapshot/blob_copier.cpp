@@ -51,7 +51,8 @@ bool BlobCopier::Reserve() {
 }
 
 void BlobCopier::Capture(bool on_gpu) {
-  if (on_gpu && Reserve()) {
+  const auto is_here = [](const Array& array) { return array.source->gpu() == CurrentGpu(); };
+  if (on_gpu && std::ranges::any_of(arrays_, is_here) && Reserve()) {
     for (const Array& array : arrays_) {
       CopyBytes(Device::kGpu, held_.data<std::byte>() + array.offset,
                 array.source->Read(Device::kGpu), array.bytes());
