@@ -15,8 +15,8 @@ from .. import BenchmarkError
 from ..case import ROUNDS, Case
 from ..program import add_caffe_argument
 
-# As torchrun sets them for a job of one rank.
-ONE_RANK = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1"}
+# As `caffe train` sets them for the ranks that it starts, which exchange even when there is one.
+ONE_RANK = {"CAFFE_RANK": "0", "CAFFE_RANKS": "1", "CAFFE_JOB": "scaling"}
 STEPS = 10
 
 # docs/multi-gpu.md gives the sources. Bandwidths are in bytes a millisecond, each way.

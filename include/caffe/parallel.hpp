@@ -37,6 +37,9 @@ class NCCL : public GPUParams<Dtype>, public Solver<Dtype>::Callback, public Net
   /// Names a new job. It starts neither CUDA nor a thread, so the caller may fork afterwards.
   static string new_uid();
 
+  /// Overrides CAFFE_RANK_TIMEOUT, if the ranks have not met yet.
+  void set_timeout(double seconds) { timeout_ = seconds; }
+
   /// Gives every rank the weights, history and iteration of rank 0, and its own part of a state
   /// that rank 0 has restored.
   void Broadcast();
@@ -71,6 +74,8 @@ class NCCL : public GPUParams<Dtype>, public Solver<Dtype>::Callback, public Net
   int count_ = Caffe::solver_count();
   /// -1 for the CPU.
   int gpu_ = -1;
+  /// 0 for the default.
+  double timeout_ = 0;
   std::unique_ptr<core::Replica> replica_;
   boost::barrier* barrier_ = nullptr;
 

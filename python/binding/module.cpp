@@ -43,7 +43,6 @@ void BindSettings(py::module_& module) {
   module.def("gpu_mode", [] { return Caffe::mode() == Caffe::GPU; });
   module.def("set_gpu_mode", [](bool gpu) { Caffe::set_mode(gpu ? Caffe::GPU : Caffe::CPU); });
   module.def("set_device", &Caffe::SetDevice, WithoutGil());
-  module.def("current_gpu", &core::CurrentGpu);
   module.def("gpu_count", &core::GpuCount);
   module.def("doctor", [] { return py::bytes(core::DoctorsReport()); });
   module.def(
@@ -60,7 +59,6 @@ void BindSettings(py::module_& module) {
     policy.workspace_mb = limit;
     Caffe::set_kernel_policy(policy);
   });
-  module.def("kernel_environment", [] { return Caffe::kernel_policy().ToEnvironment(); });
   module.def("set_random_seed", &Caffe::set_random_seed);
   module.def("solver_count", &Caffe::solver_count);
   module.def("set_solver_count", &Caffe::set_solver_count);

@@ -1,28 +1,34 @@
 #include "binding.hpp"
-#include "caffe/comm/place.hpp"
-#include "caffe/comm/rank_processes.hpp"
+#include "caffe/train/ranks/job.hpp"
 #include "caffe/user_config.hpp"
 
 namespace caffe::python {
 namespace {
 
 using FloatNccl = NCCL<float>;
+using core::TrainingJob;
+
+TrainingJob MakeJob(const string& solver, const string& file, const vector<int>& gpus,
+                    const string& snapshot, bool resume) {
+  TrainingJob job;
+  job.set_solver(solver);
+  job.set_solver_file(file);
+  job.mutable_gpus()->Add(gpus.begin(), gpus.end());
+  job.set_snapshot(snapshot);
+  job.set_resume(resume);
+  return job;
+}
 
 /// Solves as `caffe train` does: on a signal it saves, and stops unless that is SIGHUP.
-void SolveAsJob(const shared_ptr<Solver<float>>& solver, const std::optional<string>& state,
-                bool resume, bool launched) {
+void SolveWithSignals(const TrainingJob& job, const shared_ptr<Solver<float>>& solver) {
   const SignalHandler signals(SolverAction::STOP, SolverAction::SNAPSHOT);
   solver->SetActionFunction(signals.GetActionFunction());
   solver->set_snapshot_on_stop(true);
-  const bool resumed = resume && Caffe::root_solver() && solver->Resume();
-  const char* file = state && !resumed ? state->c_str() : nullptr;
-  if (launched) return FloatNccl(solver).Run({}, file);
-  solver->Solve(file);
+  core::SolveJob(job, solver);
 }
 
-void RunRankProcesses(const vector<string>& arguments, const vector<string>& environment,
-                      int count) {
-  core::RankProcesses({arguments.at(0), arguments, environment}, 0, count).Supervise();
+int RunRanks(const TrainingJob& job, const vector<string>& words, const string& setting) {
+  return core::JobRanks(job, {words.at(0), words, {setting}}, /*first=*/0).Supervise();
 }
 
 }  // namespace
@@ -34,11 +40,17 @@ void BindParallel(py::module_& module) {
   module.attr("has_nccl") = false;
 #endif
   module.def("new_uid", [] { return py::bytes(FloatNccl::new_uid()); });
-  module.def("launched_ranks",
-             [] { return core::PlaceFromLauncher().value_or(core::RankPlace{.size = 0}).size; });
   module.def("use_launcher_rank", &UseLauncherRank, WithoutGil());
-  module.def("solve_as_job", &SolveAsJob, WithoutGil());
-  module.def("run_rank_processes", &RunRankProcesses, WithoutGil());
+  module.def("inherited_job", &core::InheritedJob);
+  py::class_<TrainingJob>(module, "TrainingJob")
+      .def(py::init(&MakeJob))
+      .def("solver", [](const TrainingJob& job) { return py::bytes(job.solver()); })
+      .def("solver_file", [](const TrainingJob& job) { return py::bytes(job.solver_file()); })
+      .def("gpus",
+           [](const TrainingJob& job) { return vector(job.gpus().begin(), job.gpus().end()); })
+      .def("needs_ranks", &core::JobRanks::AreNeeded)
+      .def("run_ranks", &RunRanks, WithoutGil())
+      .def("solve", &SolveWithSignals, WithoutGil());
   py::class_<FloatNccl>(module, "NCCL")
       .def(py::init([](const shared_ptr<Solver<float>>& solver, const string& uid) {
         const py::gil_scoped_release no_gil;

@@ -2,12 +2,8 @@
 
 import operator
 import os
-import pickle
 import sys
-import tempfile
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from pathlib import Path as FilePath
 from typing import Literal, SupportsIndex
 
 from . import _core, _settings, _solver
@@ -15,32 +11,6 @@ from ._errors import Error
 from ._plugins import load_plugin
 from ._sources import Path, Source
 from .proto import caffe_pb2
-
-
-@dataclass
-class _Job:
-    settings: bytes
-    file: bytes
-    gpus: list[int]
-    snapshot: bytes | None
-    resume: bool
-    plugins: list[bytes] = field(default_factory=_core.loaded_plugins)
-
-    def run(self) -> str | None:
-        launched = _core.use_launcher_rank(self.gpus)
-        if self.gpus and not launched:
-            _settings.set_device(self.gpus[0])
-            _settings.set_mode_gpu()
-        param = caffe_pb2.SolverParameter.FromString(self.settings)
-        solver = _solver.make_solver(param, self.file)
-        for net in (solver.net, *solver.test_nets):
-            net.set_lean()
-        with solver._caffe_guard.running(solver.stop):
-            _core.solve_as_job(solver._caffe_handle, self.snapshot, self.resume, launched)
-        if not param.snapshot_after_train:
-            return None
-        suffix = ".h5" if param.snapshot_format == param.HDF5 else ""
-        return f"{param.snapshot_prefix}_iter_{solver.iter}.caffemodel{suffix}"
 
 
 def train(
@@ -56,7 +26,8 @@ def train(
     """Trains up to `max_iter` as `caffe train` does, with a process for each of several GPUs.
 
     Those load this process's plugins, and import Python layers from its `sys.path`. Under mpirun,
-    srun or torchrun, this process is one rank itself. SIGINT and SIGTERM make it save and return.
+    srun or torchrun, this process is one rank itself, unless it is the only one of its host.
+    SIGINT and SIGTERM make it save and return.
 
     Args:
         solver: A solver prototxt's path or text, or a SolverParameter.
@@ -80,17 +51,13 @@ def train(
         param.reinit_mismatched = True
     if not param.HasField("precision"):
         param.precision = _settings.precision()
-    state = None if snapshot is None else os.fsencode(snapshot)
-    job = _Job(param.SerializeToString(), file, _list_gpus(gpus), state, resume)
-    if len(job.gpus) > 1 and _core.launched_ranks() <= 1:
-        return _run_in_processes(job)
-    before = _core.solver_rank(), _core.solver_count(), _core.gpu_mode()
-    try:
-        return job.run()
-    finally:
-        _core.set_solver_rank(before[0])
-        _core.set_solver_count(before[1])
-        _core.set_gpu_mode(before[2])
+    state = b"" if snapshot is None else os.fsencode(snapshot)
+    job = _core.TrainingJob(param.SerializeToString(), file, _list_gpus(gpus), state, resume)
+    last = _run_in_processes(job) if job.needs_ranks() else _run_here(job)
+    if not param.snapshot_after_train:
+        return None
+    suffix = ".h5" if param.snapshot_format == param.HDF5 else ""
+    return f"{param.snapshot_prefix}_iter_{last}.caffemodel{suffix}"
 
 
 def _list_gpus(gpus: Iterable[SupportsIndex] | Literal["all"] | None) -> list[int]:
@@ -102,29 +69,39 @@ def _list_gpus(gpus: Iterable[SupportsIndex] | Literal["all"] | None) -> list[in
     return list(range(max(_settings.gpu_count(), 1)))
 
 
-def _run_in_processes(job: _Job) -> str | None:
-    """New interpreters, as a fork cannot use CUDA once its parent has."""
-    with tempfile.TemporaryDirectory() as folder:
-        FilePath(folder, "job").write_bytes(pickle.dumps(job))
-        program = f"import sys, {__name__} as train; train._serve(sys.argv[1])"
-        path = "PYTHONPATH=" + os.pathsep.join(map(os.path.abspath, sys.path))
-        _core.run_rank_processes(
-            [os.fsencode(word) for word in (sys.executable, "-c", program, folder)],
-            [os.fsencode(setting) for setting in (path, *_core.kernel_environment())],
-            len(job.gpus),
-        )
-        return os.fsdecode(FilePath(folder, "result").read_bytes()) or None
+def _run_here(job: _core.TrainingJob) -> int:
+    """Returns the last iteration, and leaves the thread's rank and mode as they were."""
+    before = _core.solver_rank(), _core.solver_count(), _core.gpu_mode()
+    try:
+        if not _core.use_launcher_rank(gpus := job.gpus()) and gpus:
+            _settings.set_device(gpus[0])
+            _settings.set_mode_gpu()
+        param = caffe_pb2.SolverParameter.FromString(job.solver())
+        solver = _solver.make_solver(param, job.solver_file())
+        with solver._caffe_guard.running(solver.stop):
+            job.solve(solver._caffe_handle)
+        return solver.iter
+    finally:
+        _core.set_solver_rank(before[0])
+        _core.set_solver_count(before[1])
+        _core.set_gpu_mode(before[2])
 
 
-def _serve(folder: str) -> None:
-    job: _Job = pickle.loads(FilePath(folder, "job").read_bytes())
+def _run_in_processes(job: _core.TrainingJob) -> int:
+    """The ranks are new interpreters, as a fork cannot use CUDA once its parent has."""
+    command = (sys.executable, "-c", f"import {__name__} as train; train._serve()")
+    path = "PYTHONPATH=" + os.pathsep.join(map(os.path.abspath, sys.path))
+    return job.run_ranks([os.fsencode(word) for word in command], os.fsencode(path))
+
+
+def _serve() -> None:
     rank = int(os.environ["CAFFE_RANK"])
     _settings.init_log(None if rank == 0 else 1, to_stderr=True)
     try:
-        for plugin in job.plugins:
+        job = _core.inherited_job()
+        assert job is not None
+        for plugin in _core.loaded_plugins():  # caffe_pb2 gets their fields this way.
             load_plugin(plugin)
-        result = job.run()
+        _run_here(job)
     except Error as error:
         sys.exit(f"Rank {rank}: {error}")
-    if rank == 0:
-        FilePath(folder, "result").write_bytes(os.fsencode(result or ""))

@@ -1,4 +1,5 @@
 import os
+import socket
 
 os.environ.setdefault("GLOG_minloglevel", "2")
 
@@ -46,6 +47,12 @@ def device(request):
     if request.param == "gpu":
         request.getfixturevalue("gpu")
     return request.param
+
+
+@pytest.fixture
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 @pytest.fixture(scope="session")

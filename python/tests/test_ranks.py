@@ -182,8 +182,19 @@ def test_caffe_train_without_ranks(database, tmp_path):
     assert caffe.train(solver) == str(tmp_path / "sgd1_iter_50.caffemodel")
     with pytest.raises(caffe.RankError, match=r"rank \d exited with status 1"):
         caffe.train(solver, gpus=[998, 999])
-    with pytest.raises(caffe.RankError, match="mpirun"):
-        caffe.NCCL(caffe.get_solver(solver), caffe.NCCL.new_uid())
+    caffe.set_solver_count(2)
+    try:
+        with pytest.raises(caffe.RankError, match="mpirun"):
+            caffe.NCCL(caffe.get_solver(solver), caffe.NCCL.new_uid())
+    finally:
+        caffe.set_solver_count(1)
+
+
+def test_a_world_of_one_trains_without_mpi(database, tmp_path):
+    solver = solver_for("sgd", database, tmp_path, 1)
+    for interface in ("cli", "python", "c++"):
+        words = command(interface, "mpi", 1, solver)[len(mpirun(1)) :]
+        assert "Iteration 40," in finish(words, tmp_path, WORLD_SIZE="1", MASTER_ADDR="localhost")
 
 
 @pytest.mark.parametrize("launcher", ["train.py", "mpirun", "torchrun", "by hand"])

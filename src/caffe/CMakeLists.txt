@@ -29,7 +29,10 @@ function(caffe_objects name)
 endfunction()
 
 include("${PROJECT_SOURCE_DIR}/cmake/Schema.cmake")
-caffe_objects(caffe_proto "${generated}/caffe/proto/caffe.pb.cc")
+set(job "${generated}/caffe/train/ranks/job.pb")
+add_custom_command(OUTPUT "${job}.cc" "${job}.h" DEPENDS train/ranks/job.proto VERBATIM
+  COMMAND protobuf::protoc "--cpp_out=${generated}" "-I${PROJECT_SOURCE_DIR}/src" caffe/train/ranks/job.proto)
+caffe_objects(caffe_proto "${generated}/caffe/proto/caffe.pb.cc" "${job}.cc")
 add_dependencies(caffe_proto caffe_headers)
 
 # The compiler and executor, which know nothing of protobuf.

@@ -2,10 +2,9 @@
 #include <filesystem>
 #include <numeric>
 
-#include "caffe/comm/place.hpp"
-#include "caffe/comm/rank_processes.hpp"
 #include "caffe/device/device.hpp"
 #include "caffe/program/program.hpp"
+#include "caffe/train/ranks/job.hpp"
 #include "caffe/util/signal_handler.h"
 #include "commands.hpp"
 #include "own_program.hpp"
@@ -90,45 +89,47 @@ static void UseTrainingDevice(const vector<int>& gpus, int own, SolverParameter&
   LOG(INFO) << "GPU " << own << ": " << core::CurrentGpuInfo().name;
 }
 
-/// Runs this very command once for each GPU.
-static void LaunchRanks(const vector<int>& gpus) {
-  // One clear error, in the place of one from every rank.
-  if (const int last = std::ranges::max(gpus); last >= core::GpuCount()) Caffe::SetDevice(last);
-  const core::RankProcesses::Command command{OwnProgram(), gflags::GetArgvs()};
-  core::RankProcesses(command, 0, static_cast<int>(gpus.size())).Supervise();
+static core::TrainingJob JobFromFlags(bool several_ranks) {
+  const SolverParameter solver = SolverFromFlags();
+  core::TrainingJob job;
+  job.set_solver(solver.SerializeAsString());
+  job.set_solver_file(FLAGS_solver);
+  for (const int gpu : TrainingGpus(solver, several_ranks)) job.add_gpus(gpu);
+  job.set_resume(FLAGS_resume);
+  job.set_snapshot(FLAGS_snapshot);
+  if (!FLAGS_rank_timeout.empty()) job.set_rank_timeout(core::ParseRankTimeout(FLAGS_rank_timeout));
+  return job;
 }
 
-static void TrainHere(SolverParameter& settings, const vector<int>& gpus,
-                      const std::optional<core::RankPlace>& place, const SignalHandler& signals,
-                      const std::shared_ptr<ProgressBar>& bar) {
+/// Runs this very command once for each GPU.
+static void LaunchRanks(const core::TrainingJob& job) {
+  // One clear error, in the place of one from every rank.
+  if (const int last = std::ranges::max(job.gpus()); last >= core::GpuCount())
+    Caffe::SetDevice(last);
+  core::JobRanks(job, {OwnProgram(), gflags::GetArgvs()}, /*first=*/0).Supervise();
+}
+
+static void TrainHere(const core::TrainingJob& job, const core::RankPlace& place,
+                      const SignalHandler& signals, const std::shared_ptr<ProgressBar>& bar) {
+  SolverParameter settings = core::SolverOf(job);
+  const vector<int> gpus(job.gpus().begin(), job.gpus().end());
   if (gpus.empty()) {
     UseCpu();
   } else {
-    UseTrainingDevice(gpus, place ? core::ChooseGpu(*place, gpus) : gpus[0], settings);
+    UseTrainingDevice(gpus, core::ChooseGpu(place, gpus), settings);
   }
+  if (settings.has_precision()) Caffe::set_precision(ParsePrecision(settings.precision()));
   UsePrecision();
   const shared_ptr<Solver<float>> solver(
-      SolverRegistry<float>::CreateSolver(settings, FLAGS_solver));
-  solver->net()->set_lean(true);
-  for (const auto& net : solver->test_nets()) net->set_lean(true);
+      SolverRegistry<float>::CreateSolver(settings, job.solver_file()));
   solver->SetActionFunction(signals.GetActionFunction());
-  const IterationTracer tracer(*solver, place.has_value());
+  const IterationTracer tracer(*solver, core::TrainsAsRank());
   if (bar) {
     bar->Measure(*solver);
     solver->add_watcher(bar);
   }
   solver->set_snapshot_on_stop(true);
-  if (Caffe::root_solver() && !(FLAGS_resume && solver->Resume()) && !FLAGS_snapshot.empty()) {
-    LOG(INFO) << "Resuming from " << FLAGS_snapshot;
-    solver->Restore(FLAGS_snapshot);
-  }
-
-  if (place) {
-    NCCL<float>(solver).Run({});
-  } else {
-    LOG(INFO) << "Starting Optimization";
-    solver->Solve();
-  }
+  core::SolveJob(job, solver);
   if (Caffe::mode() == Caffe::GPU) {
     LOG(INFO) << "GPU memory in use: " << (core::GpuBytesInUse() >> 20) << " MiB";
   }
@@ -139,30 +140,26 @@ static void TrainHere(SolverParameter& settings, const vector<int>& gpus,
 void TrainCommand() {
   const SolverAction::Enum on_sigint = ParseEffect("sigint_effect", FLAGS_sigint_effect);
   const SolverAction::Enum on_sighup = ParseEffect("sighup_effect", FLAGS_sighup_effect);
-  if (!FLAGS_rank_timeout.empty()) {
-    setenv("CAFFE_RANK_TIMEOUT", FLAGS_rank_timeout.c_str(), /*replace=*/1);
-    core::RankTimeout();
-  }
   std::signal(SIGPIPE, SIG_IGN);  // For the lines that are logged after the handler has gone.
-  const std::optional<core::RankPlace> place = core::PlaceFromLauncher();
-  const bool several_ranks = place && place->size > 1;
+  const core::RankPlace place = core::PlaceFromLauncher().value_or(core::RankPlace());
+  const bool several_ranks = place.size > 1;
   UseLauncherRank();
   // Every process of a job has one, so that none writes into the bar that rank 0 draws.
   const std::unique_ptr<Console> console = OpenTrainingConsole();
   if (!Caffe::root_solver())
     FLAGS_minloglevel = std::max<int>(FLAGS_minloglevel, google::GLOG_WARNING);
 
-  SolverParameter settings = SolverFromFlags();
-  const vector<int> gpus = TrainingGpus(settings, several_ranks);
-  if (gpus.size() > 1 && !several_ranks) return LaunchRanks(gpus);
+  const std::optional<core::TrainingJob> inherited = core::InheritedJob();
+  const core::TrainingJob job = inherited ? *inherited : JobFromFlags(several_ranks);
+  if (core::JobRanks::AreNeeded(job)) return LaunchRanks(job);
   const SignalHandler signals(on_sigint, on_sighup);
   const auto bar =
       console && Caffe::root_solver() ? std::make_shared<ProgressBar>(*console) : nullptr;
   try {
-    TrainHere(settings, gpus, place, signals, bar);
+    TrainHere(job, place, signals, bar);
   } catch (const std::runtime_error& error) {
     if (!several_ranks) throw;
-    throw Error("Rank ", place->rank, ": ", error.what());
+    throw Error("Rank ", place.rank, ": ", error.what());
   }
 }
 

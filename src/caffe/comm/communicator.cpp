@@ -6,8 +6,21 @@
 #include "caffe/device/memory.hpp"
 
 namespace caffe::core {
+namespace {
+
+/// The only rank of a job on the CPU, which needs no MPI.
+class LoneCommunicator final : public Communicator {
+ public:
+  LoneCommunicator() : Communicator(0, 1, Device::kCpu) {}
+  void StartSum(void*, size_t, DType) override {}
+  void StartBroadcast(void*, size_t) override {}
+  void Finish(Stream) override {}
+};
+
+}  // namespace
 
 std::unique_ptr<Communicator> Communicator::Join(const RankPlace& place, Device device) {
+  if (device == Device::kCpu && place.size == 1) return std::make_unique<LoneCommunicator>();
   return device == Device::kGpu ? JoinOverNccl(place) : JoinOverMpi(place);
 }
 

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -43,6 +44,20 @@ class Communicator {
   /// applies until the GPU has finished it.
   virtual void Watch(const std::function<void()>& launch) { launch(); }
 
+  // NCCL requires that all ranks launch an exchange directly, or all from CUDA graphs that they
+  // captured together. So work that may hold exchanges goes through these two, inside Watch.
+
+  /// Offers to launch the next `exchanges` from a graph of the work that this rank numbers `work`.
+  /// If all ranks offer as many, each gets the same digest of all their numbers, and all must make
+  /// the same use of it.
+  virtual std::optional<uint64_t> ProposeGraph(uint64_t /*work*/, int /*exchanges*/) { return 0; }
+  /// Calls `enqueue`, whose exchanges no rank can then launch from a graph, and returns their
+  /// number. `proposed` says that ProposeGraph has just been called for them.
+  virtual int LaunchDirectly(const std::function<void()>& enqueue, bool /*proposed*/) {
+    enqueue();
+    return 0;
+  }
+
   // For a few bytes on the host. Each waits for the other ranks.
 
   void SumOnHost(std::span<double> values);
@@ -60,7 +75,7 @@ class Communicator {
   Device device_;
 };
 
-/// The two halves of Join.
+/// What Join calls for the CPU and for a GPU.
 std::unique_ptr<Communicator> JoinOverMpi(const RankPlace& place);
 std::unique_ptr<Communicator> JoinOverNccl(const RankPlace& place);
 

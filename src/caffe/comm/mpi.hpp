@@ -30,12 +30,12 @@ class Mpi {
   virtual void StartBroadcast(void* bytes, size_t count) = 0;
   /// Moves on what has been started, and says whether all of it is done.
   virtual bool Done() = 0;
-  /// Polls until it is.
+  /// Polls until Done.
   void Wait();
 
-  /// Words between watchdogs, apart from the rest. Neither waits, and neither throws.
-  virtual void TellOthers(int32_t word) = 0;
-  virtual std::optional<Message> Hear() = 0;
+  /// The watchdogs' messages, which have a communicator of their own. Neither call waits or throws.
+  virtual void SendToOthers(int32_t word) = 0;
+  virtual std::optional<Message> TryReceive() = 0;
 };
 
 }  // namespace caffe::core

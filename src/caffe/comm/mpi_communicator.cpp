@@ -17,20 +17,20 @@ namespace {
 class MpiCommunicator final : public Communicator {
  public:
   explicit MpiCommunicator(const RankPlace& place)
-      : Communicator(place.rank, place.size, Device::kCpu), meeting_(place, /*need_mpi=*/true) {
+      : Communicator(place.rank, place.size, Device::kCpu), rendezvous_(place, /*need_mpi=*/true) {
     ShareCpus(place);
-    meeting_.Close();
+    rendezvous_.UnlinkTable();
   }
 
   void StartSum(void* values, size_t count, DType dtype) override {
-    meeting_.mpi()->StartSum(values, count, dtype);
+    rendezvous_.mpi()->StartSum(values, count, dtype);
   }
   void StartBroadcast(void* bytes, size_t count) override {
-    meeting_.mpi()->StartBroadcast(bytes, count);
+    rendezvous_.mpi()->StartBroadcast(bytes, count);
   }
-  void Poll() override { meeting_.mpi()->Done(); }
+  void Poll() override { rendezvous_.mpi()->Done(); }
   void Finish(Stream) override {
-    meeting_.watchdog().During([&] { meeting_.mpi()->Wait(); });
+    rendezvous_.watchdog().During([&] { rendezvous_.mpi()->Wait(); });
   }
 
  private:
@@ -42,12 +42,12 @@ class MpiCommunicator final : public Communicator {
     gethostname(&own[sizeof(cpu_set_t)], HOST_NAME_MAX);
     const auto sharers = static_cast<int>(std::ranges::count(GatherTexts(own), own));
     const int threads = std::min(omp_get_num_procs() / sharers, CpusPerRank(place.local_size));
-    if (size() > 1 && std::getenv("OMP_NUM_THREADS") == nullptr) {
+    if (std::getenv("OMP_NUM_THREADS") == nullptr) {
       omp_set_num_threads(std::max(threads, 1));
     }
   }
 
-  Meeting meeting_;
+  Rendezvous rendezvous_;
 };
 
 }  // namespace

@@ -14,7 +14,9 @@
 #include <cstring>
 #include <future>
 #include <set>
+#include <utility>
 
+#include "caffe/base/random.hpp"
 #include "caffe/comm/rendezvous.hpp"
 #include "caffe/device/cpus.hpp"
 #include "caffe/device/memory.hpp"
@@ -80,26 +82,40 @@ void SetDefault(const char* name, const std::string& value) {
   setenv(name, value.c_str(), /*replace=*/0);
 }
 
+/// Hides NCCL_COMM_ID from NCCL while it lives. Given that variable, NCCL would meet at its address
+/// itself, which works only within rank 0's subnet, and waits only a minute for rank 0.
+class HiddenCommId {
+ public:
+  HiddenCommId() {
+    if (const char* value = std::getenv(kName)) value_ = value;
+    unsetenv(kName);
+  }
+  HiddenCommId(const HiddenCommId&) = delete;
+  HiddenCommId& operator=(const HiddenCommId&) = delete;
+  ~HiddenCommId() {
+    if (value_) SetDefault(kName, *value_);
+  }
+
+ private:
+  static constexpr const char* kName = "NCCL_COMM_ID";
+  std::optional<std::string> value_;
+};
+
 class NcclCommunicator final : public Communicator {
  public:
   explicit NcclCommunicator(const RankPlace& place)
-      : Communicator(place.rank, place.size, Device::kGpu), meeting_(place, /*need_mpi=*/false) {
+      : Communicator(place.rank, place.size, Device::kGpu), rendezvous_(place, /*need_mpi=*/false) {
     *ended_.data<uint64_t>() = 0;
-    meeting_.watchdog().Use(*ended_.data<uint64_t>());
-    Configure(place);
+    rendezvous_.watchdog().Use(*ended_.data<uint64_t>());
     UnbindThread();  // OMP_PROC_BIND puts the main threads of all ranks on the same core.
-
-    static_assert(sizeof(ncclUniqueId) == Board::kNoteBytes);
-    ncclUniqueId id{};
-    // With NCCL_COMM_ID, every rank gets the same one.
-    if (rank() == 0 || !meeting_.reaches_all()) nccl_.Check(nccl_.GetUniqueId(&id));
-    if (meeting_.reaches_all()) {
-      meeting_.Broadcast(Board::kNcclId, std::string(id.internal, sizeof(id)))
-          .copy(id.internal, sizeof(id));
-    }
-    meeting_.watchdog().During(
-        [&] { nccl_.Check(nccl_.CommInitRank(&comm_, size(), id, rank())); });
-    meeting_.Close();
+    rendezvous_.watchdog().During([&] {
+      Configure(place);
+      const HiddenCommId hidden;
+      ncclUniqueId id{};
+      if (rank() == 0) nccl_.Check(nccl_.GetUniqueId(&id));
+      nccl_.Check(nccl_.CommInitRank(&comm_, size(), rendezvous_.AllGather(id)[0], rank()));
+    });
+    rendezvous_.UnlinkTable();
   }
 
   ~NcclCommunicator() override {
@@ -108,7 +124,8 @@ class NcclCommunicator final : public Communicator {
     } catch (const DeviceError&) {
       return;  // The GPU has failed, or CUDA has shut down.
     }
-    // It lets the last sends out, but may wait for ranks that keep their own for longer.
+    // ncclCommDestroy lets the last sends out, but may wait for ranks that keep their communicator
+    // for longer, so it gets a thread and a few seconds.
     std::packaged_task destroy([call = nccl_.CommDestroy, comm = comm_] { call(comm); });
     const std::future<void> destroyed = destroy.get_future();
     std::thread(std::move(destroy)).detach();
@@ -122,6 +139,9 @@ class NcclCommunicator final : public Communicator {
   }
 
   void StartSum(void* values, size_t count, DType dtype) override {
+    if (direct_.active && (direct_.exchanges++ > 0 || !direct_.first_has_vote)) {
+      rendezvous_.AllGather(Vote{});
+    }
     CheckExchange(
         nccl_.AllReduce(values, values, count, NcclType(dtype), ncclSum, comm_, stream_.get()));
   }
@@ -137,33 +157,65 @@ class NcclCommunicator final : public Communicator {
   }
 
   void Watch(const std::function<void()>& launch) override {
-    const uint64_t wait = meeting_.watchdog().BeginWait();
+    const uint64_t wait = rendezvous_.watchdog().BeginWait();
     try {
       launch();
     } catch (...) {
-      meeting_.watchdog().EndWait(wait);
+      rendezvous_.watchdog().EndWait(wait);
       throw;
     }
     Poke(Device::kGpu, ended_.data(), &wait, sizeof(wait));
   }
 
+  int LaunchDirectly(const std::function<void()>& enqueue, bool proposed) override {
+    direct_ = {.active = true, .first_has_vote = proposed};
+    try {
+      enqueue();
+    } catch (...) {
+      direct_ = {};
+      throw;
+    }
+    return std::exchange(direct_, {}).exchanges;
+  }
+
+  std::optional<uint64_t> ProposeGraph(uint64_t work, int exchanges) override {
+    uint64_t digest = 0;
+    for (const Vote& vote : rendezvous_.AllGather(Vote{work, exchanges})) {
+      if (vote.exchanges != exchanges) return std::nullopt;
+      digest = DeriveKey(digest, vote.work);
+    }
+    return digest;
+  }
+
  private:
+  /// The hosts vote once on each exchange that some rank might capture, unless an agreed graph
+  /// covers it. So votes pair up however differently the ranks cut their steps into launches. They
+  /// do not wait for the GPUs. A rank that launches directly votes with zeros.
+  struct Vote {
+    uint64_t work = 0;
+    int64_t exchanges = 0;
+  };
+  struct DirectLaunch {
+    bool active = false, first_has_vote = false;
+    int exchanges = 0;
+  };
+
   /// NCCL reads its settings from the environment, where the user's own stay.
   void Configure(const RankPlace& place) {
-    // Registering buffers under capture needs all ranks to capture at once, which they need not.
+    // The buckets come from cudaMalloc, whose memory is not safe to register with NCCL.
     SetDefault("NCCL_GRAPH_REGISTER", "0");
-    if (!place.address.empty()) SetDefault("NCCL_COMM_ID", place.address);
     if (place.one_host()) {
-      if (place.address.empty() || place.address_is_loopback())
-        SetDefault("NCCL_SOCKET_IFNAME", "lo");
+      SetDefault("NCCL_SOCKET_IFNAME", "lo");
       SetDefault("NCCL_RAS_ENABLE", "0");
+    } else if (TcpLinks* tcp = rendezvous_.tcp()) {
+      // NCCL would take a host's first interface, which need not lead to the other hosts.
+      const TcpLinks::Route route = tcp->AgreeOnRoute();
+      if (std::getenv("NCCL_SOCKET_IFNAME") == nullptr) {
+        SetDefault("NCCL_SOCKET_IFNAME", '=' + route.interface);
+        SetDefault("NCCL_SOCKET_FAMILY", route.ipv6 ? "AF_INET6" : "AF_INET");
+      }
     }
-    if (!meeting_.reaches_all()) {
-      if (!place.address.empty()) return;
-      throw RankError("these ranks are on several hosts, and cannot find each other; set ",
-                      "NCCL_COMM_ID to HOST:PORT, a free port of rank 0's host, or use MPI");
-    }
-    const std::vector<std::string> gpus = meeting_.Gather(Board::kGpu, CurrentGpuInfo().uuid);
+    const auto gpus = rendezvous_.AllGather(std::hash<std::string>()(CurrentGpuInfo().uuid));
     if (std::set(gpus.begin(), gpus.end()).size() == gpus.size()) return;
     // NCCL refuses two ranks on one GPU, unless it takes them for two hosts.
     const std::string prefix = "doppio-rank-";
@@ -184,10 +236,11 @@ class NcclCommunicator final : public Communicator {
 
   const NcclLibrary& nccl_ = NcclLibrary::Get();
   Buffer ended_ = Buffer::Pinned(sizeof(uint64_t));
-  Meeting meeting_;
+  Rendezvous rendezvous_;
   std::shared_ptr<CUstream_st> stream_ = MakeStream(/*urgent=*/true);
   Event event_;
   ncclComm_t comm_ = nullptr;
+  DirectLaunch direct_;
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
+#include <filesystem>
 #include <random>
 
 #include "caffe/error.hpp"
@@ -30,43 +31,81 @@ int CountIn(const char* name, std::optional<int> otherwise = std::nullopt) {
   return count;
 }
 
+std::string AddressOfRankZero() {
+  const std::string master = Variable("MASTER_ADDR");
+  if (IsSet("NCCL_COMM_ID") || master.empty()) return Variable("NCCL_COMM_ID");
+  constexpr int kTorchDefaultPort = 29500;
+  // torchrun itself listens on MASTER_PORT.
+  return Text(master, ':', CountIn("MASTER_PORT", kTorchDefaultPort) + int64_t{1});
+}
+
 RankPlace ReadPlace(const char* rank, const char* size, const char* local_rank,
                     const char* local_size) {
-  RankPlace place{.rank = CountIn(rank), .size = CountIn(size)};
+  RankPlace place{.size = CountIn(size), .address = AddressOfRankZero()};
+  place.rank = CountIn(rank, place.size == 1 ? std::optional(0) : std::nullopt);
   if (place.rank >= place.size) {
     throw RankError(rank, " is ", place.rank, " but ", size, " is ", place.size,
                     "; ranks are counted from 0");
   }
   place.local_rank = CountIn(local_rank, place.rank);
   place.local_size = place.size == 1 ? 1 : CountIn(local_size, 0);
-  place.address = Variable("NCCL_COMM_ID");
   return place;
 }
 
-/// torchrun's variables, which people also set by hand.
+/// The variables that RankProcesses sets.
+RankPlace SpawnedPlace() {
+  RankPlace place = ReadPlace("CAFFE_RANK", "CAFFE_RANKS", "", "CAFFE_LOCAL_RANKS");
+  if (place.local_size == 0) place.local_size = place.size;
+  place.local_rank = place.rank % place.local_size;
+  place.job = Variable("CAFFE_JOB");
+  place.spawned = true;
+  return place;
+}
+
+/// torchrun's variables, which Kubernetes operators and people's scripts also set.
 RankPlace TorchPlace() {
   RankPlace place = ReadPlace("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE");
-  const std::string master = Variable("MASTER_ADDR");
-  place.job = Text(place.address, ' ', master, ':', Variable("MASTER_PORT"), ' ',
-                   Variable("TORCHELASTIC_RUN_ID"), ' ', Variable("TORCHELASTIC_RESTART_COUNT"));
-  if (place.address.empty() && !place.one_host() && !master.empty()) {
-    // torchrun itself listens on MASTER_PORT.
-    place.address = Text(master, ':', CountIn("MASTER_PORT") + 1);
+  place.job = place.size == 1 ? NewJobName()
+                              : Text(place.address, ' ', Variable("TORCHELASTIC_RUN_ID"), ' ',
+                                     Variable("TORCHELASTIC_RESTART_COUNT"));
+  if (place.local_size > 0) return place;
+  for (const char* loopback : {"127.", "localhost:", "::1:", "[::1]:"}) {
+    if (place.address.starts_with(loopback)) place.local_size = place.size;
   }
-  if (place.address_is_loopback()) place.local_size = place.size;
+  if (!place.one_host() && !IsSet("LOCAL_RANK")) {  // One process for each pod.
+    place.local_rank = 0;
+    place.local_size = 1;
+  }
+  return place;
+}
+
+RankPlace MpiPlace(const char* rank, const char* size, const char* local_rank,
+                   const char* local_size) {
+  RankPlace place = ReadPlace(rank, size, local_rank, local_size);
+  place.has_mpi = true;
   return place;
 }
 
 RankPlace SlurmPlace() {
   RankPlace place = ReadPlace("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "");
   const int hosts = CountIn("SLURM_STEP_NUM_NODES", 0);
-  // Only the equality with `size` has to be exact.
-  if (hosts > 0) place.local_size = (place.size + hosts - 1) / hosts;
+  // Only the equalities with `size` and with 1 have to be exact.
+  if (hosts > 0) place.local_size = (place.size - 1) / hosts + 1;
   place.has_mpi = IsSet("PMIX_RANK") || IsSet("PMI_RANK");
   if (place.one_host() || !place.address.empty() || !place.has_mpi) {
     place.job = Text("slurm ", Variable("SLURM_JOB_ID"), '.', Variable("SLURM_STEP_ID"));
   }
   return place;
+}
+
+/// Whether this was typed into the shell of `srun --pty`, which is task 0 of a step whose other
+/// tasks will never join it. Steps that the shell starts inherit SLURM_PTY_PORT, but their tasks
+/// read from pipes.
+bool InSlurmShell() {
+  if (!IsSet("SLURM_PTY_PORT") || CountIn("SLURM_PROCID", 0) != 0) return false;
+  const int task = CountIn("SLURM_TASK_PID", 0);
+  std::error_code unknown;
+  return task != getpid() && !std::filesystem::is_fifo(Text("/proc/", task, "/fd/0"), unknown);
 }
 
 }  // namespace
@@ -75,25 +114,34 @@ RankPlace SlurmPlace() {
 std::optional<RankPlace> PlaceFromLauncher() {
   if (IsSet("CAFFE_RANKS")) {
     if (!IsSet("CAFFE_JOB") && CountIn("CAFFE_RANKS") == 1) return std::nullopt;
-    const RankPlace place = ReadPlace("CAFFE_RANK", "CAFFE_RANKS", "", "");
-    return PlaceOnThisHost(Variable("CAFFE_JOB"), place.rank, place.size);
+    return SpawnedPlace();
   }
   if (IsSet("TORCHELASTIC_RUN_ID") && IsSet("WORLD_SIZE")) return TorchPlace();
-  if (IsSet("OMPI_COMM_WORLD_SIZE") || IsSet("MPI_LOCALNRANKS")) {
-    RankPlace place = IsSet("OMPI_COMM_WORLD_SIZE")
-                          ? ReadPlace("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
-                                      "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE")
-                          : ReadPlace("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS");
-    place.has_mpi = true;
-    return place;
+  if (IsSet("OMPI_COMM_WORLD_SIZE")) {
+    return MpiPlace("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
+                    "OMPI_COMM_WORLD_LOCAL_SIZE");
   }
-  if (CountIn("SLURM_STEP_NUM_TASKS", 1) > 1) return SlurmPlace();
-  if (IsSet("WORLD_SIZE") && (IsSet("NCCL_COMM_ID") || IsSet("MASTER_ADDR"))) return TorchPlace();
+  if (IsSet("MPI_LOCALNRANKS")) {
+    return MpiPlace("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS");
+  }
+  const int slurm_tasks = CountIn("SLURM_STEP_NUM_TASKS", 0);
+  if (slurm_tasks > 1 && !InSlurmShell()) return SlurmPlace();
+  if (IsSet("WORLD_SIZE") && !AddressOfRankZero().empty()) return TorchPlace();
+  // srun sets PMI's variables for a shell or a single task too.
+  if (IsSet("PMI_SIZE") && CountIn("PMI_SIZE") != slurm_tasks) {
+    return MpiPlace("PMI_RANK", "PMI_SIZE", "PMI_LOCAL_RANK", "PMI_LOCAL_SIZE");
+  }
+  for (const char* rank : {"PMI_RANK", "PMI_ID", "PMIX_RANK"}) {
+    if (!IsSet(rank) || (slurm_tasks > 0 && CountIn(rank) == 0)) continue;
+    throw RankError(rank, " says that a launcher started this process, but not with how many ",
+                    "others. Set RANK, WORLD_SIZE, LOCAL_RANK and NCCL_COMM_ID, or set ",
+                    "CAFFE_RANKS=1 to train alone");
+  }
   return std::nullopt;
 }
 
 RankPlace PlaceOnThisHost(const std::string& job, int rank, int size) {
-  return {rank, size, rank, size, job, Variable("NCCL_COMM_ID")};
+  return {rank, size, rank, size, job};
 }
 
 std::string NewJobName() {
@@ -108,10 +156,13 @@ int ChooseGpu(const RankPlace& place, std::span<const int> gpus) {
                   " of its host, counted from 0, but there are only ", gpus.size(), " GPUs to use");
 }
 
-double RankTimeout() {
+double DefaultRankTimeout() {
   constexpr double kDefaultSeconds = 300;
   const std::string text = Variable("CAFFE_RANK_TIMEOUT");
-  if (text.empty()) return kDefaultSeconds;
+  return text.empty() ? kDefaultSeconds : ParseRankTimeout(text);
+}
+
+double ParseRankTimeout(const std::string& text) {
   char* end = nullptr;
   const double seconds = std::strtod(text.c_str(), &end);
   if (*end != '\0' || !(seconds >= 1) || !std::isfinite(seconds)) {

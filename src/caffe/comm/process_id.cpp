@@ -38,7 +38,7 @@ uint64_t OwnPidSpace() {
   return stat("/proc/self/ns/pid", &space) == 0 ? space.st_ino : 0;
 }
 
-bool InSight(const ProcessId& process) {
+bool IsVisible(const ProcessId& process) {
   return process.space != 0 && process.space == OwnPidSpace();
 }
 
@@ -49,7 +49,7 @@ ProcessId ProcessId::Of(int pid) {
 }
 
 ProcessId::State ProcessId::state() const {
-  if (!InSight(*this)) return State::kRunning;
+  if (!IsVisible(*this)) return State::kRunning;
   const std::optional<ProcStat> stat = ReadProcStat(pid);
   // A read also fails when this process has no file descriptor left.
   if (!stat) return kill(pid, 0) == 0 ? State::kRunning : State::kGone;
@@ -58,7 +58,7 @@ ProcessId::State ProcessId::state() const {
 }
 
 void ProcessId::Kill() const {
-  if (pid > 0 && pid != getpid() && InSight(*this) && state() != State::kGone) kill(pid, SIGKILL);
+  if (pid > 0 && pid != getpid() && IsVisible(*this) && state() != State::kGone) kill(pid, SIGKILL);
 }
 
 }  // namespace caffe::core

@@ -10,7 +10,7 @@ struct ProcessId {
 
   static ProcessId Of(int pid);
 
-  /// One in another PID namespace cannot be seen, and counts as running.
+  /// A process in another PID namespace cannot be seen, and counts as running.
   State state() const;
   /// Sends SIGKILL, unless the process is gone, cannot be seen, or is this one.
   void Kill() const;

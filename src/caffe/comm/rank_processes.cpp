@@ -12,7 +12,6 @@
 #include <thread>
 #include <utility>
 
-#include "caffe/comm/place.hpp"
 #include "caffe/device/cpus.hpp"
 #include "caffe/error.hpp"
 
@@ -68,12 +67,22 @@ class SignalRelay {
 
 }  // namespace
 
-RankProcesses::RankProcesses(const Command& command, int first, int size)
-    : job_(NewJobName()), board_(job_, size) {
+InheritedFile::InheritedFile(int file, const std::string& what) : file_(file) {
+  if (file < 0) throw RankError("cannot start ranks: ", what, ": ", std::strerror(errno));
+}
+
+InheritedFile::~InheritedFile() { close(file_); }
+
+RankProcesses::RankProcesses(const Command& command, int first, int count, const RankPlace& host)
+    : job_(NewJobName()), table_(job_, host.size * count) {
+  Command own = command;
+  own.environment.insert(own.environment.end(),
+                         {Text("CAFFE_JOB=", job_), Text("CAFFE_RANKS=", host.size * count),
+                          Text("CAFFE_LOCAL_RANKS=", count)});
   UnbindThread();  // The ranks inherit its mask.
-  if (first > 0) board_.Seat(0, getpid());
+  if (first > 0) table_.Register(0, getpid());
   try {
-    for (int rank = first; rank < size; ++rank) Start(command, rank, size);
+    for (int local = first; local < count; ++local) Start(own, host.rank * count + local);
   } catch (...) {
     KillAll();
     throw;
@@ -82,13 +91,10 @@ RankProcesses::RankProcesses(const Command& command, int first, int size)
 
 RankProcesses::~RankProcesses() { KillAll(); }
 
-void RankProcesses::Start(const Command& command, int rank, int size) {
-  std::vector<std::string> words = command.arguments;
-  std::vector<std::string> settings = command.environment;
-  settings.insert(settings.end(), {Text("CAFFE_JOB=", job_), Text("CAFFE_RANK=", rank),
-                                   Text("CAFFE_RANKS=", size)});
-  settings = EnvironmentWith(std::move(settings));
-  const std::vector<char*> arguments = NullTerminated(words);
+void RankProcesses::Start(Command command, int rank) {
+  command.environment.push_back(Text("CAFFE_RANK=", rank));
+  std::vector<std::string> settings = EnvironmentWith(std::move(command.environment));
+  const std::vector<char*> arguments = NullTerminated(command.arguments);
   const std::vector<char*> environment = NullTerminated(settings);
 
   const int pid = fork();
@@ -102,7 +108,7 @@ void RankProcesses::Start(const Command& command, int rank, int size) {
   }
   children_.push_back({rank, pid});
   // So that the others notice if it fails before it has met them.
-  board_.Seat(rank, pid);
+  table_.Register(rank, pid);
 }
 
 void RankProcesses::KillAll() {
@@ -125,8 +131,8 @@ void RankProcesses::Wait() {
       int status = 0;
       if (child.pid == 0 || waitpid(child.pid, &status, WNOHANG) == 0) continue;
       child.pid = 0;
-      // One that gave up has named the cause, which is killed.
-      const bool gave_up = board_.pulse(child.rank).fault != 0;
+      // A rank that has given up is not the cause, and has already named the one that is.
+      const bool gave_up = table_.status(child.rank).fault != 0;
       if (status != 0) deadline = std::min(deadline, Clock::now() + kGrace);
       if (status != 0 && failure.empty() && !gave_up) {
         failure = Text("rank ", child.rank, ' ', DescribeExit(status));

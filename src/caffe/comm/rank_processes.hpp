@@ -3,9 +3,26 @@
 #include <string>
 #include <vector>
 
+#include "caffe/comm/place.hpp"
 #include "caffe/comm/rank_table.hpp"
 
 namespace caffe::core {
+
+/// Owns an open file that ranks can inherit, and then reach by a path without spaces or colons.
+class InheritedFile {
+ public:
+  /// Throws RankError, which names `what`, if `file` is negative.
+  InheritedFile(int file, const std::string& what);
+  InheritedFile(const InheritedFile&) = delete;
+  InheritedFile& operator=(const InheritedFile&) = delete;
+  ~InheritedFile();
+
+  int number() const { return file_; }
+  std::string path() const { return "/proc/self/fd/" + std::to_string(file_); }
+
+ private:
+  int file_;
+};
 
 /// Ranks that this process starts on its own host. None outlives this object, and all get SIGTERM
 /// if the thread that started them ends.
@@ -21,9 +38,10 @@ class RankProcesses {
     std::vector<int> files;
   };
 
-  /// Starts ranks `first` to `size - 1`, whose PlaceFromLauncher then says which they are.
-  /// `first` is 0, or 1 if this process is rank 0.
-  RankProcesses(const Command& command, int first, int size);
+  /// Starts the local ranks from `first` to `count - 1`, whose PlaceFromLauncher then says which
+  /// they are. `first` is 0, or 1 if this process is rank 0. If `host` is one of several, each of
+  /// the others must start `count` ranks too.
+  RankProcesses(const Command& command, int first, int count, const RankPlace& host = {});
   RankProcesses(const RankProcesses&) = delete;
   RankProcesses& operator=(const RankProcesses&) = delete;
   ~RankProcesses();
@@ -43,11 +61,11 @@ class RankProcesses {
     int pid;
   };
 
-  void Start(const Command& command, int rank, int size);
+  void Start(Command command, int rank);
   void KillAll();
 
   std::string job_;
-  Board board_;
+  RankTable table_;
   std::vector<Child> children_;
 };
 

@@ -15,12 +15,12 @@
 namespace caffe::core {
 namespace {
 
-class BoardLock {
+class TableLock {
  public:
-  explicit BoardLock(int file) : file_(file) { flock(file_, LOCK_EX); }
-  BoardLock(const BoardLock&) = delete;
-  BoardLock& operator=(const BoardLock&) = delete;
-  ~BoardLock() { flock(file_, LOCK_UN); }
+  explicit TableLock(int file) : file_(file) { flock(file_, LOCK_EX); }
+  TableLock(const TableLock&) = delete;
+  TableLock& operator=(const TableLock&) = delete;
+  ~TableLock() { flock(file_, LOCK_UN); }
 
  private:
   int file_;
@@ -28,7 +28,7 @@ class BoardLock {
 
 }  // namespace
 
-Board::Board(const std::string& job, int size)
+RankTable::RankTable(const std::string& job, int size)
     : name_(Text("/doppio-", geteuid(), '-', std::hex, std::hash<std::string>()(job))),
       size_(size) {
   const auto refuse = [&](int code) {
@@ -43,55 +43,61 @@ Board::Board(const std::string& job, int size)
   struct stat status = {};
   if (fstat(file, &status) != 0 || status.st_uid != geteuid()) refuse(EPERM);
 
-  const BoardLock lock(file);
-  const size_t bytes = size * sizeof(Place);
+  const TableLock lock(file);
+  const size_t bytes = size * sizeof(Slot);
   if (const int code = posix_fallocate(file, 0, static_cast<off_t>(bytes)); code != 0) refuse(code);
   void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   if (memory == MAP_FAILED) refuse(errno);
-  seats_ = {static_cast<Place*>(memory), [bytes](Place* seats) { munmap(seats, bytes); }};
+  slots_ = {static_cast<Slot*>(memory), [bytes](Slot* slots) { munmap(slots, bytes); }};
   ClearIfAbandoned();
 }
 
-void Board::ClearIfAbandoned() {
+void RankTable::ClearIfAbandoned() {
   for (int rank = 0; rank < size_; ++rank) {
     if (process(rank) != nullptr && process(rank)->state() != ProcessId::State::kGone) return;
   }
-  std::memset(static_cast<void*>(seats_.get()), 0, size_ * sizeof(Place));
+  std::memset(static_cast<void*>(slots_.get()), 0, size_ * sizeof(Slot));
 }
 
-void Board::Seat(int rank, int pid) {
-  const BoardLock lock(*file_);
-  Place& seat = seats_[rank];
+void RankTable::Register(int rank, int pid) {
+  const TableLock lock(*file_);
+  Slot& slot = slots_[rank];
   const ProcessId newcomer = ProcessId::Of(pid);
-  if (seat.taken && seat.process.pid == pid) return;
-  if (seat.taken) {
-    throw RankError("processes ", seat.process.pid, " and ", pid, " are both rank ", rank,
+  if (slot.registered && slot.process.pid == pid) return;
+  if (slot.registered) {
+    throw RankError("processes ", slot.process.pid, " and ", pid, " are both rank ", rank,
                     "; each needs a rank of its own");
   }
-  seat.process = newcomer;
-  seat.size = size_;
-  seat.taken = true;
+  slot.process = newcomer;
+  slot.size = size_;
+  slot.registered = true;
 }
 
-const ProcessId* Board::process(int rank) const {
-  return seats_[rank].taken ? &seats_[rank].process : nullptr;
+const ProcessId* RankTable::process(int rank) const {
+  return slots_[rank].registered ? &slots_[rank].process : nullptr;
 }
 
-void Board::Post(int rank, Note note, std::string_view text) {
-  std::ranges::copy(text.substr(0, kNoteBytes), seats_[rank].notes[note].begin());
-  seats_[rank].posted[note] = true;
-}
-
-std::string Board::Read(int rank, Note note) const {
-  const Place& seat = seats_[rank];
-  while (!seat.posted[note]) std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  if (seat.size != size_) {
-    throw RankError("rank ", rank, " counts ", seat.size, " ranks, but this one counts ", size_);
+std::string RankTable::AllGather(int own_rank, const std::string& note) {
+  const uint64_t round = slots_[own_rank].rounds + 1;
+  std::ranges::copy(note, slots_[own_rank].notes[round % 2].begin());
+  slots_[own_rank].rounds = round;
+  std::string all;
+  for (int rank = 0; rank < size_; ++rank) {
+    const Slot& slot = slots_[rank];
+    // Ranks that train arrive close together, so this sleeps only once a rank is plainly late.
+    for (int64_t polls = 0; slot.rounds < round; ++polls) {
+      polls < 200 ? std::this_thread::yield()
+                  : std::this_thread::sleep_for(std::chrono::microseconds(100));
+    }
+    if (slot.size != size_) {
+      throw RankError("rank ", rank, " counts ", slot.size, " ranks, but this one counts ", size_);
+    }
+    all.append(slot.notes[round % 2].data(), note.size());
   }
-  return {seat.notes[note].begin(), seat.notes[note].end()};
+  return all;
 }
 
-void Board::Unlink() {
+void RankTable::Unlink() {
   if (linked_.exchange(false)) shm_unlink(name_.c_str());
 }
 

@@ -4,54 +4,55 @@
 #include <atomic>
 #include <memory>
 #include <string>
-#include <string_view>
 
 #include "caffe/comm/process_id.hpp"
 
 namespace caffe::core {
 
-/// Shared memory in which the ranks of one host find each other, and see how the others fare. No
-/// training data goes through it. It is in /dev/shm, for its user alone, until all have opened it.
-class Board {
+/// Shared memory with a slot for each rank, in which the ranks of one host find and watch each
+/// other. No training data goes through it. It is in /dev/shm, for its user alone, until all have
+/// opened it.
+class RankTable {
  public:
-  static constexpr size_t kNoteBytes = 128;
-  enum Note { kGpu, kNcclId, kNotes };
+  static constexpr size_t kMostNoteBytes = 128;
 
-  /// What a rank's watchdog shows. A new board holds zeros.
-  struct Pulse {
-    std::atomic<uint32_t> beat;
+  /// What a rank's watchdog publishes. A new table holds zeros.
+  struct Status {
+    std::atomic<uint32_t> heartbeat;
     std::atomic<bool> waiting, left;
-    /// A Fault's code, once the rank has given up.
+    /// The code of the fault for which the rank has given up.
     std::atomic<int32_t> fault;
   };
 
-  /// Opens the job's board, or makes it. Throws RankError.
-  Board(const std::string& job, int size);
-  Board(const Board&) = delete;
-  Board& operator=(const Board&) = delete;
-  ~Board() { Unlink(); }
+  /// Opens the job's table, or makes it. Throws RankError.
+  RankTable(const std::string& job, int size);
+  RankTable(const RankTable&) = delete;
+  RankTable& operator=(const RankTable&) = delete;
+  ~RankTable() { Unlink(); }
 
-  /// Says that the process `pid` is `rank`. Throws RankError if another that still runs is.
-  void Seat(int rank, int pid);
-  /// Null until the rank has a seat. One from an earlier job of the same name does not count.
+  /// Records that the process `pid` is `rank`. Throws RankError if another process is.
+  void Register(int rank, int pid);
+  /// Null until the rank has registered. A process of an earlier job of that name does not count.
   const ProcessId* process(int rank) const;
-  Pulse& pulse(int rank) const { return seats_[rank].pulse; }
+  Status& status(int rank) const { return slots_[rank].status; }
 
-  void Post(int rank, Note note, std::string_view text);
-  /// Waits for the note. Throws RankError if that rank counts another number of ranks.
-  std::string Read(int rank, Note note) const;
+  /// Waits for every rank's note, and returns them end to end. All must have the same size. Throws
+  /// RankError if one of them counts another number of ranks.
+  std::string AllGather(int own_rank, const std::string& note);
 
-  /// Removes the name. Those who have the board open keep it.
+  /// Removes the name. Processes that have the table open keep it.
   void Unlink();
 
  private:
-  struct Place {
-    std::atomic<bool> taken;
+  struct Slot {
+    std::atomic<bool> registered;
     ProcessId process;
     int size;
-    Pulse pulse;
-    std::array<std::atomic<bool>, kNotes> posted;
-    std::array<std::array<char, kNoteBytes>, kNotes> notes;
+    Status status;
+    /// How many notes the rank has written. No rank gets more than one ahead of another, so two
+    /// buffers, used in turn, are enough.
+    std::atomic<uint64_t> rounds;
+    std::array<std::array<char, kMostNoteBytes>, 2> notes;
   };
 
   /// Call it with the file locked.
@@ -61,7 +62,7 @@ class Board {
   int size_;
   std::atomic<bool> linked_ = true;
   std::shared_ptr<int> file_;
-  std::shared_ptr<Place[]> seats_;
+  std::shared_ptr<Slot[]> slots_;
 };
 
 }  // namespace caffe::core

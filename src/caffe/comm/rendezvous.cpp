@@ -6,8 +6,7 @@
 
 namespace caffe::core {
 
-Meeting::Meeting(const RankPlace& place, bool need_mpi)
-    : place_(place), watchdog_(place, RankTimeout()) {
+Rendezvous::Rendezvous(const RankPlace& place, bool need_mpi) : place_(place), watchdog_(place) {
   if (need_mpi && !place.has_mpi) {
     throw RankError("ranks on CPUs talk over MPI, so mpirun must start them; ",
                     "others need GPU mode");
@@ -20,35 +19,29 @@ Meeting::Meeting(const RankPlace& place, bool need_mpi)
                       "; the launcher must belong to the MPI that Caffe was built with");
     }
     watchdog_.Use(*mpi_);
-    place_.job = Broadcast(Board::kNcclId, NewJobName());
+    watchdog_.During(
+        [&] { place_.job = Text(AllGather(std::hash<std::string>()(NewJobName()))[0]); });
+  } else if (!place.one_host()) {
+    if (place.address.empty()) {
+      throw RankError("these ranks are on several hosts, and cannot find each other; set ",
+                      "NCCL_COMM_ID to HOST:PORT, a free port of rank 0's host, or use MPI");
+    }
+    tcp_ = std::make_unique<TcpLinks>(place);
   }
-  board_.emplace(place_.job, place.size);
-  board_->Seat(place.rank, getpid());
-  watchdog_.Use(*board_);
+  table_.emplace(place_.job, place.size);
+  table_->Register(place.rank, getpid());
+  watchdog_.Use(*table_);
 }
 
-std::vector<std::string> Meeting::Gather(Board::Note note, const std::string& text) {
-  constexpr size_t kBytes = Board::kNoteBytes;
-  std::string all(place_.size * kBytes, '\0');
-  watchdog_.During([&] {
-    if (mpi_) {
-      text.copy(&all[place_.rank * kBytes], kBytes);
-      mpi_->StartSum(all.data(), all.size(), DType::kU8);
-      return mpi_->Wait();
-    }
-    board_->Post(place_.rank, note, text);
-    for (int rank = 0; rank < place_.size; ++rank) {
-      board_->Read(rank, note).copy(&all[rank * kBytes], kBytes);
-    }
-  });
-  std::vector<std::string> texts;
-  texts.reserve(place_.size);
-  for (int rank = 0; rank < place_.size; ++rank) texts.push_back(all.substr(rank * kBytes, kBytes));
-  return texts;
-}
-
-std::string Meeting::Broadcast(Board::Note note, const std::string& text) {
-  return Gather(note, text)[0];
+std::string Rendezvous::AllGatherBytes(const std::string& note) {
+  if (tcp_) return tcp_->AllGather(note);
+  if (!mpi_) return table_->AllGather(place_.rank, note);
+  // Each rank adds its own note to zeros.
+  std::string all(place_.size * note.size(), '\0');
+  all.replace(place_.rank * note.size(), note.size(), note);
+  mpi_->StartSum(all.data(), all.size(), DType::kU8);
+  mpi_->Wait();
+  return all;
 }
 
 }  // namespace caffe::core

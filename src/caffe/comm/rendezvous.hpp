@@ -3,35 +3,44 @@
 #include <memory>
 #include <optional>
 
+#include "caffe/comm/tcp_links.hpp"
 #include "caffe/comm/watchdog.hpp"
 
 namespace caffe::core {
 
-/// How ranks first find each other, through MPI or their host's Board, and the Watchdog that looks
-/// after them from then on.
-class Meeting {
+/// How ranks find each other and exchange a few bytes without NCCL: through MPI, their host's
+/// RankTable or TCP. It also holds the Watchdog that looks after them from then on.
+class Rendezvous {
  public:
-  /// Uses MPI if `need_mpi`, or if the place names no job. Throws RankError if it cannot.
-  Meeting(const RankPlace& place, bool need_mpi);
+  /// Uses MPI if `need_mpi`, or if the place names no job. Throws RankError if the ranks cannot
+  /// meet.
+  Rendezvous(const RankPlace& place, bool need_mpi);
 
-  /// Null without MPI.
+  /// Each is null unless the ranks have met through it.
   Mpi* mpi() { return mpi_.get(); }
+  TcpLinks* tcp() { return tcp_.get(); }
   Watchdog& watchdog() { return watchdog_; }
 
-  /// Whether the next two reach all ranks. If not, NCCL has to find those of other hosts itself.
-  bool reaches_all() const { return mpi_ != nullptr || place_.one_host(); }
-  /// Every rank's note, padded with zeros.
-  std::vector<std::string> Gather(Board::Note note, const std::string& text);
-  /// That of rank 0.
-  std::string Broadcast(Board::Note note, const std::string& text);
+  /// Every rank's value, by rank. Call it during one of the watchdog's waits.
+  template <typename T>
+  std::vector<T> AllGather(const T& value) {
+    static_assert(std::is_trivially_copyable_v<T> && sizeof(T) <= RankTable::kMostNoteBytes);
+    const std::string all = AllGatherBytes({reinterpret_cast<const char*>(&value), sizeof(T)});
+    std::vector<T> values(place_.size);
+    all.copy(reinterpret_cast<char*>(values.data()), all.size());
+    return values;
+  }
 
   /// For when all ranks are known to have met.
-  void Close() { board_->Unlink(); }
+  void UnlinkTable() { table_->Unlink(); }
 
  private:
+  std::string AllGatherBytes(const std::string& note);
+
   RankPlace place_;
   std::unique_ptr<Mpi> mpi_;
-  std::optional<Board> board_;
+  std::unique_ptr<TcpLinks> tcp_;
+  std::optional<RankTable> table_;
   Watchdog watchdog_;
 };
 

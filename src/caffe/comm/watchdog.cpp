@@ -16,19 +16,19 @@ constexpr std::chrono::milliseconds kWatchdogTick(50);
 constexpr double kSecondsAfterExit = 0.5;
 constexpr double kSecondsAfterLeaving = 5;
 
-Watchdog::Watchdog(const RankPlace& place, double timeout)
+Watchdog::Watchdog(const RankPlace& place)
     : rank_(place.rank),
       one_host_(place.one_host()),
-      timeout_(timeout),
+      timeout_(place.timeout),
       peers_(place.size),
       thread_([this](const std::stop_token& stop) { Run(stop); }) {}
 
 Watchdog::~Watchdog() {
   thread_.request_stop();
   thread_.join();
-  if (Board* board = board_) {
-    board->pulse(rank_).waiting = false;
-    board->pulse(rank_).left = true;
+  if (RankTable* table = table_) {
+    table->status(rank_).waiting = false;
+    table->status(rank_).left = true;
   }
 }
 
@@ -52,47 +52,49 @@ void Watchdog::Tick() {
   const uint64_t ended = std::max<uint64_t>(ended_, on_gpu != nullptr ? *on_gpu : 0);
   const bool waiting = ended < begun_;
   if (std::exchange(last_ended_, ended) != ended || !waiting) stalled_at_ = now_;
-  Board* board = board_;
-  if (board != nullptr) {
-    board->pulse(rank_).waiting = waiting;
-    ++board->pulse(rank_).beat;
+  RankTable* table = table_;
+  if (table != nullptr) {
+    table->status(rank_).waiting = waiting;
+    ++table->status(rank_).heartbeat;
   }
   if (now_ == stalled_at_) return;
 
-  std::optional<Fault> fault = Listen();
-  if (!fault && board != nullptr) fault = LookAtBoard(*board);
+  std::optional<Fault> fault = CheckMessages();
+  if (!fault && table != nullptr) fault = CheckTable(*table);
   if (fault) GiveUp({*fault}, Describe(*fault));
   if (now_ - stalled_at_ >= timeout_) TimeOut();
 }
 
-std::optional<Watchdog::Fault> Watchdog::Listen() {
+std::optional<Watchdog::Fault> Watchdog::CheckMessages() {
   Mpi* mpi = mpi_;
   if (mpi == nullptr) return std::nullopt;
-  // Not before, since it costs a connection between every two ranks.
-  if (now_ - stalled_at_ >= timeout_ / 2 && now_ - told_at_ >= timeout_ / 8) {
-    mpi->TellOthers(0);
-    told_at_ = now_;
+  // A rank says that it waits only once the wait is long, since that opens a connection between
+  // every two ranks.
+  if (now_ - stalled_at_ >= timeout_ / 2 && now_ - sent_at_ >= timeout_ / 8) {
+    mpi->SendToOthers(0);
+    sent_at_ = now_;
   }
-  while (const std::optional<Mpi::Message> message = mpi->Hear()) {
+  while (const std::optional<Mpi::Message> message = mpi->TryReceive()) {
     if (message->word != 0) return Fault::Of(message->word);
     peers_[message->sender].waited_at = now_;
   }
   return std::nullopt;
 }
 
-std::optional<Watchdog::Fault> Watchdog::LookAtBoard(Board& board) {
+std::optional<Watchdog::Fault> Watchdog::CheckTable(RankTable& table) {
   std::optional<Fault> gone;
   for (int rank = 0; rank < std::ssize(peers_); ++rank) {
-    const ProcessId* process = board.process(rank);
+    const ProcessId* process = table.process(rank);
     if (rank == rank_ || process == nullptr) continue;
     const bool exited = process->state() == ProcessId::State::kGone;
-    const Board::Pulse& pulse = board.pulse(rank);
+    const RankTable::Status& status = table.status(rank);
     // A rank that has given up is gone too, but is not the cause.
-    if (pulse.fault != 0) return Fault::Of(pulse.fault);
+    if (status.fault != 0) return Fault::Of(status.fault);
     Peer& peer = peers_[rank];
-    const uint32_t beat = pulse.beat;
-    if (std::exchange(peer.beat, beat) != beat && pulse.waiting) peer.waited_at = now_;
-    if (!exited && !pulse.left) continue;
+    const uint32_t heartbeat = status.heartbeat;
+    if (std::exchange(peer.heartbeat, heartbeat) != heartbeat && status.waiting)
+      peer.waited_at = now_;
+    if (!exited && !status.left) continue;
     peer.gone_at = std::max(peer.gone_at.value_or(now_), stalled_at_);
     if (!gone && now_ - *peer.gone_at >= (exited ? kSecondsAfterExit : kSecondsAfterLeaving)) {
       gone = {rank, exited ? Cause::kExited : Cause::kLeft};
@@ -102,19 +104,19 @@ std::optional<Watchdog::Fault> Watchdog::LookAtBoard(Board& board) {
 }
 
 void Watchdog::TimeOut() {
-  const Board* board = board_;
+  const RankTable* table = table_;
   std::vector<Fault> faults;
   std::vector<int> unseen;
   for (int rank = 0; rank < std::ssize(peers_); ++rank) {
     if (rank == rank_) continue;
-    const ProcessId* process = board != nullptr ? board->process(rank) : nullptr;
+    const ProcessId* process = table != nullptr ? table->process(rank) : nullptr;
     if (process != nullptr && process->state() == ProcessId::State::kStopped) {
       faults.push_back({rank, Cause::kStopped});
     } else if (peers_[rank].waited_at && now_ - *peers_[rank].waited_at < timeout_ / 2) {
       continue;
     } else if (process != nullptr) {
       faults.push_back({rank, Cause::kLate});
-    } else if (mpi_ != nullptr || (board != nullptr && one_host_)) {
+    } else if (mpi_ != nullptr || (table != nullptr && one_host_)) {
       faults.push_back({rank, Cause::kSilent});
     } else {
       unseen.push_back(rank);
@@ -136,8 +138,8 @@ void Watchdog::TimeOut() {
 }
 
 std::string Watchdog::Describe(const Fault& fault) const {
-  const Board* board = board_;
-  const ProcessId* process = board != nullptr ? board->process(fault.rank) : nullptr;
+  const RankTable* table = table_;
+  const ProcessId* process = table != nullptr ? table->process(fault.rank) : nullptr;
   const std::string who =
       Text("rank ", fault.rank, process != nullptr ? Text(" (process ", process->pid, ")") : "");
   if (fault.cause == Cause::kExited) return who + " has died or exited";
@@ -151,24 +153,24 @@ std::string Watchdog::Describe(const Fault& fault) const {
 void Watchdog::GiveUp(const std::vector<Fault>& faults, const std::string& reason) {
   LOG(ERROR) << "Rank " << rank_ << " gives up: " << reason;
   google::FlushLogFiles(google::GLOG_INFO);
-  Board* board = board_;
+  RankTable* table = table_;
   Mpi* mpi = mpi_;
   if (!faults.empty()) {
-    if (board != nullptr) board->pulse(rank_).fault = faults[0].code();
-    if (mpi != nullptr) mpi->TellOthers(faults[0].code());
+    if (table != nullptr) table->status(rank_).fault = faults[0].code();
+    if (mpi != nullptr) mpi->SendToOthers(faults[0].code());
   }
   // A launcher may kill the others once one has gone, so they get time to hear of it.
   for (int tick = 0; tick < 6; ++tick) {
-    if (board != nullptr) ++board->pulse(rank_).beat;
-    if (mpi != nullptr) mpi->Hear();
+    if (table != nullptr) ++table->status(rank_).heartbeat;
+    if (mpi != nullptr) mpi->TryReceive();
     std::this_thread::sleep_for(kWatchdogTick);
   }
-  if (board != nullptr) {
+  if (table != nullptr) {
     for (const Fault& fault : faults) {
-      const ProcessId* process = board->process(fault.rank);
+      const ProcessId* process = table->process(fault.rank);
       if (process != nullptr && fault.cause != Cause::kLeft) process->Kill();
     }
-    board->Unlink();
+    table->Unlink();
   }
   _exit(1);
 }

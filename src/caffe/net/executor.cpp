@@ -4,6 +4,7 @@
 #include <climits>
 
 #include "caffe/compiler/runtime/trace.hpp"
+#include "caffe/device/on_gpu.hpp"
 #include "caffe/net/gradient_buckets.hpp"
 #include "caffe/net/layer_error.hpp"
 #include "caffe/net/section.hpp"
@@ -91,7 +92,8 @@ void Executor::set_target(const Target& target) {
   }
   if (target == target_ && faults_.data() != nullptr) return;
   RequireSupported(target);
-  if (target_.device == Device::kGpu) Synchronize();  // Its kernels may still report a fault.
+  // Its kernels may still report a fault.
+  if (target_.device == Device::kGpu) OnGpu(gpu_, [] { Synchronize(); });
   const size_t bytes = layers_.size() * sizeof(LabelFault);
   faults_ = gpu >= 0 ? Buffer::Pinned(bytes) : Buffer(Device::kCpu, bytes);
   ZeroBytes(Device::kCpu, faults_.data(), bytes);
@@ -162,6 +164,9 @@ void Executor::SaveShadow(int layer, int top) {
 template <typename Call>
 void Executor::RunOpaque(int layer, bool backward, Call call) {
   const LayerSlot& slot = *layers_[layer];
+  for (int i = 0; target_.device == Device::kGpu && i < slot.param_count(); ++i) {
+    slot.Blame([&] { slot.param_blob(i).data_storage().RequireCurrentGpu(); });
+  }
   const CallingNet caller(target_, faults() + layer, shared_);
   const auto label = [&] {
     return Trace::Label{"lane 0", Text(slot.param().name(), ": ", slot.param().type()),
@@ -287,7 +292,7 @@ void Executor::RunLayers(const Pass& pass) {
 
 void Executor::RunTail(const Pass& pass) {
   const std::vector<Work*> tail = TailOf(pass);
-  if (!tail.empty()) Watch([&] { tail_launcher_.Run(target_.device, tail); });
+  if (!tail.empty()) Watch([&] { tail_launcher_.Run(target_.device, tail, true, ranks_); });
 }
 
 void Executor::Watch(const std::function<void()>& launch) const {
@@ -302,7 +307,7 @@ void Executor::ForgetPrograms() {
 
 void Executor::CheckLabels(bool wait) {
   if (faults_.data() == nullptr) return;
-  if (wait && target_.device == Device::kGpu) Synchronize();
+  if (wait && target_.device == Device::kGpu) OnGpu(gpu_, [] { Synchronize(); });
   const std::span faults(faults_.data<LabelFault>(), layers_.size());
   const auto fault =
       std::ranges::find_if(faults, [](const LabelFault& f) { return f.classes != 0; });

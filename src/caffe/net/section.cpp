@@ -328,7 +328,9 @@ void Section::Launch(Compiled& compiled, bool forward, bool backward, std::span<
   if (forward) sequence.push_back(&forward_half);
   if (backward) sequence.push_back(&backward_half);
   sequence.insert(sequence.end(), then.begin(), then.end());
-  net_.Watch([&] { launcher_.Run(device, sequence, /*may_capture=*/net_.profile_ == nullptr); });
+  net_.Watch([&] {
+    launcher_.Run(device, sequence, /*may_capture=*/net_.profile_ == nullptr, net_.ranks_);
+  });
   ran_backward_ = backward;
   // A lean backward pass reuses the memory of what it has finished with.
   if (!backward || !compiled.request.lean) saved_ = &compiled;

@@ -38,6 +38,14 @@ caffe_program(predictor_overhead EXCLUDE_FROM_ALL programs/predictor_overhead.cp
 set_target_properties(run_ranks predictor_overhead PROPERTIES
                       RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/test")
 
+# python/tests/fake_gpus.py preloads this. Its name makes libcaffe take it for NCCL too.
+if(USE_NCCL)
+  add_library(fake_gpus MODULE programs/fake_gpus.cpp)
+  target_include_directories(fake_gpus SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} "${NCCL_INCLUDE_DIR}")
+  target_link_options(fake_gpus PRIVATE LINKER:-soname,libnccl.so.2)
+  set_target_properties(fake_gpus PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/test")
+endif()
+
 add_subdirectory(fuzz)
 add_dependencies(caffe_test caffe_fuzz)
 

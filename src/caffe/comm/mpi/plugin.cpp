@@ -28,7 +28,7 @@ void CheckMpi(int status) {
 }
 
 /// MPI_Finalize waits for all ranks. One that has failed must not, and its launcher ends the rest.
-void FinalizeIfWell(int status, void*) {
+void FinalizeOnSuccess(int status, void*) {
   const std::lock_guard lock(mpi_mutex);
   int finalized = 0;
   MPI_Finalized(&finalized);
@@ -41,7 +41,7 @@ void StartMpi() {
   MPI_Initialized(&started);
   if (started == 0) {
     CheckMpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level));
-    on_exit(FinalizeIfWell, nullptr);
+    on_exit(FinalizeOnSuccess, nullptr);
   }
   MPI_Query_thread(&level);
   if (level < MPI_THREAD_SERIALIZED) {
@@ -113,9 +113,9 @@ class LinkedMpi final : public Mpi {
     return done != 0;
   }
 
-  void TellOthers(int32_t word) override {
+  void SendToOthers(int32_t word) override {
     const std::lock_guard lock(mpi_mutex);
-    const int32_t* kept = &*told_.insert(word).first;
+    const int32_t* kept = &*sent_.insert(word).first;
     for (int other = 0; other < size_; ++other) {
       MPI_Request request = MPI_REQUEST_NULL;
       if (other == rank_) continue;
@@ -125,7 +125,7 @@ class LinkedMpi final : public Mpi {
     }
   }
 
-  std::optional<Message> Hear() override {
+  std::optional<Message> TryReceive() override {
     const std::lock_guard lock(mpi_mutex);
     int arrived = 0;
     MPI_Status status{};
@@ -156,7 +156,7 @@ class LinkedMpi final : public Mpi {
   int rank_ = 0, size_ = 1;
   std::vector<MPI_Request> pending_;
   /// A send may read its word at any later time.
-  std::set<int32_t> told_;
+  std::set<int32_t> sent_;
 };
 
 }  // namespace

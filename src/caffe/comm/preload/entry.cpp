@@ -4,14 +4,14 @@
 #include <dlfcn.h>
 
 #include <cstdio>
-#include <cstdlib>
 
 namespace {
 
 using Main = int (*)(int, char**, char**);
 
+/// The only argument is the path of libcaffe.
 int RunRank(int /*argc*/, char** argv, char** /*environment*/) {
-  void* library = dlopen(std::getenv("CAFFE_RANK_LIBRARY"), RTLD_NOW | RTLD_GLOBAL);
+  void* library = dlopen(argv[1], RTLD_NOW | RTLD_GLOBAL);
   void* entry = library != nullptr ? dlsym(library, "CaffeRankMain") : nullptr;
   if (entry != nullptr) return reinterpret_cast<int (*)(const char*)>(entry)(argv[0]);
   static_cast<void>(std::fprintf(stderr, "a rank cannot start: %s\n", dlerror()));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "caffe/comm/communicator.hpp"
 #include "caffe/compiler/runtime/trace.hpp"
 
 namespace caffe::core {
@@ -12,13 +13,32 @@ uint64_t Fingerprint::NewSerial() {
   return next++;
 }
 
-void Launcher::Run(Device device, std::span<Work* const> sequence, bool may_capture) {
-  constexpr size_t kRemembered = 8;
+constexpr size_t kRememberedLaunches = 8;
+
+static int LaunchDirectly(Communicator* ranks, bool proposed,
+                          const std::function<void()>& enqueue) {
+  if (ranks != nullptr) return ranks->LaunchDirectly(enqueue, proposed);
+  enqueue();
+  return 0;
+}
+
+std::optional<CapturedWork>* Launcher::GraphOf(Seen& seen, Communicator* ranks) {
+  if (seen.exchanges == 0) return &seen.graphs[0];
+  // A rank that forgets graphs takes a new serial, so that the others stop using theirs.
+  if (seen.graphs.size() > kRememberedLaunches) seen = {seen.fingerprint, seen.exchanges};
+  const std::optional<uint64_t> digest = ranks->ProposeGraph(seen.serial, seen.exchanges);
+  if (!digest) return nullptr;
+  const auto [entry, is_new] = seen.graphs.try_emplace(*digest);
+  return is_new ? nullptr : &entry->second;
+}
+
+void Launcher::Run(Device device, std::span<Work* const> sequence, bool may_capture,
+                   Communicator* ranks) {
   Fingerprint fingerprint;
   if (device == Device::kCpu || !may_capture) {
     for (Work* work : sequence) {
       work->Bind(fingerprint);
-      work->Enqueue(kMainStream);
+      LaunchDirectly(ranks, /*proposed=*/false, [&] { work->Enqueue(kMainStream); });
       work->Finish();
     }
     return;
@@ -31,14 +51,18 @@ void Launcher::Run(Device device, std::span<Work* const> sequence, bool may_capt
   };
   const auto known = std::ranges::find(seen_, fingerprint, &Seen::fingerprint);
   if (known == seen_.end()) {
-    enqueue(kMainStream);
-    seen_.push_front({std::move(fingerprint)});
-    if (seen_.size() > kRemembered) seen_.pop_back();
+    const int exchanges = LaunchDirectly(ranks, /*proposed=*/false, [&] { enqueue(kMainStream); });
+    seen_.push_front({std::move(fingerprint), exchanges});
+    if (seen_.size() > kRememberedLaunches) seen_.pop_back();
   } else {
     seen_.splice(seen_.begin(), seen_, known);
-    if (!known->graph) known->graph.emplace(enqueue);
-    known->graph->Launch();
-    ++graph_launches_;
+    if (std::optional<CapturedWork>* graph = GraphOf(*known, ranks)) {
+      if (!*graph) graph->emplace(enqueue);
+      (*graph)->Launch();
+      ++graph_launches_;
+    } else {
+      LaunchDirectly(ranks, /*proposed=*/true, [&] { enqueue(kMainStream); });
+    }
   }
   for (Work* work : sequence) work->Finish();
 }

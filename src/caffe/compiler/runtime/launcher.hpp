@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <list>
+#include <map>
 #include <optional>
 #include <span>
 #include <vector>
@@ -9,6 +10,8 @@
 #include "caffe/device/device.hpp"
 
 namespace caffe::core {
+
+class Communicator;
 
 /// Everything that decides what a piece of Work enqueues: its identity, pointers and flags.
 class Fingerprint {
@@ -44,7 +47,10 @@ class Work {
 /// as one CUDA graph, and replayed from then on.
 class Launcher {
  public:
-  void Run(Device device, std::span<Work* const> sequence, bool may_capture = true);
+  /// `ranks` must be given if the sequence may exchange values with them. Its exchanges are then
+  /// captured only when all ranks repeat what they have run together before.
+  void Run(Device device, std::span<Work* const> sequence, bool may_capture = true,
+           Communicator* ranks = nullptr);
 
   /// How many runs were one launch of a CUDA graph.
   int64_t graph_launches() const { return graph_launches_; }
@@ -52,8 +58,15 @@ class Launcher {
  private:
   struct Seen {
     Fingerprint fingerprint;
-    std::optional<CapturedWork> graph;
+    /// How many exchanges with other ranks it holds.
+    int exchanges = 0;
+    uint64_t serial = Fingerprint::NewSerial();
+    /// By the digest of all ranks' serials, or under 0 if it holds no exchange.
+    std::map<uint64_t, std::optional<CapturedWork>> graphs;
   };
+
+  /// Where the graph of a repeated sequence is or belongs. Null if it must be launched directly.
+  static std::optional<CapturedWork>* GraphOf(Seen& seen, Communicator* ranks);
 
   std::list<Seen> seen_;  // The most recent first.
   int64_t graph_launches_ = 0;

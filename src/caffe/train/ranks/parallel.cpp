@@ -62,6 +62,21 @@ core::RankPlace FindPlace(const string& uid, int rank, int count, bool on_gpu) {
   throw RankError("these ", count, " ranks need a uid from new_uid, as no launcher started them");
 }
 
+/// The job of a rank that makes a solver like this one, and takes its state from rank 0.
+template <typename Dtype>
+core::TrainingJob JobLike(const Solver<Dtype>& solver, SolverParameter param,
+                          const vector<int>& gpus, double timeout) {
+  param.set_type(solver.type());
+  param.set_precision(string(PrecisionName(solver.net()->precision())));
+  param.clear_weights();
+  core::TrainingJob job;
+  job.set_solver(param.SerializeAsString());
+  job.set_in_double(std::is_same_v<Dtype, double>);
+  job.mutable_gpus()->Add(gpus.begin(), gpus.end());
+  if (timeout > 0) job.set_rank_timeout(timeout);
+  return job;
+}
+
 /// Ranks drift apart only through a fault, or a layer or callback that changes weights on its own.
 template <typename Dtype>
 void ReportAgreement(core::Replica& replica, const Net<Dtype>& net) {
@@ -69,10 +84,10 @@ void ReportAgreement(core::Replica& replica, const Net<Dtype>& net) {
   for (size_t id = 0; id < net.learnable_params().size(); ++id) {
     if (net.params_lr()[id] != 0) learned.push_back(net.learnable_params()[id]);
   }
-  const vector<int> dissenters = replica.Dissenters(learned);
+  const vector<int> differing = replica.RanksThatDiffer(learned);
   if (replica.ranks().rank() != 0) return;
-  LOG_IF(INFO, dissenters.empty()) << "The learned weights of all ranks are identical.";
-  for (const int rank : dissenters) {
+  LOG_IF(INFO, differing.empty()) << "The learned weights of all ranks are identical.";
+  for (const int rank : differing) {
     LOG(WARNING) << "The learned weights of rank " << rank << " differ from those of rank 0.";
   }
 }
@@ -117,7 +132,8 @@ string NCCL<Dtype>::new_uid() {
 
 template <typename Dtype>
 void NCCL<Dtype>::Join(const string& uid) {
-  const core::RankPlace place = FindPlace(uid, rank_, count_, gpu_ >= 0);
+  core::RankPlace place = FindPlace(uid, rank_, count_, gpu_ >= 0);
+  if (timeout_ > 0) place.timeout = timeout_;
   if (gpu_ >= 0) core::SelectGpu(gpu_);
   replica_ = std::make_unique<core::Replica>(
       core::Communicator::Join(place, gpu_ >= 0 ? core::Device::kGpu : core::Device::kCpu),
@@ -192,15 +208,16 @@ void NCCL<Dtype>::Run(const vector<int>& gpus, const char* restore) {
     solver_->Restore(restore);
   }
   const std::optional<core::RankPlace> launched = core::PlaceFromLauncher();
-  std::unique_ptr<core::RankProcesses> others;
+  std::unique_ptr<core::JobRanks> others;
   if (!replica_ && !gpus.empty() && (!launched || (launched->size == 1 && count_ > 1))) {
     if (rank_ != 0 || count_ != std::ssize(gpus) || gpu_ != gpus[0]) {
       throw RankError("to run on ", gpus.size(), " GPUs, make the solver in GPU mode after ",
                       "Caffe::SetDevice(", gpus[0], ") and Caffe::set_solver_count(", gpus.size(),
                       ")");
     }
-    if (count_ > 1) others = core::SpawnRanks(*solver_, solver_->ConfiguredParam(), gpus);
-    Join(others ? others->job() : new_uid());
+    if (count_ > 1)
+      others = core::SpawnRanks(JobLike(*solver_, solver_->ConfiguredParam(), gpus, timeout_));
+    Join(others ? others->processes().job() : new_uid());
   }
   Broadcast();
   typename Solver<Dtype>::Callback* const self = this;
@@ -212,7 +229,7 @@ void NCCL<Dtype>::Run(const vector<int>& gpus, const char* restore) {
   // The other ranks are done for good.
   solver_->remove_callback(self);
   replica_.reset();
-  others->Wait();
+  others->processes().Wait();
 }
 
 INSTANTIATE_CLASS(NCCL);

@@ -106,7 +106,8 @@ void Replica::BeginSteps(bool lean, bool watched) {
 void Replica::AverageGradients() {
   buckets_->Restart();
   Work* const sequence[] = {buckets_.get()};
-  ranks_->Watch([&] { Launcher().Run(ranks_->device(), sequence, /*may_capture=*/false); });
+  ranks_->Watch(
+      [&] { Launcher().Run(ranks_->device(), sequence, /*may_capture=*/false, ranks_.get()); });
   buckets_->Unpack();
 }
 
@@ -149,7 +150,7 @@ void Replica::Broadcast(std::span<BlobBase* const> blobs) {
   }
 }
 
-std::vector<int> Replica::Dissenters(std::span<BlobBase* const> blobs) {
+std::vector<int> Replica::RanksThatDiffer(std::span<BlobBase* const> blobs) {
   size_t digest = 0;
   for (const BlobBase* blob : blobs) {
     Storage& data = blob->data_storage();
@@ -158,11 +159,11 @@ std::vector<int> Replica::Dissenters(std::span<BlobBase* const> blobs) {
     digest = DeriveKey(digest, std::hash<std::string_view>()(bytes));
   }
   const std::vector<std::string> digests = ranks_->GatherTexts(Text(digest));
-  std::vector<int> dissenters;
+  std::vector<int> differing;
   for (int rank = 1; rank < ranks_->size(); ++rank) {
-    if (digests[rank] != digests[0]) dissenters.push_back(rank);
+    if (digests[rank] != digests[0]) differing.push_back(rank);
   }
-  return dissenters;
+  return differing;
 }
 
 ControlRequests Replica::Agree(const ControlRequests& own) {

@@ -34,7 +34,7 @@ class Replica {
   /// Gives every rank the data of rank 0's blobs.
   void Broadcast(std::span<BlobBase* const> blobs);
   /// The ranks whose data of these blobs is not bit for bit that of rank 0.
-  std::vector<int> Dissenters(std::span<BlobBase* const> blobs);
+  std::vector<int> RanksThatDiffer(std::span<BlobBase* const> blobs);
   /// What any rank has been asked to do.
   ControlRequests Agree(const ControlRequests& own);
 

@@ -1,18 +1,13 @@
+// The ranks of NCCL::Run, which are new processes of the caller's own program.
 #pragma once
 
-#include <memory>
-#include <span>
-
-#include "caffe/comm/rank_processes.hpp"
-#include "caffe/solver.hpp"
+#include "caffe/train/ranks/job.hpp"
 
 namespace caffe::core {
 
-/// Starts ranks 1 and up as new processes of this program. Each makes a solver like this one,
-/// from `param`, on its own of `gpus`, takes rank 0's state, and solves.
-template <typename Dtype>
-std::unique_ptr<RankProcesses> SpawnRanks(const Solver<Dtype>& solver, SolverParameter param,
-                                          std::span<const int> gpus);
+/// Starts ranks 1 and up. Each makes the job's solver on its own GPU, takes rank 0's state, and
+/// solves.
+std::unique_ptr<JobRanks> SpawnRanks(const TrainingJob& job);
 
 }  // namespace caffe::core
 
