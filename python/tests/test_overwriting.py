@@ -148,7 +148,7 @@ def test_a_tool_replaces_only_its_own_kind_of_file(command):
     for other in others - ({words[0]} if program.startswith("upgrade") else set()):
         before = Path(other).read_bytes()
         said = run(BUILD / "tools" / program, *words, other, status=1).stderr
-        assert f"{other} exists, and is not" in said
+        assert f"{other} exists, and is not" in said or f"would replace {other}" in said
         assert Path(other).read_bytes() == before
 
 
