@@ -118,6 +118,14 @@ if(USE_OPENCV)
   caffe_require(caffe_codec_deps HEADER jpeglib.h LIBRARY jpeg
                 PACKAGE libjpeg-dev CONDA libjpeg-turbo OPTION USE_OPENCV)
   caffe_require(caffe_codec_deps HEADER png.h LIBRARY png PACKAGE libpng-dev CONDA libpng OPTION USE_OPENCV)
+  set(tiff PACKAGE libtiff-dev CONDA libtiff OPTION USE_OPENCV)
+  caffe_require(caffe_codec_deps HEADER tiffio.h LIBRARY tiff ${tiff})
+  caffe_require(caffe_codec_deps HEADER tiffio.hxx LIBRARY tiffxx ${tiff})
+  set(webp PACKAGE libwebp-dev CONDA libwebp-base OPTION USE_OPENCV)
+  caffe_require(caffe_codec_deps HEADER webp/decode.h LIBRARY webp ${webp})
+  caffe_require(caffe_codec_deps HEADER webp/demux.h LIBRARY webpdemux ${webp})
+  caffe_require(caffe_codec_deps HEADER libexif/exif-data.h LIBRARY exif
+                PACKAGE libexif-dev CONDA libexif OPTION USE_OPENCV)
 endif()
 if(USE_OPENCV)
   caffe_require(caffe_markup_deps HEADER pugixml.hpp LIBRARY pugixml

@@ -5,15 +5,17 @@ set(needs_OPENCV
     data/augment/window_warp.cpp
     data/decode/matrix_sample.cpp
     data/source/image_list_source.cpp
+    data/source/window_source.cpp
     format/image/datum.cpp
     format/image/image.cpp
     format/image/image_bmp.cpp
     format/image/image_jpeg.cpp
     format/image/image_png.cpp
     format/image/image_pnm.cpp
-    format/image/jpeg_huffman.cpp
-    layers/data/window_data.cpp)
-set(without_OPENCV format/image/absent.cpp)
+    format/image/image_tiff.cpp
+    format/image/image_webp.cpp
+    format/image/jpeg_huffman.cpp)
+set(without_OPENCV data/source/images_absent.cpp format/image/absent.cpp)
 
 set(needs_LMDB format/database/db_lmdb.cpp)
 set(without_LMDB format/database/lmdb_absent.cpp)

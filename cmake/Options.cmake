@@ -25,7 +25,7 @@ endfunction()
 
 include(cmake/CudaCompiler.cmake)
 option(USE_ONEDNN "Use oneDNN for the tuned CPU path" ON)
-option(USE_OPENCV "Read and write images, with OpenCV, libjpeg and libpng" ON)
+option(USE_OPENCV "Read and write images, with OpenCV and the codec libraries" ON)
 option(USE_LMDB "Read and write LMDB databases" ON)
 option(USE_LEVELDB "Read and write LevelDB databases" ON)
 option(USE_HDF5 "Read and write HDF5 data, weights and solver states" ON)

@@ -13,7 +13,7 @@ import numpy as np
 import numpy.typing as npt
 
 MOST_BYTES = 5_000_000
-LEFT_OUT = re.compile(r"lib(opencv|jpeg|png|lmdb|leveldb|hdf5|mpi|python|cuda)\S*")
+LEFT_OUT = re.compile(r"lib(opencv|jpeg|png|tiff|webp|exif|lmdb|leveldb|hdf5|mpi|python|cuda)\S*")
 Floats = npt.NDArray[np.float32]
 
 NET = """force_backward: true

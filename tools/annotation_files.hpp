@@ -8,6 +8,7 @@
 #include "caffe/common.hpp"
 #include "caffe/detection/files/label_map.hpp"
 #include "caffe/format/file/text_file.hpp"
+#include "caffe/format/image/orientation.hpp"
 
 namespace caffe {
 
@@ -32,12 +33,13 @@ class AnnotationReader {
     }
   }
 
-  /// Adds the objects that `path` lists for an image of this size. A fault of the file is an Error
-  /// but no FileError: it is not the kind to skip an image for.
-  void Read(const string& path, int width, int height, AnnotatedDatum& record) const {
+  /// Adds the objects that `path` lists for an upright image of this size. A fault of the file is
+  /// an Error but no FileError: it is not the kind to skip an image for.
+  void Read(const string& path, int width, int height, AnnotatedDatum& record,
+            core::Orientation orientation = {}) const {
     const string text =
         core::ReadTextFile(path, format_ == "xml" ? core::TextKind::kXml : core::TextKind::kPlain);
-    Sink sink{static_cast<double>(width), static_cast<double>(height), record};
+    Sink sink{static_cast<double>(width), static_cast<double>(height), record, orientation};
     try {
       if (format_ == "txt") return ReadRows(text, sink);
       format_ == "xml" ? ReadVoc(text, sink) : ReadCoco(text, sink);
@@ -54,14 +56,19 @@ class AnnotationReader {
   struct Sink {
     double width, height;
     AnnotatedDatum& record;
+    core::Orientation orientation;
+    /// Whether the boxes were drawn on the image as it is stored, before it was turned upright.
+    bool before_turning = false;
 
     /// The size that a file declares counts, since it is the one that its boxes were drawn on.
     void UseDeclaredSize(std::string_view declared_width, std::string_view declared_height) {
+      const auto upright_width = static_cast<int>(width), upright_height = static_cast<int>(height);
       for (const auto& [text, side] :
            {std::pair(declared_width, &width), {declared_height, &height}}) {
         if (const double declared = core::ParseNumber(text).value_or(0); declared > 0)
           *side = declared;
       }
+      before_turning = orientation.DeclaresStoredSize(width, height, upright_width, upright_height);
     }
 
     void Add(int label, const std::array<double, 4>& edges, bool difficult) {
@@ -78,10 +85,13 @@ class AnnotationReader {
       Annotation& object = *group.add_annotation();
       object.set_instance_id(group.annotation_size() - 1);
       NormalizedBBox& box = *object.mutable_bbox();
-      box.set_xmin(static_cast<float>(edges[0] / width));
-      box.set_ymin(static_cast<float>(edges[1] / height));
-      box.set_xmax(static_cast<float>(edges[2] / width));
-      box.set_ymax(static_cast<float>(edges[3] / height));
+      double fractions[4] = {edges[0] / width, edges[1] / height, edges[2] / width,
+                             edges[3] / height};
+      if (before_turning) orientation.TurnBox(fractions, 1.0, 1.0);
+      box.set_xmin(static_cast<float>(fractions[0]));
+      box.set_ymin(static_cast<float>(fractions[1]));
+      box.set_xmax(static_cast<float>(fractions[2]));
+      box.set_ymax(static_cast<float>(fractions[3]));
       box.set_difficult(difficult);
     }
   };

@@ -34,9 +34,10 @@ cv::Size StoredSize(cv::Size own) {
   return {std::max(cvRound(own.width * scale), 1), std::max(cvRound(own.height * scale), 1)};
 }
 
-/// Returns the image's own size, and the one that it is stored at.
-std::pair<cv::Size, cv::Size> ReadInto(const string& path, AnnotatedDatum& record) {
-  const cv::Size own = ReadAsFlagged(path, {}, record.mutable_datum());
+/// Returns the image's own size when upright, and the one that it is stored at.
+std::pair<cv::Size, cv::Size> ReadInto(const string& path, AnnotatedDatum& record,
+                                       core::Orientation* orientation = nullptr) {
+  const cv::Size own = ReadAsFlagged(path, {}, record.mutable_datum(), orientation);
   const cv::Size stored = StoredSize(own);
   if (stored.empty() || stored == own) return {own, own};
   return {own, ReadAsFlagged(path, stored, record.mutable_datum())};
@@ -61,10 +62,11 @@ void ConvertDetections(const vector<string>& arguments) {
   if (images.empty()) throw FileError(arguments[1], " is empty; it needs a line for each image");
   const auto convert = [&](const string& path, const core::ListedImage& image) {
     AnnotatedDatum record;
-    const auto [own, stored] = ReadInto(path, record);
+    core::Orientation orientation;
+    const auto [own, stored] = ReadInto(path, record, &orientation);
     record.mutable_datum()->set_label(-1);
     record.set_type(AnnotatedDatum::BBOX);
-    reader.Read(annotations.at(image.line), own.width, own.height, record);
+    reader.Read(annotations.at(image.line), own.width, own.height, record, orientation);
     return Converted::Of(record, stored, path);
   };
   ImageSetConverter(arguments, std::move(images), convert).Run();

@@ -52,12 +52,13 @@ inline void CheckConversionFlags() {
 }
 
 /// Fills `datum` as the flags say, at this size unless that is empty. Returns the size that it has.
-inline cv::Size ReadAsFlagged(const string& path, cv::Size size, Datum* datum) {
+inline cv::Size ReadAsFlagged(const string& path, cv::Size size, Datum* datum,
+                              core::Orientation* orientation = nullptr) {
   const std::string_view encoding = !FLAGS_encode_type.empty() ? std::string_view(FLAGS_encode_type)
                                     : FLAGS_encoded            ? core::kOwnEncoding
                                                                : std::string_view();
   return core::ReadImageDatum(path, core::ColorOrGray(!FLAGS_gray), size.height, size.width,
-                              encoding, datum)
+                              encoding, datum, orientation)
       .size();
 }
 

@@ -37,19 +37,19 @@ uint64_t DataTransformer<Dtype>::NextDraw() {
 template <typename Dtype>
 void DataTransformer<Dtype>::Apply(const core::Sample& sample, uint64_t draw, size_t item,
                                    Blob<Dtype>* out) const {
-  const core::ImageShape shape = transform_->OutputShape(sample.shape);
+  const core::Framing framing = transform_->Choose(
+      sample.shape, {.seed = seed_.value(), .index = static_cast<int64_t>(draw)});
+  const core::ImageShape shape = framing.output;
   if (shape != core::ImageShape{out->channels(), out->height(), out->width()}) {
     throw Error("an image of ", sample.shape, " transforms to ", shape,
                 ", which does not fit a blob of shape ", out->shape_string());
   }
-  const core::Framing framing = transform_->Choose(
-      sample.shape, {.seed = seed_.value(), .index = static_cast<int64_t>(draw)});
   const core::Placement placement = transform_->Place(framing, sample.strides, sample.dtype);
   core::TransformOnCpu(transform_->WithConstants<Dtype>(
       {.placements = &placement,
        .warps = transform_->warps() ? &framing.warp : nullptr,
-       .scenes = transform_->scenes() ? framing.scene.data() : nullptr,
-       .images = static_cast<const std::byte*>(sample.Window(framing.window).values),
+       .filters = framing.filters.data(),
+       .images = static_cast<const std::byte*>(sample.Region(framing.region).values),
        .batch = 1,
        .shape = shape,
        .block = 1,
@@ -101,7 +101,7 @@ void DataTransformer<Dtype>::Transform(Blob<Dtype>* in, Blob<Dtype>* out) {
 
 template <typename Dtype>
 vector<int> DataTransformer<Dtype>::ShapeOf(const core::Sample& sample, size_t images) const {
-  const core::ImageShape shape = transform_->OutputShape(sample.shape);
+  const core::ImageShape shape = transform_->Choose(sample.shape, {}).output;
   return {static_cast<int>(images), shape.channels, shape.height, shape.width};
 }
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <climits>
 #include <cmath>
-#include <numbers>
 #include <optional>
 
+#include "caffe/data/augment/color.hpp"
 #include "caffe/data/pipeline/setup.hpp"
 
 namespace caffe::core {
@@ -46,48 +46,59 @@ std::optional<Rect> DrawRectangle(const Ranges& ranges, const ImageShape& whole,
   return std::nullopt;
 }
 
-/// One axis of a Framing: the pixels `region` of the image are scaled to `resized` pixels, and the
-/// output is `size` of those from `corner` on.
-struct AxisCut {
-  Interval region;
-  int resized, corner, size;
+/// If no draw fits, this is the largest central rectangle of an allowed aspect.
+Rect DrawResizedCrop(const RandomResizedCropParameter& ranges, const ImageShape& image,
+                     const Draw& draw) {
+  if (const auto drawn = DrawRectangle(ranges, image, draw, kCropKey)) return *drawn;
+  const auto fit = [](double wanted, int most) {
+    return std::max(Nearest(std::min<double>(wanted, most)), 1);
+  };
+  const int width = fit(image.height * double{ranges.max_aspect()}, image.width);
+  const int height = fit(image.width / double{ranges.min_aspect()}, image.height);
+  return {(image.width - width) / 2, (image.height - height) / 2, width, height};
+}
 
-  double step() const { return static_cast<double>(region.end - region.first) / resized; }
-
-  /// Sets `axis`, and returns where its window starts in the reduced image.
-  int Fit(int reduction, WarpAxis& axis) const {
-    const double stride = step() / reduction;
-    const double origin = static_cast<double>(region.first) / reduction + corner * stride;
-    const double reach = std::max(stride, 1.0);
-    axis.shown = {std::clamp(-corner, 0, size), std::clamp(resized - corner, 0, size)};
-    const int lowest = region.first / reduction;
-    const auto highest = static_cast<int>(CeilDiv(region.end, reduction));
-    // An output that is all padding still gets a window of one pixel.
-    const int first =
-        std::clamp(Nearest(std::floor(origin + (axis.shown.first + 0.5) * stride - reach + 0.5)),
-                   lowest, highest - 1);
-    const int end =
-        std::clamp(Nearest(std::ceil(origin + (axis.shown.end - 0.5) * stride + reach - 0.5)),
-                   first + 1, highest);
-    axis.origin = static_cast<float>(origin - first);
-    axis.step = static_cast<float>(stride);
-    axis.window_size = end - first;
-    return first;
+void ChooseErasure(const RandomErasingParameter& erasing, const ImageShape& output,
+                   const Draw& draw, Warp& warp) {
+  if (UnitFloat(draw.Bits(kErasingKey).word[0]) > erasing.probability()) return;
+  if (const auto erased = DrawRectangle(erasing, output, draw, kErasingKey)) {
+    warp.erased_rows = {erased->y, erased->bottom()};
+    warp.erased_columns = {erased->x, erased->right()};
   }
-};
+}
+
+template <typename T>
+void AppendBytes(const std::vector<T>& values, std::vector<std::byte>& to) {
+  const auto bytes = std::as_bytes(std::span(values));
+  to.insert(to.end(), bytes.begin(), bytes.end());
+}
 
 }  // namespace
 
-Augmentation::Augmentation(const TransformationParameter& param, Phase phase)
+Augmentation::Augmentation(const TransformationParameter& param, Phase phase, CropSampler sampler)
     : param_(param),
       phase_(phase),
+      sampler_(std::move(sampler)),
+      like_ssd_(sampler_ || param.has_resize_param() || param.has_noise_param() ||
+                param.has_distort_param() || param.has_expand_param() || param.crop_h() > 0 ||
+                param.crop_w() > 0),
       resizes_(param.resize_shorter() > 0 || param.resize_height() > 0 ||
                param.has_random_resized_crop() || ResizesRandomly(param)),
       warps_(resizes_ || param.pad() > 0 || param.has_color_jitter() ||
              param.has_random_erasing()) {
   CheckSizes();
-  CheckRandomRanges();
+  CheckRectangleRanges("random_resized_crop", param.random_resized_crop());
+  CheckRectangleRanges("random_erasing", param.random_erasing());
+  RequireWithin("random_erasing", "probability", param.random_erasing().probability(), 0, 1);
+  CheckColorSettings(param);
   CheckRandomResize(param);
+  if (!like_ssd_) return;
+  if (warps_) {
+    throw Error("AnnotatedData and the SSD fork's fields of transform_param exclude pad, ",
+                "color_jitter, random_erasing and any way to resize but resize_param");
+  }
+  CheckSsdSettings();
+  resizes_ = warps_ = true;
 }
 
 void Augmentation::CheckSizes() const {
@@ -114,22 +125,72 @@ void Augmentation::CheckSizes() const {
   }
 }
 
-void Augmentation::CheckRandomRanges() const {
-  CheckRectangleRanges("random_resized_crop", param_.random_resized_crop());
-  CheckRectangleRanges("random_erasing", param_.random_erasing());
-  RequireWithin("random_erasing", "probability", param_.random_erasing().probability(), 0, 1);
-  const ColorJitterParameter& jitter = param_.color_jitter();
-  RequireWithin("color_jitter", "brightness", jitter.brightness(), 0, 1);
-  RequireWithin("color_jitter", "contrast", jitter.contrast(), 0, 1);
-  RequireWithin("color_jitter", "saturation", jitter.saturation(), 0, 1);
-  RequireWithin("color_jitter", "hue", jitter.hue(), 0, 0.5);
+void Augmentation::CheckSsdSettings() const {
+  constexpr double kMostExpansion = 100;
+  if (param_.has_noise_param()) throw Error("noise_param is not supported");
+  if (param_.has_resize_param()) CheckResize(param_.resize_param());
+  if (param_.crop_h() > 0 || param_.crop_w() > 0) {
+    if (param_.crop_size() > 0) throw Error("give crop_size, or crop_h and crop_w; not both");
+    PositiveSize("crop_w", param_.crop_w());
+    PositiveSize("crop_h", param_.crop_h());
+  }
+  RequireWithin("expand_param", "prob", param_.expand_param().prob(), 0, 1);
+  RequireWithin("expand_param", "max_expand_ratio", param_.expand_param().max_expand_ratio(), 1,
+                kMostExpansion);
 }
 
-ImageShape Augmentation::Resized(const ImageShape& image, const Draw& draw) const {
-  if (!warps_) return image;
-  if (param_.has_color_jitter() && image.channels != 1 && image.channels != 3) {
-    throw Error("color_jitter needs gray or BGR images, but this one is ", image);
+void Augmentation::Follow(Objects& objects, const View& whole, const View& part) const {
+  if (objects.empty()) return;
+  const auto box = [](const View& view) {
+    const int edges[4] = {view[0].first, view[1].first, view[0].end, view[1].end};
+    return Box::At(edges);
+  };
+  Reframe(objects, box(part).Within(box(whole)),
+          param_.has_emit_constraint() ? &param_.emit_constraint() : nullptr);
+}
+
+Augmentation::View Augmentation::ChooseView(const ImageShape& image, const Draw& draw,
+                                            Objects& objects) const {
+  if (param_.has_random_resized_crop()) {
+    const Rect crop = DrawResizedCrop(param_.random_resized_crop(), image, draw);
+    return {{{crop.x, crop.right()}, {crop.y, crop.bottom()}}};
   }
+  const View whole = {{{0, image.width}, {0, image.height}}};
+  View canvas = whole;
+  if (!like_ssd_) return whole;
+  const RandomBits bits = draw.Bits(kSsdKey, kCanvasDraw);
+  if (param_.has_expand_param() && UnitFloat(bits.word[0]) < param_.expand_param().prob()) {
+    const double ratio = Between(bits.word[1], 1, param_.expand_param().max_expand_ratio());
+    for (int axis = 0; axis < 2; ++axis) {
+      const auto size = static_cast<int>(std::min<double>(whole[axis].end * ratio, INT_MAX / 2));
+      const auto before = static_cast<int>(Between(bits.word[2 + axis], 0, size - whole[axis].end));
+      canvas[axis] = {-before, size - before};
+    }
+    Follow(objects, whole, canvas);
+  }
+
+  const std::optional<Box> crop = sampler_ ? sampler_(objects, draw) : std::nullopt;
+  if (!crop) return canvas;
+  View view;
+  for (int axis = 0; axis < 2; ++axis) {
+    const Interval& around = canvas[axis];
+    const auto at = [&](int edge) {
+      const double size = around.size();
+      return around.first + static_cast<int>(std::lround(crop->edge[edge] * size));
+    };
+    const int first = std::min(at(axis), around.end - 1);
+    view[axis] = {first, std::max(at(axis + 2), first + 1)};
+  }
+  Follow(objects, canvas, view);
+  return view;
+}
+
+ResizeFit Augmentation::ChooseSize(const ImageShape& image, const View& view,
+                                   const Draw& draw) const {
+  if (param_.has_resize_param()) {
+    return ResizeFit::Of(param_.resize_param(), view[0].size(), view[1].size());
+  }
+  if (!warps_ || like_ssd_) return ResizeFit::Unchanged(view[0].size(), view[1].size());
   int64_t height = image.height;
   int64_t width = image.width;
   if (param_.has_random_resized_crop()) {
@@ -151,111 +212,112 @@ ImageShape Augmentation::Resized(const ImageShape& image, const Draw& draw) cons
     throw Error("an image of ", image, " is too large when resized to ", height, 'x', width,
                 " and padded by ", param_.pad());
   }
-  return {image.channels, static_cast<int>(height), static_cast<int>(width)};
-}
-
-ImageShape Augmentation::Cropped(const ImageShape& resized) const {
-  const auto border = static_cast<int>(2 * param_.pad());
-  const ImageShape padded{resized.channels, resized.height + border, resized.width + border};
-  if (param_.crop_size() == 0) return padded;
-  if (param_.crop_size() > static_cast<uint32_t>(std::min(padded.height, padded.width))) {
-    throw Error(
-        "crop_size is ", param_.crop_size(), ", but the image is only ", padded.height,
-        " high and ", padded.width, " wide",
-        resizes_ || border > 0 ? " after resizing and padding" : "; resize_shorter can enlarge it");
-  }
-  const auto size = static_cast<int>(param_.crop_size());
-  return {resized.channels, size, size};
-}
-
-Rect Augmentation::ChooseRegion(const ImageShape& image, const Draw& draw) const {
-  if (!param_.has_random_resized_crop()) return {0, 0, image.width, image.height};
-  const RandomResizedCropParameter& ranges = param_.random_resized_crop();
-  if (const auto drawn = DrawRectangle(ranges, image, draw, kCropKey)) return *drawn;
-  const auto fit = [](double wanted, int most) {
-    return std::max(Nearest(std::min<double>(wanted, most)), 1);
-  };
-  const int width = fit(image.height * double{ranges.max_aspect()}, image.width);
-  const int height = fit(image.width / double{ranges.min_aspect()}, image.height);
-  return {(image.width - width) / 2, (image.height - height) / 2, width, height};
-}
-
-void Augmentation::ChooseColor(int channels, const Draw& draw, Warp& warp) const {
-  constexpr double kMiddleGray = 127.5;
-  const ColorJitterParameter& jitter = param_.color_jitter();
-  const RandomBits bits = draw.Bits(kColorKey);
-  const auto within = [&](int word, double most) { return Between(bits.word[word], -most, most); };
-  const double brightness = 1 + within(0, jitter.brightness());
-  const double contrast = 1 + within(1, jitter.contrast());
-  const double saturation = 1 + within(2, jitter.saturation());
-  const double angle = 2 * std::numbers::pi * within(3, jitter.hue());
-
-  // Both leave grays alone, and so the offset too.
-  const auto saturate = [&](int row, int column) {
-    constexpr double kLuma[] = {0.114, 0.587, 0.299};
-    return (row == column ? saturation : 0) + (1 - saturation) * kLuma[column];
-  };
-  const auto turn = [&](int row, int column) {
-    constexpr double kCross[3][3] = {{0, 1, -1}, {-1, 0, 1}, {1, -1, 0}};
-    return (row == column ? std::cos(angle) : 0) + (1 - std::cos(angle)) / 3 +
-           std::sin(angle) / std::numbers::sqrt3 * kCross[row][column];
-  };
-  for (int c = 0; c < 3; ++c) {
-    for (int from = 0; from < 3; ++from) {
-      double share = 0;
-      for (int k = 0; k < 3; ++k) share += turn(c, k) * saturate(k, from);
-      if (channels == 1) share = c == from ? 1 : 0;
-      warp.color[c][from] = static_cast<float>(brightness * contrast * share);
-    }
-  }
-  warp.color_offset = static_cast<float>(kMiddleGray * (1 - contrast));
-  warp.recolors = true;
-}
-
-void Augmentation::ChooseErasure(const ImageShape& output, const Draw& draw, Warp& warp) const {
-  const RandomErasingParameter& erasing = param_.random_erasing();
-  if (UnitFloat(draw.Bits(kErasingKey).word[0]) > erasing.probability()) return;
-  if (const auto erased = DrawRectangle(erasing, output, draw, kErasingKey)) {
-    warp.erased_rows = {erased->y, erased->bottom()};
-    warp.erased_columns = {erased->x, erased->right()};
-  }
-}
-
-Framing Augmentation::Choose(const ImageShape& image, const Draw& draw, int most_reduction) const {
-  Framing framing{.resized = Resized(image, draw)};
-  const ImageShape& resized = framing.resized;
-  const ImageShape& output = framing.output = Cropped(resized);
-  const RandomBits bits = draw.Bits();
   const auto pad = static_cast<int>(param_.pad());
-  const auto start = [&](int slack, uint32_t word) {
-    slack += 2 * pad;
-    return (phase_ == TRAIN ? static_cast<int>(RandomBelow(word, slack + 1)) : slack / 2) - pad;
-  };
-  framing.corner.y = start(resized.height - output.height, bits.word[0]);
-  framing.corner.x = start(resized.width - output.width, bits.word[1]);
+  const auto x = static_cast<int>(width);
+  const auto y = static_cast<int>(height);
+  return {.scaled = {x, y}, .padded = {x + 2 * pad, y + 2 * pad}, .before = {pad, pad}};
+}
+
+Augmentation::View Augmentation::ChooseCrop(const ResizeFit& fit, const RandomBits& bits) const {
+  const uint32_t square = param_.crop_size();
+  const uint32_t wanted[2] = {std::max(square, param_.crop_w()), std::max(square, param_.crop_h())};
+  View crop;
+  for (const int axis : {0, 1}) {
+    if (std::cmp_greater(wanted[axis], fit.padded[axis])) {
+      throw Error(square > 0 ? Text("crop_size is ", square)
+                             : Text("the crop is ", wanted[1], 'x', wanted[0]),
+                  ", but the image is only ", fit.padded[1], " high and ", fit.padded[0], " wide",
+                  like_ssd_                      ? " by then; resize_param can enlarge it"
+                  : resizes_ || param_.pad() > 0 ? " after resizing and padding"
+                                                 : "; resize_shorter can enlarge it");
+    }
+    const int size = wanted[axis] > 0 ? static_cast<int>(wanted[axis]) : fit.padded[axis];
+    const int slack = fit.padded[axis] - size;
+    const int corner =
+        phase_ == TRAIN ? static_cast<int>(RandomBelow(bits.word[1 - axis], slack + 1)) : slack / 2;
+    crop[axis] = {corner, corner + size};
+  }
+  return crop;
+}
+
+Resampling Augmentation::ChooseResampling(const View& view, const ResizeFit& fit, uint32_t word,
+                                          int most_reduction) const {
+  if (like_ssd_) {
+    const ResizeParameter& resize = param_.resize_param();
+    const int modes = resize.interp_mode_size();
+    return {modes > 0 ? resize.interp_mode(static_cast<int>(RandomBelow(word, modes)))
+                      : ResizeParameter::LINEAR,
+            resize.pad_mode()};
+  }
+  // The filter is left a factor of at least 2, which hides the cruder reduction before it.
+  const int shrinkage = std::min(view[0].size() / fit.scaled[0], view[1].size() / fit.scaled[1]);
+  int reduction = 1;
+  while (reduction < most_reduction && 4 * reduction <= shrinkage) reduction *= 2;
+  return {.reduction = reduction};
+}
+
+void Augmentation::SetPadValues(const ImageShape& image, Warp& warp) const {
+  const auto& values = param_.resize_param().pad_value();
+  if (values.size() > 1 && (values.size() != image.channels || values.size() > Warp::kPadValues)) {
+    throw Error("pad_value is given ", values.size(), " times, but the image is ", image,
+                "; give one value, or one for each of up to ", Warp::kPadValues, " channels");
+  }
+  warp.has_pad_value = like_ssd_ || param_.has_pad_value();
+  for (int c = 0; c < Warp::kPadValues; ++c) {
+    warp.pad_value[c] = values.empty() ? param_.pad_value() : values[c % values.size()];
+  }
+}
+
+Framing Augmentation::Choose(const ImageShape& image, const Draw& draw, int most_reduction,
+                             const Objects& objects) const {
+  Framing framing{.objects = objects};
+  const View view = ChooseView(image, draw, framing.objects);
+  const ResizeFit fit = ChooseSize(image, view, draw);
+  const RandomBits bits = draw.Bits();
+  const View crop = ChooseCrop(fit, bits);
+  const auto pad = static_cast<int>(param_.pad());
+  framing.resized = {image.channels, fit.padded[1] - 2 * pad, fit.padded[0] - 2 * pad};
+  const ImageShape& output = framing.output = {image.channels, crop[1].size(), crop[0].size()};
+  framing.corner = {crop[0].first - pad, crop[1].first - pad};
   Warp& warp = framing.warp;
   warp.mirror = param_.mirror() && (bits.word[2] & 1) != 0;
   if (!warps_) {
-    framing.window = {framing.corner.x, framing.corner.y, output.width, output.height};
+    framing.region = {framing.corner.x, framing.corner.y, output.width, output.height};
     return framing;
   }
 
-  const Rect region = ChooseRegion(image, draw);
-  const AxisCut rows{{region.y, region.bottom()}, resized.height, framing.corner.y, output.height};
-  const AxisCut columns{{region.x, region.right()}, resized.width, framing.corner.x, output.width};
-  // The filter is left a factor of at least 2, which hides the cruder reduction before it.
-  while (framing.reduction < most_reduction &&
-         4 * framing.reduction <= std::min(rows.step(), columns.step())) {
-    framing.reduction *= 2;
+  const Resampling resampling = ChooseResampling(view, fit, bits.word[3], most_reduction);
+  View read;
+  View shown;
+  std::vector<FilterLine> lines;
+  std::vector<float> weights;
+  lines.reserve(output.height + output.width);
+  for (const int axis : {1, 0}) {
+    shown[axis] = {fit.before[axis], fit.before[axis] + fit.scaled[axis]};
+    read[axis] =
+        AppendFilterLines({axis == 0 ? image.width : image.height, view[axis], fit.scaled[axis],
+                           crop[axis].first - fit.before[axis], crop[axis].size()},
+                          resampling, lines, weights);
   }
-  framing.window.y = rows.Fit(framing.reduction, warp.rows);
-  framing.window.x = columns.Fit(framing.reduction, warp.columns);
-  framing.window.height = warp.rows.window_size;
-  framing.window.width = warp.columns.window_size;
-  warp.has_pad_value = param_.has_pad_value();
-  warp.pad_value = param_.pad_value();
-  if (param_.has_color_jitter()) ChooseColor(image.channels, draw, warp);
-  if (param_.has_random_erasing()) ChooseErasure(output, draw, warp);
+  AppendBytes(lines, framing.filters);
+  AppendBytes(weights, framing.filters);
+  framing.reduction = resampling.reduction;
+  framing.region = {read[0].first, read[1].first, read[0].size(), read[1].size()};
+  warp.region_width = framing.region.width;
+  warp.overshoots = resampling.filter.has_value();
+  SetPadValues(image, warp);
+  ChooseColors(param_, image, draw, warp);
+  if (param_.has_random_erasing()) ChooseErasure(param_.random_erasing(), output, draw, warp);
+
+  Follow(framing.objects, shown, crop);
+  const ResizeParameter& resize = param_.resize_param();
+  for (Object& each : framing.objects) {
+    Box& box = each.box;
+    if (warp.mirror) box = {{1 - box.edge[2], box.edge[1], 1 - box.edge[0], box.edge[3]}};
+    if (!ScalesBoxes(resize)) continue;
+    box = box.Scaled(static_cast<float>(output.width) / static_cast<float>(resize.width_scale()),
+                     static_cast<float>(output.height) / static_cast<float>(resize.height_scale()));
+  }
   return framing;
 }
 

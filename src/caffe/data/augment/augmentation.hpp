@@ -1,16 +1,19 @@
 #pragma once
 
+#include <array>
+#include <functional>
+
 #include "caffe/data/augment/draw.hpp"
 #include "caffe/data/augment/random_resize.hpp"
-#include "caffe/data/augment/warp_math.hpp"
+#include "caffe/data/augment/resampling.hpp"
+#include "caffe/data/augment/resize_fit.hpp"
 #include "caffe/data/decode/sample.hpp"
-#include "caffe/proto/caffe.pb.h"
 
 namespace caffe::core {
 
 /// What becomes of one image. It is chosen from the image's shape alone, so before decoding.
 struct Framing {
-  /// Before padding and cropping.
+  /// The shape that the mean lies over: after resizing, and before `pad` and cropping.
   ImageShape resized;
   ImageShape output;
   /// Where the output starts in the resized image; negative within the padding.
@@ -18,39 +21,55 @@ struct Framing {
   /// The image is read at 1 / `reduction` of its size.
   int reduction = 1;
   /// The pixels that are read, in the image so reduced.
-  Rect window;
+  Rect region;
   Warp warp;
-  /// From a SceneAugmentation: a Scene with its tables, and what the output shows.
-  std::vector<std::byte> scene;
+  /// The memory of the sample's Filters.
+  std::vector<std::byte> filters;
+  /// Those that the output shows.
   Objects objects;
 };
 
-/// The part of a TransformationParameter that decides sizes and makes random choices.
+/// Chooses a crop by an image's objects, in fractions of its sides, or nothing to keep it whole.
+using CropSampler = std::function<std::optional<Box>(const Objects&, const Draw&)>;
+
+/// The part of a TransformationParameter that decides sizes and makes random choices. A part of the
+/// image is chosen, resized, padded, cropped and mirrored, and its objects go with it.
 class Augmentation {
  public:
   /// Throws Error, naming the field, if the settings make no sense.
-  Augmentation(const TransformationParameter& param, Phase phase);
+  Augmentation(const TransformationParameter& param, Phase phase, CropSampler sampler);
 
   bool resizes() const { return resizes_; }
   /// Whether it does more than crop and mirror.
   bool warps() const { return warps_; }
+  /// Whether it has a sampler or any of the SSD fork's settings, and so resizes as OpenCV does.
+  bool like_ssd() const { return like_ssd_; }
 
-  // These throw Error if the settings do not fit such an image.
-  /// `draw` matters only to a random resize.
-  ImageShape Resized(const ImageShape& image, const Draw& draw = {}) const;
-  ImageShape Cropped(const ImageShape& resized) const;
-  Framing Choose(const ImageShape& image, const Draw& draw, int most_reduction) const;
+  /// Throws Error if the settings do not fit such an image.
+  Framing Choose(const ImageShape& image, const Draw& draw, int most_reduction,
+                 const Objects& objects) const;
 
  private:
+  /// A rectangle of pixels by axis: x, then y. It may reach beyond the image.
+  using View = std::array<Interval, 2>;
+
   void CheckSizes() const;
-  void CheckRandomRanges() const;
-  Rect ChooseRegion(const ImageShape& image, const Draw& draw) const;
-  void ChooseColor(int channels, const Draw& draw, Warp& warp) const;
-  void ChooseErasure(const ImageShape& output, const Draw& draw, Warp& warp) const;
+  void CheckSsdSettings() const;
+  /// The part of the image that is resized.
+  View ChooseView(const ImageShape& image, const Draw& draw, Objects& objects) const;
+  ResizeFit ChooseSize(const ImageShape& image, const View& view, const Draw& draw) const;
+  /// The output's part of the resized and padded image.
+  View ChooseCrop(const ResizeFit& fit, const RandomBits& bits) const;
+  Resampling ChooseResampling(const View& view, const ResizeFit& fit, uint32_t word,
+                              int most_reduction) const;
+  void SetPadValues(const ImageShape& image, Warp& warp) const;
+  /// Makes the boxes, which are fractions of `whole`, fractions of `part`.
+  void Follow(Objects& objects, const View& whole, const View& part) const;
 
   TransformationParameter param_;
   Phase phase_;
-  bool resizes_, warps_;
+  CropSampler sampler_;
+  bool like_ssd_, resizes_, warps_;
 };
 
 /// Throws Error, naming the first field of `param` that BVLC Caffe does not have, if any is set.

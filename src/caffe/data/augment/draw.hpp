@@ -21,8 +21,11 @@ enum SeedUse : uint64_t {
   kCropKey,
   kResizeKey,
   kSamplerKey,
-  kSceneKey
+  kSsdKey
 };
+
+/// The draws that are made with kSsdKey, as the `attempt` of Draw::Bits.
+enum SsdDraw { kCanvasDraw, kChanceDraw, kAmountDraw, kOrderDraw };
 
 /// The origin of all of one sample's randomness: its position in its epoch.
 struct Draw {

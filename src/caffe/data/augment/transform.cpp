@@ -16,16 +16,8 @@ bool SameButForUnitAxes(const Shape& a, const Shape& b) {
   return left == right;
 }
 
-Transform::Transform(const TransformationParameter& param, Phase phase,
-                     const AnnotatedDataParameter* samplers)
-    : param_(param), augmentation_(param, phase) {
-  if (samplers != nullptr || SceneAugmentation::Wanted(param)) {
-    if (augmentation_.warps()) {
-      throw Error("AnnotatedData and the SSD fork's fields of transform_param exclude pad, ",
-                  "color_jitter, random_erasing and any way to resize but resize_param");
-    }
-    scenes_.emplace(param, phase, samplers != nullptr ? *samplers : AnnotatedDataParameter());
-  }
+Transform::Transform(const TransformationParameter& param, Phase phase, CropSampler sampler)
+    : param_(param), augmentation_(param, phase, std::move(sampler)) {
   if (param.force_color() && param.force_gray()) {
     throw Error("force_color and force_gray are both set; choose one");
   }
@@ -99,8 +91,8 @@ ImageShape Transform::GrownToMeanFile(const ImageShape& shape) const {
   return whole;
 }
 
-ImageShape Transform::MeanExtent(const ImageShape& resized) const {
-  return ResizesRandomly(param_) ? GrownToMeanFile(augmentation_.Cropped(resized)) : resized;
+ImageShape Transform::MeanExtent(const Framing& framing) const {
+  return ResizesRandomly(param_) ? GrownToMeanFile(framing.output) : framing.resized;
 }
 
 Strides Transform::MeanStrides(const ImageShape& image) const {
@@ -108,26 +100,15 @@ Strides Transform::MeanStrides(const ImageShape& image) const {
   return {.channel = param_.mean_value_size() > 1 ? 1 : 0};
 }
 
-ImageShape Transform::OutputShape(const ImageShape& image) const {
-  if (scenes_) return Choose(image, {}).output;
-  const ImageShape resized = augmentation_.Resized(image);
-  RequireConstantsFit(MeanExtent(resized));
-  return augmentation_.Cropped(resized);
-}
-
 Framing Transform::Choose(const ImageShape& image, const Draw& draw, int most_reduction,
                           const std::optional<Objects>& objects) const {
-  if (scenes_) {
-    Framing framing = scenes_->Choose(image, draw, objects.value_or(Objects()));
-    RequireConstantsFit(framing.resized);
-    return framing;
-  }
-  RequireConstantsFit(MeanExtent(augmentation_.Resized(image)));
-  return augmentation_.Choose(image, draw, most_reduction);
+  Framing framing = augmentation_.Choose(image, draw, most_reduction, objects.value_or(Objects()));
+  RequireConstantsFit(MeanExtent(framing));
+  return framing;
 }
 
 Placement Transform::Place(const Framing& framing, const Strides& strides, DType dtype) const {
-  const ImageShape extent = MeanExtent(framing.resized);
+  const ImageShape extent = MeanExtent(framing);
   Placement placement{.strides = strides, .mean_strides = MeanStrides(extent), .dtype = dtype};
   int first_column = 0;
   if (framing.warp.mirror && !warps()) {

@@ -7,7 +7,6 @@
 
 #include "caffe/data/augment/augmentation.hpp"
 #include "caffe/data/decode/sample.hpp"
-#include "caffe/detection/data/scene_augmentation.hpp"
 #include "caffe/proto/caffe.pb.h"
 
 namespace caffe::core {
@@ -15,24 +14,19 @@ namespace caffe::core {
 /// A TransformationParameter, checked and with its mean read. Any number of threads may use it.
 class Transform {
  public:
-  /// `samplers` are AnnotatedData's; null for any other layer.
-  Transform(const TransformationParameter& param, Phase phase,
-            const AnnotatedDataParameter* samplers = nullptr);
+  Transform(const TransformationParameter& param, Phase phase, CropSampler sampler = {});
 
-  /// Throws Error if the settings do not fit such an image.
-  ImageShape OutputShape(const ImageShape& image) const;
-  /// What becomes of the image, if it may be reduced by at most `most_reduction`. Throws as
-  /// OutputShape does.
+  /// What becomes of the image, if it may be reduced by at most `most_reduction`. Throws Error if
+  /// the settings do not fit such an image.
   Framing Choose(const ImageShape& image, const Draw& draw, int most_reduction = 1,
                  const std::optional<Objects>& objects = {}) const;
-  /// The placement of a sample whose window starts at TransformJob::images.
+  /// The placement of a sample whose region starts at TransformJob::images.
   Placement Place(const Framing& framing, const Strides& strides, DType dtype) const;
 
   /// Whether samples need their Warp.
-  bool warps() const { return scenes() || augmentation_.warps(); }
-  bool resizes() const { return scenes() || augmentation_.resizes(); }
-  /// Whether samples have a Scene.
-  bool scenes() const { return scenes_.has_value(); }
+  bool warps() const { return augmentation_.warps(); }
+  bool resizes() const { return augmentation_.resizes(); }
+  bool like_ssd() const { return augmentation_.like_ssd(); }
 
   /// The mean of each value of `shape`, which is taken from the middle of a larger mean file.
   std::vector<double> CentralMean(const ImageShape& shape) const;
@@ -63,13 +57,11 @@ class Transform {
   /// `shape`, but as high and as wide as a larger mean file.
   ImageShape GrownToMeanFile(const ImageShape& shape) const;
   /// What a mean file must cover of such an image.
-  ImageShape MeanExtent(const ImageShape& resized) const;
+  ImageShape MeanExtent(const Framing& framing) const;
   Strides MeanStrides(const ImageShape& image) const;
 
   TransformationParameter param_;
   Augmentation augmentation_;
-  /// If set, it takes the place of `augmentation_`.
-  std::optional<SceneAugmentation> scenes_;
   Shape mean_file_shape_;
   size_t mean_size_ = 0;
   std::tuple<std::vector<float>, std::vector<double>> constants_;

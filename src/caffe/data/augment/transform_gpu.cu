@@ -1,7 +1,7 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-#include "caffe/detection/data/scene_math.hpp"
+#include "caffe/data/augment/warp_math.hpp"
 #include "caffe/device/cuda_check.hpp"
 #include "caffe/device/device.hpp"
 #include "caffe/error.hpp"
@@ -23,42 +23,30 @@ __global__ void __launch_bounds__(kTransformThreads)
                 [&](auto zero) { WriteChunk<Out, decltype(zero)>(job, placement, n, chunk); });
 }
 
-/// Unlike those of Taps, these weights need no dividing by their sum.
-struct SceneTaps : Interval {
-  __device__ SceneTaps(const Scene& scene, const SceneLine& line)
-      : Interval{line.first, line.first + line.count}, weights(scene.weights(line)) {}
-  __device__ float Weight(int j) const { return weights[j - first]; }
-
-  const float* weights;
-};
-
 /// `image` points at the first of `count` channels.
-template <typename In, typename AnyTaps>
+template <typename In>
 __device__ PixelGroup Resample(const In* image, const Strides& strides, int count,
-                               const AnyTaps& rows, const AnyTaps& columns) {
+                               const float* weights, const FilterLine& rows,
+                               const FilterLine& columns) {
   // Absent channels read the first again, which keeps the loop free of branches.
   const int second = count > 1 ? strides.channel : 0;
   const int third = count > 2 ? 2 * strides.channel : 0;
   PixelGroup sum;
-  float total = 0;
-  for (int y = rows.first; y < rows.end; ++y) {
-    const float row_weight = rows.Weight(y);
-    const In* tap = image + strides.At(0, y, columns.first);
-    for (int x = columns.first; x < columns.end; ++x, tap += strides.column) {
-      const float weight = row_weight * columns.Weight(x);
-      total += weight;
+  for (int y = 0; y < rows.count; ++y) {
+    const float row_weight = weights[rows.weights + y];
+    const In* tap = image + strides.At(0, rows.first + y, columns.first);
+    for (int x = 0; x < columns.count; ++x, tap += strides.column) {
+      const float weight = row_weight * weights[columns.weights + x];
       sum.at[0] += weight * static_cast<float>(tap[0]);
       sum.at[1] += weight * static_cast<float>(tap[second]);
       sum.at[2] += weight * static_cast<float>(tap[third]);
     }
   }
-  const float share = std::is_same_v<AnyTaps, Taps> ? 1 / total : 1;
-  for (float& value : sum.at) value *= share;
   return sum;
 }
 
 /// A thread writes one pixel, and a block stays within one sample.
-template <typename Out, typename Real, bool kScenes>
+template <typename Out, typename Real>
 __global__ void __launch_bounds__(kTransformThreads)
     WarpKernel(const TransformJob<Real> job, unsigned blocks_per_sample) {
   const auto n = static_cast<int>(blockIdx.x / blocks_per_sample);
@@ -72,20 +60,11 @@ __global__ void __launch_bounds__(kTransformThreads)
   WithInputType(placement.dtype, [&](auto zero) {
     const auto* const image =
         reinterpret_cast<const decltype(zero)*>(job.images + placement.origin);
-    PixelWriter<Out, Real>(job, placement, warp, n).Write(y, x, [&](int c, int column) {
-      const auto* const channel = image + placement.strides.At(c, 0, 0);
-      const int count = job.shape.channels - c;
-      if constexpr (kScenes) {
-        const Scene& scene = SceneOf(job, warp);
-        return FinishScenePixel(
-            job, placement, scene, c, y, column,
-            Resample(channel, placement.strides, count, SceneTaps(scene, scene.rows()[y]),
-                     SceneTaps(scene, scene.columns()[column])));
-      } else {
-        return Resample(channel, placement.strides, count, Taps(warp.rows, y),
-                        Taps(warp.columns, column));
-      }
-    });
+    const auto resample = [&](int c, const FilterLine& rows, const FilterLine& columns) {
+      return Resample(image + placement.strides.At(c, 0, 0), placement.strides,
+                      job.shape.channels - c, Filters(job, warp).weights, rows, columns);
+    };
+    PixelWriter<Out, Real>(job, placement, warp, n).Write(y, x, resample);
   });
 }
 
@@ -95,9 +74,7 @@ void LaunchTransform(const TransformJob<Real>& job) {
   const int64_t threads =
       warps ? job.shape.pixels() : ChunksPerSample<Out>(job.stored_per_sample());
   const auto blocks_per_sample = static_cast<unsigned>(CeilDiv(threads, kTransformThreads));
-  const auto kernel = job.scenes != nullptr ? WarpKernel<Out, Real, true>
-                      : warps               ? WarpKernel<Out, Real, false>
-                                            : TransformKernel<Out, Real>;
+  const auto kernel = warps ? WarpKernel<Out, Real> : TransformKernel<Out, Real>;
   kernel<<<blocks_per_sample * job.batch, kTransformThreads, 0, kMainStream>>>(job,
                                                                                blocks_per_sample);
   CheckLaunch();

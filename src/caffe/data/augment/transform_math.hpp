@@ -44,8 +44,8 @@ struct TransformJob {
   const Placement* placements;
   /// One for each sample, or null if samples are only cropped and mirrored.
   const Warp* warps;
-  /// If not null, each sample's Scene says how it is resampled, in place of its Warp's axes.
-  const std::byte* scenes;
+  /// What the Warps' offsets of their Filters count from.
+  const std::byte* filters;
   const std::byte* images;
   const Real* mean;
   /// Channel c is multiplied by scales[c * scale_stride].

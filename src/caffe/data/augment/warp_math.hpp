@@ -1,9 +1,8 @@
 // The arithmetic, shared by the CPU and the GPU, for samples that are resized, padded, recoloured
-// or partly erased.
+// or partly erased. The host works out which pixels make each row and column, and their weights.
 #pragma once
 
-#include <cmath>
-
+#include "caffe/data/augment/color_math.hpp"
 #include "caffe/data/augment/transform_math.hpp"
 
 namespace caffe::core {
@@ -11,74 +10,54 @@ namespace caffe::core {
 struct Interval {
   int first = 0, end = 0;
 
+  int size() const { return end - first; }
   CAFFE_HOST_DEVICE bool Holds(int i) const { return i >= first && i < end; }
 };
 
-/// How one axis of the output lies over the window of the image that is read.
-struct WarpAxis {
-  /// Output pixel i is centred at origin + (i + 0.5) * step, and the window's pixel j at j + 0.5.
-  float origin = 0, step = 1;
-  int window_size = 0;
-  /// The output pixels that are not padding.
-  Interval shown;
+/// The rows of the image that make one row of the output, or likewise for a column.
+struct FilterLine {
+  /// They count from the corner of the region that is read.
+  int first = 0, count = 0;
+  /// Where their weights start in Filters::weights.
+  int weights = 0;
+  /// The sum of the weights. The rest of 1 falls on the canvas around the image.
+  float cover = 0;
+  bool padding = false;
 };
 
 struct Warp {
-  /// Before mirroring.
-  WarpAxis rows, columns;
+  static constexpr int kPadValues = 4;
+
+  /// The byte in TransformJob::filters at which the sample's Filters start.
+  size_t filters = 0;
+  /// The width of the region that is read.
+  int region_width = 0;
   bool mirror = false;
-  /// If set, a pixel p becomes color * p + color_offset, kept within 0 to 255.
-  bool recolors = false;
+  /// Whether the filter may have negative weights, which take bytes beyond 0 to 255.
+  bool overshoots = false;
   /// Without this, padding comes out as 0.
   bool has_pad_value = false;
-  float pad_value = 0;
-  float color[3][3] = {}, color_offset = 0;
-  /// After mirroring.
+  /// The last also serves any further channels.
+  float pad_value[kPadValues] = {};
+  ColorJitter jitter;
+  Distortion distortion;
+  /// These count after mirroring.
   Interval erased_rows, erased_columns;
-  /// The byte in TransformJob::scenes, if there are any, at which the sample's Scene starts.
-  size_t scene = 0;
 };
 
-/// The pixels along one axis that make an output pixel. Their weights form a triangle that widens
-/// as the image shrinks, so this is bilinear interpolation that does not alias.
-class Taps : public Interval {
- public:
-  CAFFE_HOST_DEVICE Taps(const WarpAxis& axis, int i)
-      : centre_(axis.origin + (static_cast<float>(i) + 0.5F) * axis.step - 0.5F),
-        slope_(axis.step > 1 ? 1 / axis.step : 1) {
-    const float reach = axis.step > 1 ? axis.step : 1;
-    // Conversions round towards 0, which is down wherever the window does not cut the triangle off.
-    first = centre_ < reach ? 0 : static_cast<int>(centre_ - reach) + 1;
-    end = static_cast<int>(centre_ + reach);
-    if (static_cast<float>(end) < centre_ + reach) ++end;
-    if (end > axis.window_size) end = axis.window_size;
-  }
+/// A view of one sample's tables, which follow each other in this order. The columns are not
+/// mirrored.
+struct Filters {
+  template <typename Real>
+  CAFFE_HOST_DEVICE Filters(const TransformJob<Real>& job, const Warp& warp)
+      : rows(reinterpret_cast<const FilterLine*>(job.filters + warp.filters)),
+        columns(rows + job.shape.height),
+        weights(reinterpret_cast<const float*>(columns + job.shape.width)) {}
 
-  CAFFE_HOST_DEVICE float Weight(int j) const {
-    return 1 - fabsf(static_cast<float>(j) - centre_) * slope_;
-  }
-
- private:
-  float centre_, slope_;
+  const FilterLine* rows;
+  const FilterLine* columns;
+  const float* weights;
 };
-
-/// Channels are worked on in groups of this many, so that colours can mix.
-inline constexpr int kChannelGroup = 3;
-
-struct PixelGroup {
-  float at[kChannelGroup] = {};
-};
-
-CAFFE_HOST_DEVICE inline PixelGroup Recolor(const PixelGroup& pixel, const Warp& warp) {
-  constexpr float kWhite = 255;
-  PixelGroup result;
-  for (int c = 0; c < kChannelGroup; ++c) {
-    float value = warp.color_offset;
-    for (int from = 0; from < kChannelGroup; ++from) value += warp.color[c][from] * pixel.at[from];
-    result.at[c] = value < 0 ? 0 : value > kWhite ? kWhite : value;
-  }
-  return result;
-}
 
 /// Writes the output of one sample, pixel by pixel.
 template <typename Out, typename Real>
@@ -89,10 +68,11 @@ class PixelWriter {
       : job_(job),
         placement_(placement),
         warp_(warp),
+        filters_(job, warp),
         out_(static_cast<Out*>(job.out) + n * job.stored_per_sample()) {}
 
-  /// Writes every channel of pixel (y, x), and the layout's padding. `resample(c, column)` gives
-  /// the channels from `c` on of that row's pixel `column` before mirroring.
+  /// Writes every channel of pixel (y, x), and the layout's padding. `resample(c, row, column)`
+  /// gives the weighted sums over those two FilterLines, for the channels from `c` on.
   template <typename Resampler>
   CAFFE_HOST_DEVICE void Write(int y, int x, const Resampler& resample) const {
     const ImageShape& shape = job_.shape;
@@ -105,31 +85,51 @@ class PixelWriter {
       out += shape.pixels() * job_.block;
     };
 
-    const int column = warp_.mirror ? shape.width - 1 - x : x;
-    const bool shown = warp_.rows.shown.Holds(y) && warp_.columns.shown.Holds(column);
-    const bool blank = (!shown && !warp_.has_pad_value) ||
+    const int unmirrored = warp_.mirror ? shape.width - 1 - x : x;
+    const FilterLine row = filters_.rows[y];
+    const FilterLine column = filters_.columns[unmirrored];
+    const bool padding = row.padding || column.padding;
+    const bool blank = (padding && !warp_.has_pad_value) ||
                        (warp_.erased_rows.Holds(y) && warp_.erased_columns.Holds(x));
+    const float cover = row.cover * column.cover;
     for (int first = 0; first < shape.channels; first += kChannelGroup) {
-      PixelGroup pixel{{warp_.pad_value, warp_.pad_value, warp_.pad_value}};
-      if (shown && !blank) {
-        pixel = resample(first, column);
-        if (warp_.recolors) pixel = Recolor(pixel, warp_);
-      }
+      PixelGroup pixel;
+      if (!padding && !blank) pixel = Recolor(resample(first, row, column), cover);
       for (int i = 0; i < kChannelGroup; ++i) {
         const int c = first + i;
         if (c >= shape.channels) break;
-        const int mean = placement_.mean_origin + placement_.mean_strides.At(c, y, column);
-        write(blank ? Real(0)
-                    : (pixel.at[i] - job_.mean[mean]) * job_.scales[c * job_.scale_stride]);
+        if (blank) {
+          write(0);
+          continue;
+        }
+        const Real mean =
+            job_.mean[placement_.mean_origin + placement_.mean_strides.At(c, y, unmirrored)];
+        float value = pixel.at[i];
+        if (cover != 1) value += (1 - cover) * static_cast<float>(mean);  // The canvas's colour.
+        if (warp_.overshoots && placement_.dtype == DType::kU8) value = ClampLevel(value);
+        if (padding) value = warp_.pad_value[c < Warp::kPadValues ? c : Warp::kPadValues - 1];
+        write((value - mean) * job_.scales[c * job_.scale_stride]);
       }
     }
     for (int i = lane; lane != 0 && i < job_.block; ++i) out[i] = static_cast<Out>(Real(0));
   }
 
  private:
+  /// The image makes up `cover` of the pixel, and only that part changes.
+  CAFFE_HOST_DEVICE PixelGroup Recolor(PixelGroup pixel, float cover) const {
+    constexpr float kLeastCover = 1e-4F;
+    if (warp_.jitter.acts) return warp_.jitter(pixel);
+    if (!warp_.distortion.acts || fabsf(cover) <= kLeastCover) return pixel;
+    for (float& value : pixel.at) value /= cover;
+    pixel = warp_.distortion(pixel);
+    for (float& value : pixel.at) value *= cover;
+    return pixel;
+  }
+
   const TransformJob<Real>& job_;
   const Placement& placement_;
   const Warp& warp_;
+  Filters filters_;
   Out* out_;
 };
 

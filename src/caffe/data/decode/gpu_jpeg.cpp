@@ -45,7 +45,7 @@ class NvJpegDecoder final : public GpuJpegDecoder {
   }
 
   std::optional<Rect> Accept(std::string_view file, const JpegHeader& header,
-                             const Rect& window) override {
+                             const Rect& needed) override {
     // nvJPEG keeps scratch memory for a whole batch of its largest image.
     constexpr int kMostPixels = 1 << 21;
     constexpr int kBlock = 16;
@@ -66,9 +66,9 @@ class NvJpegDecoder final : public GpuJpegDecoder {
     // Whole blocks, so that no sample of colour is split.
     const auto down = [](int at) { return at / kBlock * kBlock; };
     const auto up = [](int at) { return static_cast<int>(RoundUp(at, kBlock)); };
-    const Point corner{down(window.x), down(window.y)};
-    return Rect{corner.x, corner.y, std::min(up(window.right()), whole.width) - corner.x,
-                std::min(up(window.bottom()), whole.height) - corner.y};
+    const Point corner{down(needed.x), down(needed.y)};
+    return Rect{corner.x, corner.y, std::min(up(needed.right()), whole.width) - corner.x,
+                std::min(up(needed.bottom()), whole.height) - corner.y};
   }
 
   bool Decode(int lane_number, int channels, std::span<const Job> jobs) override {

@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "caffe/format/image/jpeg_window.hpp"
+#include "caffe/format/image/jpeg_region.hpp"
 
 namespace caffe::core {
 
@@ -33,10 +33,10 @@ class GpuJpegDecoder {
   virtual ~GpuJpegDecoder() = default;
 
   virtual std::string name() const = 0;
-  /// The part of the image, around `window`, that it would decode; nothing if it refuses the file.
+  /// The part of the image, around `needed`, that it would decode; nothing if it refuses the file.
   /// Any number of threads may call this.
   virtual std::optional<Rect> Accept(std::string_view file, const JpegHeader& header,
-                                     const Rect& window) = 0;
+                                     const Rect& needed) = 0;
   /// Writes gray or BGR pixels, and waits for them. False if a file turned out not to suit it.
   virtual bool Decode(int lane, int channels, std::span<const Job> jobs) = 0;
 };

@@ -29,8 +29,8 @@ Sample ViewMatrix(const std::vector<cv::Mat>& images, size_t index) {
   return ViewMatrix(images[index]);
 }
 
-Sample DecodeSample(std::string_view file, Channels channels) {
-  return ViewMatrix(DecodeImage(file, channels));
+Sample DecodeSample(std::string_view file, Channels channels, DecodeNotes* notes) {
+  return ViewMatrix(DecodeImage(file, channels, notes));
 }
 
 }  // namespace caffe::core

@@ -95,11 +95,11 @@ Payload PayloadOf(const DatumFields& fields) {
 }
 
 template <typename In>
-void AverageSquares(const Sample& from, int factor, const Rect& window, In* to) {
+void AverageSquares(const Sample& from, int factor, const Rect& region, In* to) {
   const auto* const values = static_cast<const In*>(from.values);
-  for (int y = window.y * factor; y < window.bottom() * factor; y += factor) {
+  for (int y = region.y * factor; y < region.bottom() * factor; y += factor) {
     const int height = std::min(factor, from.shape.height - y);
-    for (int x = window.x * factor; x < window.right() * factor; x += factor) {
+    for (int x = region.x * factor; x < region.right() * factor; x += factor) {
       const int width = std::min(factor, from.shape.width - x);
       for (int c = 0; c < from.shape.channels; ++c) {
         double sum = 0;
@@ -124,9 +124,9 @@ size_t Sample::bytes() const {
   return (strides.At(shape.channels - 1, shape.height - 1, shape.width - 1) + 1) * SizeOf(dtype);
 }
 
-Sample Sample::Window(const Rect& window) const {
-  const size_t offset = strides.At(0, window.y, window.x) * SizeOf(dtype);
-  return {{shape.channels, window.height, window.width},
+Sample Sample::Region(const Rect& region) const {
+  const size_t offset = strides.At(0, region.y, region.x) * SizeOf(dtype);
+  return {{shape.channels, region.height, region.width},
           strides,
           dtype,
           static_cast<const std::byte*>(values) + offset,
@@ -144,8 +144,8 @@ Sample ViewDatum(const Datum& datum, Channels channels) {
   return Decode(PayloadOf(FieldsOf(datum)), channels);
 }
 
-Sample Decode(const Payload& payload, Channels channels) {
-  return payload.file.empty() ? payload.pixels : DecodeSample(payload.file, channels);
+Sample Decode(const Payload& payload, Channels channels, DecodeNotes* notes) {
+  return payload.file.empty() ? payload.pixels : DecodeSample(payload.file, channels, notes);
 }
 
 Payload ParseDatum(std::string_view record) {
@@ -180,16 +180,16 @@ Sample CopyDensely(const Sample& sample, std::byte* to) {
   return copy;
 }
 
-Sample ReducedCopy(const Sample& sample, int factor, const Rect& window) {
-  const ImageShape shape{sample.shape.channels, window.height, window.width};
+Sample ReducedCopy(const Sample& sample, int factor, const Rect& region) {
+  const ImageShape shape{sample.shape.channels, region.height, region.width};
   const auto memory = Buffer(Device::kCpu, shape.count() * SizeOf(sample.dtype)).owner();
   if (factor == 1) {
-    Sample copy = CopyDensely(sample.Window(window), static_cast<std::byte*>(memory.get()));
+    Sample copy = CopyDensely(sample.Region(region), static_cast<std::byte*>(memory.get()));
     copy.owner = memory;
     return copy;
   }
   WithInputType(sample.dtype, [&]<typename In>(In) {
-    AverageSquares(sample, factor, window, static_cast<In*>(memory.get()));
+    AverageSquares(sample, factor, region, static_cast<In*>(memory.get()));
   });
   return {
       shape, {1, shape.width * shape.channels, shape.channels}, sample.dtype, memory.get(), memory};

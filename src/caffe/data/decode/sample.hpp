@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "caffe/base/rect.hpp"
+#include "caffe/data/augment/objects.hpp"
 #include "caffe/data/augment/transform_math.hpp"
-#include "caffe/detection/data/objects.hpp"
 #include "caffe/format/image/image.hpp"
 
 namespace caffe::core {
@@ -28,7 +28,7 @@ struct Sample {
   /// From the first value to the end of the last.
   size_t bytes() const;
   /// A rectangle within the image. This does not read the values, so they may be on a GPU.
-  Sample Window(const Rect& window) const;
+  Sample Region(const Rect& region) const;
 };
 
 /// What a record holds, not yet decoded.
@@ -53,18 +53,16 @@ Sample ViewMatrix(const cv::Mat& image);
 /// For callers that do not know cv::Mat's size, and so cannot look into the vector.
 size_t CountMatrices(const std::vector<cv::Mat>& images);
 Sample ViewMatrix(const std::vector<cv::Mat>& images, size_t index);
-Sample DecodeSample(std::string_view file, Channels channels);
+Sample DecodeSample(std::string_view file, Channels channels, DecodeNotes* notes);
 Sample ViewDatum(const Datum& datum, Channels channels);
-Sample Decode(const Payload& payload, Channels channels);
+Sample Decode(const Payload& payload, Channels channels, DecodeNotes* notes = nullptr);
 /// Leaves raw pixels, or an image file, where they are in the serialised Datum.
 Payload ParseDatum(std::string_view record);
-/// The same for an AnnotatedDatum. It has objects if it has a type, or `always_boxes`.
-Payload ParseAnnotatedDatum(std::string_view record, bool always_boxes);
 
 /// Copies the values to `to` without the gaps between rows, and returns the view of them there.
 Sample CopyDensely(const Sample& sample, std::byte* to);
-/// A copy of `window` of the image that has one pixel, their mean, for each square of `factor` by
+/// A copy of `region` of the image that has one pixel, their mean, for each square of `factor` by
 /// `factor` pixels.
-Sample ReducedCopy(const Sample& sample, int factor, const Rect& window);
+Sample ReducedCopy(const Sample& sample, int factor, const Rect& region);
 
 }  // namespace caffe::core

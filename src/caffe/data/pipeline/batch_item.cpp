@@ -29,7 +29,7 @@ void BatchItem::Prepare(const Source& source, const Transform& transform, JpegRo
   if (!Try(source, /*reads=*/true, [&] { header = Open(source, transform, router); })) return;
   Try(source, /*reads=*/false, [&] {
     framing = transform.Choose(image, draw, cached ? 1 : kMostJpegReduction, payload.objects);
-    region_ = framing.window;
+    region_ = framing.region;
     header ? FrameJpeg(*header, router) : FramePixels(cached);
   });
 }
@@ -49,7 +49,7 @@ std::optional<JpegHeader> BatchItem::Open(const Source& source, const Transform&
       }
     }
   }
-  pixels_ = Decode(payload, source.channels());
+  pixels_ = source.DecodeRecord(record, payload);
   payload.pixels = {};
   image = pixels_.shape;
   return std::nullopt;
@@ -57,13 +57,13 @@ std::optional<JpegHeader> BatchItem::Open(const Source& source, const Transform&
 
 void BatchItem::FrameJpeg(const JpegHeader& header, JpegRouter& router) {
   route = Route::kLibJpeg;
-  // One scan is read down to the window's last row. Several are read whole, and more slowly.
+  // One scan is read down to the region's last row. Several are read whole, and more slowly.
   constexpr double kEffortOfScans = 4;
   const double rows =
-      static_cast<double>(framing.window.bottom()) * framing.reduction / image.height;
+      static_cast<double>(framing.region.bottom()) * framing.reduction / image.height;
   effort = static_cast<double>(payload.file.size()) * (header.baseline ? rows : kEffortOfScans);
   if (framing.reduction > 1 || !router.PrefersGpu(draw)) return;
-  if (const auto region = router.gpu()->Accept(payload.file, header, framing.window)) {
+  if (const auto region = router.gpu()->Accept(payload.file, header, framing.region)) {
     route = Route::kNvJpeg;
     region_ = *region;
     cell_strides_ = {1, static_cast<int>(gpu_pitch()), image.channels};
@@ -73,15 +73,15 @@ void BatchItem::FrameJpeg(const JpegHeader& header, JpegRouter& router) {
 void BatchItem::FramePixels(bool cached) {
   route = cached ? Route::kCache : Route::kCopy;
   effort = 0;
-  const int64_t needed = framing.window.area();
+  const int64_t needed = framing.region.area();
   if (cached || (framing.reduction == 1 && image.pixels() <= needed + needed / 2)) {
     // One copy of everything beats many of rows.
     region_ = {0, 0, image.width, image.height};
   } else if (framing.reduction > 1 || pixels_.owner) {
     // At once, so that a batch never holds many large images.
-    pixels_ = ReducedCopy(pixels_, framing.reduction, framing.window);
+    pixels_ = ReducedCopy(pixels_, framing.reduction, framing.region);
   } else {
-    pixels_ = pixels_.Window(framing.window);
+    pixels_ = pixels_.Region(framing.region);
   }
   cell_strides_ = pixels_.strides;
 }
@@ -90,7 +90,7 @@ size_t BatchItem::cell_bytes() const {
   if (route == Route::kCache) return 0;
   if (route == Route::kNvJpeg) return gpu_pitch() * region_.height;
   if (route == Route::kCopy) return pixels_.shape.count() * SizeOf(pixels_.dtype);
-  return size_t{1} * framing.window.area() * image.channels;
+  return size_t{1} * framing.region.area() * image.channels;
 }
 
 void BatchItem::WriteCell(const Source& source, std::byte* batch) {
@@ -98,11 +98,12 @@ void BatchItem::WriteCell(const Source& source, std::byte* batch) {
     cell_strides_ = CopyDensely(pixels_, batch + cell).strides;
     return;
   }
-  region_ = framing.window;
+  region_ = framing.region;
   cell_strides_ = {1, region_.width * image.channels, image.channels};
   Try(source, /*reads=*/true, [&] {
-    DecodeJpegWindow(payload.file, source.channels(), framing.reduction, region_,
-                     reinterpret_cast<uint8_t*>(batch + cell));
+    const std::string warning = DecodeJpegRegion(payload.file, source.channels(), framing.reduction,
+                                                 region_, reinterpret_cast<uint8_t*>(batch + cell));
+    if (!warning.empty()) WarnOfDamage(source.Describe(record), warning);
   });
 }
 
@@ -112,7 +113,7 @@ GpuJpegDecoder::Job BatchItem::GpuJob(std::byte* batch) const {
 
 Placement BatchItem::Place(const Transform& transform, const std::byte* cache) const {
   Placement placement = transform.Place(framing, cell_strides_, pixels_.dtype);
-  const Point corner{framing.window.x - region_.x, framing.window.y - region_.y};
+  const Point corner{framing.region.x - region_.x, framing.region.y - region_.y};
   placement.origin +=
       cell_strides_.At(0, corner.y, corner.x) * static_cast<int64_t>(SizeOf(pixels_.dtype));
   placement.origin += route == Route::kCache ? reinterpret_cast<intptr_t>(pixels_.values) -

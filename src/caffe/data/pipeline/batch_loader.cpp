@@ -39,7 +39,10 @@ void BatchLoader::Gather(int kept, int size, const std::stop_token& stop) {
   while (std::ssize(items_) < size) items_.push_back(std::make_unique<BatchItem>());
   Source& source = active_source();
   while (kept < size && !stop.stop_requested()) {
-    for (int i = kept; i < size; ++i) items_[i]->draw = sampler_.Next(source, items_[i]->record);
+    for (int i = kept; i < size; ++i) {
+      items_[i]->record.slot = i;
+      items_[i]->draw = sampler_.Next(source, items_[i]->record);
+    }
     pool_.ForEach(size - kept, threads_, [&](int i) {
       if (stop.stop_requested()) return;
       items_[kept + i]->Prepare(source, *transform_, *router_, cache_ != nullptr);
@@ -101,7 +104,7 @@ void BatchLoader::RequireAlike(const BatchItem& item) const {
         Text("is ", item.image), Text("is ", first.image),
         item.image.channels != first.image.channels
             ? "force_color or force_gray gives encoded images the same channels"
-        : transform_->scenes()
+        : transform_->like_ssd()
             ? "give them one shape by resize_param, or use a batch_size of 1"
             : "resize and crop them to one shape in transform_param, or use a batch_size of 1");
   }
@@ -128,7 +131,7 @@ PackedBatch BatchLoader::LayOut() {
     batch.labels = take(sizeof(float) * kObjectColumns * batch.object_rows);
   for (const auto& item : items_) {
     RequireAlike(*item);
-    if (transform_->scenes()) item->framing.warp.scene = take(item->framing.scene.size());
+    if (transform_->warps()) item->framing.warp.filters = take(item->framing.filters.size());
     if (item->route != Route::kNvJpeg) item->cell = take(item->cell_bytes());
   }
   batch.host_bytes = end;
@@ -181,7 +184,7 @@ void BatchLoader::WriteHeader(const PackedBatch& batch, std::byte* memory) const
     if (batch.warps != 0) reinterpret_cast<Warp*>(memory + batch.warps)[n] = item.framing.warp;
     std::ranges::copy(item.payload.labels,
                       reinterpret_cast<float*>(memory + batch.labels) + n * batch.label_count);
-    std::ranges::copy(item.framing.scene, memory + item.framing.warp.scene);
+    std::ranges::copy(item.framing.filters, memory + item.framing.warp.filters);
   }
   if (batch.object_rows > 0) WriteObjects(reinterpret_cast<float*>(memory + batch.labels));
 }
@@ -204,12 +207,11 @@ int BatchLoader::UsefulThreads(int size) const {
   // In bytes copied, which is what the cheapest records cost.
   constexpr int64_t kWorkPerThread = 1 << 20;
   constexpr int64_t kWorkPerDecodedValue = 64;
-  constexpr int64_t kWorkPerSceneByte = 32;
-  if (cache_ && !transform_->scenes()) return 1;
+  constexpr int64_t kWorkPerFilterByte = 8;
   int64_t work = 0;
   for (const auto& item : std::span(items_).first(size)) {
-    work += item->image.count() * (item->decodes ? kWorkPerDecodedValue : 1);
-    work += std::ssize(item->framing.scene) * kWorkPerSceneByte;
+    if (!cache_) work += item->image.count() * (item->decodes ? kWorkPerDecodedValue : 1);
+    work += std::ssize(item->framing.filters) * kWorkPerFilterByte;
   }
   return static_cast<int>(
       std::clamp<int64_t>(work / size * reading_.batch_size / kWorkPerThread, 1, reading_.threads));
@@ -248,7 +250,8 @@ std::string BatchLoader::Advice() const {
                            ? Text("raise `threads` from ", reading_.threads)
                            : Text("give it more cores than ", reading_.threads);
   if (const std::string decoder = router_->Advice(); !decoder.empty()) advice += ", " + decoder;
-  return advice + ", store the images smaller, or set `cache: true` if they fit";
+  return Text(advice, ", store the images smaller, or set `", source_->cache_setting(),
+              ": true` if they fit");
 }
 
 }  // namespace caffe::core

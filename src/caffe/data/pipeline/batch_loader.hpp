@@ -12,7 +12,7 @@
 
 namespace caffe::core {
 
-/// A batch as it crosses the bus: a Placement for each sample, their Warps, Scenes and labels if
+/// A batch as it crosses the bus: a Placement for each sample, their Warps, Filters and labels if
 /// they have any, and then the pixels that are needed of each image, still as bytes. On the GPU,
 /// those that nvJPEG decodes come last.
 struct PackedBatch {

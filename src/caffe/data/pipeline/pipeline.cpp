@@ -119,7 +119,7 @@ void Pipeline::Write(const PackedBatch& batch, const std::byte* packed, Device d
   const TransformJob<Real> job{
       .placements = reinterpret_cast<const Placement*>(packed),
       .warps = batch.warps != 0 ? reinterpret_cast<const Warp*>(packed + batch.warps) : nullptr,
-      .scenes = loader_->transform().scenes() ? packed : nullptr,
+      .filters = packed,
       .images = cached != nullptr ? cached : packed,
       .batch = batch.size,
       .shape = batch.shape,

@@ -23,12 +23,10 @@ std::string PrintableKey(std::string_view key) {
 
 class DatabaseSource : public Source {
  public:
-  DatabaseSource(const DataParameter& param, Channels channels,
-                 const AnnotatedDataParameter* annotated)
+  DatabaseSource(const DataParameter& param, Channels channels, RecordParser parse)
       : path_(param.source()),
         channels_(channels),
-        annotated_(annotated != nullptr),
-        always_boxes_(annotated_ && annotated->has_anno_type()),
+        parse_(std::move(parse)),
         mapped_(param.backend() == DataParameter::LMDB),
         database_(db::GetDB(param.backend())) {
     database_->Open(path_, db::READ);
@@ -37,8 +35,7 @@ class DatabaseSource : public Source {
   }
 
   Payload Read(Record& record) const override {
-    const std::string_view value = mapped_ ? record.mapped : record.copied;
-    return annotated_ ? ParseAnnotatedDatum(value, always_boxes_) : ParseDatum(value);
+    return parse_(mapped_ ? record.mapped : record.copied);
   }
   Channels channels() const override { return channels_; }
   std::string Describe(const Record& record) const override {
@@ -65,7 +62,7 @@ class DatabaseSource : public Source {
 
   std::string path_;
   Channels channels_;
-  bool annotated_, always_boxes_;
+  RecordParser parse_;
   /// An LMDB's values stay in its memory map for as long as a cursor lives.
   bool mapped_;
   std::unique_ptr<db::DB> database_;
@@ -117,9 +114,8 @@ class OrderedDatabase final : public DatabaseSource {
 /// Walks the keys once. Then each reader seeks its own records.
 class IndexedDatabase final : public DatabaseSource {
  public:
-  IndexedDatabase(const DataParameter& param, Channels channels,
-                  const AnnotatedDataParameter* annotated)
-      : DatabaseSource(param, channels, annotated),
+  IndexedDatabase(const DataParameter& param, Channels channels, const RecordParser& parse)
+      : DatabaseSource(param, channels, parse),
         cursors_([this] { return std::unique_ptr<db::Cursor>(database_->NewCursor()); }) {
     LOG_IF(INFO, Caffe::root_solver()) << "Indexing " << path_ << " to shuffle it";
     for (; cursor_->valid(); cursor_->Next()) {
@@ -152,10 +148,10 @@ class IndexedDatabase final : public DatabaseSource {
 }  // namespace
 
 std::unique_ptr<Source> OpenDatabase(const DataParameter& param, Channels channels, bool any_order,
-                                     const AnnotatedDataParameter* annotated) {
+                                     const RecordParser& parse) {
   if (param.source().empty()) throw Error("data_param has no source; name a database");
-  if (any_order) return std::make_unique<IndexedDatabase>(param, channels, annotated);
-  return std::make_unique<OrderedDatabase>(param, channels, annotated);
+  if (any_order) return std::make_unique<IndexedDatabase>(param, channels, parse);
+  return std::make_unique<OrderedDatabase>(param, channels, parse);
 }
 
 }  // namespace caffe::core

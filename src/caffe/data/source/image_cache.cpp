@@ -50,8 +50,8 @@ ImageCache::ImageCache(Source& source, const Reading& reading, Device device, Wo
 ImageCache::Entry ImageCache::Fetch(const Source& source, Record& record) {
   Entry entry;
   try {
-    const Payload payload = source.Read(record);
-    Sample pixels = Decode(payload, source.channels());
+    Payload payload = source.Read(record);
+    Sample pixels = source.DecodeRecord(record, payload);
     if (!pixels.owner)
       pixels = ReducedCopy(pixels, 1, {0, 0, pixels.shape.width, pixels.shape.height});
     entry.payload = {.pixels = pixels,

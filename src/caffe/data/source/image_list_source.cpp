@@ -11,10 +11,9 @@ namespace {
 
 class ImageListSource final : public Source {
  public:
-  explicit ImageListSource(const ImageDataParameter& param)
-      : param_(param),
-        set_(ReadImageSet(param.source(), param.label_count())),
-        root_(param.root_folder()) {
+  ImageListSource(const ImageDataParameter& param, ImageSet set)
+      : param_(param), set_(std::move(set)), root_(param.root_folder()) {
+    if (param.source().empty()) return;
     if (!set_.classes.empty()) {
       if (!root_.empty())
         throw Error("source is a folder of classes, so root_folder must not be set");
@@ -48,6 +47,7 @@ class ImageListSource final : public Source {
 
   std::string Describe(const Record& record) const override {
     const ListedImage& image = set_.images[record.entry];
+    if (param_.source().empty()) return image.path;
     return Text(image.Place(param_.source()), " (", root_, image.path, ")");
   }
 
@@ -59,10 +59,7 @@ class ImageListSource final : public Source {
   std::string root_;
 };
 
-}  // namespace
-
-std::unique_ptr<Source> OpenImageList(const ImageDataParameter& param) {
-  if (param.source().empty()) throw Error("image_data_param has no source; name a list of images");
+void CheckNewSize(const ImageDataParameter& param) {
   const uint64_t height = param.new_height();
   const uint64_t width = param.new_width();
   if ((height == 0) != (width == 0)) {
@@ -71,7 +68,25 @@ std::unique_ptr<Source> OpenImageList(const ImageDataParameter& param) {
   if (height * width > INT_MAX / 3) {
     throw Error("new_height ", height, " and new_width ", width, " make an image too large");
   }
-  return std::make_unique<ImageListSource>(param);
+}
+
+}  // namespace
+
+std::unique_ptr<Source> OpenImageList(const ImageDataParameter& param) {
+  if (param.source().empty()) throw Error("image_data_param has no source; name a list of images");
+  CheckNewSize(param);
+  return std::make_unique<ImageListSource>(param,
+                                           ReadImageSet(param.source(), param.label_count()));
+}
+
+std::unique_ptr<Source> OpenImageFiles(const ImageDataParameter& param,
+                                       const std::vector<std::string>& paths) {
+  CheckNewSize(param);
+  ImageDataParameter unlisted = param;
+  unlisted.clear_source();
+  ImageSet set;
+  for (const std::string& path : paths) set.images.push_back({path});
+  return std::make_unique<ImageListSource>(unlisted, std::move(set));
 }
 
 }  // namespace caffe::core

@@ -1,6 +1,7 @@
 // Where the input pipeline gets its records.
 #pragma once
 
+#include <functional>
 #include <limits>
 #include <memory>
 #include <string>
@@ -10,9 +11,14 @@
 
 namespace caffe::core {
 
+class Transform;
+
 struct Record {
   /// Its number in the Source.
   int64_t entry = 0;
+  /// The layer's seed and the record's place in its batch, for a Source that draws at random.
+  uint64_t seed = 0;
+  int slot = 0;
 
   // For the Source's own use.
   std::string key;
@@ -43,12 +49,26 @@ class Source {
   virtual std::string Describe(const Record& record) const = 0;
   /// The names that the labels stand for, if the source has any.
   virtual std::vector<std::string> classes() const { return {}; }
+  /// The setting that keeps its images in memory.
+  virtual const char* cache_setting() const { return "cache"; }
+
+  /// Decodes what Read gave for `record`, and logs any damage. The boxes turn with the image.
+  Sample DecodeRecord(const Record& record, Payload& payload) const;
 };
 
-/// Without `any_order`, going back to an earlier record is slow. The records are Datums, or with
-/// `annotated` AnnotatedDatums.
+/// Turns the value of a database's record into a Payload, which may point into that value.
+using RecordParser = std::function<Payload(std::string_view)>;
+
+/// Without `any_order`, going back to an earlier record is slow.
 std::unique_ptr<Source> OpenDatabase(const DataParameter& param, Channels channels, bool any_order,
-                                     const AnnotatedDataParameter* annotated = nullptr);
+                                     const RecordParser& parse = ParseDatum);
 std::unique_ptr<Source> OpenImageList(const ImageDataParameter& param);
+/// The same for these files, in place of the `source` of `param`.
+std::unique_ptr<Source> OpenImageFiles(const ImageDataParameter& param,
+                                       const std::vector<std::string>& paths);
+/// WindowData's endless random windows, warped and normalised, with values of type `dtype`.
+/// `transform` supplies the mean.
+std::unique_ptr<Source> OpenWindows(const LayerParameter& layer, const Transform& transform,
+                                    DType dtype);
 
 }  // namespace caffe::core

@@ -98,8 +98,8 @@ WindowFile ReadWindowFile(const std::string& path) {
     if (channels != 1 && channels != 3)
       words.Fail("an image has ", channels, " channels; use 1 or 3");
     file.channels = std::max(file.channels, channels);
-    words.Whole("the image's height");
-    words.Whole("the image's width");
+    file.images.back().height = words.Whole("the image's height");
+    file.images.back().width = words.Whole("the image's width");
     const int windows = words.Whole("the number of windows");
     if (windows < 0) words.Fail("the number of windows is ", windows);
     for (int i = 0; i < windows; ++i) {

@@ -9,6 +9,8 @@ namespace caffe::core {
 struct WindowImage {
   std::string path;
   int line = 0;
+  /// As the window file declares them.
+  int height = 0, width = 0;
 };
 
 struct Window {

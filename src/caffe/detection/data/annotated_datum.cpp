@@ -1,8 +1,9 @@
+#include "caffe/detection/data/annotated_datum.hpp"
+
 #include <google/protobuf/io/coded_stream.h>
 
 #include <climits>
 
-#include "caffe/data/decode/sample.hpp"
 #include "caffe/error.hpp"
 
 namespace caffe::core {

@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <iomanip>
 
+#include "caffe/data/augment/resize_fit.hpp"
 #include "caffe/data/pipeline/setup.hpp"
-#include "caffe/detection/data/resize_fit.hpp"
 #include "caffe/format/file/file.hpp"
 #include "caffe/format/file/overwrite.hpp"
 #include "caffe/format/file/text_file.hpp"

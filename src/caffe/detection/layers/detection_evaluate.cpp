@@ -1,7 +1,7 @@
 #include "caffe/layers/detection_evaluate_layer.hpp"
 
+#include "caffe/data/augment/resize_fit.hpp"
 #include "caffe/data/pipeline/setup.hpp"
-#include "caffe/detection/data/resize_fit.hpp"
 #include "caffe/detection/files/label_map.hpp"
 #include "caffe/detection/layers/box_blobs.hpp"
 #include "caffe/detection/layers/detections.hpp"

@@ -1,13 +1,16 @@
 #include "caffe/format/image/image.hpp"
 
+#include <libexif/exif-data.h>
+
 #include <algorithm>
+#include <atomic>
 #include <opencv2/core.hpp>
 #include <opencv2/imgproc.hpp>
 
 #include "caffe/base/limits.hpp"
 #include "caffe/format/file/file.hpp"
 #include "caffe/format/image/image_codecs.hpp"
-#include "caffe/format/image/jpeg_window.hpp"
+#include "caffe/format/image/jpeg_region.hpp"
 #include "caffe/util/io.hpp"
 
 namespace caffe::core {
@@ -20,6 +23,8 @@ struct ImageCodec {
 
 constexpr ImageCodec kJpegCodec{DecodeJpeg, EncodeJpeg};
 constexpr ImageCodec kPngCodec{DecodePng, EncodePng};
+constexpr ImageCodec kTiffCodec{DecodeTiff, EncodePng};
+constexpr ImageCodec kWebpCodec{DecodeWebp, EncodePng};
 constexpr ImageCodec kBmpCodec{DecodeBmp, EncodeBmp};
 constexpr ImageCodec kPnmCodec{DecodePnm, EncodePnm};
 
@@ -27,17 +32,18 @@ const ImageCodec& CodecOfContent(std::string_view bytes) {
   using namespace std::string_view_literals;
   if (IsJpeg(bytes)) return kJpegCodec;
   if (bytes.starts_with("\x89PNG")) return kPngCodec;
+  for (const std::string_view start : {"II*\0"sv, "MM\0*"sv, "II+\0"sv, "MM\0+"sv}) {
+    if (bytes.starts_with(start)) return kTiffCodec;
+  }
+  if (bytes.starts_with("RIFF") && bytes.find("WEBP") == 8) return kWebpCodec;
   if (bytes.starts_with("BM")) return kBmpCodec;
   if (bytes.size() > 2 && bytes[0] == 'P' && bytes[1] >= '1' && bytes[1] <= '6') return kPnmCodec;
 
   string what = DescribeImpostor(bytes);
-  const char* convert = " image; convert it to JPEG, PNG, BMP or PNM";
+  const char* convert = " image; convert it to JPEG or PNG";
   if (bytes.starts_with("GIF8")) what = Text("is a GIF", convert);
-  if (bytes.starts_with("II*\0"sv) || bytes.starts_with("MM\0*"sv))
-    what = Text("is a TIFF", convert);
-  if (bytes.starts_with("RIFF") && bytes.find("WEBP") == 8) what = Text("is a WebP", convert);
   if (bytes.size() > 12 && bytes.substr(4, 4) == "ftyp") what = Text("is a HEIC or AVIF", convert);
-  throw Error("it ", what.empty() ? "is not a JPEG, PNG, BMP or PNM image" : what);
+  throw Error("it ", what.empty() ? "is not a JPEG, PNG, TIFF, WebP, BMP or PNM image" : what);
 }
 
 const ImageCodec& CodecOfFormat(std::string_view format) {
@@ -50,39 +56,27 @@ const ImageCodec& CodecOfFormat(std::string_view format) {
   throw Error("cannot encode images as \"", format, "\"; use jpg, png, bmp or pnm");
 }
 
-cv::Mat Upright(cv::Mat image, int orientation) {
-  if (orientation < 2 || orientation > 8) return image;
-  // 5 to 8 are 1 to 4 after a transposition. These are cv::flip's codes for 2, 3 and 4.
-  constexpr int kFlips[] = {1, -1, 0};
-  if (orientation > 4) image = cv::Mat(image.t());
-  if (orientation != 5) cv::flip(image, image, kFlips[(orientation - 2) % 4]);
+cv::Mat Upright(cv::Mat image, const Orientation& orientation) {
+  if (orientation.transposes) image = cv::Mat(image.t());
+  if (orientation.flips_x) cv::flip(image, image, 1);
+  if (orientation.flips_y) cv::flip(image, image, 0);
   return image;
 }
 
-/// The weights are those of OpenCV's decoders, which round unlike its cvtColor.
-cv::Mat GrayOf(const cv::Mat& color) {
-  constexpr int kBlue = 1868, kGreen = 9617, kRed = 4899, kShift = 14;
-  cv::Mat gray = NewImage(color.rows, color.cols, 1);
-  const uint8_t* from = color.data;
-  for (size_t i = 0; i < color.total(); ++i, from += color.channels()) {
-    gray.data[i] =
-        (from[0] * kBlue + from[1] * kGreen + from[2] * kRed + (1 << (kShift - 1))) >> kShift;
+cv::Mat WithChannels(cv::Mat image, Channels channels) {
+  if (channels == Channels::kGray && image.channels() != 1) {
+    cv::cvtColor(image, image, cv::COLOR_BGR2GRAY);
+  } else if (channels == Channels::kBgr && image.channels() != 3) {
+    cv::cvtColor(image, image, image.channels() == 1 ? cv::COLOR_GRAY2BGR : cv::COLOR_BGRA2BGR);
   }
-  return gray;
-}
-
-cv::Mat WithChannels(const cv::Mat& image, Channels channels) {
-  if (channels == Channels::kGray && image.channels() != 1) return GrayOf(image);
-  if (channels != Channels::kBgr || image.channels() == 3) return image;
-  cv::Mat bgr;
-  cv::cvtColor(image, bgr, image.channels() == 1 ? cv::COLOR_GRAY2BGR : cv::COLOR_BGRA2BGR);
-  return bgr;
+  return image;
 }
 
 cv::Mat DecodeImageFile(std::string_view bytes, const string& path, Channels channels, int height,
-                        int width) {
+                        int width, DecodeNotes& notes) {
   try {
-    cv::Mat image = DecodeImage(bytes, channels);
+    cv::Mat image = DecodeImage(bytes, channels, &notes);
+    WarnOfDamage(path, notes.warning);
     if (height <= 0 || width <= 0) return image;
     cv::Mat resized = NewImage(height, width, image.channels());
     cv::resize(image, resized, resized.size());
@@ -94,22 +88,15 @@ cv::Mat DecodeImageFile(std::string_view bytes, const string& path, Channels cha
 
 }  // namespace
 
-int ExifOrientation(std::string_view tiff) {
-  const auto number = [&](size_t at, size_t size) {
-    size_t value = 0;
-    for (size_t i = 0; i < size && at + size <= tiff.size(); ++i) {
-      value = value << 8 | static_cast<uint8_t>(tiff[tiff[0] == 'M' ? at + i : at + size - 1 - i]);
-    }
-    return value;
-  };
-  constexpr size_t kEntrySize = 12;
-  constexpr size_t kOrientationTag = 0x112;
-  const size_t directory = number(4, 4);
-  for (size_t i = 0; i < number(directory, 2); ++i) {
-    const size_t entry = directory + 2 + i * kEntrySize;
-    if (number(entry, 2) == kOrientationTag) return static_cast<int>(number(entry + 8, 2));
-  }
-  return 1;
+Orientation ExifOrientation(std::span<const uint8_t> exif) {
+  string block(exif.begin(), exif.end());
+  if (!block.starts_with(kExifSignature)) block.insert(0, kExifSignature);
+  const std::unique_ptr<ExifData, void (*)(ExifData*)> data(exif_data_new(), exif_data_unref);
+  exif_data_unset_option(data.get(), EXIF_DATA_OPTION_FOLLOW_SPECIFICATION);
+  exif_data_load_data(data.get(), reinterpret_cast<const uint8_t*>(block.data()), block.size());
+  const ExifEntry* tag = exif_content_get_entry(data->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION);
+  if (tag == nullptr || tag->size < sizeof(ExifShort)) return {};
+  return Orientation::FromTag(exif_get_short(tag->data, exif_data_get_byte_order(data.get())));
 }
 
 void CheckImageSize(int64_t height, int64_t width) {
@@ -118,6 +105,15 @@ void CheckImageSize(int64_t height, int64_t width) {
   if (height > kMostPixels / width) {
     throw Error("its size, ", height, 'x', width, " pixels, exceeds the limit of ", kMostPixels);
   }
+}
+
+void CheckCompressedSize(const char* format, int64_t height, int64_t width, size_t file_bytes) {
+  constexpr int64_t kAlwaysAllowed = 1 << 24, kMostPixelsPerByte = 1 << 12;
+  CheckImageSize(height, width);
+  if (std::cmp_less_equal((height * width - kAlwaysAllowed) / kMostPixelsPerByte, file_bytes))
+    return;
+  throw Error("the ", format, " data is truncated: it is too short for ", height, 'x', width,
+              " pixels");
 }
 
 cv::Mat NewImage(int64_t height, int64_t width, int channels) {
@@ -129,10 +125,18 @@ cv::Mat NewImage(int64_t height, int64_t width, int channels) {
   }
 }
 
-cv::Mat DecodeImage(std::string_view bytes, Channels channels) {
+cv::Mat DecodeImage(std::string_view bytes, Channels channels, DecodeNotes* notes) {
   const DecodedImage decoded = CodecOfContent(bytes).decode(bytes, channels);
-  if (channels == Channels::kNative) return decoded.pixels;
-  return Upright(WithChannels(decoded.pixels, channels), ExifOrientation(decoded.exif));
+  if (notes != nullptr) *notes = decoded.notes;
+  return Upright(WithChannels(decoded.pixels, channels), decoded.notes.orientation);
+}
+
+void WarnOfDamage(const string& place, const string& warning) {
+  constexpr int kMostWarnings = 100;
+  static std::atomic<int64_t> count = 0;
+  if (warning.empty() || ++count > kMostWarnings) return;
+  LOG(WARNING) << place << ": the image is damaged, and is used as far as it decodes (" << warning
+               << ')';
 }
 
 string ReadImageBytes(const string& path) {
@@ -146,7 +150,8 @@ string ReadImageBytes(const string& path) {
 }
 
 cv::Mat ReadImage(const string& path, Channels channels, int height, int width) {
-  return DecodeImageFile(ReadImageBytes(path), path, channels, height, width);
+  DecodeNotes notes;
+  return DecodeImageFile(ReadImageBytes(path), path, channels, height, width, notes);
 }
 
 void CheckImageFormat(std::string_view format) { CodecOfFormat(format); }
@@ -163,9 +168,11 @@ string EncodeImage(const cv::Mat& image, std::string_view format) {
 }
 
 cv::Mat ReadImageDatum(const string& path, Channels channels, int height, int width,
-                       std::string_view encoding, Datum* datum) {
+                       std::string_view encoding, Datum* datum, Orientation* orientation) {
   string bytes = ReadImageBytes(path);
-  cv::Mat image = DecodeImageFile(bytes, path, channels, height, width);
+  DecodeNotes notes;
+  cv::Mat image = DecodeImageFile(bytes, path, channels, height, width, notes);
+  if (orientation != nullptr) *orientation = notes.orientation;
   datum->Clear();
   if (encoding.empty()) {
     CVMatToDatum(image, datum);
@@ -175,6 +182,7 @@ cv::Mat ReadImageDatum(const string& path, Channels channels, int height, int wi
   const ImageCodec& wanted = encoding == kOwnEncoding ? stored : CodecOfFormat(encoding);
   const bool unchanged =
       &stored == &wanted && (height <= 0 || width <= 0) &&
+      (orientation == nullptr || orientation->upright()) &&
       (channels != Channels::kGray || DecodeImage(bytes, Channels::kNative).channels() == 1);
   datum->set_data(unchanged ? std::move(bytes) : wanted.encode(image));
   datum->set_encoded(true);

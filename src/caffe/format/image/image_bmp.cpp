@@ -107,12 +107,7 @@ class BmpReader {
   /// Pixels that the runs skip get the first colour.
   cv::Mat ReadRuns() const {
     enum Escape { kEndOfRow, kEndOfImage, kJump };
-    // A run gives at most 255 pixels for two bytes. An image may end early, but not a huge one.
-    constexpr int64_t kPixelsForFree = 1 << 24;
-    if ((height_ * width_ - kPixelsForFree) / 128 > std::ssize(bytes_)) {
-      throw Error("the BMP data is truncated: it is too short for ", height_, 'x', width_,
-                  " pixels");
-    }
+    CheckCompressedSize("BMP", height_, width_, bytes_.size());
     cv::Mat indices = NewImage(height_, width_, 1);
     indices = 0;
     int64_t x = 0;

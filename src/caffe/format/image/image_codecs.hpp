@@ -2,20 +2,24 @@
 #pragma once
 
 #include <opencv2/core/mat.hpp>
+#include <span>
 
 #include "caffe/format/image/image.hpp"
 
 namespace caffe::core {
 
 struct DecodedImage {
-  /// Gray, BGR or BGRA. A codec need not give the channels it was asked for.
+  /// Gray, BGR or BGRA, and not yet upright. A codec need not give the channels it was asked for.
   cv::Mat pixels;
-  /// A JPEG's EXIF block from its TIFF header on, or nothing.
-  std::string exif;
+  DecodeNotes notes;
 };
 
 DecodedImage DecodeJpeg(std::string_view bytes, Channels channels);
 DecodedImage DecodePng(std::string_view bytes, Channels channels);
+DecodedImage DecodeTiff(std::string_view bytes, Channels channels);
+DecodedImage DecodeWebp(std::string_view bytes, Channels channels);
+// These two are ours because stb_image reads no run-length BMP and no P1 to P4, ignores a PGM's
+// maximum value, and takes a truncated file for whole.
 DecodedImage DecodeBmp(std::string_view bytes, Channels channels);
 DecodedImage DecodePnm(std::string_view bytes, Channels channels);
 
@@ -25,12 +29,17 @@ std::string EncodePng(const cv::Mat& image);
 std::string EncodeBmp(const cv::Mat& image);
 std::string EncodePnm(const cv::Mat& image);
 
-/// From an EXIF block; 1 is upright. Metadata that cannot be read counts as missing.
-int ExifOrientation(std::string_view tiff);
+/// What an EXIF block starts with in a JPEG. Other formats may leave it out.
+inline constexpr std::string_view kExifSignature("Exif\0\0", 6);
+/// An EXIF block that cannot be read counts as missing.
+Orientation ExifOrientation(std::span<const uint8_t> exif);
 
 /// Throws if a header's size is impossible, or beyond 2^30 pixels.
 void CheckImageSize(int64_t height, int64_t width);
-/// An uninitialised matrix of bytes, after that check.
+/// Also throws if the image is huge and its file tiny. A small blank image may take almost no
+/// bytes.
+void CheckCompressedSize(const char* format, int64_t height, int64_t width, size_t file_bytes);
+/// An uninitialised matrix of bytes, after CheckImageSize.
 cv::Mat NewImage(int64_t height, int64_t width, int channels);
 
 }  // namespace caffe::core

@@ -15,34 +15,49 @@
 #include "caffe/error.hpp"
 #include "caffe/format/image/image_codecs.hpp"
 #include "caffe/format/image/jpeg_huffman.hpp"
-#include "caffe/format/image/jpeg_window.hpp"
+#include "caffe/format/image/jpeg_region.hpp"
 
 namespace caffe::core {
 namespace {
 
-/// libjpeg lets its error handler leave by any route, and frees everything in jpeg_destroy.
-[[noreturn]] void ThrowJpegError(j_common_ptr codec) {
+std::string JpegMessage(j_common_ptr codec) {
   std::array<char, JMSG_LENGTH_MAX> words{};
   codec->err->format_message(codec, words.data());
-  throw Error("the JPEG data is damaged or unsupported (", words.data(), ')');
+  return words.data();
 }
 
-/// After these warnings libjpeg would go on with made-up pixels. The others are harmless.
+/// libjpeg lets its error handler leave by any route, and frees everything in jpeg_destroy.
+[[noreturn]] void ThrowJpegError(j_common_ptr codec) {
+  throw Error("the JPEG data is damaged or unsupported (", JpegMessage(codec), ')');
+}
+
+struct JpegDamage {
+  /// The bytes ran out before the end-of-image marker.
+  bool reached_end = false;
+  /// The first warning after which libjpeg had to guess at pixels.
+  std::string warning;
+};
+
+/// Damage within the data is passed over, as OpenCV does. Data that is cut short is an error.
 void OnJpegMessage(j_common_ptr codec, int level) {
   if (level >= 0) return;
-  bool& reached_end = *static_cast<bool*>(codec->client_data);
+  JpegDamage& damage = *static_cast<JpegDamage*>(codec->client_data);
   const int code = codec->err->msg_code;
-  reached_end |= code == JWRN_JPEG_EOF;
-  if (code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC) {
-    ThrowJpegError(codec);
-  }
+  damage.reached_end |= code == JWRN_JPEG_EOF;
+  if (code != JWRN_HIT_MARKER && code != JWRN_HUFF_BAD_CODE && code != JWRN_MUST_RESYNC) return;
+  if (damage.reached_end) ThrowJpegError(codec);
+  if (damage.warning.empty()) damage.warning = JpegMessage(codec);
+}
+
+const std::string& WarningOf(const jpeg_decompress_struct& jpeg) {
+  return static_cast<const JpegDamage*>(jpeg.client_data)->warning;
 }
 
 template <typename Codec>
 struct JpegSession : Codec {
   JpegSession() : Codec{} {
     this->err = jpeg_std_error(&errors);
-    this->client_data = &reached_end;
+    this->client_data = &damage;
     errors.error_exit = ThrowJpegError;
     errors.emit_message = OnJpegMessage;
   }
@@ -51,8 +66,7 @@ struct JpegSession : Codec {
   ~JpegSession() { jpeg_destroy(reinterpret_cast<j_common_ptr>(static_cast<Codec*>(this))); }
 
   jpeg_error_mgr errors{};
-  /// The bytes ran out before the end-of-image marker.
-  bool reached_end = false;
+  JpegDamage damage;
 };
 
 /// The inks are inverted, as Adobe writes them. The rounding is OpenCV's.
@@ -67,13 +81,23 @@ cv::Mat BgrFromInks(const cv::Mat& inks) {
   return bgr;
 }
 
-std::string ExifOfJpeg(const jpeg_decompress_struct& jpeg) {
-  constexpr std::string_view kSignature("Exif\0\0", 6);
+Orientation OrientationOf(const jpeg_decompress_struct& jpeg) {
   for (jpeg_saved_marker_ptr marker = jpeg.marker_list; marker != nullptr; marker = marker->next) {
     const std::string_view body(reinterpret_cast<const char*>(marker->data), marker->data_length);
-    if (body.starts_with(kSignature)) return std::string(body.substr(kSignature.size()));
+    if (body.starts_with(kExifSignature)) return ExifOrientation({marker->data, body.size()});
   }
-  return "";
+  return {};
+}
+
+/// Whether a file that gave every row lacks nothing but its end marker. An arithmetic decoder does
+/// not notice where its data ends.
+bool HasEveryScan(jpeg_decompress_struct& jpeg) {
+  if (jpeg.arith_code) return false;
+  if (!jpeg.progressive_mode) return !jpeg_has_multiple_scans(&jpeg);
+  // coef_bits counts the low bits that each coefficient still lacks.
+  return jpeg.coef_bits != nullptr &&
+         std::all_of(jpeg.coef_bits, jpeg.coef_bits + jpeg.num_components,
+                     [](const auto& bits) { return std::ranges::count(bits, 0) == DCTSIZE2; });
 }
 
 /// Each scan is a pass over the whole image, however few bytes it has. Encoders write about ten.
@@ -83,7 +107,7 @@ void LimitJpegScans(j_common_ptr codec) {
   throw Error("the JPEG data exceeds the limit of ", kMostScans, " scans");
 }
 
-/// Before any memory goes into the pixels that a header declares.
+/// Checks this before any memory goes into the pixels that a header declares.
 void RequireEnoughJpegData(const jpeg_decompress_struct& jpeg) {
   // A Huffman code has a bit or more, and a block needs one. Arithmetic coding has no such floor.
   const uint64_t blocks =
@@ -112,15 +136,14 @@ auto ReadJpeg(std::string_view bytes, Channels channels, const Read& read) {
         channels == Channels::kGray || (channels == Channels::kNative && jpeg.num_components == 1);
     jpeg.out_color_space = inks ? JCS_CMYK : gray ? JCS_GRAYSCALE : JCS_EXT_BGR;
     auto result = read(jpeg);
-    // One Huffman-coded scan that gave every row lacks nothing but its end marker.
-    if (!jpeg.reached_end || (!jpeg_has_multiple_scans(&jpeg) && !jpeg.arith_code)) return result;
+    if (!jpeg.damage.reached_end || HasEveryScan(jpeg)) return result;
   } catch (const Error&) {
-    if (!jpeg.reached_end) throw;
+    if (!jpeg.damage.reached_end) throw;
   }
   throw Error("the JPEG data is truncated");
 }
 
-/// The same, where `read` also learns whether it may use FastHuffman.
+/// Calls ReadJpeg and lets `read` use FastHuffman; if that gives up, calls it again without.
 template <typename Read>
 auto ReadJpegQuickly(std::string_view bytes, Channels channels, const Read& read) {
   const auto attempt = [&](bool fast) {
@@ -142,7 +165,8 @@ DecodedImage ReadJpegPixels(jpeg_decompress_struct& jpeg, bool fast) {
     JSAMPROW row = pixels.ptr(static_cast<int>(jpeg.output_scanline));
     jpeg_read_scanlines(&jpeg, &row, 1);
   }
-  return {jpeg.out_color_space == JCS_CMYK ? BgrFromInks(pixels) : pixels, ExifOfJpeg(jpeg)};
+  return {jpeg.out_color_space == JCS_CMYK ? BgrFromInks(pixels) : pixels,
+          {OrientationOf(jpeg), WarningOf(jpeg)}};
 }
 
 /// Whether the first marker in a scan's data, restarts aside, is the end of the image.
@@ -157,24 +181,22 @@ bool RunsToEndOfImage(std::string_view scan) {
   return false;
 }
 
-/// Returns the end of what it wrote.
-uint8_t* ReadJpegWindow(jpeg_decompress_struct& jpeg, bool fast, const Rect& window, uint8_t* out) {
+void ReadJpegRegion(jpeg_decompress_struct& jpeg, bool fast, const Rect& region, uint8_t* out) {
   // Colour is interpolated from neighbours, so the outermost columns of a cut would be off.
   constexpr int kMargin = 4;
   jpeg_start_decompress(&jpeg);
-  JDIMENSION left = std::max(window.x - kMargin, 0);
-  JDIMENSION width = std::min<JDIMENSION>(window.right() + kMargin, jpeg.output_width) - left;
+  JDIMENSION left = std::max(region.x - kMargin, 0);
+  JDIMENSION width = std::min<JDIMENSION>(region.right() + kMargin, jpeg.output_width) - left;
   jpeg_crop_scanline(&jpeg, &left, &width);
   const auto huffman = fast ? FastHuffman::Attach(jpeg, left, left + width) : nullptr;
-  jpeg_skip_scanlines(&jpeg, window.y);
+  jpeg_skip_scanlines(&jpeg, region.y);
   const size_t channels = jpeg.output_components;
   std::vector<uint8_t> row(width * channels);
-  for (int y = 0; y < window.height; ++y) {
+  for (int y = 0; y < region.height; ++y) {
     JSAMPROW start = row.data();
     jpeg_read_scanlines(&jpeg, &start, 1);
-    out = std::copy_n(&row[(window.x - left) * channels], window.width * channels, out);
+    out = std::copy_n(&row[(region.x - left) * channels], region.width * channels, out);
   }
-  return out;
 }
 
 }  // namespace
@@ -185,9 +207,8 @@ DecodedImage DecodeJpeg(std::string_view bytes, Channels channels) {
 
 std::optional<JpegHeader> ProbeJpeg(std::string_view bytes, Channels channels) {
   return ReadJpeg(bytes, channels, [&](jpeg_decompress_struct& jpeg) -> std::optional<JpegHeader> {
-    const int orientation = channels == Channels::kNative ? 1 : ExifOrientation(ExifOfJpeg(jpeg));
     const bool one_scan = !jpeg_has_multiple_scans(&jpeg);
-    if (jpeg.out_color_space == JCS_CMYK || (orientation >= 2 && orientation <= 8)) return {};
+    if (jpeg.out_color_space == JCS_CMYK || !OrientationOf(jpeg).upright()) return {};
     if (one_scan && !RunsToEndOfImage({reinterpret_cast<const char*>(jpeg.src->next_input_byte),
                                        jpeg.src->bytes_in_buffer})) {
       return {};
@@ -210,12 +231,13 @@ std::string JpegLibraryName() {
 #endif
 }
 
-void DecodeJpegWindow(std::string_view bytes, Channels channels, int reduction, const Rect& window,
-                      uint8_t* out) {
-  ReadJpegQuickly(bytes, channels, [&](jpeg_decompress_struct& jpeg, bool fast) {
+std::string DecodeJpegRegion(std::string_view bytes, Channels channels, int reduction,
+                             const Rect& region, uint8_t* out) {
+  return ReadJpegQuickly(bytes, channels, [&](jpeg_decompress_struct& jpeg, bool fast) {
     jpeg.scale_num = 1;
     jpeg.scale_denom = reduction;
-    return ReadJpegWindow(jpeg, fast, window, out);
+    ReadJpegRegion(jpeg, fast, region, out);
+    return WarningOf(jpeg);
   });
 }
 

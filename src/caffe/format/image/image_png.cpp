@@ -87,6 +87,10 @@ DecodedImage DecodePng(std::string_view bytes, Channels channels) {
   DecodedImage image{NewImage(height, width, png_get_channels(png, info))};
   png_read_image(png, PngRows(image.pixels).data());
   png_read_end(png, info);
+  png_uint_32 exif_size = 0;
+  if (png_bytep exif = nullptr; png_get_eXIf_1(png, info, &exif_size, &exif) != 0) {
+    image.notes.orientation = ExifOrientation({exif, exif_size});
+  }
   return image;
 }
 

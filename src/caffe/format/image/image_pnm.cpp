@@ -14,9 +14,9 @@ class PnmReader {
     width_ = Decimal();
     height_ = Decimal();
     CheckImageSize(height_, width_);
-    if (!bitmap()) brightest_ = Decimal();
-    if (brightest_ < 1 || brightest_ > UINT16_MAX) {
-      throw Error("the PNM data is damaged: its largest value is ", brightest_);
+    if (!bitmap()) maximum_ = Decimal();
+    if (maximum_ < 1 || maximum_ > UINT16_MAX) {
+      throw Error("the PNM data is damaged: its maximum value is ", maximum_);
     }
     if (kind_ > 3) Byte();
   }
@@ -69,22 +69,19 @@ class PnmReader {
     return (packed_ << x % 8 & 0x80) != 0;
   }
 
-  /// As in OpenCV, deep samples keep their high byte, and only those in text are scaled up.
+  /// The file's maximum value becomes 255. Of 16 full bits the high byte is kept, as in a PNG.
   uint8_t Sample() {
-    const bool deep = brightest_ > UINT8_MAX;
-    if (kind_ <= 3) {
-      const int64_t value = std::min(Decimal(), brightest_);
-      return deep ? value >> 8 : value * UINT8_MAX / brightest_;
-    }
-    const uint8_t high = Byte();
-    if (deep) Byte();
-    return high;
+    int64_t value = kind_ <= 3 ? Decimal() : Byte();
+    if (kind_ > 3 && maximum_ > UINT8_MAX) value = value << 8 | Byte();
+    value = std::min(value, maximum_);
+    if (maximum_ == UINT8_MAX) return value;
+    return maximum_ == UINT16_MAX ? value >> 8 : value * UINT8_MAX / maximum_;
   }
 
   std::string_view rest_;
   int kind_;
   int64_t width_, height_;
-  int64_t brightest_ = 1;
+  int64_t maximum_ = 1;
   uint8_t packed_ = 0;
 };
 

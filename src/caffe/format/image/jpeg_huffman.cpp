@@ -29,8 +29,8 @@ constexpr int kIndexBits = 11;
 /// A step from a table takes at most this many bits, so three fit between two refills.
 constexpr int kMostStepBits = 18;
 constexpr int kStepsPerRefill = 3;
-/// A leap starts its last symbol at most this many coefficients on.
-constexpr int kMostLeapLead = 10;
+/// A HuffmanSkip starts its last symbol at most this many coefficients on.
+constexpr int kMostSkipLead = 10;
 
 /// Where each coefficient of the zigzag lies in its block. Steps that overshoot land on the last.
 constexpr auto kZigzag = [] {
@@ -45,7 +45,7 @@ constexpr auto kZigzag = [] {
   return places;
 }();
 
-/// The value of magnitude m of size s is at 2^s - 1 + m. The lower half stands for negatives.
+/// The value of magnitude m of size s is at 2^s - 1 + m. Those below 2^(s-1) are negative.
 constexpr auto kMagnitudeValues = [] {
   std::array<JCOEF, 2 << kLargestSize> values{};
   for (int mask = 1; mask < 1 << kLargestSize; mask = 2 * mask + 1) {
@@ -65,7 +65,7 @@ struct HuffmanStep {
 };
 
 /// Several steps at once, for blocks whose values are not wanted.
-struct HuffmanLeap {
+struct HuffmanSkip {
   uint8_t bits = 0, advance = 0;
 };
 
@@ -79,14 +79,14 @@ class ScanBits {
     uint64_t word = 0;
     std::memcpy(&word, next_, sizeof(word));
     if constexpr (std::endian::native == std::endian::little) word = __builtin_bswap64(word);
-    window_ |= word >> count_;
+    buffer_ |= word >> count_;
     next_ += (63 - count_) / 8;
     count_ |= 56;
   }
   /// `bits` is from 1 to 32.
-  unsigned Peek(unsigned bits) const { return window_ >> (-bits % 64); }
+  unsigned Peek(unsigned bits) const { return buffer_ >> (-bits % 64); }
   void Drop(unsigned bits) {
-    window_ <<= bits;
+    buffer_ <<= bits;
     count_ -= bits;
   }
   /// Drops the step, and returns its value.
@@ -100,7 +100,7 @@ class ScanBits {
 
  private:
   const uint8_t* next_;
-  uint64_t window_ = 0;
+  uint64_t buffer_ = 0;
   unsigned count_ = 0;
 };
 
@@ -119,7 +119,7 @@ class HuffmanTable {
         std::fill_n(&code_lengths[at], repeats, length);
       }
     }
-    if (!dc) FillLeaps(code_lengths);
+    if (!dc) FillSkips(code_lengths);
   }
 
   /// Leaves the bits refilled if the step is a long one.
@@ -130,7 +130,7 @@ class HuffmanTable {
     bits.Refill();
     return Search(bits.Peek(kLongestCode));
   }
-  HuffmanLeap leap(const ScanBits& bits) const { return leaps_[bits.Peek(kIndexBits)]; }
+  HuffmanSkip skip(const ScanBits& bits) const { return skips_[bits.Peek(kIndexBits)]; }
 
  private:
   HuffmanStep StepOf(int length, int symbol) const {
@@ -154,13 +154,13 @@ class HuffmanTable {
     throw IrregularScan();
   }
 
-  /// A leap holds each step whose code lies within the index.
-  void FillLeaps(const std::array<uint8_t, 1 << kIndexBits>& code_lengths) {
-    for (size_t index = 0; index < leaps_.size(); ++index) {
+  /// A skip holds each step whose code lies within the index.
+  void FillSkips(const std::array<uint8_t, 1 << kIndexBits>& code_lengths) {
+    for (size_t index = 0; index < skips_.size(); ++index) {
       int bits = steps_[index].bits;
       int advance = steps_[index].advance;
-      while (bits != 0 && bits < kIndexBits && advance <= kMostLeapLead) {
-        const size_t rest = (index << bits) % leaps_.size();
+      while (bits != 0 && bits < kIndexBits && advance <= kMostSkipLead) {
+        const size_t rest = (index << bits) % skips_.size();
         const HuffmanStep step = steps_[rest];
         if (step.bits == 0 || bits + code_lengths[rest] > kIndexBits ||
             bits + step.bits > kMostStepBits)
@@ -168,14 +168,14 @@ class HuffmanTable {
         bits += step.bits;
         advance += step.advance;
       }
-      leaps_[index] = {static_cast<uint8_t>(bits), static_cast<uint8_t>(advance)};
+      skips_[index] = {static_cast<uint8_t>(bits), static_cast<uint8_t>(advance)};
     }
   }
 
   const JHUFF_TBL& table_;
   bool dc_;
   std::array<HuffmanStep, 1 << kIndexBits> steps_;
-  std::array<HuffmanLeap, 1 << kIndexBits> leaps_;
+  std::array<HuffmanSkip, 1 << kIndexBits> skips_;
 };
 
 /// `block` holds zeros.
@@ -204,24 +204,24 @@ class HuffmanTable {
 }
 
 [[gnu::always_inline]] inline void SkipAcCoefficients(const HuffmanTable& table, ScanBits& bits) {
-  // A full block has no end code, so near its end a leap might run into the next block.
-  constexpr unsigned kLeapsEnd = kLastCoefficient - kMostLeapLead;
+  // A full block has no end code, so near its end a skip might run into the next block.
+  constexpr unsigned kSkipsEnd = kLastCoefficient - kMostSkipLead;
   unsigned k = 0;
   const auto step_once = [&]() __attribute__((always_inline)) {
     const HuffmanStep step = table.Next(bits);
     k += step.advance;
     bits.Drop(step.bits);
   };
-  while (k < kLeapsEnd) {
+  while (k < kSkipsEnd) {
     bits.Refill();
-    for (int i = 0; i < kStepsPerRefill && k < kLeapsEnd; ++i) {
-      const HuffmanLeap leap = table.leap(bits);
-      if (leap.bits == 0) [[unlikely]] {
+    for (int i = 0; i < kStepsPerRefill && k < kSkipsEnd; ++i) {
+      const HuffmanSkip skip = table.skip(bits);
+      if (skip.bits == 0) [[unlikely]] {
         step_once();
         break;
       }
-      k += leap.advance;
-      bits.Drop(leap.bits);
+      k += skip.advance;
+      bits.Drop(skip.bits);
     }
   }
   while (k < kLastCoefficient) {

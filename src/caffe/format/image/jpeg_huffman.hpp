@@ -1,4 +1,4 @@
-// Most of libjpeg's time goes into Huffman codes, and for a window it spends as long on the blocks
+// Most of libjpeg's time goes into Huffman codes, and for a crop it spends as long on the blocks
 // that it drops as on those that it keeps. This decoder takes that one stage over.
 #pragma once
 

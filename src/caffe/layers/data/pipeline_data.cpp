@@ -1,13 +1,14 @@
-// Data, AnnotatedData and ImageData, which differ in little but their Source.
+// Data, ImageData and WindowData, which differ in little but their Source.
 #include "caffe/layers/pipeline_data_layer.hpp"
 
 #include "caffe/data/pipeline/pipeline.hpp"
 #include "caffe/data/pipeline/setup.hpp"
 #include "caffe/data/source/data_key.hpp"
-#include "caffe/layers/annotated_data_layer.hpp"
+#include "caffe/layers/data/database_loader.hpp"
 #include "caffe/layers/data_layer.hpp"
 #include "caffe/layers/image_data_layer.hpp"
-#include "caffe/net/layer_slot.hpp"
+#include "caffe/layers/window_data_layer.hpp"
+#include "caffe/model/mode_device.hpp"
 
 namespace caffe {
 
@@ -95,41 +96,26 @@ void PipelineDataLayer<Dtype>::Forward_gpu(const Blobs<Dtype>&, const Blobs<Dtyp
   Deliver(top, Caffe::GPU);
 }
 
-/// `annotated` is null for a Data layer.
-static std::unique_ptr<core::BatchLoader> DatabaseLoader(
+std::unique_ptr<core::BatchLoader> core::DatabaseLoader(
     const LayerParameter& layer, Phase phase,
-    const std::shared_ptr<const core::Transform>& transform,
-    const AnnotatedDataParameter* annotated) {
+    const std::shared_ptr<const core::Transform>& transform, const RecordParser& parse) {
   const DataParameter& param = layer.data_param();
   core::WarnOfIgnored(layer, param, {"scale", "mean_file", "crop_size", "mirror"},
                       "move it to transform_param");
   core::WarnOfIgnored(layer, param, {"force_encoded_color"}, "use force_color in transform_param");
   core::WarnOfIgnored(layer, param, {"rand_skip"}, "reading starts at the first record");
   const core::Reading reading = ReadingOf(param);
-  auto source = core::OpenDatabase(param, transform->channels(), param.shuffle() && !param.cache(),
-                                   annotated);
+  auto source =
+      core::OpenDatabase(param, transform->channels(), param.shuffle() && !param.cache(), parse);
   return std::make_unique<core::BatchLoader>(std::move(source), transform,
                                              SamplerOf(layer, phase, param.shuffle()), reading);
 }
 
 template <typename Dtype>
 void DataLayer<Dtype>::DataLayerSetUp(const Blobs<Dtype>&, const Blobs<Dtype>& top) {
-  this->Start(DatabaseLoader(this->layer_param_, this->phase_, this->data_transformer_->transform(),
-                             nullptr),
+  this->Start(core::DatabaseLoader(this->layer_param_, this->phase_,
+                                   this->data_transformer_->transform(), core::ParseDatum),
               top);
-}
-
-template <typename Dtype>
-void AnnotatedDataLayer<Dtype>::DataLayerSetUp(const Blobs<Dtype>&, const Blobs<Dtype>& top) {
-  const LayerParameter& layer = this->layer_param_;
-  const AnnotatedDataParameter& param = layer.annotated_data_param();
-  if (param.yolo_data_type() != 0) {
-    throw Error("yolo_data_type is ", param.yolo_data_type(),
-                "; only 0, SSD's rows of boxes, is supported");
-  }
-  const auto transform =
-      std::make_shared<const core::Transform>(layer.transform_param(), this->phase_, &param);
-  this->Start(DatabaseLoader(layer, this->phase_, transform, &param), top);
 }
 
 template <typename Dtype>
@@ -155,12 +141,31 @@ void ImageDataLayer<Dtype>::DataLayerSetUp(const Blobs<Dtype>&, const Blobs<Dtyp
               top);
 }
 
+template <typename Dtype>
+void WindowDataLayer<Dtype>::DataLayerSetUp(const Blobs<Dtype>&, const Blobs<Dtype>& top) {
+  const LayerParameter& layer = this->layer_param_;
+  const WindowDataParameter& param = layer.window_data_param();
+  core::WarnOfIgnored(layer, param, {"mean_file", "crop_size", "mirror"},
+                      "move it to transform_param");
+  core::WarnOfIgnored(layer, layer.transform_param(), {"scale"}, "move it to window_data_param");
+  core::RefuseAugmentation(layer.transform_param(), type());
+  auto source =
+      core::OpenWindows(layer, *this->data_transformer_->transform(), core::kDTypeOf<Dtype>);
+  const auto unchanged = std::make_shared<core::Transform>(TransformationParameter(), this->phase_);
+  const core::Reading reading{
+      .batch_size = core::PositiveSize("batch_size", param.batch_size(), core::kLargestBatch),
+      .threads = core::WorkerPool::ThreadsPerRank(Caffe::solver_count())};
+  this->Start(std::make_unique<core::BatchLoader>(std::move(source), unchanged,
+                                                  SamplerOf(layer, TRAIN, false), reading),
+              top);
+}
+
 INSTANTIATE_CLASS(PipelineDataLayer);
 INSTANTIATE_CLASS(DataLayer);
-INSTANTIATE_CLASS(AnnotatedDataLayer);
 INSTANTIATE_CLASS(ImageDataLayer);
-REGISTER_LAYER_CLASS(AnnotatedData);
+INSTANTIATE_CLASS(WindowDataLayer);
 REGISTER_LAYER_CLASS(Data);
 REGISTER_LAYER_CLASS(ImageData);
+REGISTER_LAYER_CLASS(WindowData);
 
 }  // namespace caffe

@@ -36,7 +36,7 @@ vector<string> AssortedFiles(int count) {
 cv::Mat WindowOf(const string& file, Channels channels, int reduction, const cv::Rect& window) {
   cv::Mat pixels(window.size(),
                  CV_8UC(core::ProbeJpeg(file, channels).value_or(core::JpegHeader{}).channels));
-  core::DecodeJpegWindow(file, channels, reduction,
+  core::DecodeJpegRegion(file, channels, reduction,
                          {window.x, window.y, window.width, window.height}, pixels.data);
   return pixels;
 }
@@ -120,7 +120,7 @@ TEST(JpegHuffmanTest, MakesOfDamageWhatLibjpegMakesOfIt) {
   EXPECT_THAT(refused, testing::AllOf(testing::Gt(100), testing::Lt(500)));
 }
 
-TEST(JpegWindowTest, AnyWindowHasThePixelsOfTheWhole) {
+TEST(JpegRegionTest, AnyWindowHasThePixelsOfTheWhole) {
   cv::RNG random(1);
   for (const JpegKind& kind : kJpegKinds) {
     const string file = JpegOf(Patchwork(kind.channels), kind);
@@ -143,7 +143,7 @@ TEST(JpegWindowTest, AnyWindowHasThePixelsOfTheWhole) {
   }
 }
 
-TEST(JpegWindowTest, LeavesOddFilesToTheFullDecoder) {
+TEST(JpegRegionTest, LeavesOddFilesToTheFullDecoder) {
   const string file = JpegOf(Noise({3, 40, 56}), {});
   const auto probe = [](const string& bytes, Channels channels = Channels::kBgr) -> string {
     const auto header = core::ProbeJpeg(bytes, channels);

@@ -1,6 +1,6 @@
 // What detection sets are made from and kept as: annotations, label maps, sizes and records.
 #include "annotation_files.hpp"
-#include "caffe/data/decode/sample.hpp"
+#include "caffe/detection/data/annotated_datum.hpp"
 #include "caffe/format/proto/text_format.hpp"
 #include "sample_layers.hpp"
 #include "target.hpp"

@@ -2,7 +2,7 @@
 #include <opencv2/core.hpp>
 
 #include "caffe/error.hpp"
-#include "caffe/format/image/jpeg_window.hpp"
+#include "caffe/format/image/jpeg_region.hpp"
 #include "caffe/test/support/jpeg_fixture.hpp"
 #include "target.hpp"
 
@@ -39,7 +39,7 @@ void DecodePartOfJpeg(std::string_view input) {
   const cv::Rect window =
       cv::Rect(corner(places[0], places[1]), corner(places[2], places[3])) + cv::Size(1, 1);
   std::vector<uint8_t> pixels(static_cast<size_t>(window.area()) * header->channels);
-  core::DecodeJpegWindow(choices.rest(), channels, reduction,
+  core::DecodeJpegRegion(choices.rest(), channels, reduction,
                          {window.x, window.y, window.width, window.height}, pixels.data());
 }
 

@@ -1,34 +1,10 @@
-#include "caffe/detection/data/objects.hpp"
+#include "caffe/detection/data/batch_sampler.hpp"
 
 #include "caffe/data/pipeline/setup.hpp"
 
 namespace caffe::core {
 
-static float ShareOf(const Box& whole, const Box& part) {
-  const float shared = SharedArea(whole, part);
-  return shared > 0 ? shared / whole.area() : 0;
-}
-
-static bool Emits(const EmitConstraint& constraint, const Box& frame, const Box& box) {
-  if (constraint.emit_type() == EmitConstraint::MIN_OVERLAP) {
-    return ShareOf(box, frame) > constraint.emit_overlap();
-  }
-  const auto holds = [&](int axis) {
-    return box.centre(axis) >= frame.edge[axis] && box.centre(axis) <= frame.edge[axis + 2];
-  };
-  return holds(0) && holds(1);
-}
-
-void Reframe(Objects& objects, const Box& frame, const EmitConstraint* constraint) {
-  if (constraint != nullptr) {
-    std::erase_if(objects,
-                  [&](const Object& each) { return !Emits(*constraint, frame, each.box); });
-  }
-  for (Object& each : objects) each.box = each.box.Within(frame).Clipped();
-  std::erase_if(objects, [](const Object& each) { return each.box.area() == 0; });
-}
-
-void CheckSamplers(const AnnotatedDataParameter& param) {
+static void CheckSamplers(const AnnotatedDataParameter& param) {
   constexpr double kMostTrials = 100'000;
   for (const BatchSampler& each : param.batch_sampler()) {
     const auto& ranges = each.sampler();
@@ -67,15 +43,15 @@ static bool Satisfies(const SampleConstraint& bounds, const Box& crop, const Obj
   return !bounded || std::ranges::any_of(objects, [&](const Object& each) {
     return within(Overlap(crop, each.box), bounds.min_jaccard_overlap(),
                   bounds.has_max_jaccard_overlap(), bounds.max_jaccard_overlap()) &&
-           within(ShareOf(crop, each.box), bounds.min_sample_coverage(),
+           within(Coverage(crop, each.box), bounds.min_sample_coverage(),
                   bounds.has_max_sample_coverage(), bounds.max_sample_coverage()) &&
-           within(ShareOf(each.box, crop), bounds.min_object_coverage(),
+           within(Coverage(each.box, crop), bounds.min_object_coverage(),
                   bounds.has_max_object_coverage(), bounds.max_object_coverage());
   });
 }
 
-std::optional<Box> SampleCrop(const AnnotatedDataParameter& param, const Objects& objects,
-                              const Draw& draw) {
+static std::optional<Box> SampleCrop(const AnnotatedDataParameter& param, const Objects& objects,
+                                     const Draw& draw) {
   std::vector<Box> offers;
   int attempt = 0;
   for (const BatchSampler& each : param.batch_sampler()) {
@@ -88,6 +64,11 @@ std::optional<Box> SampleCrop(const AnnotatedDataParameter& param, const Objects
   }
   if (offers.empty()) return std::nullopt;
   return offers[RandomBelow(draw.Bits(kSamplerKey).word[0], offers.size())];
+}
+
+CropSampler BatchSamplerOf(const AnnotatedDataParameter& param) {
+  CheckSamplers(param);
+  return std::bind_front(SampleCrop, param);
 }
 
 }  // namespace caffe::core

@@ -22,14 +22,15 @@ struct JpegHeader {
 };
 
 /// Nothing for an image that only DecodeImage gets right: one in CMYK, one that its EXIF block
-/// turns, and one whose data does not run to an end marker, since a window could miss the damage.
+/// turns, and one whose data does not run to an end marker, since a region could miss the damage.
 std::optional<JpegHeader> ProbeJpeg(std::string_view bytes, Channels channels);
 
 inline constexpr int kMostJpegReduction = 8;
 
-/// For a file that ProbeJpeg accepts. Writes `window` of the image at 1 / `reduction` of its size
+/// For a file that ProbeJpeg accepts. Writes `region` of the image at 1 / `reduction` of its size
 /// (1, 2, 4 or 8; sizes round up) to `out`, row after row. Unreduced, the pixels are DecodeImage's.
-void DecodeJpegWindow(std::string_view bytes, Channels channels, int reduction, const Rect& window,
-                      uint8_t* out);
+/// Returns DecodeNotes::warning.
+std::string DecodeJpegRegion(std::string_view bytes, Channels channels, int reduction,
+                             const Rect& region, uint8_t* out);
 
 }  // namespace caffe::core

@@ -1,4 +1,4 @@
-#include "caffe/detection/data/resize_fit.hpp"
+#include "caffe/data/augment/resize_fit.hpp"
 
 #include "caffe/data/pipeline/setup.hpp"
 
