@@ -1,6 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
 
 namespace caffe {
 
@@ -14,6 +17,18 @@ struct DataPosition {
   bool operator==(const DataPosition&) const = default;
 };
 
+/// What two data layers must have in common, besides their position, to give matching samples.
+struct SampleOrder {
+  enum Shuffling { kNone, kAllRecords, kFileByFile };
+
+  /// The database, list or folder that the layer reads.
+  std::string source;
+  Shuffling shuffling = kNone;
+  /// Their number. A layer that does not shuffle need only tell one from more.
+  int64_t records = 0;
+  bool skips_corrupt = false;
+};
+
 /// A data layer that can go on where an earlier one stopped. Find it with a dynamic_cast.
 class SeekableData {
  public:
@@ -22,6 +37,16 @@ class SeekableData {
   /// That of the next Forward, whatever has been prefetched.
   virtual DataPosition position() const = 0;
   virtual void Seek(const DataPosition& position) = 0;
+
+  /// Starts again, with this seed. A solver with a `random_seed` calls it once, after set-up.
+  virtual void Reseed(uint64_t seed) {}
+  /// A layer that returns one is kept in step with the layers that feed its samples' other parts.
+  virtual std::optional<SampleOrder> order() const { return std::nullopt; }
+
+  /// The names that its labels stand for, if it knows any.
+  virtual std::vector<std::string> classes() const { return {}; }
+  /// Gives each of its classes the label that its name has in `names`, a training net's classes.
+  virtual void UseClasses(const std::vector<std::string>& names) {}
 };
 
 }  // namespace caffe

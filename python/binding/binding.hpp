@@ -79,6 +79,7 @@ inline vector<int> ArrayShape(const BlobRef& blob) {
 
 void BindBlob(py::module_& module);
 void BindDlpack(py::module_& module);
+void BindImages(py::module_& module);
 void BindLayer(py::module_& module);
 void BindNet(py::module_& module);
 void BindParallel(py::module_& module);

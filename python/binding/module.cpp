@@ -110,6 +110,7 @@ PYBIND11_MODULE(_core, module) {
   module.def("set_nets_read_only", &caffe::core::SetNetsReadOnly);
   BindBlob(module);
   BindDlpack(module);
+  BindImages(module);
   BindLayer(module);
   BindNet(module);
   BindSolver(module);

@@ -26,6 +26,8 @@ class HDF5DataLayer : public Layer<Dtype>, public SeekableData {
 
   DataPosition position() const override { return position_; }
   void Seek(const DataPosition& position) override;
+  void Reseed(uint64_t seed) override;
+  std::optional<SampleOrder> order() const override;
 
  protected:
   void Forward_cpu(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;

@@ -10,7 +10,7 @@ class BatchLoader;
 class Pipeline;
 }  // namespace core
 
-/// What Data and ImageData share. Background threads read and decode records, and Forward
+/// What the layers that read images share. Background threads read and decode records, and Forward
 /// transforms their bytes on the device of Caffe::mode(). The second top, if any, holds the labels.
 template <typename Dtype>
 class PipelineDataLayer : public BaseDataLayer<Dtype>, public SeekableData {
@@ -28,10 +28,13 @@ class PipelineDataLayer : public BaseDataLayer<Dtype>, public SeekableData {
   DataPosition position() const override;
   /// With `skip_corrupt`, ranks drift apart, so that each has a position of its own.
   void Seek(const DataPosition& position) override;
+  void Reseed(uint64_t seed) override;
+  std::optional<SampleOrder> order() const override;
   /// How many times a corrupt record has been left out of the batches so far.
   int64_t skipped() const;
   /// The names that the labels stand for, if the source is a folder of classes.
-  vector<string> classes() const;
+  vector<string> classes() const override;
+  void UseClasses(const vector<string>& names) override;
 
  protected:
   /// Shapes the tops after the first record, and starts prefetching.

@@ -13,6 +13,8 @@ class WindowDataLayer : public PipelineDataLayer<Dtype> {
   const char* type() const override { return "WindowData"; }
   int ExactNumTopBlobs() const override { return 2; }
   void DataLayerSetUp(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
+  /// Its windows are drawn at random, so no other layer can feed their targets.
+  std::optional<SampleOrder> order() const override { return std::nullopt; }
 };
 
 CAFFE_EXTERN_CLASS(WindowDataLayer);

@@ -55,7 +55,7 @@ def _scan(root: Path, skipped: list[str]) -> dict[str, list[Path]]:
     """The images of each class that has any, in the order of the names' bytes."""
     if not root.is_dir():
         raise FileError(f"{root} is not a folder" if root.exists() else f"there is no {root}")
-    members = sorted((p for p in root.iterdir() if not p.name.startswith(".")), key=os.fsencode)
+    members = sorted((p for p in root.iterdir() if not _image_files.is_litter(p)), key=os.fsencode)
     folders = [path for path in members if path.is_dir()]
     if not folders:
         raise FileError(f"{root} holds no folders; put each class's images in a folder of its own")

@@ -1,5 +1,7 @@
 """Images as height x width x channels arrays."""
 
+import contextlib
+import struct
 from collections.abc import Sequence
 from typing import IO, Any
 
@@ -10,9 +12,21 @@ from .._blob import Array
 from .._optional import need
 from .._sources import Path
 
+_ORIENTATION_TAG = 0x0112
+
+
+def _upright(pixels: Array, orientation: int) -> Array:
+    if orientation in (5, 6, 7, 8):
+        pixels = pixels.swapaxes(0, 1)
+    if orientation in (2, 3, 6, 7):
+        pixels = pixels[:, ::-1]
+    if orientation in (3, 4, 7, 8):
+        pixels = pixels[::-1]
+    return np.ascontiguousarray(pixels)
+
 
 def load_image(filename: Path | IO[bytes], color: bool = True) -> Array:
-    """Reads an image as float32 values from 0 to 1, without its alpha channel.
+    """Reads an image as float32 values from 0 to 1, upright and without its alpha channel.
 
     Returns:
         H x W x 3 in RGB order or, without `color`, the luminance as H x W x 1.
@@ -26,6 +40,11 @@ def load_image(filename: Path | IO[bytes], color: bool = True) -> Array:
         else:
             mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
             pixels = np.asarray(image.convert(mode), dtype=np.float32) / np.float32(255)
+        # Not ImageOps.exif_transpose, which also follows XMP; the data layers do not.
+        exif = pillow.Exif()
+        with contextlib.suppress(SyntaxError, struct.error):  # Pillow's errors for a damaged block.
+            exif.load(image.info.get("exif", b""))
+        pixels = _upright(pixels, exif.get(_ORIENTATION_TAG, 1))
     if pixels.ndim == 3 and not color:
         pixels = pixels @ np.array([0.2125, 0.7154, 0.0721], dtype=np.float32)
     if pixels.ndim == 2:

@@ -45,16 +45,9 @@ void DataTransformer<Dtype>::Apply(const core::Sample& sample, uint64_t draw, si
                 ", which does not fit a blob of shape ", out->shape_string());
   }
   const core::Placement placement = transform_->Place(framing, sample.strides, sample.dtype);
-  core::TransformOnCpu(transform_->WithConstants<Dtype>(
-      {.placements = &placement,
-       .warps = transform_->warps() ? &framing.warp : nullptr,
-       .filters = framing.filters.data(),
-       .images = static_cast<const std::byte*>(sample.Region(framing.region).values),
-       .batch = 1,
-       .shape = shape,
-       .block = 1,
-       .out = &out->mutable_host_data()[item * shape.count()]},
-      transform_->constants<Dtype>().data()));
+  transform_->Apply(framing, placement,
+                    static_cast<const std::byte*>(sample.Region(framing.region).values),
+                    &out->mutable_host_data()[item * shape.count()]);
 }
 
 template <typename Dtype>

@@ -1,5 +1,7 @@
 #include "caffe/net.hpp"
 
+#include "caffe/net/class_names.hpp"
+#include "caffe/net/data_seeds.hpp"
 #include "caffe/net/net_builder.hpp"
 #include "caffe/util/upgrade_proto.hpp"
 
@@ -51,6 +53,8 @@ void Net<Dtype>::Init(const NetParameter& param, const SourceLines& lines) {
         params_lr_, params_weight_decay_, has_params_lr_, has_params_decay_);
   asks_for_fp16_ = std::is_same_v<Dtype, float> && core::AsksForFp16(param);
   Builder(*this, param, lines).Build();
+  core::PairDataLayers(*this);
+  core::MatchClasses(param, *this);
 }
 
 template <typename Dtype>

@@ -22,6 +22,20 @@ class Transform {
                  const std::optional<Objects>& objects = {}) const;
   /// The placement of a sample whose region starts at TransformJob::images.
   Placement Place(const Framing& framing, const Strides& strides, DType dtype) const;
+  /// Writes one sample's planes to `out`, on the CPU. `placement` counts from `images`.
+  template <typename Real>
+  void Apply(const Framing& framing, const Placement& placement, const std::byte* images,
+             Real* out) const {
+    TransformOnCpu(WithConstants<Real>({.placements = &placement,
+                                        .warps = warps() ? &framing.warp : nullptr,
+                                        .filters = framing.filters.data(),
+                                        .images = images,
+                                        .batch = 1,
+                                        .shape = framing.output,
+                                        .block = 1,
+                                        .out = out},
+                                       constants<Real>().data()));
+  }
 
   /// Whether samples need their Warp.
   bool warps() const { return augmentation_.warps(); }

@@ -4,9 +4,11 @@
 #include <atomic>
 #include <climits>
 #include <cstring>
+#include <map>
 #include <utility>
 
 #include "caffe/common.hpp"
+#include "caffe/format/exact_label.hpp"
 
 namespace caffe::core {
 
@@ -25,7 +27,34 @@ BatchLoader::BatchLoader(std::unique_ptr<Source> source, std::shared_ptr<const T
     : source_(std::move(source)),
       transform_(std::move(transform)),
       sampler_(sampler),
-      reading_(reading) {}
+      reading_(reading),
+      order_{source_->name(), sampler.shuffle ? SampleOrder::kAllRecords : SampleOrder::kNone,
+             source_->CountUpTo(sampler.shuffle ? Source::kAll : 2), reading.skip_corrupt},
+      classes_(source_->classes()) {}
+
+void BatchLoader::UseClasses(const std::vector<std::string>& names) {
+  std::map<std::string, int> labels;
+  for (int i = 0; i < std::ssize(names); ++i) labels[names[i]] = i;
+  const std::vector<std::string> own = source_->classes();
+  const bool disjoint =
+      std::ranges::none_of(own, [&](const auto& name) { return labels.contains(name); });
+  LOG_IF(WARNING, disjoint && Caffe::root_solver())
+      << source_->name() << " has none of the training classes, so its labels start at "
+      << names.size();
+  std::vector<std::string> classes = names;
+  std::vector<int> new_labels;
+  for (int i = 0; i < std::ssize(own); ++i) {
+    const auto [found, unknown] = labels.emplace(own[i], classes.size());
+    if (unknown && !disjoint && source_->HasLabel(i)) {
+      throw FileError(source_->name(), " has the class \"", own[i],
+                      "\", but the training images do not; remove it, or add it to them");
+    }
+    if (unknown) classes.push_back(own[i]);
+    new_labels.push_back(found->second);
+  }
+  classes_ = std::move(classes);
+  new_labels_ = std::move(new_labels);
+}
 
 void BatchLoader::UseDevice(Device device) {
   items_.clear();
@@ -114,6 +143,18 @@ void BatchLoader::RequireAlike(const BatchItem& item) const {
   }
 }
 
+void BatchLoader::RequireExactLabels(const BatchItem& item) const {
+  try {
+    for (const Object& object : item.framing.objects) RequireExactLabel<float>(object.label);
+    const Payload& payload = item.payload;
+    if (float_labels_ && payload.labels.empty() && !payload.objects) {
+      RequireExactLabel<float>(payload.label);
+    }
+  } catch (const Error& error) {
+    throw FileError(active_source().Describe(item.record), ": ", error.what());
+  }
+}
+
 PackedBatch BatchLoader::LayOut() {
   constexpr size_t kGpuAlignment = 256;
   PackedBatch batch = Shapes(reading_.batch_size);
@@ -131,6 +172,7 @@ PackedBatch BatchLoader::LayOut() {
     batch.labels = take(sizeof(float) * kObjectColumns * batch.object_rows);
   for (const auto& item : items_) {
     RequireAlike(*item);
+    RequireExactLabels(*item);
     if (transform_->warps()) item->framing.warp.filters = take(item->framing.filters.size());
     if (item->route != Route::kNvJpeg) item->cell = take(item->cell_bytes());
   }
@@ -180,7 +222,9 @@ bool BatchLoader::WriteCells(const PackedBatch& batch, const Staging& memory,
 void BatchLoader::WriteHeader(const PackedBatch& batch, std::byte* memory) const {
   for (int n = 0; n < batch.size; ++n) {
     const BatchItem& item = *items_[n];
-    reinterpret_cast<Placement*>(memory)[n] = item.Place(*transform_, cached_images());
+    Placement& placement = reinterpret_cast<Placement*>(memory)[n];
+    placement = item.Place(*transform_, cached_images());
+    if (!new_labels_.empty()) placement.label = new_labels_[placement.label];
     if (batch.warps != 0) reinterpret_cast<Warp*>(memory + batch.warps)[n] = item.framing.warp;
     std::ranges::copy(item.payload.labels,
                       reinterpret_cast<float*>(memory + batch.labels) + n * batch.label_count);

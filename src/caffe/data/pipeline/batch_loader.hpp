@@ -47,6 +47,14 @@ class BatchLoader {
   const DataPosition& position() const { return sampler_.position; }
   void Seek(const DataPosition& position) { sampler_.position = position; }
 
+  /// Makes Load refuse a label that a float would round.
+  void RequireFloatLabels() { float_labels_ = true; }
+  /// Gives each class of the source the label that its name has in `names`. Throws Error if that
+  /// lacks a class with records, unless it lacks them all: then they get the labels after its own.
+  void UseClasses(const std::vector<std::string>& names);
+  const std::vector<std::string>& classes() const { return classes_; }
+  const SampleOrder& order() const { return order_; }
+
   /// The shapes that the next record says that the next batch will have. It uses nothing up.
   PackedBatch Peek();
   /// Packs the next batch into `memory`. A batch with a bad record is used up by its Error. Once
@@ -57,7 +65,6 @@ class BatchLoader {
 
   // Another thread may call these during Load.
   const Transform& transform() const { return *transform_; }
-  const Source& source() const { return *source_; }
   /// What Placements' origins count from, if not from the batch.
   const std::byte* cached_images() const { return cache_ ? cache_->base() : nullptr; }
   /// What would make it faster.
@@ -73,6 +80,7 @@ class BatchLoader {
   /// Those of a batch that starts with the first `known` items.
   PackedBatch Shapes(int known) const;
   void RequireAlike(const BatchItem& item) const;
+  void RequireExactLabels(const BatchItem& item) const;
   PackedBatch LayOut();
   /// False if nvJPEG has handed some items over to libjpeg, so that the layout is out of date.
   bool WriteCells(const PackedBatch& batch, const Staging& memory, const std::stop_token& stop);
@@ -86,6 +94,11 @@ class BatchLoader {
   Sampler sampler_;
   Reading reading_;
   WorkerPool pool_;
+  SampleOrder order_;
+  bool float_labels_ = false;
+  std::vector<std::string> classes_;
+  /// The label for each of the source's own; empty if they stay as they are.
+  std::vector<int> new_labels_;
 
   std::optional<int> gpu_;
   std::unique_ptr<ImageCache> cache_;

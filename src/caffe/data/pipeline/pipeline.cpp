@@ -72,6 +72,13 @@ void Pipeline::Seek(const DataPosition& position) {
   reported_epoch_.reset();
 }
 
+void Pipeline::UseClasses(const std::vector<std::string>& names) {
+  RefuseOrphan();
+  if (names == classes()) return;
+  prefetcher_.reset();
+  loader_->UseClasses(names);
+}
+
 void Pipeline::MoveTo(Device device) {
   const int place = device == Device::kGpu ? CurrentGpu() : kOnCpu;
   if (place == place_) return;

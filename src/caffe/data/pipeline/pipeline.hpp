@@ -17,7 +17,10 @@ class Pipeline {
 
   /// What the first record says that the batches will be.
   const PackedBatch& expected() const { return expected_; }
-  const Source& source() const { return loader_->source(); }
+  const SampleOrder& order() const { return loader_->order(); }
+  const std::vector<std::string>& classes() const { return loader_->classes(); }
+  /// See BatchLoader::UseClasses.
+  void UseClasses(const std::vector<std::string>& names);
   /// That of the next Deliver.
   const DataPosition& position() const { return position_; }
   void Seek(const DataPosition& position);

@@ -1,28 +1,15 @@
-// Ranks share records by taking turns, so they must all shuffle alike, though each has a random
-// generator of its own.
 #pragma once
 
-#include <cstdint>
-
-#include "caffe/proto/caffe.pb.h"
+#include "caffe/net/data_seeds.hpp"
 
 namespace caffe::core {
 
-/// While it lives, the data layers that this thread sets up are keyed by a solver's `random_seed`.
-class DataSeedScope {
- public:
-  /// A negative seed is none.
-  explicit DataSeedScope(int64_t seed);
-  DataSeedScope(const DataSeedScope&) = delete;
-  DataSeedScope& operator=(const DataSeedScope&) = delete;
-  ~DataSeedScope();
-
- private:
-  int64_t outer_;
-};
-
-/// Keys a data layer's order and augmentation. It is the same on every rank, and with a solver's
-/// seed also for any number of ranks. A lone rank without that seed draws it from its generator.
-uint64_t DataKey(const LayerParameter& layer);
+/// The seed that a data layer starts with. A lone rank draws it from its generator, and several
+/// ranks all get the same.
+inline uint64_t DataKey(const LayerParameter& layer) {
+  // Drawn in any case, so that the fillers after it get the same numbers for any number of ranks.
+  const uint64_t own = Caffe::random_key();
+  return Caffe::solver_count() == 1 ? own : NamedDataKey(layer, -1);
+}
 
 }  // namespace caffe::core

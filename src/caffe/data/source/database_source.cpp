@@ -37,6 +37,7 @@ class DatabaseSource : public Source {
   Payload Read(Record& record) const override {
     return parse_(mapped_ ? record.mapped : record.copied);
   }
+  std::string name() const override { return path_; }
   Channels channels() const override { return channels_; }
   std::string Describe(const Record& record) const override {
     if (record.key.empty()) return Text(path_, ", record ", record.entry);

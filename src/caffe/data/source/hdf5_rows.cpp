@@ -6,9 +6,23 @@
 #include "caffe/common.hpp"
 #include "caffe/data/source/hdf5_list.hpp"
 #include "caffe/data/source/permutation.hpp"
+#include "caffe/format/exact_label.hpp"
 #include "caffe/format/hdf5/hdf5_file.hpp"
 
 namespace caffe::core {
+
+/// Throws Error if the dataset holds integers that were rounded on their way into `values`.
+template <typename Dtype>
+static void RequireExactIntegers(hid_t file, const std::string& name,
+                                 std::span<const Dtype> values) {
+  constexpr Dtype kExact = uint64_t{1} << std::numeric_limits<Dtype>::digits;
+  if (std::ranges::none_of(values, [](Dtype value) { return std::abs(value) >= kExact; })) return;
+  const Hdf5Scope scope;
+  if (H5Tget_class(Hdf5Id(H5Dget_type(OpenHdf5Dataset(file, name)))) != H5T_INTEGER) return;
+  std::vector<double> wide(values.size());
+  ReadHdf5Values(file, name, wide.data(), wide.size());
+  std::ranges::for_each(wide, RequireExactLabel<Dtype>);
+}
 
 template <typename Dtype>
 Hdf5Rows<Dtype>::Hdf5Rows(std::string list, std::vector<std::string> datasets, bool shuffle,
@@ -30,6 +44,11 @@ void Hdf5Rows<Dtype>::Load(const std::string& path) {
   for (size_t i = 0; i < datasets_.size(); ++i) {
     values_[i].Reserve(Device::kCpu, shapes[i].count() * sizeof(Dtype));
     ReadHdf5Values(file, datasets_[i], values_[i].template data<Dtype>(), shapes[i].count());
+    // The first of several datasets holds the inputs, in which rounding merges no classes.
+    if (i == 0 && datasets_.size() > 1) continue;
+    RequireExactIntegers<Dtype>(
+        file, datasets_[i],
+        {values_[i].template data<Dtype>(), static_cast<size_t>(shapes[i].count())});
   }
   rows_ = shapes[0][0];
 }
@@ -69,6 +88,9 @@ void Hdf5Rows<Dtype>::Advance() {
 
 template <typename Dtype>
 void Hdf5Rows<Dtype>::Seek(uint64_t seed, int64_t rows) {
+  seed_ = seed;
+  ordered_from_.reset();
+  if (rows == 0) return Visit(0);
   std::vector<int64_t> counts;
   counts.reserve(files_.size());
   for (const TextLine& file : files_) {
@@ -80,8 +102,6 @@ void Hdf5Rows<Dtype>::Seek(uint64_t seed, int64_t rows) {
       throw FileError(list_, ":", file.line, ": ", error.what());
     }
   }
-  seed_ = seed;
-  ordered_from_.reset();
   const int64_t per_epoch = std::reduce(counts.begin(), counts.end());
   size_t visit = rows / per_epoch * files_.size();
   for (rows %= per_epoch; rows >= counts[FileAt(visit)]; ++visit) rows -= counts[FileAt(visit)];

@@ -23,6 +23,8 @@ class Hdf5Rows {
   void Advance();
   /// Starts again with `seed`, as if Advance had been called `rows` times.
   void Seek(uint64_t seed, int64_t rows);
+  /// The rows of an epoch, if every file has as many as the current one.
+  int64_t EstimateRows() const { return static_cast<int64_t>(rows_ * files_.size()); }
   std::span<const Dtype> row(size_t dataset) const;
   /// A dataset's shape in the first file, less its first axis.
   const Shape& row_shape(size_t dataset) const { return row_shapes_[dataset]; }

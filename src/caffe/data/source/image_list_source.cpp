@@ -38,7 +38,7 @@ class ImageListSource final : public Source {
                                             static_cast<int>(param_.new_width())));
     } else {
       payload.file = record.copied = ReadImageBytes(root_ + image.path);
-      if (payload.file.empty()) throw FileError(root_, image.path, " is empty");
+      if (payload.file.empty()) throw FileError("it is empty");
     }
     return payload;
   }
@@ -51,7 +51,13 @@ class ImageListSource final : public Source {
     return Text(image.Place(param_.source()), " (", root_, image.path, ")");
   }
 
+  std::string name() const override {
+    return param_.root_folder().empty() ? param_.source() : Text(param_.source(), " in ", root_);
+  }
   std::vector<std::string> classes() const override { return set_.classes; }
+  bool HasLabel(int label) const override {
+    return std::ranges::count(set_.images, label, &ListedImage::label) > 0;
+  }
 
  private:
   ImageDataParameter param_;

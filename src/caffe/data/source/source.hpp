@@ -47,8 +47,12 @@ class Source {
   virtual Channels channels() const = 0;
   /// For errors, after Read: `train_lmdb, key "00000042"` or `list.txt:7 (cat.jpg)`.
   virtual std::string Describe(const Record& record) const = 0;
+  /// The path of its database, list or folder.
+  virtual std::string name() const { return ""; }
   /// The names that the labels stand for, if the source has any.
   virtual std::vector<std::string> classes() const { return {}; }
+  /// Whether any record is of the class at this index of classes().
+  virtual bool HasLabel(int label) const { return true; }
   /// The setting that keeps its images in memory.
   virtual const char* cache_setting() const { return "cache"; }
 

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "caffe/common.hpp"
+#include "caffe/format/exact_label.hpp"
 #include "caffe/format/file/text_file.hpp"
 
 namespace caffe::core {
@@ -51,6 +52,8 @@ ListedImage ParseImageWithLabels(std::string_view text, size_t label_count) {
                   rest.substr(start), "\"; each line needs a path and ", label_count,
                   " numbers such as 3 or -0.5, with spaces between them");
     }
+    // A number with a point or an exponent is a measurement, which may be rounded.
+    if (rest.find_first_of(".eE", start) == std::string_view::npos) RequireExactLabel<float>(value);
     image.labels.push_back(static_cast<float>(value));
     rest = Trim(rest.substr(0, start));
   }
@@ -63,26 +66,13 @@ ListedImage ParseImageWithLabels(std::string_view text, size_t label_count) {
   return image;
 }
 
-bool IsHidden(const std::filesystem::path& path) {
-  return path.filename().native().starts_with('.');
-}
-
-/// Formats that cannot be decoded count too, so that they are reported and not passed over.
-bool IsNamedLikeImage(const std::filesystem::path& path) {
-  static const std::set<std::string> kExtensions = {".jpg", ".jpeg", ".jpe",  ".jfif", ".png",
-                                                    ".bmp", ".pnm",  ".ppm",  ".pgm",  ".pbm",
-                                                    ".gif", ".tif",  ".tiff", ".webp"};
-  std::string extension = path.extension();
-  std::ranges::transform(extension, extension.begin(),
-                         [](unsigned char c) { return std::tolower(c); });
-  return kExtensions.contains(extension);
-}
+bool IsLitterAt(const std::filesystem::path& path) { return IsLitter(path.filename().native()); }
 
 /// Adds the paths, from `root`, of the files at any depth under `root / folder`.
 void ListFiles(const std::filesystem::path& root, const std::filesystem::path& folder,
                std::vector<std::string>& files) {
   for (const auto& entry : std::filesystem::directory_iterator(root / folder)) {
-    if (IsHidden(entry.path())) continue;
+    if (IsLitterAt(entry.path())) continue;
     const std::filesystem::path path = folder / entry.path().filename();
     if (entry.is_directory()) {
       ListFiles(root, path, files);
@@ -96,7 +86,7 @@ ImageSet ReadClassFolders(const std::string& root) {
   ImageSet set{.classes = ListClassFolders(root)};
   std::vector<std::string> ignored;
   for (const auto& entry : std::filesystem::directory_iterator(root)) {
-    if (!IsHidden(entry.path()) && !entry.is_directory())
+    if (!IsLitterAt(entry.path()) && !entry.is_directory())
       ignored.push_back(entry.path().filename());
   }
   if (set.classes.empty()) {
@@ -154,10 +144,30 @@ std::vector<ListedImage> ReadImageList(const std::string& path, size_t label_cou
   return images;
 }
 
+bool IsLitter(std::string_view name) {
+  static const std::set<std::string_view> kNames = {
+      "#recycle",  "#snapshot", "$RECYCLE.BIN", "$Recycle.Bin", "@Recently-Snapshot",
+      "@Recycle",  "@eaDir",    "PaxHeader",    "PaxHeaders",   "System Volume Information",
+      "Thumbs.db", "__MACOSX",  "__pycache__",  "desktop.ini",  "lost+found"};
+  return name.starts_with('.') || name.starts_with("PaxHeaders.") || kNames.contains(name);
+}
+
+bool IsNamedLikeImage(const std::string& path) {
+  static const std::set<std::string> kExtensions = {
+      ".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jpe",  ".jpeg", ".jpg",
+      ".pbm",  ".pgm", ".png", ".pnm",  ".ppm",  ".tif",  ".tiff", ".webp"};
+  std::string extension = std::filesystem::path(path).extension();
+  std::ranges::transform(extension, extension.begin(),
+                         [](unsigned char c) { return std::tolower(c); });
+  return kExtensions.contains(extension);
+}
+
 std::vector<std::string> ListClassFolders(const std::string& root) {
   std::vector<std::string> classes;
-  for (const auto& entry : std::filesystem::directory_iterator(root)) {
-    if (!IsHidden(entry.path()) && entry.is_directory()) classes.push_back(entry.path().filename());
+  std::error_code unreadable;
+  for (const auto& entry : std::filesystem::directory_iterator(root, unreadable)) {
+    if (!IsLitterAt(entry.path()) && entry.is_directory(unreadable))
+      classes.push_back(entry.path().filename());
   }
   std::ranges::sort(classes);
   return classes;

@@ -28,12 +28,17 @@ struct ImageSet {
   std::vector<std::string> classes;
 };
 
-/// The classes of ReadImageSet's result, for a folder that it has read.
+/// Whether a file or folder of this name is hidden, or left by an archiver or an operating system.
+bool IsLitter(std::string_view name);
+/// Formats that cannot be decoded count too, so that they are reported and not passed over.
+bool IsNamedLikeImage(const std::string& path);
+
+/// The classes that ReadImageSet finds in `root`; none if that is not a folder that can be read.
 std::vector<std::string> ListClassFolders(const std::string& root);
 
 /// Reads a list, or a folder that holds a folder for each class. Classes are numbered, and their
 /// images at any depth are listed, in the order of the bytes of their names. Paths start from the
-/// folder. Hidden files are left out, and so, with a warning, are those not named like images.
+/// folder. Litter is left out, and so, with a warning, are files not named like images.
 ImageSet ReadImageSet(const std::string& source, size_t label_count = 0);
 
 }  // namespace caffe::core

@@ -76,6 +76,19 @@ void HDF5DataLayer<Dtype>::Seek(const DataPosition& position) {
   to_skip_ = lead_;
 }
 
+template <typename Dtype>
+void HDF5DataLayer<Dtype>::Reseed(uint64_t seed) {
+  Seek({.seed = seed});
+}
+
+template <typename Dtype>
+std::optional<SampleOrder> HDF5DataLayer<Dtype>::order() const {
+  const HDF5DataParameter& param = this->layer_param_.hdf5_data_param();
+  return SampleOrder{param.source(),
+                     param.shuffle() ? SampleOrder::kFileByFile : SampleOrder::kNone,
+                     rows_ ? rows_->EstimateRows() : 0};
+}
+
 INSTANTIATE_CLASS(HDF5DataLayer);
 REGISTER_LAYER_CLASS(HDF5Data);
 

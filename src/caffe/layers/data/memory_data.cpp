@@ -5,6 +5,7 @@
 #include "caffe/data/decode/sample.hpp"
 #include "caffe/data/pipeline/overwrite.hpp"
 #include "caffe/data/pipeline/setup.hpp"
+#include "caffe/format/exact_label.hpp"
 
 namespace caffe {
 
@@ -74,6 +75,7 @@ void MemoryDataLayer<Dtype>::Add(const vector<Image>& images, const vector<int>&
   if (labels.size() != count) {
     throw Error("there are ", count, " images, but ", labels.size(), " labels");
   }
+  std::ranges::for_each(labels, core::RequireExactLabel<Dtype>);
   const int n = static_cast<int>(count);
   // A new batch, so that a bad image leaves the samples in use as they are.
   auto added = std::make_unique<Batch<Dtype>>();

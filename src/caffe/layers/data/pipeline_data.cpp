@@ -27,9 +27,15 @@ static core::Reading ReadingOf(const Param& param) {
           .skip_corrupt = param.skip_corrupt()};
 }
 
+/// Where a layer with this seed starts to read.
+static DataPosition FirstPosition(const LayerParameter& layer, uint64_t seed) {
+  const uint32_t word = core::Draw{seed}.Bits(core::kSkipKey).word[0];
+  return {seed, core::RandomBelow(word, layer.image_data_param().rand_skip())};
+}
+
 static core::Sampler SamplerOf(const LayerParameter& layer, Phase phase, bool shuffle) {
   const bool sharded = phase == TRAIN;
-  return {.position = {.seed = core::DataKey(layer)},
+  return {.position = FirstPosition(layer, core::DataKey(layer)),
           .rank = sharded ? Caffe::solver_rank() : 0,
           .ranks = sharded ? Caffe::solver_count() : 1,
           .shuffle = shuffle};
@@ -47,6 +53,7 @@ void PipelineDataLayer<Dtype>::Start(std::unique_ptr<core::BatchLoader> loader,
                                      const Blobs<Dtype>& top) {
   const int depth = core::PositiveSize("prefetch", this->layer_param_.data_param().prefetch(),
                                        core::kMostPrefetch);
+  if (this->output_labels_ && std::is_same_v<Dtype, float>) loader->RequireFloatLabels();
   pipeline_ = core::Pipeline::Start(this->layer_param_.name(), std::move(loader), depth,
                                     core::ModeDevice());
   const core::PackedBatch& batch = pipeline_->expected();
@@ -78,7 +85,22 @@ int64_t PipelineDataLayer<Dtype>::skipped() const {
 
 template <typename Dtype>
 vector<string> PipelineDataLayer<Dtype>::classes() const {
-  return pipeline().source().classes();
+  return pipeline().classes();
+}
+
+template <typename Dtype>
+void PipelineDataLayer<Dtype>::UseClasses(const vector<string>& names) {
+  pipeline().UseClasses(names);
+}
+
+template <typename Dtype>
+void PipelineDataLayer<Dtype>::Reseed(uint64_t seed) {
+  pipeline().Seek(FirstPosition(this->layer_param_, seed));
+}
+
+template <typename Dtype>
+std::optional<SampleOrder> PipelineDataLayer<Dtype>::order() const {
+  return pipeline().order();
 }
 
 template <typename Dtype>
@@ -132,10 +154,7 @@ void ImageDataLayer<Dtype>::DataLayerSetUp(const Blobs<Dtype>&, const Blobs<Dtyp
     throw Error("rand_skip is ", param.rand_skip(), ", but ", param.source(), " lists only ", count,
                 " images");
   }
-  core::Sampler sampler = SamplerOf(layer, this->phase_, param.shuffle());
-  const core::Draw start{sampler.position.seed};
-  sampler.position.records =
-      core::RandomBelow(start.Bits(core::kSkipKey).word[0], param.rand_skip());
+  const core::Sampler sampler = SamplerOf(layer, this->phase_, param.shuffle());
   this->Start(std::make_unique<core::BatchLoader>(
                   std::move(source), this->data_transformer_->transform(), sampler, reading),
               top);

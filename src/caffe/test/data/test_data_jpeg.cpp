@@ -33,11 +33,11 @@ vector<string> AssortedFiles(int count) {
   return files;
 }
 
-cv::Mat WindowOf(const string& file, Channels channels, int reduction, const cv::Rect& window) {
-  cv::Mat pixels(window.size(),
+cv::Mat RegionOf(const string& file, Channels channels, int reduction, const cv::Rect& region) {
+  cv::Mat pixels(region.size(),
                  CV_8UC(core::ProbeJpeg(file, channels).value_or(core::JpegHeader{}).channels));
   core::DecodeJpegRegion(file, channels, reduction,
-                         {window.x, window.y, window.width, window.height}, pixels.data);
+                         {region.x, region.y, region.width, region.height}, pixels.data);
   return pixels;
 }
 
@@ -97,7 +97,7 @@ TEST(JpegHuffmanTest, GivesThePixelsOfLibjpegAlone) {
 
 TEST(JpegHuffmanTest, MakesOfDamageWhatLibjpegMakesOfIt) {
   cv::RNG random(2);
-  int refused = 0;
+  int damaged = 0;
   for (const int restart_interval : {0, 7}) {
     const string sound =
         JpegOf(Patchwork(3), {.restart_interval = restart_interval, .quality = 60});
@@ -110,17 +110,20 @@ TEST(JpegHuffmanTest, MakesOfDamageWhatLibjpegMakesOfIt) {
       bool warned = false;
       const cv::Mat expected = DecodedByLibjpeg(file, warned);
       try {
-        ASSERT_EQ(Distance(core::DecodeImage(file, Channels::kBgr), expected), 0) << i;
-      } catch (const Error&) {
+        core::DecodeNotes notes;
+        ASSERT_EQ(Distance(core::DecodeImage(file, Channels::kBgr, &notes), expected), 0) << i;
+        damaged += notes.warning.empty() ? 0 : 1;
+      } catch (const Error& error) {
         ASSERT_TRUE(warned) << i;
-        ++refused;
+        // Of what libjpeg decodes, only data that runs out is refused.
+        if (!expected.empty()) ASSERT_THAT(error.what(), testing::HasSubstr("truncated")) << i;
       }
     }
   }
-  EXPECT_THAT(refused, testing::AllOf(testing::Gt(100), testing::Lt(500)));
+  EXPECT_THAT(damaged, testing::AllOf(testing::Gt(100), testing::Lt(500)));
 }
 
-TEST(JpegRegionTest, AnyWindowHasThePixelsOfTheWhole) {
+TEST(JpegRegionTest, AnyRegionHasThePixelsOfTheWhole) {
   cv::RNG random(1);
   for (const JpegKind& kind : kJpegKinds) {
     const string file = JpegOf(Patchwork(kind.channels), kind);
@@ -129,14 +132,14 @@ TEST(JpegRegionTest, AnyWindowHasThePixelsOfTheWhole) {
         const cv::Rect all(0, 0, (309 + reduction - 1) / reduction,
                            (163 + reduction - 1) / reduction);
         const cv::Mat whole = reduction == 1 ? core::DecodeImage(file, channels)
-                                             : WindowOf(file, channels, reduction, all);
+                                             : RegionOf(file, channels, reduction, all);
         for (int i = 0; i < 25; ++i) {
           const auto corner = [&] {
             return cv::Point(random.uniform(0, all.width), random.uniform(0, all.height));
           };
-          const cv::Rect window = cv::Rect(corner(), corner()) + cv::Size(1, 1);
-          ASSERT_EQ(Distance(WindowOf(file, channels, reduction, window), whole(window)), 0)
-              << window << " of kind " << &kind - kJpegKinds.data() << " at 1/" << reduction;
+          const cv::Rect region = cv::Rect(corner(), corner()) + cv::Size(1, 1);
+          ASSERT_EQ(Distance(RegionOf(file, channels, reduction, region), whole(region)), 0)
+              << region << " of kind " << &kind - kJpegKinds.data() << " at 1/" << reduction;
         }
       }
     }
@@ -155,7 +158,7 @@ TEST(JpegRegionTest, LeavesOddFilesToTheFullDecoder) {
   const size_t tables = file.find("\xff\xc4");
   EXPECT_EQ(probe(string(file).erase(tables, file.find("\xff\xda") - tables)), "3x40x56");
   EXPECT_EQ(probe(JpegOf(Noise({3, 40, 56}), {.progressive = true}), Channels::kGray), "1x40x56");
-  EXPECT_EQ(probe(Turned(file), Channels::kNative), "3x40x56 baseline");
+  EXPECT_EQ(probe(Turned(file), Channels::kNative), "no");
   EXPECT_EQ(probe(Turned(file)), "no");
   EXPECT_EQ(probe(JpegOf(Noise({4, 8, 8}), {1, 1, 4})), "no");
   EXPECT_EQ(probe(file.substr(0, file.size() - 20)), "no");
@@ -246,10 +249,10 @@ TEST_P(JpegPipelineTest, BatchesAreIdenticalWithOneThreadAndWithSixteen) {
   }
 }
 
-TEST_P(JpegPipelineTest, FindsDamageThatLiesOutsideTheCrop) {
+TEST_P(JpegPipelineTest, FindsATruncationThatLiesOutsideTheCrop) {
   vector<string> files(6, JpegOf(Noise({3, 400, 48}), {}));
   files[1].resize(files[1].size() - 200);
-  files[2].replace(files[2].size() - 200, 2, "\xff\xc4");
+  files[2].resize(files[2].size() - 2000);
   files[4] = JpegOf(Noise({3, 400, 48}), {.progressive = true});
   files[4].resize(files[4].size() - 200);
   WriteFiles(files);

@@ -109,8 +109,9 @@ TEST(ImageCodecTest, OddJpegs) {
   EXPECT_LE(cv::norm(DecodeImage(ProgressiveJpeg(image), Channels::kBgr), image, cv::NORM_INF), 8);
   const cv::Mat inks(1, 1, CV_8UC4, cv::Scalar(255, 127, 0, 200));
   EXPECT_THAT(Decoded(ProgressiveJpeg(inks)), ElementsAre(1, 100, 200));
-  const string whole = EncodeImage(image, "jpg");
-  EXPECT_EQ(Decoded(whole.substr(0, whole.size() - 2)), Decoded(whole));
+  for (const string& whole : {EncodeImage(image, "jpg"), ProgressiveJpeg(image)}) {
+    EXPECT_EQ(Decoded(whole.substr(0, whole.size() - 2)), Decoded(whole));
+  }
 }
 
 TEST(ImageCodecTest, AppliesTheExifOrientation) {
@@ -128,7 +129,7 @@ TEST(ImageCodecTest, AppliesTheExifOrientation) {
                        Bytes({0, 0,    'M', 'M', 0, 42, 0, 0, 0, 8,           0, 1,
                               1, 0x12, 0,   3,   0, 0,  0, 1, 0, orientation, 0, 0}));
     EXPECT_EQ(corners(Decoded(jpeg, Channels::kGray)), expected[orientation - 1]) << orientation;
-    EXPECT_EQ(corners(Decoded(jpeg, Channels::kNative)), expected[0]);
+    EXPECT_EQ(corners(Decoded(jpeg, Channels::kNative)), expected[orientation - 1]);
   }
 }
 
@@ -149,6 +150,9 @@ TEST(ImageCodecTest, OddBmpsAndPnms) {
   EXPECT_THAT(Decoded("P3\n# note\n1 1 15\n15 5 0"), ElementsAre(0, 85, 255));
   EXPECT_THAT(Decoded("P4 2 2\n\x80\x40", Channels::kGray), ElementsAre(0, 255, 255, 0));
   EXPECT_THAT(Decoded("P5 1 1 65535\n\x12\x34", Channels::kGray), ElementsAre(0x12));
+  EXPECT_THAT(Decoded("P5 2 1 15\n\x05\x0f", Channels::kGray), ElementsAre(85, 255));
+  EXPECT_THAT(Decoded("P5 2 1 1023\n\x01\x55\x03\xff", Channels::kGray), ElementsAre(85, 255));
+  EXPECT_THAT(Decoded("P2 2 1 1023 341 1023", Channels::kGray), ElementsAre(85, 255));
 }
 
 TEST_F(ImageDatumTest, HoldsPlanesOfBlueGreenAndRed) {

@@ -1,4 +1,6 @@
-// The image decoders, whole and for a window of a JPEG.
+// The image decoders, whole and for a region of a JPEG.
+#include <webp/encode.h>
+
 #include <opencv2/core.hpp>
 
 #include "caffe/error.hpp"
@@ -36,11 +38,11 @@ void DecodePartOfJpeg(std::string_view input) {
     return cv::Point(((header->width - 1) / reduction + 1) * x / 256,
                      ((header->height - 1) / reduction + 1) * y / 256);
   };
-  const cv::Rect window =
+  const cv::Rect region =
       cv::Rect(corner(places[0], places[1]), corner(places[2], places[3])) + cv::Size(1, 1);
-  std::vector<uint8_t> pixels(static_cast<size_t>(window.area()) * header->channels);
+  std::vector<uint8_t> pixels(static_cast<size_t>(region.area()) * header->channels);
   core::DecodeJpegRegion(choices.rest(), channels, reduction,
-                         {window.x, window.y, window.width, window.height}, pixels.data());
+                         {region.x, region.y, region.width, region.height}, pixels.data());
 }
 
 cv::Mat Speckles(int side, int channels) {
@@ -57,6 +59,24 @@ std::string BmpOfKind(char bits, char coding, char table, const std::string& res
   bytes[30] = coding;
   bytes[46] = 2;  // Colours.
   return bytes + rest;
+}
+
+/// 2 by 2 gray pixels, to be turned by a quarter.
+std::string SmallTiff() {
+  std::string bytes = "II*\0\x0c\0\0\0abcd\x07\0"s;
+  for (const auto& [tag, value] :
+       {std::pair<char, char>(0, 2), {1, 2}, {2, 8}, {6, 1}, {17, 8}, {18, 6}, {23, 4}}) {
+    bytes += {tag, 1, 3, 0, 1, 0, 0, 0, value, 0, 0, 0};
+  }
+  return bytes.append(4, '\0');
+}
+
+std::string SmallWebp() {
+  uint8_t* file = nullptr;
+  const size_t size = WebPEncodeLosslessBGR(Speckles(3, 3).data, 6, 3, 18, &file);
+  std::string bytes(file, file + size);
+  WebPFree(file);
+  return bytes;
 }
 
 std::vector<std::string> JpegSeeds() {
@@ -85,7 +105,7 @@ Target ImageTarget() {
        BmpOfKind(4, 2, 8, palette + "\4\x10\0\0\0\4\x01\x10\0\1"s),
        BmpOfKind(16, 3, 12, "\0\xf8\0\0\xe0\x07\0\0\x1f\0\0\0"s.append(16, 'x')),
        BmpOfKind(32, 0, 0, std::string(32, 'x')), "P1 # bits\n2 2 0110", "P2 2 1 1000 3 999",
-       "P3 1 1 15 1 2 3", "P4 9 1 \xaa\x80", "P5 1 1 65535 ab"});
+       "P3 1 1 15 1 2 3", "P4 9 1 \xaa\x80", "P5 1 1 65535 ab", SmallTiff(), SmallWebp()});
   for (const char* format : {"png", "bmp", "pnm"}) {
     for (const int channels : {1, 3})
       whole.seeds.push_back(core::EncodeImage(Speckles(3, channels), format));

@@ -2,8 +2,9 @@
 
 #include <boost/make_shared.hpp>
 
-#include "caffe/data/source/data_key.hpp"
 #include "caffe/format/proto/weights_file.hpp"
+#include "caffe/net/class_names.hpp"
+#include "caffe/net/data_seeds.hpp"
 #include "caffe/train/report/solver_log.hpp"
 #include "caffe/train/solver/preflight.hpp"
 #include "caffe/util/upgrade_proto.hpp"
@@ -71,8 +72,8 @@ static NetSource TestNetOf(const SolverParameter& solver, int index) {
 template <typename Dtype>
 static shared_ptr<Net<Dtype>> BuildSolverNet(const SolverParameter& solver, const NetSource& source,
                                              bool for_training) {
-  const DataSeedScope data_seed(solver.random_seed());
   auto net = boost::make_shared<Net<Dtype>>(source.net, source.lines);
+  SeedDataLayers(*net, solver.random_seed());
   RunPreflight(net->executor());
   if (solver.has_precision()) net->set_precision(ParsePrecision(solver.precision()));
   const auto on_mismatch = solver.reinit_mismatched() ? OnMismatch::kSkip : OnMismatch::kThrow;
@@ -104,6 +105,7 @@ shared_ptr<Net<Dtype>> BuildTestNet(const SolverParameter& solver, int index,
   auto net = BuildSolverNet<Dtype>(solver, TestNetOf(solver, index), /*for_training=*/false);
   net->set_debug_info(solver.debug_info());
   net->ShareTrainedLayersWith(&trained);
+  MatchClasses(trained, *net);
   return net;
 }
 

@@ -1,0 +1,42 @@
+#include "caffe/data/pipeline/image_reader.hpp"
+
+#include "caffe/data/pipeline/batch_item.hpp"
+#include "caffe/data/pipeline/worker_pool.hpp"
+#include "caffe/device/memory.hpp"
+#include "caffe/error.hpp"
+
+namespace caffe::core {
+
+static TransformedImage ReadTransformed(const Source& source, int index, const Transform& transform,
+                                        JpegRouter& router) {
+  BatchItem item;
+  item.draw.index = item.record.entry = index;
+  item.Prepare(source, transform, router, /*cached=*/false);
+  if (item.error) std::rethrow_exception(item.error);
+  const Buffer cell(Device::kCpu, item.cell_bytes());
+  item.WriteCell(source, cell.data<std::byte>());
+  if (item.error) std::rethrow_exception(item.error);
+  TransformedImage image{item.framing.output, std::vector<float>(item.framing.output.count())};
+  transform.Apply(item.framing, item.Place(transform, nullptr), cell.data<std::byte>(),
+                  image.values.data());
+  return image;
+}
+
+std::vector<TransformedImage> ReadTransformedImages(const LayerParameter& layer,
+                                                    const std::vector<std::string>& paths) {
+  const std::unique_ptr<Source> source = OpenImageFiles(layer.image_data_param(), paths);
+  const Transform transform(layer.transform_param(), TEST);
+  const Reading reading{.threads = WorkerPool::ThreadsPerRank(1)};
+  JpegRouter router(reading, Device::kCpu);
+  std::vector<TransformedImage> images(paths.size());
+  WorkerPool().ForEach(static_cast<int>(paths.size()), reading.threads, [&](int i) {
+    try {
+      images[i] = ReadTransformed(*source, i, transform, router);
+    } catch (const Error& error) {
+      images[i].failure = error.what();
+    }
+  });
+  return images;
+}
+
+}  // namespace caffe::core

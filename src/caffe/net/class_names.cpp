@@ -1,0 +1,90 @@
+#include "caffe/net/class_names.hpp"
+
+#include <algorithm>
+
+#include "caffe/data_position.hpp"
+#include "caffe/format/image/image_list.hpp"
+
+namespace caffe::core {
+namespace {
+
+/// The classes of one data layer's top of labels.
+struct NamedLabels {
+  string top;
+  vector<string> classes;
+};
+
+template <typename Dtype>
+vector<string> ClassesOf(const Layer<Dtype>& layer) {
+  const auto* const data = dynamic_cast<const SeekableData*>(&layer);
+  return data != nullptr ? data->classes() : vector<string>();
+}
+
+/// A layer follows the training layers whose labels have the same name, or else all of them. If
+/// those disagree, as the layers of separate tasks do, it keeps its own labels.
+template <typename Dtype>
+void AdoptClasses(const vector<NamedLabels>& trained, const Net<Dtype>& test) {
+  if (trained.empty()) return;
+  for (const auto& layer : test.layers()) {
+    const LayerParameter& param = layer->layer_param();
+    if (param.top_size() < 2 || ClassesOf(*layer).empty()) continue;
+    vector<NamedLabels> models = trained;
+    std::erase_if(models, [&](const NamedLabels& each) { return each.top != param.top(1); });
+    if (models.empty()) models = trained;
+    const vector<string>& classes = models.front().classes;
+    if (std::ranges::count(models, classes, &NamedLabels::classes) < std::ssize(models)) continue;
+    dynamic_cast<SeekableData&>(*layer).UseClasses(classes);
+  }
+}
+
+bool IsForTraining(const LayerParameter& layer) {
+  const auto names = [](Phase phase) {
+    return [phase](const NetStateRule& rule) { return rule.has_phase() && rule.phase() == phase; };
+  };
+  return std::ranges::any_of(layer.include(), names(TRAIN)) ||
+         std::ranges::any_of(layer.exclude(), names(TEST));
+}
+
+}  // namespace
+
+template <typename Dtype>
+vector<string> ClassNames(const Net<Dtype>& net) {
+  vector<string> names;
+  for (const auto& layer : net.layers()) {
+    for (string& name : ClassesOf(*layer)) names.push_back(std::move(name));
+  }
+  return names;
+}
+
+template <typename Dtype>
+void MatchClasses(const Net<Dtype>& train, const Net<Dtype>& test) {
+  vector<NamedLabels> trained;
+  for (const auto& layer : train.layers()) {
+    const LayerParameter& param = layer->layer_param();
+    vector<string> classes = ClassesOf(*layer);
+    if (param.top_size() > 1 && !classes.empty())
+      trained.push_back({param.top(1), std::move(classes)});
+  }
+  AdoptClasses(trained, test);
+}
+
+template <typename Dtype>
+void MatchClasses(const NetParameter& param, const Net<Dtype>& test) {
+  if (test.phase() == TRAIN || ClassNames(test).empty()) return;
+  vector<NamedLabels> trained;
+  for (const LayerParameter& layer : param.layer()) {
+    if (layer.top_size() < 2 || !IsForTraining(layer)) continue;
+    vector<string> classes = ListClassFolders(layer.image_data_param().source());
+    if (!classes.empty()) trained.push_back({layer.top(1), std::move(classes)});
+  }
+  AdoptClasses(trained, test);
+}
+
+template vector<string> ClassNames(const Net<float>&);
+template vector<string> ClassNames(const Net<double>&);
+template void MatchClasses(const Net<float>&, const Net<float>&);
+template void MatchClasses(const Net<double>&, const Net<double>&);
+template void MatchClasses(const NetParameter&, const Net<float>&);
+template void MatchClasses(const NetParameter&, const Net<double>&);
+
+}  // namespace caffe::core
