@@ -327,7 +327,7 @@ def test_two_ranks_train_and_score_as_one(transport, tmp_path):
         ("noise_param { jpeg: 50 }", "", "noise_param is not supported"),
         ("resize_param { height: 8 }", "", "width in resize_param is 0"),
         ("resize_shorter: 8", "", "any way to resize but resize_param"),
-        ("crop_size: 25", "", "the crop is 25x25, but the image is only 3x20x30"),
+        ("crop_size: 25", "", "crop_size is 25, but the image is only 20 high and 30 wide"),
         ("expand_param { max_expand_ratio: 0.5 }", "", "max_expand_ratio in expand_param is 0.5"),
         ("distort_param { contrast_lower: 2 }", "", "contrast_lower in distort_param is 2"),
         ("", "batch_sampler { sampler { max_scale: 2 } }", "max_scale in sampler is 2"),

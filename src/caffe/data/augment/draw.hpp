@@ -27,7 +27,7 @@ enum SeedUse : uint64_t {
 /// The draws that are made with kSsdKey, as the `attempt` of Draw::Bits.
 enum SsdDraw { kCanvasDraw, kChanceDraw, kAmountDraw, kOrderDraw };
 
-/// The origin of all of one sample's randomness: its position in its epoch.
+/// The counter from which all of one sample's random numbers come: its position in its epoch.
 struct Draw {
   uint64_t seed = 0;
   int64_t epoch = 0, index = 0;

@@ -19,7 +19,8 @@ struct ResizeRange {
   }
 };
 
-/// Of the shorter side, the ratio of the sides, and the stretch of the height and of the width.
+/// The ranges of the shorter side, the ratio of the sides, and the stretch of the height and of the
+/// width.
 std::array<ResizeRange, 4> ResizeRangesOf(const TransformationParameter& p) {
   return {{{"img_rand_resize", 1.0 * p.img_rand_resize_lower(), 1.0 * p.img_rand_resize_upper(), 1,
             1 << 20},

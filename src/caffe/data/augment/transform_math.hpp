@@ -52,7 +52,7 @@ struct TransformJob {
   const Real* scales;
   int scale_stride;
   int batch;
-  /// Of one sample's output.
+  /// The shape of one sample's output.
   ImageShape shape;
   /// Layout::block of `out`.
   int block;

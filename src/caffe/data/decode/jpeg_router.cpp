@@ -4,13 +4,13 @@
 
 namespace caffe::core {
 
-static bool NamesNvJpeg(const Reading& reading) {
+static bool NamesNvJpeg(const LoaderOptions& reading) {
   return reading.decoder == DataParameter::NVJPEG ||
          reading.decoder == DataParameter::NVJPEG_KERNELS;
 }
 
-JpegRouter::JpegRouter(const Reading& reading, Device device)
-    : reading_(reading),
+JpegRouter::JpegRouter(const LoaderOptions& reading, Device device)
+    : options_(reading),
       device_(device),
       gpu_id_(device == Device::kGpu ? CurrentGpu() : 0),
       logs_(Caffe::root_solver()) {
@@ -39,12 +39,12 @@ void JpegRouter::Start() {
 void JpegRouter::Choose() {
   using Backend = GpuJpegDecoder::Backend;
   // AUTO means libjpeg: given enough cores it feeds a net faster, as docs/data.md shows.
-  if (reading_.decoder == DataParameter::NVJPEG) gpu_ = GpuJpegDecoder::Make(Backend::kEngines);
-  if (!gpu_ && NamesNvJpeg(reading_)) gpu_ = GpuJpegDecoder::Make(Backend::kKernels);
+  if (options_.decoder == DataParameter::NVJPEG) gpu_ = GpuJpegDecoder::Make(Backend::kEngines);
+  if (!gpu_ && NamesNvJpeg(options_)) gpu_ = GpuJpegDecoder::Make(Backend::kKernels);
 
-  std::string name = Text("libjpeg-turbo, on up to ", reading_.threads, " threads");
+  std::string name = Text("libjpeg-turbo, on up to ", options_.threads, " threads");
   if (gpu_) {
-    name = Text(gpu_->name(), ", for ", 100 * reading_.nvjpeg_share,
+    name = Text(gpu_->name(), ", for ", 100 * options_.nvjpeg_share,
                 "% of the files that suit it; ", name, ", for the rest");
   } else if (device_ == Device::kGpu && !GpuJpegDecoder::built()) {
     name += " (this build has no nvJPEG)";
@@ -53,7 +53,7 @@ void JpegRouter::Choose() {
 }
 
 bool JpegRouter::PrefersGpu(const Draw& draw) const {
-  return gpu_ && UnitFloat(draw.Bits(kDecoderKey).word[0]) < reading_.nvjpeg_share;
+  return gpu_ && UnitFloat(draw.Bits(kDecoderKey).word[0]) < options_.nvjpeg_share;
 }
 
 std::string JpegRouter::Advice() const {

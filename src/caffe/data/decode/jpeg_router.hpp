@@ -5,7 +5,7 @@
 
 #include "caffe/data/augment/draw.hpp"
 #include "caffe/data/decode/gpu_jpeg.hpp"
-#include "caffe/data/source/reading.hpp"
+#include "caffe/data/source/loader_options.hpp"
 #include "caffe/device/device.hpp"
 
 namespace caffe::core {
@@ -17,7 +17,7 @@ class JpegRouter {
  public:
   /// For the current GPU, if `device` is one. Throws Error if the decoder that `reading` names
   /// cannot run.
-  JpegRouter(const Reading& reading, Device device);
+  JpegRouter(const LoaderOptions& reading, Device device);
 
   /// Call for each JPEG. It makes the GPU current, if that decodes. The first call starts the
   /// decoder, and logs which it is.
@@ -32,7 +32,7 @@ class JpegRouter {
  private:
   void Choose();
 
-  Reading reading_;
+  LoaderOptions options_;
   Device device_;
   int gpu_id_;
   bool logs_;

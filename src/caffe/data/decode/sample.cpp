@@ -95,7 +95,7 @@ Payload PayloadOf(const DatumFields& fields) {
 }
 
 template <typename In>
-void AverageSquares(const Sample& from, int factor, const Rect& region, In* to) {
+void BoxFilter(const Sample& from, int factor, const Rect& region, In* to) {
   const auto* const values = static_cast<const In*>(from.values);
   for (int y = region.y * factor; y < region.bottom() * factor; y += factor) {
     const int height = std::min(factor, from.shape.height - y);
@@ -189,7 +189,7 @@ Sample ReducedCopy(const Sample& sample, int factor, const Rect& region) {
     return copy;
   }
   WithInputType(sample.dtype, [&]<typename In>(In) {
-    AverageSquares(sample, factor, region, static_cast<In*>(memory.get()));
+    BoxFilter(sample, factor, region, static_cast<In*>(memory.get()));
   });
   return {
       shape, {1, shape.width * shape.channels, shape.channels}, sample.dtype, memory.get(), memory};

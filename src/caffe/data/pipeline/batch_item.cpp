@@ -66,7 +66,7 @@ void BatchItem::FrameJpeg(const JpegHeader& header, JpegRouter& router) {
   if (const auto region = router.gpu()->Accept(payload.file, header, framing.region)) {
     route = Route::kNvJpeg;
     region_ = *region;
-    cell_strides_ = {1, static_cast<int>(gpu_pitch()), image.channels};
+    buffer_strides_ = {1, static_cast<int>(gpu_pitch()), image.channels};
   }
 }
 
@@ -83,42 +83,43 @@ void BatchItem::FramePixels(bool cached) {
   } else {
     pixels_ = pixels_.Region(framing.region);
   }
-  cell_strides_ = pixels_.strides;
+  buffer_strides_ = pixels_.strides;
 }
 
-size_t BatchItem::cell_bytes() const {
+size_t BatchItem::buffer_bytes() const {
   if (route == Route::kCache) return 0;
   if (route == Route::kNvJpeg) return gpu_pitch() * region_.height;
   if (route == Route::kCopy) return pixels_.shape.count() * SizeOf(pixels_.dtype);
   return size_t{1} * framing.region.area() * image.channels;
 }
 
-void BatchItem::WriteCell(const Source& source, std::byte* batch) {
+void BatchItem::WritePixels(const Source& source, std::byte* batch) {
   if (route == Route::kCopy) {
-    cell_strides_ = CopyDensely(pixels_, batch + cell).strides;
+    buffer_strides_ = CopyDensely(pixels_, batch + offset).strides;
     return;
   }
   region_ = framing.region;
-  cell_strides_ = {1, region_.width * image.channels, image.channels};
+  buffer_strides_ = {1, region_.width * image.channels, image.channels};
   Try(source, /*reads=*/true, [&] {
-    const std::string warning = DecodeJpegRegion(payload.file, source.channels(), framing.reduction,
-                                                 region_, reinterpret_cast<uint8_t*>(batch + cell));
+    const std::string warning =
+        DecodeJpegRegion(payload.file, source.channels(), framing.reduction, region_,
+                         reinterpret_cast<uint8_t*>(batch + offset));
     if (!warning.empty()) WarnOfDamage(source.Describe(record), warning);
   });
 }
 
 GpuJpegDecoder::Job BatchItem::GpuJob(std::byte* batch) const {
-  return {payload.file, region_, batch + cell, gpu_pitch()};
+  return {payload.file, region_, batch + offset, gpu_pitch()};
 }
 
 Placement BatchItem::Place(const Transform& transform, const std::byte* cache) const {
-  Placement placement = transform.Place(framing, cell_strides_, pixels_.dtype);
+  Placement placement = transform.Place(framing, buffer_strides_, pixels_.dtype);
   const Point corner{framing.region.x - region_.x, framing.region.y - region_.y};
   placement.origin +=
-      cell_strides_.At(0, corner.y, corner.x) * static_cast<int64_t>(SizeOf(pixels_.dtype));
+      buffer_strides_.At(0, corner.y, corner.x) * static_cast<int64_t>(SizeOf(pixels_.dtype));
   placement.origin += route == Route::kCache ? reinterpret_cast<intptr_t>(pixels_.values) -
                                                    reinterpret_cast<intptr_t>(cache)
-                                             : static_cast<int64_t>(cell);
+                                             : static_cast<int64_t>(offset);
   placement.label = payload.label;
   return placement;
 }

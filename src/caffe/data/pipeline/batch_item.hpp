@@ -9,21 +9,21 @@
 
 namespace caffe::core {
 
-/// Prepare learns what the sample needs, so that the batch can be laid out; WriteCell then puts
+/// Prepare learns what the sample needs, so that the batch can be laid out; WritePixels then puts
 /// its pixels in their place. JPEGs are decoded only then, and only as far as they are needed.
 struct BatchItem {
   /// Where the pixels come from.
   enum class Route { kCopy, kCache, kLibJpeg, kNvJpeg };
 
-  /// Reads `record`. These two do not throw, but set `error`.
+  /// Reads `record`. It and WritePixels do not throw, but set `error`.
   void Prepare(const Source& source, const Transform& transform, JpegRouter& router, bool cached);
   /// For any route but kCache and kNvJpeg. `batch` is the start of the batch's memory.
-  void WriteCell(const Source& source, std::byte* batch);
+  void WritePixels(const Source& source, std::byte* batch);
 
-  size_t cell_bytes() const;
+  size_t buffer_bytes() const;
   /// For the route kNvJpeg.
   GpuJpegDecoder::Job GpuJob(std::byte* batch) const;
-  /// Once the cell is written. For the route kCache, the origin counts from `cache`.
+  /// Call it once the pixels are written. For the route kCache, the origin counts from `cache`.
   Placement Place(const Transform& transform, const std::byte* cache) const;
 
   Record record;
@@ -35,12 +35,12 @@ struct BatchItem {
   Route route = Route::kCopy;
   /// Whether the record held an image file, which is much more work than raw pixels.
   bool decodes = false;
-  /// Roughly what WriteCell costs, in bytes decoded.
+  /// Roughly what WritePixels costs, in bytes decoded.
   double effort = 0;
-  /// From the start of the batch.
-  size_t cell = 0;
+  /// Where its pixels go, in bytes from the start of the batch.
+  size_t offset = 0;
 
-  /// It names the record. If `corrupt`, the fault is the record's and not the settings'.
+  /// The error names the record. If `corrupt`, the fault is the record's and not the settings'.
   std::exception_ptr error;
   bool corrupt = false;
 
@@ -56,9 +56,9 @@ struct BatchItem {
 
   /// For kCopy and kCache: the pixels of `region_`.
   Sample pixels_;
-  /// The part of the reduced image that the cell or the cache holds.
+  /// The part of the reduced image that the batch or the cache holds.
   Rect region_;
-  Strides cell_strides_;
+  Strides buffer_strides_;
 };
 
 }  // namespace caffe::core

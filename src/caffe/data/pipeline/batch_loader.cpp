@@ -23,11 +23,11 @@ static std::string MessageOf(const std::exception_ptr& error) {
 }
 
 BatchLoader::BatchLoader(std::unique_ptr<Source> source, std::shared_ptr<const Transform> transform,
-                         const Sampler& sampler, const Reading& reading)
+                         const Sampler& sampler, const LoaderOptions& reading)
     : source_(std::move(source)),
       transform_(std::move(transform)),
       sampler_(sampler),
-      reading_(reading),
+      options_(reading),
       order_{source_->name(), sampler.shuffle ? SampleOrder::kAllRecords : SampleOrder::kNone,
              source_->CountUpTo(sampler.shuffle ? Source::kAll : 2), reading.skip_corrupt},
       classes_(source_->classes()) {}
@@ -60,8 +60,8 @@ void BatchLoader::UseDevice(Device device) {
   items_.clear();
   cache_.reset();
   gpu_ = device == Device::kGpu ? std::optional(CurrentGpu()) : std::nullopt;
-  router_ = std::make_unique<JpegRouter>(reading_, device);
-  if (reading_.cache) cache_ = std::make_unique<ImageCache>(*source_, reading_, device, pool_);
+  router_ = std::make_unique<JpegRouter>(options_, device);
+  if (options_.cache) cache_ = std::make_unique<ImageCache>(*source_, options_, device, pool_);
 }
 
 void BatchLoader::Gather(int kept, int size, const std::stop_token& stop) {
@@ -76,12 +76,12 @@ void BatchLoader::Gather(int kept, int size, const std::stop_token& stop) {
       if (stop.stop_requested()) return;
       items_[kept + i]->Prepare(source, *transform_, *router_, cache_ != nullptr);
     });
-    if (!stop.stop_requested()) kept = Sift(size);
+    if (!stop.stop_requested()) kept = DropBadRecords(size);
   }
 }
 
-int BatchLoader::Sift(int size) {
-  const size_t most_skipped = 1000 + size_t{10} * reading_.batch_size;
+int BatchLoader::DropBadRecords(int size) {
+  const size_t most_skipped = 1000 + size_t{10} * options_.batch_size;
   int kept = 0;
   for (int i = 0; i < size; ++i) {
     BatchItem& item = *items_[i];
@@ -90,7 +90,7 @@ int BatchLoader::Sift(int size) {
       continue;
     }
     const std::exception_ptr error = std::exchange(item.error, nullptr);
-    if (!item.corrupt || !reading_.skip_corrupt) std::rethrow_exception(error);
+    if (!item.corrupt || !options_.skip_corrupt) std::rethrow_exception(error);
     skipped_.push_back(MessageOf(error));
     if (skipped_.size() > most_skipped) {
       throw FileError("skip_corrupt gave up after ", most_skipped,
@@ -102,7 +102,7 @@ int BatchLoader::Sift(int size) {
 
 PackedBatch BatchLoader::Shapes(int known) const {
   const BatchItem& first = *items_[0];
-  PackedBatch batch{reading_.batch_size, first.framing.output,
+  PackedBatch batch{options_.batch_size, first.framing.output,
                     static_cast<int>(first.payload.labels.size())};
   if (std::max<int64_t>(batch.shape.count(), batch.label_count) > INT_MAX / batch.size) {
     throw Error("a batch of ", batch.size, " images of ", batch.shape,
@@ -157,7 +157,7 @@ void BatchLoader::RequireExactLabels(const BatchItem& item) const {
 
 PackedBatch BatchLoader::LayOut() {
   constexpr size_t kGpuAlignment = 256;
-  PackedBatch batch = Shapes(reading_.batch_size);
+  PackedBatch batch = Shapes(options_.batch_size);
   batch.epoch = items_.back()->draw.epoch;
   size_t end = 0;
   const auto take = [&](size_t bytes, size_t alignment = kChunkBytes) {
@@ -174,18 +174,18 @@ PackedBatch BatchLoader::LayOut() {
     RequireAlike(*item);
     RequireExactLabels(*item);
     if (transform_->warps()) item->framing.warp.filters = take(item->framing.filters.size());
-    if (item->route != Route::kNvJpeg) item->cell = take(item->cell_bytes());
+    if (item->route != Route::kNvJpeg) item->offset = take(item->buffer_bytes());
   }
   batch.host_bytes = end;
   for (const auto& item : items_) {
-    if (item->route == Route::kNvJpeg) item->cell = take(item->cell_bytes(), kGpuAlignment);
+    if (item->route == Route::kNvJpeg) item->offset = take(item->buffer_bytes(), kGpuAlignment);
   }
   batch.device_bytes = end;
   return batch;
 }
 
-bool BatchLoader::WriteCells(const PackedBatch& batch, const Staging& memory,
-                             const std::stop_token& stop) {
+bool BatchLoader::WriteAllPixels(const PackedBatch& batch, const Staging& memory,
+                                 const std::stop_token& stop) {
   // nvJPEG's kernels leave the entropy decoding of up to 50 images to the CPU.
   constexpr size_t kLeastPerLane = 56;
   std::vector<BatchItem*> on_cpu;
@@ -199,7 +199,7 @@ bool BatchLoader::WriteCells(const PackedBatch& batch, const Staging& memory,
   const int lanes = on_gpu.empty() ? 0
                                    : static_cast<int>(std::clamp<size_t>(
                                          on_gpu.size() / kLeastPerLane, 1, GpuJpegDecoder::kLanes));
-  std::atomic<bool> handed_over = false;
+  std::atomic<bool> fell_back = false;
   const auto run_lane = [&](int lane) {
     SelectGpu(*gpu_);
     std::byte* const device = memory.AwaitDevice();
@@ -209,14 +209,14 @@ bool BatchLoader::WriteCells(const PackedBatch& batch, const Staging& memory,
     LOG_FIRST_N(WARNING, 1) << "nvJPEG failed on one of " << jobs.size()
                             << " files; libjpeg decodes such groups instead";
     for (size_t i = lane; i < on_gpu.size(); i += lanes) on_gpu[i]->route = Route::kLibJpeg;
-    handed_over = true;
+    fell_back = true;
   };
   // The lanes' threads mostly sleep, so they come on top of the others.
   pool_.ForEach(lanes + static_cast<int>(on_cpu.size()), lanes + threads_, [&](int i) {
     if (stop.stop_requested()) return;
-    i < lanes ? run_lane(i) : on_cpu[i - lanes]->WriteCell(active_source(), memory.host());
+    i < lanes ? run_lane(i) : on_cpu[i - lanes]->WritePixels(active_source(), memory.host());
   });
-  return !handed_over;
+  return !fell_back;
 }
 
 void BatchLoader::WriteHeader(const PackedBatch& batch, std::byte* memory) const {
@@ -235,7 +235,7 @@ void BatchLoader::WriteHeader(const PackedBatch& batch, std::byte* memory) const
 
 void BatchLoader::WriteObjects(float* rows) const {
   std::fill_n(rows, kObjectColumns, -1);  // Stays if there are none.
-  for (int n = 0; n < reading_.batch_size; ++n) {
+  for (int n = 0; n < options_.batch_size; ++n) {
     for (const Object& object : items_[n]->framing.objects) {
       rows[kObjectImage] = static_cast<float>(n);
       rows[kObjectClass] = static_cast<float>(object.label);
@@ -258,7 +258,7 @@ int BatchLoader::UsefulThreads(int size) const {
     work += std::ssize(item->framing.filters) * kWorkPerFilterByte;
   }
   return static_cast<int>(
-      std::clamp<int64_t>(work / size * reading_.batch_size / kWorkPerThread, 1, reading_.threads));
+      std::clamp<int64_t>(work / size * options_.batch_size / kWorkPerThread, 1, options_.threads));
 }
 
 PackedBatch BatchLoader::Peek() {
@@ -271,17 +271,17 @@ PackedBatch BatchLoader::Peek() {
 }
 
 PackedBatch BatchLoader::Load(Staging& memory, const std::stop_token& stop) {
-  const int size = reading_.batch_size;
+  const int size = options_.batch_size;
   for (int kept = 0;;) {
     Gather(kept, size, stop);
     if (stop.stop_requested()) return {};
     threads_ = UsefulThreads(size);
     const PackedBatch batch = LayOut();
     memory.Reserve(batch.host_bytes, batch.device_bytes);
-    const bool laid_out = WriteCells(batch, memory, stop);
+    const bool laid_out = WriteAllPixels(batch, memory, stop);
     if (stop.stop_requested()) return {};
     // Damage that only decoding finds is rare, so the batch simply starts over without the record.
-    kept = Sift(size);
+    kept = DropBadRecords(size);
     if (kept < size || !laid_out) continue;
     WriteHeader(batch, memory.host());
     return batch;
@@ -290,9 +290,9 @@ PackedBatch BatchLoader::Load(Staging& memory, const std::stop_token& stop) {
 
 std::string BatchLoader::Advice() const {
   if (cache_) return "use larger batches";
-  std::string advice = reading_.threads < WorkerPool::ThreadsPerRank(Caffe::solver_count())
-                           ? Text("raise `threads` from ", reading_.threads)
-                           : Text("give it more cores than ", reading_.threads);
+  std::string advice = options_.threads < WorkerPool::ThreadsPerRank(Caffe::solver_count())
+                           ? Text("raise `threads` from ", options_.threads)
+                           : Text("give it more cores than ", options_.threads);
   if (const std::string decoder = router_->Advice(); !decoder.empty()) advice += ", " + decoder;
   return Text(advice, ", store the images smaller, or set `", source_->cache_setting(),
               ": true` if they fit");

@@ -12,21 +12,21 @@
 
 namespace caffe::core {
 
-/// A batch as it crosses the bus: a Placement for each sample, their Warps, Filters and labels if
+/// A batch as it is uploaded: a Placement for each sample, their Warps, Filters and labels if
 /// they have any, and then the pixels that are needed of each image, still as bytes. On the GPU,
 /// those that nvJPEG decodes come last.
 struct PackedBatch {
   int size = 0;
-  /// Of one sample's output.
+  /// The shape of one sample's output.
   ImageShape shape;
   /// 0 if each sample has just its Placement's label.
   int label_count = 0;
   /// If not 0, the labels are this many rows of ObjectColumn instead.
   int object_rows = 0;
-  /// Offsets; 0 for what is absent.
+  /// Offsets in bytes from the start of the batch; 0 for a part that is absent.
   size_t warps = 0, labels = 0;
   size_t host_bytes = 0, device_bytes = 0;
-  /// That of the last sample.
+  /// The epoch of the last sample.
   int64_t epoch = 0;
 
   std::vector<int> label_shape() const {
@@ -35,12 +35,12 @@ struct PackedBatch {
   }
 };
 
-/// Turns a Source's records into packed batches, going round it for ever. Its errors name the
+/// Turns a Source's records into packed batches, epoch after epoch. Its errors name the
 /// record. One thread at a time may use it, except as noted.
 class BatchLoader {
  public:
   BatchLoader(std::unique_ptr<Source> source, std::shared_ptr<const Transform> transform,
-              const Sampler& sampler, const Reading& reading);
+              const Sampler& sampler, const LoaderOptions& reading);
 
   /// Makes the cache and the decoder for the current GPU, or for the CPU. It must come first.
   void UseDevice(Device device);
@@ -55,7 +55,7 @@ class BatchLoader {
   const std::vector<std::string>& classes() const { return classes_; }
   const SampleOrder& order() const { return order_; }
 
-  /// The shapes that the next record says that the next batch will have. It uses nothing up.
+  /// Predicts the shapes of the next batch from its first record, and keeps the position.
   PackedBatch Peek();
   /// Packs the next batch into `memory`. A batch with a bad record is used up by its Error. Once
   /// `stop` is requested, the result is unfinished.
@@ -76,14 +76,14 @@ class BatchLoader {
   void Gather(int kept, int size, const std::stop_token& stop);
   /// Throws the error of one of the first `size` items, or moves those to skip to the end. Returns
   /// how many are left.
-  int Sift(int size);
-  /// Those of a batch that starts with the first `known` items.
+  int DropBadRecords(int size);
+  /// The shapes of a batch that starts with the first `known` items.
   PackedBatch Shapes(int known) const;
   void RequireAlike(const BatchItem& item) const;
   void RequireExactLabels(const BatchItem& item) const;
   PackedBatch LayOut();
   /// False if nvJPEG has handed some items over to libjpeg, so that the layout is out of date.
-  bool WriteCells(const PackedBatch& batch, const Staging& memory, const std::stop_token& stop);
+  bool WriteAllPixels(const PackedBatch& batch, const Staging& memory, const std::stop_token& stop);
   void WriteHeader(const PackedBatch& batch, std::byte* memory) const;
   void WriteObjects(float* rows) const;
   /// How many threads would be worth waking for a batch like the first `size` items.
@@ -92,7 +92,7 @@ class BatchLoader {
   std::unique_ptr<Source> source_;
   std::shared_ptr<const Transform> transform_;
   Sampler sampler_;
-  Reading reading_;
+  LoaderOptions options_;
   WorkerPool pool_;
   SampleOrder order_;
   bool float_labels_ = false;

@@ -13,11 +13,11 @@ static TransformedImage ReadTransformed(const Source& source, int index, const T
   item.draw.index = item.record.entry = index;
   item.Prepare(source, transform, router, /*cached=*/false);
   if (item.error) std::rethrow_exception(item.error);
-  const Buffer cell(Device::kCpu, item.cell_bytes());
-  item.WriteCell(source, cell.data<std::byte>());
+  const Buffer pixels(Device::kCpu, item.buffer_bytes());
+  item.WritePixels(source, pixels.data<std::byte>());
   if (item.error) std::rethrow_exception(item.error);
   TransformedImage image{item.framing.output, std::vector<float>(item.framing.output.count())};
-  transform.Apply(item.framing, item.Place(transform, nullptr), cell.data<std::byte>(),
+  transform.Apply(item.framing, item.Place(transform, nullptr), pixels.data<std::byte>(),
                   image.values.data());
   return image;
 }
@@ -26,7 +26,7 @@ std::vector<TransformedImage> ReadTransformedImages(const LayerParameter& layer,
                                                     const std::vector<std::string>& paths) {
   const std::unique_ptr<Source> source = OpenImageFiles(layer.image_data_param(), paths);
   const Transform transform(layer.transform_param(), TEST);
-  const Reading reading{.threads = WorkerPool::ThreadsPerRank(1)};
+  const LoaderOptions reading{.threads = WorkerPool::ThreadsPerRank(1)};
   JpegRouter router(reading, Device::kCpu);
   std::vector<TransformedImage> images(paths.size());
   WorkerPool().ForEach(static_cast<int>(paths.size()), reading.threads, [&](int i) {

@@ -35,7 +35,7 @@ std::shared_ptr<Pipeline> Pipeline::Start(std::string name, std::unique_ptr<Batc
   return {new Pipeline(std::move(name), std::move(loader), depth, device),
           [](const Pipeline* pipeline) {
             // A forked child would wait for ever for threads that it does not have.
-            if (!pipeline->orphaned()) delete pipeline;
+            if (!pipeline->in_forked_child()) delete pipeline;
           }};
 }
 
@@ -56,15 +56,15 @@ Pipeline::~Pipeline() {
                                 << " times in all";
 }
 
-bool Pipeline::orphaned() const { return ForkDepth() != forks_at_start_; }
+bool Pipeline::in_forked_child() const { return ForkDepth() != forks_at_start_; }
 
-void Pipeline::RefuseOrphan() const {
-  if (!orphaned()) return;
+void Pipeline::RefuseForkedChild() const {
+  if (!in_forked_child()) return;
   throw Error("the process has forked since this layer was set up; make the net after the fork");
 }
 
 void Pipeline::Seek(const DataPosition& position) {
-  RefuseOrphan();
+  RefuseForkedChild();
   RequireValid(position);
   if (position == position_) return;
   prefetcher_.reset();
@@ -73,7 +73,7 @@ void Pipeline::Seek(const DataPosition& position) {
 }
 
 void Pipeline::UseClasses(const std::vector<std::string>& names) {
-  RefuseOrphan();
+  RefuseForkedChild();
   if (names == classes()) return;
   prefetcher_.reset();
   loader_->UseClasses(names);
@@ -184,7 +184,7 @@ void Pipeline::ReportStall(const StallMeter::Report& report) const {
 
 template <typename Real>
 void Pipeline::Deliver(Device device, Blob<Real>& images, Blob<Real>* labels) {
-  RefuseOrphan();
+  RefuseForkedChild();
   MoveTo(device);
   Prefetch(device);
   const std::byte* packed = nullptr;

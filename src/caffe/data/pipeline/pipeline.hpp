@@ -15,13 +15,13 @@ class Pipeline {
   static std::shared_ptr<Pipeline> Start(std::string name, std::unique_ptr<BatchLoader> loader,
                                          size_t depth, Device device);
 
-  /// What the first record says that the batches will be.
+  /// The shapes of a batch, as predicted from the first record.
   const PackedBatch& expected() const { return expected_; }
   const SampleOrder& order() const { return loader_->order(); }
   const std::vector<std::string>& classes() const { return loader_->classes(); }
   /// See BatchLoader::UseClasses.
   void UseClasses(const std::vector<std::string>& names);
-  /// That of the next Deliver.
+  /// The position of the batch that Deliver gives next.
   const DataPosition& position() const { return position_; }
   void Seek(const DataPosition& position);
   int64_t skipped() const { return skipped_; }
@@ -39,8 +39,8 @@ class Pipeline {
   ~Pipeline();
 
   /// Whether this is a copy in a forked child, where the threads do not exist.
-  bool orphaned() const;
-  void RefuseOrphan() const;
+  bool in_forked_child() const;
+  void RefuseForkedChild() const;
   void MoveTo(Device device);
   void Prefetch(Device device);
   /// Waits for the next batch. Unless it failed, `packed` is set to its memory on the device.

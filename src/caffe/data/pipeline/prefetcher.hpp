@@ -18,10 +18,10 @@ class Prefetcher {
 
     Staging memory;
     PackedBatch batch;
-    /// In place of the batch.
+    /// If it is set, loading failed and there is no batch.
     std::exception_ptr error;
     std::vector<std::string> skipped;
-    /// That of the batch after it.
+    /// The position of the following batch.
     DataPosition next;
   };
 

@@ -33,17 +33,17 @@ Staging::~Staging() {
 
 void Staging::Reserve(size_t host_bytes, size_t device_bytes) {
   // Batches vary in size, and each new maximum would otherwise be a new allocation.
-  const auto ample = [](size_t bytes) { return bytes + bytes / 4; };
+  const auto with_headroom = [](size_t bytes) { return bytes + bytes / 4; };
   if (!uploads_) {
-    if (host_bytes > host_.size()) host_.Reserve(Device::kCpu, ample(host_bytes));
+    if (host_bytes > host_.size()) host_.Reserve(Device::kCpu, with_headroom(host_bytes));
     return;
   }
   SleepUntil(*sent_);
   if (host_bytes > host_.size()) {
-    outgrown_.push_back(std::exchange(host_, Buffer::Pinned(ample(host_bytes))));
+    retired_.push_back(std::exchange(host_, Buffer::Pinned(with_headroom(host_bytes))));
   }
   if (device_bytes > device_.size()) {
-    outgrown_.push_back(std::exchange(device_, Buffer(Device::kGpu, ample(device_bytes))));
+    retired_.push_back(std::exchange(device_, Buffer(Device::kGpu, with_headroom(device_bytes))));
   }
 }
 
@@ -61,9 +61,9 @@ void Staging::Send(size_t bytes) {
 
 const std::byte* Staging::BeginUse() {
   if (!uploads_) return host();
-  if (!outgrown_.empty()) {
+  if (!retired_.empty()) {
     used_->Wait();
-    outgrown_.clear();
+    retired_.clear();
   }
   sent_->Block();
   return device_.data<std::byte>();

@@ -1,4 +1,4 @@
-// The memory in which a batch waits, and its way to a GPU beside the work on the main stream.
+// The memory in which a batch waits, and its upload on a stream of its own.
 #pragma once
 
 #include <memory>
@@ -12,7 +12,7 @@ namespace caffe::core {
 /// Event::Wait would spin, and take a core for the whole of a run that is bound by the GPU.
 void SleepUntil(const Event& event);
 
-/// On a GPU, pinned memory and its twin on the device; on the CPU, ordinary memory. A producer
+/// On a GPU, pinned memory and a buffer on the device; on the CPU, ordinary memory. A producer
 /// calls Reserve, fills host() and calls Send. A consumer then works between BeginUse and EndUse.
 /// The GPU that was current when it was made must be current for each call.
 class Staging {
@@ -43,7 +43,7 @@ class Staging {
   std::optional<Event> sent_, used_;
   /// Freeing waits for the whole GPU, so it is left to the consumer, where it cannot fall within
   /// the capture of a CUDA graph.
-  std::vector<Buffer> outgrown_;
+  std::vector<Buffer> retired_;
 };
 
 }  // namespace caffe::core

@@ -15,9 +15,9 @@ class StallMeter {
   using Clock = std::chrono::steady_clock;
 
   struct Report {
-    /// Of the time since the period began.
+    /// The fraction of the period that was spent waiting.
     double share;
-    /// Of the whole process, in the same time.
+    /// What the whole process read from disk in the period.
     double disk_bytes_per_second;
   };
 
@@ -41,7 +41,7 @@ class StallMeter {
   Clock::time_point period_start_, period_end_, wait_start_;
   int64_t disk_bytes_at_start_;
   double waited_seconds_ = 0;
-  /// Those that the GPU may not have reached, oldest first.
+  /// The waits that the GPU may not have reached, oldest first.
   std::deque<GpuWait> pending_;
 };
 

@@ -12,7 +12,8 @@ static size_t CachedBytes(const Sample& pixels) {
              : RoundUp(pixels.shape.count() * SizeOf(pixels.dtype), kChunkBytes);
 }
 
-ImageCache::ImageCache(Source& source, const Reading& reading, Device device, WorkerPool& pool)
+ImageCache::ImageCache(Source& source, const LoaderOptions& reading, Device device,
+                       WorkerPool& pool)
     : device_(device), channels_(source.channels()) {
   constexpr size_t kBlockBytes = size_t{32} << 20;
   constexpr int kRecordsPerThread = 8;

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "caffe/data/pipeline/worker_pool.hpp"
-#include "caffe/data/source/reading.hpp"
+#include "caffe/data/source/loader_options.hpp"
 #include "caffe/data/source/source.hpp"
 #include "caffe/device/memory.hpp"
 
@@ -13,7 +13,7 @@ namespace caffe::core {
 class ImageCache final : public Source {
  public:
   /// Throws Error if the images do not fit, or, unless they are to be skipped, for a corrupt one.
-  ImageCache(Source& source, const Reading& reading, Device device, WorkerPool& pool);
+  ImageCache(Source& source, const LoaderOptions& reading, Device device, WorkerPool& pool);
 
   /// An address on the device, for offsets to start from.
   const std::byte* base() const { return blocks_.empty() ? nullptr : blocks_[0].data<std::byte>(); }

@@ -10,7 +10,7 @@ namespace caffe::core {
 /// needs no table.
 int64_t Shuffled(int64_t index, int64_t count, uint64_t key);
 
-/// Goes round a Source for ever, and takes every `ranks`-th record, from record `rank` on.
+/// Reads a Source epoch after epoch, and takes every `ranks`-th record, from record `rank` on.
 struct Sampler {
   DataPosition position;
   int rank = 0, ranks = 1;

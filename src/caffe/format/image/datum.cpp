@@ -1,4 +1,4 @@
-// Images and Datums: the second half of util/io.hpp.
+// The functions of util/io.hpp that convert between images and Datums.
 #include <opencv2/core.hpp>
 
 #include "caffe/format/image/image.hpp"

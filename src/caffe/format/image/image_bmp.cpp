@@ -154,7 +154,7 @@ class BmpReader {
   int bits_;
   uint32_t coding_;
   std::array<std::array<uint8_t, 3>, 256> palette_{};
-  /// Of blue, green, red and alpha.
+  /// The bits of a pixel that hold blue, green, red and alpha.
   std::array<uint32_t, 4> masks_ = {0xff, 0xff00, 0xff0000, 0};
 };
 

@@ -24,7 +24,7 @@ std::vector<ListedImage> ReadImageList(const std::string& path, size_t label_cou
 
 struct ImageSet {
   std::vector<ListedImage> images;
-  /// Of a folder: the names that the labels stand for.
+  /// The names that the labels stand for, if the set is a folder.
   std::vector<std::string> classes;
 };
 

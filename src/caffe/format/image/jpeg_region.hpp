@@ -15,7 +15,7 @@ std::string JpegLibraryName();
 inline bool IsJpeg(std::string_view bytes) { return bytes.starts_with("\xff\xd8\xff"); }
 
 struct JpegHeader {
-  /// Of the decoded image.
+  /// The shape of the decoded image.
   int channels = 0, height = 0, width = 0;
   /// One scan of gray or YCbCr, with its own Huffman tables, which is what hardware decodes.
   bool baseline = false;

@@ -14,7 +14,7 @@ namespace caffe {
 
 /// `param` is a DataParameter or an ImageDataParameter.
 template <typename Param>
-static core::Reading ReadingOf(const Param& param) {
+static core::LoaderOptions LoaderOptionsOf(const Param& param) {
   constexpr uint32_t kMostThreads = 1024;
   if (param.threads() > kMostThreads)
     throw Error("threads is ", param.threads(), "; the most is ", kMostThreads);
@@ -126,7 +126,7 @@ std::unique_ptr<core::BatchLoader> core::DatabaseLoader(
                       "move it to transform_param");
   core::WarnOfIgnored(layer, param, {"force_encoded_color"}, "use force_color in transform_param");
   core::WarnOfIgnored(layer, param, {"rand_skip"}, "reading starts at the first record");
-  const core::Reading reading = ReadingOf(param);
+  const core::LoaderOptions reading = LoaderOptionsOf(param);
   auto source =
       core::OpenDatabase(param, transform->channels(), param.shuffle() && !param.cache(), parse);
   return std::make_unique<core::BatchLoader>(std::move(source), transform,
@@ -148,7 +148,7 @@ void ImageDataLayer<Dtype>::DataLayerSetUp(const Blobs<Dtype>&, const Blobs<Dtyp
                       "move it to transform_param");
   core::WarnOfIgnored(layer, layer.transform_param(), {"force_color", "force_gray"},
                       "use is_color in image_data_param");
-  const core::Reading reading = ReadingOf(param);
+  const core::LoaderOptions reading = LoaderOptionsOf(param);
   auto source = core::OpenImageList(param);
   if (const int64_t count = source->CountUpTo(core::Source::kAll); param.rand_skip() > count) {
     throw Error("rand_skip is ", param.rand_skip(), ", but ", param.source(), " lists only ", count,
@@ -171,7 +171,7 @@ void WindowDataLayer<Dtype>::DataLayerSetUp(const Blobs<Dtype>&, const Blobs<Dty
   auto source =
       core::OpenWindows(layer, *this->data_transformer_->transform(), core::kDTypeOf<Dtype>);
   const auto unchanged = std::make_shared<core::Transform>(TransformationParameter(), this->phase_);
-  const core::Reading reading{
+  const core::LoaderOptions reading{
       .batch_size = core::PositiveSize("batch_size", param.batch_size(), core::kLargestBatch),
       .threads = core::WorkerPool::ThreadsPerRank(Caffe::solver_count())};
   this->Start(std::make_unique<core::BatchLoader>(std::move(source), unchanged,

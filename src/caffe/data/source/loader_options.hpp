@@ -5,7 +5,7 @@
 namespace caffe::core {
 
 /// The settings that Data and ImageData share.
-struct Reading {
+struct LoaderOptions {
   int batch_size = 1;
   /// The most that may work at once. The batches do not depend on it.
   int threads = 1;
