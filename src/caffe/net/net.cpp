@@ -1,7 +1,7 @@
 #include "caffe/net.hpp"
 
-#include "caffe/net/class_names.hpp"
-#include "caffe/net/data_seeds.hpp"
+#include "caffe/net/feeds/class_names.hpp"
+#include "caffe/net/feeds/data_seeds.hpp"
 #include "caffe/net/net_builder.hpp"
 #include "caffe/util/upgrade_proto.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "caffe/net/data_seeds.hpp"
+#include "caffe/net/feeds/data_seeds.hpp"
 
 namespace caffe::core {
 

@@ -7,7 +7,7 @@
 #include "caffe/format/file/file.hpp"
 #include "caffe/format/file/staged_file.hpp"
 #include "caffe/format/hdf5/hdf5_probe.hpp"
-#include "caffe/net/class_names.hpp"
+#include "caffe/net/feeds/class_names.hpp"
 #include "caffe/train/snapshot/layer_states.hpp"
 #include "caffe/train/snapshot/state_file.hpp"
 #include "caffe/train/solver/setting_error.hpp"

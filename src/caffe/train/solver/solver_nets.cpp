@@ -3,8 +3,8 @@
 #include <boost/make_shared.hpp>
 
 #include "caffe/format/proto/weights_file.hpp"
-#include "caffe/net/class_names.hpp"
-#include "caffe/net/data_seeds.hpp"
+#include "caffe/net/feeds/class_names.hpp"
+#include "caffe/net/feeds/data_seeds.hpp"
 #include "caffe/train/report/solver_log.hpp"
 #include "caffe/train/solver/preflight.hpp"
 #include "caffe/util/upgrade_proto.hpp"

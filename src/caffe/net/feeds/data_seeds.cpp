@@ -1,4 +1,4 @@
-#include "caffe/net/data_seeds.hpp"
+#include "caffe/net/feeds/data_seeds.hpp"
 
 #include <algorithm>
 #include <map>

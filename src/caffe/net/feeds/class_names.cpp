@@ -1,4 +1,4 @@
-#include "caffe/net/class_names.hpp"
+#include "caffe/net/feeds/class_names.hpp"
 
 #include <algorithm>
 
