@@ -116,7 +116,7 @@ TEST(JpegHuffmanTest, MakesOfDamageWhatLibjpegMakesOfIt) {
       } catch (const Error& error) {
         ASSERT_TRUE(warned) << i;
         // Of what libjpeg decodes, only data that runs out is refused.
-        if (!expected.empty()) ASSERT_THAT(error.what(), testing::HasSubstr("truncated")) << i;
+        ASSERT_THAT(error.what(), testing::HasSubstr(expected.empty() ? "JPEG" : "truncated")) << i;
       }
     }
   }
