@@ -6,6 +6,7 @@ import pytest
 
 from fake_gpus import NET, SOLVER, gpus_used, lines_of, logs, needs_fake_gpus, start
 from rank_support import CAFFE, mpirun, require
+from support import BUILD
 
 pytestmark = needs_fake_gpus
 
@@ -74,15 +75,20 @@ except BufferError as error:
     assert [line for line in log if line.startswith("gpu 0")] == ["gpu 0 cudaSetDevice"]
 
 
-def test_a_solver_is_saved_from_a_thread_on_another_gpu(tmp_path):
+def test_a_thread_on_another_gpu_can_save_a_solver_but_not_step_it(tmp_path):
     text = f"""
 caffe.set_device(1)
 caffe.set_mode_gpu()
 solver = caffe.get_solver({SOLVER!r} + ' snapshot_prefix: "run"')
 solver.step(3)
-in_new_thread(lambda: (caffe.set_mode_gpu(), solver.snapshot()))
+try:
+    in_new_thread(lambda: (caffe.set_mode_gpu(), solver.snapshot(), solver.step(1)))
+except caffe.DeviceError as error:
+    print(error)
+solver.step(1)
 """
-    _, log = run_script(text, tmp_path)
+    output, log = run_script(text, tmp_path)
+    assert "on GPU 1 cannot be used on GPU 0" in output
     assert gpus_used(log) == {1}
     assert (tmp_path / "run_iter_3.caffemodel").exists()
 
@@ -158,12 +164,22 @@ def test_ranks_agree_on_which_exchanges_are_captured(
     assert some_graphs in (None, any(how.startswith("graph") for how in first_rank))
 
 
-@pytest.mark.parametrize("interface", ["cli", "python", "world of one"])
+def test_caffe_train_returns_the_weights_of_its_ranks(tmp_path):
+    settings = SOLVER.replace("snapshot_after_train: false", 'snapshot_prefix: "run"')
+    text = f"import caffe; print('saved', caffe.train({settings!r}, 'all'))"
+    with start([sys.executable, "-c", text], tmp_path) as job:
+        assert "saved run_iter_12.caffemodel" in job.wait()
+    assert (tmp_path / "run_iter_12.caffemodel").exists()
+
+
+@pytest.mark.parametrize("interface", ["cli", "python", "c++", "world of one"])
 def test_each_rank_of_a_host_uses_only_its_own_gpu(interface, tmp_path):
     (tmp_path / "solver.prototxt").write_text(SOLVER)
     words = [CAFFE, "train", "--solver", "solver.prototxt", "--gpu", "all"]
     if interface == "python":
         words = [sys.executable, "-c", "import caffe; caffe.train('solver.prototxt', 'all')"]
+    elif interface == "c++":
+        words = [BUILD / "test/run_ranks", "0,1", "solver.prototxt"]
     elif interface == "world of one":
         words = ["env", "WORLD_SIZE=1", "MASTER_ADDR=localhost", *words]
     with start(words, tmp_path) as job:

@@ -50,8 +50,9 @@ bool Storage::held_on(Device device) const {
 
 void Storage::RequireCurrentGpu() const {
   if (gpu_id_ < 0 || gpu_id_ == CurrentGpu()) return;
-  throw DeviceError("a blob that is on GPU ", gpu_id_, " cannot be used on GPU ", CurrentGpu(),
-                    "; nets on different GPUs cannot share weights or blobs, so copy them");
+  throw DeviceError(
+      "a blob that is on GPU ", gpu_id_, " cannot be used on GPU ", CurrentGpu(),
+      "; select its GPU in this thread, or copy it: nets on different GPUs cannot share blobs");
 }
 
 void Storage::ClaimGpu() {

@@ -97,6 +97,9 @@ void TrainingLoop<Dtype>::ExplainDivergence(const Divergence& divergence, bool t
 
 template <typename Dtype>
 void TrainingLoop<Dtype>::BeginSteps(int iterations) {
+  if (ModeDevice() == Device::kGpu) {  // Before anything is put on a GPU that is not the net's.
+    for (const auto* blob : net().learnable_params()) blob->data_storage().RequireCurrentGpu();
+  }
   const int start = solver_.iter_;
   end_iter_ = start + iterations;
   if (iterations > 0) solver_.learning_rate();  // Checks the schedule before the first test.
