@@ -49,7 +49,7 @@ def is_in_phase(layer: caffe_pb2.LayerParameter, phase: int) -> bool:
 def for_inference(
     whole: caffe_pb2.NetParameter, level: int = 0, stages: Sequence[str] = ()
 ) -> caffe_pb2.NetParameter:
-    """The layers of the TEST phase, without their rules, and changed so that they write no file."""
+    """The layers of the TEST phase, without their rules and their saving of detections."""
     state = caffe_pb2.NetState(level=level, stage=[*whole.state.stage, *stages])
     definition = caffe_pb2.NetParameter()
     definition.CopyFrom(whole)
@@ -57,9 +57,7 @@ def for_inference(
     definition.layer.extend(layer for layer in whole.layer if is_included(layer, state))
     for layer in definition.layer:
         del layer.include[:], layer.exclude[:]
-        if layer.type == "HDF5Output":
-            layer.type = "Silence"
-            layer.ClearField("hdf5_output_param")
+        # `caffe finetune` trains these layers, and a model may name any file of the user here.
         if layer.detection_output_param.HasField("save_output_param"):
             layer.detection_output_param.ClearField("save_output_param")
     return definition

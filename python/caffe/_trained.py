@@ -22,7 +22,7 @@ MODEL_HELP = "a name from `caffe zoo list`, a folder with a deploy.prototxt, or 
 @dataclass(frozen=True)
 class Trained:
     deploy: Path
-    #: Its layers for the TEST phase, which write no files.
+    #: Its layers for the TEST phase.
     definition: caffe_pb2.NetParameter
     reader: caffe_pb2.LayerParameter
     takes_rgb: bool

@@ -22,7 +22,6 @@ from .._blob import Array
 from .._command_line import positive, say, show
 from .._errors import Error, FileError
 from .._net import Net
-from .._sources import read_net
 from ..proto import caffe_pb2
 
 _BATCH = 16
@@ -104,9 +103,7 @@ def _softmax(scores: Array) -> Array:
 
 
 def _load(model: _trained.Trained, weights: Path | None) -> Net:
-    # Where it can, the net is built from its file, so that errors have a line.
-    is_unchanged = model.definition == read_net(model.deploy)
-    net = Net(model.deploy if is_unchanged else model.definition, caffe_pb2.TEST)
+    net = Net(model.deploy, caffe_pb2.TEST)
     shapes = [tuple(net.blobs[name].shape) for name in net.outputs]
     if len(shapes) != 1 or len(shapes[0]) < 2 or any(size != 1 for size in shapes[0][2:]):
         found = ", ".join(
