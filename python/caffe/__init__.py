@@ -20,13 +20,14 @@ except ImportError as _error:
     raise ImportError(f'{_error}; for a wheel, pip install "doppio-caffe[cuda]"') from None
 
 from . import _caffe, classifier, detector, io, net_spec, proto, pycaffe
-from ._blob import Blob
 from ._errors import DeviceError, Error, FileError, NetError, RankError, SolverError
 from ._layer import Layer
-from ._nccl import NCCL, use_launcher_rank
-from ._net import Net
-from ._plugins import load_plugin
-from ._settings import (
+from ._sources import read_net
+from ._wrappers._blob import Blob
+from ._wrappers._nccl import NCCL, use_launcher_rank
+from ._wrappers._net import Net
+from ._wrappers._plugins import load_plugin
+from ._wrappers._settings import (
     Timer,
     deterministic,
     doctor,
@@ -51,7 +52,7 @@ from ._settings import (
     solver_count,
     solver_rank,
 )
-from ._solver import (
+from ._wrappers._solver import (
     AdaDeltaSolver,
     AdaGradSolver,
     AdamSolver,
@@ -63,8 +64,7 @@ from ._solver import (
     Solver,
     get_solver,
 )
-from ._sources import read_net
-from ._train import train
+from ._wrappers._train import train
 from .classifier import Classifier
 from .detector import Detector
 from .net_spec import NetSpec, layers, params, to_proto

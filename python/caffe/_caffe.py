@@ -1,12 +1,12 @@
 """The names that scripts take from BVLC Caffe's compiled module."""
 
 from . import _core
-from ._blob import Blob, BlobVec, RawBlobVec
 from ._layer import Layer, LayerVec
-from ._nccl import NCCL
-from ._net import Net, NetVec
-from ._sequences import BoolVec, DtypeVec, IntVec, StringVec
-from ._settings import (
+from ._wrappers._blob import Blob, BlobVec, RawBlobVec
+from ._wrappers._nccl import NCCL
+from ._wrappers._net import Net, NetVec
+from ._wrappers._sequences import BoolVec, DtypeVec, IntVec, StringVec
+from ._wrappers._settings import (
     Timer,
     has_nccl,
     init_log,
@@ -22,7 +22,7 @@ from ._settings import (
     solver_count,
     solver_rank,
 )
-from ._solver import (
+from ._wrappers._solver import (
     AdaDeltaSolver,
     AdaGradSolver,
     AdamSolver,

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from . import _core, _settings
+from . import _core
 from ._errors import Error
+from ._wrappers import _settings
 
 _PACKAGE = Path(__file__).resolve().parent
 # What ends a line, drives a terminal, or reverses the direction of the text around it.

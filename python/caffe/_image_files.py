@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from . import _core
-from ._blob import Array
 from ._errors import Error, FileError
+from ._wrappers._blob import Array
 from .proto import caffe_pb2
 
 _BATCH = 256

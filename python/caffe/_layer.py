@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from types import TracebackType
 
 from . import _core
-from ._blob import Blob, BlobVec, RawBlobVec
-from ._guard import Guard
 from ._layer_modules import find_class
-from ._sequences import BoolVec
+from ._wrappers._blob import Blob, BlobVec, RawBlobVec
+from ._wrappers._guard import Guard
+from ._wrappers._sequences import BoolVec
 from .proto import caffe_pb2
 
 __all__ = ["BoolVec", "Layer", "LayerVec", "describe_failure", "instantiate", "wrap_blobs"]

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from google.protobuf import text_format
 
-from ._blob import Array
 from ._definitions import is_in_phase
 from ._errors import Error, FileError
 from ._sources import read_net
+from ._wrappers._blob import Array
 from .io import blobproto_to_array
 from .proto import caffe_pb2
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._blob import Array
-from ._net import Net
 from ._sources import Path, Source
+from ._wrappers._blob import Array
+from ._wrappers._net import Net
 from .io import Transformer
 from .proto import caffe_pb2
 

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import io
-from ._blob import Array
 from ._sources import Path, Source
 from ._vision import VisionNet
+from ._wrappers._blob import Array
 
 
 class Classifier(VisionNet):

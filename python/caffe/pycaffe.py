@@ -1,9 +1,9 @@
 """The place from which scripts import Net and the solvers."""
 
-from ._nccl import NCCL
-from ._net import Net
-from ._settings import Timer
-from ._solver import (
+from ._wrappers._nccl import NCCL
+from ._wrappers._net import Net
+from ._wrappers._settings import Timer
+from ._wrappers._solver import (
     AdaDeltaSolver,
     AdaGradSolver,
     AdamSolver,

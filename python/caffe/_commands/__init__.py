@@ -16,9 +16,10 @@ import sysconfig
 from pathlib import Path
 from typing import NoReturn
 
-from .. import _command_line, _settings
+from .. import _command_line
 from .._errors import Error
-from .._plugins import load_plugin
+from .._wrappers import _settings
+from .._wrappers._plugins import load_plugin
 
 _READ_NETS = ("classify", "export", "finetune")
 

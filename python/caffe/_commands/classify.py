@@ -17,11 +17,12 @@ from pathlib import Path
 
 import numpy as np
 
-from .. import _image_files, _settings, _trained
-from .._blob import Array
+from .. import _image_files, _trained
 from .._command_line import positive, say, show
 from .._errors import Error, FileError
-from .._net import Net
+from .._wrappers import _settings
+from .._wrappers._blob import Array
+from .._wrappers._net import Net
 from ..proto import caffe_pb2
 
 _BATCH = 16

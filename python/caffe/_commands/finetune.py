@@ -13,12 +13,13 @@ import math
 import re
 from pathlib import Path
 
-from .. import _settings, _trained
+from .. import _trained
 from .._command_line import positive, quoted, say, show
 from .._errors import Error
 from .._finetune import run_folder
 from .._finetune.dataset import read_dataset
 from .._finetune.nets import Retargeted
+from .._wrappers import _settings
 from . import program
 
 

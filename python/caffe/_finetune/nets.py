@@ -7,8 +7,8 @@ from pathlib import Path
 
 from .. import _preprocessing
 from .._errors import Error, FileError
-from .._net import Net
 from .._trained import Trained
+from .._wrappers._net import Net
 from ..proto import caffe_pb2
 from ..proto.caffe_pb2 import TEST, TRAIN, LayerParameter, NetParameter
 

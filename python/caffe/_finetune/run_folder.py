@@ -9,13 +9,14 @@ from pathlib import Path
 
 from google.protobuf import text_format
 
-from .. import _core, _settings, _solver
+from .. import _core
 from .._command_line import printable, quoted
 from .._errors import Error, FileError
 from .._files import write_whole
 from .._image_files import image_list
-from .._net import Net
 from .._trained import SNAPSHOTS, WEIGHTS
+from .._wrappers import _settings, _solver
+from .._wrappers._net import Net
 from .._zoo.store import DEPLOY, LABELS, TRAIN_VAL
 from ..proto import caffe_pb2
 from .dataset import Dataset

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from .._blob import Array
 from .._errors import FileError
-from .._net import Net
 from .._optional import need
 from .._sources import read_net
+from .._wrappers._blob import Array
+from .._wrappers._net import Net
 from ..proto import caffe_pb2
 
 _FLOATS = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}

@@ -8,9 +8,9 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._blob import Array
 from .._optional import need
 from .._sources import Path
+from .._wrappers._blob import Array
 
 _ORIENTATION_TAG = 0x0112
 

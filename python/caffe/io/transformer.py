@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._blob import Array
+from .._wrappers._blob import Array
 from .images import resize_image
 
 

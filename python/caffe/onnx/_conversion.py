@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._errors import Error
 from .._files import require_replaceable, write_whole
-from .._net import Net
 from .._optional import need
 from .._sources import Path
+from .._wrappers._net import Net
 from ..proto import caffe_pb2
 
 # Runtimes approximate functions such as the sigmoid to an absolute error, not to a relative one.

@@ -11,9 +11,9 @@ import onnx
 
 from ... import _core
 from ..._definitions import for_inference
-from ..._net import Net
 from ..._sources import Path, Source, read_net, resolve
 from ..._trained import weights_beside
+from ..._wrappers._net import Net
 from ...proto import caffe_pb2
 from .._conversion import Conversion, ConversionError, ConversionWarning
 from . import (  # noqa: F401

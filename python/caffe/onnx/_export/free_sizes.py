@@ -5,7 +5,7 @@ from fractions import Fraction
 from typing import TypeAlias
 
 from ..._errors import NetError
-from ..._net import Net
+from ..._wrappers._net import Net
 from ...proto import caffe_pb2
 
 # A free size is a name: "batch", or "batch*..." for one that follows from it.

@@ -6,8 +6,8 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 import onnx
 
-from ..._blob import Array
-from ..._net import Net
+from ..._wrappers._blob import Array
+from ..._wrappers._net import Net
 from ...proto import caffe_pb2
 from .._conversion import ConversionError
 from .free_sizes import SELECTED, FixedSizeError, Shape, Shapes, Size

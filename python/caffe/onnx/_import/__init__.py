@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 
 from ..._errors import NetError
-from ..._net import Net
 from ..._sources import Path
+from ..._wrappers._net import Net
 from ...proto import caffe_pb2
 from .._conversion import Conversion, ConversionError, ConversionWarning
 from .._export.free_sizes import BATCH, FixedSizeError, probe

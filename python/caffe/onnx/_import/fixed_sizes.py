@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
 from ..._errors import NetError
-from ..._net import Net
+from ..._wrappers._net import Net
 from .._conversion import ConversionError
 from .draft import Blob, Draft, Shape
 from .moves import resized

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._net import Net
+from ..._wrappers._net import Net
 from ...net_spec import NetSpec, layers
 from ...proto import caffe_pb2
 from . import moves

@@ -10,15 +10,16 @@ from typing import Any, SupportsIndex, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _batches, _core
+from .. import _core
+from .._layer import Layer, LayerVec
+from .._sources import Path, Source, is_path, resolve
+from ..proto import caffe_pb2
+from . import _batches
 from ._blob import Array, Blob, BlobVec, RawBlobVec
 from ._guard import Guard
-from ._layer import Layer, LayerVec
 from ._nccl import NCCL
 from ._sequences import DtypeVec, IntVec, StringVec
 from ._settings import Precision
-from ._sources import Path, Source, is_path, resolve
-from .proto import caffe_pb2
 
 Hook = Callable[[int], object]
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from . import _core
+from .. import _core
 from ._guard import Guard
 
 _CPU, _CUDA = 1, 2

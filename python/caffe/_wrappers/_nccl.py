@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, SupportsIndex
 
-from . import _core
+from .. import _core
 
 if TYPE_CHECKING:
     from ._solver import Solver

@@ -4,7 +4,7 @@ import operator
 import time
 from typing import Literal, SupportsIndex
 
-from . import _core
+from .. import _core
 from ._sequences import StringVec
 
 Precision = Literal["fp32", "tf32", "bf16", "fp16"]

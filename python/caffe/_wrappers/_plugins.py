@@ -2,9 +2,9 @@
 
 import os
 
-from . import _core, net_spec
-from ._sources import Path
-from .proto import caffe_pb2
+from .. import _core, net_spec
+from .._sources import Path
+from ..proto import caffe_pb2
 
 
 def load_plugin(path: Path) -> None:

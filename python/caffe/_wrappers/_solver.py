@@ -8,14 +8,14 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, SupportsIndex
 
-from . import _core
+from .. import _core
+from .._sources import Path, Source, resolve
+from ..net_spec import NetSpec
+from ..proto import caffe_pb2
 from ._guard import Guard
 from ._nccl import NCCL
 from ._net import Net, NetVec, weakly
-from ._sources import Path, Source, resolve
 from ._termination import saving_on_sigterm
-from .net_spec import NetSpec
-from .proto import caffe_pb2
 
 
 def _rate(value: float) -> float:

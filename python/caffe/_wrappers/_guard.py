@@ -4,7 +4,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from . import _core, _shutdown
+from .. import _core
+from . import _shutdown
 
 
 class Guard:

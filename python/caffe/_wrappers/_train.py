@@ -6,11 +6,12 @@ import sys
 from collections.abc import Iterable
 from typing import Literal, SupportsIndex
 
-from . import _core, _settings, _solver
-from ._errors import Error
+from .. import _core
+from .._errors import Error
+from .._sources import Path, Source
+from ..proto import caffe_pb2
+from . import _settings, _solver
 from ._plugins import load_plugin
-from ._sources import Path, Source
-from .proto import caffe_pb2
 
 
 def train(

@@ -7,7 +7,7 @@ from typing import Any, Literal, SupportsIndex, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _core
+from .. import _core
 from ._dlpack import DLPackSource
 from ._guard import Guard
 from ._sequences import IntVec
