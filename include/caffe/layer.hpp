@@ -16,6 +16,10 @@
 
 namespace caffe {
 
+namespace core {
+struct CallingNet;
+}
+
 /// Computes `top` blobs from `bottom` blobs, and gradients the other way.
 ///
 /// A layer of your own overrides Reshape, Forward_cpu and Backward_cpu, and may override the rest.
@@ -74,6 +78,13 @@ class Layer {
   virtual bool AutoTopBlobs() const { return false; }
   /// Whether a net's `force_backward` applies to this bottom.
   virtual bool AllowForceBackward(const int bottom) const { return true; }
+  /// Whether a top takes another shape with nearly every batch. A net then calls the top's readers
+  /// one by one, because a plan that held them would be compiled again each time.
+  virtual bool TopShapeVaries(int top) const { return false; }
+
+  /// For the library's own use. It is null unless a net is calling the layer at this moment.
+  const core::CallingNet* calling_net() const { return calling_net_; }
+  void set_calling_net(const core::CallingNet* net) { calling_net_ = net; }
 
  protected:
   virtual void Forward_cpu(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) = 0;
@@ -92,6 +103,9 @@ class Layer {
   vector<shared_ptr<Blob<Dtype>>> blobs_;
   vector<bool> param_propagate_down_;
   vector<Dtype> loss_;
+
+ private:
+  const core::CallingNet* calling_net_ = nullptr;
 
   DISABLE_COPY_AND_ASSIGN(Layer);
 };

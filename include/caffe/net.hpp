@@ -13,6 +13,7 @@ namespace caffe {
 namespace core {
 class Executor;
 struct Pass;
+struct RunOptions;
 }  // namespace core
 
 /// What loading weights does about a layer that is stored in another shape than the net's.
@@ -29,6 +30,8 @@ class Net {
   explicit Net(const NetParameter& param, const SourceLines& lines = {});
   explicit Net(const string& file, Phase phase, int level = 0,
                const vector<string>* stages = nullptr);
+  /// For the library's own use (model/run_options.hpp).
+  Net(const NetParameter& param, const SourceLines& lines, const core::RunOptions& options);
   virtual ~Net();
 
   /// Builds the net afresh, from the layers that `param.state()` includes.
@@ -66,7 +69,7 @@ class Net {
   void set_lean(bool lean) { lean_ = lean; }
   bool lean() const { return lean_; }
   void Pin(const string& blob);
-  /// Runs one layer at a time on the plain kernels, in fp32 or fp64: slow, and the yardstick.
+  /// Runs one layer at a time on the plain kernels, in fp32 or fp64: slow, but a check on the rest.
   void set_reference(bool reference) { reference_ = reference; }
   /// Logs the mean magnitude of every blob and gradient in each pass.
   void set_debug_info(bool enabled) { debug_info_ = enabled; }
@@ -100,6 +103,7 @@ class Net {
   /// For solvers and tools: a whole pass that does not wait for the GPU (net/executor.hpp).
   void Run(const core::Pass& pass);
   core::Executor& executor() { return *executor_; }
+  const core::RunOptions& options() const { return *options_; }
 
   // Weights. Layers are matched by name. After an error, nothing has changed.
 
@@ -204,11 +208,11 @@ class Net {
   int last_layer() const { return static_cast<int>(layers_.size()) - 1; }
   void Configure();
   void RunForward(int first, int last, bool lean, uint64_t key);
-  Dtype LossOf(int first, int last) const;
   void LogForward(int layer) const;
   void LogBackward(int layer) const;
   void LogParameterNorms() const;
 
+  std::unique_ptr<const core::RunOptions> options_;
   std::unique_ptr<core::Executor> executor_;
   std::optional<Precision> precision_;
   bool asks_for_fp16_ = false;

@@ -12,6 +12,7 @@ class AnnotatedDataLayer : public PipelineDataLayer<Dtype> {
  public:
   explicit AnnotatedDataLayer(const LayerParameter& param) : PipelineDataLayer<Dtype>(param) {}
   const char* type() const override { return "AnnotatedData"; }
+  bool TopShapeVaries(int top) const override { return top == 1; }
   void DataLayerSetUp(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
 };
 

@@ -14,6 +14,10 @@ class MultiBoxLossLayer : public OpLayer<LossLayer<Dtype>> {
  public:
   CAFFE_OP_LAYER_MEMBERS(MultiBoxLoss, LossLayer, .bottoms = 4, .differentiable = 2);
   bool lowers() const override { return false; }
+  std::string DescribeBadLabel(double label, int classes) const override {
+    if (label < 0 || label >= classes) return Base::DescribeBadLabel(label, classes);
+    return Text("an object has the label ", label, ", which is the background's");
+  }
 
   void LayerSetUp(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override {
     Base::LayerSetUp(Steady(bottom), top);

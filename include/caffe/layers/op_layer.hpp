@@ -17,6 +17,9 @@ class Lowerable {
   virtual void Lower(Lowering& layer) const = 0;
   /// False for settings that the layer runs through Forward_cpu instead.
   virtual bool lowers() const { return true; }
+  /// The error message for a label that one of its kernels has refused. By default, that the label
+  /// is not below `classes`.
+  virtual std::string DescribeBadLabel(double label, int classes) const;
 };
 
 /// Runs a Lowerable that is called by itself, and not as part of a net's plan.

@@ -2,7 +2,6 @@
 
 #include <mutex>
 
-#include "caffe/base/net_manner.hpp"
 #include "caffe/base/registration.hpp"
 #include "caffe/format/proto/fork_names.hpp"
 #include "caffe/format/proto/whole_schema.hpp"
@@ -90,7 +89,6 @@ vector<string> LayerRegistry<Dtype>::LayerTypeList() {
 
 template <typename Dtype>
 shared_ptr<Layer<Dtype>> LayerRegistry<Dtype>::CreateLayer(const LayerParameter& param) {
-  CAFFE_NET_LOG << "Creating layer " << param.name();
   const auto found = Registry().find(param.type());
   if (found == Registry().end()) {
     const string advice = core::AdviceOnForkLayer(param.type());

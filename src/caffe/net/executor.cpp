@@ -315,13 +315,9 @@ void Executor::CheckLabels(bool wait) {
   if (target_.device == Device::kGpu) Synchronize();  // So that the report is whole.
   const LabelFault report = *fault;
   std::ranges::fill(faults, LabelFault{});
-  layers_[fault - faults.begin()]->Blame([&] {
-    if (report.label >= 0 && report.label < report.classes) {
-      throw Error("an object has the label ", report.label, ", which is the background's");
-    }
-    throw Error("label ", report.label, " is out of range: it must be from 0 to ",
-                std::max(report.classes, 0) - 1);
-  });
+  const LayerSlot& slot = *layers_[fault - faults.begin()];
+  slot.Blame(
+      [&] { throw Error(slot.lowerable()->DescribeBadLabel(report.label, report.classes)); });
 }
 
 std::vector<std::string> Executor::StepNames() const {

@@ -19,6 +19,9 @@ class LayerSlot {
   virtual BlobBase& param_blob(int index) const = 0;
   virtual bool param_learns(int index) const = 0;
 
+  /// Null unless the layer is written as ops, whether or not the net compiles them.
+  virtual const Lowerable* lowerable() const = 0;
+
   virtual void Reshape() = 0;
   virtual void Forward() = 0;
   virtual void Backward() = 0;
@@ -58,6 +61,7 @@ class TypedSlot : public LayerSlot {
   int param_count() const override { return static_cast<int>(layer_.blobs().size()); }
   BlobBase& param_blob(int index) const override { return *layer_.blobs()[index]; }
   bool param_learns(int index) const override { return layer_.param_propagate_down(index); }
+  const Lowerable* lowerable() const override { return dynamic_cast<const Lowerable*>(&layer_); }
 
   void Reshape() override { layer_.Reshape(bottom_, top_); }
   void Forward() override { layer_.ComputeTops(bottom_, top_); }

@@ -1,8 +1,8 @@
 // The set-up and shapes of a built-in layer, and its passes when it is called by itself.
 #include <boost/make_shared.hpp>
 
-#include "caffe/base/net_manner.hpp"
 #include "caffe/filler.hpp"
+#include "caffe/model/calling_net.hpp"
 #include "caffe/net/executor.hpp"
 #include "caffe/net/lowering.hpp"
 
@@ -34,7 +34,8 @@ class ShapeLowering : public Lowering {
         throw Error("it has ", blobs.size(), " blobs, but needs at least ", index + 1);
       }
       blobs.push_back(boost::make_shared<Blob<Dtype>>(shape.ToInts()));
-      if (!NetManner::Current().unfilled) {
+      const CallingNet* net = layer_.calling_net();
+      if (net == nullptr || !net->options.unfilled) {
         FillBlob(ParseFillerKind(filler.type()), filler, blobs.back().get());
       }
     }

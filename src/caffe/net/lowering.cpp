@@ -8,6 +8,10 @@
 
 namespace caffe::core {
 
+std::string Lowerable::DescribeBadLabel(double label, int classes) const {
+  return Text("label ", label, " is out of range: it must be from 0 to ", std::max(classes, 0) - 1);
+}
+
 std::string Lowering::DescribeBottom(int index) const {
   return core::DescribeBottom(param_, index, BottomShape(index));
 }

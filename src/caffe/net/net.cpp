@@ -1,19 +1,25 @@
 #include "caffe/net.hpp"
 
-#include "caffe/net/feeds/class_names.hpp"
-#include "caffe/net/feeds/data_seeds.hpp"
-#include "caffe/net/net_builder.hpp"
+#include "caffe/base/suggest.hpp"
+#include "caffe/model/run_options.hpp"
+#include "caffe/net/executor.hpp"
 #include "caffe/util/upgrade_proto.hpp"
 
 namespace caffe {
 
 template <typename Dtype>
-Net<Dtype>::Net(const NetParameter& param, const SourceLines& lines) {
+Net<Dtype>::Net(const NetParameter& param, const SourceLines& lines) : Net(param, lines, {}) {}
+
+template <typename Dtype>
+Net<Dtype>::Net(const NetParameter& param, const SourceLines& lines,
+                const core::RunOptions& options)
+    : options_(std::make_unique<core::RunOptions>(options)) {
   Init(param, lines);
 }
 
 template <typename Dtype>
-Net<Dtype>::Net(const string& file, Phase phase, int level, const vector<string>* stages) {
+Net<Dtype>::Net(const string& file, Phase phase, int level, const vector<string>* stages)
+    : options_(std::make_unique<core::RunOptions>()) {
   NetParameter param;
   SourceLines lines;
   ReadNetParamsFromTextFileOrDie(file, &param, &lines);
@@ -34,65 +40,6 @@ Precision Net<Dtype>::precision() const {
   if (precision_) return *precision_;
   const bool own = asks_for_fp16_ && Caffe::mode() == Caffe::GPU && !Caffe::has_precision();
   return own ? Precision::kFp16 : Caffe::precision();
-}
-
-template <typename Dtype>
-void Net<Dtype>::Init(const NetParameter& param, const SourceLines& lines) {
-  if (NetNeedsUpgrade(param)) {
-    NetParameter upgraded = param;
-    UpgradeNetAsNeeded(lines.file, &upgraded);
-    if (!NetNeedsUpgrade(upgraded)) return Init(upgraded, {lines.file});
-  }
-  executor_.reset();
-  const auto clear = [](auto&... lists) { (lists.clear(), ...); };
-  clear(layers_, layer_names_, layer_names_index_, bottom_vecs_, top_vecs_, bottom_id_vecs_,
-        top_id_vecs_, layer_need_backward_, bottom_need_backward_, blobs_, blob_names_,
-        blob_names_index_, blob_loss_weights_, net_input_blobs_, net_output_blobs_,
-        net_input_blob_indices_, net_output_blob_indices_, params_, param_owners_,
-        learnable_param_ids_, param_display_names_, param_names_index_, learnable_params_,
-        params_lr_, params_weight_decay_, has_params_lr_, has_params_decay_);
-  asks_for_fp16_ = std::is_same_v<Dtype, float> && core::AsksForFp16(param);
-  Builder(*this, param, lines).Build();
-  core::PairDataLayers(*this);
-  core::MatchClasses(param, *this);
-}
-
-template <typename Dtype>
-void Net<Dtype>::FilterNet(const NetParameter& param, NetParameter* filtered) {
-  vector<int> kept;
-  *filtered = Builder::Filter(param, &kept);
-}
-
-/// Why `state` does not meet `rule`, or nothing if it does.
-static string RuleMismatch(const NetState& state, const NetStateRule& rule) {
-  if (rule.has_phase() && rule.phase() != state.phase()) {
-    return Text("phase (", state.phase(), ") differed from the phase (", rule.phase(), ")");
-  }
-  if (rule.has_min_level() && state.level() < rule.min_level()) {
-    return Text("level (", state.level(), ") is below the min_level (", rule.min_level(), ")");
-  }
-  if (rule.has_max_level() && state.level() > rule.max_level()) {
-    return Text("level (", state.level(), ") is above the max_level (", rule.max_level(), ")");
-  }
-  const auto active = [&](const string& stage) {
-    return std::ranges::count(state.stage(), stage) > 0;
-  };
-  for (const string& stage : rule.stage()) {
-    if (!active(stage)) return Text("did not contain stage '", stage, "'");
-  }
-  for (const string& stage : rule.not_stage()) {
-    if (active(stage)) return Text("contained a not_stage '", stage, "'");
-  }
-  return "";
-}
-
-template <typename Dtype>
-bool Net<Dtype>::StateMeetsRule(const NetState& state, const NetStateRule& rule,
-                                const string& layer) {
-  const string mismatch = RuleMismatch(state, rule);
-  if (mismatch.empty()) return true;
-  CAFFE_NET_LOG << "The NetState " << mismatch << " specified by a rule in layer " << layer;
-  return false;
 }
 
 template <typename Dtype>
@@ -239,14 +186,15 @@ template <typename Dtype>
 void Net<Dtype>::LogForward(int layer) const {
   const string prefix = Text("    [Forward] Layer ", layer_names_[layer], ", ");
   for (const int id : top_id_vecs_[layer]) {
-    CAFFE_NET_LOG << prefix << "top blob " << blob_names_[id]
-                  << " data: " << blobs_[id]->asum_data() / blobs_[id]->count();
+    LOG_IF(INFO, options_->logs()) << prefix << "top blob " << blob_names_[id]
+                                   << " data: " << blobs_[id]->asum_data() / blobs_[id]->count();
   }
   const LayerParameter& param = layers_[layer]->layer_param();
   for (int i = 0; const auto& blob : layers_[layer]->blobs()) {
     const bool named = i < param.param_size() && !param.param(i).name().empty();
-    CAFFE_NET_LOG << prefix << "param blob " << (named ? param.param(i).name() : Text(i))
-                  << " data: " << blob->asum_data() / blob->count();
+    LOG_IF(INFO, options_->logs())
+        << prefix << "param blob " << (named ? param.param(i).name() : Text(i))
+        << " data: " << blob->asum_data() / blob->count();
     ++i;
   }
 }
@@ -257,14 +205,14 @@ void Net<Dtype>::LogBackward(int layer) const {
   for (size_t i = 0; i < bottom_id_vecs_[layer].size(); ++i) {
     if (!bottom_need_backward_[layer][i]) continue;
     const int id = bottom_id_vecs_[layer][i];
-    CAFFE_NET_LOG << prefix << "bottom blob " << blob_names_[id]
-                  << " diff: " << blobs_[id]->asum_diff() / blobs_[id]->count();
+    LOG_IF(INFO, options_->logs()) << prefix << "bottom blob " << blob_names_[id]
+                                   << " diff: " << blobs_[id]->asum_diff() / blobs_[id]->count();
   }
   const auto& blobs = layers_[layer]->blobs();
   for (int i = 0; i < std::ssize(blobs); ++i) {
     if (!layers_[layer]->param_propagate_down(i)) continue;
-    CAFFE_NET_LOG << prefix << "param blob " << i
-                  << " diff: " << blobs[i]->asum_diff() / blobs[i]->count();
+    LOG_IF(INFO, options_->logs())
+        << prefix << "param blob " << i << " diff: " << blobs[i]->asum_diff() / blobs[i]->count();
   }
 }
 
@@ -275,10 +223,11 @@ void Net<Dtype>::LogParameterNorms() const {
     for (const Blob<Dtype>* param : learnable_params_) result += (param->*sum)();
     return result;
   };
-  CAFFE_NET_LOG << "    [Backward] All net params (data, diff): L1 norm = ("
-                << total(&Blob<Dtype>::asum_data) << ", " << total(&Blob<Dtype>::asum_diff)
-                << "); L2 norm = (" << std::sqrt(total(&Blob<Dtype>::sumsq_data)) << ", "
-                << std::sqrt(total(&Blob<Dtype>::sumsq_diff)) << ")";
+  LOG_IF(INFO, options_->logs()) << "    [Backward] All net params (data, diff): L1 norm = ("
+                                 << total(&Blob<Dtype>::asum_data) << ", "
+                                 << total(&Blob<Dtype>::asum_diff) << "); L2 norm = ("
+                                 << std::sqrt(total(&Blob<Dtype>::sumsq_data)) << ", "
+                                 << std::sqrt(total(&Blob<Dtype>::sumsq_diff)) << ")";
 }
 
 INSTANTIATE_CLASS(Net);

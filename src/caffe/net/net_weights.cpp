@@ -6,7 +6,6 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "caffe/base/net_manner.hpp"
 #include "caffe/base/shape.hpp"
 #include "caffe/base/suggest.hpp"
 #include "caffe/format/file/file.hpp"
@@ -14,6 +13,7 @@
 #include "caffe/format/proto/encoding.hpp"
 #include "caffe/format/proto/fork_weights.hpp"
 #include "caffe/format/proto/weights_file.hpp"
+#include "caffe/model/run_options.hpp"
 #include "caffe/net.hpp"
 #include "caffe/util/upgrade_proto.hpp"
 
@@ -67,7 +67,8 @@ struct LayerMatch {
 
 /// Pairs layers of one name, if either has weights. Where a name repeats, those with weights pair
 /// off in order, and the target's last one takes the source's spare ones.
-vector<LayerMatch> MatchLayers(const Outlines& sources, const Outlines& targets) {
+vector<LayerMatch> MatchLayers(const Outlines& sources, const Outlines& targets,
+                               const core::RunOptions& options) {
   struct Namesakes {
     int first = -1;
     vector<int> with_weights;
@@ -88,7 +89,7 @@ vector<LayerMatch> MatchLayers(const Outlines& sources, const Outlines& targets)
     Namesakes& namesakes = by_name[*sources[i].name];
     const vector<int>& candidates = namesakes.with_weights;
     if (namesakes.first < 0) {
-      CAFFE_NET_LOG << "Ignoring source layer " << *sources[i].name;
+      LOG_IF(INFO, options.logs()) << "Ignoring source layer " << *sources[i].name;
     } else if (sources[i].blobs > 0 && candidates.empty()) {
       matches.push_back({i, namesakes.first});
     } else if (!candidates.empty() && (sources[i].blobs > 0 || !namesakes.source_has_weights)) {
@@ -156,13 +157,13 @@ struct LoadReport {
     return "";
   }
 
-  void Log(const string& source) const {
+  void Log(const string& source, const core::RunOptions& options) const {
     if (!Caffe::root_solver()) return;
     constexpr size_t kMostListed = 200;
-    CAFFE_NET_LOG << "Loaded " << loaded.size() << " of "
-                  << loaded.size() + untouched.size() + mismatched.size()
-                  << " layers with weights from " << source << ": "
-                  << QuotedList(loaded, kMostListed);
+    LOG_IF(INFO, options.logs()) << "Loaded " << loaded.size() << " of "
+                                 << loaded.size() + untouched.size() + mismatched.size()
+                                 << " layers with weights from " << source << ": "
+                                 << QuotedList(loaded, kMostListed);
     for (const auto& [layer, difference] : mismatched)
       LOG(WARNING) << "Layer \"" << layer << "\" starts afresh: " << difference;
     LOG_IF(WARNING, !untouched.empty())
@@ -206,7 +207,7 @@ void LoadWeights(Net<Dtype>& net, const NetParameter& weights, const string& nam
   std::deque<std::optional<LayerParameter>> from_forks;  // Which `copies` may point into.
   LoadReport report;
   Outlines unmatched = sources;
-  for (const LayerMatch& match : MatchLayers(sources, targets)) {
+  for (const LayerMatch& match : MatchLayers(sources, targets, net.options())) {
     const LayerParameter& stored = weights.layer(match.source);
     unmatched[match.source].blobs = 0;
     Layer<Dtype>& target = *net.layers()[match.target];
@@ -271,7 +272,7 @@ void LoadWeights(Net<Dtype>& net, const NetParameter& weights, const string& nam
     const bool whole = std::ranges::all_of(net.layers()[i]->blobs(), is_loaded);
     (whole ? report.loaded : report.untouched).push_back(*targets[i].name);
   }
-  report.Log(name);
+  report.Log(name, net.options());
 }
 
 template <typename Dtype>
@@ -339,7 +340,7 @@ void Net<Dtype>::ShareTrainedLayersWith(const Net* owner) {
   if (owner == nullptr) throw Error("cannot share weights with a null net");
   std::unordered_map<const BlobBase*, const BlobBase*> by_blob;
   std::unordered_map<const SyncedMemory*, const BlobBase*> by_memory;
-  for (const LayerMatch& match : MatchLayers(OutlinesOf(*owner), OutlinesOf(*this))) {
+  for (const LayerMatch& match : MatchLayers(OutlinesOf(*owner), OutlinesOf(*this), options())) {
     const auto& theirs = owner->layers_[match.source]->blobs();
     const auto& ours = layers_[match.target]->blobs();
     const auto fail = [&](const auto&... cause) {

@@ -4,8 +4,8 @@
 
 #include <condition_variable>
 
-#include "caffe/base/net_manner.hpp"
 #include "caffe/base/suggest.hpp"
+#include "caffe/model/run_options.hpp"
 #include "caffe/net/net_weights.hpp"
 
 #include "caffe/model/mode_device.hpp"
@@ -64,14 +64,14 @@ class Predictor::Model {
     settings_.mode = gpu_ >= 0 ? Caffe::GPU : Caffe::CPU;
     if (options.threads > 0) settings_.threads = options.threads;
     const InSettings settings(settings_, gpu_);
-    const core::InManner manner({.quiet = true});
     core::RequireSupported({core::ModeDevice(), core::DType::kF32, options.precision});
 
     read(source_);
     source_.param.mutable_state()->set_phase(TEST);
     source_.param.clear_force_backward();
     source_.param.clear_debug_info();
-    owner_ = std::make_unique<Net<float>>(source_.param, source_.lines);
+    owner_ =
+        std::make_unique<Net<float>>(source_.param, source_.lines, core::RunOptions{.quiet = true});
     owner_->set_precision(options.precision);
     ListPorts(options.outputs);
     load ? load(*owner_) : RequireWeightsInText();

@@ -1,6 +1,6 @@
 #include "caffe/predictor/worker.hpp"
 
-#include "caffe/base/net_manner.hpp"
+#include "caffe/model/run_options.hpp"
 #include "caffe/net/executor.hpp"
 #include "caffe/net/lowering.hpp"
 
@@ -10,8 +10,7 @@ PredictorWorker::PredictorWorker(const NetParameter& param, const SourceLines& l
                                  const Net<float>& owner, SharedWeights& shared,
                                  const std::vector<Predictor::Port>& outputs)
     : device_(ModeDevice()), lanes_(device_) {
-  const InManner manner({.quiet = true, .unfilled = true});
-  net_ = std::make_unique<Net<float>>(param, lines);
+  net_ = std::make_unique<Net<float>>(param, lines, RunOptions{.quiet = true, .unfilled = true});
   net_->set_precision(owner.precision());
   for (const Predictor::Port& port : outputs) {
     outputs_.push_back(net_->blob_by_name(port.name).get());

@@ -1,7 +1,6 @@
 // The upgrade steps for whole nets and solvers, and their order.
 #include <algorithm>
 
-#include "caffe/base/net_manner.hpp"
 #include "caffe/common.hpp"
 #include "caffe/util/upgrade_proto.hpp"
 
@@ -219,8 +218,7 @@ bool NetNeedsUpgrade(const NetParameter& net) {
 
 bool UpgradeNetAsNeeded(const string& file, NetParameter* net, SourceLines* lines) {
   if (!NetNeedsUpgrade(*net)) return true;
-  LOG_IF(INFO, !core::NetManner::Current().quiet)
-      << "Upgrading the net in " << file << " from an older form";
+  VLOG(1) << "Upgrading the net in " << file << " from an older form";
   vector<int> own_lines;
   vector<int>& places = lines != nullptr ? lines->layers : own_lines;
   places.resize(std::max(net->layers_size(), net->layer_size()));

@@ -1,45 +1,113 @@
-// Wires a Net up from its description. Only net.cpp includes it.
-#pragma once
-
+// The members of Net that build it from its description.
 #include <boost/make_shared.hpp>
 
 #include "caffe/base/limits.hpp"
-#include "caffe/base/net_manner.hpp"
 #include "caffe/base/suggest.hpp"
 #include "caffe/format/proto/text_format.hpp"
 #include "caffe/layers/split_layer.hpp"
+#include "caffe/model/calling_net.hpp"
 #include "caffe/net.hpp"
 #include "caffe/net/executor.hpp"
+#include "caffe/net/feeds/class_names.hpp"
+#include "caffe/net/feeds/data_seeds.hpp"
 #include "caffe/net/lowering.hpp"
 #include "caffe/net/net_checks.hpp"
 #include "caffe/util/insert_splits.hpp"
+#include "caffe/util/upgrade_proto.hpp"
 
 namespace caffe {
+namespace {
+
+/// Why `state` does not meet `rule`, or nothing if it does.
+string RuleMismatch(const NetState& state, const NetStateRule& rule) {
+  if (rule.has_phase() && rule.phase() != state.phase()) {
+    return Text("phase (", state.phase(), ") differed from the phase (", rule.phase(), ")");
+  }
+  if (rule.has_min_level() && state.level() < rule.min_level()) {
+    return Text("level (", state.level(), ") is below the min_level (", rule.min_level(), ")");
+  }
+  if (rule.has_max_level() && state.level() > rule.max_level()) {
+    return Text("level (", state.level(), ") is above the max_level (", rule.max_level(), ")");
+  }
+  const auto active = [&](const string& stage) {
+    return std::ranges::count(state.stage(), stage) > 0;
+  };
+  for (const string& stage : rule.stage()) {
+    if (!active(stage)) return Text("did not contain stage '", stage, "'");
+  }
+  for (const string& stage : rule.not_stage()) {
+    if (active(stage)) return Text("contained a not_stage '", stage, "'");
+  }
+  return "";
+}
+
+bool MeetsRule(const NetState& state, const NetStateRule& rule, const string& layer,
+               const core::RunOptions& options) {
+  const string mismatch = RuleMismatch(state, rule);
+  LOG_IF(INFO, !mismatch.empty() && options.logs())
+      << "The NetState " << mismatch << " specified by a rule in layer " << layer;
+  return mismatch.empty();
+}
+
+string LayerSite(const SourceLines& lines, int index, const LayerParameter& layer) {
+  string place = lines.file;
+  if (index < std::ssize(lines.layers) && lines.layers[index] > 0) {
+    place += Text(':', lines.layers[index]);
+  }
+  return Text(place, place.empty() ? "" : ": ", "layer \"",
+              layer.name().substr(0, core::kLongestName), "\" (", layer.type(), ")");
+}
+
+/// `kept` gets the index in `source` of each layer of the result.
+NetParameter FilterLayers(const NetParameter& source, vector<int>* kept, const SourceLines& lines,
+                          const core::RunOptions& options) {
+  NetParameter result = source;
+  result.clear_layer();
+  for (int i = 0; i < source.layer_size(); ++i) {
+    const LayerParameter& layer = source.layer(i);
+    if (layer.include_size() > 0 && layer.exclude_size() > 0) {
+      throw NetError(LayerSite(lines, i, layer),
+                     ": it has both include and exclude rules; use one kind");
+    }
+    const auto met = [&](const NetStateRule& rule) {
+      return MeetsRule(source.state(), rule, layer.name(), options);
+    };
+    if (layer.include_size() > 0 ? std::ranges::none_of(layer.include(), met)
+                                 : std::ranges::any_of(layer.exclude(), met)) {
+      continue;
+    }
+    *result.add_layer() = layer;
+    kept->push_back(i);
+  }
+  return result;
+}
+
+}  // namespace
 
 template <typename Dtype>
 class Net<Dtype>::Builder {
  public:
   Builder(Net& net, const NetParameter& source, const SourceLines& lines)
-      : net_(net), source_(source) {
+      : net_(net), source_(source), logs_(net.options().logs()) {
     try {
       core::CheckNet(source);
     } catch (const Error& error) {
       throw NetError(lines.file, lines.file.empty() ? "" : ": ", error.what());
     }
     vector<int> kept;
-    const NetParameter filtered = Filter(source, &kept, lines);
+    const NetParameter filtered = FilterLayers(source, &kept, lines, net.options());
     for (const int index : kept) {
       try {
         core::CheckLayer(source.layer(index));
       } catch (const Error&) {
-        core::LayerSlot::RethrowFrom(Site(lines, index, source.layer(index)));
+        core::LayerSlot::RethrowFrom(LayerSite(lines, index, source.layer(index)));
       }
     }
     Echo(filtered);
     vector<int> origins;
     InsertSplits(filtered, &param_, &origins);
     for (int i = 0; i < param_.layer_size(); ++i) {
-      sites_.push_back(Site(lines, kept[origins[i]], param_.layer(i)));
+      sites_.push_back(LayerSite(lines, kept[origins[i]], param_.layer(i)));
     }
   }
 
@@ -58,7 +126,7 @@ class Net<Dtype>::Builder {
     PruneBackward();
     if (param_.force_backward()) ForceBackward();
     for (const auto& [name, id] : unread_) {
-      CAFFE_NET_LOG << "This network produces output " << name;
+      LOG_IF(INFO, logs_) << "This network produces output " << name;
       net_.net_output_blobs_.push_back(net_.blobs_[id].get());
       net_.net_output_blob_indices_.push_back(id);
     }
@@ -66,47 +134,14 @@ class Net<Dtype>::Builder {
       net_.blob_names_index_[net_.blob_names_[id]] = id;
     net_.ShareWeights();
     MakeExecutor();
-    CAFFE_NET_LOG << "Network initialization done.";
-  }
-
-  /// `kept` gets the index in `source` of each layer of the result.
-  static NetParameter Filter(const NetParameter& source, vector<int>* kept,
-                             const SourceLines& lines = {}) {
-    NetParameter result = source;
-    result.clear_layer();
-    for (int i = 0; i < source.layer_size(); ++i) {
-      const LayerParameter& layer = source.layer(i);
-      if (layer.include_size() > 0 && layer.exclude_size() > 0) {
-        throw NetError(Site(lines, i, layer),
-                       ": it has both include and exclude rules; use one kind");
-      }
-      const auto met = [&](const NetStateRule& rule) {
-        return StateMeetsRule(source.state(), rule, layer.name());
-      };
-      if (layer.include_size() > 0 ? std::ranges::none_of(layer.include(), met)
-                                   : std::ranges::any_of(layer.exclude(), met)) {
-        continue;
-      }
-      *result.add_layer() = layer;
-      kept->push_back(i);
-    }
-    return result;
+    LOG_IF(INFO, logs_) << "Network initialization done.";
   }
 
  private:
-  static string Site(const SourceLines& lines, int index, const LayerParameter& layer) {
-    string place = lines.file;
-    if (index < std::ssize(lines.layers) && lines.layers[index] > 0) {
-      place += Text(':', lines.layers[index]);
-    }
-    return Text(place, place.empty() ? "" : ": ", "layer \"",
-                layer.name().substr(0, core::kLongestName), "\" (", layer.type(), ")");
-  }
-
-  static void Echo(NetParameter net) {
-    if (FLAGS_minloglevel > google::GLOG_INFO || core::NetManner::Current().quiet) return;
+  void Echo(NetParameter net) const {
+    if (FLAGS_minloglevel > google::GLOG_INFO || !logs_) return;
     for (LayerParameter& layer : *net.mutable_layer()) layer.clear_blobs();
-    CAFFE_NET_LOG << "Initializing net from parameters: \n" << core::PrintTextMessage(net);
+    LOG(INFO) << "Initializing net from parameters: \n" << core::PrintTextMessage(net);
   }
 
   /// A Split's tops share their bottom's memory, unless a later layer overwrites one in place.
@@ -136,6 +171,7 @@ class Net<Dtype>::Builder {
       throw Error("it has ", param.bottom_size(), " bottoms but ", param.propagate_down_size(),
                   " propagate_down values; give one for each bottom, or none");
     }
+    LOG_IF(INFO, logs_) << "Creating layer " << param.name();
     Layer<Dtype>& layer = *net_.layers_.emplace_back(LayerRegistry<Dtype>::CreateLayer(param));
     net_.layer_names_.push_back(param.name());
     net_.layer_names_index_[param.name()] = index;
@@ -143,12 +179,13 @@ class Net<Dtype>::Builder {
       split->set_copies(copying_splits_.contains(index));
     }
     if (core::IsBuiltin(typeid(layer))) core::WarnOfForeignSettings(param, sites_[index]);
-    CAFFE_NET_LOG << "Creating Layer " << param.name();
+    LOG_IF(INFO, logs_) << "Creating Layer " << param.name();
 
     bool needs_backward = ConnectBottoms(param);
     ConnectTops(param, layer);
-    layer.SetUp(net_.bottom_vecs_.back(), net_.top_vecs_.back());
-    CAFFE_NET_LOG << "Setting up " << param.name();
+    core::CallLayer(layer, {net_.options()},
+                    [&] { layer.SetUp(net_.bottom_vecs_.back(), net_.top_vecs_.back()); });
+    LOG_IF(INFO, logs_) << "Setting up " << param.name();
     RecordTops(layer);
 
     if (param.param_size() > std::ssize(layer.blobs())) {
@@ -197,7 +234,7 @@ class Net<Dtype>::Builder {
         throw Error("no earlier layer makes its bottom \"", param.bottom(i), "\"",
                     HintForBottom(param.bottom(i)));
       }
-      CAFFE_NET_LOG << param.name() << " <- " << param.bottom(i);
+      LOG_IF(INFO, logs_) << param.name() << " <- " << param.bottom(i);
       ids.push_back(found->second);
       unread_.erase(found);
       blobs.push_back(net_.blobs_[ids.back()].get());
@@ -226,13 +263,13 @@ class Net<Dtype>::Builder {
                     "\"; give it another name (a layer can work in place only on a bottom that "
                     "no other layer reads)");
       }
-      CAFFE_NET_LOG << param.name() << " -> " << name << (in_place ? " (in-place)" : "");
+      LOG_IF(INFO, logs_) << param.name() << " -> " << name << (in_place ? " (in-place)" : "");
       ids.push_back(unread_[name] = in_place ? net_.bottom_id_vecs_.back()[i] : NewBlob(name));
     }
     const int required =
         layer.AutoTopBlobs() ? std::max(layer.MinTopBlobs(), layer.ExactNumTopBlobs()) : 0;
     while (std::ssize(ids) < required) {
-      CAFFE_NET_LOG << param.name() << " -> (automatic)";
+      LOG_IF(INFO, logs_) << param.name() << " -> (automatic)";
       ids.push_back(NewBlob("(automatic)"));
     }
 
@@ -247,11 +284,11 @@ class Net<Dtype>::Builder {
     const Blobs<Dtype>& tops = net_.top_vecs_.back();
     for (int i = 0; i < std::ssize(tops); ++i) {
       net_.blob_loss_weights_[net_.top_id_vecs_.back()[i]] = layer.loss(i);
-      CAFFE_NET_LOG << "Top shape: " << tops[i]->shape_string();
-      if (layer.loss(i) != 0) CAFFE_NET_LOG << "    with loss weight " << layer.loss(i);
+      LOG_IF(INFO, logs_) << "Top shape: " << tops[i]->shape_string();
+      if (layer.loss(i) != 0) LOG_IF(INFO, logs_) << "    with loss weight " << layer.loss(i);
       data_bytes_ += tops[i]->count() * sizeof(Dtype);
     }
-    CAFFE_NET_LOG << "Memory required for data: " << data_bytes_;
+    LOG_IF(INFO, logs_) << "Memory required for data: " << data_bytes_;
   }
 
   void AddParam(Layer<Dtype>& layer, int index) {
@@ -280,7 +317,7 @@ class Net<Dtype>::Builder {
       throw Error("its parameter \"", spec.name(), "\" is ", core::Shape(blob.shape()),
                   " but the one that it shares is ", core::Shape(original.shape()));
     }
-    CAFFE_NET_LOG << "Sharing parameters '" << spec.name() << "'";
+    LOG_IF(INFO, logs_) << "Sharing parameters '" << spec.name() << "'";
     const int learnable = net_.learnable_param_ids_[owner];
     net_.param_owners_.push_back(owner);
     net_.learnable_param_ids_.push_back(learnable);
@@ -316,9 +353,9 @@ class Net<Dtype>::Builder {
         net_.layer_need_backward_[i] = false;
         propagate.assign(propagate.size(), false);
       }
-      CAFFE_NET_LOG << net_.layer_names_[i]
-                    << (net_.layer_need_backward_[i] ? " needs" : " does not need")
-                    << " backward computation.";
+      LOG_IF(INFO, logs_) << net_.layer_names_[i]
+                          << (net_.layer_need_backward_[i] ? " needs" : " does not need")
+                          << " backward computation.";
       for (size_t bottom = 0; bottom < propagate.size(); ++bottom) {
         if (reached) under_loss.insert(net_.bottom_id_vecs_[i][bottom]);
         if (!propagate[bottom]) blocked.insert(net_.bottom_id_vecs_[i][bottom]);
@@ -339,17 +376,17 @@ class Net<Dtype>::Builder {
 
   void MakeExecutor() {
     vector<std::unique_ptr<core::LayerSlot>> slots;
-    std::set<const BlobBase*> objects;
+    std::set<const BlobBase*> varying;  // Blobs whose shapes change with each batch.
     for (int i = 0; i <= net_.last_layer(); ++i) {
       Layer<Dtype>& layer = *net_.layers_[i];
       auto slot =
           std::make_unique<core::TypedSlot<Dtype>>(layer, net_.bottom_vecs_[i], net_.top_vecs_[i]);
-      const auto* ops = dynamic_cast<const core::Lowerable*>(&layer);
+      const core::Lowerable* ops = slot->lowerable();
       if (ops != nullptr && core::IsBuiltin(typeid(layer)) && ops->lowers()) slot->ops = ops;
-      // The number of objects changes with each batch, and would compile a whole section again.
-      const string& type = layer.layer_param().type();
-      if (type == "AnnotatedData" && slot->tops.size() > 1) objects.insert(slot->tops[1]);
-      if (!slot->bottoms.empty() && objects.contains(slot->bottoms[0])) slot->ops = nullptr;
+      if (!slot->bottoms.empty() && varying.contains(slot->bottoms[0])) slot->ops = nullptr;
+      for (int top = 0; top < std::ssize(slot->tops); ++top) {
+        if (layer.TopShapeVaries(top)) varying.insert(slot->tops[top]);
+      }
       slot->site = sites_[i];
       slot->needs_backward = net_.layer_need_backward_[i];
       slot->propagate_down = net_.bottom_need_backward_[i];
@@ -365,6 +402,7 @@ class Net<Dtype>::Builder {
 
   Net& net_;
   const NetParameter& source_;
+  bool logs_;
   NetParameter param_;    // Filtered, with splits.
   vector<string> sites_;  // By layer.
   set<int> copying_splits_;
@@ -373,5 +411,45 @@ class Net<Dtype>::Builder {
   set<int> learned_;            // The blobs that depend on something that learns.
   size_t data_bytes_ = 0;
 };
+
+template <typename Dtype>
+void Net<Dtype>::Init(const NetParameter& param, const SourceLines& lines) {
+  if (NetNeedsUpgrade(param)) {
+    NetParameter upgraded = param;
+    UpgradeNetAsNeeded(lines.file, &upgraded);
+    if (!NetNeedsUpgrade(upgraded)) return Init(upgraded, {lines.file});
+  }
+  executor_.reset();
+  const auto clear = [](auto&... lists) { (lists.clear(), ...); };
+  clear(layers_, layer_names_, layer_names_index_, bottom_vecs_, top_vecs_, bottom_id_vecs_,
+        top_id_vecs_, layer_need_backward_, bottom_need_backward_, blobs_, blob_names_,
+        blob_names_index_, blob_loss_weights_, net_input_blobs_, net_output_blobs_,
+        net_input_blob_indices_, net_output_blob_indices_, params_, param_owners_,
+        learnable_param_ids_, param_display_names_, param_names_index_, learnable_params_,
+        params_lr_, params_weight_decay_, has_params_lr_, has_params_decay_);
+  asks_for_fp16_ = std::is_same_v<Dtype, float> && core::AsksForFp16(param);
+  Builder(*this, param, lines).Build();
+  core::PairDataLayers(*this);
+  core::MatchClasses(param, *this);
+}
+
+template <typename Dtype>
+void Net<Dtype>::FilterNet(const NetParameter& param, NetParameter* filtered) {
+  vector<int> kept;
+  *filtered = FilterLayers(param, &kept, {}, {});
+}
+
+template <typename Dtype>
+bool Net<Dtype>::StateMeetsRule(const NetState& state, const NetStateRule& rule,
+                                const string& layer) {
+  return MeetsRule(state, rule, layer, {});
+}
+
+#define CAFFE_NET_BUILDER(T)                                           \
+  template void Net<T>::Init(const NetParameter&, const SourceLines&); \
+  template void Net<T>::FilterNet(const NetParameter&, NetParameter*); \
+  template bool Net<T>::StateMeetsRule(const NetState&, const NetStateRule&, const string&)
+CAFFE_NET_BUILDER(float);
+CAFFE_NET_BUILDER(double);
 
 }  // namespace caffe
