@@ -23,9 +23,27 @@ void caffe_cpu_gemv(CBLAS_TRANSPOSE op_a, int m, int n, Dtype alpha, const Dtype
   gemv(CblasRowMajor, op_a, m, n, alpha, a, std::max(n, 1), x, 1, beta, y, 1);
 }
 
+/// Adds up `sum(first, count)` over short runs of `n` terms. A BLAS may use a single fp32
+/// accumulator, which loses digits in a long sum.
+template <typename Dtype, typename Sum>
+static Dtype SumInRuns(int n, Sum sum) {
+  constexpr int kRun = 2048;
+  double total = 0;
+  for (int64_t first = 0; first < n; first += kRun)
+    total += sum(first, static_cast<int>(std::min<int64_t>(kRun, n - first)));
+  return static_cast<Dtype>(total);
+}
+
 template <typename Dtype>
 Dtype caffe_cpu_strided_dot(int n, const Dtype* x, int x_step, const Dtype* y, int y_step) {
-  return core::ForType<Dtype>(cblas_sdot, cblas_ddot)(n, x, x_step, y, y_step);
+  return SumInRuns<Dtype>(n, [&](int64_t first, int count) {
+    // With a negative step, a BLAS starts at the far end of the array.
+    const auto offset = [&](int step) {
+      return step >= 0 ? first * step : (first + count - n) * step;
+    };
+    return core::ForType<Dtype>(cblas_sdot, cblas_ddot)(count, x + offset(x_step), x_step,
+                                                        y + offset(y_step), y_step);
+  });
 }
 
 template <typename Dtype>
@@ -35,7 +53,9 @@ Dtype caffe_cpu_dot(int n, const Dtype* x, const Dtype* y) {
 
 template <typename Dtype>
 Dtype caffe_cpu_asum(int n, const Dtype* x) {
-  return core::ForType<Dtype>(cblas_sasum, cblas_dasum)(n, x, 1);
+  return SumInRuns<Dtype>(n, [&](int64_t first, int count) {
+    return core::ForType<Dtype>(cblas_sasum, cblas_dasum)(count, x + first, 1);
+  });
 }
 
 template <typename Dtype>

@@ -155,11 +155,11 @@ void RunRegionScorePool(const RegionScorePool& op, const Signature& operands,
     y[i] = 0;
     if (image < 0 || rows.size() == 0 || columns.size() == 0) return;
     const T* plane = x + grids.Plane(image, i % grids.channels);
-    T sum = 0;
+    double sum = 0;
     for (int row = rows.begin; row < rows.end; ++row) {
       for (int at = columns.begin; at < columns.end; ++at) sum += plane[row * grids.width + at];
     }
-    y[i] = sum / static_cast<T>(rows.size() * columns.size());
+    y[i] = static_cast<T>(sum / (rows.size() * columns.size()));
   });
 }
 

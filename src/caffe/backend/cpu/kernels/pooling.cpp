@@ -80,6 +80,30 @@ struct Site {
       for (int c = columns.begin; c < columns.end; ++c) at(r, c);
     }
   }
+
+  // Sets `sum` to what the calls `add(sum, offset, row, column)` for all sources would add up to. A
+  // float loses digits in a long sum, so there each run of terms is added to a double.
+  template <int kLanes, typename Add>
+  void SumSources(Floats<kLanes>& sum, const Add& add) const {
+    constexpr int kRun = 64;
+    sum = Floats<kLanes>{};
+    if ((rows.end - rows.begin) * (columns.end - columns.begin) <= kRun) {
+      return ForEachSource([&](int64_t offset, int r, int c) { add(sum, offset, r, c); });
+    }
+    double totals[kLanes] = {};
+    float lanes[kLanes];
+    for (int r = rows.begin; r < rows.end; ++r) {
+      for (int first = columns.begin; first < columns.end; first += kRun) {
+        Floats<kLanes> run = {};
+        for (int c = first; c < std::min(first + kRun, columns.end); ++c)
+          add(run, source + (int64_t{r} * source_width + c) * block, r, c);
+        StoreLanes(run, lanes);
+        for (int lane = 0; lane < kLanes; ++lane) totals[lane] += lanes[lane];
+      }
+    }
+    for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = static_cast<float>(totals[lane]);
+    LoadLanes(sum, lanes);
+  }
 };
 
 template <int kLanes, typename Pooler>
@@ -153,15 +177,15 @@ struct MaxUnpooler {
 
   template <int kLanes>
   void Run(const Site& site) const {
-    Floats<kLanes> sum = {};
-    site.ForEachSource([&](int64_t at, int, int) {
+    Floats<kLanes> total;
+    site.SumSources<kLanes>(total, [&](auto& sum, int64_t at, int, int) {
       Floats<kLanes> gradient;
       LoadLanes(gradient, dy + at);
       Ints<kLanes> winner;
       LoadLanes(winner, argmax + at);
       sum += winner == site.place ? gradient : 0.0F;
     });
-    StoreLanes(sum, dx + site.at);
+    StoreLanes(total, dx + site.at);
   }
 };
 
@@ -171,13 +195,13 @@ struct AveragePooler {
 
   template <int kLanes>
   void Run(const Site& site) const {
-    Floats<kLanes> sum = {};
-    site.ForEachSource([&](int64_t at, int, int) {
+    Floats<kLanes> total;
+    site.SumSources<kLanes>(total, [&](auto& sum, int64_t at, int, int) {
       Floats<kLanes> value;
       LoadLanes(value, x + at);
       sum += value;
     });
-    StoreLanes(sum * (row_shares[site.row] * column_shares[site.column]), y + site.at);
+    StoreLanes(total * (row_shares[site.row] * column_shares[site.column]), y + site.at);
   }
 };
 
@@ -187,13 +211,13 @@ struct AverageUnpooler {
 
   template <int kLanes>
   void Run(const Site& site) const {
-    Floats<kLanes> sum = {};
-    site.ForEachSource([&](int64_t at, int row, int column) {
+    Floats<kLanes> total;
+    site.SumSources<kLanes>(total, [&](auto& sum, int64_t at, int row, int column) {
       Floats<kLanes> gradient;
       LoadLanes(gradient, dy + at);
       sum += gradient * (row_shares[row] * column_shares[column]);
     });
-    StoreLanes(sum, dx + site.at);
+    StoreLanes(total, dx + site.at);
   }
 };
 

@@ -21,26 +21,47 @@ void RunGather(const Gather& op, const Signature& operands, const Launch& launch
              });
 }
 
-// The table's rows are dealt into shares. Whoever has some columns of a share walks all the
-// indices in order and adds what belongs to it, so no two workers write the same element.
+/// The workspace holds a linked list for each row of the table, of the indices that name it.
+static int64_t IndexLists(const Grad<Gather>& grad, const Signature& operands) {
+  return CeilDiv(grad.forward.rows + operands.in[1].shape.count(), 2);
+}
+
 template <typename T>
 void RunGatherGrad(const Grad<Gather>& grad, const Signature& operands, const Launch& launch) {
   const Gather op = grad.forward;
-  const int64_t count = operands.in[1].shape.count();
+  const auto count = static_cast<int>(operands.in[1].shape.count());
   const T* dy = launch.in<T>(0);
   const T* indices = launch.in<T>(1);
   T* dtable = launch.out<T>();
   LabelFault* fault = launch.fault;
-  const int64_t wanted = launch.device == Device::kGpu ? CeilDiv(1 << 16, op.width) : 1;
-  const auto shares = static_cast<int>(std::min(wanted, op.rows));
-  ZeroBytes(launch.device, dtable, operands.out[0].bytes(), launch.stream);
-  ForEachRun(launch, shares, op.width,
-             [=] CAFFE_HOST_DEVICE(int64_t share, int64_t from, int64_t to) {
-               for (int64_t n = 0; n < count; ++n) {
-                 const int row = LabelRule{}.Class(indices[n], op.rows, fault);
-                 if (row < 0 || row % shares != share) continue;
-                 for (int64_t j = from; j < to; ++j)
-                   dtable[row * op.width + j] += dy[n * op.width + j];
+  auto* heads = static_cast<int*>(launch.workspace);
+  int* next = heads + op.rows;
+  // Each worker walks all the indices and links those of its own rows, so the lists are in order.
+  const int workers = launch.device == Device::kGpu ? 1024 : 1;
+  ForEach(launch, workers, [=] CAFFE_HOST_DEVICE(int64_t worker) {
+    for (int64_t row = worker; row < op.rows; row += workers) heads[row] = -1;
+    for (int n = count - 1; n >= 0; --n) {
+      const int row = LabelRule{}.Class(indices[n], op.rows, fault);
+      if (row < 0 || row % workers != worker) continue;
+      next[n] = heads[row];
+      heads[row] = n;
+    }
+  });
+  ForEachRun(launch, op.rows, op.width,
+             [=] CAFFE_HOST_DEVICE(int64_t row, int64_t from, int64_t to) {
+               T* result = dtable + row * op.width;
+               for (int64_t j = from; j < to; ++j) result[j] = 0;
+               if (heads[row] < 0) return;
+               constexpr int kColumns = 16;
+               for (int64_t first = from; first < to; first += kColumns) {
+                 const int64_t columns = to - first;
+                 double sums[kColumns] = {};
+                 for (int n = heads[row]; n >= 0; n = next[n]) {
+                   for (int j = 0; j < kColumns && j < columns; ++j)
+                     sums[j] += dy[n * op.width + first + j];
+                 }
+                 for (int j = 0; j < kColumns && j < columns; ++j)
+                   result[first + j] = static_cast<T>(sums[j]);
                }
              });
 }
@@ -93,7 +114,7 @@ static bool ChooseConstant(const Constant&, const Target& target, Signature& ope
 
 [[maybe_unused]] static const bool kGatherKernels[] = {
     Register<Gather>(RunGather<float>, RunGather<double>),
-    Register<Grad<Gather>>(RunGatherGrad<float>, RunGatherGrad<double>),
+    Register<Grad<Gather>>(RunGatherGrad<float>, RunGatherGrad<double>, IndexLists),
     Register<Tile>(RunTile<float>, RunTile<double>),
     Register<Grad<Tile>>(RunTileGrad<float>, RunTileGrad<double>),
     Provide<Constant>(Backend::kReference, ChooseConstant, MakeConstant),

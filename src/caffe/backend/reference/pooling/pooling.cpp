@@ -115,11 +115,11 @@ void RunChoiceGrad(const Grad<Forward>& op, const Signature& operands, const Lau
   ForEach(launch, s.inputs, [=] CAFFE_HOST_DEVICE(int64_t i) {
     const Patch readers = s.Readers(i);
     const int64_t place = i % (s.height * s.width);
-    T sum = 0;
+    double sum = 0;
     readers.Each([&](int at) {
       if (choices[readers.plane + at] == place) sum += dy[readers.plane + at];
     });
-    dx[i] = sum;
+    dx[i] = static_cast<T>(sum);
   });
 }
 
