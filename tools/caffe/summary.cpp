@@ -3,7 +3,8 @@
 #include "caffe/compiler/runtime/program.hpp"
 #include "caffe/diagnosis/text_table.hpp"
 #include "caffe/layers/recurrent_layer.hpp"
-#include "caffe/net/section_graph.hpp"
+#include "caffe/net/executor.hpp"
+#include "caffe/net/section/section_graph.hpp"
 #include "commands.hpp"
 #include "input_shapes.hpp"
 
@@ -88,7 +89,7 @@ int64_t RecurrentMultiplyAdds(Layer<float>& layer, const Blobs<float>& bottoms) 
 vector<std::optional<int64_t>> MultiplyAdds(Net<float>& net) {
   vector<std::optional<int64_t>> counts(net.layers().size(), 0);
   ForEachSection(net.executor(), [&](int first, int last) {
-    const core::SectionGraph section(net.executor(), {first, last, last + 1});
+    const core::SectionGraph section(net.executor().context(), {first, last});
     for (const core::Node& node : section.graph.nodes()) {
       const core::Cost cost = core::CostOf(node.op, core::SignatureOf(section.graph, node));
       counts[node.layer] = counts[node.layer].value_or(0) + std::llround(cost.operations / 2);
@@ -117,7 +118,7 @@ size_t PlannedBytes(Net<float>& net, bool backward) {
     const bool both =
         backward && std::any_of(&slots[first], &slots[last] + 1,
                                 [](const auto& slot) { return slot->needs_backward; });
-    core::SectionGraph section(executor, {first, last, both ? first : last + 1, /*lean=*/true});
+    core::SectionGraph section(executor.context(), {first, last, both, /*lean=*/true});
     for (const core::Port& port : section.ports.ports) {
       if (port.blob == nullptr) continue;
       const bool diff = port.kind == core::Port::Kind::kDiff;

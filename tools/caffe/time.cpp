@@ -110,7 +110,7 @@ void TimeCommand() {
   for (const string& line : core::TimeTable(*net, steps)) LOG(INFO) << line;
   LogTotals(steps);
   LogPeakMemory();
-  TracePass([&] { core::RunLeanPass(*net, backward); });
+  TracePass(*net, [&] { core::RunLeanPass(*net, backward); });
 }
 
 }  // namespace caffe::cli

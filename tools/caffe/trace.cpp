@@ -2,7 +2,7 @@
 
 #include "caffe/format/file/file.hpp"
 #include "caffe/format/file/overwrite.hpp"
-#include "caffe/net/layer_slot.hpp"
+#include "caffe/net/executor.hpp"
 
 DEFINE_string(trace, "", "A file for one step's timeline, in Chrome's trace format.");
 
@@ -21,22 +21,25 @@ static void WriteTrace(const core::Trace& trace) {
   LOG(INFO) << "Wrote a step's timeline to " << FLAGS_trace;
 }
 
-void TracePass(const std::function<void()>& pass) {
+void TracePass(Net<float>& net, const std::function<void()>& pass) {
   if (FLAGS_trace.empty()) return;
   CheckTraceFile();
   constexpr int kRuns = 5;  // The second is captured as a CUDA graph.
-  core::Trace trace(core::ModeDevice());
+  const auto trace = std::make_shared<core::Trace>(core::ModeDevice());
+  net.executor().set_trace(trace);
   for (int run = 0; run < kRuns; ++run) {
-    trace.Clear();
+    trace->Clear();
     pass();
   }
-  WriteTrace(trace);
+  net.executor().set_trace(nullptr);
+  WriteTrace(*trace);
 }
 
 IterationTracer::IterationTracer(Solver<float>& solver, bool with_ranks) {
   if (FLAGS_trace.empty() || !Caffe::root_solver()) return;
   CheckTraceFile();
-  trace_.emplace(core::ModeDevice());
+  trace_ = std::make_shared<core::Trace>(core::ModeDevice());
+  solver.net()->executor().set_trace(trace_);
   // The hook is called in tests too. Ranks call it just before they count an iteration.
   solver.set_poll_hook([this, &solver, uncounted = with_ranks ? 1 : 0] {
     constexpr int kTraced = 20;
@@ -46,6 +49,7 @@ IterationTracer::IterationTracer(Solver<float>& solver, bool with_ranks) {
     if (done - *first_ + 1 < kTraced && done < solver.param().max_iter()) return trace_->Clear();
     WriteTrace(*trace_);
     trace_.reset();
+    solver.net()->executor().set_trace(nullptr);
   });
 }
 

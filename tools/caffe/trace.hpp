@@ -9,8 +9,8 @@
 
 namespace caffe::cli {
 
-/// With --trace, runs `pass` a few times and writes the last run.
-void TracePass(const std::function<void()>& pass);
+/// With --trace, runs `pass`, which runs `net`, a few times and writes the last run.
+void TracePass(Net<float>& net, const std::function<void()>& pass);
 
 /// With --trace, writes about the 20th iteration that a solver runs, or else its last.
 class IterationTracer {
@@ -19,7 +19,7 @@ class IterationTracer {
   IterationTracer(Solver<float>& solver, bool with_ranks);
 
  private:
-  std::optional<core::Trace> trace_;
+  std::shared_ptr<core::Trace> trace_;
   std::optional<int> first_, seen_;
 };
 

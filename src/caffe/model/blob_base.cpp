@@ -28,7 +28,10 @@ void BlobBase::Reshape(const vector<int>& shape) {
                   " elements");
     }
   }
-  if (shape != shape_) gpu_shape_.reset();
+  if (shape != shape_) {
+    gpu_shape_.reset();
+    for (const auto& memory : {data_, diff_}) memory->storage().RetireShape(core::Shape(shape_));
+  }
   shape_ = shape;
   count_ = static_cast<int>(count);
   for (shared_ptr<SyncedMemory>* memory : {&data_, &diff_}) {

@@ -3,56 +3,54 @@
 // sections there, so running one layer at a time is the same machinery with every cut made.
 #pragma once
 
-#include <map>
+#include <climits>
 #include <memory>
-#include <set>
-#include <unordered_map>
 
-#include "caffe/backend/kernel.hpp"
 #include "caffe/compiler/runtime/launcher.hpp"
 #include "caffe/compiler/runtime/profile.hpp"
-#include "caffe/compiler/runtime/storage.hpp"
-#include "caffe/net/layer_slot.hpp"
 #include "caffe/net/memory_advice.hpp"
+#include "caffe/net/section/execution_context.hpp"
 
 namespace caffe::core {
 
-class Communicator;
-class GradientBuckets;
-class Section;
-struct SharedWeights;
+class Stages;
+struct Stage;
 
 /// A pass over the whole net.
 struct Pass {
-  /// Keeps only the net's inputs, outputs, losses and pinned blobs.
+  /// Keeps only the net's inputs, outputs, losses and pinned blobs, and nothing that a later
+  /// Backward could start from.
   bool lean = false;
   bool backward = false;
   /// Keys the random numbers that ops draw.
   uint64_t key = 0;
   /// Runs last, such as a solver's update; where possible in the same CUDA graph.
   Work* then = nullptr;
-  /// If not null, averages the gradients over ranks before that,
+  /// If not null, averages the gradients over ranks before `then` runs.
   GradientBuckets* buckets = nullptr;
-  /// starting while the backward pass still runs.
+  /// Whether the averaging starts while the backward pass still runs.
   bool overlap = true;
 };
 
 class Executor {
  public:
   /// Unless `expect_backward`, forward passes save nothing until there has been a backward one.
-  Executor(std::vector<std::unique_ptr<LayerSlot>> layers, bool expect_backward);
+  Executor(std::vector<std::unique_ptr<LayerSlot>> layers, const RunOptions& options,
+           bool expect_backward);
   ~Executor();
 
   /// For the passes that follow. Throws DeviceError if the target cannot be run.
   void set_target(const Target& target);
-  const Target& target() const { return target_; }
-  /// For the executor of one layer that calls it from its own Forward or Backward. If a net is
-  /// running that layer, takes over its settings, reports bad labels to it, and returns true.
-  bool FollowCaller(Device device, DType real);
+  const Target& target() const { return context_.target; }
+  /// For the executor inside a layer, before that layer's Forward or Backward uses it. If `caller`
+  /// is a net that runs on this device, takes over its settings, reports bad labels to it, and
+  /// returns true.
+  bool FollowCaller(const CallingNet* caller, Device device, DType real);
   /// Makes lean passes keep the blob's data and, if `with_diff`, compute its diff.
   void Keep(const BlobBase* blob, bool with_diff);
 
-  // None of these waits for the GPU, unless a layer that is not built in does.
+  // None of these waits for the GPU, unless a layer that is not built in does, or Backward has to
+  // find out whether a blob that a user has had access to was edited.
   void Reshape();
   void Forward(int first, int last, bool lean, uint64_t key);
   void Backward(int last, int first);
@@ -61,89 +59,59 @@ class Executor {
   void RunTail(const Pass& pass);
 
   /// While `ranks` is not null, they all run the same passes, and layers may exchange values.
-  void set_ranks(Communicator* ranks) { ranks_ = ranks; }
+  void set_ranks(Communicator* ranks) { context_.ranks = ranks; }
   /// Before the first pass. The layers then leave their parameters unchanged.
-  void set_shared_weights(SharedWeights* shared) { shared_ = shared; }
+  void set_shared_weights(SharedWeights* shared) { context_.shared = shared; }
+  /// Runs on these streams and workspaces, and not on those of the calling thread.
+  void set_lanes(Lanes* lanes) { context_.lanes = lanes; }
+  /// Before the first pass. Compiles with these optional passes, whatever suits the target.
+  void set_rewrites(const Rewrites* rewrites) { context_.rewrites = rewrites; }
   /// Drops all programs and CUDA graphs, which may refer to ranks that are about to go.
   void ForgetPrograms();
 
-  /// Throws NetError if a kernel has met a label that is out of range. Unless `wait`, it looks
-  /// only at what the GPU has already finished, and costs next to nothing.
-  void CheckLabels(bool wait);
+  /// Throws NetError if a kernel of layers [first, last] has met a label that is out of range.
+  /// Unless `wait`, it looks only at what the GPU has already finished, and costs next to nothing.
+  void CheckLabels(bool wait, int first = 0, int last = INT_MAX);
 
   /// While `profile` is not null, steps run one by one and their times are added to it.
-  void set_profile(Profile* profile) { profile_ = profile; }
+  void set_profile(Profile* profile) { context_.profile = profile; }
+  /// While `trace` is not null, all that runs is added to it.
+  void set_trace(std::shared_ptr<Trace> trace) { context_.trace = std::move(trace); }
   /// The kernels that the last pass ran, section by section: "Convolution", "NormalizeGrad" and so
   /// on.
   std::vector<std::string> StepNames() const;
   int64_t graph_launches() const;
   /// Whether the layer is called between sections, as all are that are not built in.
-  bool RunsItself(int layer) const { return layers_[layer]->ops == nullptr; }
-  const std::vector<std::unique_ptr<LayerSlot>>& layers() const { return layers_; }
+  bool RunsItself(int layer) const { return context_.layers[layer]->ops == nullptr; }
+  const std::vector<std::unique_ptr<LayerSlot>>& layers() const { return context_.layers; }
+  const ExecutionContext& context() const { return context_; }
 
  private:
-  friend class Section;
-  friend class SectionGraph;
-  class Undo;
-
-  /// What a top held before an in-place layer overwrote it, for the backward passes that need it.
-  struct Shadow {
-    const BlobBase* blob = nullptr;
-    Storage storage{0, DType::kNone};
-    bool valid = false;
-  };
-  /// Layers [first, last]. Without a section, it is one layer that runs itself.
-  struct Stage {
-    int first, last;
-    std::unique_ptr<Section> section;
-  };
-
-  int last_layer() const { return static_cast<int>(layers_.size()) - 1; }
-  LabelFault* faults() const {
-    return callers_fault_ != nullptr ? callers_fault_ : faults_.data<LabelFault>();
-  }
   void RequireRange(int first, int last) const;
-  void Partition();
-  void CutBefore(int layer);
-  void BeginForward(int first, int last, bool lean, uint64_t key);
-  void ForwardStage(Stage& stage, bool lean, bool save);
-  void BackwardStages(int last, int first);
-  bool AnyBackwardBefore(int layer) const { return first_backward_ < layer; }
+  void BeginForward(int first, int last, bool lean);
+  void ForwardStage(Stage& stage, bool save);
+  void CutForBackward(int layer);
+  void BackwardStages(int last, int first, bool after_edits);
   void RunLayers(const Pass& pass);
-  /// Surrounds a launch, which with ranks may wait for them.
-  void Watch(const std::function<void()>& launch) const;
-  void SaveShadow(int layer, int top);
   /// Runs a pass. If the GPU's memory runs out, the error says which batch size would fit.
   template <typename Call>
   void WithMemoryAdvice(bool backward, Call call);
-  MemoryDemand Demand(bool backward) const;
-  /// Those of the tops of layers [first, last]; at least 1.
-  double TopElements(int first, int last) const;
+  /// Calls a layer that runs itself.
   template <typename Call>
   void RunOpaque(int layer, bool backward, Call call);
 
-  std::vector<std::unique_ptr<LayerSlot>> layers_;
-  /// The last layer that reads each blob; beyond the net for those that lean passes keep.
-  std::unordered_map<const BlobBase*, int> last_use_;
-  std::set<const BlobBase*> kept_diffs_;
-  int first_backward_ = 0;
+  ExecutionContext context_;
+  std::unique_ptr<Stages> stages_;
+  RunOptions options_;
   bool expect_backward_;
+  int first_backward_ = 0;     // The first layer that needs a backward pass.
+  bool merge_stages_ = false;  // Whether the next whole forward pass undoes the cuts.
+  uint64_t clock_ = 0;         // The time of the latest ForwardRecord.
 
-  Target target_;
   int gpu_ = -1;   // The one that holds the blobs, once there has been a pass on a GPU.
-  Buffer faults_;  // A LabelFault for each layer, which the host can read at any time.
-  std::map<int, Stage> stages_;  // By first layer.
-  bool cut_ = false;
-  std::map<std::pair<int, int>, Shadow> shadows_;  // By layer and top.
-  std::vector<uint64_t> keys_;                     // With which each layer last ran.
-  /// The GPU memory that the last program to be compiled needs for each element of its tops.
-  double bytes_per_element_ = 0;
+  Buffer faults_;  // A LabelFault for each layer, unless a calling net has them.
+  Buffer edit_flag_;
   Launcher tail_launcher_;
-  Profile* profile_ = nullptr;
-  Communicator* ranks_ = nullptr;
-  SharedWeights* shared_ = nullptr;
-  GradientBuckets* overlapped_ = nullptr;  // During a Pass that has them.
-  LabelFault* callers_fault_ = nullptr;
 };
 
 }  // namespace caffe::core

@@ -84,7 +84,7 @@ void GradientBuckets::Arrange(size_t bucket_bytes) {
 BlobBase& GradientBuckets::BlobOf(const Member& member) const {
   BlobBase& blob = *parameters_[member.parameter].blob;
   if (static_cast<uint32_t>(blob.count()) != member.count) {
-    throw Error("a parameter has become ", blob.shape_string(), " since the ranks met");
+    throw Error("a parameter has become ", blob.shape_string(), " since the ranks were connected");
   }
   return blob;
 }
@@ -144,7 +144,7 @@ void GradientBuckets::Pack(const Table& table, size_t first_chunk, size_t end_ch
   PackOnCpu(job);
 }
 
-void GradientBuckets::Send(int bucket, Stream stream) {
+void GradientBuckets::Send(int bucket, Stream stream, Trace* trace) {
   const Bucket& sent = buckets_[bucket];
   const auto label = [&](const char* verb) {
     return [&, verb] {
@@ -152,25 +152,25 @@ void GradientBuckets::Send(int bucket, Stream stream) {
                           Text(sent.count * SizeOf(wire_), " bytes of ", wire_)};
     };
   };
-  Traced(stream, label("pack"), [&] {
+  Traced(trace, stream, label("pack"), [&] {
     // oneDNN's own layouts are converted by this, so it cannot precede the kernels.
     if (device_ == Device::kCpu) FindGradients(sent);
     // Dividing first keeps the sum within fp16's range.
     Pack(inward_, sent.first_chunk, sent.end_chunk, 1.0 / ranks_.size(), stream);
   });
-  Traced(stream, label("all-reduce"),
+  Traced(trace, stream, label("all-reduce"),
          [&] { ranks_.StartSum(Slice(members_[sent.first_member]).data, sent.count, wire_); });
 }
 
-void GradientBuckets::Enqueue(Stream stream) {
+void GradientBuckets::Enqueue(Stream stream, Trace* trace) {
   if (rest_.begin < rest_.end) {
     Stream exchanges = ranks_.Follow(stream);
-    for (int bucket = rest_.begin; bucket < rest_.end; ++bucket) Send(bucket, exchanges);
+    for (int bucket = rest_.begin; bucket < rest_.end; ++bucket) Send(bucket, exchanges, trace);
     if (device_ == Device::kGpu) ranks_.Finish(stream);
   }
   if (device_ == Device::kGpu) return;
   Traced(
-      stream,
+      trace, stream,
       [] {
         return Trace::Label{kExchangeTrack, "wait"};
       },

@@ -45,10 +45,10 @@ class GradientBuckets : public Work {
   /// The bucket of each diff in the range.
   std::unordered_map<const Storage*, int> DiffsOf(Range range) const;
   /// For an Enqueue. `stream` is that of the exchanges, and follows the bucket's writers.
-  void Send(int bucket, Stream stream);
+  void Send(int bucket, Stream stream, Trace* trace);
 
   void Bind(Fingerprint& fingerprint) override { rest_ = Claim(0, fingerprint); }
-  void Enqueue(Stream stream) override;
+  void Enqueue(Stream stream, Trace* trace) override;
 
   /// Where an update finds the mean gradient of a parameter; nothing if that is in its diff.
   std::optional<PackedTensor> Mean(size_t parameter) const;

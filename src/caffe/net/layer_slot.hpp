@@ -5,6 +5,7 @@
 
 #include "caffe/base/tensor_desc.hpp"
 #include "caffe/layers/op_layer.hpp"
+#include "caffe/model/calling_net.hpp"
 #include "caffe/model/mode_device.hpp"
 
 namespace caffe::core {
@@ -23,8 +24,8 @@ class LayerSlot {
   virtual const Lowerable* lowerable() const = 0;
 
   virtual void Reshape() = 0;
-  virtual void Forward() = 0;
-  virtual void Backward() = 0;
+  virtual void Forward(const CallingNet& net) = 0;
+  virtual void Backward(const CallingNet& net) = 0;
 
   /// Calls `work`, and names this layer in any Error that it throws.
   template <typename Call>
@@ -64,10 +65,14 @@ class TypedSlot : public LayerSlot {
   const Lowerable* lowerable() const override { return dynamic_cast<const Lowerable*>(&layer_); }
 
   void Reshape() override { layer_.Reshape(bottom_, top_); }
-  void Forward() override { layer_.ComputeTops(bottom_, top_); }
-  void Backward() override { layer_.Backward(top_, propagate_down, bottom_); }
+  void Forward(const CallingNet& net) override {
+    CallLayer(layer_, net, [&] { layer_.ComputeTops(bottom_, top_); });
+  }
+  void Backward(const CallingNet& net) override {
+    CallLayer(layer_, net, [&] { layer_.Backward(top_, propagate_down, bottom_); });
+  }
 
-  bool Joins(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) const {
+  bool HasBlobs(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) const {
     return bottom == bottom_ && top == top_;
   }
 

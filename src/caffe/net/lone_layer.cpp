@@ -91,7 +91,7 @@ void LoneLayer<Dtype>::Reshape(const Blobs<Dtype>& bottom, const Blobs<Dtype>& t
 template <typename Dtype>
 typename LoneLayer<Dtype>::Plan& LoneLayer<Dtype>::PlanFor(const Blobs<Dtype>& bottom,
                                                            const Blobs<Dtype>& top) {
-  if (plan_ && plan_->slot->Joins(bottom, top)) return *plan_;
+  if (plan_ && plan_->slot->HasBlobs(bottom, top)) return *plan_;
 
   // The caller has reshaped, perhaps through an override that passes other blobs on to this class.
   class Slot : public TypedSlot<Dtype> {
@@ -105,7 +105,8 @@ typename LoneLayer<Dtype>::Plan& LoneLayer<Dtype>::PlanFor(const Blobs<Dtype>& b
   plan_ = std::make_unique<Plan>(Plan{slot.get()});
   std::vector<std::unique_ptr<LayerSlot>> slots;
   slots.push_back(std::move(slot));
-  plan_->executor = std::make_unique<Executor>(std::move(slots), /*expect_backward=*/false);
+  plan_->executor =
+      std::make_unique<Executor>(std::move(slots), RunOptions(), /*expect_backward=*/false);
   return *plan_;
 }
 
@@ -113,7 +114,8 @@ template <typename Dtype>
 void LoneLayer<Dtype>::Forward(Caffe::Brew mode, const Blobs<Dtype>& bottom,
                                const Blobs<Dtype>& top) {
   Plan& plan = PlanFor(bottom, top);
-  const bool in_net = plan.executor->FollowCaller(DeviceOf(mode), kDTypeOf<Dtype>);
+  const bool in_net =
+      plan.executor->FollowCaller(layer_.calling_net(), DeviceOf(mode), kDTypeOf<Dtype>);
   plan.executor->Forward(0, 0, /*lean=*/false, Caffe::random_key());
   if (!in_net) plan.executor->CheckLabels(/*wait=*/true);
 }
@@ -122,7 +124,7 @@ template <typename Dtype>
 void LoneLayer<Dtype>::Backward(Caffe::Brew mode, const Blobs<Dtype>& top,
                                 const vector<bool>& propagate_down, const Blobs<Dtype>& bottom) {
   Plan& plan = PlanFor(bottom, top);
-  plan.executor->FollowCaller(DeviceOf(mode), kDTypeOf<Dtype>);
+  plan.executor->FollowCaller(layer_.calling_net(), DeviceOf(mode), kDTypeOf<Dtype>);
   plan.slot->propagate_down = propagate_down;
   plan.slot->propagate_down.resize(bottom.size());
   plan.executor->Backward(0, 0);

@@ -2,26 +2,18 @@
 
 #include <algorithm>
 
-#include "caffe/net/section.hpp"
+#include "caffe/net/section/execution_context.hpp"
 
 namespace caffe::core {
 
-double Executor::TopElements(int first, int last) const {
-  double elements = 1;
-  for (int layer = first; layer <= last; ++layer) {
-    for (const BlobBase* top : layers_[layer]->tops) elements += top->count();
-  }
-  return elements;
-}
-
-MemoryDemand Executor::Demand(bool backward) const {
+MemoryDemand DemandOf(const ExecutionContext& context, size_t arena_bytes, bool backward) {
   std::set<const Storage*> storages;
   const auto holds = [&](const BlobBase& blob) {
     return blob.count() > 0 && storages.insert(&blob.data_storage()).second &&
            storages.insert(&blob.diff_storage()).second;
   };
   MemoryDemand demand{0, 0, 0, static_cast<double>(GpuBytesFree())};
-  for (const auto& slot : layers_) {
+  for (const auto& slot : context.layers) {
     for (const BlobBase* top : slot->tops) {
       holds(*top);
       if (demand.batch == 0 && top->num_axes() > 0) demand.batch = top->shape(0);
@@ -32,14 +24,12 @@ MemoryDemand Executor::Demand(bool backward) const {
         demand.fixed += (backward ? 20.0 : 8.0) * slot->param_blob(i).count();
     }
   }
-  size_t held = 0;
+  size_t held = arena_bytes;
   for (const Storage* storage : storages) held += storage->gpu_bytes();
-  for (const auto& [first, stage] : stages_)
-    held += stage.section ? stage.section->arena_bytes() : 0;
   demand.available += static_cast<double>(held);
-  const double unplanned = (backward ? 2 : 1) * static_cast<double>(SizeOf(target_.real));
-  demand.batched =
-      (bytes_per_element_ > 0 ? bytes_per_element_ : unplanned) * TopElements(0, last_layer());
+  const double unplanned = (backward ? 2 : 1) * static_cast<double>(SizeOf(context.target.real));
+  demand.batched = (context.bytes_per_element > 0 ? context.bytes_per_element : unplanned) *
+                   context.TopElements(0, context.last_layer());
   return demand;
 }
 

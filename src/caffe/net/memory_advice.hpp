@@ -6,6 +6,8 @@
 
 namespace caffe::core {
 
+struct ExecutionContext;
+
 /// In bytes.
 struct MemoryDemand {
   int64_t batch;
@@ -14,6 +16,9 @@ struct MemoryDemand {
   /// What is free, or already the net's.
   double available;
 };
+
+/// Estimates it for a net whose sections hold arenas of `arena_bytes` in all.
+MemoryDemand DemandOf(const ExecutionContext& context, size_t arena_bytes, bool backward);
 
 /// Says what the net needs, and which batch size would fit.
 std::string MemoryAdvice(const MemoryDemand& demand);

@@ -109,7 +109,7 @@ void Net<Dtype>::RunForward(int first, int last, bool lean, uint64_t key) {
 template <typename Dtype>
 Dtype Net<Dtype>::ForwardFromTo(int first, int last) {
   RunForward(first, last, lean_ && first == 0 && last == last_layer(), Caffe::random_key());
-  executor_->CheckLabels(/*wait=*/true);
+  executor_->CheckLabels(/*wait=*/true, first, last);
   Dtype loss = 0;
   for (int layer = first; layer <= last; ++layer)
     loss += layers_[layer]->WeightedLoss(top_vecs_[layer]);

@@ -393,7 +393,8 @@ class Net<Dtype>::Builder {
       slots.push_back(std::move(slot));
     }
     net_.executor_ = std::make_unique<core::Executor>(
-        std::move(slots), /*expect_backward=*/net_.phase_ == TRAIN || param_.force_backward());
+        std::move(slots), net_.options(),
+        /*expect_backward=*/net_.phase_ == TRAIN || param_.force_backward());
     for (const Blob<Dtype>* output : net_.net_output_blobs_) net_.executor_->Keep(output, false);
     for (size_t id = 0; id < net_.blobs_.size(); ++id) {
       if (net_.blob_loss_weights_[id] != 0) net_.executor_->Keep(net_.blobs_[id].get(), false);

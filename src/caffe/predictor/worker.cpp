@@ -11,6 +11,7 @@ PredictorWorker::PredictorWorker(const NetParameter& param, const SourceLines& l
                                  const std::vector<Predictor::Port>& outputs)
     : device_(ModeDevice()), lanes_(device_) {
   net_ = std::make_unique<Net<float>>(param, lines, RunOptions{.quiet = true, .unfilled = true});
+  net_->executor().set_lanes(&lanes_);
   net_->set_precision(owner.precision());
   for (const Predictor::Port& port : outputs) {
     outputs_.push_back(net_->blob_by_name(port.name).get());
@@ -66,7 +67,6 @@ void PredictorWorker::Feed(Blob<float>& blob, const Predictor::Input& input) {
 }
 
 void PredictorWorker::Forward(const std::vector<Predictor::Input>& inputs, Stream stream) {
-  const Lanes::Borrowed lanes(lanes_);
   if (stream != kMainStream) {
     handover_->Record(stream);
     handover_->Block();

@@ -22,6 +22,12 @@ void SetOnGpu(T value, int count, T* y) {
   ForEach(OnGpuStream(kMainStream), count, [=] CAFFE_HOST_DEVICE(int64_t i) { y[i] = value; });
 }
 
+void FlagDifferenceOnGpu(const uint32_t* a, const uint32_t* b, int64_t count, int* flag) {
+  ForEach(OnGpuStream(kMainStream), count, [=] CAFFE_HOST_DEVICE(int64_t i) {
+    if (a[i] != b[i]) *flag = 1;
+  });
+}
+
 /// Strictly between 0 and 1.
 CAFFE_HOST_DEVICE inline double UnitDouble(uint32_t high, uint32_t low) {
   return (static_cast<double>(uint64_t{high} << 20 | low >> 12) + 0.5) * 0x1p-52;

@@ -13,6 +13,9 @@ void MapOnGpu(ArrayFunction function, const ArrayCall<T>& call, int count, T* y,
 template <typename T>
 void SetOnGpu(T value, int count, T* y);
 
+/// Sets `*flag` to 1 if the two arrays differ, and otherwise leaves it alone.
+void FlagDifferenceOnGpu(const uint32_t* a, const uint32_t* b, int64_t count, int* flag);
+
 struct Distribution {
   enum class Kind {
     kUniform,    ///< Between `a` and `b`.

@@ -12,8 +12,6 @@
 namespace caffe::core {
 namespace {
 
-thread_local std::optional<Rewrites> forced_rewrites;
-
 /// Counts time in bytes of memory traffic. The constants are an H100's; other cards with tensor
 /// cores have about the same ratios.
 FoldingPays BatchFoldingPays(const Target& target) {
@@ -53,7 +51,6 @@ void SkipPass(Rewrites& rewrites, const std::string& name) {
 }  // namespace
 
 Rewrites Rewrites::For(const Target& target) {
-  if (forced_rewrites) return *forced_rewrites;
   Rewrites rewrites{.fuse = target.tuned};
   if (target.tuned && target.device == Device::kGpu && target.real == DType::kF32) {
     rewrites.pooled_normalize = rewrites.gated_lrn = true;
@@ -73,11 +70,6 @@ Rewrites Rewrites::For(const Target& target) {
   }
   return rewrites;
 }
-
-ForcedRewrites::ForcedRewrites(Rewrites rewrites)
-    : before_(std::exchange(forced_rewrites, std::move(rewrites))) {}
-
-ForcedRewrites::~ForcedRewrites() { forced_rewrites = std::move(before_); }
 
 void RewriteBeforeGradients(Graph& graph, const Rewrites& rewrites, bool backward) {
   if (rewrites.fuse) FuseBeforeGradients(graph);

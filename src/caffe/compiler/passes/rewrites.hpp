@@ -1,8 +1,6 @@
 // Which of the passes that only make a graph faster are run.
 #pragma once
 
-#include <optional>
-
 #include "caffe/compiler/passes/passes.hpp"
 
 namespace caffe::core {
@@ -23,19 +21,6 @@ struct Rewrites {
   bool windows = false;
   /// Only for the tuned CPU back end.
   bool separable = false;
-};
-
-/// While it lives, this thread compiles with `rewrites`, whatever the target. The CUDA back end
-/// runs what any of them makes, and the reference all but `pooled_normalize` and `gated_lrn`.
-class ForcedRewrites {
- public:
-  explicit ForcedRewrites(Rewrites rewrites);
-  ~ForcedRewrites();
-  ForcedRewrites(const ForcedRewrites&) = delete;
-  ForcedRewrites& operator=(const ForcedRewrites&) = delete;
-
- private:
-  std::optional<Rewrites> before_;
 };
 
 /// The chosen passes, in their order, for a graph that will get gradients if `backward`,

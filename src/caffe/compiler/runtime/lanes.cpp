@@ -1,18 +1,10 @@
 #include "caffe/compiler/runtime/lanes.hpp"
 
 #include <map>
-#include <utility>
 
 namespace caffe::core {
 
-static thread_local Lanes* borrowed_lanes = nullptr;
-
-static int GpuOf(Device device) { return device == Device::kGpu ? CurrentGpu() : -1; }
-
-Lanes::Borrowed::Borrowed(Lanes& lanes) : outer_(std::exchange(borrowed_lanes, &lanes)) {}
-Lanes::Borrowed::~Borrowed() { borrowed_lanes = outer_; }
-
-Lanes::Lanes(Device device) : gpu(GpuOf(device)) {
+Lanes::Lanes(Device device) {
   if (device != Device::kGpu) return;
   started.emplace();
   for (int lane = 1; lane < kLanes; ++lane) {
@@ -20,9 +12,8 @@ Lanes::Lanes(Device device) : gpu(GpuOf(device)) {
   }
 }
 
-Lanes& Lanes::Of(Device device) {
-  const int gpu = GpuOf(device);
-  if (borrowed_lanes != nullptr && borrowed_lanes->gpu == gpu) return *borrowed_lanes;
+Lanes& Lanes::OfThisThread(Device device) {
+  const int gpu = device == Device::kGpu ? CurrentGpu() : -1;
   thread_local std::map<int, Lanes> by_gpu;
   return by_gpu.try_emplace(gpu, device).first->second;
 }

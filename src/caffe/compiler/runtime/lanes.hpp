@@ -16,23 +16,10 @@ struct Lanes {
     Event finished;
   };
 
-  /// While it lives, this thread's programs use `lanes` if they run on its device.
-  class Borrowed {
-   public:
-    explicit Borrowed(Lanes& lanes);
-    Borrowed(const Borrowed&) = delete;
-    Borrowed& operator=(const Borrowed&) = delete;
-    ~Borrowed();
-
-   private:
-    Lanes* outer_;
-  };
-
   explicit Lanes(Device device);
-  /// Those of the calling thread.
-  static Lanes& Of(Device device);
+  /// The ones that the calling thread keeps for programs that have none of their own.
+  static Lanes& OfThisThread(Device device);
 
-  int gpu;  // -1 for the CPU.
   std::array<Buffer, kLanes> workspaces;
   std::optional<Event> started;
   std::vector<Side> side;  // From lane 1 on.

@@ -32,22 +32,22 @@ std::optional<CapturedWork>* Launcher::GraphOf(Seen& seen, Communicator* ranks) 
   return is_new ? nullptr : &entry->second;
 }
 
-void Launcher::Run(Device device, std::span<Work* const> sequence, bool may_capture,
+void Launcher::Run(Device device, std::span<Work* const> sequence, Trace* trace, bool may_capture,
                    Communicator* ranks) {
   Fingerprint fingerprint;
   if (device == Device::kCpu || !may_capture) {
     for (Work* work : sequence) {
       work->Bind(fingerprint);
-      LaunchDirectly(ranks, /*proposed=*/false, [&] { work->Enqueue(kMainStream); });
+      LaunchDirectly(ranks, /*proposed=*/false, [&] { work->Enqueue(kMainStream, trace); });
       work->Finish();
     }
     return;
   }
 
-  if (const Trace* trace = Trace::Current()) fingerprint.Add(trace->serial());
+  if (trace != nullptr) fingerprint.Add(trace->serial());
   for (Work* work : sequence) work->Bind(fingerprint);
   const auto enqueue = [&](Stream stream) {
-    for (Work* work : sequence) work->Enqueue(stream);
+    for (Work* work : sequence) work->Enqueue(stream, trace);
   };
   const auto known = std::ranges::find(seen_, fingerprint, &Seen::fingerprint);
   if (known == seen_.end()) {

@@ -12,6 +12,7 @@
 namespace caffe::core {
 
 class Communicator;
+class Trace;
 
 /// Everything that decides what a piece of Work enqueues: its identity, pointers and flags.
 class Fingerprint {
@@ -32,13 +33,13 @@ class Work {
  public:
   virtual ~Work() = default;
 
-  /// Gets pointers from Storages, pokes the numbers that change from run to run into device
+  /// Gets pointers from Storages, writes the numbers that change from run to run into device
   /// memory, and adds to `fingerprint`. On a GPU this precedes the Enqueue of earlier Work in the
   /// same launch, so it must not make a Storage convert anything that such Work writes.
   virtual void Bind(Fingerprint& fingerprint) = 0;
   /// Runs the kernels, or enqueues them on `stream`. It is skipped when a graph is replayed, so
-  /// it must change nothing on the host, and must neither allocate nor wait.
-  virtual void Enqueue(Stream stream) = 0;
+  /// it must change nothing on the host, and must neither allocate nor wait. `trace` may be null.
+  virtual void Enqueue(Stream stream, Trace* trace) = 0;
   /// Host work after the kernels have been enqueued, every time.
   virtual void Finish() {}
 };
@@ -49,7 +50,7 @@ class Launcher {
  public:
   /// `ranks` must be given if the sequence may exchange values with them. Its exchanges are then
   /// captured only when all ranks repeat what they have run together before.
-  void Run(Device device, std::span<Work* const> sequence, bool may_capture = true,
+  void Run(Device device, std::span<Work* const> sequence, Trace* trace, bool may_capture = true,
            Communicator* ranks = nullptr);
 
   /// How many runs were one launch of a CUDA graph.

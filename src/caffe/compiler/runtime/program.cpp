@@ -16,14 +16,14 @@
 
 namespace caffe::core {
 
-/// Passes the milestones of one run of a half.
-class Program::Course {
+/// Calls the functions of a Milestones as one run of a direction goes through its steps.
+class Program::MilestoneTracker {
  public:
-  Course(const Program& program, const Half& half, const Milestones* milestones)
+  MilestoneTracker(const Program& program, const Direction& direction, const Milestones* milestones)
       : milestones_(milestones) {
     if (milestones == nullptr) return;
     std::vector<int> writers(program.graph_.value_count(), -1);
-    for (int step = half.begin; step < half.end; ++step) {
+    for (int step = direction.begin; step < direction.end; ++step) {
       for (const ValueId output : program.graph_.nodes()[step].outputs) {
         if (output != kAbsent) writers[MemoryOwner(program.graph_, output)] = step;
       }
@@ -39,7 +39,7 @@ class Program::Course {
       for (const auto& [lane, step] : last_of_lane) last_writers_.insert(step);
       due_.push_back(last);
     }
-    Reach(half.begin - 1);
+    Reach(direction.begin - 1);
   }
 
   void After(int step, Stream stream) {
@@ -66,7 +66,7 @@ Program::Program(Graph graph, const Target& target, const ProgramOptions& option
       device_(target.device),
       precision_(target.precision),
       layer_name_(options.layer_name) {
-  const Rewrites rewrites = Rewrites::For(target);
+  const Rewrites rewrites = options.rewrites != nullptr ? *options.rewrites : Rewrites::For(target);
   RemoveIdentities(graph_);
   RewriteBeforeGradients(graph_, rewrites, options.backward);
   if (options.backward) AddGradients(graph_, blame);
@@ -81,8 +81,8 @@ Program::Program(Graph graph, const Target& target, const ProgramOptions& option
 
   const std::vector<Node>& nodes = graph_.nodes();
   const auto split = static_cast<int>(std::ranges::count(nodes, false, &Node::backward));
-  halves_ = {Half{0, split}, Half{split, static_cast<int>(nodes.size())}};
-  for (Half& half : halves_) ListBindings(half);
+  directions_ = {Direction{0, split}, Direction{split, static_cast<int>(nodes.size())}};
+  for (Direction& direction : directions_) ListBindings(direction);
   if (options.planned) options.planned(*this);
   MakeKernels(target, blame);
 }
@@ -126,9 +126,9 @@ void Program::MakeKernels(const Target& target, const Blame& blame) {
   }
 }
 
-void Program::ListBindings(Half& half) const {
+void Program::ListBindings(Direction& direction) const {
   std::set<ValueId> listed;
-  for (int step = half.begin; step < half.end; ++step) {
+  for (int step = direction.begin; step < direction.end; ++step) {
     const Node& node = graph_.nodes()[step];
     for (const bool write : {false, true}) {
       for (const ValueId operand : write ? node.outputs : node.inputs) {
@@ -136,18 +136,18 @@ void Program::ListBindings(Half& half) const {
         const ValueId owner = MemoryOwner(graph_, operand);
         const PortId port = graph_.value(owner).port;
         if (port != kNoPort && listed.insert(owner).second) {
-          half.bindings.push_back({owner, port, write});
+          direction.bindings.push_back({owner, port, write});
         }
       }
     }
   }
-  std::stable_partition(half.bindings.begin(), half.bindings.end(),
+  std::stable_partition(direction.bindings.begin(), direction.bindings.end(),
                         [](const Binding& binding) { return !binding.write; });
 }
 
 std::vector<std::string> Program::StepNames(bool backward) const {
   std::vector<std::string> names;
-  for (int step = halves_[backward].begin; step < halves_[backward].end; ++step) {
+  for (int step = directions_[backward].begin; step < directions_[backward].end; ++step) {
     names.push_back(graph_.nodes()[step].op.name());
   }
   return names;
@@ -158,13 +158,14 @@ void Program::Bind(ValueId value, void* memory, Fingerprint& fingerprint) {
   fingerprint.Add(memory);
 }
 
-void Program::Bind(bool backward, void* arena, LabelFault* faults, Fingerprint& fingerprint) {
+void Program::Bind(bool backward, void* arena, Lanes& lanes, LabelFault* faults,
+                   Fingerprint& fingerprint) {
   arena_ = static_cast<std::byte*>(arena);
+  lanes_ = &lanes;
   faults_ = faults;
   fingerprint.Add(serial_ * 2 + (backward ? 1 : 0));
   fingerprint.Add(arena);
   fingerprint.Add(faults);
-  Lanes& lanes = Lanes::Of(device_);
   for (int lane = 0; lane < kLanes; ++lane) {
     if (workspace_bytes_[lane] == 0) continue;
     lanes.workspaces[lane].Reserve(device_, workspace_bytes_[lane]);
@@ -180,7 +181,7 @@ void* Program::Address(ValueId value) const {
   return view.port != kNoPort ? bound_[value] : arena_ + schedule_.offsets[value];
 }
 
-void Program::RunStep(int step, Stream stream, int lane) {
+void Program::RunStep(int step, Stream stream, int lane, Trace* trace) {
   if (!kernels_[step].run) return;
   if (device_ == Device::kCpu) AdaptSpinning();
   const Node& node = graph_.nodes()[step];
@@ -196,16 +197,18 @@ void Program::RunStep(int step, Stream stream, int lane) {
                         Text(layer_name_ ? layer_name_(node.layer) : "", ": ", entry.name),
                         Text(node.backward ? "backward, " : "forward, ", entry.detail)};
   };
-  Traced(stream, label, [&] {
+  Traced(trace, stream, label, [&] {
     kernels_[step].run({device_, stream, all.first(node.inputs.size()),
                         all.last(node.outputs.size()), workspaces_[lane], faults_ + node.layer});
   });
 }
 
-void Program::RunOnLanes(const Half& half, Stream stream, Course& course) {
-  Lanes& lanes = Lanes::Of(device_);
+void Program::RunOnLanes(const Direction& direction, Stream stream, Trace* trace,
+                         MilestoneTracker& tracker) {
+  Lanes& lanes = *lanes_;
   std::array<bool, kLanes> used{};
-  for (int step = half.begin; step < half.end; ++step) used[schedule_.slots[step].lane] = true;
+  for (int step = direction.begin; step < direction.end; ++step)
+    used[schedule_.slots[step].lane] = true;
   std::array<Stream, kLanes> streams{stream};
   if (std::any_of(used.begin() + 1, used.end(), std::identity())) lanes.started->Record(stream);
   for (int lane = 1; lane < kLanes; ++lane) {
@@ -213,12 +216,12 @@ void Program::RunOnLanes(const Half& half, Stream stream, Course& course) {
     if (used[lane]) lanes.started->Block(streams[lane]);
   }
 
-  for (int step = half.begin; step < half.end; ++step) {
+  for (int step = direction.begin; step < direction.end; ++step) {
     const Schedule::Slot& slot = schedule_.slots[step];
     for (const int earlier : slot.after) done_[earlier]->Block(streams[slot.lane]);
-    RunStep(step, streams[slot.lane], slot.lane);
+    RunStep(step, streams[slot.lane], slot.lane, trace);
     if (done_[step]) done_[step]->Record(streams[slot.lane]);
-    course.After(step, streams[slot.lane]);
+    tracker.After(step, streams[slot.lane]);
   }
 
   for (int lane = 1; lane < kLanes; ++lane) {
@@ -296,20 +299,22 @@ void Program::Describe(int step, StepProfile& entry) const {
                    std::reduce(workspace_bytes_.begin(), workspace_bytes_.end())};
 }
 
-void Program::Enqueue(bool backward, Stream stream, Profile* profile,
+void Program::Enqueue(bool backward, Stream stream, Profile* profile, Trace* trace,
                       const Milestones* milestones) {
-  const Half& half = halves_[backward];
-  Course course(*this, half, milestones);
-  if (profile == nullptr && device_ == Device::kGpu) return RunOnLanes(half, stream, course);
-  for (int step = half.begin; step < half.end; ++step) {
+  const Direction& direction = directions_[backward];
+  MilestoneTracker tracker(*this, direction, milestones);
+  if (profile == nullptr && device_ == Device::kGpu)
+    return RunOnLanes(direction, stream, trace, tracker);
+  for (int step = direction.begin; step < direction.end; ++step) {
     if (profile == nullptr) {
-      RunStep(step, stream, 0);
+      RunStep(step, stream, 0, trace);
     } else {
       profile->Measure(
           device_, graph_.nodes()[step].layer, backward, step,
-          [&](StepProfile& entry) { Describe(step, entry); }, [&] { RunStep(step, stream, 0); });
+          [&](StepProfile& entry) { Describe(step, entry); },
+          [&] { RunStep(step, stream, 0, trace); });
     }
-    course.After(step, stream);
+    tracker.After(step, stream);
   }
 }
 

@@ -12,6 +12,8 @@
 namespace caffe::core {
 
 class Program;
+struct Lanes;
+struct Rewrites;
 
 struct ProgramOptions {
   bool backward = false;
@@ -19,6 +21,8 @@ struct ProgramOptions {
   bool keep_saved = false;
   /// How many ports the graph has; the outputs of foldings get the next ones.
   PortId ports = 0;
+  /// If not null, the optional passes to run in place of those that suit the target.
+  const Rewrites* rewrites = nullptr;
   /// For traces.
   std::function<std::string(int layer)> layer_name;
   /// Called once the arena and the bindings are known, before kernels are made, which takes time.
@@ -37,11 +41,11 @@ struct Milestones {
   std::function<void()> between;
 };
 
-/// A compiled graph: a kernel for each node, and a place for each value. Its forward and backward
-/// halves run separately, and share what the first leaves in the arena.
+/// A compiled graph: a kernel for each node, and a place for each value. Its two directions,
+/// forward and backward, run separately, and share what the first leaves in the arena.
 class Program {
  public:
-  /// A tensor outside the arena that one half reads or writes.
+  /// A tensor outside the arena that one direction reads or writes.
   struct Binding {
     ValueId value;
     PortId port;
@@ -54,32 +58,35 @@ class Program {
   size_t arena_bytes() const { return schedule_.arena_bytes; }
   const std::vector<Folding>& foldings() const { return foldings_; }
   /// Reads come before writes.
-  const std::vector<Binding>& bindings(bool backward) const { return halves_[backward].bindings; }
+  const std::vector<Binding>& bindings(bool backward) const {
+    return directions_[backward].bindings;
+  }
   const TensorDesc& desc(ValueId value) const { return graph_.value(value).desc; }
   std::vector<std::string> StepNames(bool backward) const;
 
-  /// Before each run of a half: where its bindings are,
+  /// Before each run of a direction, gives the address of one of its bindings.
   void Bind(ValueId value, void* memory, Fingerprint& fingerprint);
-  /// and where the arena is, and the LabelFault of each layer.
-  void Bind(bool backward, void* arena, LabelFault* faults, Fingerprint& fingerprint);
+  /// Before each run of a direction, gives the rest of its memory. `faults` has an entry per layer.
+  void Bind(bool backward, void* arena, Lanes& lanes, LabelFault* faults, Fingerprint& fingerprint);
 
   /// With a profile, the steps run one at a time on the main stream.
-  void Enqueue(bool backward, Stream stream, Profile* profile,
+  void Enqueue(bool backward, Stream stream, Profile* profile, Trace* trace,
                const Milestones* milestones = nullptr);
 
  private:
-  struct Half {
+  struct Direction {
     int begin = 0, end = 0;  // Of its nodes.
     std::vector<Binding> bindings;
   };
 
-  class Course;
+  class MilestoneTracker;
 
   void MakeKernels(const Target& target, const Blame& blame);
-  void ListBindings(Half& half) const;
+  void ListBindings(Direction& direction) const;
   void* Address(ValueId value) const;
-  void RunStep(int step, Stream stream, int lane);
-  void RunOnLanes(const Half& half, Stream stream, Course& course);
+  void RunStep(int step, Stream stream, int lane, Trace* trace);
+  void RunOnLanes(const Direction& direction, Stream stream, Trace* trace,
+                  MilestoneTracker& tracker);
   /// For each step, the bytes of the arena that are in use.
   std::vector<size_t> LiveBytes() const;
   void Describe(int step, StepProfile& entry) const;
@@ -91,7 +98,7 @@ class Program {
   std::vector<Folding> foldings_;
   Schedule schedule_;
   std::vector<Kernel> kernels_;
-  std::array<Half, 2> halves_;
+  std::array<Direction, 2> directions_;
   std::array<size_t, kLanes> workspace_bytes_{};
   /// Recorded after the steps that another lane waits for.
   std::vector<std::optional<Event>> done_;
@@ -100,6 +107,7 @@ class Program {
 
   std::vector<void*> bound_;  // By value.
   std::array<void*, kLanes> workspaces_{};
+  Lanes* lanes_ = nullptr;
   std::byte* arena_ = nullptr;
   LabelFault* faults_ = nullptr;
 };

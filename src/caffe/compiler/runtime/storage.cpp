@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <mutex>
 #include <utility>
 
 #include "caffe/backend/kernel.hpp"
@@ -19,7 +20,22 @@ uint64_t Storage::NewVersion() {
   return next.fetch_add(1, std::memory_order_relaxed);
 }
 
+static std::mutex observers_mutex;
+
+void Storage::AddObserver(Observer& observer, Device device) {
+  const std::scoped_lock lock(observers_mutex);
+  if (!zero() && !held_on(device)) ValidCanonical(device);
+  observers_.push_back(&observer);
+}
+
+void Storage::RemoveObserver(Observer& observer) {
+  const std::scoped_lock lock(observers_mutex);
+  std::erase(observers_, &observer);
+}
+
 void Storage::Invalidate() {
+  // Each observer removes itself.
+  while (!observers_.empty()) observers_.back()->BeforeChange();
   version_ = NewVersion();
   host_.valid = host_.read = gpu_.valid = gpu_.read = false;
   for (Copy& copy : natives_) copy.valid = copy.read = copy.written = false;
@@ -101,18 +117,26 @@ Storage::Copy& Storage::Find(Device device, const TensorDesc& desc) {
   }
   if (IsCanonical(device, desc)) return AllocateCanonical(device);
   if (device == Device::kGpu) ClaimGpu();
-  Copy* outdated = nullptr;
+  Copy* reusable = nullptr;
   for (Copy& copy : natives_) {
     if (copy.device != device) continue;
-    if (copy.desc == desc) return copy;
-    // A copy of another size dates from before a reshape, and will not be asked for again soon.
-    if (!copy.valid && copy.desc.shape.count() != desc.shape.count()) outdated = &copy;
+    if (copy.desc == desc) {
+      copy.retired = false;
+      return copy;
+    }
+    if (copy.retired && (!copy.valid || canonical(device).valid)) reusable = &copy;
   }
-  Copy& copy = outdated != nullptr ? *outdated : natives_.emplace_back(Copy{device});
-  copy.desc = {};  // In case there is no memory.
+  Copy& copy = reusable != nullptr ? *reusable : natives_.emplace_back();
+  // If there is no memory, it stays without a format, for the next call to take.
+  copy = {.device = device, .buffer = std::move(copy.buffer), .retired = true};
   copy.buffer.Reserve(device, desc.bytes());
   copy.desc = desc;
+  copy.retired = false;
   return copy;
+}
+
+void Storage::RetireShape(const Shape& shape) {
+  for (Copy& copy : natives_) copy.retired = copy.retired || copy.desc.shape == shape;
 }
 
 const void* Storage::Read(Device device) {
@@ -191,6 +215,7 @@ void Storage::CopyFrom(Storage& source, Device device) {
   Invalidate();
   bytes_ = source.bytes_;
   dtype_ = source.dtype_;
+  for (Copy& copy : natives_) copy.retired = true;
   for (Copy* copy : {&host_, &gpu_}) {
     if (copy->buffer.size() < bytes_) copy->buffer = {};
   }
@@ -214,6 +239,7 @@ void Storage::Swap(Storage& other) {
   std::swap(gpu_, other.gpu_);
   std::swap(gpu_id_, other.gpu_id_);
   std::swap(natives_, other.natives_);
+  std::swap(observers_, other.observers_);
   std::swap(version_, other.version_);
   std::swap(discard_reason_, other.discard_reason_);
   std::swap(leased_, other.leased_);
@@ -221,11 +247,11 @@ void Storage::Swap(Storage& other) {
 
 void Storage::Adopt(Device device, void* memory) {
   if (memory == nullptr) throw Error("a blob cannot adopt a null pointer");
+  Invalidate();
   if (device == Device::kGpu) {
     const int owner = GpuOfMemory(memory).value_or(gpu_id_ >= 0 ? gpu_id_ : CurrentGpu());
     if (std::exchange(gpu_id_, owner) != owner) natives_.clear();
   }
-  Invalidate();
   Copy& copy = device == Device::kGpu ? gpu_ : host_;
   copy.buffer = Buffer::Borrow(memory, bytes_);
   copy.valid = true;
@@ -247,6 +273,11 @@ std::shared_ptr<void> Storage::Lease(Device device) {
   Modify(device);
   leased_ = leased_ || device == Device::kCpu;
   return canonical(device).buffer.owner();
+}
+
+bool Storage::writable_by_user(Device device) const {
+  return canonical(device).exposed_writable ||
+         (device == Device::kCpu && leased_ && host_.buffer.owner().use_count() > 1);
 }
 
 void Storage::BeforePass(Device device) {

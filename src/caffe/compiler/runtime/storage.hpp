@@ -22,6 +22,15 @@ namespace caffe::core {
 /// caller's kernels could not use it.
 class Storage {
  public:
+  /// Is called just before the contents may change, and must then remove itself.
+  class Observer {
+   public:
+    virtual void BeforeChange() = 0;
+
+   protected:
+    ~Observer() = default;
+  };
+
   Storage(size_t bytes, DType dtype) : bytes_(bytes), dtype_(dtype) {}
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
@@ -72,6 +81,15 @@ class Storage {
   /// Makes the caller's memory the canonical copy on `device`, and the only valid one.
   void Adopt(Device device, void* memory);
 
+  /// Tells that a blob no longer has this shape, so that the memory of the native copies in that
+  /// shape can serve for other formats. No launch may be under way.
+  void RetireShape(const Shape& shape);
+
+  /// Also brings the contents to `device`, since the observer may read them there after a user has
+  /// freed the memory that they were adopted from. Nets that share weights may call these at once.
+  void AddObserver(Observer& observer, Device device);
+  void RemoveObserver(Observer& observer);
+
   /// Until the next Write or Zero, every access throws an Error with this message.
   void Discard(std::string reason);
   bool discarded() const { return !discard_reason_.empty(); }
@@ -83,6 +101,8 @@ class Storage {
   void Expose(Device device, bool writable);
   /// Like Modify, and on the CPU like Expose while the result lives. It keeps the memory alive too.
   std::shared_ptr<void> Lease(Device device);
+  /// Whether a user can write to the copy on `device` at any time, which no Observer would learn.
+  bool writable_by_user(Device device) const;
   void BeforePass(Device device);
   void AfterPass(Device device);
 
@@ -94,6 +114,7 @@ class Storage {
     bool valid = false;
     bool read = false;     // Since the last write.
     bool written = false;  // By the last write.
+    bool retired = false;  // See RetireShape.
     bool exposed = false;
     bool exposed_writable = false;
   };
@@ -115,6 +136,7 @@ class Storage {
   Copy gpu_{Device::kGpu};
   int gpu_id_ = -1;
   std::vector<Copy> natives_;
+  std::vector<Observer*> observers_;
   uint64_t version_ = NewVersion();
   std::string discard_reason_;
   bool leased_ = false;

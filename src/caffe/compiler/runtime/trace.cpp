@@ -12,8 +12,6 @@
 
 namespace caffe::core {
 
-static thread_local Trace* current_trace = nullptr;
-
 /// Bytes beyond ASCII are taken for Latin-1, so that any name gives valid JSON.
 static std::string JsonString(const std::string& text) {
   std::ostringstream json;
@@ -29,17 +27,9 @@ static std::string JsonString(const std::string& text) {
 }
 
 Trace::Trace(Device device)
-    : device_(device),
-      serial_(Fingerprint::NewSerial()),
-      outer_(current_trace),
-      log_(device, sizeof(StampLog)) {
+    : device_(device), serial_(Fingerprint::NewSerial()), log_(device, sizeof(StampLog)) {
   Clear();
-  current_trace = this;
 }
-
-Trace::~Trace() { current_trace = outer_; }
-
-Trace* Trace::Current() { return current_trace; }
 
 void Trace::Stamp(uint32_t mark, Stream stream) {
   auto* log = log_.data<StampLog>();

@@ -10,17 +10,12 @@ namespace caffe::core {
 
 /// A timeline of what really runs, side by side and inside CUDA graphs, for Chrome's trace viewer
 /// or Perfetto. On a GPU, a tiny kernel before and after each piece of work notes the time.
-///
-/// While one lives, it is the current one of its thread.
 class Trace {
  public:
   explicit Trace(Device device);
   Trace(const Trace&) = delete;
   Trace& operator=(const Trace&) = delete;
-  ~Trace();
 
-  /// Null if there is none.
-  static Trace* Current();
   /// Tells the graphs that were captured for this trace from all others.
   uint64_t serial() const { return serial_; }
 
@@ -40,15 +35,14 @@ class Trace {
 
   Device device_;
   uint64_t serial_;
-  Trace* outer_;
   std::vector<Label> labels_;
   Buffer log_;
 };
 
-/// Calls `run`, as a span of the current trace if there is one. `label` returns its Label.
+/// Calls `run`, as a span of `trace` unless that is null. `label` returns its Label.
 template <typename MakeLabel, typename Run>
-void Traced(Stream stream, MakeLabel label, Run run) {
-  if (Trace* trace = Trace::Current()) return trace->Span(label(), stream, run);
+void Traced(Trace* trace, Stream stream, MakeLabel label, Run run) {
+  if (trace != nullptr) return trace->Span(label(), stream, run);
   run();
 }
 

@@ -1,6 +1,9 @@
 // However a net is compiled and driven, it must leave what its layers leave when run one by one.
 // --gtest_random_seed=N tries other nets.
+#include <omp.h>
+
 #include <numeric>
+#include <ranges>
 
 #include "caffe/net/executor.hpp"
 #include "caffe/test/support/random_net.hpp"
@@ -12,14 +15,42 @@ enum class Drive { kWhole, kForwardOnly, kInPieces, kOneLaunch, kLean, kLeanInOn
 
 bool IsLean(Drive drive) { return drive == Drive::kLean || drive == Drive::kLeanInOneLaunch; }
 
+/// While it lives, kernels ask for a random number of threads, and OpenMP may grant fewer.
+class RandomThreads {
+ public:
+  explicit RandomThreads(std::mt19937& random) {
+    omp_set_num_threads(1 + static_cast<int>(random() % 4));
+    const unsigned grant = random() % 3;
+    omp_set_dynamic(static_cast<int>(grant == 0));
+    omp_set_max_active_levels(grant == 1 ? 0 : 1);  // With no active level, each team is of one.
+  }
+  RandomThreads(const RandomThreads&) = delete;
+  RandomThreads& operator=(const RandomThreads&) = delete;
+  ~RandomThreads() {
+    omp_set_num_threads(threads_);
+    omp_set_dynamic(dynamic_);
+    omp_set_max_active_levels(levels_);
+  }
+
+ private:
+  int threads_ = omp_get_max_threads();
+  int dynamic_ = omp_get_dynamic();
+  int levels_ = omp_get_max_active_levels();
+};
+
 /// One random net, on a target and as the yardstick, with the same values in both.
 class Twins {
  public:
-  Twins(unsigned seed, const TestTarget& target)
+  /// `mean` is that of the inputs. A large one makes some results ill-conditioned, so a third net
+  /// then shows how much the plain fp32 formulas lose, and the tested one may lose about as much.
+  Twins(unsigned seed, const TestTarget& target, double mean = 0, bool smooth = false)
       : random_(seed),
-        written_(seed, /*smooth=*/target.precision != Precision::kFp32),
-        tested_(ParseNet(written_.prototxt, seed % 4 == 3 ? TEST : TRAIN), target),
-        yardstick_(ParseNet(written_.prototxt, seed % 4 == 3 ? TEST : TRAIN), Yardstick()) {
+        mean_(mean),
+        written_(seed, smooth || target.precision != Precision::kFp32),
+        param_(ParseNet(written_.prototxt, seed % 4 == 3 ? TEST : TRAIN)),
+        tested_(param_, target),
+        yardstick_(param_, Yardstick()) {
+    if (mean != 0) nets_.push_back(&plain_.emplace(param_, TargetNamed("CpuReference")));
     const vector<string> names = tested_.blob_names();
     pinned_ = names[random_() % names.size()];
     tested_.With([&](auto& net) { net.Pin(pinned_); });
@@ -28,54 +59,86 @@ class Twins {
 
   const RandomNet& written() const { return written_; }
 
-  void Reshape() {
-    const auto between = [&](int low, int high) {
-      return low + static_cast<int>(random_() % (high - low + 1));
-    };
-    const vector<int> shape = {between(3, 6), written_.channels, between(3, 9), between(3, 9)};
-    for (TestNet* net : {&tested_, &yardstick_}) {
+  /// The sides of the images become between `least` and `most`.
+  void Reshape(int least, int most) {
+    const vector<int> shape = {Between(3, 6), written_.channels, Between(least, most),
+                               Between(least, most)};
+    for (TestNet* net : nets_) {
       net->blob("data").Reshape(shape);
       net->blob("label").Reshape(vector<int>{shape[0]});
       net->With([](auto& each) { each.Reshape(); });
     }
   }
 
+  /// Undoes the cuts that partial passes and edits have made.
+  void FuseAgain() {
+    tested_.With([](auto& net) { net.executor().ForgetPrograms(); });
+  }
+
   void DrawParams() {
     const vector<BlobBase*> ours = Params(tested_);
-    const vector<BlobBase*> theirs = Params(yardstick_);
     for (size_t i = 0; i < ours.size(); ++i) {
       const double bound = ours[i]->num_axes() > 1 ? 2 / std::sqrt(ours[i]->count(1)) : 1;
       // Vectors are positive, since some are variances.
       const Values values =
           ExactValues(ours[i]->count(), ours[i]->num_axes() > 1 ? -bound : 0.5, bound, random_);
-      SetData(*ours[i], values);
-      SetData(*theirs[i], values);
+      for (TestNet* net : nets_) SetData(*Params(*net)[i], values);
     }
   }
 
   void RunAndCompare(Drive drive) {
     SCOPED_TRACE(Text("driven in way ", static_cast<int>(drive), ", with ", pinned_, " pinned"));
     if (random_() % 3 != 0) {
-      for (TestNet* net : {&tested_, &yardstick_}) net->ClearParamDiffs();
+      for (TestNet* net : nets_) net->ClearParamDiffs();
     }
     if (random_() % 3 == 0) DrawParams();
+    if (drive == Drive::kForwardOnly) ClearBlobDiffs();  // A lean pass may have dropped some.
     DrawInputs();
     const unsigned seed = random_();
-    yardstick_.Forward(seed);
-    if (drive != Drive::kForwardOnly) yardstick_.Backward();
+    for (TestNet* net : nets_ | std::views::drop(1)) {
+      net->Forward(seed);
+      if (drive != Drive::kForwardOnly) net->Backward();
+    }
     tested_.With([&](auto& net) { Run(net, drive, seed); });
     Compare(drive);
-    if (random_() % 3 != 0) return;
+  }
 
-    // A further backward pass, which may have to compute again what the forward one did not keep.
-    const int last = static_cast<int>(
-        random_() % yardstick_.With([](auto& net) { return net.layers().size(); }));
-    const bool partial = drive != Drive::kForwardOnly && !IsLean(drive);
-    SCOPED_TRACE(partial ? Text("then backward from layer ", last) : "then backward");
-    for (TestNet* net : {&tested_, &yardstick_}) {
-      net->With([&](auto& each) { partial ? each.BackwardFrom(last) : each.Backward(); });
+  /// After RunAndCompare: edits and passes at random, and at last a backward pass. That may have to
+  /// replay what the forward passes have not kept.
+  void GoOnAndCompare(Drive drive) {
+    if (drive == Drive::kLeanInOneLaunch) return;
+    const bool lean = IsLean(drive);
+    const int end =
+        tested_.With([](auto& net) { return static_cast<int>(net.layers().size()); }) - 1;
+    string story = Text("driven in way ", static_cast<int>(drive), ", with ", pinned_, " pinned");
+    for (int steps = Between(1, 4); steps > 0 && !testing::Test::HasFailure(); --steps) {
+      // The blobs that a range starts from may be gone after a lean pass.
+      const int last = lean || random_() % 3 == 0 ? end : Between(0, end);
+      const int first = random_() % 3 == 0 ? 0 : Between(0, last);
+      const unsigned action = steps == 1 ? 0 : random_() % (lean ? 3 : 5);
+      if (action == 0) {
+        story += Text(", backward from ", last, " to ", first);
+        for (TestNet* net : nets_) net->With([&](auto& each) { each.BackwardFromTo(last, first); });
+      } else if (action == 1) {
+        story += ", new parameters";
+        DrawParams();
+      } else if (action == 2) {
+        const vector<string> names = lean ? vector<string>{"data"} : tested_.blob_names();
+        const string& name = names[random_() % names.size()];
+        if (name.starts_with("label")) continue;
+        story += ", an edit of " + name;
+        Edit(name);
+      } else {
+        story += Text(", forward from ", first, " to ", last);
+        const unsigned seed = random_();
+        for (TestNet* net : nets_) {
+          Caffe::set_random_seed(seed);
+          net->With([&](auto& each) { each.ForwardFromTo(first, last); });
+        }
+      }
+      SCOPED_TRACE(story);
+      Compare(drive);
     }
-    Compare(IsLean(drive) ? drive : Drive::kWhole);
   }
 
   /// Holds the yardstick's own gradients against the slope of its loss in a random direction.
@@ -118,6 +181,22 @@ class Twins {
   }
 
  private:
+  int Between(int low, int high) { return low + static_cast<int>(random_() % (high - low + 1)); }
+
+  void Edit(const string& name) {
+    for (TestNet* net : nets_) {
+      Values values = DataOf(net->blob(name));
+      for (size_t i = 0; i < values.size(); i += 2) values[i] *= -0.5;
+      SetData(net->blob(name), values);
+    }
+  }
+
+  void ClearBlobDiffs() {
+    for (TestNet* net : nets_) {
+      for (const string& name : net->blob_names()) net->blob(name).diff_storage().Zero();
+    }
+  }
+
   static vector<BlobBase*> Params(const TestNet& net) {
     return net.With([](auto& each) {
       return vector<BlobBase*>(each.learnable_params().begin(), each.learnable_params().end());
@@ -129,7 +208,7 @@ class Twins {
     // Off the grid of ExactValues, so that no sum of products is exactly 0.
     Values data = ExactValues(tested_.blob("data").count(), -2, 2, random_);
     for (double& value : data)
-      value = static_cast<float>(value + 0x1p-39 * static_cast<double>(random_()));
+      value = static_cast<float>(mean_ + value + 0x1p-39 * static_cast<double>(random_()));
     Values labels(tested_.blob("label").count());
     for (double& label : labels) label = static_cast<double>(random_() % RandomNet::kClasses);
     const vector<string> outputs = tested_.output_names();
@@ -140,9 +219,9 @@ class Twins {
       });
       const size_t count = tested_.blob(name).count();
       const Values diff = is_loss ? ExactValues(count, -1, 1, random_) : Values(count);
-      for (TestNet* net : {&tested_, &yardstick_}) SetDiff(net->blob(name), diff);
+      for (TestNet* net : nets_) SetDiff(net->blob(name), diff);
     }
-    for (TestNet* net : {&tested_, &yardstick_}) {
+    for (TestNet* net : nets_) {
       SetData(net->blob("data"), data);
       SetData(net->blob("label"), labels);
     }
@@ -171,9 +250,14 @@ class Twins {
     net.BackwardFrom(backward_cut - 1);
   }
 
+  /// In fp32, it allows 64 times the error of the plain formulas, which add in double.
+  static constexpr double kPlainErrorWeight = 64 / 2e-5;
+
   struct Pair {
     string name;
     Values actual, expected;
+    /// The error of the plain fp32 formulas, if they are run.
+    double plain_error = 0;
   };
 
   /// A sum that cancels, such as the gradient of a bias below a BatchNorm, is all rounding error.
@@ -184,7 +268,10 @@ class Twins {
     for (const Pair& pair : pairs) largest = std::max(largest, RootMeanSquare(pair.expected));
     for (const Pair& pair : pairs) {
       if (testing::Test::HasFailure()) return;  // What follows from the first one says nothing new.
-      EXPECT_TRUE(AllClose(pair.actual, pair.expected, 8 * target.tolerance, largest / 8 + 1e-2))
+      const double scale = std::max(RootMeanSquare(pair.expected), largest / 8 + 1e-2);
+      const double tolerance =
+          target.tolerance * (8 + kPlainErrorWeight * pair.plain_error / scale);
+      EXPECT_TRUE(AllClose(pair.actual, pair.expected, tolerance, scale))
           << kind << " of " << pair.name;
     }
   }
@@ -195,30 +282,42 @@ class Twins {
       names = tested_.output_names();
       names.insert(names.end(), {"data", pinned_});
     }
+    const auto pair = [&](const string& name, const auto& values_of) {
+      Pair made{name, values_of(tested_), values_of(yardstick_)};
+      if (!plain_) return made;
+      Values errors = values_of(*plain_);
+      std::ranges::transform(errors, made.expected, errors.begin(), std::minus());
+      made.plain_error = RootMeanSquare(errors);
+      return made;
+    };
     vector<Pair> data, diffs, params, param_diffs;
     for (const string& name : names) {
-      // A lean pass need not write what a layer computes in place on the input.
-      if (!IsLean(drive) || name != "data") {
-        data.push_back({name, DataOf(tested_.blob(name)), DataOf(yardstick_.blob(name))});
-      }
-      if (drive == Drive::kForwardOnly) continue;
-      diffs.push_back({name, DiffOf(tested_.blob(name)), DiffOf(yardstick_.blob(name))});
+      data.push_back(pair(name, [&](const TestNet& net) { return DataOf(net.blob(name)); }));
+      diffs.push_back(pair(name, [&](const TestNet& net) { return DiffOf(net.blob(name)); }));
     }
-    const vector<BlobBase*> ours = Params(tested_);
-    const vector<BlobBase*> theirs = Params(yardstick_);
-    for (size_t i = 0; i < ours.size(); ++i) {
-      params.push_back({Text("parameter ", i), DataOf(*ours[i]), DataOf(*theirs[i])});
-      param_diffs.push_back({Text("parameter ", i), DiffOf(*ours[i]), DiffOf(*theirs[i])});
+    for (size_t i = 0; i < Params(tested_).size(); ++i) {
+      const string name = Text("parameter ", i);
+      params.push_back(pair(name, [&](const TestNet& net) { return DataOf(*Params(net)[i]); }));
+      param_diffs.push_back(
+          pair(name, [&](const TestNet& net) { return DiffOf(*Params(net)[i]); }));
     }
     for (const auto* pairs : {&data, &params}) ExpectClose(*pairs, "data");
     for (const auto* pairs : {&diffs, &param_diffs}) ExpectClose(*pairs, "diff");
   }
 
   std::mt19937 random_;
+  double mean_;
   RandomNet written_;
+  NetParameter param_;
   TestNet tested_, yardstick_;
+  std::optional<TestNet> plain_;
+  vector<TestNet*> nets_ = {&tested_, &yardstick_};
   string pinned_;
 };
+
+Drive AnyDrive(std::mt19937& random) {
+  return static_cast<Drive>(random() % static_cast<int>(Drive::kCount));
+}
 
 vector<unsigned> NetSeeds(unsigned count) {
   vector<unsigned> seeds(count);
@@ -238,22 +337,55 @@ TEST_P(RandomNetTest, LeavesWhatItsLayersLeaveOneByOne) {
                         : target.fp64               ? 20
                                                     : 8;
   for (const unsigned seed : NetSeeds(nets)) {
-    SCOPED_TRACE(
-        Text("net ", seed, ":\n", RandomNet(seed, target.precision != Precision::kFp32).prototxt));
     Twins twins(seed, target);
+    SCOPED_TRACE(Text("net ", seed, ":\n", twins.written().prototxt));
     std::mt19937 random(~seed);
     for (int round = 0; round < 4 && !HasFailure(); ++round) {
-      if (round == 2) twins.Reshape();
-      const auto drive = static_cast<Drive>(random() % static_cast<int>(Drive::kCount));
+      if (round == 2) twins.Reshape(3, 9);
+      twins.FuseAgain();
+      const Drive drive = AnyDrive(random);
       // On a GPU, the second pass is captured and the third replays it.
       for (int pass = round % 2 == 0 ? 1 : 3; pass > 0 && !HasFailure(); --pass)
         twins.RunAndCompare(drive);
+      twins.GoOnAndCompare(drive);
     }
     if (HasFailure()) return;
   }
 }
 
+TEST_P(RandomNetTest, LosesAboutAsMuchToALargeMeanAsThePlainFormulas) {
+  const TestTarget& target = GetParam();
+  if (!target.tuned()) GTEST_SKIP() << "it runs the plain formulas";
+  // The square of the mean leaves a variance of 1 hardly a digit.
+  const double mean = target.precision == Precision::kFp32 ? 1000 : 16;
+  for (const unsigned seed : NetSeeds(target.mode == Caffe::CPU ? 60 : 8)) {
+    Twins twins(seed, target, mean, /*smooth=*/true);
+    SCOPED_TRACE(Text("net ", seed, ":\n", twins.written().prototxt));
+    for (const Drive drive : {Drive::kWhole, Drive::kLeanInOneLaunch}) twins.RunAndCompare(drive);
+    if (HasFailure()) return;
+  }
+}
+
 INSTANTIATE_TARGET_TESTS(RandomNetTest);
+
+TEST(RandomNets, GiveTheSameOnAnyThreadsAndTeams) {
+  for (const unsigned seed : NetSeeds(16)) {
+    // With so many values, rounding would move one across a kink.
+    Twins twins(seed, TargetNamed("CpuFp32"), /*mean=*/0, /*smooth=*/true);
+    SCOPED_TRACE(Text("net ", seed, ":\n", twins.written().prototxt));
+    twins.Reshape(24, 32);  // Smaller tensors get one thread.
+    std::mt19937 random(~seed);
+    const Drive drive = AnyDrive(random);
+    // The first pass compiles, so the second runs kernels that were planned for other threads.
+    for (int pass = 0; pass < 2; ++pass) {
+      const RandomThreads threads(random);
+      SCOPED_TRACE(Text(omp_get_max_threads(), " threads, dynamic ", omp_get_dynamic(),
+                        ", active levels ", omp_get_max_active_levels()));
+      twins.RunAndCompare(drive);
+    }
+    if (HasFailure()) return;
+  }
+}
 
 TEST(RandomNets, HaveTheGradientsOfTheirLosses) {
   for (const unsigned seed : NetSeeds(100)) {

@@ -153,11 +153,13 @@ const vector<RewriteCase> kRewriteCases = {
 
 /// The output, then each parameter and its gradient, after a lean pass over random values.
 vector<Values> ResultsOf(const RewriteCase& row, const TestTarget& target,
+                         const core::Rewrites* rewrites = nullptr,
                          vector<string>* steps = nullptr) {
   Blocks blocks(row.channels);
   row.write(blocks);
   TestNet net(ParseNet("force_backward: true " + blocks.text(), row.phase), target);
   const vector<BlobBase*> params = net.With([&](auto& each) {
+    each.executor().set_rewrites(rewrites);
     each.set_lean(!target.reference);
     return vector<BlobBase*>(each.learnable_params().begin(), each.learnable_params().end());
   });
@@ -196,8 +198,7 @@ TEST_P(ForcedRewriteTest, KeepsTheResults) {
   if (!target.available()) GTEST_SKIP() << "needs a GPU that can run " << target;
   const vector<Values> expected = ResultsOf(row, Yardstick());
   const auto with = [&](const core::Rewrites& rewrites, vector<string>* steps) {
-    const core::ForcedRewrites forced(rewrites);
-    return ResultsOf(row, target, steps);
+    return ResultsOf(row, target, &rewrites, steps);
   };
   const auto widens = [](const core::ConvGeometry&, int64_t inputs, const core::Shape& result) {
     return result.channels() > inputs;
@@ -272,7 +273,7 @@ TEST(CpuRewrites, FuseSeparableConvolutionsAndTheirShortcuts) {
   const RewriteCase row = {.channels = 40, .write = write, .phase = TEST};
   vector<string> steps;
   const Values expected = ResultsOf(row, Yardstick())[0];
-  const Values actual = ResultsOf(row, TargetNamed("CpuFp32"), &steps)[0];
+  const Values actual = ResultsOf(row, TargetNamed("CpuFp32"), nullptr, &steps)[0];
   EXPECT_LT(DistanceOf(actual, expected), 1e-5 * RootMeanSquare(expected));
   EXPECT_EQ(std::ranges::count(steps, "SeparableConvolution"),
             core::onednn::VectorLanes() > 0 ? 3 : 0);

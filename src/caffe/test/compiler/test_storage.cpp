@@ -45,6 +45,15 @@ TEST_P(StorageTest, ConvertsForEachReaderAndZeroesThePadding) {
   EXPECT_THAT(ReadAs(plain_), ElementsAre(1, 2, 3, 4, 5, 6));
 }
 
+TEST_P(StorageTest, ReusesTheMemoryOfARetiredShape) {
+  const void* memory = storage_.Read(GetParam(), channels_last_);
+  const TensorDesc reshaped = TensorDesc{{1, 2, 3}, DType::kF32}.ChannelsLast(DType::kF32);
+  storage_.RetireShape(plain_.shape);
+  EXPECT_EQ(storage_.Read(GetParam(), reshaped), memory);
+  EXPECT_THAT(ReadAs(reshaped), ElementsAre(1, 4, 2, 5, 3, 6));
+  EXPECT_NE(storage_.Read(GetParam(), channels_last_), memory);
+}
+
 TEST_P(StorageTest, DropsConvertedCopiesWhenItChanges) {
   ReadAs(channels_last_);
   Host()[1] = 9;

@@ -161,9 +161,10 @@ TEST_F(BucketTest, ABucketIsSentBeforeEarlierLayersRunBackward) {
         MakeSolver(Text("reduce_bucket_mb: 0 layer_wise_reduce: ", std::boolalpha, overlap),
                    ChainOfProducts(3, 8));
     const TwinCallback<float> twin(*solver);
-    const core::Trace trace(core::Device::kCpu);
+    const auto trace = std::make_shared<core::Trace>(core::Device::kCpu);
+    solver->net()->executor().set_trace(trace);
     solver->Step(1);
-    const string json = trace.ToJson();
+    const string json = trace->ToJson();
     ASSERT_THAT(json, testing::HasSubstr("all-reduce bucket 2"));
     EXPECT_LT(json.rfind("\"p3: "), json.find("all-reduce bucket 0"));
     EXPECT_EQ(json.find("all-reduce bucket 0") < json.rfind("\"p2: "), overlap);

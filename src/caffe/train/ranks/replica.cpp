@@ -106,8 +106,10 @@ void Replica::BeginSteps(bool lean, bool watched) {
 void Replica::AverageGradients() {
   buckets_->Restart();
   Work* const sequence[] = {buckets_.get()};
-  ranks_->Watch(
-      [&] { Launcher().Run(ranks_->device(), sequence, /*may_capture=*/false, ranks_.get()); });
+  ranks_->Watch([&] {
+    Launcher().Run(ranks_->device(), sequence, /*trace=*/nullptr, /*may_capture=*/false,
+                   ranks_.get());
+  });
   buckets_->Unpack();
 }
 

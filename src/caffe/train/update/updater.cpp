@@ -154,7 +154,7 @@ void Updater::Bind(Fingerprint& fingerprint) {
   }
 }
 
-void Updater::Enqueue(Stream stream) {
+void Updater::Enqueue(Stream stream, Trace* trace) {
   const auto update = [&] {
 #ifndef CPU_ONLY
     if (on_device_.device == Device::kGpu) return UpdateOnGpu(job_, stream);
@@ -162,7 +162,7 @@ void Updater::Enqueue(Stream stream) {
     UpdateOnCpu(job_);
   };
   Traced(
-      stream,
+      trace, stream,
       [] {
         return Trace::Label{"lane 0", "update"};
       },
@@ -179,7 +179,7 @@ void Updater::Finish() {
 void Updater::Run() {
   Fingerprint unused;
   Bind(unused);
-  Enqueue(kMainStream);
+  Enqueue(kMainStream, nullptr);
   Finish();
 }
 

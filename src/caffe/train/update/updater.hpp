@@ -47,7 +47,7 @@ class Updater : public Work {
   Task& task() { return task_; }
 
   void Bind(Fingerprint& fingerprint) override;
-  void Enqueue(Stream stream) override;
+  void Enqueue(Stream stream, Trace* trace) override;
   void Finish() override;
   /// Calls Bind, Enqueue and Finish, outside any pass.
   void Run();

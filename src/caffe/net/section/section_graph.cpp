@@ -1,4 +1,4 @@
-#include "caffe/net/section_graph.hpp"
+#include "caffe/net/section/section_graph.hpp"
 
 #include "caffe/net/lowering.hpp"
 #include "caffe/ops/movement/movement.hpp"
@@ -25,7 +25,7 @@ class SectionGraph::LayerLowering : public Lowering {
   }
 
   void UpdateParam(int index, ValueId value) override {
-    if (section_.net_.shared_ != nullptr) return;
+    if (section_.context_.shared != nullptr) return;
     section_.param_writes_[&slot_.param_blob(index).data_storage()] = {value, index_, index};
   }
 
@@ -37,10 +37,13 @@ class SectionGraph::LayerLowering : public Lowering {
     return section_.key_;
   }
 
-  Communicator* ranks() const override { return section_.net_.ranks_; }
+  Communicator* ranks() const override {
+    section_.ports.depends_on_ranks = true;
+    return section_.context_.ranks;
+  }
 
   void SetTop(int index, ValueId value) override {
-    // Each top needs a value of its own to hang its ports on.
+    // Each top needs a value of its own to carry its ports.
     const bool taken = value < first_new_ || graph_.value(value).port != kNoPort ||
                        !top_values_.insert(value).second;
     section_.WriteTop(index_, index, taken ? Map(View{}, {value}) : value);
@@ -58,17 +61,17 @@ class SectionGraph::LayerLowering : public Lowering {
   ValueId first_new_;
 };
 
-SectionGraph::SectionGraph(const Executor& net, const SectionRequest& request)
-    : graph(net.target().real), net_(net), request_(request) {
+SectionGraph::SectionGraph(const ExecutionContext& context, const SectionRequest& request)
+    : graph(context.target.real), context_(context), request_(request) {
   for (int layer = request.first; layer <= request.last; ++layer) {
-    const LayerSlot& slot = *net.layers_[layer];
+    const LayerSlot& slot = *context.layers[layer];
     slot.Blame([&] {
       LayerLowering lowering(*this, layer, slot);
       slot.ops->Lower(lowering);
     });
   }
-  TieData();
-  if (request.backward()) TieSeeds();
+  ConnectData();
+  if (request.backward) ConnectSeeds();
 }
 
 PortId SectionGraph::AddPort(Port port) {
@@ -83,12 +86,12 @@ PortId SectionGraph::DiffPort(const BlobBase* blob, int layer) {
 }
 
 bool SectionGraph::ReadLater(const BlobBase* blob) const {
-  const auto found = net_.last_use_.find(blob);
-  return found != net_.last_use_.end() && found->second > request_.last;
+  const auto found = context_.last_use.find(blob);
+  return found != context_.last_use.end() && found->second > request_.last;
 }
 
 ValueId SectionGraph::ReadBottom(int layer, int index) {
-  const LayerSlot& slot = *net_.layers_[layer];
+  const LayerSlot& slot = *context_.layers[layer];
   const BlobBase* blob = slot.bottoms[index];
   const auto [entry, is_input] = values_.try_emplace(blob);
   if (is_input) {
@@ -98,17 +101,17 @@ ValueId SectionGraph::ReadBottom(int layer, int index) {
     inputs_.insert(blob);
     input_ports_.emplace(&blob->data_storage(), port);
     // Start from the format that the section before left, unless it is merely a reader's copy.
-    const Device device = net_.target().device;
+    const Device device = context_.target.device;
     const auto native = blob->data_storage().WrittenFormat(device, shape);
-    if (native && net_.target().tuned &&
-        (!IsHalf(native->dtype) || native->dtype == net_.target().compute())) {
+    if (native && context_.target.tuned &&
+        (!IsHalf(native->dtype) || native->dtype == context_.target.compute())) {
       graph.value(entry->second).desc = *native;
     }
   }
 
   const ValueId id = entry->second;
   Value& value = graph.value(id);
-  if (layer < request_.backward_first || !slot.needs_backward || !slot.propagate_down[index]) {
+  if (!request_.backward || !slot.needs_backward || !slot.propagate_down[index]) {
     if (!value.needs_gradient) return id;
     return graph.AddNode(View{.detach = true}, {id}, {{value.desc.shape}}, layer).front();
   }
@@ -116,7 +119,7 @@ ValueId SectionGraph::ReadBottom(int layer, int index) {
   propagated_to_.insert(id);
   // Along an in-place chain, the gradient that stays in the blob is that of its earliest version.
   if (has_gradient_.insert(blob).second) {
-    if (!request_.lean || inputs_.contains(blob) || net_.kept_diffs_.contains(blob)) {
+    if (!request_.lean || inputs_.contains(blob) || context_.kept_diffs.contains(blob)) {
       value.gradient_to = DiffPort(blob, layer);
     } else if (!ReadLater(blob)) {
       ports.dropped_diffs.emplace_back(layer, index);
@@ -126,14 +129,13 @@ ValueId SectionGraph::ReadBottom(int layer, int index) {
 }
 
 ValueId SectionGraph::ReadParam(int layer, int index, const Shape& shape) {
-  const LayerSlot& slot = *net_.layers_[layer];
+  const LayerSlot& slot = *context_.layers[layer];
   const BlobBase& blob = slot.param_blob(index);
   if (const auto updated = param_writes_.find(&blob.data_storage());
       updated != param_writes_.end()) {
     return updated->second.value;
   }
-  const bool learns =
-      layer >= request_.backward_first && slot.needs_backward && slot.param_learns(index);
+  const bool learns = request_.backward && slot.needs_backward && slot.param_learns(index);
   const Storage* diff = learns ? &blob.diff_storage() : nullptr;
   const auto [entry, added] = params_.try_emplace({&blob.data_storage(), diff, shape.dims()});
   if (!added) return entry->second;
@@ -151,39 +153,39 @@ ValueId SectionGraph::ReadParam(int layer, int index, const Shape& shape) {
 }
 
 void SectionGraph::WriteTop(int layer, int index, ValueId value) {
-  const BlobBase* blob = net_.layers_[layer]->tops[index];
+  const BlobBase* blob = context_.layers[layer]->tops[index];
   values_[blob] = value;
   first_writes_.try_emplace(&blob->data_storage(), Write{value, layer, index});
   last_writes_[&blob->data_storage()] = {value, layer, index};
 }
 
-void SectionGraph::TieData() {
+void SectionGraph::ConnectData() {
   std::set<const Storage*> kept;
   for (const auto& [blob, value] : values_) {
     if (!request_.lean || ReadLater(blob)) kept.insert(&blob->data_storage());
   }
   for (const auto& [storage, write] : last_writes_) {
     const auto [first_input, last_input] = input_ports_.equal_range(storage);
-    if (!kept.contains(storage)) {
-      if (first_input == last_input) ports.dropped_data.emplace_back(write.layer, write.index);
+    // An input is written back even by a lean pass, as it would otherwise show a stale value.
+    if (!kept.contains(storage) && first_input == last_input) {
+      ports.dropped_data.emplace_back(write.layer, write.index);
       continue;
     }
     const Write& first = first_writes_.at(storage);
     for (auto input = first_input; input != last_input; ++input) {
-      ports.ports[input->second].shadow = {first.layer, first.index};
+      ports.ports[input->second].overwriter = {first.layer, first.index};
     }
-    if (request_.recompute) continue;
-    const BlobBase* blob = net_.layers_[write.layer]->tops[write.index];
-    graph.value(write.value).port = AddPort({Port::Kind::kData, write.layer, blob});
+    const BlobBase* blob = context_.layers[write.layer]->tops[write.index];
+    graph.value(write.value).port =
+        AddPort({Port::Kind::kData, write.layer, blob, 0, /*written=*/true});
   }
-  if (request_.recompute) return;
   for (const auto& [storage, write] : param_writes_) {
     graph.value(write.value).port =
-        AddPort({Port::Kind::kParam, write.layer, nullptr, write.index});
+        AddPort({Port::Kind::kParam, write.layer, nullptr, write.index, /*written=*/true});
   }
 }
 
-void SectionGraph::TieSeeds() {
+void SectionGraph::ConnectSeeds() {
   for (const auto& [blob, id] : values_) {
     Value& value = graph.value(id);
     if (!value.needs_gradient || propagated_to_.contains(id)) continue;

@@ -1,4 +1,4 @@
-// Lowers consecutive layers into one graph, and ties its values to their blobs.
+// Lowers consecutive layers into one graph, and connects its values to their blobs.
 #pragma once
 
 #include <map>
@@ -7,46 +7,28 @@
 #include <unordered_map>
 
 #include "caffe/compiler/passes/graph.hpp"
-#include "caffe/net/executor.hpp"
+#include "caffe/net/section/execution_context.hpp"
 
 namespace caffe::core {
 
-/// What a graph is built for.
+/// What a graph is built for: layers [first, last], and how they are to run.
 struct SectionRequest {
   int first, last;
-  /// The backward pass covers layers [backward_first, last]; none if that is empty.
-  int backward_first;
+  bool backward = false;
   bool lean = false;
-  /// The forward half only computes again what the backward half needs: it writes to no blob.
-  bool recompute = false;
-
-  bool backward() const { return backward_first <= last; }
-};
-
-/// What a PortId stands for.
-struct Port {
-  enum class Kind { kData, kDiff, kParam, kParamDiff, kKey, kFolded };
-  Kind kind;
-  int layer = 0;
-  /// The blob of kData and kDiff. Parameters go by layer and index, as users may replace them.
-  const BlobBase* blob = nullptr;
-  int param = 0;
-  /// For an input that the section overwrites: the layer and top that first do so.
-  std::optional<std::pair<int, int>> shadow;
-  /// For kParamDiff: whether another port of the section adds to the same memory.
-  bool contended = false;
-  Storage* folded = nullptr;
 };
 
 struct SectionPorts {
   std::vector<Port> ports;
   /// The layers and tops whose data, and the layers and bottoms whose diffs, a lean pass drops.
   std::vector<std::pair<int, int>> dropped_data, dropped_diffs;
+  /// Whether a layer has asked for the ranks, so that the graph serves only with the present ones.
+  bool depends_on_ranks = false;
 };
 
 class SectionGraph {
  public:
-  SectionGraph(const Executor& net, const SectionRequest& request);
+  SectionGraph(const ExecutionContext& context, const SectionRequest& request);
 
   Graph graph;
   SectionPorts ports;
@@ -64,10 +46,10 @@ class SectionGraph {
   ValueId ReadBottom(int layer, int index);
   ValueId ReadParam(int layer, int index, const Shape& shape);
   void WriteTop(int layer, int index, ValueId value);
-  void TieData();
-  void TieSeeds();
+  void ConnectData();
+  void ConnectSeeds();
 
-  const Executor& net_;
+  const ExecutionContext& context_;
   SectionRequest request_;
 
   std::unordered_map<const BlobBase*, ValueId> values_;  // Each blob's latest.

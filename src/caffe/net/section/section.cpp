@@ -1,7 +1,8 @@
-#include "caffe/net/section.hpp"
+#include "caffe/net/section/section.hpp"
 
 #include <algorithm>
 
+#include "caffe/compiler/runtime/lanes.hpp"
 #include "caffe/net/gradient_buckets.hpp"
 #include "caffe/ops/loss/softmax.hpp"
 
@@ -10,6 +11,7 @@ namespace caffe::core {
 struct Section::Compiled {
   std::vector<int64_t> key;
   SectionRequest request;
+  Communicator* ranks;
   SectionPorts ports;
   Program program;
   /// By port: where a parameter's gradient is written when it has to be added to an earlier one.
@@ -18,31 +20,38 @@ struct Section::Compiled {
   std::vector<FoldedWeights*> folded;
 };
 
-/// One direction of one program, tied to the blobs as they are now.
-class Section::Half : public Work {
+/// One direction of one program, bound to the blobs as they are now.
+class Section::Direction : public Work {
  public:
-  Half(Section& section, Compiled& compiled, bool backward)
-      : section_(section), net_(section.net_), compiled_(compiled), backward_(backward) {}
+  /// If it `replays`, the values of `record` stand in for all data.
+  Direction(Section& section, Compiled& compiled, const ForwardRecord& record, bool backward,
+            bool replays)
+      : section_(section),
+        context_(section.context_),
+        compiled_(compiled),
+        record_(record),
+        backward_(backward),
+        replays_(replays) {}
 
   void Bind(Fingerprint& fingerprint) override {
     const auto lock = section_.LockWeights();
     Program& program = compiled_.program;
-    if (!backward_ && !compiled_.request.recompute) SaveOverwrittenInputs();
     RefreshFoldedWeights();
     ForEachStorage([&](Storage& storage, bool) { storage.BeforePass(device()); });
     for (const Program::Binding& binding : program.bindings(backward_)) {
-      net_.layers_[port(binding).layer]->Blame(
+      context_.layers[port(binding).layer]->Blame(
           [&] { program.Bind(binding.value, Resolve(binding, fingerprint), fingerprint); });
     }
-    program.Bind(backward_, section_.arena_.data(), net_.faults(), fingerprint);
-    if (backward_ && net_.overlapped_ != nullptr) {
-      claimed_ = net_.overlapped_->Claim(compiled_.request.backward_first, fingerprint);
+    Lanes& lanes = context_.lanes != nullptr ? *context_.lanes : Lanes::OfThisThread(device());
+    program.Bind(backward_, section_.arena_.data(), lanes, context_.faults, fingerprint);
+    if (backward_ && context_.overlapped != nullptr) {
+      claimed_ = context_.overlapped->Claim(section_.first_, fingerprint);
     }
   }
 
-  void Enqueue(Stream stream) override {
-    if (claimed_.begin < claimed_.end) return EnqueueAndSend(*net_.overlapped_, stream);
-    compiled_.program.Enqueue(backward_, stream, net_.profile_);
+  void Enqueue(Stream stream, Trace* trace) override {
+    if (claimed_.begin < claimed_.end) return EnqueueAndSend(*context_.overlapped, stream, trace);
+    compiled_.program.Enqueue(backward_, stream, context_.profile, trace);
     for (const Addition& each : additions_) Add(each, stream);
   }
 
@@ -50,9 +59,10 @@ class Section::Half : public Work {
     ForEachStorage([&](Storage& storage, bool written) {
       if (written) storage.AfterPass(device());
     });
+    if (replays_) return;
     const SectionPorts& ports = compiled_.ports;
     for (const auto& [layer, index] : backward_ ? ports.dropped_diffs : ports.dropped_data) {
-      const LayerSlot& slot = *net_.layers_[layer];
+      const LayerSlot& slot = *context_.layers[layer];
       Storage& storage =
           backward_ ? slot.bottoms[index]->diff_storage() : slot.tops[index]->data_storage();
       if (storage.discarded()) continue;
@@ -72,12 +82,13 @@ class Section::Half : public Work {
   };
 
   void Add(const Addition& addition, Stream stream) const {
-    ConvertTensor(device(), *addition.desc, addition.from, addition.desc->Plain(net_.target().real),
-                  addition.to, /*accumulate=*/true, stream);
+    ConvertTensor(device(), *addition.desc, addition.from,
+                  addition.desc->Plain(context_.target.real), addition.to, /*accumulate=*/true,
+                  stream);
   }
 
   /// Sends each claimed bucket to the other ranks as soon as its last writer is done.
-  void EnqueueAndSend(GradientBuckets& buckets, Stream stream) {
+  void EnqueueAndSend(GradientBuckets& buckets, Stream stream, Trace* trace) {
     Communicator& ranks = buckets.ranks();
     const std::unordered_map<const Storage*, int> bucket_of = buckets.DiffsOf(claimed_);
     const auto add_to = [&](int bucket, Stream on) {
@@ -93,22 +104,22 @@ class Section::Half : public Work {
         .reached =
             [&](int milestone) {
               add_to(claimed_.begin + milestone, exchanges);
-              buckets.Send(claimed_.begin + milestone, exchanges);
+              buckets.Send(claimed_.begin + milestone, exchanges, trace);
             },
         .between = [&] { ranks.Poll(); }};
     for (const Program::Binding& binding : compiled_.program.bindings(backward_)) {
       if (!binding.write || port(binding).kind != Port::Kind::kParamDiff) continue;
-      const auto found = bucket_of.find(&section_.StorageOf(port(binding)));
+      const auto found = bucket_of.find(&StorageOf(port(binding)));
       if (found == bucket_of.end()) continue;
       milestones.values[found->second - claimed_.begin].push_back(binding.value);
     }
-    compiled_.program.Enqueue(backward_, stream, net_.profile_, &milestones);
+    compiled_.program.Enqueue(backward_, stream, context_.profile, trace, &milestones);
     add_to(-1, stream);
     // A graph must end with all its streams joined. The CPU goes on, and waits only at the end.
     if (device() == Device::kGpu) ranks.Finish(stream);
   }
 
-  Device device() const { return net_.target().device; }
+  Device device() const { return context_.target.device; }
   const Port& port(const Program::Binding& binding) const {
     return compiled_.ports.ports[binding.port];
   }
@@ -116,15 +127,15 @@ class Section::Half : public Work {
   template <typename Visit>
   void ForEachStorage(Visit visit) const {
     for (const Program::Binding& binding : compiled_.program.bindings(backward_)) {
-      if (port(binding).kind != Port::Kind::kKey)
-        visit(section_.StorageOf(port(binding)), binding.write);
+      if (port(binding).kind != Port::Kind::kKey) visit(StorageOf(port(binding)), binding.write);
     }
   }
 
-  void SaveOverwrittenInputs() {
-    for (const Port& each : compiled_.ports.ports) {
-      if (each.shadow) net_.SaveShadow(each.shadow->first, each.shadow->second);
-    }
+  Storage& StorageOf(const Port& port) const {
+    if (port.kind == Port::Kind::kFolded) return *port.folded;
+    if (!port.is_data()) return context_.BlobOf(port).diff_storage();
+    if (replays_ || port.overwriter) return record_.ValueOf(context_, port);
+    return context_.BlobOf(port).data_storage();
   }
 
   void RefreshFoldedWeights() {
@@ -133,12 +144,11 @@ class Section::Half : public Work {
       std::vector<Storage*> sources;
       sources.reserve(folding.inputs.size());
       for (const Value& input : folding.inputs) {
-        sources.push_back(input.port == kNoPort
-                              ? nullptr
-                              : &section_.StorageOf(compiled_.ports.ports[input.port]));
+        sources.push_back(input.port == kNoPort ? nullptr
+                                                : &StorageOf(compiled_.ports.ports[input.port]));
       }
-      net_.layers_[folding.layer]->Blame(
-          [&] { compiled_.folded[i]->Refresh(folding, net_.target(), sources); });
+      context_.layers[folding.layer]->Blame(
+          [&] { compiled_.folded[i]->Refresh(folding, context_.target, sources); });
     }
   }
 
@@ -147,11 +157,11 @@ class Section::Half : public Work {
     if (source.kind == Port::Kind::kKey) {
       section_.key_.Reserve(device(), sizeof(uint64_t));
       if (!backward_) {
-        Poke(device(), section_.key_.data(), &net_.keys_[section_.first_], sizeof(uint64_t));
+        Poke(device(), section_.key_.data(), &record_.pass.key, sizeof(uint64_t));
       }
       return section_.key_.data();
     }
-    Storage& storage = section_.StorageOf(source);
+    Storage& storage = StorageOf(source);
     const TensorDesc& desc = compiled_.program.desc(binding.value);
     if (!binding.write) return const_cast<void*>(storage.Read(device(), desc));
     if (source.kind != Port::Kind::kParamDiff || (storage.zero() && !source.contended)) {
@@ -165,31 +175,21 @@ class Section::Half : public Work {
   }
 
   Section& section_;
-  Executor& net_;
+  ExecutionContext& context_;
   Compiled& compiled_;
-  bool backward_;
+  const ForwardRecord& record_;
+  bool backward_, replays_;
   std::vector<Addition> additions_;
   GradientBuckets::Range claimed_;
 };
 
-Section::Section(Executor& net, int first, int last) : net_(net), first_(first), last_(last) {}
+Section::Section(ExecutionContext& context, int first, int last)
+    : context_(context), first_(first), last_(last) {}
 Section::~Section() = default;
 
-Storage& Section::StorageOf(const Port& port) const {
-  if (port.kind == Port::Kind::kFolded) return *port.folded;
-  if (port.shadow) {
-    const auto shadow = net_.shadows_.find(*port.shadow);
-    if (shadow != net_.shadows_.end() && shadow->second.valid) return shadow->second.storage;
-  }
-  const BlobBase& blob =
-      port.blob != nullptr ? *port.blob : net_.layers_[port.layer]->param_blob(port.param);
-  const bool diff = port.kind == Port::Kind::kDiff || port.kind == Port::Kind::kParamDiff;
-  return diff ? blob.diff_storage() : blob.data_storage();
-}
-
 std::unique_lock<std::mutex> Section::LockWeights() const {
-  if (net_.shared_ == nullptr) return {};
-  return std::unique_lock(net_.shared_->mutex);
+  if (context_.shared == nullptr) return {};
+  return std::unique_lock(context_.shared->mutex);
 }
 
 static void AppendShape(std::vector<int64_t>& words, const BlobBase& blob) {
@@ -198,11 +198,11 @@ static void AppendShape(std::vector<int64_t>& words, const BlobBase& blob) {
 }
 
 void Section::Reshape() {
-  const auto survey = [&] {
+  const auto describe_blobs = [&] {
     std::vector<int64_t> words;
     words.reserve(blobs_seen_.size());
     for (int layer = first_; layer <= last_; ++layer) {
-      for (const auto* blobs : {&net_.layers_[layer]->bottoms, &net_.layers_[layer]->tops}) {
+      for (const auto* blobs : {&context_.layers[layer]->bottoms, &context_.layers[layer]->tops}) {
         for (const BlobBase* blob : *blobs) {
           AppendShape(words, *blob);
           words.push_back(reinterpret_cast<intptr_t>(blob->data().get()));
@@ -211,34 +211,23 @@ void Section::Reshape() {
     }
     return words;
   };
-  if (survey() == blobs_seen_) return;
+  if (describe_blobs() == blobs_seen_) return;
   for (int layer = first_; layer <= last_; ++layer) {
-    LayerSlot& slot = *net_.layers_[layer];
+    LayerSlot& slot = *context_.layers[layer];
     slot.Blame([&] { slot.Reshape(); });
   }
-  blobs_seen_ = survey();
-}
-
-SectionRequest Section::Whole(bool lean, bool backward) const {
-  const auto begin = net_.layers_.begin();
-  const bool any = backward && std::any_of(begin + first_, begin + last_ + 1,
-                                           [](const auto& slot) { return slot->needs_backward; });
-  return {first_, last_, any ? first_ : last_ + 1, lean};
+  blobs_seen_ = describe_blobs();
 }
 
 std::vector<int64_t> Section::Key(const SectionRequest& request) const {
-  std::vector<int64_t> key = {request.last, request.backward_first, request.lean,
-                              request.recompute};
+  std::vector<int64_t> key = {request.backward, request.lean};
   key.reserve(blobs_seen_.size() * 2);
-  for (int layer = first_; layer <= request.last; ++layer) {
-    const LayerSlot& slot = *net_.layers_[layer];
+  for (int layer = first_; layer <= last_; ++layer) {
+    const LayerSlot& slot = *context_.layers[layer];
     for (const BlobBase* blob : slot.bottoms.empty() ? slot.tops : slot.bottoms)
       AppendShape(key, *blob);
-    if (request.backward())
+    if (request.backward)
       key.insert(key.end(), slot.propagate_down.begin(), slot.propagate_down.end());
-    if (slot.param().batch_norm_param().across_ranks()) {
-      key.push_back(reinterpret_cast<intptr_t>(net_.ranks_));
-    }
     for (int i = 0; i < slot.param_count(); ++i) {
       key.push_back(int64_t{slot.param_blob(i).count()} * 2 + (slot.param_learns(i) ? 1 : 0));
     }
@@ -246,28 +235,38 @@ std::vector<int64_t> Section::Key(const SectionRequest& request) const {
   return key;
 }
 
-Section::Compiled& Section::Compile(const SectionRequest& request) {
+bool Section::Matches(const Compiled& compiled, const std::vector<int64_t>& key) const {
+  return compiled.key == key &&
+         (!compiled.ports.depends_on_ranks || compiled.ranks == context_.ranks);
+}
+
+Section::Compiled& Section::Compile(bool lean, bool backward) {
   constexpr size_t kMostPrograms = 16;
+  const SectionRequest request{first_, last_, backward && context_.NeedsBackward(first_, last_),
+                               lean};
   std::vector<int64_t> key = Key(request);
-  if (const auto known = std::ranges::find(programs_, key, &Compiled::key);
-      known != programs_.end()) {
+  const auto known =
+      std::ranges::find_if(programs_, [&](const Compiled& each) { return Matches(each, key); });
+  if (known != programs_.end()) {
     programs_.splice(programs_.begin(), programs_, known);
     return programs_.front();
   }
-  SectionGraph built(net_, request);
-  const Blame blame = [&](int layer) { LayerSlot::RethrowFrom(net_.layers_[layer]->site); };
+  SectionGraph built(context_, request);
+  const Blame blame = [&](int layer) { LayerSlot::RethrowFrom(context_.layers[layer]->site); };
   // Where shapes keep changing, timing kernels for each would cost far more than it gains.
-  Target target = net_.target();
+  Target target = context_.target;
   target.policy.deterministic |= programs_.size() == kMostPrograms;
   Program program(
       std::move(built.graph), target,
-      {.backward = request.backward(),
+      {.backward = request.backward,
        .keep_saved = !request.lean,
        .ports = static_cast<PortId>(built.ports.ports.size()),
-       .layer_name = [this](int layer) { return net_.layers_[layer]->param().name(); },
-       .planned = [&](const Program& plan) { CheckMemory(plan, built.ports, request.last); }},
+       .rewrites = context_.rewrites,
+       .layer_name = [this](int layer) { return context_.layers[layer]->param().name(); },
+       .planned = [&](const Program& plan) { CheckMemory(plan, built.ports); }},
       blame);
-  programs_.push_front({std::move(key), request, std::move(built.ports), std::move(program)});
+  programs_.push_front(
+      {std::move(key), request, context_.ranks, std::move(built.ports), std::move(program)});
   AddFoldedPorts(programs_.front());
   if (programs_.size() > kMostPrograms) {
     if (saved_ == &programs_.back()) saved_ = nullptr;
@@ -277,8 +276,8 @@ Section::Compiled& Section::Compile(const SectionRequest& request) {
 }
 
 /// Gives up before kernels are timed, which at a batch that is far too large would take minutes.
-void Section::CheckMemory(const Program& program, const SectionPorts& ports, int last) {
-  if (net_.target().device != Device::kGpu) return;
+void Section::CheckMemory(const Program& program, const SectionPorts& ports) {
+  if (context_.target.device != Device::kGpu) return;
   std::map<ValueId, size_t> blobs;
   for (const bool backward : {false, true}) {
     for (const Program::Binding& binding : program.bindings(backward)) {
@@ -288,7 +287,7 @@ void Section::CheckMemory(const Program& program, const SectionPorts& ports, int
   }
   size_t bytes = program.arena_bytes();
   for (const auto& [value, size] : blobs) bytes += size;
-  net_.bytes_per_element_ = static_cast<double>(bytes) / net_.TopElements(first_, last);
+  context_.bytes_per_element = static_cast<double>(bytes) / context_.TopElements(first_, last_);
 
   const size_t more = program.arena_bytes() - std::min(program.arena_bytes(), arena_.size());
   constexpr size_t kWorthAsking = 256 << 20;
@@ -298,8 +297,8 @@ void Section::CheckMemory(const Program& program, const SectionPorts& ports, int
 void Section::AddFoldedPorts(Compiled& compiled) {
   const auto lock = LockWeights();
   // A layer that is called by itself is layer 0 whatever its place, so it keeps its own.
-  const bool shared = net_.shared_ != nullptr && net_.last_layer() > 0;
-  FoldedWeightsByLayer& folded = shared ? net_.shared_->folded : folded_;
+  const bool shared = context_.shared != nullptr && !context_.lone;
+  FoldedWeightsByLayer& folded = shared ? context_.shared->folded : folded_;
   std::vector<Port>& ports = compiled.ports.ports;
   for (const Folding& folding : compiled.program.foldings()) {
     std::vector<int64_t> key = {folding.layer, folding.outputs[0].desc.shape.count(),
@@ -318,53 +317,101 @@ void Section::AddFoldedPorts(Compiled& compiled) {
   }
 }
 
-void Section::Launch(Compiled& compiled, bool forward, bool backward, std::span<Work* const> then) {
-  const Device device = net_.target().device;
+void Section::Launch(Compiled& compiled, const ForwardRecord& record, Mode mode,
+                     std::span<Work* const> then) {
+  const Device device = context_.target.device;
+  const bool forward = mode != Mode::kBackward;
+  const bool backward = mode == Mode::kBackward || mode == Mode::kBoth;
   saved_ = nullptr;
   if (forward) arena_.Reserve(device, compiled.program.arena_bytes());
-  Half forward_half(*this, compiled, false);
-  Half backward_half(*this, compiled, true);
+  Direction forward_work(*this, compiled, record, /*backward=*/false, mode == Mode::kReplay);
+  Direction backward_work(*this, compiled, record, /*backward=*/true, /*replays=*/false);
   std::vector<Work*> sequence;
-  if (forward) sequence.push_back(&forward_half);
-  if (backward) sequence.push_back(&backward_half);
+  if (forward) sequence.push_back(&forward_work);
+  if (backward) sequence.push_back(&backward_work);
   sequence.insert(sequence.end(), then.begin(), then.end());
-  net_.Watch([&] {
-    launcher_.Run(device, sequence, /*may_capture=*/net_.profile_ == nullptr, net_.ranks_);
-  });
+  const bool may_capture = context_.profile == nullptr && mode != Mode::kReplay;
+  context_.Watch(
+      [&] { launcher_.Run(device, sequence, context_.trace.get(), may_capture, context_.ranks); });
   ran_backward_ = backward;
   // A lean backward pass reuses the memory of what it has finished with.
   if (!backward || !compiled.request.lean) saved_ = &compiled;
 }
 
-void Section::Forward(bool lean, bool save) {
-  Reshape();
-  Compiled* compiled = nullptr;
-  if (save && can_save_) {
-    try {
-      compiled = &Compile(Whole(lean, true));
-    } catch (const NetError&) {
-      // Perhaps a layer has no gradient. That is an error only once a backward pass is asked for,
-      // which then compiles again; any other error comes up again right away.
-      can_save_ = false;
-    }
+void Section::LaunchAndRecord(Compiled& compiled, ForwardRecord& record, Mode mode,
+                              std::span<Work* const> then) {
+  // A single layer cannot be cut, so if it keeps its state it is not replayed. Neither can it fuse
+  // with another, so nothing has to know whether its tops have been edited.
+  const bool single = first_ == last_;
+  const bool keeps_state = compiled.request.backward && !record.pass.lean;
+  const bool may_replay = record.pass.replayable && !context_.lone && !(single && keeps_state) &&
+                          context_.NeedsBackward(first_, last_);
+  for (const Port& port : compiled.ports.ports) {
+    if (!port.overwriter && !(may_replay && port.is_data() && !port.written)) continue;
+    context_.layers[port.layer]->Blame([&] { record.Save(context_, port); });
   }
-  Launch(compiled != nullptr ? *compiled : Compile(Whole(lean, false)), true, false, {});
+  Launch(compiled, record, mode, then);
+  if (!may_replay || single) return;
+  for (const Port& port : compiled.ports.ports) {
+    if (port.written) record.Save(context_, port);
+  }
 }
 
-void Section::Run(bool lean, bool backward, std::span<Work* const> then) {
+Section::Compiled& Section::CompileForward(bool lean, bool save) {
   Reshape();
-  const SectionRequest request = Whole(lean, backward);
-  Launch(Compile(request), true, request.backward(), then);
+  try {
+    if (save && can_save_) return Compile(lean, /*backward=*/true);
+  } catch (const NetError&) {
+    // Perhaps a layer has no gradient. That is an error only once a backward pass is asked for,
+    // which then compiles again; any other error comes up again right away.
+    can_save_ = false;
+  }
+  return Compile(lean, /*backward=*/false);
 }
 
-void Section::Backward(int last, int first) {
-  SectionRequest request{first_, last, first};
-  if (saved_ != nullptr) {
-    request.lean = saved_->request.lean;
-    request.recompute = saved_->request.recompute;
-    if (Key(request) == saved_->key) return Launch(*saved_, false, true, {});
+void Section::CompileBackward(bool lean) {
+  Reshape();
+  Compile(lean, /*backward=*/true);
+  can_save_ = true;
+}
+
+void Section::Forward(ForwardRecord& record, bool save) {
+  LaunchAndRecord(CompileForward(record.pass.lean, save), record, Mode::kForward, {});
+}
+
+void Section::Run(ForwardRecord& record, bool backward, std::span<Work* const> then) {
+  Reshape();
+  Compiled& compiled = Compile(record.pass.lean, backward);
+  LaunchAndRecord(compiled, record, compiled.request.backward ? Mode::kBoth : Mode::kForward, then);
+}
+
+void Section::Replay(ForwardRecord& record, bool save, ReplayValues& values) {
+  Compiled& compiled = CompileForward(record.pass.lean, save);
+  // A graph's written ports come after all that it reads.
+  for (const Port& port : compiled.ports.ports) {
+    if (!port.is_data()) continue;
+    Storage& real = context_.BlobOf(port).data_storage();
+    if (port.written) values[&real] = std::make_shared<SavedValue>(real);
+    const auto value = values.find(&real);
+    if (value == values.end()) continue;
+    record.Set(context_, port, value->second);
+    if (save && port.overwriter)
+      context_.overwritten.Add(*port.overwriter, real, value->second, record.pass.time);
   }
-  Launch(Compile({first_, last, first, /*lean=*/false, /*recompute=*/true}), true, true, {});
+  Launch(compiled, record, Mode::kReplay);
+  record.DropOutputs();
+}
+
+bool Section::ReadyForBackward() const {
+  return saved_ != nullptr &&
+         Matches(*saved_, Key({first_, last_, /*backward=*/true, saved_->request.lean}));
+}
+
+void Section::Backward(ForwardRecord& record) { Launch(*saved_, record, Mode::kBackward); }
+
+void Section::ReleaseArena() {
+  saved_ = nullptr;
+  arena_ = {};
 }
 
 std::vector<std::string> Section::StepNames() const {

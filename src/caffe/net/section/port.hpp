@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <utility>
+
+#include "caffe/blob.hpp"
+
+namespace caffe::core {
+
+/// The memory outside a section's graph that a PortId stands for.
+struct Port {
+  enum class Kind { kData, kDiff, kParam, kParamDiff, kKey, kFolded };
+  Kind kind;
+  int layer = 0;
+  /// The blob of kData and kDiff. Parameters go by layer and index, as users may replace them.
+  const BlobBase* blob = nullptr;
+  int param = 0;
+  /// For kData and kParam: whether the forward pass writes it rather than reads it.
+  bool written = false;
+  /// For an input that the section overwrites in place: the first layer to do so, and its top.
+  std::optional<std::pair<int, int>> overwriter;
+  /// For kParamDiff: whether another port of the section adds to the same memory.
+  bool contended = false;
+  Storage* folded = nullptr;
+
+  /// Whether it stands for the data of a blob or of a parameter.
+  bool is_data() const { return kind == Kind::kData || kind == Kind::kParam; }
+};
+
+}  // namespace caffe::core
