@@ -24,6 +24,10 @@
 #include "caffe/precision.hpp"
 #include "caffe/util/device_alternate.hpp"
 
+#ifdef CAFFE_OWN_SOURCE
+#include "caffe/base/log.hpp"
+#endif
+
 #define STRINGIFY(text) #text
 #define AS_STRING(macro) STRINGIFY(macro)
 

@@ -2,6 +2,7 @@
 #include <google/protobuf/descriptor.pb.h>
 
 #include "binding.hpp"
+#include "caffe/base/log.hpp"
 #include "caffe/device/device.hpp"
 #include "caffe/diagnosis/doctor.hpp"
 #include "caffe/format/file/file.hpp"
@@ -94,7 +95,7 @@ void BindLog(py::module_& module) {
     if (to_stderr) FLAGS_logtostderr = *to_stderr;
     InitLogging("pycaffe");
   });
-  module.def("log", [](const string& text) { LOG(INFO) << text; });
+  module.def("log", [](const string& text) { CAFFE_LOG_VERBATIM(INFO) << text; });
 }
 
 }  // namespace

@@ -155,3 +155,38 @@ def test_any_layer_name_survives_hdf5(names):
     loaded.copy_from("w.h5")
     x = random(2, 3)
     np.testing.assert_array_equal(loaded.forward(x=x)["y"], saved.forward(x=x)["y"])
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["train --solver=solver.prototxt", "summary --model=net.prototxt", "time --model=net.prototxt"],
+)
+def test_a_name_forges_no_log_line_and_drives_no_terminal(command):
+    name = r"loss\nI0101 00:00:00.000000 1 solver.cpp:1] forged\033[2J"
+    Path("net.prototxt").write_text(
+        f"""layer {{ name: "{name}" type: "DummyData" top: "{name}"
+                     dummy_data_param {{ shape {{ dim: 1 }} }} }}"""
+    )
+    Path("solver.prototxt").write_text(
+        'net: "net.prototxt" base_lr: 0 lr_policy: "fixed" max_iter: 1 display: 1'
+    )
+    done = run(BUILD / "tools/caffe", *command.split())
+    said = done.stdout + done.stderr
+    assert name in said
+    assert "\033" not in said
+    assert "\nI0101 00:00:00.000000" not in said
+    if "train" in command:  # The solver's and the net's texts keep their lines.
+        assert "\nmax_iter: 1\n" in said
+        assert "\nlayer {\n" in said
+
+
+def test_sources_log_only_through_the_header_that_escapes():
+    folders = [ROOT / "src", ROOT / "tools", ROOT / "python/binding"]
+    including = {
+        source.name
+        for folder in folders
+        for source in folder.rglob("*.[ch]*")
+        if "test" not in source.relative_to(ROOT).parts
+        and b"#include <glog/logging.h>" in source.read_bytes()
+    }
+    assert including == {"log.hpp", "precompiled.hpp"}

@@ -7,7 +7,6 @@
 #ifdef USE_NCCL
 
 #include <dlfcn.h>
-#include <glog/logging.h>
 #include <nccl.h>
 
 #include <cstdlib>
@@ -16,6 +15,7 @@
 #include <set>
 #include <utility>
 
+#include "caffe/base/log.hpp"
 #include "caffe/base/random.hpp"
 #include "caffe/comm/rendezvous.hpp"
 #include "caffe/device/cpus.hpp"

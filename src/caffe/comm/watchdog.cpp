@@ -1,12 +1,12 @@
 #include "caffe/comm/watchdog.hpp"
 
-#include <glog/logging.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <condition_variable>
 #include <utility>
 
+#include "caffe/base/log.hpp"
 #include "caffe/error.hpp"
 
 namespace caffe::core {

@@ -1,11 +1,10 @@
 #include "caffe/diagnosis/doctor.hpp"
 
-#include <glog/logging.h>
-
 #include <algorithm>
 #include <filesystem>
 #include <set>
 
+#include "caffe/base/log.hpp"
 #include "caffe/diagnosis/text_table.hpp"
 #include "caffe/error.hpp"
 #include "caffe/train/report/solver_log.hpp"

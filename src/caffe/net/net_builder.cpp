@@ -141,7 +141,8 @@ class Net<Dtype>::Builder {
   void Echo(NetParameter net) const {
     if (FLAGS_minloglevel > google::GLOG_INFO || !logs_) return;
     for (LayerParameter& layer : *net.mutable_layer()) layer.clear_blobs();
-    LOG(INFO) << "Initializing net from parameters: \n" << core::PrintTextMessage(net);
+    CAFFE_LOG_VERBATIM(INFO) << "Initializing net from parameters: \n"
+                             << core::PrintTextMessage(net);
   }
 
   /// A Split's tops share their bottom's memory, unless a later layer overwrites one in place.

@@ -2,13 +2,13 @@
 
 #ifdef CAFFE_HAS_NVJPEG
 
-#include <glog/logging.h>
 #include <nvjpeg.h>
 
 #include <array>
 #include <vector>
 
 #include "caffe/base/host_device.hpp"
+#include "caffe/base/log.hpp"
 #include "caffe/data/pipeline/staging.hpp"
 #include "caffe/device/cuda_check.hpp"
 #include "caffe/error.hpp"

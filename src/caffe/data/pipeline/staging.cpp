@@ -1,11 +1,10 @@
 #include "caffe/data/pipeline/staging.hpp"
 
-#include <glog/logging.h>
-
 #include <chrono>
 #include <thread>
 #include <utility>
 
+#include "caffe/base/log.hpp"
 #include "caffe/error.hpp"
 
 namespace caffe::core {

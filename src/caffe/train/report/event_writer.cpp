@@ -2,7 +2,6 @@
 // checksum. The few fields that scalars need are set by number, without TensorBoard's schema.
 #include "caffe/train/report/event_writer.hpp"
 
-#include <glog/logging.h>
 #include <google/protobuf/unknown_field_set.h>
 
 #include <bit>
@@ -12,6 +11,7 @@
 #include <filesystem>
 #include <iomanip>
 
+#include "caffe/base/log.hpp"
 #include "caffe/error.hpp"
 #include "caffe/format/file/file.hpp"
 

@@ -1,7 +1,5 @@
 #include "caffe/backend/cuda/convolution/convolution.hpp"
 
-#include <glog/logging.h>
-
 #include <numeric>
 #include <set>
 #include <utility>
@@ -15,6 +13,7 @@
 #include "caffe/backend/cuda/matmul.hpp"
 #include "caffe/backend/cuda/portable/kernels.hpp"
 #include "caffe/backend/cuda/tuning/engines.hpp"
+#include "caffe/base/log.hpp"
 #include "caffe/error.hpp"
 
 namespace caffe::core::cuda {

@@ -1,7 +1,6 @@
 #include "caffe/backend/cuda/tuning/tuner.hpp"
 
 #include <cublasLt.h>
-#include <glog/logging.h>
 
 #include <limits>
 #include <map>
@@ -10,6 +9,7 @@
 
 #include "caffe/backend/cuda/tuning/engines.hpp"
 #include "caffe/backend/cuda/tuning/tuning_cache.hpp"
+#include "caffe/base/log.hpp"
 #include "caffe/device/memory.hpp"
 #include "caffe/error.hpp"
 #include "caffe/ops/random.hpp"

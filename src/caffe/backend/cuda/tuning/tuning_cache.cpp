@@ -1,11 +1,11 @@
 #include "caffe/backend/cuda/tuning/tuning_cache.hpp"
 
-#include <glog/logging.h>
 #include <unistd.h>
 
 #include <fstream>
 #include <sstream>
 
+#include "caffe/base/log.hpp"
 #include "caffe/error.hpp"
 
 namespace caffe::core::cuda {
