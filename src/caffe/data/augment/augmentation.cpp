@@ -292,6 +292,7 @@ Framing Augmentation::Choose(const ImageShape& image, const Draw& draw, int most
   std::vector<FilterLine> lines;
   std::vector<float> weights;
   lines.reserve(output.height + output.width);
+  weights.reserve(4 * lines.capacity());
   for (const int axis : {1, 0}) {
     shown[axis] = {fit.before[axis], fit.before[axis] + fit.scaled[axis]};
     read[axis] =
@@ -304,7 +305,7 @@ Framing Augmentation::Choose(const ImageShape& image, const Draw& draw, int most
   framing.reduction = resampling.reduction;
   framing.region = {read[0].first, read[1].first, read[0].size(), read[1].size()};
   warp.region_width = framing.region.width;
-  warp.overshoots = resampling.filter.has_value();
+  warp.like_ssd = like_ssd_;
   SetPadValues(image, warp);
   ChooseColors(param_, image, draw, warp);
   if (param_.has_random_erasing()) ChooseErasure(param_.random_erasing(), output, draw, warp);

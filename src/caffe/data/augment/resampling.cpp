@@ -97,6 +97,14 @@ Interval AppendFilterLines(const ResampledAxis& axis, Resampling resampling,
     const float total = std::accumulate(taps.begin(), taps.end(), 0.0F);
     line.weights = static_cast<int>(weights.size());
     line.cover = 1;
+    const int end = first + static_cast<int>(taps.size());
+    if (first >= std::max(view.first, 0) && end <= std::min(view.end, image)) {
+      // Most lines touch no edge.
+      for (const float tap : taps) weights.push_back(tap / total);
+      line.first = first;
+      line.count = end - first;
+      taps.clear();
+    }
     for (int k = 0; k < std::ssize(taps); ++k) {
       const int pixel = std::clamp(first + k, view.first, view.end - 1);
       if (pixel < 0 || pixel >= image) {

@@ -33,8 +33,9 @@ struct Warp {
   /// The width of the region that is read.
   int region_width = 0;
   bool mirror = false;
-  /// Whether the filter may have negative weights, which take bytes beyond 0 to 255.
-  bool overshoots = false;
+  /// Whether the SSD fork's steps apply: the distortion, the canvas, and clamping bytes, which its
+  /// filters can take beyond 0 to 255.
+  bool like_ssd = false;
   /// Without this, padding comes out as 0.
   bool has_pad_value = false;
   /// The last also serves any further channels.
@@ -86,43 +87,52 @@ class PixelWriter {
     };
 
     const int unmirrored = warp_.mirror ? shape.width - 1 - x : x;
-    const FilterLine row = filters_.rows[y];
-    const FilterLine column = filters_.columns[unmirrored];
+    const FilterLine& row = filters_.rows[y];
+    const FilterLine& column = filters_.columns[unmirrored];
     const bool padding = row.padding || column.padding;
     const bool blank = (padding && !warp_.has_pad_value) ||
                        (warp_.erased_rows.Holds(y) && warp_.erased_columns.Holds(x));
-    const float cover = row.cover * column.cover;
+    const auto mean = [&](int c) {
+      return job_.mean[placement_.mean_origin + placement_.mean_strides.At(c, y, unmirrored)];
+    };
     for (int first = 0; first < shape.channels; first += kChannelGroup) {
       PixelGroup pixel;
-      if (!padding && !blank) pixel = Recolor(resample(first, row, column), cover);
+      if (padding) {
+        for (int i = 0; i < kChannelGroup; ++i) {
+          pixel.at[i] =
+              warp_.pad_value[first + i < Warp::kPadValues ? first + i : Warp::kPadValues - 1];
+        }
+      } else if (!blank) {
+        pixel = resample(first, row, column);
+        if (warp_.jitter.acts) pixel = warp_.jitter(pixel);
+        if (warp_.like_ssd) pixel = ApplySsdSteps(pixel, row.cover * column.cover, first, mean);
+      }
       for (int i = 0; i < kChannelGroup; ++i) {
         const int c = first + i;
         if (c >= shape.channels) break;
-        if (blank) {
-          write(0);
-          continue;
-        }
-        const Real mean =
-            job_.mean[placement_.mean_origin + placement_.mean_strides.At(c, y, unmirrored)];
-        float value = pixel.at[i];
-        if (cover != 1) value += (1 - cover) * static_cast<float>(mean);  // The canvas's colour.
-        if (warp_.overshoots && placement_.dtype == DType::kU8) value = ClampLevel(value);
-        if (padding) value = warp_.pad_value[c < Warp::kPadValues ? c : Warp::kPadValues - 1];
-        write((value - mean) * job_.scales[c * job_.scale_stride]);
+        write(blank ? Real(0) : (pixel.at[i] - mean(c)) * job_.scales[c * job_.scale_stride]);
       }
     }
     for (int i = lane; lane != 0 && i < job_.block; ++i) out[i] = static_cast<Out>(Real(0));
   }
 
  private:
-  /// The image makes up `cover` of the pixel, and only that part changes.
-  CAFFE_HOST_DEVICE PixelGroup Recolor(PixelGroup pixel, float cover) const {
+  /// The image makes up `cover` of the pixel, and only that part is distorted. The rest is canvas,
+  /// which has the mean's colour.
+  template <typename Mean>
+  CAFFE_HOST_DEVICE PixelGroup ApplySsdSteps(PixelGroup pixel, float cover, int first,
+                                             const Mean& mean) const {
     constexpr float kLeastCover = 1e-4F;
-    if (warp_.jitter.acts) return warp_.jitter(pixel);
-    if (!warp_.distortion.acts || fabsf(cover) <= kLeastCover) return pixel;
-    for (float& value : pixel.at) value /= cover;
-    pixel = warp_.distortion(pixel);
-    for (float& value : pixel.at) value *= cover;
+    if (warp_.distortion.acts && fabsf(cover) > kLeastCover) {
+      for (float& value : pixel.at) value /= cover;
+      pixel = warp_.distortion(pixel);
+      for (float& value : pixel.at) value *= cover;
+    }
+    for (int i = 0; i < kChannelGroup; ++i) {
+      if (first + i >= job_.shape.channels) break;
+      if (cover != 1) pixel.at[i] += (1 - cover) * static_cast<float>(mean(first + i));
+      if (placement_.dtype == DType::kU8) pixel.at[i] = ClampLevel(pixel.at[i]);
+    }
     return pixel;
   }
 

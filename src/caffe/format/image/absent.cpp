@@ -12,7 +12,6 @@ std::optional<JpegHeader> ProbeJpeg(std::string_view, Channels) { FailToDecode()
 std::string DecodeJpegRegion(std::string_view, Channels, int, const Rect&, uint8_t*) {
   FailToDecode();
 }
-std::string ReadImageBytes(const std::string&) { FailToDecode(); }
 void WarnOfDamage(const std::string&, const std::string&) {}
 
 }  // namespace core

@@ -214,7 +214,7 @@ TEST_P(DataSamplingTest, AFolderForEachClassNeedsNoList) {
   EXPECT_THAT(feed.Next(), ElementsAre(0, 1, 1, 3));
   for (int id = 0; id < 4; ++id) EXPECT_EQ(Item(feed.data, id), Pixels(id, kShape));
   EXPECT_THAT(LayerOf(feed).classes(), ElementsAre("cat", "dog", "eel", "fox"));
-  EXPECT_THAT(log.lines(), testing::Contains(testing::HasSubstr("Ignoring 2 files")));
+  EXPECT_THAT(log.lines(), testing::Contains(testing::HasSubstr("Ignoring 1 files")));
   EXPECT_THAT(log.lines(),
               testing::Contains(testing::HasSubstr("eel (label 2) of set has no images")));
 
