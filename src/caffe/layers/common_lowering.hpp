@@ -1,7 +1,7 @@
 // Pieces that the lowering functions of several layers share.
 #pragma once
 
-#include "caffe/net/lowering.hpp"
+#include "caffe/net/expression_lowering.hpp"
 #include "caffe/ops/loss/softmax.hpp"
 #include "caffe/ops/normalization/normalize.hpp"
 #include "caffe/ops/pooling/pooling.hpp"

@@ -14,15 +14,4 @@ void WeightedSum::Differentiate(Tape& tape) const {
   PassScaled(tape, 1, weight_b);
 }
 
-void Product::Differentiate(Tape& tape) const {
-  tape.Emit(*this, {tape.in(1), tape.dy()}, {0});
-  tape.Emit(*this, {tape.in(0), tape.dy()}, {1});
-}
-
-void Maximum::Differentiate(Tape& tape) const {
-  for (const int input : {0, 1}) {
-    tape.Emit(MaximumGrad{input == 0}, {tape.in(0), tape.in(1), tape.dy()}, {input});
-  }
-}
-
 }  // namespace caffe::core

@@ -19,24 +19,6 @@ struct Reduce {
   }
 };
 
-/// x (rows x length) -> y, gains (rows). y = (x - the row's mean) * the row's gain, which is
-/// 1 / (its deviation + epsilon) if `by_deviation`, and otherwise 1.
-/// Grad<Standardize>: dy, y?, gains -> dx, where y is present if `by_deviation`. As in Caffe, the
-/// gradient takes y to have a deviation of 1, which is exact only for an epsilon of 0.
-struct Standardize {
-  static constexpr std::string_view kName = "Standardize";
-  enum Out { kY, kGains };
-  int64_t rows, length;
-  bool by_deviation;
-  double epsilon;
-
-  void Differentiate(Tape& tape) const {
-    if (tape.dy() == kAbsent) return;
-    tape.Emit(Grad<Standardize>{*this},
-              {tape.dy(), by_deviation ? tape.out(kY) : kAbsent, tape.out(kGains)}, {0});
-  }
-};
-
 /// x (outer x classes x inner) -> y (outer x parts x k x inner): the k largest along the classes,
 /// largest first. The parts are their positions, their values, or both in that order. NaN is the
 /// largest. It has no gradient.

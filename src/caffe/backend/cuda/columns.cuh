@@ -11,7 +11,10 @@
 #pragma once
 
 #include "caffe/backend/cuda/packs.cuh"
+
+#ifndef __CUDACC_RTC__
 #include "caffe/backend/cuda/partials.hpp"
+#endif
 
 namespace caffe::core::cuda {
 
@@ -30,8 +33,12 @@ constexpr int Unroll(int for_halves) {
 inline constexpr int kResidentBlocks = 3;
 
 struct ColumnTiling {
-  ColumnTiling(const Shape& shape, int width, int resident_blocks = kResidentBlocks)
-      : rows(static_cast<int>(shape.batch() * shape.pixels())),
+#ifndef __CUDACC_RTC__
+  /// With `by_image`, each image is a matrix of its own, and blockIdx.z says which.
+  ColumnTiling(const Shape& shape, int width, int resident_blocks = kResidentBlocks,
+               bool by_image = false)
+      : images(by_image ? static_cast<int>(shape.batch()) : 1),
+        rows(static_cast<int>(shape.batch() * shape.pixels() / images)),
         channels(static_cast<int>(shape.channels())) {
     const int groups = channels / width;
     across = std::min(groups, 32);
@@ -44,17 +51,26 @@ struct ColumnTiling {
     column_blocks = static_cast<int>(CeilDiv(groups, across));
     // One wave: every block is resident from start to end, and all move through memory together.
     const int resident = CurrentGpuInfo().multiprocessors * resident_blocks;
-    row_blocks =
-        static_cast<int>(std::clamp<int64_t>(resident / column_blocks, 1, CeilDiv(rows, down * 4)));
+    int64_t wanted = resident / column_blocks / images;
+    // Where the images cannot share one wave evenly, there are enough waves for the last not to
+    // count.
+    if (wanted * column_blocks * images * 8 < resident * 7 && by_image)
+      wanted = std::min(CeilDiv(4 * resident, column_blocks * images), CeilDiv(rows, down * 16));
+    row_blocks = static_cast<int>(std::clamp<int64_t>(wanted, 1, CeilDiv(rows, down * 4)));
   }
 
+  dim3 blocks() const { return dim3(column_blocks, row_blocks, images); }
+
   /// The floats of workspace that a pass with so many sums needs.
-  size_t partials(int sums) const { return RoundUp(int64_t{row_blocks} * sums * channels, 4); }
+  size_t partials(int sums) const {
+    return RoundUp(int64_t{images} * row_blocks * sums * channels, 4);
+  }
+#endif
 
   /// Whether this thread is the one of its columns that writes what each column has once.
   __device__ bool Leads() const { return blockIdx.y == 0 && threadIdx.x < across; }
 
-  int rows, channels;
+  int images, rows, channels;
   int across, down;  ///< A block's threads.
   int column_blocks, row_blocks;
 };
@@ -64,8 +80,9 @@ enum class Sweep { kUp, kDown };
 
 template <int V, Sweep kSweep, int kBlocks, typename Pass>
 __global__ void __launch_bounds__(kThreads, kBlocks)
-    ColumnKernel(Turn turn, ColumnTiling tiling, Pass pass, float* partials) {
-  turn.Await();
+    ColumnKernel(DependentLaunch dependency, ColumnTiling tiling, const __grid_constant__ Pass pass,
+                 float* partials) {
+  dependency.Wait();
   const int x = threadIdx.x % tiling.across;
   const int y = threadIdx.x / tiling.across;
   const int first_column = blockIdx.x * tiling.across * V;
@@ -74,8 +91,9 @@ __global__ void __launch_bounds__(kThreads, kBlocks)
   if (y < tiling.down && column < tiling.channels) {
     const auto state = pass.Begin(column);
     const unsigned step = gridDim.y * tiling.down;
+    const int start = blockIdx.z * tiling.rows * tiling.channels + column;
     const auto offset = [&](unsigned row) -> int {
-      return (kSweep == Sweep::kUp ? row : tiling.rows - 1 - row) * tiling.channels + column;
+      return (kSweep == Sweep::kUp ? row : tiling.rows - 1 - row) * tiling.channels + start;
     };
     unsigned row = blockIdx.y * tiling.down + y;
     for (; row + (Pass::kUnroll - 1) * step < tiling.rows; row += Pass::kUnroll * step) {
@@ -92,30 +110,37 @@ __global__ void __launch_bounds__(kThreads, kBlocks)
   }
 
   if constexpr (Pass::kSums > 0) {
-    __shared__ float shared[Pass::kSums][kThreads * V];
-#pragma unroll
-    for (int k = 0; k < Pass::kSums; ++k) {
-#pragma unroll
-      for (int i = 0; i < V; ++i) shared[k][threadIdx.x * V + i] = sums.at[k][i];
-    }
-    __syncthreads();
+    constexpr int kAtOnce = Pass::kSums * V < 40 ? Pass::kSums : 40 / V;
+    __shared__ float shared[kAtOnce][kThreads * V];
     const int width = tiling.across * V;
-    for (int job = threadIdx.x; job < Pass::kSums * width; job += kThreads) {
-      const int k = job / width;
-      const int c = job % width;
-      if (first_column + c >= tiling.channels) continue;
-      float sum = 0;
-      for (int r = 0; r < tiling.down; ++r) sum += shared[k][r * width + c];
-      partials[(blockIdx.y * Pass::kSums + k) * tiling.channels + first_column + c] = sum;
+    float* own = partials + (blockIdx.z * gridDim.y + blockIdx.y) * Pass::kSums * tiling.channels;
+#pragma unroll
+    for (int first = 0; first < Pass::kSums; first += kAtOnce) {
+      if (first > 0) __syncthreads();
+#pragma unroll
+      for (int k = 0; k < kAtOnce && first + k < Pass::kSums; ++k) {
+#pragma unroll
+        for (int i = 0; i < V; ++i) shared[k][threadIdx.x * V + i] = sums.at[first + k][i];
+      }
+      __syncthreads();
+      for (int job = threadIdx.x; job < min(kAtOnce, Pass::kSums - first) * width;
+           job += kThreads) {
+        const int k = job / width;
+        const int c = job % width;
+        if (first_column + c >= tiling.channels) continue;
+        float sum = 0;
+        for (int r = 0; r < tiling.down; ++r) sum += shared[k][r * width + c];
+        own[(first + k) * tiling.channels + first_column + c] = sum;
+      }
     }
   }
 }
 
+#ifndef __CUDACC_RTC__
 template <int V, Sweep kSweep, int kBlocks = kResidentBlocks, typename Pass>
 void RunColumns(const ColumnTiling& tiling, const Pass& pass, float* partials, Stream stream) {
-  LaunchGrid(ColumnKernel<V, kSweep, kBlocks, Pass>,
-             {dim3(tiling.column_blocks, tiling.row_blocks), kThreads}, stream, tiling, pass,
-             partials);
+  LaunchGrid(ColumnKernel<V, kSweep, kBlocks, Pass>, {tiling.blocks(), kThreads}, stream, tiling,
+             pass, partials);
 }
 
 inline size_t SumColumnsBytes(const ColumnTiling& tiling, int sums) {
@@ -133,5 +158,6 @@ const float* SumColumns(const ColumnTiling& tiling, const Pass& pass, const Laun
               launch.stream);
   return sums;
 }
+#endif
 
 }  // namespace caffe::core::cuda

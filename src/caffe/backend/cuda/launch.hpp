@@ -14,7 +14,7 @@ struct Grid {
   unsigned cluster = 1;
 };
 
-/// Launches a kernel that takes a Turn (packs.cuh), early if its code is able to wait.
+/// Launches a kernel that takes a DependentLaunch (packs.cuh), early if its code is able to wait.
 void LaunchEarly(const void* kernel, const Grid& grid, Stream stream, void** arguments);
 
 }  // namespace caffe::core::cuda

@@ -1,6 +1,9 @@
 // What the tuned kernels share: 16-byte accesses, arithmetic in float, and cheap index math.
 #pragma once
 
+#ifdef __CUDACC_RTC__
+#include "caffe/backend/cuda/jit/prelude.cuh"
+#else
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
@@ -10,6 +13,7 @@
 #include "caffe/backend/cuda/launch.hpp"
 #include "caffe/backend/kernel.hpp"
 #include "caffe/device/cuda_check.hpp"
+#endif
 
 namespace caffe::core::cuda {
 
@@ -109,10 +113,12 @@ __device__ float SumAcrossWarp(float value) {
 class Divisor {
  public:
   Divisor() = default;
+#ifndef __CUDACC_RTC__
   explicit Divisor(int64_t value) : value_(static_cast<uint32_t>(std::max<int64_t>(value, 1))) {
     while ((uint64_t{1} << shift_) < value_) ++shift_;
     magic_ = static_cast<uint32_t>((((uint64_t{1} << shift_) - value_) << 32) / value_ + 1);
   }
+#endif
 
   __host__ __device__ int value() const { return static_cast<int>(value_); }
   __device__ int Divide(uint32_t n) const { return (__umulhi(n, magic_) + n) >> shift_; }
@@ -130,32 +136,39 @@ class Divisor {
 /// This thread's number in a grid from LaunchEach.
 __device__ inline unsigned ThreadIndex() { return blockIdx.x * kThreads + threadIdx.x; }
 
-/// A kernel whose first parameter is a Turn is started before the one before it has ended, which
-/// hides the launch. Each of its threads awaits its turn before it touches global memory, and none
-/// of its pointers is `__restrict__`, which would let loads move above that wait.
-struct Turn {
-  __device__ void Await() const {
+/// CUDA's programmatic dependent launch. A kernel whose first parameter is one of these is started
+/// before the one before it has ended, which hides the launch. Each of its threads calls Wait
+/// before it touches global memory, and none of its pointers is `__restrict__`, which would let
+/// loads move above that call.
+struct DependentLaunch {
+  __device__ void Wait() const {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
   }
   /// Lets the next kernel start now, and not only as this one's blocks end. Its blocks then wait in
   /// the room that other lanes could use, so this is for kernels that leave the GPU mostly idle.
-  __device__ void Beckon() const {
+  __device__ void Trigger() const {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");
 #endif
   }
 };
 
+#ifndef __CUDACC_RTC__
+/// The arguments, which follow the DependentLaunch, must have the layouts of the parameters.
+template <typename... Arguments>
+void LaunchCompiled(const void* kernel, const Grid& grid, Stream stream,
+                    const Arguments&... arguments) {
+  const DependentLaunch dependency{};
+  const void* pointers[] = {&dependency, &arguments...};
+  LaunchEarly(kernel, grid, stream, const_cast<void**>(pointers));
+}
+
 template <typename... Parameters, typename... Arguments>
-void LaunchGrid(void (*kernel)(Turn, Parameters...), const Grid& grid, Stream stream,
+void LaunchGrid(void (*kernel)(DependentLaunch, Parameters...), const Grid& grid, Stream stream,
                 const Arguments&... arguments) {
-  [&](const Parameters&... values) {
-    const Turn turn{};
-    const void* pointers[] = {&turn, &values...};
-    LaunchEarly(reinterpret_cast<const void*>(kernel), grid, stream, const_cast<void**>(pointers));
-  }(arguments...);
+  LaunchCompiled<Parameters...>(reinterpret_cast<const void*>(kernel), grid, stream, arguments...);
 }
 
 /// Starts at least `threads` threads.
@@ -164,7 +177,7 @@ void LaunchEach(void (*kernel)(Parameters...), int64_t threads, Stream stream,
                 Arguments... arguments) {
   if (threads == 0) return;
   const auto blocks = static_cast<unsigned>(CeilDiv(threads, kThreads));
-  if constexpr ((std::is_same_v<Parameters, Turn> || ...)) {
+  if constexpr ((std::is_same_v<Parameters, DependentLaunch> || ...)) {
     LaunchGrid(kernel, {blocks, kThreads}, stream, arguments...);
   } else {
     kernel<<<blocks, kThreads, 0, stream>>>(arguments...);
@@ -188,5 +201,6 @@ auto WithPack(DType dtype, int64_t run, Use use) {
     return use(element, std::integral_constant<int, 1>{});
   });
 }
+#endif
 
 }  // namespace caffe::core::cuda

@@ -6,8 +6,9 @@ namespace {
 
 /// A block is `slices` rows of threads. Each row adds every `slices`-th partial result.
 template <typename T, int V>
-__global__ void SumPartialsKernel(Turn turn, Partials partials, int slices, T* total) {
-  turn.Await();
+__global__ void SumPartialsKernel(DependentLaunch dependency, Partials partials, int slices,
+                                  T* total) {
+  dependency.Wait();
   __shared__ Pack<float, V> shared[kThreads];
   const int across = kThreads / slices;
   const int at = (blockIdx.x * across + threadIdx.x % across) * V;

@@ -30,7 +30,7 @@ bool RegisterElementwise(OpList<Ops...> /*list*/) {
   return (Register<Ops>(RunElementwise<Ops, float>, RunElementwise<Ops, double>) && ...);
 }
 
-const bool kElementwise = RegisterElementwise(UnaryOps{}) && RegisterElementwise(ArithmeticOps{});
+const bool kElementwise = RegisterElementwise(ElementwiseOps{});
 
 }  // namespace
 }  // namespace caffe::core::reference

@@ -38,75 +38,6 @@ void RunReduceGrad(const Grad<Reduce>& grad, const Signature&, const Launch& lau
              });
 }
 
-/// Stores the mean of each row of a * b, where a null `b` stands for ones.
-template <typename T>
-void RowMeans(const Launch& launch, const Standardize& op, const T* a, const T* b, double* means) {
-  SumEachLong(
-      launch, op.rows, op.length,
-      [=] CAFFE_HOST_DEVICE(int64_t row, int64_t j) {
-        const int64_t i = row * op.length + j;
-        return b != nullptr ? a[i] * b[i] : a[i];
-      },
-      [=] CAFFE_HOST_DEVICE(int64_t row, double sum) {
-        means[row] = sum / static_cast<double>(op.length);
-      });
-}
-
-template <typename T>
-void RunStandardize(const Standardize& op, const Signature&, const Launch& launch) {
-  const T* x = launch.in<T>(0);
-  T* y = launch.out<T>(Standardize::kY);
-  T* gains = launch.out<T>(Standardize::kGains);
-  double* means = AfterPartialSums(launch);
-  RowMeans<T>(launch, op, x, nullptr, means);
-  SumEachLong(
-      launch, op.rows, op.by_deviation ? op.length : 0,
-      [=] CAFFE_HOST_DEVICE(int64_t row, int64_t j) {
-        const double centred = x[row * op.length + j] - means[row];
-        return centred * centred;
-      },
-      [=] CAFFE_HOST_DEVICE(int64_t row, double sum) {
-        const double deviation = std::sqrt(sum / static_cast<double>(op.length));
-        gains[row] = op.by_deviation ? static_cast<T>(1 / (deviation + op.epsilon)) : T(1);
-      });
-  ForEachRun(launch, op.rows, op.length,
-             [=] CAFFE_HOST_DEVICE(int64_t row, int64_t from, int64_t to) {
-               const auto mean = static_cast<T>(means[row]);
-               const T gain = gains[row];
-               for (int64_t i = row * op.length + from; i < row * op.length + to; ++i) {
-                 y[i] = (x[i] - mean) * gain;
-               }
-             });
-}
-
-template <typename T>
-void RunStandardizeGrad(const Grad<Standardize>& grad, const Signature&, const Launch& launch) {
-  const Standardize op = grad.forward;
-  const T* dy = launch.in<T>(0);
-  const T* y = launch.in<T>(1);
-  const T* gains = launch.in<T>(2);
-  T* dx = launch.out<T>();
-  double* means = AfterPartialSums(launch);
-  double* overlaps = means + op.rows;
-  RowMeans<T>(launch, op, dy, nullptr, means);
-  if (op.by_deviation) RowMeans<T>(launch, op, dy, y, overlaps);
-  ForEachRun(launch, op.rows, op.length,
-             [=] CAFFE_HOST_DEVICE(int64_t row, int64_t from, int64_t to) {
-               for (int64_t i = row * op.length + from; i < row * op.length + to; ++i) {
-                 const T along_y = op.by_deviation ? y[i] * static_cast<T>(overlaps[row]) : T(0);
-                 dx[i] = (dy[i] - static_cast<T>(means[row]) - along_y) * gains[row];
-               }
-             });
-}
-
-static int64_t OneMeanPerRow(const Standardize& op, const Signature&) {
-  return kPartialSums + op.rows;
-}
-
-static int64_t TwoMeansPerRow(const Grad<Standardize>& op, const Signature&) {
-  return kPartialSums + 2 * op.forward.rows;
-}
-
 /// TopK's order: whether value `a` at position `i` comes before `b` at `j`.
 template <typename T>
 CAFFE_HOST_DEVICE bool Outranks(const TopK& op, T a, int64_t i, T b, int64_t j) {
@@ -143,9 +74,6 @@ void RunTopK(const TopK& op, const Signature&, const Launch& launch) {
 [[maybe_unused]] static const bool kReduceKernels[] = {
     Register<Reduce>(RunReduce<float>, RunReduce<double>, PartialSums),
     Register<Grad<Reduce>>(RunReduceGrad<float>, RunReduceGrad<double>),
-    Register<Standardize>(RunStandardize<float>, RunStandardize<double>, OneMeanPerRow),
-    Register<Grad<Standardize>>(RunStandardizeGrad<float>, RunStandardizeGrad<double>,
-                                TwoMeansPerRow),
     Register<TopK>(RunTopK<float>, RunTopK<double>),
 };
 

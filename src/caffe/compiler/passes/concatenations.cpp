@@ -5,6 +5,7 @@
 #include "caffe/compiler/passes/expansion.hpp"
 #include "caffe/compiler/passes/passes.hpp"
 #include "caffe/ops/movement/movement.hpp"
+#include "caffe/ops/movement/shuffle.hpp"
 #include "caffe/ops/product/convolution.hpp"
 
 namespace caffe::core {
@@ -53,7 +54,29 @@ std::vector<Node> GateBeforeSlice(const Uses& uses, const Node& slice) {
           {Slice{0, slice.op.As<Slice>().sizes}, {sums}, biases, slice.layer, /*backward=*/true}};
 }
 
+/// A shuffle reads the parts of the Concat before it, and writes those of the Slice after it.
+void AbsorbIntoShuffle(Uses& uses, Node& shuffle) {
+  if (!shuffle.Is<ShuffleChannels>()) return;
+  const auto of_channels = [](const auto& op) {
+    return op.axis == 1 && op.sizes.size() <= ShuffleChannels::kMostParts;
+  };
+  ShuffleChannels op = shuffle.op.As<ShuffleChannels>();
+  Node* concat = uses.Producer(shuffle.inputs[0]);
+  if (concat != nullptr && concat->Is<Concat>() && of_channels(concat->op.As<Concat>()) &&
+      uses.SoleReader(shuffle.inputs[0]) == &shuffle) {
+    op.input_sizes = concat->op.As<Concat>().sizes;
+    uses.Replace(shuffle, {op, concat->inputs, shuffle.outputs, shuffle.layer}, {concat});
+  }
+  Node* slice = uses.SoleReader(shuffle.outputs[0]);
+  if (slice != nullptr && slice->Is<Slice>() && of_channels(slice->op.As<Slice>())) {
+    op.output_sizes = slice->op.As<Slice>().sizes;
+    uses.Replace(shuffle, {op, shuffle.inputs, slice->outputs, shuffle.layer}, {slice});
+  }
+}
+
 }  // namespace
+
+void FuseShuffles(Graph& graph) { ApplyRules(graph, {AbsorbIntoShuffle}); }
 
 void HoistGatesAboveSlices(Graph& graph) { ExpandNodes(graph, GateBeforeSlice); }
 

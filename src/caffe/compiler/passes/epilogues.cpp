@@ -135,17 +135,12 @@ void SumMomentsInConvolution(Uses& uses, Node& norm) {
   if (!batch && !norm.Is<PooledNormalize>()) return;
   const ValueId x = norm.inputs[Normalize::kX];
   Node* convolution = uses.Producer(x);
-  if (convolution == nullptr || !convolution->Is<Convolution>() || convolution->outputs[0] != x ||
-      !HasWholeBytesOfChannels(uses.graph(), x)) {
-    return;
-  }
-  if (convolution->out(Convolution::kSums) == kAbsent) {
-    Node fused = *convolution;
-    fused.set_out(Convolution::kSums, AddSums(uses.graph(), x));
-    uses.Replace(*convolution, std::move(fused), {});
-  }
+  if (convolution == nullptr || convolution->outputs[0] != x) return;
+  const ValueId sums = TakeSumsInConvolution(uses.graph(), *convolution);
+  if (sums == kAbsent) return;
+  uses.Replace(*convolution, Node(*convolution), {});  // It has one more output.
   Node given = norm;
-  given.set_in(Normalize::kSums, convolution->outputs[Convolution::kSums]);
+  given.set_in(Normalize::kSums, sums);
   uses.Replace(norm, std::move(given), {});
 }
 
@@ -203,7 +198,7 @@ ValueId CheapestGate(Uses& uses, ValueId y) {
 /// Takes in a ReLU's gradient, a bias's, or the two together.
 void GateInDataGrad(Uses& uses, Node& grad) {
   const bool biased = grad.Is<BiasGrad>();
-  if (!biased && !grad.Is<UnaryGrad<Relu>>()) return;
+  if (!biased && !grad.Is<ReluGrad>()) return;
   const ValueId y = grad.inputs[biased ? BiasGrad::kY : 0];
   if (y == kAbsent) return;
   Node* source = GradientSource(uses, grad.inputs[biased ? BiasGrad::kDy : 1], grad);
@@ -216,6 +211,13 @@ void GateInDataGrad(Uses& uses, Node& grad) {
 }
 
 }  // namespace
+
+ValueId TakeSumsInConvolution(Graph& graph, Node& node) {
+  if (!node.Is<Convolution>() || !HasWholeBytesOfChannels(graph, node.outputs[0])) return kAbsent;
+  if (node.out(Convolution::kSums) == kAbsent)
+    node.set_out(Convolution::kSums, AddSums(graph, node.outputs[0]));
+  return node.outputs[Convolution::kSums];
+}
 
 void FuseShortcuts(Graph& graph) { ApplyRules(graph, {AbsorbShortcut}); }
 

@@ -54,7 +54,7 @@ std::vector<Folding> FoldIntoWeights(Graph& graph, PortId first_port) {
       norm = {WeightedSum{.relu = op.relu}, {x, shortcut}, {y}, *rest};
       norm.AddLayers({layers.back()});
     } else if (op.relu) {
-      norm = {Unary<Relu>{}, {x}, {y}, *rest};
+      norm = {Relu{}, {x}, {y}, *rest};
     } else {
       product->outputs = {y};
       norm.erased = true;

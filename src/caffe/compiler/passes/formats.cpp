@@ -4,6 +4,7 @@
 
 #include "caffe/compiler/passes/passes.hpp"
 #include "caffe/error.hpp"
+#include "caffe/ops/expression/expr.hpp"
 #include "caffe/ops/movement/movement.hpp"
 #include "caffe/ops/random.hpp"
 
@@ -88,7 +89,10 @@ class FormatChooser {
     ValueId source = node.inputs[0];
     Value& result = graph_.value(node.outputs[0]);
     TensorDesc desc = graph_.value(source).desc;
-    if (desc.shape != result.desc.shape) {
+    if (Extent::Of(desc.shape) == Extent::Of(result.desc.shape) && desc.layout.opaque == 0) {
+      desc.shape =
+          result.desc.shape;  // A layout knows only the batch, the channels and the pixels.
+    } else if (desc.shape != result.desc.shape) {
       source = As(source, desc.Plain(desc.dtype), node);
       desc = {result.desc.shape, desc.dtype};
     }

@@ -36,7 +36,7 @@ static void ExtendNormalize(Uses& uses, Node& norm) {
   fused.inputs.resize(Normalize::kInputs, kAbsent);
   const auto lacks = [&](int input) { return fused.inputs[input] == kAbsent; };
   Normalize op = norm.op.As<Normalize>();
-  if (next->Is<Unary<Relu>>()) {
+  if (next->Is<Relu>()) {
     op.relu = true;
   } else if (IsPlainSum(*next) && lacks(Normalize::kShortcut)) {
     fused.inputs[Normalize::kShortcut] = next->inputs[next->inputs[0] == y ? 1 : 0];
@@ -85,7 +85,7 @@ template <typename T>
 static void AbsorbRelu(Uses& uses, Node& node) {
   if (!node.Is<T>() || node.op.As<T>().relu) return;
   Node* relu = uses.SoleReader(node.outputs[0]);
-  if (relu == nullptr || !relu->Is<Unary<Relu>>()) return;
+  if (relu == nullptr || !relu->Is<Relu>()) return;
   T op = node.op.As<T>();
   op.relu = true;
   uses.Replace(node, {op, node.inputs, relu->outputs, node.layer, node.backward}, {relu});
@@ -96,7 +96,7 @@ static void FuseBiasIntoReluGrad(Uses& uses, Node& bias) {
   if (!bias.Is<BiasGrad>() || bias.inputs[BiasGrad::kY] != kAbsent) return;
   const ValueId dz = bias.inputs[BiasGrad::kDy];
   Node* relu = uses.Producer(dz);
-  if (relu == nullptr || !relu->Is<UnaryGrad<Relu>>()) return;
+  if (relu == nullptr || !relu->Is<ReluGrad>()) return;
   Node fused = bias;
   fused.inputs = {relu->inputs[1], relu->inputs[0]};
   fused.outputs = {bias.outputs[BiasGrad::kDBias], dz};

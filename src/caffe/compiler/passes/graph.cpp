@@ -76,6 +76,7 @@ void Uses::Link(Node& node) {
 }
 
 void Uses::Unlink(Node& node) {
+  producers_.resize(graph_.value_count());
   for (const ValueId input : node.inputs) {
     if (input != kAbsent) std::erase(readers_[input], &node);
   }

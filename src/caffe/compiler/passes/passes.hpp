@@ -14,6 +14,9 @@ void RemoveIdentities(Graph& graph);
 /// Fusions that change the backward pass too: BatchNorm, Scale, Eltwise and ReLU become one op.
 void FuseBeforeGradients(Graph& graph);
 
+/// A channel shuffle takes in the Concat before it and the Slice after it.
+void FuseShuffles(Graph& graph);
+
 /// A max pool joins the BatchNorm in training before it.
 void FusePoolsIntoNormalize(Graph& graph);
 
@@ -22,6 +25,9 @@ using FoldingPays = std::function<bool(const ConvGeometry&, int64_t inputs, cons
 
 /// Folds BatchNorms that use the batch's statistics into the 1x1 convolutions before them.
 void FoldBatchStatistics(Graph& graph, const FoldingPays& pays);
+
+/// Writes global average pools as regions, and each Normalize that can then fuse with a region.
+void ExpandIntoRegions(Graph& graph);
 
 /// Appends the backward nodes, and turns each value's gradient ports into ports of its gradient.
 void AddGradients(Graph& graph, const Blame& blame);
@@ -43,6 +49,25 @@ void FuseShortcuts(Graph& graph);
 
 /// Convolutions take the sums that BatchNorms and biases need, and the ReLUs' gradients.
 void FuseSumsIntoConvolutions(Graph& graph);
+
+/// Convolution::kSums of that node, which is added if need be. Absent if the node cannot take them.
+ValueId TakeSumsInConvolution(Graph& graph, Node& node);
+
+/// Writes each Moments as regions. With `raw_sums`, those of a product's result take one sweep.
+void ExpandMoments(Graph& graph, bool raw_sums);
+
+/// Writes the sums, ReLUs and biases' gradients that are next to a region as regions too.
+void JoinElementwiseOpsToRegions(Graph& graph);
+
+/// Regions compute the values between them in place of reading them. With `recompute`, several may
+/// compute the same one, in both directions, where that moves less memory.
+void InlineRegions(Graph& graph, bool recompute);
+
+/// Regions over the same tensors become one.
+void MergeRegions(Graph& graph);
+
+/// A region becomes the epilogue of the convolution whose result it reads.
+void FuseRegionsIntoProducts(Graph& graph);
 
 /// A depthwise convolution joins the 1x1 one after it, where the CPU has a kernel for the pair.
 void FuseSeparableConvolutions(Graph& graph);

@@ -36,7 +36,8 @@ void SkipPass(Rewrites& rewrites, const std::string& name) {
       {"fuse", &rewrites.fuse},           {"pooled_normalize", &rewrites.pooled_normalize},
       {"gated_lrn", &rewrites.gated_lrn}, {"windows", &rewrites.windows},
       {"shortcuts", &rewrites.shortcuts}, {"chained_gradients", &rewrites.chained_gradients},
-      {"separable", &rewrites.separable}, {"epilogue_sums", &rewrites.epilogue_sums}};
+      {"separable", &rewrites.separable}, {"epilogue_sums", &rewrites.epilogue_sums},
+      {"recompute", &rewrites.recompute}, {"epilogue_regions", &rewrites.epilogue_regions}};
   if (name == "fold_batch") {
     rewrites.fold_batch = nullptr;
   } else if (switches.contains(name)) {
@@ -54,10 +55,10 @@ Rewrites Rewrites::For(const Target& target) {
   Rewrites rewrites{.fuse = target.tuned};
   if (target.tuned && target.device == Device::kGpu && target.real == DType::kF32) {
     rewrites.pooled_normalize = rewrites.gated_lrn = true;
-    rewrites.shortcuts = rewrites.chained_gradients = true;
+    rewrites.shortcuts = rewrites.chained_gradients = rewrites.recompute = true;
     // Sums of raw squares are exact enough only for values that have half of fp32's digits.
     rewrites.epilogue_sums = IsHalf(target.compute());
-    rewrites.windows = IsHalf(target.compute());
+    rewrites.windows = rewrites.epilogue_regions = IsHalf(target.compute());
     if (target.precision != Precision::kFp32) rewrites.fold_batch = BatchFoldingPays(target);
   }
   if (target.tuned && target.device == Device::kCpu && target.real == DType::kF32) {
@@ -73,17 +74,28 @@ Rewrites Rewrites::For(const Target& target) {
 
 void RewriteBeforeGradients(Graph& graph, const Rewrites& rewrites, bool backward) {
   if (rewrites.fuse) FuseBeforeGradients(graph);
+  if (rewrites.fuse) FuseShuffles(graph);
   if (rewrites.pooled_normalize) FusePoolsIntoNormalize(graph);
   if (rewrites.fold_batch && backward) FoldBatchStatistics(graph, rewrites.fold_batch);
+  if (rewrites.recompute && backward) ExpandIntoRegions(graph);
 }
 
 void RewriteAfterGradients(Graph& graph, const Rewrites& rewrites) {
+  // Without a backward pass this has waited, so that what can be folded into weights has been.
+  if (rewrites.recompute && std::ranges::none_of(graph.nodes(), &Node::backward))
+    ExpandIntoRegions(graph);
   if (rewrites.chained_gradients) ChainDataGradients(graph);
   if (rewrites.fuse) FuseAfterGradients(graph);
   if (rewrites.gated_lrn) FuseGatesIntoLrn(graph);
   if (rewrites.shortcuts) FuseShortcuts(graph);
   if (rewrites.separable) FuseSeparableConvolutions(graph);
   if (rewrites.epilogue_sums) FuseSumsIntoConvolutions(graph);
+  ExpandMoments(graph, rewrites.epilogue_sums);
+  if (!rewrites.fuse) return;
+  JoinElementwiseOpsToRegions(graph);
+  InlineRegions(graph, rewrites.recompute);
+  MergeRegions(graph);
+  if (rewrites.epilogue_regions) FuseRegionsIntoProducts(graph);
 }
 
 void RewriteAfterFormats(Graph& graph, const Rewrites& rewrites) {

@@ -21,6 +21,8 @@ struct Rewrites {
   bool windows = false;
   /// Only for the tuned CPU back end.
   bool separable = false;
+  bool recompute = false;
+  bool epilogue_regions = false;
 };
 
 /// The chosen passes, in their order, for a graph that will get gradients if `backward`,

@@ -1,6 +1,6 @@
 #include "caffe/compiler/runtime/cost.hpp"
 
-#include "caffe/ops/product/convolution.hpp"
+#include "caffe/ops/product/fused_product.hpp"
 #include "caffe/ops/product/separable.hpp"
 
 namespace caffe::core {
@@ -19,6 +19,8 @@ static double OperationsOf(const Op& op, const Signature& s) {
   if (op.Is<ConvolutionWeightGrad>() || op.Is<InnerProductWeightGrad>()) {
     return ProductOperations(s.out[0], s.in[1]);
   }
+  if (op.Is<FusedProduct>())
+    return ProductOperations(s.in[1], op.As<FusedProduct>().transposed ? s.in[0] : s.out[0]);
   if (op.Is<SeparableConvolution>()) {
     return ProductOperations(s.in[1], s.out[0]) +
            ProductOperations(s.in[SeparableConvolution::kDepthwiseWeights], s.out[0]);

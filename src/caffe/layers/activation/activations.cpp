@@ -9,25 +9,37 @@
 #include "caffe/layers/power_layer.hpp"
 #include "caffe/layers/prelu_layer.hpp"
 #include "caffe/layers/relu6_layer.hpp"
+#include "caffe/layers/relu_layer.hpp"
 #include "caffe/layers/sigmoid_layer.hpp"
 #include "caffe/layers/swish_layer.hpp"
 #include "caffe/layers/tanh_layer.hpp"
 #include "caffe/layers/threshold_layer.hpp"
 #include "caffe/ops/elementwise.hpp"
-#include "caffe/ops/prelu.hpp"
 
 namespace caffe {
 
-template <typename Function>
+using core::BottomElements;
+using core::Expr;
+using core::SetTopElements;
+
+template <Expr (*kFunction)(const Expr&)>
 static void LowerFunction(core::Lowering& layer) {
-  layer.MapBottom(core::Unary<Function>{});
+  SetTopElements(layer, kFunction(BottomElements(layer)));
+}
+
+static Expr Leaky(const Expr& x, const Expr& slope) { return Select(x > 0, x, x * slope); }
+
+static void LowerReLU(core::Lowering& layer) {
+  const float slope = layer.param().relu_param().negative_slope();
+  if (slope == 0) return layer.MapBottom(core::Relu{});
+  SetTopElements(layer, Leaky(BottomElements(layer), slope));
 }
 
 static void LowerClip(core::Lowering& layer) {
   const ClipParameter& p = layer.param().clip_param();
   if (!p.has_min() || !p.has_max()) throw Error("clip_param needs both min and max");
   if (p.min() > p.max()) throw Error("min is ", p.min(), ", which is above the max of ", p.max());
-  layer.MapBottom(core::Unary<core::Clip>{{p.min(), p.max()}});
+  SetTopElements(layer, Clamp(BottomElements(layer), p.min(), p.max()));
 }
 
 static void LowerReLU6(core::Lowering& layer) {
@@ -35,14 +47,14 @@ static void LowerReLU6(core::Lowering& layer) {
   const LayerParameter& p = layer.param();
   const float slope =
       p.has_relu6_param() ? p.relu6_param().negative_slope() : p.relu_param().negative_slope();
-  if (slope == 0) return layer.MapBottom(core::Unary<core::Clip>{{0, kCeiling}});
-  const core::Clip cap{-std::numeric_limits<float>::infinity(), kCeiling};
-  const core::ValueId capped = layer.Map(core::Unary<core::Clip>{cap}, {layer.Bottom()});
-  layer.SetTop(0, layer.Map(core::Unary<core::LeakyRelu>{{slope}}, {capped}));
+  const Expr x = BottomElements(layer);
+  SetTopElements(
+      layer, slope == 0 ? Clamp(x, 0, kCeiling) : Select(x > kCeiling, kCeiling, Leaky(x, slope)));
 }
 
 static void LowerELU(core::Lowering& layer) {
-  layer.MapBottom(core::Unary<core::Elu>{{layer.param().elu_param().alpha()}});
+  const Expr x = BottomElements(layer);
+  SetTopElements(layer, Select(x > 0, x, layer.param().elu_param().alpha() * Expm1(x)));
 }
 
 static double LogOfBase(double base) {
@@ -54,27 +66,34 @@ static double LogOfBase(double base) {
 static void LowerExp(core::Lowering& layer) {
   const ExpParameter& p = layer.param().exp_param();
   const double log_base = LogOfBase(p.base());
-  layer.MapBottom(core::Unary<core::Exp>{{log_base * p.scale(), log_base * p.shift()}});
+  SetTopElements(layer, Exp(log_base * p.scale() * BottomElements(layer) + log_base * p.shift()));
 }
 
 static void LowerLog(core::Lowering& layer) {
   const LogParameter& p = layer.param().log_param();
   if (p.base() == 1) throw Error("base is 1, to which there is no logarithm");
-  layer.MapBottom(core::Unary<core::Log>{{1 / LogOfBase(p.base()), p.scale(), p.shift()}});
+  SetTopElements(layer,
+                 1 / LogOfBase(p.base()) * Log(p.scale() * BottomElements(layer) + p.shift()));
 }
 
 static void LowerPower(core::Lowering& layer) {
   const PowerParameter& p = layer.param().power_param();
   if (p.power() == 1) return layer.MapBottom(core::Linear{p.scale(), p.shift()});
-  layer.MapBottom(core::Unary<core::Power>{{p.power(), p.scale(), p.shift()}});
+  const Expr x = BottomElements(layer);
+  const Expr y = Pow(p.scale() * x + p.shift(), p.power());
+  SetTopElements(layer, p.scale() == 0 ? Detach(y) : y);
 }
 
 static void LowerSwish(core::Lowering& layer) {
-  layer.MapBottom(core::Unary<core::Swish>{{layer.param().swish_param().beta()}});
+  const Expr x = BottomElements(layer);
+  const float beta = layer.param().swish_param().beta();
+  const Expr gate = Sigmoid(beta * x);
+  SetTopElements(layer, WithDerivative(x * gate, x, gate * (1 + beta * x * (1 - gate))));
 }
 
 static void LowerThreshold(core::Lowering& layer) {
-  layer.MapBottom(core::Threshold{layer.param().threshold_param().threshold()});
+  const Expr above = BottomElements(layer) > layer.param().threshold_param().threshold();
+  layer.SetTop(0, EmitFormula(layer, above, layer.BottomShape(), /*has_gradient=*/false));
 }
 
 static void LowerPReLU(core::Lowering& layer) {
@@ -84,9 +103,7 @@ static void LowerPReLU(core::Lowering& layer) {
   const core::ValueId slopes =
       layer.Param(0, p.channel_shared() ? core::Shape{} : core::Shape{x.channels()},
                   p.has_filler() ? p.filler() : core::ConstantFill(0.25F));
-  const core::Prelu op = p.channel_shared() ? core::Prelu{1, 1, x.count()}
-                                            : core::Prelu{x.batch(), x.channels(), x.pixels()};
-  layer.SetTop(0, layer.Map(op, {layer.Bottom(), slopes}));
+  SetTopElements(layer, Leaky(BottomElements(layer), PerChannel(layer, slopes)));
 }
 
 REGISTER_OP_LAYER(AbsVal, LowerFunction<core::Abs>);
@@ -97,6 +114,7 @@ REGISTER_OP_LAYER(Exp, LowerExp);
 REGISTER_OP_LAYER(Log, LowerLog);
 REGISTER_OP_LAYER(Power, LowerPower);
 REGISTER_OP_LAYER(PReLU, LowerPReLU);
+REGISTER_OP_LAYER(ReLU, LowerReLU);
 REGISTER_OP_LAYER(ReLU6, LowerReLU6);
 REGISTER_OP_LAYER(Sigmoid, LowerFunction<core::Sigmoid>);
 REGISTER_OP_LAYER(Swish, LowerSwish);

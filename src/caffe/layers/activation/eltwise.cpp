@@ -19,16 +19,17 @@ static void LowerEltwise(core::Lowering& layer) {
 
   core::ValueId result = layer.Bottom(0);
   for (int i = 1; i < layer.bottom_count(); ++i) {
-    std::vector<core::ValueId> pair = {result, layer.Bottom(i)};
     if (p.operation() == EltwiseParameter::SUM) {
-      result = layer.Map(core::WeightedSum{i == 1 ? coeff(0) : 1, coeff(i)}, pair);
-    } else if (p.operation() == EltwiseParameter::PROD) {
-      result = layer.Map(core::Product{}, pair);
-    } else {
-      // In Caffe, bottom 1 wins a tie with bottom 0, but every later bottom loses its ties.
-      if (i > 1) std::swap(pair[0], pair[1]);
-      result = layer.Map(core::Maximum{}, pair);
+      result =
+          layer.Map(core::WeightedSum{i == 1 ? coeff(0) : 1, coeff(i)}, {result, layer.Bottom(i)});
+      continue;
     }
+    core::Expr a = ElementsOf(layer, result), b = BottomElements(layer, i);
+    // In Caffe, bottom 1 wins a tie with bottom 0, but every later bottom loses its ties.
+    if (i > 1) std::swap(a, b);
+    result =
+        EmitFormula(layer, p.operation() == EltwiseParameter::PROD ? a * b : Select(a > b, a, b),
+                    layer.BottomShape());
   }
   layer.SetTop(0, result);
 }

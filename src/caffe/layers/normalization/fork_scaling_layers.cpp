@@ -29,7 +29,7 @@ void LowerNormalize(core::Lowering& layer, bool has_scale) {
     const ValueId scale =
         layer.Param(0, p.channel_shared() ? Shape{} : Shape{x[1]},
                     p.has_scale_filler() ? p.scale_filler() : core::ConstantFill(1));
-    y = p.channel_shared() ? layer.Map(core::ScaleBias{1, 1, x.count()}, {y, scale, kAbsent})
+    y = p.channel_shared() ? EmitScaleAndBias(layer, y, 0, 0, scale, kAbsent)
                            : ScaleChannels(layer, y, scale, kAbsent);
   }
   layer.SetTop(0, y);
@@ -45,9 +45,9 @@ void LowerAxpy(core::Lowering& layer) {
     throw Error(layer.DescribeBottom(0), " and ", layer.DescribeBottom(1),
                 "; the first needs one value for each channel of each item");
   }
-  const ValueId scaled = layer.Map(core::ScaleBias{1, a.count(), x.pixels()},
-                                   {layer.Bottom(1), layer.Bottom(0), kAbsent});
-  layer.SetTop(0, layer.Map(core::WeightedSum{}, {layer.Bottom(2), scaled}));
+  const core::Expr y =
+      BottomElements(layer, 0) * BottomElements(layer, 1) + BottomElements(layer, 2);
+  layer.SetTop(0, EmitFormula(layer, y, x));
 }
 
 /// The blobs of a BN. SegNet's ends after the first two.
@@ -129,9 +129,8 @@ void LowerSegNetBn(core::Lowering& layer) {
   const std::vector<ValueId> rows = layer.EmitAll(core::Slice{0, {1, 1}}, {moments}, {row, row});
   layer.SetTop(1, layer.Reshaped(rows[0], {1, channels, 1, 1}));
   if (layer.top_count() == 2) return;
-  const ValueId widened = layer.Map(core::Unary<core::Power>{{-2, 1, 0}}, {rows[1]});
-  layer.SetTop(
-      2, layer.Reshaped(layer.Map(core::Linear{1, -op.epsilon}, {widened}), {1, channels, 1, 1}));
+  const core::Expr inverse = ElementsOf(layer, rows[1]);
+  layer.SetTop(2, EmitFormula(layer, 1 / (inverse * inverse) - op.epsilon, {1, channels, 1, 1}));
 }
 
 }  // namespace

@@ -115,14 +115,12 @@ SpannedAxes FindSpannedAxes(const core::Lowering& layer, int axis, int num_axes)
   return {first, shape};
 }
 
-void EmitScaleAndBias(core::Lowering& layer, const SpannedAxes& axes, ValueId scale, ValueId bias) {
+void SetScaledTop(core::Lowering& layer, const SpannedAxes& axes, ValueId scale, ValueId bias) {
   if (axes.first == 1 && axes.shape.rank() == 1) {
     return layer.SetTop(0, ScaleChannels(layer, layer.Bottom(), scale, bias));
   }
-  const Shape x = layer.BottomShape();
-  const core::ScaleBias op{x.count(0, axes.first), axes.shape.count(),
-                           x.count(axes.first + axes.shape.rank())};
-  layer.SetTop(0, layer.Map(op, {layer.Bottom(), scale, bias}));
+  layer.SetTop(0, core::EmitScaleAndBias(layer, layer.Bottom(), axes.first,
+                                         axes.first + axes.shape.rank(), scale, bias));
 }
 
 void LowerScale(core::Lowering& layer) {
@@ -133,15 +131,15 @@ void LowerScale(core::Lowering& layer) {
   const ValueId scale = learned ? layer.Param(0, axes.shape, filler) : layer.Bottom(1);
   const ValueId bias =
       p.bias_term() ? layer.Param(learned ? 1 : 0, axes.shape, p.bias_filler()) : kAbsent;
-  EmitScaleAndBias(layer, axes, scale, bias);
+  SetScaledTop(layer, axes, scale, bias);
 }
 
 void LowerBias(core::Lowering& layer) {
   const BiasParameter& p = layer.param().bias_param();
   const SpannedAxes axes = FindSpannedAxes(layer, p.axis(), p.num_axes());
   const bool learned = layer.bottom_count() == 1;
-  EmitScaleAndBias(layer, axes, kAbsent,
-                   learned ? layer.Param(0, axes.shape, p.filler()) : layer.Bottom(1));
+  SetScaledTop(layer, axes, kAbsent,
+               learned ? layer.Param(0, axes.shape, p.filler()) : layer.Bottom(1));
 }
 
 void LowerLRN(core::Lowering& layer) {
@@ -156,11 +154,11 @@ void LowerLRN(core::Lowering& layer) {
     return layer.MapBottom(core::Lrn{size, p.alpha(), p.beta(), p.k()});
   }
   const core::PoolAxis window{.kernel = size, .stride = 1, .pad = size / 2};
-  const ValueId x = layer.Bottom();
-  const ValueId squares = layer.Map(core::Product{}, {x, x});
-  const ValueId mean = layer.Map(core::AveragePool{{window, window}}, {squares});
-  const ValueId gain = layer.Map(core::Unary<core::Power>{{-p.beta(), p.alpha(), 1}}, {mean});
-  layer.SetTop(0, layer.Map(core::Product{}, {x, gain}));
+  const core::Expr x = BottomElements(layer);
+  const ValueId squares = EmitFormula(layer, x * x, layer.BottomShape());
+  const core::Expr mean =
+      ElementsOf(layer, layer.Map(core::AveragePool{{window, window}}, {squares}));
+  SetTopElements(layer, x * Pow(p.alpha() * mean + 1, -p.beta()));
 }
 
 }  // namespace

@@ -36,10 +36,18 @@ static void LowerMVN(core::Lowering& layer) {
   core::Shape top = layer.BottomShape();
   if (top.rank() > 4) throw Error(layer.DescribeBottom(), "; it may have at most four axes");
   while (top.rank() < 4) top = top.Join({1});
-  const int axis = p.across_channels() ? 1 : 2;
-  const core::Standardize op{top.count(0, axis), top.count(axis), p.normalize_variance(), p.eps()};
-  const core::Result gains{.shape = {op.rows}};
-  layer.SetTop(0, layer.EmitAll(op, {layer.Bottom()}, {{top}, gains}).front());
+  const core::Extent kept{top[0], p.across_channels() ? 1 : top[1], 1};
+  const core::Result each{.shape = {kept.batch, kept.channels}};
+  const std::vector<core::ValueId> moments =
+      layer.EmitAll(core::Moments{core::Extent::Of(top), kept}, {layer.Bottom()}, {each, each});
+  core::Expr y = BottomElements(layer) - core::Expr({moments[core::Moments::kMean], kept});
+  if (p.normalize_variance()) {
+    const core::Expr variance({moments[core::Moments::kVariance], kept});
+    const core::Expr gain = 1 / (Sqrt(variance) + p.eps());
+    // As in Caffe, the gradient takes y to have a deviation of 1, which is exact only without eps.
+    y = y * WithDerivative(gain, variance, -0.5 * gain * gain * gain);
+  }
+  layer.SetTop(0, EmitFormula(layer, y, top));
 }
 
 static void LowerReduction(core::Lowering& layer) {

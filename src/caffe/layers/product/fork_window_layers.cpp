@@ -74,11 +74,11 @@ static void LowerNdPooling(core::Lowering& layer) {
     const bool with_last = axis == last - 1;
     const core::PoolGeometry geometry{windows[axis - 2],
                                       with_last ? windows.back() : core::PoolAxis{1, 1, 0}};
-    const core::Shape image{shape[0], shape.count(1, axis), shape[axis], shape.count(axis + 1)};
+    const core::Shape image = shape.Slice(0, axis + 1).Join({shape.count(axis + 1)});
     const core::Shape pooled = geometry.OutputShape(image, /*round_up=*/false);
     y = Pool(layer, layer.Reshaped(y, image), p.pool(), geometry, pooled);
-    shape[axis] = pooled[2];
-    if (with_last) shape[last] = pooled[3];
+    shape[axis] = pooled[axis];
+    if (with_last) shape[last] = pooled[last];
   }
   layer.SetTop(0, layer.Reshaped(y, shape));
 }

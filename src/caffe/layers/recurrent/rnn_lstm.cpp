@@ -136,7 +136,7 @@ void LowerRNN(core::Lowering& layer) {
     hidden.push_back(h);
   }
   const ValueId projected = net.Project(net.Join(hidden), net.state_shape()[1]);
-  net.SetOutput(layer.Map(core::Unary<core::Tanh>{}, {projected}));
+  net.SetOutput(EmitFormula(layer, Tanh(ElementsOf(layer, projected)), layer.shape(projected)));
   net.SetLastState(0, h);
 }
 

@@ -70,8 +70,8 @@ static void LowerEmbed(core::Lowering& layer) {
   const core::ValueId table = layer.Param(0, {op.rows, op.width}, p.weight_filler());
   core::ValueId y = layer.Emit(op, {table, layer.Bottom()}, indices.Join({op.width}));
   if (p.bias_term()) {
-    y = layer.Map(core::ScaleBias{indices.count(), op.width, 1},
-                  {y, core::kAbsent, layer.Param(1, {op.width}, p.bias_filler())});
+    y = EmitScaleAndBias(layer, y, indices.rank(), indices.rank() + 1, core::kAbsent,
+                         layer.Param(1, {op.width}, p.bias_filler()));
   }
   layer.SetTop(0, y);
 }

@@ -3,6 +3,7 @@
 #include "caffe/layers/permute_layer.hpp"
 #include "caffe/layers/reorg_layer.hpp"
 #include "caffe/layers/shuffle_channel_layer.hpp"
+#include "caffe/ops/movement/shuffle.hpp"
 #include "caffe/ops/movement/transpose.hpp"
 
 namespace caffe {
@@ -36,7 +37,7 @@ static void LowerShuffleChannel(core::Lowering& layer) {
     throw Error("group is ", groups, " but ", layer.DescribeBottom(),
                 "; it must divide the channels");
   }
-  layer.MapBottom(Transpose{{x.batch(), groups, x.channels() / groups, x.pixels()}, {0, 2, 1, 3}});
+  layer.MapBottom(core::ShuffleChannels{groups, {x.channels()}, {x.channels()}});
 }
 
 static void LowerReorg(core::Lowering& layer) {

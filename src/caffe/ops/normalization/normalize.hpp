@@ -32,6 +32,9 @@ struct Normalize {
     kNewMeanSum,
     kNewVarianceSum,
     kNewWeightSum,
+    /// With kBatch and no shortcut, for a reader that wants y near 0. If this is present, it gets
+    /// each channel's relu(beta), and that is subtracted from y. The gradient is as without it.
+    kCentre,
     kOutputs
   };
 
@@ -70,21 +73,6 @@ struct Normalize {
               {tape.dy(), kAbsent, tape.in(kX), tape.in(kGamma), tape.in(kBeta), tape.out(kMoments),
                relu ? tape.out(kMask) : kAbsent},
               {kX, kGamma, kBeta, kShortcut});
-  }
-};
-
-/// x, scale?, bias? -> x * scale + bias, where x is outer x size x inner and the other two have
-/// `size` elements. Grad<ScaleBias>: dy, x?, scale? -> dx?, dscale?, dbias?, where x is present
-/// if dscale is.
-struct ScaleBias {
-  static constexpr std::string_view kName = "ScaleBias";
-  enum In { kX, kScale, kBias };
-  int64_t outer, size, inner;
-
-  void Differentiate(Tape& tape) const {
-    tape.Emit(Grad<ScaleBias>{*this},
-              {tape.dy(), tape.Wants(kScale) ? tape.in(kX) : kAbsent, tape.in(kScale)},
-              {kX, kScale, kBias});
   }
 };
 

@@ -25,7 +25,7 @@ struct PooledNormalize {
     const auto small = [](PoolAxis axis) {
       return axis.kernel <= kWidestWindow && axis.kernel <= 2 * axis.stride;
     };
-    return x.count() > 0 && x.channels() % 8 == 0 && small(geometry.rows) &&
+    return x.rank() == 4 && x.count() > 0 && x.channels() % 8 == 0 && small(geometry.rows) &&
            small(geometry.columns);
   }
 

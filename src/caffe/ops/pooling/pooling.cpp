@@ -16,7 +16,9 @@ Shape PoolGeometry::OutputShape(const Shape& image, bool round_up) const {
     const int64_t last = room / axis.stride;
     return any_padding && last * axis.stride >= size + axis.pad ? last : last + 1;
   };
-  return {image[0], image[1], windows(rows, image[2]), windows(columns, image[3])};
+  const int height = image.rank() - 2;
+  return image.Slice(0, height).Join(
+      {windows(rows, image[height]), windows(columns, image[height + 1])});
 }
 
 }  // namespace caffe::core

@@ -29,10 +29,11 @@ struct PoolAxis {
   }
 };
 
+/// Windows over the last two axes.
 struct PoolGeometry {
   PoolAxis rows, columns;
 
-  /// For a batch x channels x height x width input. Throws Error if no window fits.
+  /// The input is batch x channels x ... x height x width. Throws Error if no window fits.
   Shape OutputShape(const Shape& image, bool round_up) const;
 };
 

@@ -23,10 +23,22 @@ struct Gram {
 
 /// Makes the weights and bias of one convolution that equals a 1x1 convolution followed by a
 /// Normalize with the batch's statistics. kBias, kGamma and kBeta are optional, and the stored sums
-/// are as Normalize's.
+/// are as Normalize's. The input must be centred, or its squares would drown its variance; kCentre
+/// is what was subtracted from each of its channels, which only the stored mean needs.
 struct FoldBatch {
   static constexpr std::string_view kName = "FoldBatch";
-  enum In { kWeights, kBias, kGamma, kBeta, kProducts, kSums, kMeanSum, kVarianceSum, kWeightSum };
+  enum In {
+    kWeights,
+    kBias,
+    kGamma,
+    kBeta,
+    kProducts,
+    kSums,
+    kMeanSum,
+    kVarianceSum,
+    kWeightSum,
+    kCentre
+  };
   enum Out {
     kFoldedWeights,
     kFoldedBias,

@@ -30,6 +30,15 @@ class Blocks {
     return scale.empty() ? normalized : Add({normalized}, "type: 'Scale' " + scale);
   }
   string Relu(const string& x) { return Add({x}, "type: 'ReLU'"); }
+  string Swish(const string& x) { return Add({x}, "type: 'Swish'"); }
+  string Dense(const string& x, int outputs) {
+    return Add({x}, Text("type: 'InnerProduct' inner_product_param { num_output: ", outputs, " }"));
+  }
+  string Excited(const string& x, int channels) {
+    const string squeezed = Swish(Dense(Pool(x, "pool: AVE global_pooling: true"), 4));
+    return Add({x, Add({Dense(squeezed, channels)}, "type: 'Sigmoid'")},
+               "type: 'Scale' scale_param { axis: 0 }");
+  }
   string Sum(const string& a, const string& b) { return Add({a, b}, "type: 'Eltwise'"); }
   string Pool(const string& x, const string& window) {
     return Add({x}, "type: 'Pooling' pooling_param { " + window + " }");
@@ -144,6 +153,66 @@ const vector<RewriteCase> kRewriteCases = {
      {},
      TRAIN,
      {{"GatedLRNGrad", 2}}},
+    {"InvertedResiduals",
+     16,
+     [](Blocks& b) {
+       string x = b.Norm(b.Conv(b.Swish(b.Norm(b.Conv("x", 16, 3))), 16, 1));
+       for (const int kernel : {3, 5}) {
+         const string wide = b.Swish(b.Norm(b.Conv(x, 48, 1)));
+         const string filtered =
+             b.Swish(b.Norm(b.Conv(wide, 48, kernel, "bias_term: false group: 48")));
+         x = b.Sum(x, b.Norm(b.Conv(b.Excited(filtered, 48), 16, 1)));
+       }
+     },
+     {{"Normalize", 1}, {"AveragePool", 0}, {"FusedProduct", 5}}},
+    {"ExcitedResiduals",
+     16,
+     [](Blocks& b) {
+       string x = b.Unit("x", 16, 3);
+       for (int i = 0; i < 2; ++i) x = b.Relu(b.Sum(x, b.Excited(b.Norm(b.Conv(x, 16, 3)), 16)));
+     },
+     {{"Normalize", 1}, {"Sum", 0}, {"SumOf", 0}}},
+    {"PreluResiduals",
+     3,
+     [](Blocks& b) {
+       const auto unit = [&](const string& x) {
+         return b.Add({b.Conv(x, 24, 3, "")}, "type: 'PReLU'");
+       };
+       const string first = unit("x");
+       b.Conv(b.Sum(first, unit(unit(first))), 8, 1);
+     },
+     {{"Region", 0}, {"FusedProduct", 6}, {"BiasGrad", 0}, {"Sum", 0}}},
+    {"InstanceNorms",
+     3,
+     [](Blocks& b) {
+       const auto unit = [&](const string& x, const string& settings) {
+         const string standard = b.Add({b.Conv(x, 16, 3)}, "type: 'MVN' " + settings);
+         return b.Relu(b.Add({standard}, "type: 'Scale' scale_param { bias_term: true }"));
+       };
+       b.Conv(unit(unit("x", ""), "mvn_param { across_channels: true }"), 8, 1);
+     },
+     {{"Normalize", 0}, {"Region", 8}}},
+    {"Shuffles",
+     12,
+     [](Blocks& b) {
+       const string joined = b.Add({"x", b.Unit("x", 10, 3)}, "type: 'Concat'");
+       const string dealt =
+           b.Add({joined}, "type: 'ShuffleChannel' shuffle_channel_param { group: 2 }");
+       const string first = b.Add({dealt}, "type: 'Slice' top: 'rest'");
+       b.Sum(first, b.Conv("rest", 11, 1));
+     },
+     {{"ShuffleChannels", 2}, {"Concat", 0}, {"Slice", 0}}},
+    {"FrozenAndLeaky",
+     8,
+     [](Blocks& b) {
+       const auto leaky = [&](const string& x) {
+         return b.Add({x}, "type: 'ReLU' relu_param { negative_slope: 0.1 }");
+       };
+       const string first = leaky(b.Norm(b.Conv(leaky(b.Norm("x")), 16, 3)));
+       b.Sum(first, leaky(b.Norm(b.Conv(first, 16, 3))));
+     },
+     {{"Normalize", 0}, {"FusedProduct", 2}, {"Region", 1}},
+     TEST},
     {"Inference",
      16,
      [](Blocks& b) { b.Bottleneck(b.Bottleneck("x", 8, 2, true), 8, 1, false); },
@@ -208,7 +277,9 @@ TEST_P(ForcedRewriteTest, KeepsTheResults) {
   vector<string> steps;
   const vector<Values> plain = with({.fuse = true}, nullptr);
   const vector<Values> actual =
-      with({true, target.tuned(), target.tuned(), true, true, sums, widens, sums}, &steps);
+      with({true, target.tuned(), target.tuned(), true, true, sums, widens, sums,
+            /*separable=*/false, /*recompute=*/true, /*epilogue_regions=*/sums},
+           &steps);
 
   for (const auto& [step, count] : sums ? row.steps : StepCounts())
     EXPECT_EQ(std::ranges::count(steps, step), count) << step;

@@ -25,14 +25,14 @@ Graph RandomSchedulingGraph(unsigned seed) {
       input = values[values.size() - 1 - random() % reach];
     }
     const bool backward = i >= kNodes / 2;
-    const Op op = backward && random() % 4 == 0 ? Op(InnerProductWeightGrad{}) : Op(Product{});
+    const Op op = backward && random() % 4 == 0 ? Op(InnerProductWeightGrad{}) : Op(WeightedSum{});
     const auto size = static_cast<int64_t>(1 + random() % 4) << (random() % 2 == 0 ? 25 : 8);
     values.push_back(graph.AddNode(op, inputs, {{{size}}}).front());
     graph.nodes().back().backward = backward;
     if (random() % 8 == 0) graph.value(values.back()).port = i + 1;
     if (random() % 6 == 0) {  // A second node writes a window of the same value.
       const ValueId window =
-          graph.AddNode(Product{}, {values[random() % (values.size() - 1)]}, {{{8}}}).front();
+          graph.AddNode(WeightedSum{}, {values[random() % (values.size() - 1)]}, {{{8}}}).front();
       graph.nodes().back().backward = backward;
       graph.value(window).alias_of = values.back();
     }
@@ -127,7 +127,7 @@ TEST(Schedule, SiblingsRunSideBySide) {
   const ValueId stem = graph.AddNode(Linear{2}, {graph.AddInput({8}, 0)}, {{{8}}}).front();
   const ValueId left = graph.AddNode(Linear{3}, {stem}, {{{8}}}).front();
   const ValueId right = graph.AddNode(Linear{4}, {stem}, {{{8}}}).front();
-  graph.AddNode(Product{}, {left, right}, {{{8}}});
+  graph.AddNode(WeightedSum{}, {left, right}, {{{8}}});
   const auto order = OrderOf(graph, MakeSchedule(graph, {.use_lanes = true}));
   EXPECT_FALSE(order[2][1]);
   EXPECT_TRUE(order[3][1] && order[3][2]);

@@ -1,5 +1,8 @@
 // Nets and solvers as text, with the upgrades of their older forms.
 #include "caffe/error.hpp"
+#include "caffe/ops/expression/derivatives.hpp"
+#include "caffe/ops/expression/formula.hpp"
+#include "caffe/ops/expression/instructions.hpp"
 #include "caffe/train/solver/setting_error.hpp"
 #include "caffe/train/solver/settings.hpp"
 #include "caffe/train/update/schedule.hpp"
@@ -33,6 +36,13 @@ std::string InUtf16(const std::string& ascii) {
   std::string bytes = "\xff\xfe";
   for (const char c : ascii) bytes += {c, '\0'};
   return bytes;
+}
+
+void ReadFormula(std::string_view input) {
+  const core::Expr x(core::Operand{0, {2, 3, 4}}), slope(core::Operand{1, {1, 3, 1}});
+  const core::Expr value = core::ParseFormula(input, {{"x", x}, {"slope", slope}});
+  for (const auto& [operand, gradient] : core::Gradients({value}, {x}))
+    Require(core::Instructions({gradient}).list.size() < 1024, "a gradient fits into a kernel");
 }
 
 }  // namespace
@@ -74,7 +84,9 @@ lr_policy: "multistep" stepvalue: 3 stepvalue: 7 max_iter: 9 type: "SGD"
 )";
   return {
       {ReadNetText, {current, v1, v0, forks, InUtf16(v1), "\xef\xbb\xbfname:\xc2\xa0'x'\r\n\x1a"}},
-      {ReadSolverText, {solver, inner, InUtf16(solver)}}};
+      {ReadSolverText, {solver, inner, InUtf16(solver)}},
+      {ReadFormula,
+       {"x * tanh(softplus(x))", "where(x >= .5e1, -x^2, clip(slope / x, 0, pi)) ** 3"}}};
 }
 
 }  // namespace caffe::fuzz

@@ -70,6 +70,8 @@ layer { type: "TanH" bottom: "x" }
 layer { type: "AbsVal" bottom: "x" }
 layer { type: "BNLL" bottom: "x" }
 layer { type: "Swish" bottom: "x" }
+layer { type: "Formula" bottom: "x" bottom: "flags" formula_param {
+  expression: "x * tanh(softplus(a * x)) + y" parameter { name: "a" channel_shared: false } } }
 layer { type: "Clip" bottom: "x" clip_param { min: 0 max: 1 } }
 layer { type: "Exp" bottom: "x" exp_param { base: 2 } }
 layer { type: "Log" bottom: "x" log_param { shift: 9 } }

@@ -60,15 +60,6 @@ std::optional<ConvOffer> OfferOf(const dnnl::primitive_desc& desc, Direction dir
   return ConvOffer{desc, {*x_format, *y_format}, operand(weights)};
 }
 
-// oneDNN's ReLU turns NaN into 0, which would hide divergence, but its leaky one does not. So this
-// one leaks by a denormal slope, which FlushDenormals makes 0. Then 1 * y + 0 turns -0 into 0.
-dnnl::post_ops ReluPostOps() {
-  dnnl::post_ops ops;
-  AppendEltwise(ops, dnnl::algorithm::eltwise_relu, std::numeric_limits<float>::denorm_min());
-  AppendEltwise(ops, dnnl::algorithm::eltwise_linear, 1);
-  return ops;
-}
-
 // The type, in `direction`, of the tensor that is the result of `maker`.
 DType TypeIn(const ConvProblem& problem, Direction direction, Direction maker) {
   return direction == maker ? DType::kF32 : problem.factors;
@@ -102,8 +93,7 @@ dnnl::primitive_desc AskFor(const ConvProblem& problem, Direction direction, Ima
   for (auto& gap : gaps) --gap;
 
   // The brgemm kernels of oneDNN 3.6 can crash on empty windows.
-  Demands demands{BaseAttributes(), HasEmptyWindows(problem) ? "brg" : ""};
-  if (problem.relu && !problem.addend) demands.attributes.set_post_ops(ReluPostOps());
+  const Demands demands{BaseAttributes(), HasEmptyWindows(problem) ? "brg" : ""};
   // Even for inference: otherwise oneDNN may pick layouts that its backward kernels are slow in.
   const auto forward = ForwardDesc<dnnl::convolution_forward>(
       Engine(), demands, dnnl::prop_kind::forward_training, kDirect, x_in(Direction::kForward),
@@ -187,13 +177,14 @@ bool ChooseFromLibrary(ConvProblem& problem) {
   return Checked([&] { return Settle(problem).has_value(); });
 }
 
-// A pass of its own: oneDNN's sum wants the addend in y, and few of its kernels take another
-// tensor.
+// A pass of its own. oneDNN's sum wants the addend in y, and few of its kernels take another
+// tensor. Its ReLU turns NaN into 0, which would hide divergence, and its leaky one turns -inf into
+// NaN.
 void AddAndRectify(const float* addend, bool relu, int64_t count, float* y) {
   ParallelFor(count, count, [=](int64_t begin, int64_t end) {
 #pragma omp simd
     for (int64_t i = begin; i < end; ++i) {
-      const float sum = y[i] + addend[i];
+      const float sum = addend != nullptr ? y[i] + addend[i] : y[i];
       y[i] = relu ? Rectify(sum) : sum;
     }
   });
@@ -220,7 +211,7 @@ Kernel MakeFromLibrary(const ConvProblem& chosen) {
     } else {
       primitive.Run({launch.in(0), launch.in(1), launch.out()}, launch.workspace);
     }
-    if (chosen.addend) {
+    if (chosen.addend || chosen.relu) {
       AddAndRectify(launch.in<float>(Convolution::kAddend), chosen.relu, chosen.y.stored_count(),
                     launch.out<float>());
     }

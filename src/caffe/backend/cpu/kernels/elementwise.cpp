@@ -55,8 +55,7 @@ bool ProvideElementwise(OpList<Ops...>) {
   return (Provide<Ops>(Backend::kOneDnn, choose, MakeElementwise<Ops>) && ...);
 }
 
-const bool kElementwiseProvided =
-    ProvideElementwise(UnaryOps{}) && ProvideElementwise(ArithmeticOps{});
+const bool kElementwiseProvided = ProvideElementwise(ElementwiseOps{});
 
 }  // namespace
 }  // namespace caffe::core::onednn

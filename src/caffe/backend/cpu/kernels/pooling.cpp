@@ -44,10 +44,12 @@ PoolPass PlanPass(const PoolGeometry& geometry, const TensorDesc& image, const S
     }
   };
   const Shape& source = backward ? pooled : image.shape;
-  PoolPass pass = {image.shape.batch() * image.indexer().blocks, image.layout.block,
-                   static_cast<int>(source[2]), static_cast<int>(source[3])};
-  plan_axis(geometry.rows, 2, pass.rows, pass.row_shares);
-  plan_axis(geometry.columns, 3, pass.columns, pass.column_shares);
+  const int rows = source.Axis(-2);
+  PoolPass pass = {image.shape.batch() * image.indexer().blocks * source.count(2, rows),
+                   image.layout.block, static_cast<int>(source[rows]),
+                   static_cast<int>(source[rows + 1])};
+  plan_axis(geometry.rows, rows, pass.rows, pass.row_shares);
+  plan_axis(geometry.columns, rows + 1, pass.columns, pass.column_shares);
   return pass;
 }
 

@@ -30,10 +30,6 @@ Desc FirstWanted(Desc desc, const Demands& demands) {
 inline Dims DimsOf(const MemoryDesc& desc) { return desc.get_dims(); }
 inline auto TypeOf(const MemoryDesc& desc) { return desc.get_data_type(); }
 
-inline void AppendEltwise(dnnl::post_ops& ops, dnnl::algorithm algorithm, float alpha) {
-  ops.append_eltwise(algorithm, alpha, /*beta=*/0);
-}
-
 /// The best implementation of a forward primitive, or an empty descriptor if there is none.
 template <typename P, typename... Arguments>
 typename P::primitive_desc ForwardDesc(const dnnl::engine& engine, const Demands& demands,
@@ -54,10 +50,6 @@ typename P::primitive_desc BackwardDesc(const dnnl::engine& engine, const Demand
 
 inline Dims DimsOf(const MemoryDesc& desc) { return desc.dims(); }
 inline auto TypeOf(const MemoryDesc& desc) { return desc.data_type(); }
-
-inline void AppendEltwise(dnnl::post_ops& ops, dnnl::algorithm algorithm, float alpha) {
-  ops.append_eltwise(/*scale=*/1, algorithm, alpha, /*beta=*/0);
-}
 
 template <typename P, typename... Arguments>
 typename P::primitive_desc ForwardDesc(const dnnl::engine& engine, const Demands& demands,

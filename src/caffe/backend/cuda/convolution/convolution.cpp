@@ -9,6 +9,7 @@
 #include "caffe/backend/cuda/convolution/patches.hpp"
 #include "caffe/backend/cuda/convolution/relay.hpp"
 #include "caffe/backend/cuda/convolution/small_images.hpp"
+#include "caffe/backend/cuda/convolution/widening.hpp"
 #include "caffe/backend/cuda/convolution/window_copy.hpp"
 #include "caffe/backend/cuda/matmul.hpp"
 #include "caffe/backend/cuda/portable/kernels.hpp"
@@ -82,6 +83,7 @@ std::vector<Family> DirectFamilies(const Problem& p, const Target& target, Engin
   std::vector<Family> families;
   if (ours && optional.hopper != nullptr)
     families.push_back({"Hopper", [=] { return optional.hopper(p); }});
+  if (p.hosted) return families;
   if (p.geometry.is_product() && (ours || TooFineForCudnn(p))) {
     const auto through = [target](const Problem& part) { return ThroughMatmul(part, target); };
     families.push_back({p.epilogue.Head().empty() ? "cuBLASLt" : "fused cuBLASLt",
@@ -126,7 +128,7 @@ std::vector<Family> FoldedFamilies(const Problem& p, const Target& target, Engin
     // Beyond the size of the result, writing the patches out costs more than it can save.
     if (fold.image().shape.count() > std::min(2 * p.y.shape.count(), kMostGpuElements)) continue;
     const Problem folded{p.direction, fold.geometry(), fold.image(), fold.weights(),
-                         p.y,         p.epilogue};
+                         p.y,         p.epilogue,      p.hosted};
     Append(families,
            Transform(
                DirectFamilies(folded, target, engine), Text(patch[0], 'x', patch[1], " patches, "),
@@ -135,25 +137,44 @@ std::vector<Family> FoldedFamilies(const Problem& p, const Target& target, Engin
   return families;
 }
 
+/// Only Hopper's kernels and cuBLASLt are fast enough to make up for the zeros.
+std::vector<Family> WidenedFamilies(const Problem& p, const Target& target) {
+  std::vector<Family> families;
+  for (const Widening& widening : Widening::Of(p)) {
+    std::vector<Family> wide = DirectFamilies(widening.wide(), target, Engine::kCaffe);
+    std::erase_if(wide, [](const Family& family) {
+      return family.name == "narrow" || family.name == "portable";
+    });
+    const Epilogue rest = widening.joins_pixels() ? p.epilogue.Tail() : Epilogue{};
+    Append(families, Transform(std::move(wide), widening.name(), [=](const Kernel& kernel) {
+             return WithEpiloguePass(widening.Around(kernel), p.direction, rest, p.finished());
+           }));
+  }
+  return families;
+}
+
 /// A kernel of ours that does the whole epilogue, and the same followed by a pass that does.
 std::vector<Candidate> DepthwiseCandidates(const Problem& p) {
-  std::vector<Candidate> candidates = {[=] { return Depthwise3x3(p); }};
+  std::vector<Candidate> candidates;
+  for (const DepthwiseTiling& tile : DepthwiseTilings(p))
+    candidates.push_back(Built(MakeDepthwise(p, tile)));
   if (p.epilogue.Tail().empty()) return candidates;
-  candidates.emplace_back([=] {
-    return WithEpiloguePass(*Depthwise3x3(p.With({})), p.direction, p.epilogue, p.finished());
-  });
+  const Problem bare = p.With({});
+  candidates.push_back(Built(WithEpiloguePass(MakeDepthwise(bare, DepthwiseTilings(bare).front()),
+                                              p.direction, p.epilogue, p.finished())));
   return candidates;
 }
 
 std::vector<Family> DenseFamilies(const Problem& p, const Target& target, Engine engine) {
   std::vector<Family> families;
   if (engine != Engine::kCudnn) {
-    if (Depthwise3x3(p.With({})))
+    if (!DepthwiseTilings(p.With({})).empty())
       families.push_back({"depthwise", [=] { return DepthwiseCandidates(p); }});
-    families.push_back({"small images", [=] { return SmallImageCandidates(p); }});
+    if (!p.hosted) families.push_back({"small images", [=] { return SmallImageCandidates(p); }});
   }
   Append(families, FoldedFamilies(p, target, engine));
   Append(families, DirectFamilies(p, target, engine));
+  if (engine != Engine::kCudnn) Append(families, WidenedFamilies(p, target));
   return families;
 }
 
@@ -200,6 +221,7 @@ CandidateList WithRestOfEpilogue(const Problem& p, bool does_head, const Candida
 
 std::vector<Family> FamiliesFor(const Problem& problem, const Target& target, int halvings) {
   if (halvings > 0) {
+    if (problem.hosted) return {};
     const std::optional<Problem> part = BatchPart(problem, halvings);
     if (!part) return {};
     return Transform(FamiliesFor(*part, target), "", [problem, part](const Kernel& kernel) {

@@ -2,9 +2,15 @@
 
 #include "caffe/backend/cuda/convolution/epilogue.hpp"
 #include "caffe/backend/cuda/tuning/tuner.hpp"
-#include "caffe/ops/product/convolution.hpp"
+#include "caffe/ops/product/fused_product.hpp"
 
 namespace caffe::core::cuda {
+
+/// A region that is a problem's epilogue. The kernel's operands are then those of `op`.
+struct HostedRegion {
+  FusedProduct op;
+  Signature signature;
+};
 
 /// Tensors are channels-last, and named as in the forward direction. A kernel's operands are those
 /// of the direction's op, of which the first are
@@ -19,6 +25,8 @@ struct ConvolutionProblem {
   ConvGeometry geometry;
   TensorDesc x, weights, y;
   Epilogue epilogue;
+  /// Stands in the place of `epilogue`. Only the kernels that NVRTC compiles take one.
+  std::shared_ptr<const HostedRegion> hosted;
 
   ConvolutionProblem With(const Epilogue& other) const {
     return {direction, geometry, x, weights, y, other};

@@ -3,19 +3,23 @@
 #include "caffe/backend/cuda/convolution/convolution.hpp"
 #include "caffe/backend/cuda/convolution/relay.hpp"
 #include "caffe/backend/cuda/formats.hpp"
+#include "caffe/backend/cuda/region/source.hpp"
+#include "caffe/backend/fused_product.hpp"
 #include "caffe/error.hpp"
 #include "caffe/ops/product/batch_fold.hpp"
 
 namespace caffe::core::cuda {
 namespace {
 
+std::string Describe(const ConvolutionProblem& p) {
+  return Text("convolution ", static_cast<int>(p.direction), " stride ", Shape(p.geometry.stride),
+              " pad ", Shape(p.geometry.pad), " dilation ", Shape(p.geometry.dilation),
+              p.epilogue.relu ? " relu" : "", p.epilogue.gate_only_sums ? " ungated" : "");
+}
+
 Kernel TuneConvolution(const ConvolutionProblem& p, const Target& target,
                        const Signature& signature) {
-  const std::string problem =
-      Text("convolution ", static_cast<int>(p.direction), " stride ", Shape(p.geometry.stride),
-           " pad ", Shape(p.geometry.pad), " dilation ", Shape(p.geometry.dilation),
-           p.epilogue.relu ? " relu" : "", p.epilogue.gate_only_sums ? " ungated" : "");
-  Kernel kernel = Tune(problem, target, signature, p.operations(),
+  Kernel kernel = Tune(Describe(p), target, signature, p.operations(),
                        [&](int halvings) { return FamiliesFor(p, target, halvings); });
   const int64_t inputs = p.weights.shape[1];
   const int64_t outputs = p.weights.shape[0] / p.geometry.groups;
@@ -99,7 +103,41 @@ Kernel MakeGram(const Gram& op, const Target& target, const Signature& s) {
   });
 }
 
+bool ChooseFused(const FusedProduct& op, const Target& target, Signature& s) {
+  const auto arrange = [&](TensorDesc& desc, const Extent& extent) {
+    desc = extent.pixels > 1 ? desc.ChannelsLast(target.compute()) : desc.Plain(DType::kF32);
+  };
+  MakeChannelsLast(target.compute(), {&s.in[FusedProduct::kImage], &s.in[FusedProduct::kWeights]});
+  for (const Operand& input : op.region.inputs)
+    arrange(s.in[FusedProduct::kRegionInputs + input.id], input.extent);
+  for (size_t k = 0; k < s.out.size(); ++k) arrange(s.out[k], op.region.outputs[k].extent);
+  return !AnyEmpty(s);
+}
+
+Kernel MakeFused(const FusedProduct& op, const Target& target, const Signature& s) {
+  ConvolutionProblem p{Direction::kForward, op.geometry, s.in[0], s.in[1], s.out[0]};
+  if (op.transposed) {
+    p.direction = Direction::kDataGrad;
+    std::swap(p.x, p.y);
+  }
+  p.hosted = std::make_shared<const HostedRegion>(HostedRegion{op, s});
+  const RegionCode code = GenerateEpilogue(op, s, 1);
+  std::string region = code.text;
+  for (const float constant : code.constants) region += Text(' ', std::hexfloat, constant);
+  for (const Operand& input : op.region.inputs) region += Text(' ', input.offset);
+  const auto apart = [=] {
+    return std::vector<Candidate>{[=] { return ProductThenRegion(op, target, s); }};
+  };
+  return Tune(Text(Describe(p), " region ", std::hash<std::string>()(region)), target, s,
+              p.operations(), [&](int halvings) {
+                std::vector<Family> families = FamiliesFor(p, target, halvings);
+                if (halvings == 0) families.push_back({"unfused", apart});
+                return families;
+              });
+}
+
 const bool kConvolutionProvided =
+    Provide<FusedProduct>(Backend::kCuda, ChooseFused, MakeFused) &&
     Provide<Convolution>(Backend::kCuda, ChooseForward, MakeForward) &&
     Provide<ConvolutionDataGrad>(Backend::kCuda, ChooseDataGrad, MakeDataGrad) &&
     Provide<ConvolutionWeightGrad>(Backend::kCuda, ChooseWeightGrad, MakeWeightGrad) &&

@@ -1,11 +1,21 @@
+// Our own kernels for a convolution over two axes with one filter for each channel.
 #pragma once
 
 #include "caffe/backend/cuda/convolution/convolution.hpp"
+#include "caffe/backend/cuda/jit/compiler.hpp"
 
 namespace caffe::core::cuda {
 
-/// Our own kernels for a 3x3 convolution with one filter for each channel, at a stride of 1 or 2.
-/// Nothing for any other problem.
-std::optional<Kernel> Depthwise3x3(const ConvolutionProblem& problem);
+/// How much one thread computes at a time.
+struct DepthwiseTiling {
+  int channels, rows, columns;
+};
+
+/// The likeliest first. None if these kernels cannot do the problem.
+std::vector<DepthwiseTiling> DepthwiseTilings(const ConvolutionProblem& problem);
+
+KernelSource DepthwiseSource(const ConvolutionProblem& problem, const DepthwiseTiling& tile);
+/// It does the whole epilogue.
+Kernel MakeDepthwise(const ConvolutionProblem& problem, const DepthwiseTiling& tile);
 
 }  // namespace caffe::core::cuda

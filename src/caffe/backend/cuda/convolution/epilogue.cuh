@@ -2,9 +2,11 @@
 #pragma once
 
 #include "caffe/backend/cuda/columns.cuh"
+
+#ifndef __CUDACC_RTC__
 #include "caffe/backend/cuda/convolution/epilogue.hpp"
-#include "caffe/ops/elementwise.hpp"
 #include "caffe/ops/product/convolution.hpp"
+#endif
 
 namespace caffe::core::cuda {
 
@@ -16,6 +18,7 @@ struct FinisherRow {
 
 template <typename T, bool kForward>
 struct Finisher {
+#ifndef __CUDACC_RTC__
   Finisher(const Epilogue& epilogue, const Launch& launch)
       : result(launch.out<T>()), summed(epilogue.sums > 0) {
     using Back = ConvolutionDataGrad;
@@ -32,6 +35,7 @@ struct Finisher {
         partner = launch.in<T>(partner_gates ? Back::kGate : Back::kPartner);
     }
   }
+#endif
 
   template <int V>
   __device__ Pack<T, V> Bias(int column) const {
@@ -64,8 +68,10 @@ struct Finisher {
     }
     if constexpr (kForward) {
 #pragma unroll
-      for (int i = 0; i < V; ++i)
-        values[i] = relu ? Rectify(values[i] + shift[i]) : values[i] + shift[i];
+      for (int i = 0; i < V; ++i) {
+        const float sum = values[i] + shift[i];
+        values[i] = relu && sum < 0 ? 0 : sum;
+      }
       if (V == 8 && mask != nullptr) mask[static_cast<unsigned>(offset) / 8] = Signs<V>(values);
     } else {
       const unsigned open =
@@ -86,11 +92,10 @@ struct Finisher {
   }
 
   T* result;
-  bool summed;
   const T *bias = nullptr, *addend = nullptr, *partner = nullptr;
   const uint8_t* gate = nullptr;
   uint8_t* mask = nullptr;
-  bool relu = false, partner_gates = false;
+  bool summed, relu = false, partner_gates = false;
 
  private:
   template <int V, typename Values>

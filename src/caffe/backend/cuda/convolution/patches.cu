@@ -16,8 +16,8 @@ struct Cut {
 };
 
 template <typename Word>
-__global__ void FoldKernel(Turn turn, Cut cut, const Word* from, Word* to) {
-  turn.Await();
+__global__ void FoldKernel(DependentLaunch dependency, Cut cut, const Word* from, Word* to) {
+  dependency.Wait();
   if (ThreadIndex() >= cut.threads) return;
   int n = ThreadIndex();
   int patch_row = cut.groups.Peel(n) * kWide;
@@ -42,8 +42,9 @@ __global__ void FoldKernel(Turn turn, Cut cut, const Word* from, Word* to) {
 
 /// The inverse, for patches that do not overlap.
 template <typename Word>
-__global__ void UnfoldKernel(Turn turn, Cut cut, const Word* from, Word* to, unsigned count) {
-  turn.Await();
+__global__ void UnfoldKernel(DependentLaunch dependency, Cut cut, const Word* from, Word* to,
+                             unsigned count) {
+  dependency.Wait();
   if (ThreadIndex() >= count) return;
   const int column = ThreadIndex() % cut.row_length;
   const int row = ThreadIndex() / cut.row_length % cut.height;

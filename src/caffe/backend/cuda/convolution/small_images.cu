@@ -121,14 +121,14 @@ __device__ void FinishTile(const SmallShape& s, const Finisher<T, kForward>& fin
 /// direction a cell lies along the sum, and in the data gradient across it.
 template <typename T, bool kForward>
 __global__ void __launch_bounds__(kSmallThreads)
-    SmallCorrelateKernel(Turn turn, SmallShape s, Divisor plane_cells, const T* image,
-                         const T* weights, Finisher<T, kForward> finisher) {
+    SmallCorrelateKernel(DependentLaunch dependency, SmallShape s, Divisor plane_cells,
+                         const T* image, const T* weights, Finisher<T, kForward> finisher) {
   extern __shared__ Cell cells[];
   const Cell* filters = cells + s.image_cells();
   auto* unit_cells = reinterpret_cast<int*>(cells + s.image_cells() + s.unit_pairs() * 32);
   for (int unit = threadIdx.x; unit < 2 * s.unit_pairs(); unit += kSmallThreads)
     unit_cells[unit] = s.UnitCell(unit);
-  turn.Await();
+  dependency.Wait();
   Stage(cells, s.image_cells() + s.unit_pairs() * 32, [&](int cell) {
     if (cell < s.image_cells()) return ImageCell(s, plane_cells, image, cell);
     cell -= s.image_cells();
@@ -166,15 +166,15 @@ __global__ void __launch_bounds__(kSmallThreads)
 /// dy follows the image, as two planes. Each image's gradient is a partial result.
 template <typename T>
 __global__ void __launch_bounds__(kSmallThreads)
-    SmallWeightGradKernel(Turn turn, SmallShape s, Divisor plane_cells, const T* image, const T* dy,
-                          float* partials) {
+    SmallWeightGradKernel(DependentLaunch dependency, SmallShape s, Divisor plane_cells,
+                          const T* image, const T* dy, float* partials) {
   extern __shared__ Cell cells[];
   const int places = s.place_tiles() * 16;
   const Cell* gradients = cells + s.image_cells();
   auto* place_cells = reinterpret_cast<int*>(cells + s.image_cells() + 2 * places);
   for (int place = threadIdx.x; place < places; place += kSmallThreads)
     place_cells[place] = s.PlaceCell(place);
-  turn.Await();
+  dependency.Wait();
   Stage(cells, s.image_cells() + 2 * places, [&](int cell) {
     if (cell < s.image_cells()) return ImageCell(s, plane_cells, image, cell);
     cell -= s.image_cells();

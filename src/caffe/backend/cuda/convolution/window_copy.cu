@@ -4,9 +4,9 @@
 namespace caffe::core::cuda {
 namespace {
 
-__global__ void CopyRowsKernel(Turn turn, Divisor width, unsigned count, const uint4* from,
-                               int from_pitch, uint4* to, int to_pitch) {
-  turn.Await();
+__global__ void CopyRowsKernel(DependentLaunch dependency, Divisor width, unsigned count,
+                               const uint4* from, int from_pitch, uint4* to, int to_pitch) {
+  dependency.Wait();
   if (ThreadIndex() >= count) return;
   int row = ThreadIndex();
   const int column = width.Peel(row);

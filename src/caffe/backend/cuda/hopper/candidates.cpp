@@ -24,9 +24,11 @@ std::vector<Candidate> Candidates(const ConvolutionProblem& p) {
   }
 
   const int64_t columns = o.results / o.groups;
-  if (columns > kBox) candidates.emplace_back([=] { return MakeTiled(p, o, true); });
-  candidates.emplace_back([=] { return MakeTiled(p, o, false); });
-  if (p.direction != Direction::kForward || !p.epilogue.Tail().empty()) return candidates;
+  for (const bool wide : {true, false}) {
+    if (columns > kBox || !wide) candidates.push_back(Built(MakeTiled(p, o, wide)));
+  }
+  if (p.direction != Direction::kForward || p.hosted || !p.epilogue.Tail().empty())
+    return candidates;
   const int64_t tiles = CeilDiv(o.places(), kBox) * CeilDiv(columns, kBox) * o.groups;
   for (int splits = 1; splits <= 8 && splits <= units; splits *= 2) {
     if (tiles * splits <= 2 * CurrentGpuInfo().multiprocessors)

@@ -1,7 +1,9 @@
 // Hopper's instructions, one function each. Addresses in shared memory are 32-bit offsets.
 #pragma once
 
+#ifndef __CUDACC_RTC__
 #include <cuda.h>
+#endif
 
 #include "caffe/backend/cuda/mma.cuh"
 
@@ -79,7 +81,7 @@ __device__ inline void LoadWindows(uint32_t to, Barrier full, const CUtensorMap&
       : "memory");
 }
 
-/// Into the L2 cache, which is coherent, so this is safe before a kernel's turn.
+/// Into the L2 cache, which is coherent, so this is safe before a dependent launch's Wait.
 __device__ inline void PrefetchBox(const CUtensorMap& map, int4 at) {
   asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
                "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w)

@@ -1,11 +1,14 @@
 #pragma once
 
 #include "caffe/backend/cuda/hopper/operands.hpp"
+#include "caffe/backend/cuda/jit/compiler.hpp"
 
 namespace caffe::core::cuda::hopper {
 
 /// The forward direction or the data gradient, in tiles of 128 pixels and 64 or 128 channels.
 Kernel MakeTiled(const ConvolutionProblem& problem, const Operands& operands, bool wide);
+/// That kernel, for a problem whose epilogue is a region.
+KernelSource TiledSource(const ConvolutionProblem& problem, bool wide);
 
 /// The forward direction for few pixels, with no more epilogue than a library's. Each tile's sum is
 /// shared among 1, 2, 4 or 8 blocks, at most as many as it has units.

@@ -5,17 +5,9 @@
 #include <cuda.h>
 
 #include "caffe/backend/cuda/convolution/convolution.hpp"
+#include "caffe/backend/cuda/hopper/slide.hpp"
 
 namespace caffe::core::cuda::hopper {
-
-inline constexpr int kBox = 64;
-
-/// One spatial axis of the image that the kernel's window slides over.
-struct Slide {
-  int size, places, taps, stride, dilation;
-  /// Where the window's first tap lies, at its first place and beyond the image's end at its last.
-  int lower, upper;
-};
 
 /// A data gradient is the correlation of dy with the flipped weights, so in that direction the
 /// image is dy. In the others it is x.

@@ -4,7 +4,11 @@
 #pragma once
 
 #include "caffe/backend/cuda/hopper/instructions.cuh"
+#include "caffe/backend/cuda/hopper/slide.hpp"
+
+#ifndef __CUDACC_RTC__
 #include "caffe/backend/cuda/hopper/operands.hpp"
+#endif
 
 namespace caffe::core::cuda::hopper {
 
@@ -123,6 +127,7 @@ __device__ inline void SyncMultipliers() { asm volatile("bar.sync 1, 128;" ::: "
 
 /// Finds boxes in the image. A unit is one box of one tap's channels, within a group.
 struct Windows {
+#ifndef __CUDACC_RTC__
   explicit Windows(const Operands& operands)
       : flat(operands.flat()),
         across(operands.across),
@@ -133,6 +138,7 @@ struct Windows {
         depth(operands.channels / operands.groups),
         chunks(CeilDiv(depth, kBox)),
         units(operands.taps() * chunks.value()) {}
+#endif
 
   /// The coordinates of the window at a place, and of the group's first channel.
   __device__ int4 Corner(int place, int group) const {
@@ -174,10 +180,12 @@ __device__ inline void ReadStaged(const float* staged_row, int row, int eight, f
   }
 }
 
+#ifndef __CUDACC_RTC__
 /// Calls `use(T{})` with the C++ type of bf16 or fp16.
 template <typename Use>
 auto WithHalf(DType dtype, Use use) {
   return dtype == DType::kF16 ? use(__half{}) : use(__nv_bfloat16{});
 }
+#endif
 
 }  // namespace caffe::core::cuda::hopper

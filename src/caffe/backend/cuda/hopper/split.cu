@@ -20,7 +20,7 @@ struct SplitShape {
 
 template <typename T>
 __global__ void __launch_bounds__(kBlockThreads, kBlocksAtOnce)
-    SplitKernel(Turn turn, const __grid_constant__ CUtensorMap image,
+    SplitKernel(DependentLaunch dependency, const __grid_constant__ CUtensorMap image,
                 const __grid_constant__ CUtensorMap weights,
                 const __grid_constant__ SplitShape shape,
                 const __grid_constant__ Finisher<T, true> finisher) {
@@ -42,8 +42,8 @@ __global__ void __launch_bounds__(kBlockThreads, kBlocksAtOnce)
   SplitPipeline pipeline;
   ArriveInCluster();  // No block is written to before it has started.
   WaitForCluster();
-  turn.Await();
-  turn.Beckon();
+  dependency.Wait();
+  dependency.Trigger();
 
   if (IsLoadingWarp()) {
     const int4 corner = shape.windows.Corner(tile * kBox, group);

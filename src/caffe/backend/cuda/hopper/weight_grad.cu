@@ -24,7 +24,7 @@ struct GradShape {
 
 template <typename T, int kLeft, int kRight, bool kSums>
 __global__ void __launch_bounds__(kBlockThreads, kBlocksAtOnce)
-    WeightGradKernel(Turn turn, const __grid_constant__ CUtensorMap image,
+    WeightGradKernel(DependentLaunch dependency, const __grid_constant__ CUtensorMap image,
                      const __grid_constant__ CUtensorMap dy,
                      const __grid_constant__ GradShape shape, float* partials) {
   using Stages = GradPipeline<kLeft, kRight, kSums>;
@@ -39,7 +39,7 @@ __global__ void __launch_bounds__(kBlockThreads, kBlocksAtOnce)
   for (int i = threadIdx.x; kSums && i < kOnesBytes / sizeof(T); i += kBlockThreads)
     reinterpret_cast<T*>(Stages::scratch())[i] = static_cast<T>(1.F);
   Stages pipeline;
-  turn.Await();
+  dependency.Wait();
 
   if (IsLoadingWarp()) {
     if (threadIdx.x != kMultipliers) return;

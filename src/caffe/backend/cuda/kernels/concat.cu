@@ -17,10 +17,10 @@ struct PartTable {
 };
 
 template <typename Word, bool kJoin>
-__global__ void PartsKernel(Turn turn, Word* whole, int whole_width,
+__global__ void PartsKernel(DependentLaunch dependency, Word* whole, int whole_width,
                             const __grid_constant__ PartTable parts, Divisor width,
                             unsigned count) {
-  turn.Await();
+  dependency.Wait();
   if (ThreadIndex() >= count) return;
   int row = ThreadIndex();
   const int column = parts.edges[0] + width.Peel(row);

@@ -12,9 +12,9 @@ __device__ void Put(To* to, float value, bool accumulate) {
 }
 
 template <typename From, typename To>
-__global__ void CastKernel(Turn turn, const From* from, To* to, unsigned packs, unsigned count,
-                           bool accumulate) {
-  turn.Await();
+__global__ void CastKernel(DependentLaunch dependency, const From* from, To* to, unsigned packs,
+                           unsigned count, bool accumulate) {
+  dependency.Wait();
   const unsigned thread = ThreadIndex();
   if (thread >= packs) {
     const unsigned at = thread + packs * (kWide - 1);
@@ -30,9 +30,9 @@ __global__ void CastKernel(Turn turn, const From* from, To* to, unsigned packs, 
 }
 
 template <typename From, typename To>
-__global__ void GatherKernel(Turn turn, const From* from, FastIndexer source, To* to,
-                             FastIndexer target, unsigned stored, bool accumulate) {
-  turn.Await();
+__global__ void GatherKernel(DependentLaunch dependency, const From* from, FastIndexer source,
+                             To* to, FastIndexer target, unsigned stored, bool accumulate) {
+  dependency.Wait();
   if (ThreadIndex() >= stored) return;
   int n, c, pixel;
   const bool real = target.Locate(ThreadIndex(), n, c, pixel);
@@ -44,9 +44,10 @@ constexpr int kTile = 32;
 
 /// Transposes matrices of rows x columns through shared memory, a tile to a block.
 template <typename From, typename To>
-__global__ void TransposeKernel(Turn turn, const From* from, To* to, int rows, int columns,
-                                Divisor row_tiles, Divisor column_tiles, bool accumulate) {
-  turn.Await();
+__global__ void TransposeKernel(DependentLaunch dependency, const From* from, To* to, int rows,
+                                int columns, Divisor row_tiles, Divisor column_tiles,
+                                bool accumulate) {
+  dependency.Wait();
   __shared__ float tile[kTile][kTile + 1];
   int matrix = blockIdx.x;
   const int column = column_tiles.Peel(matrix) * kTile;

@@ -29,9 +29,9 @@ __device__ void ApplyAt(const OpT& op, const Inputs<T, OpT::kArity>& in, T* out,
 
 /// The first `packs` threads take a whole pack each, and the others one of the remaining elements.
 template <typename OpT, typename T>
-__global__ void ElementwiseKernel(Turn turn, OpT op, Inputs<T, OpT::kArity> in, T* out,
-                                  unsigned packs, unsigned count) {
-  turn.Await();
+__global__ void ElementwiseKernel(DependentLaunch dependency, OpT op, Inputs<T, OpT::kArity> in,
+                                  T* out, unsigned packs, unsigned count) {
+  dependency.Wait();
   const unsigned thread = ThreadIndex();
   if (thread < packs) return ApplyAt<kWide>(op, in, out, thread * kWide);
   const unsigned at = thread + packs * (kWide - 1);
@@ -76,7 +76,7 @@ bool ProvideAll(OpList<Ops...>) {
   return (Provide<Ops>(Backend::kCuda, ChooseElementwise<Ops>, MakeElementwise<Ops>) && ...);
 }
 
-const bool kElementwiseProvided = ProvideAll(UnaryOps{}) && ProvideAll(ArithmeticOps{});
+const bool kElementwiseProvided = ProvideAll(ElementwiseOps{});
 
 }  // namespace
 }  // namespace caffe::core::cuda

@@ -43,8 +43,9 @@ __device__ PoolAxis Fixed(PoolAxis axis) {
 }
 
 template <typename T, int V, int kKernel, int kStride>
-__global__ void MaxPoolKernel(Turn turn, PoolShape shape, const T* x, T* y, uint8_t* argmax) {
-  turn.Await();
+__global__ void MaxPoolKernel(DependentLaunch dependency, PoolShape shape, const T* x, T* y,
+                              uint8_t* argmax) {
+  dependency.Wait();
   if (ThreadIndex() >= shape.threads) return;
   const Site site = Site::Of<V>(shape);
   const PoolAxis rows = Fixed<kKernel, kStride>(shape.geometry.rows);
@@ -87,9 +88,9 @@ __global__ void MaxPoolKernel(Turn turn, PoolShape shape, const T* x, T* y, uint
 }
 
 template <typename T, int V, int kKernel, int kStride>
-__global__ void MaxPoolGradKernel(Turn turn, PoolShape shape, const T* dy, const uint8_t* argmax,
-                                  T* dx) {
-  turn.Await();
+__global__ void MaxPoolGradKernel(DependentLaunch dependency, PoolShape shape, const T* dy,
+                                  const uint8_t* argmax, T* dx) {
+  dependency.Wait();
   if (ThreadIndex() >= shape.threads) return;
   const Site site = Site::Of<V>(shape);
   const PoolAxis rows = Fixed<kKernel, kStride>(shape.geometry.rows);
@@ -121,8 +122,8 @@ __global__ void MaxPoolGradKernel(Turn turn, PoolShape shape, const T* dy, const
 }
 
 template <typename T, int V>
-__global__ void AveragePoolKernel(Turn turn, PoolShape shape, const T* x, T* y) {
-  turn.Await();
+__global__ void AveragePoolKernel(DependentLaunch dependency, PoolShape shape, const T* x, T* y) {
+  dependency.Wait();
   if (ThreadIndex() >= shape.threads) return;
   const Site site = Site::Of<V>(shape);
   const auto [rows, columns] = shape.geometry;
@@ -143,8 +144,9 @@ __global__ void AveragePoolKernel(Turn turn, PoolShape shape, const T* x, T* y) 
 }
 
 template <typename T, int V>
-__global__ void AveragePoolGradKernel(Turn turn, PoolShape shape, const T* dy, T* dx) {
-  turn.Await();
+__global__ void AveragePoolGradKernel(DependentLaunch dependency, PoolShape shape, const T* dy,
+                                      T* dx) {
+  dependency.Wait();
   if (ThreadIndex() >= shape.threads) return;
   const Site site = Site::Of<V>(shape);
   const auto [rows, columns] = shape.geometry;
@@ -168,15 +170,16 @@ PoolShape ShapeOf(const PoolGeometry& geometry, const Signature& signature, bool
   const Shape& written = signature.out[0].shape;
   const std::vector<int> image = (backward ? written : signature.in[0].shape).ToInts();
   const std::vector<int> pooled = (backward ? signature.in[0].shape : written).ToInts();
+  const int rows = written.Axis(-2);
   return {geometry,
           image[1],
-          image[2],
-          image[3],
-          pooled[2],
-          pooled[3],
+          image[rows],
+          image[rows + 1],
+          pooled[rows],
+          pooled[rows + 1],
           Divisor(image[1] / width),
-          Divisor(written[3]),
-          Divisor(written[2]),
+          Divisor(written[rows + 1]),
+          Divisor(written[rows]),
           static_cast<unsigned>(written.count() / width)};
 }
 

@@ -8,8 +8,9 @@ namespace caffe::core::cuda {
 namespace {
 
 template <typename T>
-__global__ void FillDenseKernel(Turn turn, Fill fill, const uint64_t* key, T* y, unsigned count) {
-  turn.Await();
+__global__ void FillDenseKernel(DependentLaunch dependency, Fill fill, const uint64_t* key, T* y,
+                                unsigned count) {
+  dependency.Wait();
   const unsigned group = ThreadIndex();
   const unsigned first = group * Fill::kGroup;
   if (first >= count) return;
@@ -23,9 +24,9 @@ __global__ void FillDenseKernel(Turn turn, Fill fill, const uint64_t* key, T* y,
 }
 
 template <typename T>
-__global__ void FillAnyKernel(Turn turn, Fill fill, const uint64_t* key, T* y, FastIndexer layout,
-                              unsigned stored) {
-  turn.Await();
+__global__ void FillAnyKernel(DependentLaunch dependency, Fill fill, const uint64_t* key, T* y,
+                              FastIndexer layout, unsigned stored) {
+  dependency.Wait();
   if (ThreadIndex() >= stored) return;
   int n, c, pixel;
   float value = 0;
@@ -53,9 +54,9 @@ void RunFill(const Fill& fill, const TensorDesc& desc, const Launch& launch) {
 }
 
 template <typename T>
-__global__ void DropoutKernel(Turn turn, Dropout dropout, const uint64_t* key, const T* x, T* y,
-                              unsigned count) {
-  turn.Await();
+__global__ void DropoutKernel(DependentLaunch dependency, Dropout dropout, const uint64_t* key,
+                              const T* x, T* y, unsigned count) {
+  dependency.Wait();
   constexpr int V = Dropout::kGroup;
   const unsigned first = ThreadIndex() * V;
   if (first >= count) return;

@@ -25,7 +25,7 @@ template <typename T>
 struct FoldOperands {
   float epsilon, decay, intake, unbias;
   const float *weights, *bias, *gamma, *beta, *products, *sums, *mean_sum, *variance_sum,
-      *weight_sum;
+      *weight_sum, *centre;
   T *folded_weights, *folded_bias;
   float *moments, *spread, *new_mean_sum, *new_variance_sum, *new_weight_sum;
 };
@@ -34,8 +34,8 @@ struct FoldOperands {
 /// finishes each output.
 template <typename T>
 __global__ void __launch_bounds__(kFoldThreads)
-    FoldBatchKernel(Turn turn, FoldSizes sizes, FoldOperands<T> p) {
-  turn.Await();
+    FoldBatchKernel(DependentLaunch dependency, FoldSizes sizes, FoldOperands<T> p) {
+  dependency.Wait();
   __shared__ Pack<float, kFoldRows> weights[kMostInputs];
   __shared__ float means[kMostInputs];
   __shared__ float parts[kFoldRows][kFoldThreads];
@@ -71,14 +71,17 @@ __global__ void __launch_bounds__(kFoldThreads)
   const float beta = p.beta != nullptr ? p.beta[n] : 0;
   float mean = 0;
   float variance = 0;
+  float offset = 0;  // Of the mean, had the input not been centred.
   for (int k = lane; k < inputs; k += 32) {
     float spread = 0;
     for (int slice = 0; slice < slices; ++slice) spread += parts[r][slice * inputs + k];
     p.spread[n * inputs + k] = spread;
     mean += weights[k][r] * means[k];
     variance += weights[k][r] * spread;
+    offset += weights[k][r] * p.centre[k];
   }
   mean = SumAcrossWarp(mean);
+  offset = SumAcrossWarp(offset);
   variance = Rectify(SumAcrossWarp(variance));
   const float inverse = rsqrtf(variance + p.epsilon);
   float rounded_mean = 0;  // The bias centres what the rounded weights give.
@@ -94,7 +97,7 @@ __global__ void __launch_bounds__(kFoldThreads)
   p.moments[sizes.outputs + n] = inverse;
   if (p.new_mean_sum == nullptr) return;
   const float mean_sum =
-      p.decay * p.mean_sum[n] + p.intake * (mean + (p.bias != nullptr ? p.bias[n] : 0));
+      p.decay * p.mean_sum[n] + p.intake * (mean + offset + (p.bias != nullptr ? p.bias[n] : 0));
   p.new_variance_sum[n] = p.decay * p.variance_sum[n] + p.intake * p.unbias * variance;
   p.new_mean_sum[n] = mean_sum;
   if (n == 0 && p.new_weight_sum != nullptr) *p.new_weight_sum = p.decay * *p.weight_sum + p.intake;
@@ -108,8 +111,9 @@ struct FoldGradOperands {
 };
 
 /// A warp to each output.
-__global__ void FoldParameterGradKernel(Turn turn, FoldSizes sizes, FoldGradOperands p) {
-  turn.Await();
+__global__ void FoldParameterGradKernel(DependentLaunch dependency, FoldSizes sizes,
+                                        FoldGradOperands p) {
+  dependency.Wait();
   const int n = ThreadIndex() / 32;
   const int lane = threadIdx.x % 32;
   if (n >= sizes.outputs) return;
@@ -146,9 +150,9 @@ __global__ void FoldParameterGradKernel(Turn turn, FoldSizes sizes, FoldGradOper
 /// rows also take the vector.
 template <typename T>
 __global__ void __launch_bounds__(kFoldThreads)
-    FoldGramGradKernel(Turn turn, FoldSizes sizes, const float* weights, const float2* lines,
-                       T* dproducts, T* dsums) {
-  turn.Await();
+    FoldGramGradKernel(DependentLaunch dependency, FoldSizes sizes, const float* weights,
+                       const float2* lines, T* dproducts, T* dsums) {
+  dependency.Wait();
   __shared__ float parts[kFoldWarps][kFoldRows + 1][32];
   const int warp = threadIdx.x / 32;
   const int lane = threadIdx.x % 32;
@@ -202,6 +206,7 @@ void RunFoldBatch(const F& op, const FoldSizes& sizes, const Launch& launch) {
                                  in(F::kMeanSum),
                                  in(F::kVarianceSum),
                                  in(F::kWeightSum),
+                                 in(F::kCentre),
                                  launch.out<T>(F::kFoldedWeights),
                                  launch.out<T>(F::kFoldedBias),
                                  out(F::kMoments),

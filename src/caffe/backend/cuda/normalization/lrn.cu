@@ -36,8 +36,9 @@ __device__ float Denominator(const Lrn& lrn, const Window<T, kReach>& x, int i) 
 }
 
 template <typename T, int kHalf>
-__global__ void LrnKernel(Turn turn, Lrn lrn, Divisor groups, unsigned threads, const T* in, T* y) {
-  turn.Await();
+__global__ void LrnKernel(DependentLaunch dependency, Lrn lrn, Divisor groups, unsigned threads,
+                          const T* in, T* y) {
+  dependency.Wait();
   if (ThreadIndex() >= threads) return;
   const auto x = Window<T, kHalf>::At(in, ThreadIndex() * kWide, groups);
   float out[kWide];

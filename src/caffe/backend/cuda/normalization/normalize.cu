@@ -12,7 +12,9 @@ using N = Normalize;
 template <typename T, int V>
 struct Affine {
   static constexpr int kSums = 0, kUnroll = Unroll<T, V>(4);
-  using State = ChannelMap<V>;
+  struct State : ChannelMap<V> {
+    Pack<T, V> centre;
+  };
   struct Row {
     Pack<T, V> x, shortcut;
   };
@@ -22,9 +24,15 @@ struct Affine {
   bool relu;
   T* y;
   uint8_t* mask;
+  float* centre;
 
   __device__ State Begin(int column) const {
-    return statistics.template Map<V>(column, tiling.Leads());
+    Pack<float, V> beta = LoadOr<V>(centre != nullptr ? statistics.beta : nullptr, column, 0);
+#pragma unroll
+    for (float& each : beta.at)
+      each = static_cast<float>(static_cast<T>(relu ? Rectify(each) : each));
+    if (centre != nullptr && tiling.Leads()) Store(centre + column, beta.at);
+    return {statistics.template Map<V>(column, tiling.Leads()), Narrow<T>(beta.at)};
   }
   __device__ Row Read(int offset) const {
     return {Load<V>(x + offset), LoadIf<V>(shortcut != nullptr, shortcut + offset)};
@@ -36,7 +44,7 @@ struct Affine {
     for (int i = 0; i < V; ++i) {
       out[i] = row.x[i] * state.scale[i] + state.shift[i] + row.shortcut[i];
       bits |= static_cast<unsigned>(out[i] > 0) << i;
-      if (relu) out[i] = Rectify(out[i]);
+      out[i] = (relu ? Rectify(out[i]) : out[i]) - state.centre[i];
     }
     Store(y + offset, out);
     if (mask != nullptr) mask[static_cast<unsigned>(offset) / V] = bits;
@@ -121,7 +129,8 @@ void RunNormalize(const N& op, const ColumnTiling& tiling, const Launch& launch)
                             launch.in<T>(N::kShortcut),
                             op.relu,
                             launch.out<T>(N::kY),
-                            launch.out<uint8_t>(N::kMask)};
+                            launch.out<uint8_t>(N::kMask),
+                            launch.out<float>(N::kCentre)};
   RunColumns<V, Sweep::kUp>(tiling, affine, nullptr, launch.stream);
 }
 
@@ -182,8 +191,8 @@ const bool kNormalizeProvided =
                        return MakeEither(op.forward, signature.in[N::kGradX], true);
                      });
 
-__global__ void ParameterGradientsKernel(Turn turn, StatisticsGrad statistics) {
-  turn.Await();
+__global__ void ParameterGradientsKernel(DependentLaunch dependency, StatisticsGrad statistics) {
+  dependency.Wait();
   if (ThreadIndex() < statistics.channels) statistics.Map<1>(ThreadIndex(), /*writes=*/true);
 }
 

@@ -81,9 +81,9 @@ struct WarpFinisher {
 
 template <typename T, bool kExact, bool kForward, int kColumns>
 __global__ void __launch_bounds__(kProductThreads, BlocksAtOnce(kColumns))
-    CorrelateKernel(Turn turn, const __grid_constant__ CorrelateShape shape, const T* source,
-                    const T* weights, const __grid_constant__ Finisher<T, kForward> finisher,
-                    float* partials) {
+    CorrelateKernel(DependentLaunch dependency, const __grid_constant__ CorrelateShape shape,
+                    const T* source, const T* weights,
+                    const __grid_constant__ Finisher<T, kForward> finisher, float* partials) {
   using Product = CorrelateProduct<T, kExact, kForward, kColumns>;
   const Walk& walk = shape.walk;
   const int results = walk.results.value();
@@ -98,7 +98,7 @@ __global__ void __launch_bounds__(kProductThreads, BlocksAtOnce(kColumns))
         return row < results ? (group * results + row) * walk.terms() : -1;
       },
       kForward ? walk.terms() : results);
-  turn.Await();
+  dependency.Wait();
 
   Product product;
   product.template Multiply<Patches<!kForward>, std::remove_const_t<decltype(filters)>>(

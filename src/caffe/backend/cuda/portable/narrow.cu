@@ -7,15 +7,15 @@ namespace {
 
 /// A thread's number is (place, phase, group, result).
 template <typename T, bool kForward>
-__global__ void NarrowCorrelateKernel(Turn turn, const __grid_constant__ Walk walk, Divisor phases,
-                                      const T* source, const T* weights,
+__global__ void NarrowCorrelateKernel(DependentLaunch dependency, const __grid_constant__ Walk walk,
+                                      Divisor phases, const T* source, const T* weights,
                                       Finisher<T, kForward> finisher) {
   int place = ThreadIndex();
   const int result = walk.results.Peel(place);
   const int group = walk.groups.Peel(place);
   const Patches<!kForward> patches(walk, group, phases.Peel(place));
   const int start = patches.ResultOffset(place);
-  turn.Await();
+  dependency.Wait();
   if (start < 0) return;
 
   const int channel = group * walk.results.value() + result;
@@ -40,13 +40,14 @@ __global__ void NarrowCorrelateKernel(Turn turn, const __grid_constant__ Walk wa
 
 /// A thread's number is (slice of the places, term, group, output).
 template <typename T>
-__global__ void NarrowWeightGradKernel(Turn turn, const __grid_constant__ Walk walk, Divisor terms,
-                                       int slices, const T* x, const T* dy, float* partials) {
+__global__ void NarrowWeightGradKernel(DependentLaunch dependency,
+                                       const __grid_constant__ Walk walk, Divisor terms, int slices,
+                                       const T* x, const T* dy, float* partials) {
   int slice = ThreadIndex();
   const int output = walk.results.Peel(slice);
   const int group = walk.groups.Peel(slice);
   const int term = terms.Peel(slice);
-  turn.Await();
+  dependency.Wait();
   if (slice >= slices) return;
 
   const Patches<false> patches(walk, group, 0);

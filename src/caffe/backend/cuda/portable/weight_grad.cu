@@ -22,8 +22,8 @@ struct GradShape {
 
 template <typename T, bool kExact, int kColumns>
 __global__ void __launch_bounds__(kProductThreads, BlocksAtOnce(kColumns))
-    WeightGradKernel(Turn turn, const __grid_constant__ GradShape shape, const T* x, const T* dy,
-                     void* gradients) {
+    WeightGradKernel(DependentLaunch dependency, const __grid_constant__ GradShape shape,
+                     const T* x, const T* dy, void* gradients) {
   using Product = GradProduct<T, kExact, kColumns>;
   const Walk& walk = shape.walk;
   const int outputs = walk.results.value();
@@ -33,7 +33,7 @@ __global__ void __launch_bounds__(kProductThreads, BlocksAtOnce(kColumns))
   const int group = walk.groups.Peel(team);
   const Patches<false> patches(walk, group, 0);
   const auto results = RowsFrom([&](int place) { return patches.ResultOffset(place); }, outputs);
-  turn.Await();
+  dependency.Wait();
 
   Product product;
   product.template Multiply<Patches<false>, std::remove_const_t<decltype(results)>>(

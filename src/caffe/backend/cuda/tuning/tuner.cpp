@@ -43,8 +43,9 @@ class Track {
     const auto run = [&](Stream stream) {
       kernel.run({Device::kGpu, stream, inputs_, outputs_, workspace_.data(), nullptr});
     };
-    // The first run also loads the code, which takes well under 200 ms.
-    if (const double first = Elapsed([&] { run(kMainStream); }); first > 2 * best + 200)
+    // The first run also loads the code, which takes well under 200 ms, or waits for its compiler.
+    if (const double first = Elapsed([&] { run(kMainStream); });
+        first > 2 * best + 200 && !kernel.engine.empty())
       return first;
     const double rough = Elapsed([&] { run(kMainStream); });
     if (rough > 1.3 * best + 0.05) return rough;
@@ -81,7 +82,7 @@ class Track {
 /// All that the winner depends on. The names of the families stand for the engine and the build.
 std::string CacheKey(const std::string& problem, const Target& target, const Signature& signature,
                      const std::vector<Family>& families) {
-  constexpr int kRevision = 4;  // Of our own kernels; a new one has them all timed again.
+  constexpr int kRevision = 5;  // Of our own kernels; a new one has them all timed again.
   std::string names;
   for (const Family& family : families) names += family.name + '/';
   const std::optional<CudnnVersion> cudnn = CudnnVersions();
@@ -155,7 +156,7 @@ class Search {
     std::optional<Kernel> kernel = candidate();
     if (!kernel) return std::nullopt;
     kernel->note = family.name + ' ' + kernel->note;
-    kernel->engine = family.engine;
+    if (!family.engine.empty()) kernel->engine = family.engine;
     return kernel;
   }
 
@@ -201,8 +202,8 @@ Kernel Tune(const std::string& problem, const Target& target, const Signature& s
   // Layers of one shape, and the plans of one net, share a kernel for as long as any holds it.
   thread_local std::map<std::pair<int, std::string>, std::weak_ptr<const Kernel>> alive;
   std::erase_if(alive, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<const Kernel>& known = alive[{CurrentGpu(), key}];
-  std::shared_ptr<const Kernel> shared = known.lock();
+  const std::pair place(CurrentGpu(), key);
+  std::shared_ptr<const Kernel> shared = alive[place].lock();
   if (!shared) {
     const Search search(key, target, families);
     const bool timed = operations >= kWorthTiming && !target.policy.deterministic;
@@ -212,7 +213,7 @@ Kernel Tune(const std::string& problem, const Target& target, const Signature& s
       throw DeviceError("no GPU kernel of engine ", EngineName(target.policy.engine),
                         " can run this problem: ", key);
     }
-    known = shared = std::make_shared<const Kernel>(std::move(*kernel));
+    alive[place] = shared = std::make_shared<const Kernel>(std::move(*kernel));
   }
   Kernel borrowed = *shared;
   borrowed.run = [shared](const Launch& launch) { shared->run(launch); };

@@ -10,6 +10,11 @@ namespace caffe::core::cuda {
 /// Builds a kernel, or finds that it cannot.
 using Candidate = std::function<std::optional<Kernel>()>;
 
+/// For kernels that compile at run time: all that are built before a race compile side by side.
+inline Candidate Built(const Kernel& kernel) {
+  return [kernel] { return kernel; };
+}
+
 /// The likeliest first, and the same ones in every process.
 using CandidateList = std::function<std::vector<Candidate>()>;
 

@@ -54,19 +54,18 @@ void TuningCache::GiveUpFile() {
   file_.clear();
 }
 
-static std::filesystem::path DefaultCacheFile() {
+std::filesystem::path CacheFolder() {
   for (const auto& [variable, below] : {std::pair{"CAFFE_CACHE_DIR", "."},
                                         {"XDG_CACHE_HOME", "doppio"},
                                         {"HOME", ".cache/doppio"}}) {
     const char* folder = std::getenv(variable);
-    if (folder != nullptr && *folder != '\0')
-      return std::filesystem::path(folder) / below / "tuning.tsv";
+    if (folder != nullptr && *folder != '\0') return std::filesystem::path(folder) / below;
   }
   return {};
 }
 
 TuningCache& TuningCache::Default() {
-  static TuningCache cache(DefaultCacheFile());
+  static TuningCache cache(CacheFolder().empty() ? "" : CacheFolder() / "tuning.tsv");
   return cache;
 }
 

@@ -8,6 +8,9 @@
 
 namespace caffe::core::cuda {
 
+/// $CAFFE_CACHE_DIR, or else $XDG_CACHE_HOME/doppio or ~/.cache/doppio. Empty if none is set.
+std::filesystem::path CacheFolder();
+
 /// Remembers which candidate won each race, in a text file. A line holds a key, the members of a
 /// Choice and a checksum, with tabs between them. Processes append a line at a time, so several can
 /// share the file, and the last line for a key counts. One that finds lines which it cannot read
@@ -24,7 +27,7 @@ class TuningCache {
 
   /// With an empty path, nothing outlives the object.
   explicit TuningCache(std::filesystem::path file);
-  /// tuning.tsv in $CAFFE_CACHE_DIR, or else in $XDG_CACHE_HOME/doppio or ~/.cache/doppio.
+  /// tuning.tsv in the CacheFolder.
   static TuningCache& Default();
 
   std::optional<Choice> Find(const std::string& key);

@@ -96,6 +96,10 @@ void RunNormalize(const Normalize& op, const Signature& operands, const Launch& 
   const T* shortcut = launch.in<T>(Normalize::kShortcut);
   T* y = launch.out<T>(Normalize::kY);
   auto* mask = launch.out<uint8_t>(Normalize::kMask);
+  T* centre = launch.out<T>(Normalize::kCentre);
+  ForEach(launch, centre != nullptr ? s.channels : 0, [=] CAFFE_HOST_DEVICE(int64_t c) {
+    centre[c] = beta == nullptr ? T(0) : op.relu ? Rectify(beta[c]) : beta[c];
+  });
   ForEach(launch, s.count(), [=] CAFFE_HOST_DEVICE(int64_t i) {
     const int64_t c = s.ChannelAt(i);
     // Each stage is rounded to T, as it is when the layers run apart.
@@ -103,7 +107,7 @@ void RunNormalize(const Normalize& op, const Signature& operands, const Launch& 
     if (gamma != nullptr) value *= gamma[c];
     if (beta != nullptr) value += beta[c];
     if (shortcut != nullptr) value += shortcut[i];
-    y[i] = op.relu ? Rectify(value) : value;
+    y[i] = (op.relu ? Rectify(value) : value) - (centre != nullptr ? centre[c] : T(0));
     if (mask != nullptr) mask[i] = value > 0;
   });
 }
@@ -196,44 +200,6 @@ void RunNormalizeGrad(const Grad<Normalize>& op, const Signature& operands, cons
 }
 
 template <typename T>
-void ScaleAndShift(const Launch& launch, Channels s, const T* x, const T* scale, const T* bias,
-                   T* y) {
-  ForEach(launch, s.count(), [=] CAFFE_HOST_DEVICE(int64_t i) {
-    const int64_t c = s.ChannelAt(i);
-    const T scaled = scale != nullptr ? x[i] * scale[c] : x[i];
-    y[i] = bias != nullptr ? scaled + bias[c] : scaled;
-  });
-}
-
-/// The sum over each channel of `values`, times `factors` if there are any.
-template <typename T>
-void SumChannels(const Launch& launch, Channels s, const T* values, const T* factors, T* sums) {
-  SumEach(
-      launch, s.channels, s.members(),
-      [=] CAFFE_HOST_DEVICE(int64_t c, int64_t member) -> double {
-        const int64_t i = s.Member(c, member);
-        return factors != nullptr ? static_cast<double>(values[i]) * factors[i] : values[i];
-      },
-      [=] CAFFE_HOST_DEVICE(int64_t c, double sum) { sums[c] = static_cast<T>(sum); });
-}
-
-template <typename T>
-void RunScaleBias(const ScaleBias& op, const Signature& /*operands*/, const Launch& launch) {
-  ScaleAndShift(launch, {op.outer, op.size, op.inner}, launch.in<T>(ScaleBias::kX),
-                launch.in<T>(ScaleBias::kScale), launch.in<T>(ScaleBias::kBias), launch.out<T>());
-}
-
-template <typename T>
-void RunScaleBiasGrad(const Grad<ScaleBias>& op, const Signature& /*operands*/,
-                      const Launch& launch) {
-  const Channels s{op.forward.outer, op.forward.size, op.forward.inner};
-  const T* dy = launch.in<T>(0);
-  if (T* dx = launch.out<T>(0)) ScaleAndShift<T>(launch, s, dy, launch.in<T>(2), nullptr, dx);
-  if (T* dscale = launch.out<T>(1)) SumChannels<T>(launch, s, dy, launch.in<T>(1), dscale);
-  if (T* dbias = launch.out<T>(2)) SumChannels<T>(launch, s, dy, nullptr, dbias);
-}
-
-template <typename T>
 struct LrnWindows {
   Lrn op;
   Channels s;
@@ -282,8 +248,6 @@ const bool kNormalizers[] = {
     Register<Normalize>(RunNormalize<float>, RunNormalize<double>, TwoPerChannel<Normalize>),
     Register<Grad<Normalize>>(RunNormalizeGrad<float>, RunNormalizeGrad<double>,
                               TwoPerChannel<Grad<Normalize>>),
-    Register<ScaleBias>(RunScaleBias<float>, RunScaleBias<double>),
-    Register<Grad<ScaleBias>>(RunScaleBiasGrad<float>, RunScaleBiasGrad<double>),
     Register<Lrn>(RunLrn<float>, RunLrn<double>),
     Register<Grad<Lrn>>(RunLrnGrad<float>, RunLrnGrad<double>),
 };

@@ -29,10 +29,10 @@ struct PoolSizes {
   PoolSizes(const PoolGeometry& geometry, const Shape& x, const Shape& y)
       : rows(geometry.rows),
         columns(geometry.columns),
-        height(static_cast<int>(x[2])),
-        width(static_cast<int>(x[3])),
-        out_height(static_cast<int>(y[2])),
-        out_width(static_cast<int>(y[3])),
+        height(static_cast<int>(x[x.Axis(-2)])),
+        width(static_cast<int>(x[x.Axis(-1)])),
+        out_height(static_cast<int>(y[y.Axis(-2)])),
+        out_width(static_cast<int>(y[y.Axis(-1)])),
         inputs(x.count()),
         outputs(y.count()) {}
 

@@ -48,6 +48,7 @@ void RunFoldBatch(const FoldBatch& op, const Signature& operands, const Launch& 
   const T* bias = launch.in<T>(F::kBias);
   const T* gamma = launch.in<T>(F::kGamma);
   const T* beta = launch.in<T>(F::kBeta);
+  const T* centre = launch.in<T>(F::kCentre);
   const T* mean_sum = launch.in<T>(F::kMeanSum);
   const T* variance_sum = launch.in<T>(F::kVarianceSum);
   const T* weight_sum = launch.in<T>(F::kWeightSum);
@@ -74,6 +75,8 @@ void RunFoldBatch(const FoldBatch& op, const Signature& operands, const Launch& 
     moments[outputs + n] = static_cast<T>(inverse);
     if (new_mean_sum == nullptr) return;
     if (bias != nullptr) mean += bias[n];
+    for (int64_t k = 0; k < inputs; ++k)
+      mean += static_cast<double>(weights[n * inputs + k]) * centre[k];
     if (pixels > 1) variance *= pixels / (pixels - 1);
     new_mean_sum[n] = static_cast<T>(op.decay * mean_sum[n] + op.intake * mean);
     new_variance_sum[n] = static_cast<T>(op.decay * variance_sum[n] + op.intake * variance);

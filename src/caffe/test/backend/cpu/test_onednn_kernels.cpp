@@ -8,6 +8,7 @@
 
 #include "caffe/backend/cpu/loops/threads.hpp"
 #include "caffe/ops/elementwise.hpp"
+#include "caffe/ops/expression/region.hpp"
 #include "caffe/ops/movement/movement.hpp"
 #include "caffe/ops/normalization/normalize.hpp"
 #include "caffe/ops/pooling/pooling.hpp"
@@ -147,11 +148,16 @@ TEST_P(OneDnnLayoutTest, ElementwiseOpsKeepPaddingZero) {
     TestTensor a = NormalTensor(shape);
     a.values[0] = NAN;
     const TestTensor b = NormalTensor(shape);
-    Compare(Unary<Relu>{}, {a}, {ResultOf(shape)});
-    Compare(Unary<Sigmoid>{}, {a}, {ResultOf(shape)});
-    Compare(UnaryGrad<Log>{{1, 1, 0}}, {a, b}, {ResultOf(shape)});
+    Compare(Relu{}, {a}, {ResultOf(shape)});
     Compare(WeightedSum{2, -1, true}, {a, b}, {ResultOf(shape)});
     Compare(SumOf<4>{}, {a, b, b, a}, {ResultOf(shape)});
+    if (shape.pixels() == 1) continue;  // Regions take those plain.
+    const Extent domain = Extent::Of(shape), channels = Extent::PerChannel(shape.channels());
+    const Expr x({0, domain}), y({1, domain}), slope({2, channels});
+    Compare(Region::Of(domain, {{Sigmoid(x), domain}}).first, {a}, {ResultOf(shape)});
+    Compare(Region::Of(domain, {{x / y + slope, domain}, {y * slope, channels, true}}).first,
+            {a, b, NormalTensor({shape.channels()})},
+            {ResultOf(shape), ResultOf({shape.channels()})});
   }
 }
 

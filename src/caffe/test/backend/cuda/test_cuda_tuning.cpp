@@ -7,6 +7,7 @@
 
 #include "caffe/backend/cuda/convolution/convolution.hpp"
 
+#include "caffe/backend/fused_product.hpp"
 #include "caffe/ops/product/batch_fold.hpp"
 #include "caffe/test/support/gpu_operands.hpp"
 
@@ -40,10 +41,18 @@ const TunedConvolution kTunedConvolutions[] = {
     {"Depthwise", {3, 40, 15, 11}, 40, 3, 1, 1, 40},
     {"DepthwiseStrided", {3, 264, 14, 9}, 264, 3, 2, 1, 264},
     {"Depthwise5", {2, 24, 9, 12}, 48, 5, 2, 2, 24},
+    {"Depthwise5Same", {2, 24, 9, 12}, 24, 5, 1, 2, 24},
+    {"Depthwise5Strided", {2, 40, 14, 11}, 40, 5, 2, 2, 40},
+    {"Depthwise7OddChannels", {2, 7, 13, 12}, 7, 7, 3, 1, 7},
+    {"DepthwiseDilated", {2, 58, 15, 12}, 58, 3, 1, 2, 58, 3},
     {"NarrowGroups", {2, 32, 7, 8}, 32, 3, 1, 1, 8},
     {"OddGroups", {2, 36, 7, 8}, 24, 3, 2, 1, 2},
     {"OddWide", {2, 67, 13, 12}, 131, 3, 1, 1, 1},
     {"FewOutputs", {2, 40, 8, 8}, 3, 3, 1, 1, 1},
+    {"FewOutputsWideKernel", {2, 32, 9, 32}, 3, 9, 1, 4, 1},
+    {"FewChannelsStrided", {2, 3, 10, 32}, 12, 4, 2, 1, 1},
+    {"OddPointwise", {4, 58, 7, 5}, 116, 1, 1, 0, 1},
+    {"ManyNarrowGroups", {2, 128, 9, 8}, 128, 3, 2, 1, 32},
     {"StrideBeyondKernel", {2, 16, 12, 2}, 16, 2, 3, 0, 1},
     {"StrideAndDilationShareAFactor", {2, 16, 17, 15}, 24, 3, 4, 3, 1, 2},
     {"StrideAndDilationCoprime", {2, 16, 17, 15}, 24, 4, 3, 1, 1, 2},
@@ -73,8 +82,16 @@ class GpuConvolutionCandidates
     const vector<Values> expected = operands.RunReference(op);
     const TensorDesc& weights = direction == Direction::kWeightGrad ? signature.out[0] : w_;
     const TensorDesc& y = op.Is<Gram>() ? x_ : y_;
-    const ConvolutionProblem problem{direction, geometry_, x_, weights, y, epilogue};
-    vector<Family> families = FamiliesFor(problem, target());
+    ConvolutionProblem problem{direction, geometry_, x_, weights, y, epilogue};
+    vector<Family> families;
+    if (op.Is<FusedProduct>()) {
+      const auto& fused = op.As<FusedProduct>();
+      problem.hosted = std::make_shared<const HostedRegion>(HostedRegion{fused, signature});
+      families.push_back({"unfused", [&] {
+                            return vector{Built(ProductThenRegion(fused, target(), signature))};
+                          }});
+    }
+    std::ranges::move(FamiliesFor(problem, target()), std::back_inserter(families));
     for (Family& in_parts : FamiliesFor(problem, target(), /*halvings=*/1)) {
       in_parts.tries = in_parts.name.ends_with("compiled") ? 0 : 1;
       families.push_back(in_parts);
@@ -146,6 +163,28 @@ TEST_P(GpuConvolutionCandidates, DataGrad) {
                  {{y_, w_, x_, Mask(x_), x_}, {x_, Sums({2, x_.shape[1]})}});
   ExpectAllAgree(op, kBack, {.gate = Epilogue::Gate::kValues, .sums = 1},
                  {{y_, w_, {}, x_}, {x_, Sums({x_.shape[1]})}});
+}
+
+TEST_P(GpuConvolutionCandidates, WithARegion) {
+  if (!IsHalf(y_.dtype)) GTEST_SKIP() << "no pass makes such an epilogue";
+  for (const bool transposed : {false, true}) {
+    const TensorDesc& result = transposed ? x_ : y_;
+    const Extent domain = Extent::Of(result.shape), channels = Extent::PerChannel(domain.channels);
+    const Expr z = Expr({0, domain}) + Expr({1, channels});
+    const Expr y = z * Sigmoid(Expr({2, domain})) + (transposed ? Expr({3, domain}) : 0.5);
+    const Region region =
+        Region::Of(domain, {{z, domain}, {y, domain}, {y * y, channels, true}}).first;
+    Signature signature{{transposed ? y_ : x_, w_, {}, Sums({domain.channels}), result},
+                        {result, result, Sums({domain.channels})}};
+    if (transposed) signature.in.push_back(result);
+    ExpectAllAgree(FusedProduct{geometry_, transposed, region, 0},
+                   transposed ? Direction::kDataGrad : Direction::kForward, {}, signature);
+    Region without_sums = region;
+    without_sums.outputs.pop_back();
+    signature.out.pop_back();
+    ExpectAllAgree(FusedProduct{geometry_, transposed, without_sums, 0},
+                   transposed ? Direction::kDataGrad : Direction::kForward, {}, signature);
+  }
 }
 
 TEST_P(GpuConvolutionCandidates, InAWindow) {

@@ -1,0 +1,32 @@
+# The headers that kernels compiled at run time may include. The library holds their text.
+
+set(jit_headers
+    columns.cuh
+    convolution/depthwise.cuh
+    convolution/epilogue.cuh
+    hopper/instructions.cuh
+    hopper/pipeline.cuh
+    hopper/slide.hpp
+    hopper/tiled.cuh
+    jit/prelude.cuh
+    mma.cuh
+    packs.cuh
+    region/device.cuh)
+
+# Writes the source that defines JitHeaders().
+function(caffe_write_jit_headers output)
+  set(entries "")
+  foreach(header IN LISTS jit_headers)
+    set(path "${PROJECT_SOURCE_DIR}/src/caffe/backend/cuda/${header}")
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${path}")
+    file(READ "${path}" text)
+    string(APPEND entries "{\"caffe/backend/cuda/${header}\", R\"header(${text})header\"},\n")
+  endforeach()
+  file(CONFIGURE OUTPUT "${output}" @ONLY CONTENT [[
+#include "caffe/backend/cuda/jit/compiler.hpp"
+namespace caffe::core::cuda {
+static constexpr JitHeader kJitHeaders[] = {@entries@};
+std::span<const JitHeader> JitHeaders() { return kJitHeaders; }
+}
+]])
+endfunction()

@@ -1,0 +1,53 @@
+// What the generated code of regions is built on.
+#pragma once
+
+#include "caffe/backend/cuda/convolution/epilogue.cuh"
+
+namespace caffe::core::cuda {
+
+struct RegionArguments {
+  static constexpr int kMostInputs = 32, kMostOutputs = 16, kMostConstants = 96;
+  const void* inputs[kMostInputs];
+  void* outputs[kMostOutputs];
+  float constants[kMostConstants];
+  /// As the ColumnTiling has them; an epilogue has only the channels.
+  int channels, across;
+};
+
+/// The base of a region that is a product's epilogue. Its tensors come as the addend and partner.
+template <typename T, bool kForward>
+struct RegionFinisher : Finisher<T, kForward> {
+  RegionArguments arguments;
+};
+
+#ifdef __CUDACC_RTC__
+// The two kinds of `Math` for ops/expression/primitives.hpp.
+
+struct ExactMath {
+  __device__ static float Divide(float a, float b) { return a / b; }
+  __device__ static float Exp(float a) { return expf(a); }
+  __device__ static float Expm1(float a) { return expm1f(a); }
+  __device__ static float Tanh(float a) { return tanhf(a); }
+};
+
+/// For tensors in half precision, whose rounding is far larger than these functions' errors.
+struct FastMath : ExactMath {
+  __device__ static float Divide(float a, float b) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(b));
+    return a * b;
+  }
+  __device__ static float Exp(float a) {
+    float power = a * 1.44269504F;
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
+    return power;
+  }
+};
+
+/// What a value will be once it has been stored as a T.
+template <typename T>
+__device__ float Rounded(float value) {
+  return static_cast<float>(static_cast<T>(value));
+}
+#endif
+
+}  // namespace caffe::core::cuda

@@ -1,0 +1,141 @@
+#include <bit>
+
+#include "caffe/backend/cuda/region/launch.cuh"
+#include "caffe/backend/fused_product.hpp"
+#include "caffe/error.hpp"
+
+namespace caffe::core::cuda {
+namespace {
+
+struct SumJob {
+  void* total;
+  DType dtype;
+  bool by_image, by_channel;
+  /// How many threads share the terms of one total; a power of two.
+  int slices;
+};
+
+struct SumJobs {
+  SumJob at[RegionArguments::kMostOutputs];
+};
+
+__global__ void RegionSumsKernel(DependentLaunch dependency, const __grid_constant__ SumJobs jobs,
+                                 RegionPartials shape, const float* partials) {
+  dependency.Wait();
+  __shared__ float shared[kThreads];
+  const SumJob& job = jobs.at[blockIdx.y];
+  const int across = kThreads / job.slices;
+  const int columns = job.by_channel ? shape.channels : 1;
+  const int totals = (job.by_image ? shape.images : 1) * columns;
+  if (blockIdx.x * across >= totals) return;
+  const int at = blockIdx.x * across + threadIdx.x % across;
+  const int parts = job.by_image ? shape.parts : shape.images * shape.parts;
+  const int pitch = shape.rows * shape.channels;
+  const float* first =
+      partials + int64_t{at / columns} * parts * pitch + blockIdx.y * shape.channels + at % columns;
+  float sum = 0;
+  if (at < totals && job.by_channel) {
+#pragma unroll 8
+    for (int part = threadIdx.x / across; part < parts; part += job.slices)
+      sum += first[part * pitch];
+  } else if (at < totals) {
+    for (int term = threadIdx.x / across; term < parts * shape.channels; term += job.slices)
+      sum += first[term / shape.channels * pitch + term % shape.channels];
+  }
+  for (int reach = kThreads / 2; reach >= across; reach /= 2) {
+    if (threadIdx.x >= reach && threadIdx.x < 2 * reach) shared[threadIdx.x] = sum;
+    __syncthreads();
+    if (threadIdx.x < reach) sum += shared[threadIdx.x + reach];
+  }
+  if (threadIdx.x >= across || at >= totals) return;
+  if (job.dtype == DType::kBF16) {
+    static_cast<__nv_bfloat16*>(job.total)[at] = sum;
+  } else if (job.dtype == DType::kF16) {
+    static_cast<__half*>(job.total)[at] = sum;
+  } else {
+    static_cast<float*>(job.total)[at] = sum;
+  }
+}
+
+}  // namespace
+
+RegionArguments ArgumentsOf(const Region& op, const Signature& signature, const RegionCode& code,
+                            std::span<void* const> inputs, std::span<void* const> outputs) {
+  RegionArguments arguments{};
+  for (const Operand& input : op.inputs) {
+    arguments.inputs[input.id] = static_cast<const std::byte*>(inputs[input.id]) +
+                                 input.offset * SizeOf(signature.in[input.id].dtype);
+  }
+  std::ranges::copy(outputs, arguments.outputs);
+  std::ranges::copy(code.constants, arguments.constants);
+  return arguments;
+}
+
+void FinishRegionSums(const Region& op, const Signature& signature, const RegionCode& code,
+                      const RegionPartials& partials, const Launch& launch) {
+  if (code.sums.empty()) return;
+  SumJobs jobs{};
+  int64_t blocks = 1;
+  for (size_t j = 0; j < code.sums.size(); ++j) {
+    const int k = code.sums[j];
+    const Extent& kept = op.outputs[k].extent;
+    const int64_t terms =
+        int64_t{partials.images} * partials.parts * partials.channels / kept.count();
+    const auto slices = static_cast<int>(std::min<uint64_t>(
+        std::bit_ceil<uint64_t>(CeilDiv(terms, 4)), kept.channels > 1 ? 32 : kThreads));
+    jobs.at[j] = {launch.out(k), signature.out[k].dtype, kept.batch > 1, kept.channels > 1, slices};
+    blocks = std::max(blocks, CeilDiv(kept.count() * slices, kThreads));
+  }
+  LaunchGrid(RegionSumsKernel, {dim3(blocks, code.sums.size()), kThreads}, launch.stream, jobs,
+             partials, static_cast<const float*>(launch.workspace));
+}
+
+JitEpilogue::JitEpilogue(const ConvolutionProblem& problem, int width)
+    : epilogue_(problem.epilogue),
+      forward_(problem.direction == Direction::kForward),
+      channels_(static_cast<int>(problem.finished().shape[1])),
+      hosted_(problem.hosted) {
+  if (hosted_) {
+    signature_ = RegionSignature(hosted_->op, hosted_->signature);
+    code_ = GenerateEpilogue(hosted_->op, hosted_->signature, width);
+  }
+  const Epilogue& e = epilogue_;
+  const bool gated_by_values = e.gate == Epilogue::Gate::kValues;
+  const auto pointer = [](const char* name, bool present) {
+    return present ? Text("    __builtin_assume(known.", name, " != nullptr);\n")
+                   : Text("    known.", name, " = nullptr;\n");
+  };
+  code_.text = Text(
+      "struct Generated : RegionFinisher<", TypeName(problem.x.dtype), ", ", forward_, "> {\n",
+      code_.text, "  __device__ Generated Specialized() const {\n    Generated known = *this;\n",
+      pointer("result", true), pointer("bias", e.bias), pointer("mask", e.mask),
+      pointer("addend", e.addend || !code_.tensors.empty()),
+      pointer("partner", gated_by_values || (!forward_ && e.sums == 2) || code_.tensors.size() > 1),
+      pointer("gate", e.gate == Epilogue::Gate::kMask), "    known.summed = ", summed(),
+      ";\n    known.relu = ", e.relu, ";\n    known.partner_gates = ", gated_by_values,
+      ";\n    return known;\n  }\n};\n");
+}
+
+JitEpilogue::Arguments JitEpilogue::Bind(const Launch& launch) const {
+  using Plain = Finisher<float, false>;
+  Arguments bound{forward_ ? std::bit_cast<Plain>(Finisher<float, true>(epilogue_, launch))
+                           : Plain(epilogue_, launch)};
+  if (!hosted_) return bound;
+  const std::span<void* const> inputs = launch.inputs.subspan(FusedProduct::kRegionInputs);
+  bound.arguments = ArgumentsOf(hosted_->op.region, signature_, code_, inputs, launch.outputs);
+  const auto tensor = [&](size_t i) {
+    return i < code_.tensors.size() ? static_cast<const float*>(inputs[code_.tensors[i]]) : nullptr;
+  };
+  bound.arguments.channels = static_cast<int>(hosted_->op.region.domain.channels);
+  bound.addend = tensor(0);
+  bound.partner = tensor(1);
+  bound.summed = summed();
+  return bound;
+}
+
+void JitEpilogue::FinishSums(int count, const Launch& launch) const {
+  if (!hosted_) return cuda::FinishSums(epilogue_, count, channels_, launch);
+  FinishRegionSums(hosted_->op.region, signature_, code_, {1, count, 2, channels_}, launch);
+}
+
+}  // namespace caffe::core::cuda
