@@ -1,5 +1,6 @@
 """Threads: whatever team OpenMP grants, forks, binding, quotas and busy hosts."""
 
+import ctypes
 import os
 import re
 import subprocess
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import caffe
 from rank_support import CAFFE, mpirun, require
 from support import run
 
@@ -81,6 +83,8 @@ print(os.wait()[1], (gradient(net) == want).all())
 @pytest.mark.skipif(not Path("/proc/self/schedstat").exists(), reason="needs scheduler statistics")
 def test_threads_sleep_beside_other_work_and_give_the_same_bits():
     """A thread that sleeps at barriers gives up its CPU several times in every pass."""
+    if hasattr(ctypes.CDLL(caffe._core.__file__), "kmp_set_blocktime"):
+        pytest.skip("LLVM's OpenMP yields its CPU without sleeping")
     beside_busy_processes = """
 import resource, subprocess
 def sleeps():
