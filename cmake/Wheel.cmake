@@ -15,7 +15,7 @@ foreach(name caffe compute_image_mean convert_annoset convert_cifar_data convert
   endif()
 endforeach()
 install(FILES python/_caffe_programs.py DESTINATION "${SKBUILD_PLATLIB_DIR}")
-install(PROGRAMS python/draw_net.py DESTINATION "${SKBUILD_SCRIPTS_DIR}")
+install(PROGRAMS python/draw_net.py python/scripts/caffe DESTINATION "${SKBUILD_SCRIPTS_DIR}")
 
 # NVIDIA's wheels come before the system's CUDA.
 if(NOT CPU_ONLY)

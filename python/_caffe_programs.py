@@ -5,18 +5,11 @@ environment's own interpreter, which may have no libpython to embed. This module
 package, since most runs need none of it, nor NumPy.
 """
 
-import os
-import sys
-
-# As DropEmptyPythonPathEntries in tools/caffe does, but here Python has read the variable already.
-_entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-_is_named = os.getcwd() in map(os.path.abspath, filter(None, _entries))
-if "" in _entries and not _is_named and {"train", "test"}.isdisjoint(sys.argv):
-    sys.path[1:] = [folder for folder in sys.path[1:] if folder != os.getcwd()]
-
 import ctypes
 import functools
+import os
 import signal
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
