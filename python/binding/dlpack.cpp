@@ -78,14 +78,24 @@ py::object MakeCapsule(const std::shared_ptr<Loan>& loan) {
 class LoanWatcher {
  public:
   LoanWatcher(const std::shared_ptr<Loan>& loan, shared_ptr<SyncedMemory> memory)
-      : loan_(loan), memory_(std::move(memory)) {}
+      : loan_(loan), lent_(loan->memory), memory_(std::move(memory)) {}
 
-  bool alive() const { return !loan_.expired(); }
+  /// False once the borrower has let go, and its last writes have been taken.
+  bool alive() const { return !loan_.expired() || !as_viewed_.empty(); }
   /// The borrower may have written, so copies in other formats are out of date.
   void BeforePass() {
     core::Storage& storage = memory_->storage();
-    if (!storage.held_on(core::Device::kGpu)) return;
-    core::OnGpu(storage.gpu(), [&] { storage.Modify(core::Device::kGpu); });
+    core::OnGpu(storage.gpu(), [&] {
+      if (!as_viewed_.empty()) MergeIntoHost();
+      if (storage.held_on(core::Device::kGpu)) storage.Modify(core::Device::kGpu);
+    });
+  }
+  /// From now on both the borrower and a view on the host may write.
+  void BeforeView(const BlobRef& blob, bool diff) {
+    if (MemoryOf(blob, diff) != memory_ || memory_->storage().discarded()) return;
+    BeforePass();
+    const auto* words = static_cast<const uint32_t*>(memory_->storage().Read(core::Device::kCpu));
+    if (!loan_.expired()) as_viewed_.assign(words, words + memory_->size() / sizeof(uint32_t));
   }
   void AfterPass() {
     core::Storage& storage = memory_->storage();
@@ -93,8 +103,21 @@ class LoanWatcher {
   }
 
  private:
+  /// Keeps both sides' writes: the elements that the borrower has changed go into the host's copy.
+  void MergeIntoHost() {
+    const vector<uint32_t> before = std::exchange(as_viewed_, {});
+    vector<uint32_t> now(before.size());
+    core::Download(now.data(), lent_.get(), now.size() * sizeof(uint32_t));
+    auto* host = static_cast<uint32_t*>(memory_->storage().Modify(core::Device::kCpu));
+    for (size_t i = 0; i < now.size(); ++i) host[i] = now[i] != before[i] ? now[i] : host[i];
+    memory_->storage().Read(core::Device::kGpu);
+  }
+
   std::weak_ptr<Loan> loan_;
+  std::shared_ptr<void> lent_;
   shared_ptr<SyncedMemory> memory_;
+  /// The contents when a view on the host was last taken, if there has been no pass since.
+  vector<uint32_t> as_viewed_;
 };
 
 /// The GPU that an export is on: the blob's own, or the current one if it has none yet.
@@ -132,6 +155,7 @@ py::tuple Export(const BlobRef& blob, bool diff, bool gpu, bool versioned, uintp
 void BindDlpack(py::module_& module) {
   py::class_<LoanWatcher>(module, "LoanWatcher")
       .def("alive", &LoanWatcher::alive)
+      .def("before_view", &LoanWatcher::BeforeView)
       .def("before_pass", &LoanWatcher::BeforePass)
       .def("after_pass", &LoanWatcher::AfterPass);
   module.def("export_dlpack", &Export);

@@ -86,3 +86,19 @@ def test_gpu_cupy_edits_weights(gpu):
     bias.set(np.full(2, 10, np.float32))
     assert_close(net.forward(x=x)["y"], before + 10)
     assert_close(np.from_dlpack(net.blobs["y"].dlpack(device="cpu")), before + 10)
+
+
+def test_gpu_tensor_and_host_view_both_keep_their_writes(gpu):
+    torch = pytest.importorskip("torch")
+    net = mlp()
+    x = torch.from_dlpack(net.blobs["x"])
+    x[...] = 1
+    assert net.blobs["x"].data.tolist() == [[1, 1, 1], [1, 1, 1]]
+    net.blobs["x"].data[0] = 2
+    x[1, 0] = 3
+    net._forward(0, 3)
+    assert x.tolist() == [[2, 2, 2], [3, 1, 1]]
+    assert net.blobs["x"].data[1, 2] == 1
+    x[1, 2] = 4
+    del x
+    assert net.blobs["x"].data.tolist() == [[2, 2, 2], [3, 1, 4]]

@@ -44,13 +44,13 @@ class Blob:
         The view keeps its memory alive. In CPU mode it follows every pass, until the blob grows;
         in GPU mode, ask again after each pass.
         """
-        with self._guard.lock:
+        with self._guard.viewing(self._handle, False):
             return self._handle.view(False)
 
     @property
     def diff(self) -> Array:
         """The gradients, as a view like `data`."""
-        with self._guard.lock:
+        with self._guard.viewing(self._handle, True):
             return self._handle.view(True)
 
     @property
@@ -112,12 +112,12 @@ class Blob:
 
     @property
     def _gpu_data_ptr(self) -> int:
-        with self._guard.lock:
+        with self._guard.viewing(self._handle, False):
             return self._handle.gpu_address(False)
 
     @property
     def _gpu_diff_ptr(self) -> int:
-        with self._guard.lock:
+        with self._guard.viewing(self._handle, True):
             return self._handle.gpu_address(True)
 
 

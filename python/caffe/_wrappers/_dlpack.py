@@ -40,7 +40,7 @@ class DLPackSource:
             raise BufferError("a blob is exported without a copy; copy the tensor that you get")
         versioned = max_version is not None and max_version[0] >= 1
         waiting = 0 if stream is None or stream in (_NO_ORDERING, _DEFAULT_STREAM) else stream
-        with self._guard.lock:
+        with self._guard.viewing(self._blob, self._diff):
             capsule, loan = _core.export_dlpack(self._blob, self._diff, gpu, versioned, waiting)
             if gpu:
                 self._guard.watch(loan)

@@ -32,9 +32,9 @@ class Guard:
     def running(self, stop: _shutdown.Stop = None) -> Iterator[None]:
         """Surrounds anything that may read or write the blobs. `stop` can cut it short."""
         with self.lock:
-            self._loans[:] = self._live_loans()
             for loan in self._loans:
                 loan.before_pass()
+            self._loans[:] = self._live_loans()
             call = _shutdown.enter(stop)
             try:
                 yield
@@ -42,6 +42,14 @@ class Guard:
                 _shutdown.leave(call)
                 for loan in self._live_loans():
                     loan.after_pass()
+
+    @contextmanager
+    def viewing(self, blob: _core.Blob, diff: bool) -> Iterator[None]:
+        """Surrounds the making of a view, which must show what GPU tensors have written."""
+        with self.lock:
+            for loan in self._loans:
+                loan.before_view(blob, diff)
+            yield
 
     def _live_loans(self) -> list[_core.LoanWatcher]:
         return [loan for loan in self._loans if loan.alive()]
