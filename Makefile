@@ -1,4 +1,4 @@
-# A front to CMake, which does the building. docs/building.md lists the targets and the settings.
+# A front to CMake, which does the building. docs/reference/building.md lists targets and settings.
 
 -include Makefile.config
 

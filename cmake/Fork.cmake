@@ -1,4 +1,4 @@
-# Compiles a fork's layers into the library. docs/plugins.md describes the settings.
+# Compiles a fork's layers into the library. docs/reference/plugins.md describes the settings.
 
 set(FORK_SOURCES "" CACHE STRING "A fork's .cpp and .cu files, or folders that hold only such")
 set(FORK_SCHEMA "" CACHE STRING "Files with the messages and fields that they need in caffe.proto")

@@ -1,5 +1,5 @@
 # What `cmake --install` copies, and the `uninstall` target. The installed files find each other by
-# relative paths, so the prefix can be moved. docs/installing.md has the layout.
+# relative paths, so the prefix can be moved. docs/reference/installing.md has the layout.
 
 if(CMAKE_INSTALL_PREFIX_INITIALIZED_TO_DEFAULT)
   set_property(CACHE CMAKE_INSTALL_PREFIX PROPERTY VALUE "${PROJECT_BINARY_DIR}/install")

@@ -19,7 +19,7 @@ from ..program import add_caffe_argument
 ONE_RANK = {"CAFFE_RANK": "0", "CAFFE_RANKS": "1", "CAFFE_JOB": "scaling"}
 STEPS = 10
 
-# docs/multi-gpu.md gives the sources. Bandwidths are in bytes a millisecond, each way.
+# docs/performance.md gives the sources. Bandwidths are in bytes a millisecond, each way.
 GPUS_PER_HOST = 8
 NVLINK, HOST_NETWORK = 450e6, 8 * 50e6
 RING_MS = {"start": 0.010, "nvlink": 0.0019, "network": 0.004}

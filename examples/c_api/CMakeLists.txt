@@ -1,4 +1,4 @@
-# A project of its own, which uses an installed Caffe. docs/embedding.md says how to build it.
+# A project of its own, which uses an installed Caffe. docs/guides/deploying.md has the commands.
 cmake_minimum_required(VERSION 3.12)
 project(PredictInC LANGUAGES C)
 

@@ -1,4 +1,4 @@
-// Data-parallel training. docs/multi-gpu.md describes it.
+// Data-parallel training. docs/guides/multi-gpu.md describes it.
 #pragma once
 
 #include "caffe/params.hpp"

@@ -1,4 +1,4 @@
-// Loading layers and solvers from shared libraries. docs/plugins.md says how to build one.
+// Loading layers and solvers from shared libraries. docs/reference/plugins.md describes it.
 #pragma once
 
 #include <string>

@@ -1,4 +1,4 @@
-// The built-in solvers. docs/solvers.md gives their formulas.
+// The built-in solvers. docs/reference/solvers.md gives their formulas.
 #pragma once
 
 #include "caffe/solver.hpp"

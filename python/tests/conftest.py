@@ -14,7 +14,7 @@ from support import BUILD
 
 
 def pytest_addoption(parser):
-    """The inputs of the long checks, which docs/testing.md lists."""
+    """The inputs of the long checks, which docs/internals/testing.md lists."""
     add = parser.getgroup("long checks").addoption
     paths = {"type": lambda path: Path(path).absolute(), "metavar": "PATH"}
     add("--full-length", action="store_true", help="run the memory jobs whole, in bf16 on a GPU")

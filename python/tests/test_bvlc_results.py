@@ -24,7 +24,7 @@ def test_doppio_gives_bvlcs_results(device, case, recorded, monkeypatch):
     monkeypatch.setenv("PATH", str(BUILD / "tools"), prepend=os.pathsep)
     expected = {key: array for key, array in recorded.items() if key.startswith(f"{case}/")}
     found = {f"{case}/{name}": array for name, array in bvlc.CASES[case]().items()}
-    assert expected, "The case is not recorded; docs/testing.md says how to record it."
+    assert expected, "The case is not recorded; docs/internals/testing.md says how to record it."
     assert found.keys() == expected.keys()
     for key, array in expected.items():
         assert found[key].shape == array.shape, key

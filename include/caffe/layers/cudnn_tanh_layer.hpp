@@ -4,7 +4,7 @@
 
 namespace caffe {
 
-/// One class serves every engine; docs/engines.md says how to choose.
+/// One class serves every engine; docs/reference/engines.md says how to choose.
 template <typename Dtype>
 using CuDNNTanHLayer = TanHLayer<Dtype>;
 

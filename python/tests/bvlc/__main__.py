@@ -1,4 +1,4 @@
-"""Records results.npz. Run it with BVLC Caffe's Python, as docs/testing.md shows."""
+"""Records results.npz. Run it with BVLC Caffe's Python, as docs/internals/testing.md shows."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-// The limits on what files may declare. docs/formats.md states them.
+// The limits on what files may declare. docs/reference/formats.md states them.
 #pragma once
 
 #include <cstddef>

@@ -33,7 +33,7 @@ add_dependencies(caffe_test caffe_tool
 
 # python/tests/test_ranks.py runs this.
 caffe_program(run_ranks programs/run_ranks.cpp)
-# docs/embedding.md has its figures.
+# docs/performance.md has its figures.
 caffe_program(predictor_overhead EXCLUDE_FROM_ALL programs/predictor_overhead.cpp)
 set_target_properties(run_ranks predictor_overhead PROPERTIES
                       RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/test")

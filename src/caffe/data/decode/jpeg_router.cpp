@@ -38,7 +38,7 @@ void JpegRouter::Start() {
 
 void JpegRouter::Choose() {
   using Backend = GpuJpegDecoder::Backend;
-  // AUTO means libjpeg: given enough cores it feeds a net faster, as docs/data.md shows.
+  // AUTO means libjpeg: given enough cores it feeds a net faster, as docs/performance.md shows.
   if (options_.decoder == DataParameter::NVJPEG) gpu_ = GpuJpegDecoder::Make(Backend::kEngines);
   if (!gpu_ && NamesNvJpeg(options_)) gpu_ = GpuJpegDecoder::Make(Backend::kKernels);
 

@@ -1,4 +1,4 @@
-// The file that a WindowData layer reads; docs/data.md gives its format.
+// The file that a WindowData layer reads; docs/reference/data.md gives its format.
 #pragma once
 
 #include <string>

@@ -1,4 +1,4 @@
-// What libFuzzer and the seeded runs both drive. docs/testing.md says how to run them.
+// What libFuzzer and the seeded runs both drive. docs/internals/testing.md says how to run them.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// The layer that docs/layers.md shows how to write.
+// The layer that docs/reference/layers.md shows how to write.
 #include "caffe/layers/neuron_layer.hpp"
 #include "caffe/test/support/layer_test.hpp"
 

@@ -1,4 +1,4 @@
-// Times a Predictor against the bare plan that it runs, in turns. docs/embedding.md has the method.
+// Times a Predictor against the bare plan that it runs, in turns. See docs/performance.md.
 #include <chrono>
 #include <filesystem>
 
