@@ -72,6 +72,7 @@ def test_tests_leave_the_training_statistics_alone(device):
     )
     for solver in (plain, tested):
         solver.step(5)
+    tested.test_nets[0].forward()
     np.testing.assert_array_equal(weights_of(tested), weights_of(plain))
 
 

@@ -62,6 +62,8 @@ class Executor {
   void set_ranks(Communicator* ranks) { context_.ranks = ranks; }
   /// Before the first pass. The layers then leave their parameters unchanged.
   void set_shared_weights(SharedWeights* shared) { context_.shared = shared; }
+  /// Before the first pass. Keeps built-in layers from updating statistics, such as BatchNorm's.
+  void FreezeStatistics() { context_.frozen_statistics = true; }
   /// Runs on these streams and workspaces, and not on those of the calling thread.
   void set_lanes(Lanes* lanes) { context_.lanes = lanes; }
   /// Before the first pass. Compiles with these optional passes, whatever suits the target.

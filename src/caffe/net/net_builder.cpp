@@ -10,6 +10,7 @@
 #include "caffe/net/executor.hpp"
 #include "caffe/net/feeds/class_names.hpp"
 #include "caffe/net/feeds/data_seeds.hpp"
+#include "caffe/net/layer_error.hpp"
 #include "caffe/net/lowering.hpp"
 #include "caffe/net/net_checks.hpp"
 #include "caffe/util/insert_splits.hpp"
@@ -54,8 +55,7 @@ string LayerSite(const SourceLines& lines, int index, const LayerParameter& laye
   if (index < std::ssize(lines.layers) && lines.layers[index] > 0) {
     place += Text(':', lines.layers[index]);
   }
-  return Text(place, place.empty() ? "" : ": ", "layer \"",
-              layer.name().substr(0, core::kLongestName), "\" (", layer.type(), ")");
+  return Text(place, place.empty() ? "" : ": ", core::LayerSite(layer));
 }
 
 /// `kept` gets the index in `source` of each layer of the result.

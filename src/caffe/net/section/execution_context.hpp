@@ -48,6 +48,8 @@ struct ExecutionContext {
   const Rewrites* rewrites = nullptr;
   Communicator* ranks = nullptr;
   SharedWeights* shared = nullptr;
+  /// Whether forward passes leave parameters, such as BatchNorm's sums, unchanged.
+  bool frozen_statistics = false;
   /// During a Pass that sends gradients while its backward pass still runs.
   GradientBuckets* overlapped = nullptr;
 

@@ -25,7 +25,7 @@ class SectionGraph::LayerLowering : public Lowering {
   }
 
   void UpdateParam(int index, ValueId value) override {
-    if (section_.context_.shared != nullptr) return;
+    if (section_.context_.shared != nullptr || section_.context_.frozen_statistics) return;
     section_.param_writes_[&slot_.param_blob(index).data_storage()] = {value, index_, index};
   }
 

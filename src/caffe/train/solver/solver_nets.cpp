@@ -3,6 +3,7 @@
 #include <boost/make_shared.hpp>
 
 #include "caffe/format/proto/weights_file.hpp"
+#include "caffe/net/executor.hpp"
 #include "caffe/net/feeds/class_names.hpp"
 #include "caffe/net/feeds/data_seeds.hpp"
 #include "caffe/train/report/solver_log.hpp"
@@ -105,6 +106,7 @@ shared_ptr<Net<Dtype>> BuildTestNet(const SolverParameter& solver, int index,
   auto net = BuildSolverNet<Dtype>(solver, TestNetOf(solver, index), /*for_training=*/false);
   net->set_debug_info(solver.debug_info());
   net->ShareTrainedLayersWith(&trained);
+  net->executor().FreezeStatistics();  // Also in the passes that a program runs by itself.
   MatchClasses(trained, *net);
   return net;
 }
