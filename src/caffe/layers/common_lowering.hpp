@@ -55,6 +55,11 @@ core::ValueId Pool(core::Lowering& layer, core::ValueId x, PoolingParameter::Poo
 core::ClassAxes ScoreAxes(const core::Lowering& layer, int axis);
 /// The shape of bottom 0 as items x elements. Bottom `other` must have the same.
 core::Shape PairedItems(const core::Lowering& layer, int other = 1);
+/// The same, where bottom `labels` must have one number for each item.
+core::Shape LabelledItems(const core::Lowering& layer, int labels);
+/// Emits an op whose inputs are the bottoms. Its first result is the loss, and `saved` are the
+/// rest.
+void EmitLoss(core::Lowering& layer, core::Op op, std::vector<core::Result> saved = {});
 core::LossDivisor ReadLossDivisor(
     const LossParameter& p, const core::ClassAxes& axes,
     LossParameter::NormalizationMode by_default = LossParameter::VALID);
