@@ -6,8 +6,8 @@ set(jit_headers
     convolution/epilogue.cuh
     hopper/instructions.cuh
     hopper/pipeline.cuh
-    hopper/slide.hpp
     hopper/tiled.cuh
+    hopper/window_axis.hpp
     jit/prelude.cuh
     mma.cuh
     packs.cuh

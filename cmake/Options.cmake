@@ -4,12 +4,6 @@
 # Declares a setting with three values: ON requires the feature, OFF leaves it out, and empty takes
 # it where it is found. Sets `name`_WANTED unless it is OFF.
 function(caffe_optional name description)
-  # A build folder may hold it as a plain option whose default, ON, meant "where it is found".
-  get_property(type CACHE ${name} PROPERTY TYPE)
-  get_property(help CACHE ${name} PROPERTY HELPSTRING)
-  if(type STREQUAL BOOL AND ${name} AND NOT help MATCHES "^No help")
-    unset(${name} CACHE)
-  endif()
   set(${name} "" CACHE STRING "${description}: ON, OFF, or empty for where it is found")
   if(${name} OR "${${name}}" STREQUAL "")
     set(${name}_WANTED ON PARENT_SCOPE)

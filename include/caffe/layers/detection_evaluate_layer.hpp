@@ -5,7 +5,7 @@
 namespace caffe {
 
 namespace core {
-class DetectionJudge;
+class DetectionEvaluator;
 }
 
 inline namespace forks {
@@ -25,7 +25,7 @@ class DetectionEvaluateLayer : public BoxLayer<Dtype> {
   void Forward_cpu(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
 
  private:
-  std::shared_ptr<core::DetectionJudge> judge_;
+  std::shared_ptr<core::DetectionEvaluator> evaluator_;
 };
 
 }  // namespace forks

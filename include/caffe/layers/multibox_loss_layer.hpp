@@ -20,10 +20,10 @@ class MultiBoxLossLayer : public OpLayer<LossLayer<Dtype>> {
   }
 
   void LayerSetUp(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override {
-    Base::LayerSetUp(Steady(bottom), top);
+    Base::LayerSetUp(PaddedBottoms(bottom), top);
   }
   void Reshape(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override {
-    Base::Reshape(Steady(bottom), top);
+    Base::Reshape(PaddedBottoms(bottom), top);
   }
 
  protected:
@@ -35,18 +35,18 @@ class MultiBoxLossLayer : public OpLayer<LossLayer<Dtype>> {
   }
   void Backward_cpu(const Blobs<Dtype>& top, const vector<bool>& propagate_down,
                     const Blobs<Dtype>& bottom) override {
-    Base::Backward_cpu(top, Predictions(propagate_down, bottom), Steady(bottom));
+    Base::Backward_cpu(top, Predictions(propagate_down, bottom), PaddedBottoms(bottom));
   }
   void Backward_gpu(const Blobs<Dtype>& top, const vector<bool>& propagate_down,
                     const Blobs<Dtype>& bottom) override {
-    Base::Backward_gpu(top, Predictions(propagate_down, bottom), Steady(bottom));
+    Base::Backward_gpu(top, Predictions(propagate_down, bottom), PaddedBottoms(bottom));
   }
 
  private:
   using Base = OpLayer<LossLayer<Dtype>>;
 
   /// `bottom`, with `objects_`, made large enough, in the place of the last.
-  Blobs<Dtype> Steady(const Blobs<Dtype>& bottom);
+  Blobs<Dtype> PaddedBottoms(const Blobs<Dtype>& bottom);
   /// Also copies the objects.
   Blobs<Dtype> WithObjects(Caffe::Brew mode, const Blobs<Dtype>& bottom);
   /// `propagate_down` for the first two bottoms alone. It clears the diffs wanted of the others.

@@ -22,7 +22,7 @@ void RegisterProvider(std::type_index op, Provider provider) {
 const Provider& ChooseProvider(const Op& op, const Target& target, Signature& signature) {
   std::vector<Backend> backends;
   if (target.tuned && target.real == DType::kF32) {
-    backends.push_back(target.device == Device::kGpu ? Backend::kCuda : Backend::kOneDnn);
+    backends.push_back(target.device == Device::kGpu ? Backend::kCuda : Backend::kCpu);
   }
   backends.push_back(Backend::kReference);
 

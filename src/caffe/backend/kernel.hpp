@@ -1,4 +1,4 @@
-// How back ends offer kernels for ops.
+// How back ends register kernels for ops.
 #pragma once
 
 #include <functional>
@@ -20,7 +20,7 @@ inline constexpr int64_t kMostGpuElements = (int64_t{1} << 31) - (1 << 24);
 
 enum class Backend {
   kReference,  ///< Every op, plainly, in fp32 and fp64, on either device. The oracle.
-  kOneDnn,     ///< Tuned, for fp32 nets on the CPU.
+  kCpu,        ///< Tuned, for fp32 nets on the CPU.
   kCuda,       ///< Tuned, for fp32 nets on a GPU, in any precision.
 };
 

@@ -62,16 +62,16 @@ struct UpdateJob {
   const UpdateChunk* chunks = nullptr;
   uint32_t tensor_count = 0, chunk_count = 0;
 
-  /// For each chunk. Null unless `trust` or `verdict` needs them.
+  /// The sums of squares of each chunk. Null unless `trust` or `scaling` needs them.
   SquareSums* partial_sums = nullptr;
   /// For each tensor, LARS's factor on its rate. Null for other rules.
   double* trust = nullptr;
-  /// Null if the gradients' joint norm is not needed. The rest is for that norm.
-  GradientVerdict* verdict = nullptr;
+  /// Null if the gradients' joint norm is not needed. `clip` and `scale` are used only with it.
+  GradientScaling* scaling = nullptr;
   float clip = -1;
   LossScale* scale = nullptr;
 
-  /// May be null.
+  /// If this is not null and has been raised, the update is skipped.
   const LossAlarm* alarm = nullptr;
   /// Scalar losses of the pass that this update ends, which the alarm knows nothing of yet.
   static constexpr uint32_t kMostLosses = 8;
@@ -85,11 +85,12 @@ struct UpdateJob {
     for (uint32_t i = 0; i < kMostLosses; ++i) {
       if (i < loss_count) skips |= !std::isfinite(*static_cast<const T*>(losses[i]));
     }
-    return skips || (verdict != nullptr && verdict->overflowed_at != 0);
+    return skips || (scaling != nullptr && scaling->overflowed_at != 0);
   }
 };
 
-/// Each judges the gradients if asked to, adding in a fixed order, and then updates.
+/// Each first computes the gradients' joint norm if the job asks for it, adding in a fixed order,
+/// and then updates the parameters.
 void UpdateOnCpu(const UpdateJob& job);
 /// Only in builds with CUDA.
 void UpdateOnGpu(const UpdateJob& job, Stream stream);

@@ -1,4 +1,4 @@
-// bf16 on the host: the upper half of a float.
+// bf16 on the host: the upper 16 bits of a float.
 #pragma once
 
 #include <bit>

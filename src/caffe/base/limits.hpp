@@ -5,20 +5,20 @@
 
 namespace caffe::core {
 
-/// Of text files, images and binary messages. It is Protocol Buffers' own.
+/// The size limit of text files, images and binary messages. It is Protocol Buffers' own.
 inline constexpr size_t kMostFileBytes = (size_t{1} << 31) - 1;
-/// In a net or a file of weights. The steps of a recurrent layer count as layers do.
+/// The most layers in a net or a file of weights. Each step of a recurrent layer counts as one.
 inline constexpr int kMostLayers = 1'000'000;
-/// Of a layer's or blob's name. The names of a Split's tops repeat both.
+/// The longest name of a layer or a blob. The names of a Split's tops contain one of each.
 inline constexpr size_t kLongestName = 4096;
-/// Of blocks in a prototxt, and of an annotation file.
+/// The deepest nesting of blocks in a prototxt, and of elements in an annotation file.
 inline constexpr int kDeepestNesting = 100;
 inline constexpr int kMostTextBlocks = 10 * kMostLayers;
-/// In a net's state.
+/// The most stages in a net's state.
 inline constexpr int kMostStages = 1000;
-/// Of a Data or ImageData layer, which keeps some hundred bytes for each item.
+/// The largest batch of a Data or ImageData layer, which keeps some hundred bytes for each item.
 inline constexpr int kLargestBatch = 1 << 24;
-/// Batches that a data layer reads ahead.
+/// The most batches that a data layer may read ahead.
 inline constexpr int kMostPrefetch = 10'000;
 
 }  // namespace caffe::core

@@ -33,8 +33,9 @@ struct Layout {
   /// If not 0, an arrangement that only the back end that issued this number can read.
   int opaque = 0;
   size_t opaque_bytes = 0;
-  /// If not 0, the tensor is a window: some neighbouring channels of a channels-last one that has
-  /// so many. Only compiler/passes/windows.cpp makes those, for kernels that take them.
+  /// If not 0, the tensor is a channel view: a range of the channels of a channels-last tensor that
+  /// has `pitch` channels. Only compiler/passes/channel_views.cpp makes views, and only for kernels
+  /// that support them.
   int pitch = 0;
 
   bool operator==(const Layout&) const = default;
@@ -73,7 +74,7 @@ struct TensorDesc {
   TensorDesc Plain(DType type) const { return Blocked(1, type); }
   TensorDesc ChannelsLast(DType type) const { return Blocked(shape.channels(), type); }
 
-  /// The tensor that a window lies in, or else this one.
+  /// For a channel view, the tensor that it is a part of. Otherwise this tensor itself.
   TensorDesc Whole() const;
 
   bool operator==(const TensorDesc&) const = default;

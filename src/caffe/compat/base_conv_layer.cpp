@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <boost/make_shared.hpp>
 
-#include "caffe/backend/reference/product/unfold.hpp"
+#include "caffe/backend/reference/product/im2col.hpp"
 #include "caffe/filler.hpp"
 #include "caffe/layers/common_lowering.hpp"
 
@@ -126,8 +126,8 @@ class BaseConvolutionLayer<Dtype>::On {
  public:
   explicit On(BaseConvolutionLayer* layer) : layer_(*layer) {}
 
-  void Convolve(const Dtype* x, const Dtype* w, Dtype* y, bool unfolded) {
-    const Dtype* columns = ColumnsOf(x, unfolded);
+  void Convolve(const Dtype* x, const Dtype* w, Dtype* y, bool skip_im2col) {
+    const Dtype* columns = ColumnsOf(x, skip_im2col);
     for (int g = 0; g < layer_.group_; ++g) {
       Gemm(CblasNoTrans, CblasNoTrans, filters(), windows(), taps(), w + g * layer_.weight_offset_,
            columns + g * layer_.col_offset_, 0, y + g * layer_.output_offset_);
@@ -135,17 +135,17 @@ class BaseConvolutionLayer<Dtype>::On {
   }
 
   void DataGradient(const Dtype* dy, const Dtype* w, Dtype* dx) {
-    const core::Unfold unfold = Unfolding();
+    const core::Im2col im2col = MakeIm2col();
     Dtype* columns = layer_.is_1x1_ ? dx : Scratch();
     for (int g = 0; g < layer_.group_; ++g) {
       Gemm(CblasTrans, CblasNoTrans, taps(), windows(), filters(), w + g * layer_.weight_offset_,
            dy + g * layer_.output_offset_, 0, columns + g * layer_.col_offset_);
     }
-    if (!layer_.is_1x1_) core::reference::FoldArray(unfold, columns, dx, kDevice);
+    if (!layer_.is_1x1_) core::reference::Col2imArray(im2col, columns, dx, kDevice);
   }
 
   void WeightGradient(const Dtype* x, const Dtype* dy, Dtype* dw) {
-    const Dtype* columns = ColumnsOf(x, /*unfolded=*/false);
+    const Dtype* columns = ColumnsOf(x, /*skip_im2col=*/false);
     for (int g = 0; g < layer_.group_; ++g) {
       Gemm(CblasNoTrans, CblasTrans, filters(), taps(), windows(), dy + g * layer_.output_offset_,
            columns + g * layer_.col_offset_, 1, dw + g * layer_.weight_offset_);
@@ -190,8 +190,8 @@ class BaseConvolutionLayer<Dtype>::On {
   }
 
   /// Made from the members on each call, since a subclass may change them.
-  core::Unfold Unfolding() const {
-    core::Unfold op{.planes = layer_.conv_in_channels_};
+  core::Im2col MakeIm2col() const {
+    core::Im2col op{.planes = layer_.conv_in_channels_};
     for (int axis = 0; axis < layer_.num_spatial_axes_; ++axis) {
       op.AddAxis(layer_.conv_input_shape_.host_data()[axis + 1],
                  layer_.kernel_shape_.host_data()[axis], layer_.stride_.host_data()[axis],
@@ -204,11 +204,11 @@ class BaseConvolutionLayer<Dtype>::On {
     return op;
   }
 
-  const Dtype* ColumnsOf(const Dtype* x, bool unfolded) {
-    const core::Unfold unfold = Unfolding();
+  const Dtype* ColumnsOf(const Dtype* x, bool skip_im2col) {
+    const core::Im2col im2col = MakeIm2col();
     if (layer_.is_1x1_) return x;
     Dtype* columns = Scratch();
-    if (!unfolded) core::reference::UnfoldArray(unfold, x, columns, kDevice);
+    if (!skip_im2col) core::reference::Im2colArray(im2col, x, columns, kDevice);
     return columns;
   }
 

@@ -1,4 +1,4 @@
-// What the CPU and GPU halves of math_functions share.
+// What the CPU and GPU versions of math_functions share.
 #pragma once
 
 #include <algorithm>

@@ -30,7 +30,8 @@ CAFFE_HOST_DEVICE constexpr int HistoryCount(UpdateRule rule) {
   return rule == UpdateRule::kAdaDelta || IsAdam(rule) ? 2 : 1;
 }
 
-/// Whose formula TrustRatio follows. The forks' hold for every parameter, and replace its lr_mult.
+/// Selects TrustRatio's formula. Those of the forks apply to every parameter, and replace its
+/// lr_mult.
 enum class Trust : uint8_t { kLars, kIntelLars, kLarcScale, kLarcClip };
 
 /// The numbers of one update that hold for all parameters.
@@ -56,7 +57,7 @@ struct SquareSums {
   double gradient, weights;
 };
 
-/// You et al., "Large batch training of convolutional networks". `factor` is a GradientVerdict's.
+/// You et al., "Large batch training of convolutional networks". `factor` is a GradientScaling's.
 CAFFE_HOST_DEVICE inline double TrustRatio(const UpdateSettings& all, double factor,
                                            float decay_mult, const SquareSums& sums) {
   const double weights = std::sqrt(sums.weights);
@@ -153,7 +154,7 @@ struct LossAlarm {
 };
 
 /// What the joint norm of the gradients means for an update.
-struct GradientVerdict {
+struct GradientScaling {
   double norm = 0;
   /// Clips the gradients, and removes the loss scale.
   double factor = 1;
@@ -162,23 +163,23 @@ struct GradientVerdict {
 };
 
 /// A negative `clip` is none. `scale` may be null; if not, it is adjusted for the next pass.
-CAFFE_HOST_DEVICE inline GradientVerdict JudgeGradients(double sum_of_squares, float clip,
-                                                        LossScale* scale) {
-  GradientVerdict verdict;
-  if (scale != nullptr) verdict.factor /= scale->applied;
-  verdict.norm = std::sqrt(sum_of_squares) * verdict.factor;
-  if (clip >= 0 && verdict.norm > clip) verdict.factor *= clip / verdict.norm;
-  if (scale == nullptr) return verdict;
+CAFFE_HOST_DEVICE inline GradientScaling ComputeGradientScaling(double sum_of_squares, float clip,
+                                                                LossScale* scale) {
+  GradientScaling scaling;
+  if (scale != nullptr) scaling.factor /= scale->applied;
+  scaling.norm = std::sqrt(sum_of_squares) * scaling.factor;
+  if (clip >= 0 && scaling.norm > clip) scaling.factor *= clip / scaling.norm;
+  if (scale == nullptr) return scaling;
 
-  if (!std::isfinite(verdict.norm)) {
-    verdict.overflowed_at = scale->next;
+  if (!std::isfinite(scaling.norm)) {
+    scaling.overflowed_at = scale->next;
     if (scale->next > LossScale::kLeast) scale->next /= 2;
     scale->age = 0;
   } else if (++scale->age >= LossScale::kStepsToGrow) {
     if (scale->next < LossScale::kMost) scale->next *= 2;
     scale->age = 0;
   }
-  return verdict;
+  return scaling;
 }
 
 }  // namespace caffe::core

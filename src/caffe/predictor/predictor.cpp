@@ -28,16 +28,16 @@ struct ThreadSettings {
   }
 };
 
-/// Lends the calling thread a predictor's settings.
-class InSettings {
+/// Applies a predictor's settings to the calling thread, and restores the old ones when it ends.
+class ScopedSettings {
  public:
-  InSettings(const ThreadSettings& settings, int gpu) {
+  ScopedSettings(const ThreadSettings& settings, int gpu) {
     if (gpu >= 0) core::SelectGpu(gpu);
     settings.Apply();
   }
-  InSettings(const InSettings&) = delete;
-  InSettings& operator=(const InSettings&) = delete;
-  ~InSettings() { outer_.Apply(); }
+  ScopedSettings(const ScopedSettings&) = delete;
+  ScopedSettings& operator=(const ScopedSettings&) = delete;
+  ~ScopedSettings() { outer_.Apply(); }
 
  private:
   ThreadSettings outer_;
@@ -63,7 +63,7 @@ class Predictor::Model {
     if (options.threads < 0) throw Error("threads is ", options.threads, "; give 0 or more");
     settings_.mode = gpu_ >= 0 ? Caffe::GPU : Caffe::CPU;
     if (options.threads > 0) settings_.threads = options.threads;
-    const InSettings settings(settings_, gpu_);
+    const ScopedSettings settings(settings_, gpu_);
     core::RequireSupported({core::ModeDevice(), core::DType::kF32, options.precision});
 
     read(source_);
@@ -82,7 +82,7 @@ class Predictor::Model {
   /// Calls `work(worker)` with a worker that no other thread has, and that fits if any does.
   template <typename Work>
   void WithWorker(const std::vector<Input>& fed, const Work& work) {
-    const InSettings settings(settings_, gpu_);
+    const ScopedSettings settings(settings_, gpu_);
     std::unique_ptr<Worker> worker = Take(fed);
     const auto give_back = [&] {
       const std::scoped_lock lock(mutex_);

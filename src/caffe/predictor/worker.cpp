@@ -18,7 +18,7 @@ PredictorWorker::PredictorWorker(const NetParameter& param, const SourceLines& l
     net_->executor().Keep(outputs_.back(), /*with_diff=*/false);
   }
   ShareWeights(owner, shared);
-  if (device_ == Device::kGpu) handover_.emplace();
+  if (device_ == Device::kGpu) stream_event_.emplace();
 }
 
 void PredictorWorker::ShareWeights(const Net<float>& owner, SharedWeights& shared) {
@@ -68,8 +68,8 @@ void PredictorWorker::Feed(Blob<float>& blob, const Predictor::Input& input) {
 
 void PredictorWorker::Forward(const std::vector<Predictor::Input>& inputs, Stream stream) {
   if (stream != kMainStream) {
-    handover_->Record(stream);
-    handover_->Block();
+    stream_event_->Record(stream);
+    stream_event_->Block();
   }
   for (size_t i = 0; i < inputs.size(); ++i) Feed(*net_->input_blobs()[i], inputs[i]);
   net_->Run({.lean = true, .key = ++key_});
@@ -90,8 +90,8 @@ void PredictorWorker::Deliver(size_t index, float* values, Predictor::Memory mem
 
 void PredictorWorker::Finish(bool wait, Stream stream) {
   if (!wait && stream != kMainStream) {
-    handover_->Record();
-    handover_->Block(stream);
+    stream_event_->Record();
+    stream_event_->Block(stream);
   }
   net_->executor().CheckLabels(wait);
 }

@@ -31,7 +31,7 @@ class PredictorWorker {
 
   Device device_;
   Lanes lanes_;
-  std::optional<Event> handover_;
+  std::optional<Event> stream_event_;
   std::unique_ptr<Net<float>> net_;
   Blobs<float> outputs_;
   uint64_t key_ = Caffe::random_key();

@@ -34,8 +34,8 @@ uint32_t ChunkLength(const UpdateTensor& tensor, const UpdateChunk& chunk) {
   return std::min(UpdateChunk::kSize, tensor.count - chunk.begin);
 }
 
-double VerdictFactor(const UpdateJob& job) {
-  return job.verdict != nullptr ? job.verdict->factor : 1;
+double ScalingFactor(const UpdateJob& job) {
+  return job.scaling != nullptr ? job.scaling->factor : 1;
 }
 
 template <typename T>
@@ -71,7 +71,7 @@ template <typename T, UpdateRule kRule>
   }
 
   const double trust = job.trust != nullptr ? job.trust[chunk.tensor] : 1;
-  const UpdateMath<T> math(*job.settings, VerdictFactor(job), trust * tensor.lr_mult,
+  const UpdateMath<T> math(*job.settings, ScalingFactor(job), trust * tensor.lr_mult,
                            tensor.decay_mult);
   constexpr int kHistories = HistoryCount(kRule);
 #pragma GCC ivdep
@@ -134,16 +134,16 @@ SquareSums AddUpChunks(const UpdateJob& job, uint32_t first, uint32_t count) {
   return total;
 }
 
-void JudgeAndTrust(const UpdateJob& job) {
-  if (job.verdict != nullptr) {
-    *job.verdict =
-        JudgeGradients(AddUpChunks(job, 0, job.chunk_count).gradient, job.clip, job.scale);
+void ComputeScalingAndTrust(const UpdateJob& job) {
+  if (job.scaling != nullptr) {
+    *job.scaling =
+        ComputeGradientScaling(AddUpChunks(job, 0, job.chunk_count).gradient, job.clip, job.scale);
   }
   for (uint32_t i = 0; i < job.tensor_count && job.trust != nullptr; ++i) {
     const UpdateTensor& tensor = job.tensors[i];
     const SquareSums sums = AddUpChunks(job, tensor.first_chunk, tensor.chunk_count());
     job.trust[i] =
-        tensor.adapts ? TrustRatio(*job.settings, VerdictFactor(job), tensor.decay_mult, sums) : 1;
+        tensor.adapts ? TrustRatio(*job.settings, ScalingFactor(job), tensor.decay_mult, sums) : 1;
   }
 }
 
@@ -167,7 +167,7 @@ void UpdateOnCpu(const UpdateJob& job) {
         job.partial_sums[i] = MeasureChunk(job, job.chunks[i]);
       }
 #pragma omp single
-      JudgeAndTrust(job);
+      ComputeScalingAndTrust(job);
     }
 #pragma omp for schedule(static) nowait
     for (uint32_t i = 0; i < job.chunk_count; ++i) UpdateOneChunk(job, job.chunks[i]);

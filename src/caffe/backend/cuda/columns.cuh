@@ -23,13 +23,14 @@ struct Sums {
   float at[kSums > 0 ? kSums : 1][V];
 };
 
-/// How many rows are in flight, if that is `for_halves` with 16-byte packs.
+/// How many rows a thread loads at once: `for_halves` for packs of up to 16 bytes, as those of
+/// 16-bit floats are, and that divided by two for wider packs.
 template <typename T, int V>
 constexpr int Unroll(int for_halves) {
   return sizeof(T) * V > 16 ? for_halves / 2 : for_halves;
 }
 
-/// On each multiprocessor.
+/// How many blocks are resident on each multiprocessor at once.
 inline constexpr int kResidentBlocks = 3;
 
 struct ColumnTiling {
@@ -67,7 +68,7 @@ struct ColumnTiling {
   }
 #endif
 
-  /// Whether this thread is the one of its columns that writes what each column has once.
+  /// Whether this thread writes the per-column results. Exactly one thread of each column does.
   __device__ bool Leads() const { return blockIdx.y == 0 && threadIdx.x < across; }
 
   int images, rows, channels;

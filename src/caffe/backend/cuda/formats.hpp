@@ -7,8 +7,8 @@
 
 namespace caffe::core::cuda {
 
-/// The format that operands of one shape agree on. Halves go before fp32 and channels-last before
-/// plain, since that is what the convolutions on either side will want.
+/// The format in which operands of one shape are processed together. It prefers 16-bit floats to
+/// fp32 and channels-last to plain, because the neighbouring convolutions need those.
 inline TensorDesc CommonFormat(std::span<const TensorDesc> operands) {
   const auto rank = [](const TensorDesc& desc) {
     return desc.present() ? 1 + (IsHalf(desc.dtype) ? 2 : 0) + (desc.plain() ? 0 : 1) : 0;

@@ -13,15 +13,15 @@ struct FastIndexer {
         blocks(CeilDiv(desc.shape.channels(), desc.layout.block)) {}
 
   __device__ int Offset(int n, int c, int pixel) const {
-    const int within = block.Peel(c);
+    const int within = block.DivMod(c);
     return ((n * blocks.value() + c) * pixels.value() + pixel) * block.value() + within;
   }
 
   /// Where the element at `offset` belongs. Returns false if it is padding.
   __device__ bool Locate(int offset, int& n, int& c, int& pixel) const {
-    const int within = block.Peel(offset);
-    pixel = pixels.Peel(offset);
-    c = blocks.Peel(offset) * block.value() + within;
+    const int within = block.DivMod(offset);
+    pixel = pixels.DivMod(offset);
+    c = blocks.DivMod(offset) * block.value() + within;
     n = offset;
     return c < channels;
   }

@@ -5,8 +5,9 @@
 
 namespace caffe::core::cuda {
 
-/// Which way a factor lies in shared memory: with its rows along the sum, or across it.
-enum class Lie { kAlong, kAcross };
+/// The layout of a GEMM operand in shared memory, in the terms of PTX. In a K-major operand the
+/// terms of the sum are contiguous; in an MN-major one, the rows or columns of the product are.
+enum class Major { kK, kMn };
 
 __device__ inline uint32_t SharedAddress(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
@@ -34,7 +35,7 @@ __device__ void LoadMatrices(uint32_t (&to)[4], const void* row) {
   }
 }
 
-/// Tensor cores would cut the digits off instead.
+/// Rounds to the nearest tf32. Without this, tensor cores would truncate.
 __device__ inline void RoundToTf32(uint32_t& bits) {
 #if __CUDA_ARCH__ >= 800
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
@@ -67,11 +68,11 @@ __device__ void AddProduct(float (&sums)[2][4], const uint32_t (&left)[4],
       CAFFE_MMA("16", "f16");
 #else
 #pragma unroll
-      for (int half = 0; half < 2; ++half) {
+      for (int step = 0; step < 2; ++step) {
         asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32"
             " {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
             : CAFFE_MMA_SUMS
-            : "r"(left[2 * half]), "r"(left[2 * half + 1]), "r"(right[2 * j + half]));
+            : "r"(left[2 * step]), "r"(left[2 * step + 1]), "r"(right[2 * j + step]));
       }
 #endif
     }

@@ -31,7 +31,7 @@ struct alignas(sizeof(T) * V < 16 ? sizeof(T) * V : 16) Pack {
 template <typename T>
 inline constexpr bool kIsHalf = std::is_same_v<T, __half> || std::is_same_v<T, __nv_bfloat16>;
 
-/// Halves stay in pairs until they are used; singly, each would take a register.
+/// 16-bit floats stay packed in pairs until they are used, or each would take a whole register.
 template <typename T, int V>
 requires(kIsHalf<T>&& V > 1) struct alignas(2 * V) Pack<T, V> {
   uint32_t pairs[V / 2];
@@ -51,7 +51,7 @@ __device__ Pack<T, V> Load(const T* from) {
   return *reinterpret_cast<const Pack<T, V>*>(from);
 }
 
-/// Zeros, without touching memory, unless `wanted`.
+/// Loads a pack if `wanted`, and otherwise returns zeros without touching memory.
 template <int V, typename T>
 __device__ Pack<T, V> LoadIf(bool wanted, const T* from) {
   Pack<T, V> pack{};
@@ -59,7 +59,7 @@ __device__ Pack<T, V> LoadIf(bool wanted, const T* from) {
   return pack;
 }
 
-/// Into the L2 cache.
+/// Prefetches an address into the L2 cache.
 __device__ inline void Prefetch(const void* memory) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(memory));
 }
@@ -123,7 +123,7 @@ class Divisor {
   __host__ __device__ int value() const { return static_cast<int>(value_); }
   __device__ int Divide(uint32_t n) const { return (__umulhi(n, magic_) + n) >> shift_; }
   /// Returns the remainder, and leaves the quotient in `n`.
-  __device__ int Peel(int& n) const {
+  __device__ int DivMod(int& n) const {
     const int whole = n;
     n = Divide(whole);
     return whole - n * value();

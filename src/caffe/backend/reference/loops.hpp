@@ -35,9 +35,9 @@ __global__ void SumEachKernel(int64_t count, int64_t terms, Term term, Store sto
     double sum = 0;
     for (int64_t j = threadIdx.x; j < terms; j += blockDim.x) sum += term(i, j);
     partial[threadIdx.x] = sum;
-    for (unsigned half = blockDim.x / 2; half > 0; half /= 2) {
+    for (unsigned stride = blockDim.x / 2; stride > 0; stride /= 2) {
       __syncthreads();
-      if (threadIdx.x < half) partial[threadIdx.x] += partial[threadIdx.x + half];
+      if (threadIdx.x < stride) partial[threadIdx.x] += partial[threadIdx.x + stride];
     }
     if (threadIdx.x == 0) store(i, partial[0]);
     __syncthreads();

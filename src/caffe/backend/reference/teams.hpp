@@ -8,13 +8,13 @@ namespace caffe::core::reference {
 
 inline constexpr int kGpuTeamSize = 512;
 
-/// All members must make the same calls of Meet, Sum and Max. Each of those shows every member what
+/// All members must make the same calls of Sync, Sum and Max. Each of those shows every member what
 /// the others have written.
 struct Team {
   /// A member takes the items `member`, `member + size` and so on.
   int member, size;
 
-  CAFFE_HOST_DEVICE void Meet() const {
+  CAFFE_HOST_DEVICE void Sync() const {
 #ifdef __CUDA_ARCH__
     __syncthreads();
 #endif
@@ -33,9 +33,9 @@ struct Team {
       const Value other = __shfl_xor_sync(~0U, value, distance);
       value = kAdds ? value + other : other > value ? other : value;
     }
-    Meet();  // The last call's results may not have been read yet.
+    Sync();  // The last call's results may not have been read yet.
     if (member % kWarp == 0) of_warp[member / kWarp] = value;
-    Meet();
+    Sync();
     value = 0;
     for (const Value other : of_warp) value = kAdds ? value + other : other > value ? other : value;
 #endif

@@ -56,7 +56,7 @@ class BatchFolder {
     const std::vector<ValueId> gram =
         out_.Add(Gram{engine}, {x}, {{weights[1], weights[1], 1, 1}, {weights[1]}});
     const std::vector<ValueId> folded =
-        out_.Add(FoldBatch{result.batch() * result.pixels(), op.epsilon, op.decay, op.intake},
+        out_.Add(FoldBatch{result.batch() * result.pixels(), op.epsilon, op.decay, op.batch_weight},
                  {convolution_.in(Convolution::kWeights), convolution_.in(Convolution::kBias),
                   norm_.in(Normalize::kGamma), norm_.in(Normalize::kBeta), gram[0], gram[1],
                   norm_.in(Normalize::kMeanSum), norm_.in(Normalize::kVarianceSum),

@@ -95,7 +95,8 @@ std::vector<Node> ChainOf(const Uses& uses, const Node& sum) {
   return chain;
 }
 
-/// The same where the last term is a Normalize's, as in nets that normalise before they convolve.
+/// Moves a sum of two gradients into the Grad<Normalize> that computes its last term. This occurs
+/// in nets that normalise before they convolve.
 void AddInNormalizeGrad(Uses& uses, Node& sum) {
   if (!AddsGradients(sum) || sum.inputs.size() != 2) return;
   const ValueId dx = sum.inputs[1];
@@ -181,7 +182,8 @@ void SumNormalizeGradInDataGrad(Uses& uses, Node& grad) {
   uses.Replace(*source, std::move(first), {});
 }
 
-/// What stands for a ReLU's output as a gate: a mask, if its convolution only waits for memory.
+/// Returns the value from which a ReLU's gradient reads the signs. That is a new bit mask if the
+/// convolution is bound by memory, and otherwise the ReLU's output `y`.
 ValueId CheapestGate(Uses& uses, ValueId y) {
   Node* convolution = uses.Producer(y);
   if (convolution == nullptr || !convolution->Is<Convolution>() ||

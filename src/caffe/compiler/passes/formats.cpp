@@ -112,7 +112,7 @@ class FormatChooser {
 
 /// A Fill writes the format that its one reader would have it converted to. On the CPU it has no
 /// kernel for half precision.
-void FoldConvertsIntoFills(Graph& graph, Device device) {
+void FuseConvertsIntoFills(Graph& graph, Device device) {
   const std::vector<bool> aliased = graph.Aliased();
   Uses uses(graph);
   for (Node& fill : graph.nodes()) {
@@ -142,7 +142,7 @@ void ChooseFormats(Graph& graph, const Target& target, const Blame& blame) {
       blame(layer);
     }
   }
-  FoldConvertsIntoFills(graph, target.device);
+  FuseConvertsIntoFills(graph, target.device);
 }
 
 }  // namespace caffe::core

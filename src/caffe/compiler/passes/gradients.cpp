@@ -27,7 +27,7 @@ class GraphTape : public Tape {
     });
     const bool detached = node.Is<View>() && node.op.As<View>().detach;
     dy_.clear();
-    for (const ValueId output : node.outputs) dy_.push_back(Settle(output));
+    for (const ValueId output : node.outputs) dy_.push_back(FinishGradient(output));
     if (!wanted || detached || std::ranges::count(dy_, kAbsent) == std::ssize(dy_)) return;
     if (!node.op.differentiable()) {
       throw Error("it has no gradient, but the loss depends on it; set propagate_down: false");
@@ -36,7 +36,7 @@ class GraphTape : public Tape {
   }
 
   /// The gradient of a value whose readers have all been differentiated, sent to its port.
-  ValueId Settle(ValueId id) {
+  ValueId FinishGradient(ValueId id) {
     if (id == kAbsent) return kAbsent;
     Value& value = graph_.value(id);
     const PortId from = std::exchange(value.gradient_from, kNoPort);
@@ -147,11 +147,11 @@ void AddGradients(Graph& graph, const Blame& blame) {
     // A shared parameter's terms are added up at once, so that ranks can send the sum early.
     for (const ValueId input : node.inputs) {
       if (input == kAbsent || first_readers[input] != i || !graph.value(input).parameter) continue;
-      if (graph.value(input).gradient_to != kNoPort) tape.Settle(input);
+      if (graph.value(input).gradient_to != kNoPort) tape.FinishGradient(input);
     }
   }
   for (ValueId id = 0; id < forward_values; ++id) {
-    if (graph.value(id).gradient_to != kNoPort) tape.Settle(id);
+    if (graph.value(id).gradient_to != kNoPort) tape.FinishGradient(id);
     graph.value(id).needs_gradient = false;
   }
 }

@@ -79,8 +79,8 @@ void RemoveDeadCode(Graph& graph);
 /// Views become aliases, or copies.
 void ChooseFormats(Graph& graph, const Target& target, const Blame& blame);
 
-/// Removes the Concats and Slices of channels whose parts can be windows of the whole.
-void PlaceInWindows(Graph& graph);
+/// Removes the Concats and Slices of channels whose parts can be channel views of the whole.
+void PlaceInChannelViews(Graph& graph);
 
 /// The formats of a node's operands.
 Signature SignatureOf(const Graph& graph, const Node& node);

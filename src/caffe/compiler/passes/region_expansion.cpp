@@ -88,7 +88,8 @@ class NormalizeExpander {
       const ValueId updated = node_.out(Normalize::kNewMeanSum + i);
       if (updated == kAbsent) continue;
       const Extent extent = news[i].extent();
-      const Expr sum = op_.decay * Input(Normalize::kMeanSum + i, extent) + op_.intake * news[i];
+      const Expr sum =
+          op_.decay * Input(Normalize::kMeanSum + i, extent) + op_.batch_weight * news[i];
       out_.Define(updated, extent, {sum, extent, /*summed=*/false, /*narrows=*/false});
     }
     return {mean, variance};

@@ -34,7 +34,7 @@ FoldingPays BatchFoldingPays(const Target& target) {
 void SkipPass(Rewrites& rewrites, const std::string& name) {
   const std::map<std::string, bool*> switches = {
       {"fuse", &rewrites.fuse},           {"pooled_normalize", &rewrites.pooled_normalize},
-      {"gated_lrn", &rewrites.gated_lrn}, {"windows", &rewrites.windows},
+      {"gated_lrn", &rewrites.gated_lrn}, {"windows", &rewrites.channel_views},
       {"shortcuts", &rewrites.shortcuts}, {"chained_gradients", &rewrites.chained_gradients},
       {"separable", &rewrites.separable}, {"epilogue_sums", &rewrites.epilogue_sums},
       {"recompute", &rewrites.recompute}, {"epilogue_regions", &rewrites.epilogue_regions}};
@@ -56,9 +56,9 @@ Rewrites Rewrites::For(const Target& target) {
   if (target.tuned && target.device == Device::kGpu && target.real == DType::kF32) {
     rewrites.pooled_normalize = rewrites.gated_lrn = true;
     rewrites.shortcuts = rewrites.chained_gradients = rewrites.recompute = true;
-    // Sums of raw squares are exact enough only for values that have half of fp32's digits.
+    // Sums of raw squares in fp32 are exact enough only for 16-bit values.
     rewrites.epilogue_sums = IsHalf(target.compute());
-    rewrites.windows = rewrites.epilogue_regions = IsHalf(target.compute());
+    rewrites.channel_views = rewrites.epilogue_regions = IsHalf(target.compute());
     if (target.precision != Precision::kFp32) rewrites.fold_batch = BatchFoldingPays(target);
   }
   if (target.tuned && target.device == Device::kCpu && target.real == DType::kF32) {
@@ -81,7 +81,7 @@ void RewriteBeforeGradients(Graph& graph, const Rewrites& rewrites, bool backwar
 }
 
 void RewriteAfterGradients(Graph& graph, const Rewrites& rewrites) {
-  // Without a backward pass this has waited, so that what can be folded into weights has been.
+  // Without a backward pass, this runs only now, after normalisations were folded into weights.
   if (rewrites.recompute && std::ranges::none_of(graph.nodes(), &Node::backward))
     ExpandIntoRegions(graph);
   if (rewrites.chained_gradients) ChainDataGradients(graph);
@@ -99,7 +99,7 @@ void RewriteAfterGradients(Graph& graph, const Rewrites& rewrites) {
 }
 
 void RewriteAfterFormats(Graph& graph, const Rewrites& rewrites) {
-  if (rewrites.windows) PlaceInWindows(graph);
+  if (rewrites.channel_views) PlaceInChannelViews(graph);
 }
 
 }  // namespace caffe::core

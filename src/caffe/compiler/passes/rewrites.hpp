@@ -18,18 +18,19 @@ struct Rewrites {
   bool epilogue_sums = false;
   /// Empty for never.
   FoldingPays fold_batch;
-  bool windows = false;
+  /// Lets convolutions use parts of a Concat in place. CAFFE_SKIP_PASSES calls this `windows`.
+  bool channel_views = false;
   /// Only for the tuned CPU back end.
   bool separable = false;
   bool recompute = false;
   bool epilogue_regions = false;
 };
 
-/// The chosen passes, in their order, for a graph that will get gradients if `backward`,
+/// Runs the chosen passes that precede differentiation. `backward` tells whether that will follow.
 void RewriteBeforeGradients(Graph& graph, const Rewrites& rewrites, bool backward);
-/// for one that has them or never will, and holds no dead code,
+/// Runs the chosen passes for a graph that has all its gradients, if any, and holds no dead code.
 void RewriteAfterGradients(Graph& graph, const Rewrites& rewrites);
-/// and for one that has its formats.
+/// Runs the chosen passes for a graph whose formats have been chosen.
 void RewriteAfterFormats(Graph& graph, const Rewrites& rewrites);
 
 }  // namespace caffe::core

@@ -17,23 +17,24 @@ ValueId MemoryOwner(const Graph& graph, ValueId id) {
 namespace {
 
 /// For each lane, the last of its nodes that something involves; -1 if none.
-struct Clock {
-  Clock() { at.fill(-1); }
-  void Merge(const Clock& other) {
+struct VectorClock {
+  VectorClock() { at.fill(-1); }
+  void Merge(const VectorClock& other) {
     for (int lane = 0; lane < kLanes; ++lane) at[lane] = std::max(at[lane], other.at[lane]);
   }
   std::array<int, kLanes> at{};
 };
 
 /// Remembers which nodes last used each part of the arena.
-class Tenancy {
+class ArenaHistory {
  public:
-  /// Calls the range [begin, end) used by `users`, and returns those who used any of it before.
-  Clock Paint(size_t begin, size_t end, const Clock& users) {
+  /// Records that `users` use the bytes [begin, end), and returns the nodes that last used any of
+  /// them.
+  VectorClock Assign(size_t begin, size_t end, const VectorClock& users) {
     for (const size_t edge : {begin, end}) {
       runs_.try_emplace(edge, std::prev(runs_.upper_bound(edge))->second);
     }
-    Clock before;
+    VectorClock before;
     for (auto run = runs_.find(begin); run->first != end; run = runs_.erase(run)) {
       before.Merge(run->second);
     }
@@ -42,42 +43,43 @@ class Tenancy {
   }
 
  private:
-  std::map<size_t, Clock> runs_{{0, Clock()}};  // Each lasts until the next one starts.
+  std::map<size_t, VectorClock> runs_{{0, VectorClock()}};  // Each lasts until the next one starts.
 };
 
 class Scheduler {
  public:
   Scheduler(const Graph& graph, const ScheduleOptions& options)
-      : graph_(graph), nodes_(graph.nodes()), options_(options), lives_(graph.value_count()) {
+      : graph_(graph), nodes_(graph.nodes()), options_(options), lifetimes_(graph.value_count()) {
     schedule_.slots.resize(nodes_.size());
     schedule_.offsets.resize(graph.value_count());
   }
 
   Schedule Run() {
     for (int i = 0; i < std::ssize(nodes_); ++i) {
-      for (const ValueId id : Owners(nodes_[i].outputs)) lives_[id].producer = i;
-      for (const ValueId id : Owners(nodes_[i].inputs)) lives_[id].last_reader = i;
+      for (const ValueId id : Owners(nodes_[i].outputs)) lifetimes_[id].producer = i;
+      for (const ValueId id : Owners(nodes_[i].inputs)) lifetimes_[id].last_reader = i;
     }
     if (options_.use_lanes) AssignLanes();
     for (int i = 0; i < std::ssize(nodes_); ++i) {
       for (const auto* operands : {&nodes_[i].inputs, &nodes_[i].outputs}) {
-        for (const ValueId id : Owners(*operands)) lives_[id].users.at[schedule_.slots[i].lane] = i;
+        for (const ValueId id : Owners(*operands))
+          lifetimes_[id].users.at[schedule_.slots[i].lane] = i;
       }
       for (const ValueId id : Owners(nodes_[i].outputs))
-        lives_[id].writers.at[schedule_.slots[i].lane] = i;
+        lifetimes_[id].writers.at[schedule_.slots[i].lane] = i;
     }
     PlaceAndOrder();
     return std::move(schedule_);
   }
 
  private:
-  struct Life {
-    /// A value that is written through windows has several writers; `producer` is the last.
+  struct Lifetime {
+    /// A value that is written through channel views has several writers; `producer` is the last.
     int producer = -1;
     int last_reader = -1;
-    Clock writers, users;
-    /// Once it has a place, those who used that before.
-    std::optional<Clock> tenants;
+    VectorClock writers, users;
+    /// Once the value is placed in the arena, the nodes that used its memory before it.
+    std::optional<VectorClock> previous_users;
   };
 
   static constexpr int kLeafLane = kLanes - 1;
@@ -110,7 +112,7 @@ class Scheduler {
       }
       lane = kLanes;
       for (const ValueId id : Owners(node.inputs)) {
-        const int producer = lives_[id].producer;
+        const int producer = lifetimes_[id].producer;
         if (producer < 0) continue;
         const int from = schedule_.slots[producer].lane;
         if (from != kLeafLane && tails[from] == producer) lane = std::min(lane, from);
@@ -120,44 +122,46 @@ class Scheduler {
     }
   }
 
-  /// The node after which a value's memory is free. Whoever takes it next must wait for its users,
-  /// so with lanes it rests for a while first; large tensors fill the GPU alone, and rest less.
+  /// The node after which a value's memory may be reused. The next value there must wait for this
+  /// one's users, so with several lanes the reuse is delayed by a few nodes. The delay is shorter
+  /// for large tensors, whose kernels fill the GPU alone.
   int ReleasePoint(ValueId id) const {
-    const Life& life = lives_[id];
-    const int last = std::max(life.producer, life.last_reader);
-    const bool saved = !nodes_[life.producer].backward && nodes_[last].backward;
+    const Lifetime& lifetime = lifetimes_[id];
+    const int last = std::max(lifetime.producer, lifetime.last_reader);
+    const bool saved = !nodes_[lifetime.producer].backward && nodes_[last].backward;
     if (saved && options_.keep_saved) return static_cast<int>(nodes_.size());
     if (!options_.use_lanes) return last;
     constexpr size_t kLarge = size_t{96} << 20;
     if (graph_.value(id).desc.bytes() < kLarge) return last + 8;
-    return life.users.at[kLeafLane] == last ? last + 3 : last;
+    return lifetime.users.at[kLeafLane] == last ? last + 3 : last;
   }
 
   void PlaceAndOrder() {
     ArenaAllocator arena;
-    Tenancy tenancy;
+    ArenaHistory history;
     std::multimap<int, ValueId> releases;
-    std::vector<Clock> finished(nodes_.size());  // What is known to be done once each node is.
-    std::array<Clock, kLanes> known;
+    std::vector<VectorClock> finished(
+        nodes_.size());  // What is known to be done once each node is.
+    std::array<VectorClock, kLanes> known;
     int first_of_direction = 0;
     for (int i = 0; i < std::ssize(nodes_); ++i) {
       if (nodes_[i].backward != nodes_[first_of_direction].backward) first_of_direction = i;
-      Clock needs;
-      for (const ValueId id : Owners(nodes_[i].inputs)) needs.Merge(lives_[id].writers);
+      VectorClock needs;
+      for (const ValueId id : Owners(nodes_[i].inputs)) needs.Merge(lifetimes_[id].writers);
       for (const ValueId id : Owners(nodes_[i].outputs)) {
         if (graph_.value(id).port != kNoPort) continue;
-        Life& life = lives_[id];
-        if (!life.tenants) {
+        Lifetime& lifetime = lifetimes_[id];
+        if (!lifetime.previous_users) {
           const size_t bytes = ArenaAllocator::Footprint(graph_.value(id).desc.bytes());
           const size_t offset = schedule_.offsets[id] = arena.Take(bytes);
-          life.tenants = tenancy.Paint(offset, offset + bytes, life.users);
+          lifetime.previous_users = history.Assign(offset, offset + bytes, lifetime.users);
           releases.emplace(ReleasePoint(id), id);
         }
-        needs.Merge(*life.tenants);
+        needs.Merge(*lifetime.previous_users);
       }
 
       Schedule::Slot& slot = schedule_.slots[i];
-      Clock& seen = known[slot.lane];
+      VectorClock& seen = known[slot.lane];
       for (int lane = 0; lane < kLanes; ++lane) {
         const int other = needs.at[lane];
         if (other <= seen.at[lane] || other < first_of_direction) continue;
@@ -179,7 +183,7 @@ class Scheduler {
   const Graph& graph_;
   const std::vector<Node>& nodes_;
   ScheduleOptions options_;
-  std::vector<Life> lives_;
+  std::vector<Lifetime> lifetimes_;
   Schedule schedule_;
 };
 

@@ -13,7 +13,7 @@ PackedTensor DescribePacked(const void* data, const TensorDesc& desc);
 /// The format of a valid native copy that those kernels can use. The CPU has none, as its native
 /// layouts are oneDNN's own.
 std::optional<TensorDesc> PackedFormat(const Storage& storage, Device device, const Shape& shape);
-/// That copy, or else the canonical one. Zeros have no data.
+/// Reads the copy that PackedFormat names, or else the canonical one. Zeros have a null pointer.
 PackedTensor ReadPacked(Storage& storage, Device device, const Shape& shape);
 
 }  // namespace caffe::core

@@ -28,7 +28,7 @@ struct StepProfile {
   /// If not empty, why it is slower than it could be.
   std::string slow;
   size_t workspace_bytes = 0;
-  /// Of the values in its program's arena that are needed during or after it.
+  /// The bytes of the values in its program's arena that are needed during or after it.
   size_t live_bytes = 0;
   /// The program that it is a step of, and the memory that this holds; zeros if there is none.
   struct {

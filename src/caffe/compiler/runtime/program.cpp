@@ -255,7 +255,7 @@ std::vector<size_t> Program::LiveBytes() const {
   return live;
 }
 
-/// That of the narrowest operand, or `otherwise` if none is in half precision.
+/// The precision of the first 16-bit operand, or `otherwise` if there is none.
 static Precision PrecisionOfOperands(const Signature& signature, Precision otherwise) {
   for (const auto* operands : {&signature.in, &signature.out}) {
     for (const TensorDesc& operand : *operands) {

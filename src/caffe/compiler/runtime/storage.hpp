@@ -61,7 +61,8 @@ class Storage {
 
   /// The format of a valid native copy on `device`, in any shape with as many elements as `shape`.
   std::optional<TensorDesc> NativeFormat(Device device, const Shape& shape) const;
-  /// The same, but only in this very shape, and only if it was written and not converted.
+  /// Like NativeFormat, but only for a copy in exactly this shape that was written and not
+  /// converted.
   std::optional<TensorDesc> WrittenFormat(Device device, const Shape& shape) const;
   /// The format for a producer to write so that nothing needs converting: the one in which the
   /// previous contents were read, if all readers agreed and it is not opaque, or else plain.

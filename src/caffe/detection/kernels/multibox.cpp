@@ -46,12 +46,18 @@ void RunPriorBoxes(const PriorBoxes& op, const Signature&, const Launch& launch)
 /// Priors are compared by keys: the bits of an overlap or a loss, and below them the index, so that
 /// of equals the first has the greatest. The key 0 stands for none.
 template <typename T>
-class PriorCaster {
+class PriorMatcher {
  public:
-  /// `roles` and `keys` have room for this image's priors, and `bids` for all rows of objects.
-  CAFFE_HOST_DEVICE PriorCaster(const MultiBoxLoss& op, const MultiBoxImage<T>& image, Team team,
-                                int* roles, uint64_t* keys, uint64_t* bids)
-      : op_(op), image_(image), team_(team), roles_(roles), keys_(keys), bids_(bids) {}
+  /// `roles` and `keys` have room for this image's priors, and `best_priors` for all rows of
+  /// objects.
+  CAFFE_HOST_DEVICE PriorMatcher(const MultiBoxLoss& op, const MultiBoxImage<T>& image, Team team,
+                                 int* roles, uint64_t* keys, uint64_t* best_priors)
+      : op_(op),
+        image_(image),
+        team_(team),
+        roles_(roles),
+        keys_(keys),
+        best_priors_(best_priors) {}
 
   CAFFE_HOST_DEVICE void Run(LabelFault* fault) {
     FindObjects(fault);
@@ -63,8 +69,8 @@ class PriorCaster {
         of_all ? static_cast<float>(mining.sample_size)
                : std::floor(static_cast<float>(matches) * mining.negatives_per_match);
     const uint64_t least = mining.choice == MultiBoxLoss::Choice::kAll ? 0
-                           : mining.nms_threshold > 0                  ? ChooseApart(wanted)
-                                                                       : LeastOfBest(wanted);
+                           : mining.nms_threshold > 0                  ? ChooseWithNms(wanted)
+                                                                       : TopKThreshold(wanted);
     for (int p = team_.member; p < op_.priors; p += team_.size) {
       const bool chosen = keys_[p] >= least;
       if (chosen && (roles_[p] == kFree || (roles_[p] == kBarred && least == 0))) {
@@ -116,7 +122,7 @@ class PriorCaster {
   }
 
   /// The key of the free prior that overlaps an object most.
-  CAFFE_HOST_DEVICE uint64_t Bid(int row) const {
+  CAFFE_HOST_DEVICE uint64_t BestFreePrior(int row) const {
     const Box object = image_.ObjectBox(row);
     uint64_t best = 0;
     for (int p = team_.member; p < op_.priors; p += team_.size) {
@@ -126,7 +132,8 @@ class PriorCaster {
     return team_.Max(best);
   }
 
-  /// The highest bid wins its prior, and then the next; one whose prior has gone bids again.
+  /// Greedy bipartite matching: the object with the highest overlap takes its best prior, and then
+  /// the next does. An object whose best prior has been taken looks for its best free one again.
   CAFFE_HOST_DEVICE void GiveEachObjectAPrior() {
     for (int p = team_.member; p < op_.priors; p += team_.size) {
       bool barred = false;
@@ -135,25 +142,25 @@ class PriorCaster {
     }
     for (int row = first_; row < end_; ++row) {
       if (!Counts(row)) continue;
-      const uint64_t bid = Bid(row);
-      if (team_.member == 0) bids_[row] = bid;
+      const uint64_t best = BestFreePrior(row);
+      if (team_.member == 0) best_priors_[row] = best;
     }
     while (true) {
-      team_.Meet();
+      team_.Sync();
       uint64_t own = 0;
       int own_row = 0;
       for (int row = first_ + team_.member; row < end_; row += team_.size) {
-        if (!Counts(row) || bids_[row] <= own) continue;
-        own = bids_[row];
+        if (!Counts(row) || best_priors_[row] <= own) continue;
+        own = best_priors_[row];
         own_row = row;
       }
       const uint64_t highest = team_.Max(own);
       if (highest == 0) return;
       const bool gone = roles_[IndexOf(highest)] != kFree;
       const int row = IndexOf(team_.Max(own == highest ? Key(0, own_row) : 0));
-      const uint64_t next = gone ? Bid(row) : 0;
+      const uint64_t next = gone ? BestFreePrior(row) : 0;
       if (team_.member != 0) continue;
-      bids_[row] = next;
+      best_priors_[row] = next;
       if (!gone) roles_[IndexOf(highest)] = row;
     }
   }
@@ -186,9 +193,9 @@ class PriorCaster {
     return team_.Sum(matches);
   }
 
-  /// A key above 0 that just the `wanted` best reach, or all if there are fewer. It is found bit by
-  /// bit, which needs neither sorting nor memory.
-  CAFFE_HOST_DEVICE uint64_t LeastOfBest(double wanted) const {
+  /// Returns a threshold above 0 that exactly the `wanted` highest keys reach, or all keys if there
+  /// are fewer. It is found bit by bit, which needs neither sorting nor memory.
+  CAFFE_HOST_DEVICE uint64_t TopKThreshold(double wanted) const {
     if (wanted < 1) return kChosen;
     uint64_t least = 0;
     for (uint64_t bit = kChosen >> 1; bit != 0; bit >>= 1) {
@@ -202,10 +209,10 @@ class PriorCaster {
     return least > 0 ? least : 1;
   }
 
-  /// LeastOfBest with non-maximum suppression.
-  CAFFE_HOST_DEVICE uint64_t ChooseApart(double wanted) {
+  /// TopKThreshold with non-maximum suppression.
+  CAFFE_HOST_DEVICE uint64_t ChooseWithNms(double wanted) {
     const MultiBoxLoss::Mining& mining = op_.mining;
-    const uint64_t least = mining.nms_top_k < 0 ? 1 : LeastOfBest(mining.nms_top_k);
+    const uint64_t least = mining.nms_top_k < 0 ? 1 : TopKThreshold(mining.nms_top_k);
     for (int taken = 0; taken < wanted; ++taken) {
       uint64_t own = 0;
       for (int p = team_.member; p < op_.priors; p += team_.size) {
@@ -227,12 +234,13 @@ class PriorCaster {
   const MultiBoxImage<T>& image_;
   Team team_;
   int* roles_;
-  uint64_t *keys_, *bids_;
+  uint64_t *keys_, *best_priors_;
   /// The rows among which the image's objects are.
   int first_ = 0, end_ = 0;
 };
 
-/// Each image's loss and matches, the priors' keys, and the objects' bids.
+/// The workspace holds each image's loss and matches, the priors' keys, and each object's best
+/// prior.
 static int64_t MultiBoxScratch(const MultiBoxLoss& op, const Signature& operands) {
   return op.images * (int64_t{2} + op.priors) + operands.in[MultiBoxLoss::kObjects].shape[0];
 }
@@ -244,13 +252,13 @@ void RunMultiBoxLoss(const MultiBoxLoss& op, const Signature&, const Launch& lau
   auto* losses = static_cast<double*>(launch.workspace);
   double* matches = losses + op.images;
   auto* keys = reinterpret_cast<uint64_t*>(matches + op.images);
-  uint64_t* bids = keys + int64_t{op.images} * op.priors;
+  uint64_t* best_priors = keys + int64_t{op.images} * op.priors;
   LabelFault* fault = launch.fault;
   ForEachInTeams(launch, op.images, [=] CAFFE_HOST_DEVICE(int n, Team team) {
     const MultiBoxImage<T> image(in, n);
     const int64_t first = int64_t{n} * in.op.priors;
     int* roles = all_roles + first;
-    PriorCaster<T>(in.op, image, team, roles, keys + first, bids).Run(fault);
+    PriorMatcher<T>(in.op, image, team, roles, keys + first, best_priors).Run(fault);
     double loss = 0;
     double matched = 0;
     for (int p = team.member; p < in.op.priors; p += team.size) {

@@ -27,7 +27,7 @@ class MultiBoxImage {
   CAFFE_HOST_DEVICE MultiBoxImage(const MultiBoxInputs<T>& in, int image)
       : in_(in), op_(in.op), image_(image) {}
 
-  /// Of the whole batch.
+  /// The number of object rows in the whole batch.
   CAFFE_HOST_DEVICE int rows() const { return static_cast<int>(in_.objects[0]); }
   CAFFE_HOST_DEVICE const T* Object(int row) const {
     return in_.objects + (row + int64_t{1}) * kObjectColumns;
@@ -38,7 +38,7 @@ class MultiBoxImage {
     return Object(row)[kObjectImage] == T(image_) &&
            (op_.matching.takes_difficult || Object(row)[kObjectDifficult] == 0);
   }
-  /// -1 for a label that no object may have.
+  /// An object's class, or -1 if its label is not valid for an object.
   CAFFE_HOST_DEVICE int ClassOf(int row) const {
     const T label = Object(row)[kObjectClass];
     if (label == T(op_.background)) return -1;
@@ -55,8 +55,8 @@ class MultiBoxImage {
                      op_.scales_error ? nullptr : Variances(prior));
   }
 
-  /// Of a prior that is matched with the object `row`. If `gradient`, which is that of all offsets,
-  /// is not null, the prior's part is set to `weight` times the derivative.
+  /// The localisation loss of a prior that is matched with the object `row`. If `gradient`, which
+  /// is that of all offsets, is not null, the prior's part is set to `weight` times the derivative.
   CAFFE_HOST_DEVICE T BoxLoss(int prior, int row, T* gradient = nullptr, T weight = 0) const {
     const int64_t at =
         4 * (op_.box_per_class ? Index(prior) * op_.classes + ClassOf(row) : Index(prior));
@@ -77,8 +77,8 @@ class MultiBoxImage {
     return loss;
   }
 
-  /// Of a prior that is matched with the object `row`, or is a negative if that is below 0.
-  /// `gradient` is that of all scores, and otherwise as for BoxLoss.
+  /// The confidence loss of a prior that is matched with the object `row`, or is a negative if
+  /// `row` is below 0. `gradient` is that of all scores, and is set as in BoxLoss.
   CAFFE_HOST_DEVICE T ClassLoss(int prior, int row, T* gradient = nullptr, T weight = 0) const {
     // Without mining, the fork gives a negative no logistic target at all.
     const bool classless = op_.logistic && op_.mining.choice == MultiBoxLoss::Choice::kAll;

@@ -25,7 +25,7 @@ struct PixelSpan {
 // The pixels of one of `cells` along an axis of `size`, for a region from `low` to `high`. Where a
 // cell ends depends on rounding, so this is done in the forks' type, float.
 
-CAFFE_HOST_DEVICE inline PixelSpan CellOf(const RegionMaxPool& op, float low, float high, int cell,
+CAFFE_HOST_DEVICE inline PixelSpan CellOf(const RoiMaxPool& op, float low, float high, int cell,
                                           int cells, int size) {
   const float start = roundf(low * op.scale);
   const float step = fmaxf(roundf(high * op.scale) - start + 1, 1) / static_cast<float>(cells);
@@ -33,8 +33,8 @@ CAFFE_HOST_DEVICE inline PixelSpan CellOf(const RegionMaxPool& op, float low, fl
                            start + ceilf(static_cast<float>(cell + 1) * step));
 }
 
-CAFFE_HOST_DEVICE inline PixelSpan CellOf(const RegionScorePool& op, float low, float high,
-                                          int cell, int cells, int size) {
+CAFFE_HOST_DEVICE inline PixelSpan CellOf(const PsRoiPool& op, float low, float high, int cell,
+                                          int cells, int size) {
   constexpr float kLeastSize = 0.1F;
   const float start = roundf(low) * op.scale;
   const float step =
@@ -45,8 +45,8 @@ CAFFE_HOST_DEVICE inline PixelSpan CellOf(const RegionScorePool& op, float low, 
 
 /// The regions of a pooling op, over its images.
 template <typename OpT, typename T>
-struct RegionGrids {
-  RegionGrids(const OpT& op, const Shape& x, const Shape& y, const Launch& launch)
+struct RoiGrids {
+  RoiGrids(const OpT& op, const Shape& x, const Shape& y, const Launch& launch)
       : op(op),
         regions(launch.in<T>(OpT::kRegions)),
         fault(launch.fault),
@@ -60,15 +60,15 @@ struct RegionGrids {
 
   /// -1 if the region names none.
   CAFFE_HOST_DEVICE int Image(int64_t region) const {
-    return LabelRule{}.Class(regions[region * kRegionSize], images, fault);
+    return LabelRule{}.Class(regions[region * kRoiSize], images, fault);
   }
   CAFFE_HOST_DEVICE PixelSpan Rows(int64_t region, int64_t cell) const {
-    const T* box = regions + region * kRegionSize;
+    const T* box = regions + region * kRoiSize;
     return CellOf(op, static_cast<float>(box[2]), static_cast<float>(box[4]),
                   static_cast<int>(cell / columns % rows), rows, height);
   }
   CAFFE_HOST_DEVICE PixelSpan Columns(int64_t region, int64_t cell) const {
-    const T* box = regions + region * kRegionSize;
+    const T* box = regions + region * kRoiSize;
     return CellOf(op, static_cast<float>(box[1]), static_cast<float>(box[3]),
                   static_cast<int>(cell % columns), columns, width);
   }
@@ -85,12 +85,11 @@ struct RegionGrids {
 };
 
 template <typename T>
-void RunRegionMaxPool(const RegionMaxPool& op, const Signature& operands, const Launch& launch) {
-  const RegionGrids<RegionMaxPool, T> grids(op, operands.in[0].shape, operands.out[0].shape,
-                                            launch);
-  const T* x = launch.in<T>(RegionMaxPool::kX);
-  T* y = launch.out<T>(RegionMaxPool::kY);
-  int* argmax = launch.out<int>(RegionMaxPool::kArgmax);
+void RunRoiMaxPool(const RoiMaxPool& op, const Signature& operands, const Launch& launch) {
+  const RoiGrids<RoiMaxPool, T> grids(op, operands.in[0].shape, operands.out[0].shape, launch);
+  const T* x = launch.in<T>(RoiMaxPool::kX);
+  T* y = launch.out<T>(RoiMaxPool::kY);
+  int* argmax = launch.out<int>(RoiMaxPool::kArgmax);
   ForEach(launch, operands.out[0].shape.count(), [=] CAFFE_HOST_DEVICE(int64_t i) {
     const int64_t region = i / grids.cells() / grids.channels;
     int winner = -1;
@@ -113,10 +112,10 @@ void RunRegionMaxPool(const RegionMaxPool& op, const Signature& operands, const 
 }
 
 template <typename T>
-void RunRegionMaxPoolGrad(const Grad<RegionMaxPool>& grad, const Signature& operands,
-                          const Launch& launch) {
+void RunRoiMaxPoolGrad(const Grad<RoiMaxPool>& grad, const Signature& operands,
+                       const Launch& launch) {
   const Shape& shape = operands.out[0].shape;
-  const RegionGrids<RegionMaxPool, T> grids(grad.forward, shape, operands.in[0].shape, launch);
+  const RoiGrids<RoiMaxPool, T> grids(grad.forward, shape, operands.in[0].shape, launch);
   const T* dy = launch.in<T>(0);
   const int* argmax = launch.in<int>(2);
   T* dx = launch.out<T>();
@@ -142,11 +141,10 @@ void RunRegionMaxPoolGrad(const Grad<RegionMaxPool>& grad, const Signature& oper
 }
 
 template <typename T>
-void RunRegionScorePool(const RegionScorePool& op, const Signature& operands,
-                        const Launch& launch) {
+void RunPsRoiPool(const PsRoiPool& op, const Signature& operands, const Launch& launch) {
   const Shape& shape = operands.out[0].shape;
-  const RegionGrids<RegionScorePool, T> grids(op, operands.in[0].shape, shape, launch);
-  const T* x = launch.in<T>(RegionScorePool::kX);
+  const RoiGrids<PsRoiPool, T> grids(op, operands.in[0].shape, shape, launch);
+  const T* x = launch.in<T>(PsRoiPool::kX);
   T* y = launch.out<T>();
   ForEach(launch, shape.count(), [=] CAFFE_HOST_DEVICE(int64_t i) {
     const int64_t region = i / grids.channels;
@@ -164,10 +162,10 @@ void RunRegionScorePool(const RegionScorePool& op, const Signature& operands,
 }
 
 template <typename T>
-void RunRegionScorePoolGrad(const Grad<RegionScorePool>& grad, const Signature& operands,
-                            const Launch& launch) {
+void RunPsRoiPoolGrad(const Grad<PsRoiPool>& grad, const Signature& operands,
+                      const Launch& launch) {
   const Shape& shape = operands.out[0].shape;
-  const RegionGrids<RegionScorePool, T> grids(grad.forward, shape, operands.in[0].shape, launch);
+  const RoiGrids<PsRoiPool, T> grids(grad.forward, shape, operands.in[0].shape, launch);
   const T* dy = launch.in<T>(0);
   T* dx = launch.out<T>();
   ForEach(launch, shape.count(0, 3), [=] CAFFE_HOST_DEVICE(int64_t line) {
@@ -188,15 +186,15 @@ void RunRegionScorePoolGrad(const Grad<RegionScorePool>& grad, const Signature& 
 }
 
 template <typename T>
-void RunHardestRegions(const HardestRegions& op, const Signature& operands, const Launch& launch) {
-  const Shape& shape = operands.in[HardestRegions::kRegions].shape;
-  const ClassAxes boxes{shape.batch(), kRegionSize, shape.pixels()};
-  const ClassAxes weighing{boxes.outer, operands.in[HardestRegions::kWeights].shape.channels(),
+void RunHardestRois(const HardestRois& op, const Signature& operands, const Launch& launch) {
+  const Shape& shape = operands.in[HardestRois::kRegions].shape;
+  const ClassAxes boxes{shape.batch(), kRoiSize, shape.pixels()};
+  const ClassAxes weighing{boxes.outer, operands.in[HardestRois::kWeights].shape.channels(),
                            boxes.inner};
-  const T* regions = launch.in<T>(HardestRegions::kRegions);
-  const T* losses = launch.in<T>(HardestRegions::kLosses);
-  const T* labels = launch.in<T>(HardestRegions::kLabels);
-  const T* weights = launch.in<T>(HardestRegions::kWeights);
+  const T* regions = launch.in<T>(HardestRois::kRegions);
+  const T* losses = launch.in<T>(HardestRois::kLosses);
+  const T* labels = launch.in<T>(HardestRois::kLabels);
+  const T* weights = launch.in<T>(HardestRois::kWeights);
   T* kept_labels = launch.out<T>(0);
   T* kept_weights = launch.out<T>(1);
   SumEach(
@@ -215,12 +213,12 @@ void RunHardestRegions(const HardestRegions& op, const Signature& operands, cons
       });
 }
 
-[[maybe_unused]] static const bool kRegionKernels[] = {
-    Register<RegionMaxPool>(RunRegionMaxPool<float>, RunRegionMaxPool<double>),
-    Register<Grad<RegionMaxPool>>(RunRegionMaxPoolGrad<float>, RunRegionMaxPoolGrad<double>),
-    Register<RegionScorePool>(RunRegionScorePool<float>, RunRegionScorePool<double>),
-    Register<Grad<RegionScorePool>>(RunRegionScorePoolGrad<float>, RunRegionScorePoolGrad<double>),
-    Register<HardestRegions>(RunHardestRegions<float>, RunHardestRegions<double>),
+[[maybe_unused]] static const bool kRoiKernels[] = {
+    Register<RoiMaxPool>(RunRoiMaxPool<float>, RunRoiMaxPool<double>),
+    Register<Grad<RoiMaxPool>>(RunRoiMaxPoolGrad<float>, RunRoiMaxPoolGrad<double>),
+    Register<PsRoiPool>(RunPsRoiPool<float>, RunPsRoiPool<double>),
+    Register<Grad<PsRoiPool>>(RunPsRoiPoolGrad<float>, RunPsRoiPoolGrad<double>),
+    Register<HardestRois>(RunHardestRois<float>, RunHardestRois<double>),
 };
 
 }  // namespace caffe::core::reference

@@ -10,19 +10,19 @@
 namespace caffe {
 namespace core {
 
-class DetectionJudge {
+class DetectionEvaluator {
  public:
-  explicit DetectionJudge(const DetectionEvaluateParameter& param)
+  explicit DetectionEvaluator(const DetectionEvaluateParameter& param)
       : param_(param),
-        classes_(PositiveSize("num_classes", param.num_classes(), INT_MAX / kVerdictColumns)),
+        classes_(PositiveSize("num_classes", param.num_classes(), INT_MAX / kMatchColumns)),
         background_(static_cast<int>(param.background_label_id())) {
     RequirePositive("overlap_threshold", param.overlap_threshold());
     if (param.has_resize_param()) CheckResize(param.resize_param());
     if (param.has_name_size_file()) sizes_ = ReadNamedSizes(param.name_size_file());
   }
 
-  /// Rows of VerdictColumn for one batch.
-  std::vector<float> Judge(std::span<const float> detections, std::span<const float> objects) {
+  /// Rows of MatchColumn for one batch.
+  std::vector<float> Evaluate(std::span<const float> detections, std::span<const float> objects) {
     images_ = 0;
     std::map<std::pair<int, int>, Case> cases;  // By image and class.
     std::vector<int> counts(classes_);
@@ -52,7 +52,7 @@ class DetectionJudge {
       rows.insert(rows.end(),
                   {-1, static_cast<float>(label), static_cast<float>(counts[label]), -1, -1});
     }
-    for (auto& [key, each] : cases) Decide(key.first, each, rows);
+    for (auto& [key, each] : cases) MatchDetections(key.first, each, rows);
     return rows;
   }
 
@@ -90,7 +90,7 @@ class DetectionJudge {
   }
 
   /// From the best score down, a detection takes the object that it overlaps most, or is wrong.
-  void Decide(int image, Case& each, std::vector<float>& rows) const {
+  void MatchDetections(int image, Case& each, std::vector<float>& rows) const {
     const float margin = sizes_.empty() ? 0 : 1;
     KeepBest(each.found, -1);
     for (const Detection& detection : each.found) {
@@ -110,7 +110,7 @@ class DetectionJudge {
   DetectionEvaluateParameter param_;
   int classes_, background_;
   std::vector<NamedSize> sizes_;
-  /// In this batch, as far as its rows tell, and in those before.
+  /// The number of images in this batch, as far as its rows tell, and in all earlier batches.
   int images_ = 0;
   size_t images_before_ = 0;
 };
@@ -119,21 +119,22 @@ class DetectionJudge {
 
 template <typename Dtype>
 void DetectionEvaluateLayer<Dtype>::LayerSetUp(const Blobs<Dtype>&, const Blobs<Dtype>&) {
-  judge_ = std::make_shared<core::DetectionJudge>(this->layer_param_.detection_evaluate_param());
+  evaluator_ =
+      std::make_shared<core::DetectionEvaluator>(this->layer_param_.detection_evaluate_param());
 }
 
 template <typename Dtype>
 void DetectionEvaluateLayer<Dtype>::Reshape(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) {
   core::CountRows(this->layer_param_, 0, *bottom[0], core::kDetectionColumns, "DetectionOutput");
   core::CountRows(this->layer_param_, 1, *bottom[1], core::kObjectColumns, "AnnotatedData");
-  top[0]->Reshape(1, 1, 1, core::kVerdictColumns);
+  top[0]->Reshape(1, 1, 1, core::kMatchColumns);
 }
 
 template <typename Dtype>
 void DetectionEvaluateLayer<Dtype>::Forward_cpu(const Blobs<Dtype>& bottom,
                                                 const Blobs<Dtype>& top) {
-  core::WriteRows(judge_->Judge(core::HostFloats(*bottom[0]), core::HostFloats(*bottom[1])),
-                  {1, 1, -1, core::kVerdictColumns}, *top[0]);
+  core::WriteRows(evaluator_->Evaluate(core::HostFloats(*bottom[0]), core::HostFloats(*bottom[1])),
+                  {1, 1, -1, core::kMatchColumns}, *top[0]);
 }
 
 INSTANTIATE_CLASS(DetectionEvaluateLayer);

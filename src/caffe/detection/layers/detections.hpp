@@ -36,9 +36,9 @@ struct Suppression {
   float threshold;
   /// For each box that stays, a threshold above 0.5 is multiplied by this.
   float eta = 1;
-  /// As for BoxOf.
+  /// Added to each side's length, as in BoxOf.
   float margin = 0;
-  /// Of boxes that stay; -1 for any number.
+  /// The largest number of boxes to keep, or -1 for no limit.
   int64_t most = -1;
 
   /// `detections` must have the best first, and keep their order.

@@ -11,7 +11,7 @@
 
 namespace caffe {
 
-/// In pixels.
+/// The sizes of one cell's priors, in pixels.
 static vector<core::PriorBoxes::Size> PriorSizes(const PriorBoxParameter& p) {
   if (p.min_size().empty()) throw Error("prior_box_param has no min_size; it needs at least one");
   if (!p.max_size().empty() && p.max_size_size() != p.min_size_size()) {
@@ -161,7 +161,7 @@ static void LowerMultiBoxLoss(core::Lowering& layer) {
 }
 
 template <typename Dtype>
-Blobs<Dtype> MultiBoxLossLayer<Dtype>::Steady(const Blobs<Dtype>& bottom) {
+Blobs<Dtype> MultiBoxLossLayer<Dtype>::PaddedBottoms(const Blobs<Dtype>& bottom) {
   constexpr unsigned kLeastRows = 1024;
   const auto rows = static_cast<unsigned>(
       core::CountRows(this->layer_param_, 3, *bottom[3], core::kObjectColumns, "AnnotatedData"));
@@ -174,16 +174,16 @@ Blobs<Dtype> MultiBoxLossLayer<Dtype>::Steady(const Blobs<Dtype>& bottom) {
 
 template <typename Dtype>
 Blobs<Dtype> MultiBoxLossLayer<Dtype>::WithObjects(Caffe::Brew mode, const Blobs<Dtype>& bottom) {
-  Blobs<Dtype> steady = Steady(bottom);
+  Blobs<Dtype> padded = PaddedBottoms(bottom);
   const core::Device device = core::DeviceOf(mode);
   const int rows = bottom[3]->count() / core::kObjectColumns;
   const auto head = static_cast<Dtype>(rows);
   Dtype* copy = core::Overwrite(objects_, device);
   core::Poke(device, copy, &head, sizeof(head));
-  if (rows == 0) return steady;
+  if (rows == 0) return padded;
   core::CopyBytes(device, copy + core::kObjectColumns, bottom[3]->data_storage().Read(device),
                   bottom[3]->count() * sizeof(Dtype));
-  return steady;
+  return padded;
 }
 
 template <typename Dtype>

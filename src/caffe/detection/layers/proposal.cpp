@@ -7,7 +7,7 @@
 
 namespace caffe {
 
-/// Those of the first cell, with their far edges just outside them.
+/// The anchors of the first cell. Their right and bottom edges are exclusive.
 static vector<core::Box> ProposalAnchors(const ProposalParameter& p) {
   const auto given_or = [](const auto& given, vector<float> usual) {
     return given.empty() ? usual : vector<float>(given.begin(), given.end());

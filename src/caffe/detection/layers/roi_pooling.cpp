@@ -14,7 +14,7 @@ static int64_t CountRegions(const core::Lowering& layer, float spatial_scale) {
     throw Error("spatial_scale is ", spatial_scale, " or missing; it must be positive");
   }
   const core::Shape regions = layer.BottomShape(1);
-  if (regions.count(1) != core::kRegionSize) {
+  if (regions.count(1) != core::kRoiSize) {
     throw Error(layer.DescribeBottom(1),
                 "; each region needs five numbers: its image, x1, y1, x2 and y2");
   }
@@ -30,9 +30,9 @@ static void LowerROIPooling(core::Lowering& layer) {
   const core::Shape top{CountRegions(layer, p.spatial_scale()), layer.BottomShape().channels(),
                         p.pooled_h(), p.pooled_w()};
   const auto results =
-      layer.EmitAll(core::RegionMaxPool{p.spatial_scale()}, {layer.Bottom(0), layer.Bottom(1)},
+      layer.EmitAll(core::RoiMaxPool{p.spatial_scale()}, {layer.Bottom(0), layer.Bottom(1)},
                     {{top}, {top, core::DType::kI32, true}});
-  layer.SetTop(0, results[core::RegionMaxPool::kY]);
+  layer.SetTop(0, results[core::RoiMaxPool::kY]);
 }
 
 static void LowerPSROIPooling(core::Lowering& layer) {
@@ -44,33 +44,32 @@ static void LowerPSROIPooling(core::Lowering& layer) {
     throw Error("output_dim is ", p.output_dim(), ", group_size is ", side, " and ",
                 layer.DescribeBottom(), "; it needs output_dim x group_size x group_size channels");
   }
-  layer.SetTop(
-      0, layer.Emit(core::RegionScorePool{p.spatial_scale()}, {layer.Bottom(0), layer.Bottom(1)},
-                    {regions, p.output_dim(), side, side}));
+  layer.SetTop(0, layer.Emit(core::PsRoiPool{p.spatial_scale()}, {layer.Bottom(0), layer.Bottom(1)},
+                             {regions, p.output_dim(), side, side}));
 }
 
 static void LowerBoxAnnotatorOHEM(core::Lowering& layer) {
-  using core::HardestRegions;
+  using core::HardestRois;
   const BoxAnnotatorOHEMParameter& p = layer.param().box_annotator_ohem_param();
   if (p.roi_per_img() == 0) throw Error("roi_per_img is 0 or missing; it must be at least 1");
-  const core::Shape regions = layer.BottomShape(HardestRegions::kRegions);
-  if (regions.channels() != core::kRegionSize) {
+  const core::Shape regions = layer.BottomShape(HardestRois::kRegions);
+  if (regions.channels() != core::kRoiSize) {
     throw Error(layer.DescribeBottom(),
                 "; regions need five channels: their image, x1, y1, x2 and y2");
   }
   std::vector<core::ValueId> inputs = {layer.Bottom()};
   for (int i = 1; i < layer.bottom_count(); ++i) {
     const core::Shape shape = layer.BottomShape(i);
-    const int64_t each = i == HardestRegions::kWeights ? shape.channels() : 1;
+    const int64_t each = i == HardestRois::kWeights ? shape.channels() : 1;
     if (shape.batch() != regions.batch() || shape.count(1) != each * regions.pixels()) {
       throw Error(layer.DescribeBottom(i), " but ", layer.DescribeBottom(), "; it needs ", each,
                   " for each region");
     }
     inputs.push_back(layer.Bottom(i));
   }
-  const auto results = layer.EmitAll(HardestRegions{p.roi_per_img(), p.ignore_label()}, inputs,
-                                     {{layer.BottomShape(HardestRegions::kLabels)},
-                                      {layer.BottomShape(HardestRegions::kWeights)}});
+  const auto results = layer.EmitAll(
+      HardestRois{p.roi_per_img(), p.ignore_label()}, inputs,
+      {{layer.BottomShape(HardestRois::kLabels)}, {layer.BottomShape(HardestRois::kWeights)}});
   layer.SetTop(0, results[0]);
   layer.SetTop(1, results[1]);
 }

@@ -13,19 +13,19 @@ std::optional<ApVersion> ParseApVersion(const std::string& name) {
 }
 
 void AveragePrecisions::Add(std::span<const float> rows) {
-  for (size_t at = 0; at + kVerdictColumns <= rows.size(); at += kVerdictColumns) {
+  for (size_t at = 0; at + kMatchColumns <= rows.size(); at += kMatchColumns) {
     const float* row = &rows[at];
-    const auto label = static_cast<int>(std::lround(row[kVerdictClass]));
-    if (row[kVerdictImage] < 0) {
-      objects_[label] += std::lround(row[kVerdictScore]);
-    } else if ((row[kVerdictRight] != 0 || row[kVerdictWrong] != 0) &&
-               !std::isnan(row[kVerdictScore])) {
-      verdicts_[label].push_back({row[kVerdictScore], row[kVerdictRight] != 0});
+    const auto label = static_cast<int>(std::lround(row[kMatchClass]));
+    if (row[kMatchImage] < 0) {
+      objects_[label] += std::lround(row[kMatchScore]);
+    } else if ((row[kMatchTruePositive] != 0 || row[kMatchFalsePositive] != 0) &&
+               !std::isnan(row[kMatchScore])) {
+      matches_[label].push_back({row[kMatchScore], row[kMatchTruePositive] != 0});
     }
   }
 }
 
-/// `precisions` has one for each right detection, from the best down: that of those so far.
+/// `precisions` holds the precision at each true positive, in the order of falling scores.
 static double AreaOf(std::vector<double> precisions, int64_t objects, ApVersion version) {
   if (objects <= 0) return 0;
   for (int64_t i = std::ssize(precisions) - 2; i >= 0 && version != ApVersion::kIntegral; --i) {
@@ -47,12 +47,12 @@ static double AreaOf(std::vector<double> precisions, int64_t objects, ApVersion 
 std::map<int, double> AveragePrecisions::ByClass(ApVersion version) const {
   std::map<int, double> by_class;
   for (const auto& [label, objects] : objects_) {
-    const auto found = verdicts_.find(label);
-    std::vector<Verdict> ranked = found != verdicts_.end() ? found->second : std::vector<Verdict>();
-    std::ranges::stable_sort(ranked, std::greater(), &Verdict::score);
+    const auto found = matches_.find(label);
+    std::vector<Match> ranked = found != matches_.end() ? found->second : std::vector<Match>();
+    std::ranges::stable_sort(ranked, std::greater(), &Match::score);
     std::vector<double> precisions;
     for (size_t i = 0; i < ranked.size(); ++i) {
-      if (!ranked[i].right) continue;
+      if (!ranked[i].true_positive) continue;
       precisions.push_back(static_cast<double>(precisions.size() + 1) / static_cast<double>(i + 1));
     }
     by_class[label] = AreaOf(std::move(precisions), objects, version);

@@ -1,4 +1,4 @@
-// How good a detector is, from DetectionEvaluate's verdicts.
+// Mean average precision, from the matches that DetectionEvaluate finds.
 #pragma once
 
 #include <map>
@@ -11,13 +11,13 @@ namespace caffe::core {
 
 /// The columns of a row of DetectionEvaluate's top, and their number. A row whose image is -1 has,
 /// in place of a score, its class's number of objects.
-enum VerdictColumn {
-  kVerdictImage,
-  kVerdictClass,
-  kVerdictScore,
-  kVerdictRight,
-  kVerdictWrong,
-  kVerdictColumns
+enum MatchColumn {
+  kMatchImage,
+  kMatchClass,
+  kMatchScore,
+  kMatchTruePositive,
+  kMatchFalsePositive,
+  kMatchColumns
 };
 
 /// How the curve of precision over recall becomes one number.
@@ -42,13 +42,13 @@ class AveragePrecisions {
   std::vector<int> ClassesWithoutObjects() const;
 
  private:
-  struct Verdict {
+  struct Match {
     float score;
-    bool right;
+    bool true_positive;
   };
 
   std::map<int, int64_t> objects_;
-  std::map<int, std::vector<Verdict>> verdicts_;
+  std::map<int, std::vector<Match>> matches_;
 };
 
 }  // namespace caffe::core

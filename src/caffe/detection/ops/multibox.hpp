@@ -38,7 +38,7 @@ struct MultiBoxLoss {
     /// Once each object has a prior, each other prior takes its best object, if it overlaps so
     /// much.
     float threshold;
-    /// Or else by the predicted box.
+    /// Whether objects are matched with the priors themselves, and not with the predicted boxes.
     bool by_prior;
     bool takes_difficult, skips_crossing;
     /// Every object is of the class after the background's.

@@ -99,7 +99,7 @@ void LowerMovingBn(core::Lowering& layer) {
       .statistics = stored ? Normalize::Statistics::kStored : Normalize::Statistics::kBatch,
       .epsilon = p.eps(),
       .decay = p.momentum(),
-      .intake = 1.0 - p.momentum()};
+      .batch_weight = 1.0 - p.momentum()};
   const std::vector<ValueId> outputs = EmitBn(layer, op, layer.Bottom(), blobs);
   if (!stored) {
     layer.UpdateParam(kBnMean, outputs[Normalize::kNewMeanSum]);

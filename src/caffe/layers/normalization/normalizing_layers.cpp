@@ -40,8 +40,8 @@ ValueId NormalizeAcrossRanks(core::Lowering& layer, const Normalize& op) {
     inputs.push_back(StoredSum(layer, i));
     results.push_back({.shape = layer.shape(inputs.back()), .optional = true});
   }
-  const std::vector<ValueId> outputs =
-      layer.EmitAll(RankNormalize{layer.ranks(), op.epsilon, op.decay, op.intake}, inputs, results);
+  const std::vector<ValueId> outputs = layer.EmitAll(
+      RankNormalize{layer.ranks(), op.epsilon, op.decay, op.batch_weight}, inputs, results);
   for (int i = 0; i < kStoredSums; ++i) {
     layer.UpdateParam(i, outputs[RankNormalize::kNewMeanSum + i]);
   }
@@ -76,7 +76,7 @@ void LowerBatchNorm(core::Lowering& layer) {
                p.moving_average_fraction()};
   if (HasScaleAndBias(p)) {
     op.epsilon = std::max(p.eps(), 1e-5F);  // NVCaffe's floor.
-    op.intake = 1 - op.decay;
+    op.batch_weight = 1 - op.decay;
   }
   const bool across_ranks = !stored && p.across_ranks() && layer.ranks() != nullptr;
   const ValueId y = across_ranks ? NormalizeAcrossRanks(layer, op) : NormalizeWithinRank(layer, op);

@@ -9,7 +9,7 @@
 #include "caffe/layers/tile_layer.hpp"
 #include "caffe/ops/movement/gather.hpp"
 #include "caffe/ops/movement/movement.hpp"
-#include "caffe/ops/product/unfold.hpp"
+#include "caffe/ops/product/im2col.hpp"
 
 namespace caffe {
 
@@ -84,7 +84,7 @@ static void LowerIm2col(core::Lowering& layer) {
   if (geometry.rank() == 0) {
     throw Error(layer.DescribeBottom(), ", with no spatial axis after axis ", p.axis());
   }
-  core::Unfold op{.planes = x.count(0, channels + 1)};
+  core::Im2col op{.planes = x.count(0, channels + 1)};
   core::Shape top = x;
   for (int axis = 0; axis < geometry.rank(); ++axis) {
     op.AddAxis(x[channels + 1 + axis], geometry.kernel[axis], geometry.stride[axis],

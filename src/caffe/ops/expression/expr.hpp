@@ -44,7 +44,7 @@ class Expr {
  public:
   Expr(double constant = 0);  // NOLINT(google-explicit-constructor): as in `x * 2`.
   explicit Expr(const Operand& operand);
-  /// Folds constants, and drops factors of 1 and terms of 0.
+  /// Evaluates constant subexpressions, and drops factors of 1 and terms of 0.
   static Expr Apply(Primitive primitive, std::vector<Expr> arguments);
 
   Primitive primitive() const { return node_->primitive; }

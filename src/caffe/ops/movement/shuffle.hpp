@@ -6,9 +6,9 @@
 
 namespace caffe::core {
 
-/// parts... -> parts...: joins the inputs' channels, deals them out as `groups` packs of cards are
-/// interleaved, and cuts the result into the outputs. An absent input stands for zeros, and outputs
-/// may be absent.
+/// parts... -> parts...: concatenates the inputs' channels, applies ShuffleNet's channel shuffle
+/// with `groups` groups, and slices the result into the outputs. An absent input stands for zeros,
+/// and outputs may be absent.
 struct ShuffleChannels {
   static constexpr std::string_view kName = "ShuffleChannels";
   static constexpr size_t kMostParts = 4;

@@ -27,8 +27,8 @@ struct Normalize {
     /// Optional: where y > 0, for the backward pass. Declared as a byte for each element; a back
     /// end may pack it, or shrink it to nothing if it computes the signs again.
     kMask,
-    /// With kBatch, one for each stored sum or none: that sum times `decay`, plus `intake` times
-    /// this batch's mean, its unbiased variance, and 1. Each may share its input's memory.
+    /// With kBatch, one for each stored sum or none: that sum times `decay`, plus `batch_weight`
+    /// times this batch's mean, its unbiased variance, and 1. Each may share its input's memory.
     kNewMeanSum,
     kNewVarianceSum,
     kNewWeightSum,
@@ -61,7 +61,7 @@ struct Normalize {
   double decay = 0;
   bool relu = false;
   /// 1 - decay makes the stored sums moving averages.
-  double intake = 1;
+  double batch_weight = 1;
 
   /// The results for an input of this shape, without the three new sums.
   static std::vector<Result> Results(const Shape& x) {

@@ -23,7 +23,7 @@ struct RankNormalize {
 
   Communicator* ranks;
   double epsilon;
-  double decay, intake = 1;
+  double decay, batch_weight = 1;
 
   void Differentiate(Tape& tape) const {
     tape.Emit(Grad<RankNormalize>{*this}, {tape.dy(), tape.in(kX), tape.out(kMoments)}, {kX});
@@ -75,10 +75,10 @@ struct RankMoments {
     moments[sums.channels + c] = static_cast<T>(1 / std::sqrt(variance + op.epsilon));
     if (new_mean_sum == nullptr) return;
     const double unbiased = sums.terms() > 1 ? sums.terms() / (sums.terms() - 1) : 1;
-    new_mean_sum[c] = static_cast<T>(op.decay * mean_sum[c] + op.intake * mean);
+    new_mean_sum[c] = static_cast<T>(op.decay * mean_sum[c] + op.batch_weight * mean);
     new_variance_sum[c] =
-        static_cast<T>(op.decay * variance_sum[c] + op.intake * unbiased * variance);
-    if (c == 0) *new_weight_sum = static_cast<T>(op.decay * *weight_sum + op.intake);
+        static_cast<T>(op.decay * variance_sum[c] + op.batch_weight * unbiased * variance);
+    if (c == 0) *new_weight_sum = static_cast<T>(op.decay * *weight_sum + op.batch_weight);
   }
 };
 

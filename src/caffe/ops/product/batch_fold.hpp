@@ -63,7 +63,7 @@ struct FoldBatch {
 
   /// How many pixels the sums are over.
   int64_t pixels;
-  double epsilon, decay, intake = 1;
+  double epsilon, decay, batch_weight = 1;
 
   void Differentiate(Tape& tape) const {
     tape.Emit(Grad<FoldBatch>{*this},

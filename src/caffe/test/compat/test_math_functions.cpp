@@ -210,25 +210,25 @@ TYPED_TEST(RawArrays, DrawRandomNumbers) {
   EXPECT_THROW(bernoulli(1.5), Error);
 }
 
-TYPED_TEST(RawArrays, UnfoldAndFoldImages) {
+TYPED_TEST(RawArrays, Im2colAndCol2imOfImages) {
   using T = typename TypeParam::T;
   // Two channels of 2x3; a 2x2 kernel, padded above and below, with a stride of 2 down and a
   // dilation of 2 across.
   const Values pixels = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12};
-  const Values unfolded = {0, 4, 0, 6, 1, 0, 3, 0, 0, 10, 0, 12, 7, 0, 9, 0};
+  const Values expected_columns = {0, 4, 0, 6, 1, 0, 3, 0, 0, 10, 0, 12, 7, 0, 9, 0};
   const Values folded = {1, 0, 3, 4, 0, 6, 7, 0, 9, 10, 0, 12};
   auto image = this->Array(pixels);
   auto columns = this->Array(Values(16, NAN));
   const auto im2col = ON_DEVICE(im2col_cpu<T>, im2col_gpu<T>);
   im2col(image.get(), 2, 2, 3, 2, 2, 1, 0, 2, 1, 1, 2, columns.get());
-  EXPECT_EQ(columns.values(), unfolded);
+  EXPECT_EQ(columns.values(), expected_columns);
   ON_DEVICE(col2im_cpu<T>, col2im_gpu<T>)
   (columns.get(), 2, 2, 3, 2, 2, 1, 0, 2, 1, 1, 2, image.get());
   EXPECT_EQ(image.values(), folded);
   EXPECT_THROW(im2col(image.get(), 2, 2, 3, 3, 1, 0, 0, 1, 1, 1, 1, columns.get()), Error);
 }
 
-TYPED_TEST(RawArrays, UnfoldAndFoldAnyNumberOfAxes) {
+TYPED_TEST(RawArrays, Im2colAndCol2imOfAnyNumberOfAxes) {
   // The image's shape, the columns' shape, kernel, pad, stride and dilation.
   auto numbers = this->template Array<int>({2, 4, 6, 2, 3, 1, 2, 1});
   const int* n = numbers.get();

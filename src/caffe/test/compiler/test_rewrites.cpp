@@ -347,7 +347,7 @@ TEST(CpuRewrites, FuseSeparableConvolutionsAndTheirShortcuts) {
   const Values actual = ResultsOf(row, TargetNamed("CpuFp32"), nullptr, &steps)[0];
   EXPECT_LT(DistanceOf(actual, expected), 1e-5 * RootMeanSquare(expected));
   EXPECT_EQ(std::ranges::count(steps, "SeparableConvolution"),
-            core::onednn::VectorLanes() > 0 ? 3 : 0);
+            core::cpu::VectorLanes() > 0 ? 3 : 0);
   EXPECT_EQ(std::ranges::count(steps, "Sum"), 0);
 }
 #endif

@@ -116,7 +116,7 @@ KernelRun RunKernel(const Op& op, bool tuned, int block, const std::vector<TestT
   for (const TestTensor& input : inputs) chosen.in.push_back(DescWithBlock(input, block));
   for (const TestTensor& output : outputs) chosen.out.push_back(DescWithBlock(output, block));
   const Provider& provider = ChooseProvider(op, target, chosen);
-  EXPECT_EQ(provider.backend, tuned ? Backend::kOneDnn : Backend::kReference);
+  EXPECT_EQ(provider.backend, tuned ? Backend::kCpu : Backend::kReference);
   const Kernel kernel = provider.make(op, target, chosen);
 
   std::vector<Buffer> buffers;

@@ -52,7 +52,7 @@ TEST_P(UpdaterTest, CoversEveryElementAndClipsByTheJointNorm) {
   updater_.Run();
   const double norm = std::sqrt(one.SumOfSquares() + whole.SumOfSquares() + ragged.SumOfSquares() +
                                 large.SumOfSquares());
-  EXPECT_NEAR(updater_.ReadVerdict()->norm, norm, norm * 1e-6);
+  EXPECT_NEAR(updater_.ReadScaling()->norm, norm, norm * 1e-6);
   for (const RandomParameter* each : {&one, &whole, &ragged, &large}) {
     EXPECT_TRUE(AllClose(DataOf(each->blob), each->Stepped(3 / norm), 1e-6));
   }
@@ -118,7 +118,7 @@ TEST_P(UpdaterTest, SkipsAnOverflowingStepAndHalvesTheScale) {
     updater_.task().loss_scale = scaler.storage();
     updater_.task().keep_update = true;
     updater_.Run();
-    EXPECT_EQ(updater_.ReadVerdict()->overflowed_at, 8);
+    EXPECT_EQ(updater_.ReadScaling()->overflowed_at, 8);
     EXPECT_EQ(scaler.get().next, 4);
     EXPECT_EQ(scaler.get().age, 0);
     for (const RandomParameter* each : {&sound, &spoilt}) {
@@ -176,7 +176,7 @@ TEST_P(UpdaterGpuFormatTest, ReadsPackedGradientsAndRefreshesPackedWeights) {
   updater.Run();
 
   const double norm = std::sqrt(p.SumOfSquares());
-  EXPECT_NEAR(updater.ReadVerdict()->norm, norm, norm * 1e-6);
+  EXPECT_NEAR(updater.ReadScaling()->norm, norm, norm * 1e-6);
   const bool native = !format.plain() || dtype != DType::kF32;
   EXPECT_EQ(p.blob.data_storage().NativeFormat(kGpu, format.shape).has_value(), native);
   Blob<float> expected(row.shape);

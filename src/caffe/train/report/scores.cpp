@@ -21,7 +21,7 @@ std::vector<NetOutput> PrepareScores(Executor& net, std::vector<NetOutput> outpu
     const LayerSlot& layer = **std::find_if(net.layers().rbegin(), net.layers().rend(), writes_it);
     const std::vector<int>& shape = output.blob->shape();
     if (layer.param().type() == "DetectionEvaluate" ||
-        (solver.eval_type() == "detection" && shape.size() == 4 && shape[3] == kVerdictColumns)) {
+        (solver.eval_type() == "detection" && shape.size() == 4 && shape[3] == kMatchColumns)) {
       output.detections = ParseApVersion(solver.ap_version());
     }
     const LayerTraits traits = TraitsOf(layer);

@@ -7,15 +7,15 @@
 
 namespace caffe::core {
 
-void LogClipping(const GradientVerdict& verdict, float limit) {
-  if (limit < 0 || verdict.overflowed_at != 0 || !(verdict.norm > limit)) return;
+void LogClipping(const GradientScaling& scaling, float limit) {
+  if (limit < 0 || scaling.overflowed_at != 0 || !(scaling.norm > limit)) return;
   LOG_IF(INFO, Caffe::root_solver())
-      << "Gradient clipping: scaling down gradients (L2 norm " << verdict.norm << " > " << limit
-      << ") by scale factor " << limit / verdict.norm;
+      << "Gradient clipping: scaling down gradients (L2 norm " << scaling.norm << " > " << limit
+      << ") by scale factor " << limit / scaling.norm;
 }
 
-void RequireScalable(const GradientVerdict& verdict, int iteration) {
-  if (verdict.overflowed_at == 0 || verdict.overflowed_at > LossScale::kLeast) return;
+void RequireScalable(const GradientScaling& scaling, int iteration) {
+  if (scaling.overflowed_at == 0 || scaling.overflowed_at > LossScale::kLeast) return;
   throw Divergence(Text("the gradients of iteration ", iteration,
                         " are not finite even at the least loss scale, ", LossScale::kLeast),
                    iteration, /*of_loss=*/false);
@@ -26,7 +26,7 @@ void LossTracker::DropUnread() {
     if (!written_.empty()) written_[read_ % kRingLength].Wait();
   }
   requests_.clear();
-  verdicts_.clear();
+  scalings_.clear();
 }
 
 void LossTracker::Reset() {
@@ -87,11 +87,11 @@ void LossTracker::Exchange(const ControlRequests& requests) {
   entries_[closed_ % kRingLength].passes *= ranks_->size();
 }
 
-void LossTracker::Close(const GradientVerdict* verdict, const ControlRequests& requests) {
+void LossTracker::Close(const GradientScaling* scaling, const ControlRequests& requests) {
   if (ranks_ != nullptr) Exchange(requests);
-  if (verdict != nullptr) {
-    CopyBytes(device_, &SlotOf(closed_).verdict, verdict, sizeof(*verdict));
-    entries_[closed_ % kRingLength].has_verdict = true;
+  if (scaling != nullptr) {
+    CopyBytes(device_, &SlotOf(closed_).scaling, scaling, sizeof(*scaling));
+    entries_[closed_ % kRingLength].has_scaling = true;
   }
   if (!written_.empty()) written_[closed_ % kRingLength].Record();
   ++closed_;
@@ -112,7 +112,7 @@ void LossTracker::ReadOldest() {
                             std::isnan(loss) ? "NaN" : "infinite"),
                        entry.iteration, /*of_loss=*/true);
     }
-    if (entry.has_verdict) RequireScalable(slot.verdict, entry.iteration);
+    if (entry.has_scaling) RequireScalable(slot.scaling, entry.iteration);
   } catch (const Error&) {
     DropUnread();
     throw;
@@ -122,7 +122,7 @@ void LossTracker::ReadOldest() {
     requests_.emplace_back(read_ - 1,
                            ControlRequests{slot.totals.stops > 0, slot.totals.snapshots > 0});
   }
-  if (entry.has_verdict) verdicts_.push_back(slot.verdict);
+  if (entry.has_scaling) scalings_.push_back(slot.scaling);
   while (recent_.size() >= average_over_) recent_.pop_front();
   recent_.push_back(loss);
 }

@@ -23,9 +23,9 @@ class Divergence : public Error {
 };
 
 /// Logs that gradients were clipped to `limit`, if they were.
-void LogClipping(const GradientVerdict& verdict, float limit);
+void LogClipping(const GradientScaling& scaling, float limit);
 /// Throws Divergence if the gradients overflowed at the least loss scale.
-void RequireScalable(const GradientVerdict& verdict, int iteration);
+void RequireScalable(const GradientScaling& scaling, int iteration);
 
 /// Brings the loss of every iteration to the host without making it wait. The GPU writes into a
 /// ring in pinned memory, whose length is how far the host may run ahead.
@@ -47,8 +47,8 @@ class LossTracker {
   void Open(int iteration);
   /// After a pass: adds the sum of data times diff over these blobs.
   void AddPass(std::span<BlobBase* const> losses);
-  /// `verdict` is in the device's memory, or null. `requests` matter only with ranks.
-  void Close(const GradientVerdict* verdict, const ControlRequests& requests);
+  /// `scaling` is in the device's memory, or null. `requests` matter only with ranks.
+  void Close(const GradientScaling* scaling, const ControlRequests& requests);
 
   /// Reads the closed iterations: all of them, or unless `wait` those that have finished.
   /// Throws Divergence at a loss that is not finite, and forgets the later ones.
@@ -63,8 +63,8 @@ class LossTracker {
   const LossAlarm* alarm() const { return alarm_.data<LossAlarm>(); }
   /// Waits for the device, and copies the alarm to the host.
   LossAlarm ReadAlarm() const;
-  /// The verdicts of the iterations read since the last call.
-  std::vector<GradientVerdict> TakeVerdicts() { return std::exchange(verdicts_, {}); }
+  /// The gradient scalings of the iterations read since the last call.
+  std::vector<GradientScaling> TakeScalings() { return std::exchange(scalings_, {}); }
   /// What any rank was asked to do in the iterations that every rank has read by now, or with
   /// `all` in every closed iteration.
   ControlRequests TakeRequests(bool all);
@@ -78,14 +78,14 @@ class LossTracker {
   /// What the device writes.
   struct Slot {
     Totals totals;
-    GradientVerdict verdict;
+    GradientScaling scaling;
   };
   /// What the host knows of a slot.
   struct Entry {
     int iteration = 0;
     int passes = 0;
     bool has_loss = false;
-    bool has_verdict = false;
+    bool has_scaling = false;
   };
 
   Slot& SlotOf(int64_t serial) const { return ring_.data<Slot>()[serial % kRingLength]; }
@@ -114,7 +114,7 @@ class LossTracker {
   size_t average_over_ = 1;
   std::deque<double> recent_;
   bool inherited_ = false;
-  std::vector<GradientVerdict> verdicts_;
+  std::vector<GradientScaling> scalings_;
 };
 
 }  // namespace caffe::core

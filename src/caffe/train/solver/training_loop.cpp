@@ -285,14 +285,14 @@ void TrainingLoop<Dtype>::UpdateSeparately(bool display) {
   if (updater != nullptr) updater->Run();
   CloseIteration(updater, display);
   if (updater != nullptr) return;
-  const GradientVerdict verdict = scaled_ ? scaler_.CheckOverflow(parameters) : GradientVerdict();
-  RequireScalable(verdict, solver_.iter_);
-  if (verdict.overflowed_at == 0) solver_.ApplyUpdate();
+  const GradientScaling scaling = scaled_ ? scaler_.CheckOverflow(parameters) : GradientScaling();
+  RequireScalable(scaling, solver_.iter_);
+  if (scaling.overflowed_at == 0) solver_.ApplyUpdate();
 }
 
 template <typename Dtype>
 void TrainingLoop<Dtype>::CloseIteration(const Updater* updater, bool display) {
-  losses_.Close(updater != nullptr ? updater->verdict() : nullptr,
+  losses_.Close(updater != nullptr ? updater->scaling() : nullptr,
                 replica_ != nullptr ? PollRequests() : ControlRequests());
   if (display) Display();
   if (updater != nullptr) solver_.DisplayRate(solver_.AdvanceSchedule());
@@ -302,7 +302,7 @@ void TrainingLoop<Dtype>::CloseIteration(const Updater* updater, bool display) {
 template <typename Dtype>
 void TrainingLoop<Dtype>::CollectLosses(bool wait) {
   losses_.Collect(wait);
-  for (const auto& verdict : losses_.TakeVerdicts()) LogClipping(verdict, param_.clip_gradients());
+  for (const auto& scaling : losses_.TakeScalings()) LogClipping(scaling, param_.clip_gradients());
 }
 
 template <typename Dtype>

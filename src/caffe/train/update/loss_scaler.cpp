@@ -27,11 +27,11 @@ void LossScaler::RemoveFromGradients(std::span<BlobBase* const> parameters) {
   Poke(ModeDevice(), &OnDevice()->applied, &none, sizeof(none));
 }
 
-GradientVerdict LossScaler::CheckOverflow(std::span<BlobBase* const> parameters) {
+GradientScaling LossScaler::CheckOverflow(std::span<BlobBase* const> parameters) {
   overflow_check_.task() = {.loss_scale = &state_};
   for (BlobBase* parameter : parameters) overflow_check_.task().parameters.push_back({parameter});
   overflow_check_.Run();
-  return overflow_check_.ReadVerdict().value_or(GradientVerdict());
+  return overflow_check_.ReadScaling().value_or(GradientScaling());
 }
 
 }  // namespace caffe::core

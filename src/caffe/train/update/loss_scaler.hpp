@@ -19,7 +19,7 @@ class LossScaler {
   /// Divides the parameters' diffs by the scale, and tells the update not to do so again.
   void RemoveFromGradients(std::span<BlobBase* const> parameters);
   /// For an update that is not an Updater: looks for an overflow, and adjusts the scale. Waits.
-  GradientVerdict CheckOverflow(std::span<BlobBase* const> parameters);
+  GradientScaling CheckOverflow(std::span<BlobBase* const> parameters);
 
   /// Waits for the GPU.
   LossScale get() { return *static_cast<const LossScale*>(state_.Read(Device::kCpu)); }

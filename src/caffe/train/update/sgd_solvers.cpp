@@ -104,8 +104,8 @@ void SGDSolver<Dtype>::ApplyUpdate() {
   if (built_in()) {
     Prepare(rate);
     updater_->Run();
-    if (const auto verdict = updater_->ReadVerdict()) {
-      core::LogClipping(*verdict, this->param_.clip_gradients());
+    if (const auto scaling = updater_->ReadScaling()) {
+      core::LogClipping(*scaling, this->param_.clip_gradients());
     }
     return;
   }
@@ -126,11 +126,11 @@ void SGDSolver<Dtype>::ClipGradients() {
   updater_->task() = {.clip = limit};
   for (Blob<Dtype>* parameter : parameters) updater_->task().parameters.push_back({parameter});
   updater_->Run();
-  const core::GradientVerdict verdict = updater_->ReadVerdict().value_or(core::GradientVerdict());
-  if (verdict.factor == 1) return;
-  core::LogClipping(verdict, limit);
+  const core::GradientScaling scaling = updater_->ReadScaling().value_or(core::GradientScaling());
+  if (scaling.factor == 1) return;
+  core::LogClipping(scaling, limit);
   for (Blob<Dtype>* parameter : parameters)
-    parameter->scale_diff(static_cast<Dtype>(verdict.factor));
+    parameter->scale_diff(static_cast<Dtype>(scaling.factor));
 }
 
 template <typename Dtype>

@@ -129,8 +129,8 @@ void Updater::Bind(Fingerprint& fingerprint) {
         reserve(on_device_.partial_sums, job_.chunk_count * sizeof(SquareSums)));
   }
   if (needs_norm) {
-    job_.verdict =
-        static_cast<GradientVerdict*>(reserve(on_device_.verdict, sizeof(GradientVerdict)));
+    job_.scaling =
+        static_cast<GradientScaling*>(reserve(on_device_.scaling, sizeof(GradientScaling)));
   }
   if (trust) {
     job_.trust =
@@ -142,7 +142,7 @@ void Updater::Bind(Fingerprint& fingerprint) {
 
   BindLosses(fingerprint);
   for (const void* pointer :
-       std::initializer_list<const void*>{job_.settings, job_.tensors, job_.chunks, job_.verdict,
+       std::initializer_list<const void*>{job_.settings, job_.tensors, job_.chunks, job_.scaling,
                                           job_.partial_sums, job_.scale, job_.trust}) {
     fingerprint.Add(pointer);
   }
@@ -183,12 +183,12 @@ void Updater::Run() {
   Finish();
 }
 
-std::optional<GradientVerdict> Updater::ReadVerdict() const {
-  if (job_.verdict == nullptr) return std::nullopt;
-  if (on_device_.device == Device::kCpu) return *job_.verdict;
-  GradientVerdict verdict;
-  Download(&verdict, job_.verdict, sizeof(verdict));
-  return verdict;
+std::optional<GradientScaling> Updater::ReadScaling() const {
+  if (job_.scaling == nullptr) return std::nullopt;
+  if (on_device_.device == Device::kCpu) return *job_.scaling;
+  GradientScaling scaling;
+  Download(&scaling, job_.scaling, sizeof(scaling));
+  return scaling;
 }
 
 }  // namespace caffe::core

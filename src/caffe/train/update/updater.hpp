@@ -53,15 +53,15 @@ class Updater : public Work {
   void Run();
 
   /// In the device's memory. Null unless the last run clipped or had a loss scale.
-  const GradientVerdict* verdict() const { return job_.verdict; }
-  /// Waits for the device, and copies the verdict to the host.
-  std::optional<GradientVerdict> ReadVerdict() const;
+  const GradientScaling* scaling() const { return job_.scaling; }
+  /// Waits for the device, and copies the gradient scaling to the host.
+  std::optional<GradientScaling> ReadScaling() const;
 
  private:
   /// What the device's memory holds, with a copy of it on the host to tell when it must change.
   struct DeviceState {
     Device device = Device::kCpu;
-    Buffer settings, tensors, chunks, partial_sums, verdict, trust;
+    Buffer settings, tensors, chunks, partial_sums, scaling, trust;
     std::optional<UpdateSettings> known_settings;
     std::vector<UpdateTensor> known_tensors;
   };

@@ -3,7 +3,7 @@
 #include <climits>
 
 #include "caffe/backend/reference/loops.hpp"
-#include "caffe/backend/reference/product/unfold.hpp"
+#include "caffe/backend/reference/product/im2col.hpp"
 #include "caffe/config.hpp"
 #include "caffe/ops/elementwise.hpp"
 #include "caffe/ops/product/convolution.hpp"
@@ -38,13 +38,13 @@ struct GroupProduct {
         outputs(y.channels() / groups),
         pixels(y.pixels()),
         x_size(x.count(1) / groups),
-        unfolds(!geometry.is_product()) {
-    unfold.planes = x.channels() / groups;
+        needs_im2col(!geometry.is_product()) {
+    im2col.planes = x.channels() / groups;
     for (int a = 0; a < geometry.rank(); ++a) {
-      unfold.AddAxis(x[a + 2], geometry.kernel[a], geometry.stride[a], geometry.pad[a],
+      im2col.AddAxis(x[a + 2], geometry.kernel[a], geometry.stride[a], geometry.pad[a],
                      geometry.dilation[a]);
     }
-    depth = unfold.planes * unfold.Count(&Unfold::Axis::kernel);
+    depth = im2col.planes * im2col.Count(&Im2col::Axis::kernel);
   }
 
   // Where the operands of product `i` start.
@@ -53,19 +53,19 @@ struct GroupProduct {
   int64_t weights_at(int64_t i) const { return i % groups * outputs * depth; }
 
   const float* Columns(const Launch& launch, const float* x) const {
-    if (!unfolds) return x;
+    if (!needs_im2col) return x;
     auto* columns = static_cast<float*>(launch.workspace);
-    reference::UnfoldArray(unfold, x, columns, Device::kCpu);
+    reference::Im2colArray(im2col, x, columns, Device::kCpu);
     return columns;
   }
 
   Kernel With(std::function<void(const Launch&)> run) const {
-    return {std::move(run), unfolds ? depth * pixels * sizeof(float) : 0, "sgemm", "BLAS"};
+    return {std::move(run), needs_im2col ? depth * pixels * sizeof(float) : 0, "sgemm", "BLAS"};
   }
 
   int64_t groups, count, outputs, pixels, x_size, depth = 0;
-  bool unfolds;
-  Unfold unfold;
+  bool needs_im2col;
+  Im2col im2col;
 };
 
 /// Adds what is not null to y (channels x pixels), and rectifies it if asked.
@@ -105,11 +105,11 @@ Kernel MakeDataGrad(const ConvolutionDataGrad& op, const Target&, const Signatur
   return p.With([p](const Launch& launch) {
     for (int64_t i = 0; i < p.count; ++i) {
       float* dx = launch.out<float>() + p.x_at(i);
-      float* columns = p.unfolds ? static_cast<float*>(launch.workspace) : dx;
+      float* columns = p.needs_im2col ? static_cast<float*>(launch.workspace) : dx;
       Multiply(p.depth, p.pixels, p.outputs,
                {launch.in<float>(Grad::kWeights) + p.weights_at(i), true},
                {launch.in<float>(Grad::kDy) + p.y_at(i)}, columns);
-      if (p.unfolds) reference::FoldArray(p.unfold, columns, dx, Device::kCpu);
+      if (p.needs_im2col) reference::Col2imArray(p.im2col, columns, dx, Device::kCpu);
     }
   });
 }
@@ -165,10 +165,10 @@ Kernel MakeInnerWeightGrad(const InnerProductWeightGrad& op, const Target&,
   return {run, 0, "sgemm", "BLAS"};
 }
 
-/// Offers `make`, in the tuned CPU back end's place, for nodes with no more than `inputs` inputs
-/// and one output. Empty operands, which the BLAS refuses, are left to the reference.
+/// Registers `make` as the CPU back end's kernel for nodes with at most `inputs` inputs and one
+/// output. Nodes with empty operands, which the BLAS refuses, are left to the reference.
 template <typename OpT>
-bool Offer(size_t inputs, Kernel (*make)(const OpT&, const Target&, const Signature&)) {
+bool ProvideBlas(size_t inputs, Kernel (*make)(const OpT&, const Target&, const Signature&)) {
   const auto choose = [inputs](const OpT&, const Target& target, Signature& signature) {
     reference::MakePlain(target, signature);
     const auto fits = [](const TensorDesc& desc) {
@@ -177,15 +177,15 @@ bool Offer(size_t inputs, Kernel (*make)(const OpT&, const Target&, const Signat
     return signature.in.size() <= inputs && signature.out.size() == 1 &&
            std::ranges::all_of(signature.in, fits) && fits(signature.out[0]);
   };
-  return Provide<OpT>(Backend::kOneDnn, choose, make);
+  return Provide<OpT>(Backend::kCpu, choose, make);
 }
 
-const bool kOffered[] = {Offer(Convolution::kAddend + 1, MakeConvolution),
-                         Offer(2, MakeDataGrad),
-                         Offer(2, MakeWeightGrad),
-                         Offer(InnerProduct::kBias + 1, MakeInnerProduct),
-                         Offer(2, MakeInnerDataGrad),
-                         Offer(2, MakeInnerWeightGrad)};
+const bool kBlasProvided[] = {ProvideBlas(Convolution::kAddend + 1, MakeConvolution),
+                              ProvideBlas(2, MakeDataGrad),
+                              ProvideBlas(2, MakeWeightGrad),
+                              ProvideBlas(InnerProduct::kBias + 1, MakeInnerProduct),
+                              ProvideBlas(2, MakeInnerDataGrad),
+                              ProvideBlas(2, MakeInnerWeightGrad)};
 
 }  // namespace
 }  // namespace caffe::core

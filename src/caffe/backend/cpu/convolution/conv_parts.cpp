@@ -4,7 +4,7 @@
 
 #include "caffe/backend/cpu/loops/parallel.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 
 Planes::Planes(const TensorDesc& desc)
     : batch(static_cast<int>(desc.shape[0])),
@@ -68,4 +68,4 @@ void PartialSums::AddUp(const Launch& launch) const {
   });
 }
 
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

@@ -8,7 +8,7 @@
 #include "caffe/backend/cpu/convolution/conv_problem.hpp"
 #include "caffe/device/memory.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 
 /// A batch of 2-D images. Strides count floats.
 struct Planes {
@@ -67,8 +67,9 @@ struct TaskGrid {
 TaskGrid CheapestGrid(int threads, int positions, int vectors,
                       const std::function<double(TaskGrid)>& cycles);
 
-/// `floats` of scratch memory for each task, until this thread asks again. A task gets the same
-/// memory in every kernel, so that stays in its core's cache; pieces of one workspace would not.
+/// Returns `floats` of scratch memory for each task, valid until this thread calls again. A task
+/// gets the same memory in every kernel, so it stays in that core's cache, which pieces of one
+/// workspace would not.
 std::span<const Buffer> TaskScratch(int tasks, int64_t floats);
 
 /// Cuts a task's scratch memory into pieces that start on cache lines.
@@ -82,8 +83,8 @@ class ScratchLayout {
   int64_t floats_ = 0;
 };
 
-/// A gradient of weights that each part of a grid has its own terms of. The first part's go to the
-/// result, and the others' to a workspace.
+/// The partial weight gradients of a TaskGrid's parts. The first part writes to the result and the
+/// others to the workspace, and AddUp adds them into the result.
 class PartialSums {
  public:
   PartialSums(const TensorDesc& weights, TaskGrid grid)
@@ -108,4 +109,4 @@ inline void CopyBias(const float* bias, int channels, Range vectors, int lanes, 
   }
 }
 
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

@@ -7,7 +7,7 @@
 #include "caffe/backend/kernel.hpp"
 #include "caffe/ops/product/convolution.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 
 enum class Direction { kForward, kData, kWeights };
 
@@ -44,4 +44,4 @@ extern const ConvAlgorithm kDepthwiseConvolution;
 /// oneDNN's kernels in fp32.
 extern const ConvAlgorithm kLibraryConvolution;
 
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

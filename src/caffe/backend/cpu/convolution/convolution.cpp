@@ -1,9 +1,9 @@
-// Offers each algorithm for convolution's three ops. The first that accepts a problem gets it.
+// Registers each algorithm for convolution's three ops. The first that accepts a problem is used.
 #include <algorithm>
 
 #include "caffe/backend/cpu/convolution/conv_problem.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 namespace {
 
 // The places of a problem's tensors in an op's signature.
@@ -65,7 +65,7 @@ bool ProvideConvolution(const ConvAlgorithm* algorithm) {
   const auto make = [algorithm](const OpT& op, const Target& target, const Signature& chosen) {
     return algorithm->make(ProblemOf(op, target, chosen));
   };
-  return Provide<OpT>(Backend::kOneDnn, choose, make);
+  return Provide<OpT>(Backend::kCpu, choose, make);
 }
 
 const bool kConvolutionsProvided = [] {
@@ -80,4 +80,4 @@ const bool kConvolutionsProvided = [] {
 }();
 
 }  // namespace
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

@@ -11,10 +11,10 @@
 #include "caffe/backend/cpu/loops/vectors.hpp"
 #include "caffe/backend/cpu/onednn/formats.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 namespace {
 
-// The floats of a plane that pass before the hardware has learnt to fetch ahead in it.
+// The hardware prefetcher needs a run of about this many floats before it takes effect.
 constexpr int64_t kShortPiece = 4096;
 
 // One vector of channels of one image.
@@ -107,7 +107,8 @@ void SweepPlanes(const DepthwisePlan& plan, const DepthwisePlan::Operands operan
   }
 }
 
-// By rows, like its neighbours, unless those cannot be shared out evenly.
+// Threads divide the work by rows, as they do in the neighbouring layers, unless the rows cannot be
+// divided evenly.
 TaskGrid DepthwiseGrid(const Shape& y, int threads) {
   const auto rows = static_cast<int>(y[0] * y[2]);
   const auto vectors = static_cast<int>(CeilDiv(y[1], VectorLanes()));
@@ -177,4 +178,4 @@ void DepthwisePlan::Run(const Operands& operands, int image, Range rows, Range v
 
 const ConvAlgorithm kDepthwiseConvolution = {ChooseDepthwise, MakeDepthwise};
 
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

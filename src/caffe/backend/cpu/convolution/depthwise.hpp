@@ -4,7 +4,7 @@
 
 #include "caffe/backend/cpu/convolution/conv_parts.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 
 /// A problem that kDepthwiseConvolution has chosen, to be computed a piece at a time.
 struct DepthwisePlan {
@@ -27,4 +27,4 @@ struct DepthwisePlan {
   std::vector<float> zeros;
 };
 
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

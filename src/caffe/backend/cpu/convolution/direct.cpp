@@ -1,7 +1,8 @@
-// Convolution, and the gradient of its weights, as products with an image that is never unfolded.
-// An element of the unfolded image lies at the offset of its pixel plus that of its tap (a channel
-// and a place in the kernel), so PanelProduct's two tables describe it, and its transpose too.
-// The work goes by bands of output rows; with padding, a band's input is copied first.
+// Convolution, and the gradient of its weights, as an implicit GEMM: the im2col matrix is never
+// stored. An element of that matrix lies in the image at the offset of its pixel plus that of its
+// tap (a channel and a position in the kernel), so PanelProduct's two offset tables describe the
+// matrix and its transpose. The work goes by bands of output rows; with padding, a band's input is
+// copied first.
 #include "caffe/backend/cpu/convolution/direct.hpp"
 
 #include <memory>
@@ -12,14 +13,14 @@
 #include "caffe/backend/cpu/loops/parallel.hpp"
 #include "caffe/backend/cpu/onednn/formats.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 namespace {
 
 // The input that all panels sweep stays in the L2 cache, and a piece of a panel in L1.
 constexpr int64_t kBandFloats = 57344;
 constexpr int kDepthPiece = 256;
-// To get one vector from another core's cache.
-constexpr double kForeignCycles = 16;
+// The cycles that it takes to read one vector from another core's cache.
+constexpr double kRemoteCacheCycles = 16;
 // Whole blocks of channels are read tap by tap. Other counts would be padded in that order.
 bool HasWholeBlocks(const ConvProblem& problem) { return problem.x.shape[1] % VectorLanes() == 0; }
 
@@ -84,9 +85,9 @@ class DirectPlan {
       const double images = (static_cast<double>(problem.x.shape.count()) +
                              static_cast<double>(problem.y.shape.count()) / grid.shares) /
                             lanes_;
-      const double foreign = images / grid.parts * (grid.shares - 1) / grid.shares;
+      const double remote = images / grid.parts * (grid.shares - 1) / grid.shares;
       const double partial_sums = forward_ || grid.parts == 1 ? 0 : weights;
-      return pixels * weights / 2 + weights + kForeignCycles * (foreign + partial_sums);
+      return pixels * weights / 2 + weights + kRemoteCacheCycles * (remote + partial_sums);
     });
   }
 
@@ -133,7 +134,8 @@ class DirectPlan {
     return band;
   }
 
-  // The products would ask for these lines a few at a time, and in no order that hardware foresees.
+  // Prefetches a band of the input. The products read its cache lines a few at a time, in an order
+  // that the hardware prefetcher cannot predict.
   const float* FetchBand(const float* image, Range rows) const {
     const int64_t floats = InputRows(rows.size()) * x_.row_stride;
     image += rows.begin * geometry_.stride[0] * x_.row_stride;
@@ -288,4 +290,4 @@ Kernel MakeDirectOnBands(const ConvProblem& problem, BandMaker make_band) {
 
 const ConvAlgorithm kDirectConvolution = {ChooseDirect, MakeDirect};
 
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

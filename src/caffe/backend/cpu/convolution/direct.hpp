@@ -2,7 +2,7 @@
 
 #include "caffe/backend/cpu/convolution/conv_parts.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 
 /// Writes some rows of one image to the top of `band`, whose layout is `planes`.
 using BandMaker =
@@ -11,4 +11,4 @@ using BandMaker =
 /// kDirectConvolution's forward kernel for a product, on an x that is made as it is needed.
 Kernel MakeDirectOnBands(const ConvProblem& problem, BandMaker make_band);
 
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

@@ -13,7 +13,7 @@
 #include "caffe/backend/cpu/onednn/primitive.hpp"
 #include "caffe/ops/elementwise.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 namespace {
 
 // oneDNN's names for a direction's operands, in the op's order: its inputs, then its output.
@@ -30,7 +30,7 @@ struct ImageFormats {
 };
 
 // One implementation, with the formats that it needs.
-struct ConvOffer {
+struct ConvImplementation {
   dnnl::primitive_desc desc;
   ImageFormats formats;
   MemoryDesc weights;
@@ -47,7 +47,8 @@ bool HasEmptyWindows(const ConvProblem& problem) {
   return false;
 }
 
-std::optional<ConvOffer> OfferOf(const dnnl::primitive_desc& desc, Direction direction) {
+std::optional<ConvImplementation> ImplementationOf(const dnnl::primitive_desc& desc,
+                                                   Direction direction) {
   // oneDNN's reference loops are slower than ours.
   if (!desc || std::string_view(desc.impl_info_str()).starts_with("ref")) return std::nullopt;
   const auto operand = [&](int role) { return desc.query_md(dnnl::query::exec_arg_md, role); };
@@ -57,18 +58,20 @@ std::optional<ConvOffer> OfferOf(const dnnl::primitive_desc& desc, Direction dir
   const std::optional<Format> x_format = FormatOf(operand(x));
   const std::optional<Format> y_format = FormatOf(operand(y));
   if (!x_format || !y_format) return std::nullopt;
-  return ConvOffer{desc, {*x_format, *y_format}, operand(weights)};
+  return ConvImplementation{desc, {*x_format, *y_format}, operand(weights)};
 }
 
-// The type, in `direction`, of the tensor that is the result of `maker`.
+// The data type that a primitive for `direction` uses for the tensor that `maker` computes. A
+// primitive's result is fp32, and its inputs have the type of the factors.
 DType TypeIn(const ConvProblem& problem, Direction direction, Direction maker) {
   return direction == maker ? DType::kF32 : problem.factors;
 }
 
 // Asks oneDNN for its best implementation of one direction with images in these formats. It
 // chooses the weights' layout, unless that is given. The result is empty if there is none.
-dnnl::primitive_desc AskFor(const ConvProblem& problem, Direction direction, ImageFormats formats,
-                            const MemoryDesc* given_weights = nullptr) {
+dnnl::primitive_desc QueryPrimitive(const ConvProblem& problem, Direction direction,
+                                    ImageFormats formats,
+                                    const MemoryDesc* given_weights = nullptr) {
   constexpr auto kDirect = dnnl::algorithm::convolution_direct;
   const ConvGeometry& geometry = problem.geometry;
   const auto x_in = [&](Direction each) {
@@ -93,10 +96,10 @@ dnnl::primitive_desc AskFor(const ConvProblem& problem, Direction direction, Ima
   for (auto& gap : gaps) --gap;
 
   // The brgemm kernels of oneDNN 3.6 can crash on empty windows.
-  const Demands demands{BaseAttributes(), HasEmptyWindows(problem) ? "brg" : ""};
+  const PrimitiveOptions options{BaseAttributes(), HasEmptyWindows(problem) ? "brg" : ""};
   // Even for inference: otherwise oneDNN may pick layouts that its backward kernels are slow in.
   const auto forward = ForwardDesc<dnnl::convolution_forward>(
-      Engine(), demands, dnnl::prop_kind::forward_training, kDirect, x_in(Direction::kForward),
+      Engine(), options, dnnl::prop_kind::forward_training, kDirect, x_in(Direction::kForward),
       weights_in(Direction::kForward), bias, y_in(Direction::kForward), geometry.stride, gaps,
       geometry.pad, geometry.pad);
   if (direction == Direction::kForward || !forward) return forward;
@@ -104,39 +107,40 @@ dnnl::primitive_desc AskFor(const ConvProblem& problem, Direction direction, Ima
   const MemoryDesc weights = weights_in(direction);
   const MemoryDesc y = y_in(direction);
   if (direction == Direction::kData) {
-    return BackwardDesc<dnnl::convolution_backward_data>(Engine(), demands, forward, kDirect, x,
+    return BackwardDesc<dnnl::convolution_backward_data>(Engine(), options, forward, kDirect, x,
                                                          weights, y, geometry.stride, gaps,
                                                          geometry.pad, geometry.pad);
   }
-  return BackwardDesc<dnnl::convolution_backward_weights>(Engine(), demands, forward, kDirect, x,
+  return BackwardDesc<dnnl::convolution_backward_weights>(Engine(), options, forward, kDirect, x,
                                                           weights, y, geometry.stride, gaps,
                                                           geometry.pad, geometry.pad);
 }
 
-bool UnfoldsTheImage(std::string_view kernel) {
+bool UsesIm2col(std::string_view kernel) {
   return kernel.find("gemm") != std::string_view::npos && !kernel.starts_with("brg");
 }
 
-// 0 is best. Unfolding the image for a matrix product is slow, and so are blocks that are mostly
-// padding, because the kernels compute that too.
-int Drawback(const ConvProblem& problem, const ConvOffer& offer) {
+// Ranks an implementation; 0 is best. Those that use im2col are slow, and so are channel blocks
+// that are mostly padding, because the kernels compute the padding too.
+int Penalty(const ConvProblem& problem, const ConvImplementation& impl) {
   const auto mostly_padding = [](const Shape& shape, Format format) {
     return InFormat(shape, format).stored_count() >= 2 * shape.count();
   };
-  if (UnfoldsTheImage(offer.desc.impl_info_str())) return 2;
-  return mostly_padding(problem.x.shape, offer.formats.x) ||
-                 mostly_padding(problem.y.shape, offer.formats.y)
+  if (UsesIm2col(impl.desc.impl_info_str())) return 2;
+  return mostly_padding(problem.x.shape, impl.formats.x) ||
+                 mostly_padding(problem.y.shape, impl.formats.y)
              ? 1
              : 0;
 }
 
-std::optional<ConvOffer> BestOffer(const ConvProblem& problem, Direction direction) {
+std::optional<ConvImplementation> BestImplementation(const ConvProblem& problem,
+                                                     Direction direction) {
   constexpr ImageFormats kOneDnnsPick = {Format::kAny, Format::kAny};
   constexpr ImageFormats kChannelsLast = {Format::kChannelsLast, Format::kChannelsLast};
   std::vector<ImageFormats> candidates;
   if (direction != Direction::kForward) {
     // In the forward pass's formats nothing needs converting.
-    if (const auto forward = BestOffer(problem, Direction::kForward)) {
+    if (const auto forward = BestImplementation(problem, Direction::kForward)) {
       candidates.push_back(forward->formats);
     }
   }
@@ -149,37 +153,37 @@ std::optional<ConvOffer> BestOffer(const ConvProblem& problem, Direction directi
     candidates.insert(candidates.end(), {kOneDnnsPick, kChannelsLast});
   }
 
-  std::optional<ConvOffer> best;
+  std::optional<ConvImplementation> best;
   for (const ImageFormats formats : candidates) {
-    auto offer = OfferOf(AskFor(problem, direction, formats), direction);
-    if (!offer || (best && Drawback(problem, *best) <= Drawback(problem, *offer))) continue;
-    best = std::move(offer);
-    if (Drawback(problem, *best) == 0) break;
+    auto impl = ImplementationOf(QueryPrimitive(problem, direction, formats), direction);
+    if (!impl || (best && Penalty(problem, *best) <= Penalty(problem, *impl))) continue;
+    best = std::move(impl);
+    if (Penalty(problem, *best) == 0) break;
   }
   return best;
 }
 
 // Finds the best implementation, and writes its formats into the problem.
-std::optional<ConvOffer> Settle(ConvProblem& problem) {
-  std::optional<ConvOffer> offer = BestOffer(problem, problem.direction);
-  if (!offer) return std::nullopt;
-  problem.x = InFormat(problem.x.shape, offer->formats.x,
+std::optional<ConvImplementation> ChooseImplementation(ConvProblem& problem) {
+  std::optional<ConvImplementation> impl = BestImplementation(problem, problem.direction);
+  if (!impl) return std::nullopt;
+  problem.x = InFormat(problem.x.shape, impl->formats.x,
                        TypeIn(problem, problem.direction, Direction::kData));
-  problem.y = InFormat(problem.y.shape, offer->formats.y,
+  problem.y = InFormat(problem.y.shape, impl->formats.y,
                        TypeIn(problem, problem.direction, Direction::kForward));
-  problem.weights = PackedFormat(problem.weights.shape, offer->weights);
-  return offer;
+  problem.weights = PackedFormat(problem.weights.shape, impl->weights);
+  return impl;
 }
 
 bool ChooseFromLibrary(ConvProblem& problem) {
   if (problem.geometry.rank() < 1 || problem.geometry.rank() > 3) return false;
   const TeamSize team(problem.threads());
-  return Checked([&] { return Settle(problem).has_value(); });
+  return Checked([&] { return ChooseImplementation(problem).has_value(); });
 }
 
-// A pass of its own. oneDNN's sum wants the addend in y, and few of its kernels take another
-// tensor. Its ReLU turns NaN into 0, which would hide divergence, and its leaky one turns -inf into
-// NaN.
+// Applies the addend and the ReLU in a separate pass, because oneDNN's post-ops do not serve. Its
+// sum needs the addend to be in y already, and few of its kernels take another tensor. Its ReLU
+// turns NaN into 0, which would hide divergence, and its leaky ReLU turns -inf into NaN.
 void AddAndRectify(const float* addend, bool relu, int64_t count, float* y) {
   ParallelFor(count, count, [=](int64_t begin, int64_t end) {
 #pragma omp simd
@@ -194,13 +198,13 @@ Kernel MakeFromLibrary(const ConvProblem& chosen) {
   const TeamSize team(chosen.threads());
   const Primitive primitive = Checked([&] {
     ConvProblem problem = chosen;
-    const std::optional<ConvOffer> offer = Settle(problem);
-    if (!offer || problem.x != chosen.x || problem.weights != chosen.weights ||
+    const std::optional<ConvImplementation> impl = ChooseImplementation(problem);
+    if (!impl || problem.x != chosen.x || problem.weights != chosen.weights ||
         problem.y != chosen.y) {
       throw Error("oneDNN has no convolution from ", chosen.x, " to ", chosen.y);
     }
-    return Primitive(offer->desc, RolesOf(problem.direction), [problem, planned = *offer] {
-      return AskFor(problem, problem.direction, planned.formats, &planned.weights);
+    return Primitive(impl->desc, RolesOf(problem.direction), [problem, planned = *impl] {
+      return QueryPrimitive(problem, problem.direction, planned.formats, &planned.weights);
     });
   });
   const auto run = [primitive, chosen](const Launch& launch) {
@@ -216,7 +220,7 @@ Kernel MakeFromLibrary(const ConvProblem& chosen) {
                     launch.out<float>());
     }
   };
-  const bool general = UnfoldsTheImage(primitive.name()) || primitive.name().starts_with("ref");
+  const bool general = UsesIm2col(primitive.name()) || primitive.name().starts_with("ref");
   return {
       run, primitive.scratchpad_bytes(), primitive.name(), "oneDNN",
       general ? "oneDNN has no direct kernel for this convolution, and takes a general one" : ""};
@@ -243,4 +247,4 @@ Kernel MakeInFp32(const ConvProblem& chosen) {
 const ConvAlgorithm kBf16Convolution = {ChooseInBf16, MakeFromLibrary};
 const ConvAlgorithm kLibraryConvolution = {ChooseInFp32, MakeInFp32};
 
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

@@ -12,7 +12,7 @@
 #include "caffe/backend/cpu/loops/vectors.hpp"
 #include "caffe/base/host_device.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 namespace {
 
 constexpr int kTallestTile = 6;
@@ -196,4 +196,4 @@ int PanelWidth(int remaining) {
   return std::min(remaining, usual);
 }
 
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

@@ -4,11 +4,11 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 
 /// c = a * b, where b and c are a *panel*: a few vectors wide, so that a tile of c fits into the
-/// registers. Two tables of offsets place a's elements, so `a` can be an image that is never
-/// unfolded, or a transpose. It needs a VectorLanes() that is not 0.
+/// registers. Two tables of offsets locate a's elements, so `a` can be an im2col matrix that is
+/// never stored, or a transpose. It needs a VectorLanes() that is not 0.
 struct PanelProduct {
   static constexpr int kRun = 8;
 
@@ -45,4 +45,4 @@ void Multiply(const PanelProduct& product);
 int PanelWidth(int remaining);
 inline constexpr int kWidestPanel = 4;
 
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

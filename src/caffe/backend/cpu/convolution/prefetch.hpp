@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 
 // Any address will do.
 #if defined(__x86_64__) && !defined(__clang__)
@@ -21,4 +21,4 @@ void PrefetchRange(const float* first, int64_t count) {
   for (int64_t at = 0; at < count; at += kLineFloats) kPrefetch(first + at);
 }
 
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

@@ -5,7 +5,7 @@
 #include "caffe/backend/cpu/convolution/direct.hpp"
 #include "caffe/backend/cpu/loops/parallel.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 namespace {
 
 using Separable = SeparableConvolution;
@@ -14,8 +14,8 @@ struct SeparableProblem {
   ConvProblem depthwise, pointwise;
 };
 
-// Nothing, unless both kernels accept their halves.
-std::optional<SeparableProblem> SettleHalves(const Separable& op, const Signature& s) {
+// Returns the depthwise and the pointwise problem, or nothing if either kernel declines its part.
+std::optional<SeparableProblem> SplitSeparable(const Separable& op, const Signature& s) {
   const TensorDesc& x = s.in[Convolution::kX];
   if (x.shape.count() == 0) return std::nullopt;
   const TensorDesc between = {op.depthwise.geometry.OutputShape(x.shape, x.shape[1]), DType::kF32};
@@ -37,7 +37,7 @@ std::optional<SeparableProblem> SettleHalves(const Separable& op, const Signatur
 }
 
 bool ChooseSeparable(const Separable& op, const Target&, Signature& signature) {
-  const std::optional<SeparableProblem> problem = SettleHalves(op, signature);
+  const std::optional<SeparableProblem> problem = SplitSeparable(op, signature);
   if (!problem) return false;
   for (TensorDesc& desc : signature.in) desc = desc.Plain(DType::kF32);
   signature.in[Convolution::kX] = problem->depthwise.x;
@@ -49,7 +49,7 @@ bool ChooseSeparable(const Separable& op, const Target&, Signature& signature) {
 }
 
 Kernel MakeSeparable(const Separable& op, const Target&, const Signature& signature) {
-  const SeparableProblem problem = SettleHalves(op, signature).value();
+  const SeparableProblem problem = SplitSeparable(op, signature).value();
   const auto make_band = [plan = DepthwisePlan(problem.depthwise)](const Launch& launch, int image,
                                                                    Range rows, const Planes& planes,
                                                                    float* band) {
@@ -60,8 +60,7 @@ Kernel MakeSeparable(const Separable& op, const Target&, const Signature& signat
   return MakeDirectOnBands(problem.pointwise, make_band);
 }
 
-const bool kSeparableProvided =
-    Provide<Separable>(Backend::kOneDnn, ChooseSeparable, MakeSeparable);
+const bool kSeparableProvided = Provide<Separable>(Backend::kCpu, ChooseSeparable, MakeSeparable);
 
 }  // namespace
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

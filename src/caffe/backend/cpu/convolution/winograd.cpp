@@ -8,7 +8,7 @@
 #include "caffe/backend/cpu/loops/parallel.hpp"
 #include "caffe/backend/cpu/onednn/formats.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 namespace {
 
 // A tile's square of one image, which may reach beyond it.
@@ -188,8 +188,8 @@ class WinogradTask {
     }
   }
 
-  // Of the first tap for a vector of the target and a channel of the source. The weights are blocks
-  // of outputs x blocks of inputs x taps x the source's lanes x the target's.
+  // The offset of the first tap for a vector of the target and a channel of the source. The weights
+  // are blocks of outputs x blocks of inputs x taps x the source's lanes x the target's.
   int64_t WeightOffset(int vector, int channel) const {
     const int64_t input_blocks = CeilDiv(plan_.x.channels, kLanes);
     const int64_t block = plan_.direction == Direction::kData
@@ -318,7 +318,7 @@ class WinogradTask {
   int64_t task_;
   float* scratch_;
   Range vectors_;
-  // What the loops have come to.
+  // The chunk of tiles and the panel that are being computed.
   Range tiles_ = {}, panel_ = {};
   std::vector<Square> x_squares_, y_squares_;
 };
@@ -387,4 +387,4 @@ Kernel MakeWinograd(const ConvProblem& problem) {
 
 const ConvAlgorithm kWinogradConvolution = {ChooseWinograd, MakeWinograd};
 
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

@@ -4,7 +4,7 @@
 #include "caffe/backend/cpu/convolution/winograd_transforms.hpp"
 #include "caffe/backend/cpu/loops/parallel.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 
 // A panel's weights for this many channels stay in the L2 cache.
 constexpr int kWidestSlab = 64;
@@ -70,4 +70,4 @@ double WinogradPlan::Cycles(TaskGrid tasks) const {
          kTransform * (tiles * (source_vectors + vectors) + chunks * weight_vectors);
 }
 
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

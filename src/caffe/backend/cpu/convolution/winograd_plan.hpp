@@ -11,12 +11,12 @@
 
 #include "caffe/backend/cpu/convolution/conv_parts.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 
 struct WinogradPlan {
   explicit WinogradPlan(const ConvProblem& problem);
 
-  /// An estimate for the slowest task.
+  /// An estimate of the cycles that the slowest task takes.
   double Cycles(TaskGrid tasks) const;
   Range TilesOf(int64_t task) const;
   Range VectorsOf(int64_t task) const {
@@ -47,7 +47,7 @@ struct WinogradPlan {
   /// vectors x tiles x lanes, and vectors x slab x lanes.
   Spectra target, weights;
   int64_t bias_offset;
-  /// Into a matrix of the source.
+  /// The offsets of tiles and of channels within one matrix of the source.
   std::vector<int32_t> tile_offsets, channel_offsets;
 
  private:
@@ -57,4 +57,4 @@ struct WinogradPlan {
   int ChunkTiles(TaskGrid tasks) const;
 };
 
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

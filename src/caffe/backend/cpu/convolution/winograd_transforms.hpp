@@ -11,7 +11,7 @@
 
 #include "caffe/backend/cpu/loops/vectors.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 
 inline constexpr int kPoints = 6;
 inline constexpr int kSpectrum = kPoints * kPoints;
@@ -23,7 +23,7 @@ struct PointMatrix {
   float zero[kColumns], pairs[2][kColumns], infinity[kColumns];
 };
 
-/// With the usual 1 and 2, the errors would be 2.5 times as large.
+/// The interpolation points p and q. With the usual 1 and 2, errors would be 2.5 times as large.
 inline constexpr double kPairs[2] = {0.75, 1.5};
 
 /// X: each row has the coefficients of the product of (t - point) over the other finite points.
@@ -83,18 +83,18 @@ template <typename Side, typename Vector, int kColumns, typename Out>
 void ExpandLine(const Vector (&in)[kColumns], const Out& out) {
   Combination<Vector> first;
   Combination<Vector> last;
-  Combination<Vector> halves[2][2];  // For each pair, the even columns and the odd ones.
+  Combination<Vector> even_odd[2][2];  // For each pair, the even columns and the odd ones.
   Unroll<kColumns>([&](auto reversed) {
     constexpr int kColumn = kColumns - 1 - reversed;
     first.Add(Side::kMatrix.zero[kColumn], in[kColumn]);
     last.Add(Side::kMatrix.infinity[kColumn], in[kColumn]);
-    halves[0][kColumn % 2].Add(Side::kMatrix.pairs[0][kColumn], in[kColumn]);
-    halves[1][kColumn % 2].Add(Side::kMatrix.pairs[1][kColumn], in[kColumn]);
+    even_odd[0][kColumn % 2].Add(Side::kMatrix.pairs[0][kColumn], in[kColumn]);
+    even_odd[1][kColumn % 2].Add(Side::kMatrix.pairs[1][kColumn], in[kColumn]);
   });
   out(0, first.sum);
   Unroll<2>([&](auto pair) {
-    out(1 + 2 * pair, halves[pair][0].sum + halves[pair][1].sum);
-    out(2 + 2 * pair, halves[pair][0].sum - halves[pair][1].sum);
+    out(1 + 2 * pair, even_odd[pair][0].sum + even_odd[pair][1].sum);
+    out(2 + 2 * pair, even_odd[pair][0].sum - even_odd[pair][1].sum);
   });
   out(kPoints - 1, last.sum);
 }
@@ -102,13 +102,13 @@ void ExpandLine(const Vector (&in)[kColumns], const Out& out) {
 /// Calls `out(column, value)` with the transposed matrix times the vector `in`.
 template <typename Side, typename Vector, typename Out>
 void ContractLine(const Vector (&in)[kPoints], const Out& out) {
-  const Vector halves[2][2] = {{in[1] + in[2], in[1] - in[2]}, {in[3] + in[4], in[3] - in[4]}};
+  const Vector even_odd[2][2] = {{in[1] + in[2], in[1] - in[2]}, {in[3] + in[4], in[3] - in[4]}};
   Unroll<Side::kMatrix.kColumns>([&](auto column) {
     Combination<Vector> total;
     total.Add(Side::kMatrix.infinity[column], in[kPoints - 1]);
     total.Add(Side::kMatrix.zero[column], in[0]);
-    total.Add(Side::kMatrix.pairs[0][column], halves[0][column % 2]);
-    total.Add(Side::kMatrix.pairs[1][column], halves[1][column % 2]);
+    total.Add(Side::kMatrix.pairs[0][column], even_odd[0][column % 2]);
+    total.Add(Side::kMatrix.pairs[1][column], even_odd[1][column % 2]);
     out(column, total.sum);
   });
 }
@@ -152,4 +152,4 @@ void Contract(const float* spectrum, int64_t stride, const Store& store) {
   });
 }
 
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

@@ -3,7 +3,7 @@
 #include "caffe/backend/cpu/loops/layouts.hpp"
 #include "caffe/ops/product/convolution.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 namespace {
 
 void GateAndAddRow(const float* dy, const float* y, int64_t length, float* dz, float* sums) {
@@ -27,7 +27,7 @@ void RunBiasGrad(const ChannelTiles& tiles, const Launch& launch) {
       if (y == nullptr) return AddRow(dy + at, length, sums);
       GateAndAddRow(dy + at, y + at, length, dz != nullptr ? dz + at : tile.Scratch(1), sums);
     });
-    tile.Fold(sums, table);
+    tile.ReduceLanes(sums, table);
   });
   if (auto* dbias = launch.out<float>(BiasGrad::kDBias)) {
     tiles.Total(table);
@@ -36,7 +36,7 @@ void RunBiasGrad(const ChannelTiles& tiles, const Launch& launch) {
 }
 
 const bool kBiasGradProvided = Provide<BiasGrad>(
-    Backend::kOneDnn,
+    Backend::kCpu,
     [](const BiasGrad&, const Target&, Signature& signature) {
       // dz goes to the gradients of the convolution that wrote y, and they like y's layout.
       SetBlock(signature, LeadingBlock({signature.in[BiasGrad::kY], signature.in[BiasGrad::kDy]}));
@@ -50,4 +50,4 @@ const bool kBiasGradProvided = Provide<BiasGrad>(
     });
 
 }  // namespace
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

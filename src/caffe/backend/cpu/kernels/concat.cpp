@@ -7,12 +7,12 @@
 #include "caffe/backend/cpu/loops/parallel.hpp"
 #include "caffe/ops/movement/movement.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 namespace {
 
 // Keeps blocks if no part ends within one; otherwise channels-last is the nearest that works.
 template <typename OpT>
-bool ChooseJoint(const OpT& op, const Target&, Signature& signature) {
+bool ChooseConcatLayout(const OpT& op, const Target&, Signature& signature) {
   std::vector<TensorDesc> operands = signature.in;
   operands.insert(operands.end(), signature.out.begin(), signature.out.end());
   if (op.axis != 1) {
@@ -33,9 +33,9 @@ bool ChooseJoint(const OpT& op, const Target&, Signature& signature) {
   return true;
 }
 
-class JointMatrix {
+class ConcatMatrix {
  public:
-  JointMatrix(int axis, const std::vector<int64_t>& sizes, const TensorDesc& whole) {
+  ConcatMatrix(int axis, const std::vector<int64_t>& sizes, const TensorDesc& whole) {
     const Shape& shape = whole.shape;
     if (axis == 1) {
       const bool channels_last =
@@ -73,7 +73,7 @@ class JointMatrix {
 
 Kernel MakeConcat(const Concat& op, const Target&, const Signature& signature) {
   const auto run = [matrix =
-                        JointMatrix(op.axis, op.sizes, signature.out[0])](const Launch& launch) {
+                        ConcatMatrix(op.axis, op.sizes, signature.out[0])](const Launch& launch) {
     matrix.ForEachRun([&](int part, int64_t in_part, int64_t in_whole, int64_t length) {
       float* to = launch.out<float>() + in_whole;
       if (const auto* from = launch.in<float>(part)) {
@@ -88,7 +88,7 @@ Kernel MakeConcat(const Concat& op, const Target&, const Signature& signature) {
 
 Kernel MakeSlice(const Slice& op, const Target&, const Signature& signature) {
   const auto run = [matrix =
-                        JointMatrix(op.axis, op.sizes, signature.in[0])](const Launch& launch) {
+                        ConcatMatrix(op.axis, op.sizes, signature.in[0])](const Launch& launch) {
     matrix.ForEachRun([&](int part, int64_t in_part, int64_t in_whole, int64_t length) {
       if (auto* to = launch.out<float>(part))
         std::copy_n(launch.in<float>(0) + in_whole, length, to + in_part);
@@ -97,8 +97,9 @@ Kernel MakeSlice(const Slice& op, const Target&, const Signature& signature) {
   return {run, 0, "copy"};
 }
 
-const bool kJointsProvided = Provide<Concat>(Backend::kOneDnn, ChooseJoint<Concat>, MakeConcat) &&
-                             Provide<Slice>(Backend::kOneDnn, ChooseJoint<Slice>, MakeSlice);
+const bool kConcatProvided =
+    Provide<Concat>(Backend::kCpu, ChooseConcatLayout<Concat>, MakeConcat) &&
+    Provide<Slice>(Backend::kCpu, ChooseConcatLayout<Slice>, MakeSlice);
 
 }  // namespace
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

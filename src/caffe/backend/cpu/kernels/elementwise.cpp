@@ -8,7 +8,7 @@
 #include "caffe/backend/cpu/loops/layouts.hpp"
 #include "caffe/backend/cpu/loops/parallel.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 namespace {
 
 template <typename OpT>
@@ -52,10 +52,10 @@ bool ProvideElementwise(OpList<Ops...>) {
     SetBlock(signature, LeadingBlock(signature.in));
     return true;
   };
-  return (Provide<Ops>(Backend::kOneDnn, choose, MakeElementwise<Ops>) && ...);
+  return (Provide<Ops>(Backend::kCpu, choose, MakeElementwise<Ops>) && ...);
 }
 
 const bool kElementwiseProvided = ProvideElementwise(ElementwiseOps{});
 
 }  // namespace
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

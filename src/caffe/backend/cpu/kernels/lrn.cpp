@@ -6,7 +6,7 @@
 #include "caffe/backend/cpu/loops/pixel_tiles.hpp"
 #include "caffe/ops/normalization/normalize.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 namespace {
 
 class LrnKernel {
@@ -89,7 +89,7 @@ class LrnKernel {
 };
 
 const bool kLrnProvided = Provide<Lrn>(
-    Backend::kOneDnn,
+    Backend::kCpu,
     [](const Lrn&, const Target&, Signature& signature) {
       SetBlock(signature, LeadingBlock(signature.in));
       return true;
@@ -102,7 +102,7 @@ const bool kLrnProvided = Provide<Lrn>(
     });
 
 const bool kLrnGradProvided = Provide<Grad<Lrn>>(
-    Backend::kOneDnn,
+    Backend::kCpu,
     [](const Grad<Lrn>&, const Target&, Signature& signature) {
       SetBlock(signature, LeadingBlock({signature.in[1], signature.in[0]}));
       return true;
@@ -115,4 +115,4 @@ const bool kLrnGradProvided = Provide<Grad<Lrn>>(
     });
 
 }  // namespace
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

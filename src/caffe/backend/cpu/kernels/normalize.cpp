@@ -7,7 +7,7 @@
 #include "caffe/backend/cpu/loops/channel_tiles.hpp"
 #include "caffe/backend/cpu/loops/layouts.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 namespace {
 
 // The workspace. Once the moments are known, they are the first entries of the two tables.
@@ -43,21 +43,21 @@ void AddDeviations(const float* x, const float* centre, int64_t length, float* s
 void MeasureTile(const ChannelTiles& tiles, const ChannelTiles::Tile& tile, const float* x,
                  const MomentTables& tables) {
   const int64_t row = tile.part() * tiles.channels();
-  const double share = 1.0 / static_cast<double>(tiles.MembersOf(tile.part()));
+  const double share = 1.0 / static_cast<double>(tiles.PartSize(tile.part()));
   float* sums = tile.Zeros(0);
   tile.ForEachRow([&](int64_t at, int64_t length) { AddRow(x + at, length, sums); });
-  tile.Fold(sums, tables.mean);
+  tile.ReduceLanes(sums, tables.mean);
   for (int64_t i = row + tile.first_channel(); i < row + tile.end_channel(); ++i) {
     tables.centre[i] = static_cast<float>(tables.mean[i] * share);
   }
 
-  const float* centre = tile.Spread(1, tables.centre + row);
+  const float* centre = tile.Broadcast(1, tables.centre + row);
   float* squares = tile.Zeros(2);
   sums = tile.Zeros(0);
   tile.ForEachRow(
       [&](int64_t at, int64_t length) { AddDeviations(x + at, centre, length, sums, squares); });
-  tile.Fold(sums, tables.residue);
-  tile.Fold(squares, tables.variance);
+  tile.ReduceLanes(sums, tables.residue);
+  tile.ReduceLanes(squares, tables.variance);
   for (int64_t i = row + tile.first_channel(); i < row + tile.end_channel(); ++i) {
     const double miss = tables.residue[i] * share;
     tables.mean[i] = tables.centre[i] + miss;
@@ -69,9 +69,9 @@ void MeasureBatch(const ChannelTiles& tiles, const float* x, const MomentTables&
   tiles.ForEach([&](const ChannelTiles::Tile& tile) { MeasureTile(tiles, tile, x, tables); });
   // Merges the parts by the rule of Chan, Golub and LeVeque.
   const int64_t channels = tiles.channels();
-  auto merged = static_cast<double>(tiles.MembersOf(0));
+  auto merged = static_cast<double>(tiles.PartSize(0));
   for (int64_t part = 1; part < tiles.parts(); ++part) {
-    const auto members = static_cast<double>(tiles.MembersOf(part));
+    const auto members = static_cast<double>(tiles.PartSize(part));
     const double share = members / (merged + members);
     for (int64_t c = 0; c < channels; ++c) {
       const double step = tables.mean[part * channels + c] - tables.mean[c];
@@ -96,7 +96,7 @@ void StoreMoments(const Launch& launch, const ChannelTiles& tiles, const Normali
                   const MomentTables& tables) {
   const auto update = [&](int input, int output, int64_t index, double addend) {
     launch.out<float>(output)[index] =
-        static_cast<float>(op.decay * launch.in<float>(input)[index] + op.intake * addend);
+        static_cast<float>(op.decay * launch.in<float>(input)[index] + op.batch_weight * addend);
   };
   const auto members = static_cast<double>(tiles.members());
   const double unbiased = members > 1 ? members / (members - 1) : 1;
@@ -160,8 +160,8 @@ void RunNormalize(const Normalize& op, const ChannelTiles& tiles, const Launch& 
   auto* mask = launch.out<uint8_t>(Normalize::kMask);
   const float floor = op.relu ? 0.0F : -INFINITY;
   tiles.ForEach([&](const ChannelTiles::Tile& tile) {
-    const AffineLanes lanes = {tile.Spread(0, tables.centre), tile.Spread(1, tables.scale),
-                               tile.Spread(2, launch.in<float>(Normalize::kBeta))};
+    const AffineLanes lanes = {tile.Broadcast(0, tables.centre), tile.Broadcast(1, tables.scale),
+                               tile.Broadcast(2, launch.in<float>(Normalize::kBeta))};
     const float* zeros = tile.Zeros(3);
     tile.ForEachRow([&](int64_t at, int64_t length) {
       NormalizeRow(x + at, shortcut != nullptr ? shortcut + at : zeros, lanes, floor, length,
@@ -172,7 +172,7 @@ void RunNormalize(const Normalize& op, const ChannelTiles& tiles, const Launch& 
 }
 
 const bool kNormalizeProvided = Provide<Normalize>(
-    Backend::kOneDnn,
+    Backend::kCpu,
     [](const Normalize&, const Target&, Signature& signature) {
       const int block =
           LeadingBlock({signature.in[Normalize::kX], signature.in[Normalize::kShortcut]});
@@ -188,4 +188,4 @@ const bool kNormalizeProvided = Provide<Normalize>(
     });
 
 }  // namespace
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

@@ -4,7 +4,7 @@
 #include "caffe/backend/cpu/loops/layouts.hpp"
 #include "caffe/ops/normalization/normalize.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 namespace {
 
 // The workspace. dx = dz * gain + (x - mean) * slope + offset.
@@ -66,7 +66,7 @@ void SumGradients(const ChannelTiles& tiles, const Incoming& incoming, const Lau
   const auto* x = launch.in<float>(Normalize::kGradX);
   auto* dshortcut = launch.out<float>(Normalize::kDShortcut);
   tiles.ForEach([&](const ChannelTiles::Tile& tile) {
-    const float* mean = tile.Spread(0, launch.in<float>(Normalize::kGradMoments));
+    const float* mean = tile.Broadcast(0, launch.in<float>(Normalize::kGradMoments));
     float* total = tile.Zeros(1);
     float* projection = tile.Zeros(2);
     tile.ForEachRow([&](int64_t at, int64_t length) {
@@ -75,8 +75,8 @@ void SumGradients(const ChannelTiles& tiles, const Incoming& incoming, const Lau
       if (dshortcut != nullptr && dz != room) std::copy_n(dz, length, room);
       AddProjections(dz, x != nullptr ? x + at : mean, mean, length, total, projection);
     });
-    tile.Fold(total, tables.total);
-    tile.Fold(projection, tables.projection);
+    tile.ReduceLanes(total, tables.total);
+    tile.ReduceLanes(projection, tables.projection);
   });
   tiles.Total(tables.total);
   tiles.Total(tables.projection);
@@ -133,11 +133,11 @@ void RunNormalizeGrad(const Normalize& op, const ChannelTiles& tiles, const Laun
   if (dshortcut != nullptr) incoming = {dshortcut, nullptr, nullptr};
   tiles.ForEach([&](const ChannelTiles::Tile& tile) {
     const float* zeros = tile.Zeros(0);
-    GradientLanes lanes = {tile.Spread(1, tables.gain), zeros, zeros, zeros};
+    GradientLanes lanes = {tile.Broadcast(1, tables.gain), zeros, zeros, zeros};
     if (through_moments) {
-      lanes.mean = tile.Spread(2, launch.in<float>(Normalize::kGradMoments));
-      lanes.slope = tile.Spread(3, tables.slope);
-      lanes.offset = tile.Spread(4, tables.offset);
+      lanes.mean = tile.Broadcast(2, launch.in<float>(Normalize::kGradMoments));
+      lanes.slope = tile.Broadcast(3, tables.slope);
+      lanes.offset = tile.Broadcast(4, tables.offset);
     }
     tile.ForEachRow([&](int64_t at, int64_t length) {
       const float* dz = incoming.Row(at, length, tile.Scratch(5));
@@ -147,7 +147,7 @@ void RunNormalizeGrad(const Normalize& op, const ChannelTiles& tiles, const Laun
 }
 
 const bool kNormalizeGradProvided = Provide<Grad<Normalize>>(
-    Backend::kOneDnn,
+    Backend::kCpu,
     [](const Grad<Normalize>&, const Target&, Signature& signature) {
       const auto& in = signature.in;
       // A mask has the layout that the forward pass worked in.
@@ -168,4 +168,4 @@ const bool kNormalizeGradProvided = Provide<Grad<Normalize>>(
     });
 
 }  // namespace
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

@@ -12,11 +12,11 @@
 #include "caffe/backend/cpu/loops/parallel.hpp"
 #include "caffe/backend/cpu/loops/vectors.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 namespace {
 
 // The pixels [begin, end) that a result's pixel reads along one axis.
-struct Reach {
+struct SourceRange {
   int begin, end;
 };
 
@@ -25,22 +25,22 @@ struct PoolPass {
   int64_t planes;  // Blocks in the whole batch.
   int64_t block;
   int source_height, source_width;
-  std::vector<Reach> rows, columns;  // For each of the result's.
+  std::vector<SourceRange> rows, columns;  // For each of the result's.
   // One over an average's divisor, for each row and column of windows.
   std::vector<float> row_shares, column_shares;
 };
 
 PoolPass PlanPass(const PoolGeometry& geometry, const TensorDesc& image, const Shape& pooled,
                   bool backward) {
-  const auto plan_axis = [&](const PoolAxis& axis, int index, std::vector<Reach>& reaches,
+  const auto plan_axis = [&](const PoolAxis& axis, int index, std::vector<SourceRange>& ranges,
                              std::vector<float>& shares) {
     const auto size = static_cast<int>(image.shape[index]);
     const auto windows = static_cast<int>(pooled[index]);
     for (int i = 0; i < windows; ++i)
       shares.push_back(1.0F / static_cast<float>(axis.Span(i, size)));
     for (int i = 0; i < (backward ? size : windows); ++i) {
-      reaches.push_back(backward ? Reach{axis.First(i), axis.Last(i, windows) + 1}
-                                 : Reach{axis.Begin(i), axis.End(i, size)});
+      ranges.push_back(backward ? SourceRange{axis.First(i), axis.Last(i, windows) + 1}
+                                : SourceRange{axis.Begin(i), axis.End(i, size)});
     }
   };
   const Shape& source = backward ? pooled : image.shape;
@@ -57,13 +57,13 @@ template <int kSide>
 using Side = std::integral_constant<int, kSide>;
 
 // Some adjacent channels of one pixel of the result.
-struct Site {
+struct OutputPixel {
   int64_t at;      // Their offset in the result.
   int64_t source;  // That of the same channels in the first pixel of the source's plane.
   int64_t block;
   int row, column, place;  // place = row * width + column
   int source_width;
-  Reach rows, columns;
+  SourceRange rows, columns;
 
   // Calls `visit(offset, row, column)` for each source pixel within reach.
   template <typename Visit>
@@ -113,12 +113,12 @@ void PoolRows(const PoolPass& pass, const int64_t block, const Pooler pooler, in
               int64_t end) {
   const auto height = static_cast<int>(pass.rows.size());
   const auto width = static_cast<int>(pass.columns.size());
-  const Reach* const columns = pass.columns.data();
+  const SourceRange* const columns = pass.columns.data();
   const int source_width = pass.source_width;
   for (int64_t line = begin; line < end; ++line) {
     const auto row = static_cast<int>(line % height);
     const int64_t source = line / height * pass.source_height * source_width * block;
-    const Reach rows = pass.rows[row];
+    const SourceRange rows = pass.rows[row];
     for (int column = 0; column < width; ++column) {
       for (int64_t done = 0; done < block; done += kLanes) {
         // A last vector that would be short overlaps the one before.
@@ -153,22 +153,23 @@ struct MaxPooler {
   int32_t* argmax;
 
   template <int kLanes>
-  void Run(const Site& site) const {
-    const bool empty = site.rows.begin >= site.rows.end || site.columns.begin >= site.columns.end;
+  void Run(const OutputPixel& pixel) const {
+    const bool empty =
+        pixel.rows.begin >= pixel.rows.end || pixel.columns.begin >= pixel.columns.end;
     Floats<kLanes> best = {};
     Ints<kLanes> winner = {};
     best += empty ? 0.0F : -INFINITY;
-    winner += empty ? -1 : site.rows.begin * site.source_width + site.columns.begin;
-    site.ForEachSource([&](int64_t at, int row, int column) {
+    winner += empty ? -1 : pixel.rows.begin * pixel.source_width + pixel.columns.begin;
+    pixel.ForEachSource([&](int64_t at, int row, int column) {
       Floats<kLanes> value;
       LoadLanes(value, x + at);
       // NOLINTNEXTLINE(misc-redundant-expression): a NaN wins too.
       const auto wins = (value > best) | (value != value);
       best = wins ? value : best;
-      winner = wins ? row * site.source_width + column : winner;
+      winner = wins ? row * pixel.source_width + column : winner;
     });
-    StoreLanes(best, y + site.at);
-    if (argmax != nullptr) StoreLanes(winner, argmax + site.at);
+    StoreLanes(best, y + pixel.at);
+    if (argmax != nullptr) StoreLanes(winner, argmax + pixel.at);
   }
 };
 
@@ -178,16 +179,16 @@ struct MaxUnpooler {
   float* dx;
 
   template <int kLanes>
-  void Run(const Site& site) const {
+  void Run(const OutputPixel& pixel) const {
     Floats<kLanes> total;
-    site.SumSources<kLanes>(total, [&](auto& sum, int64_t at, int, int) {
+    pixel.SumSources<kLanes>(total, [&](auto& sum, int64_t at, int, int) {
       Floats<kLanes> gradient;
       LoadLanes(gradient, dy + at);
       Ints<kLanes> winner;
       LoadLanes(winner, argmax + at);
-      sum += winner == site.place ? gradient : 0.0F;
+      sum += winner == pixel.place ? gradient : 0.0F;
     });
-    StoreLanes(total, dx + site.at);
+    StoreLanes(total, dx + pixel.at);
   }
 };
 
@@ -196,14 +197,14 @@ struct AveragePooler {
   float* y;
 
   template <int kLanes>
-  void Run(const Site& site) const {
+  void Run(const OutputPixel& pixel) const {
     Floats<kLanes> total;
-    site.SumSources<kLanes>(total, [&](auto& sum, int64_t at, int, int) {
+    pixel.SumSources<kLanes>(total, [&](auto& sum, int64_t at, int, int) {
       Floats<kLanes> value;
       LoadLanes(value, x + at);
       sum += value;
     });
-    StoreLanes(total * (row_shares[site.row] * column_shares[site.column]), y + site.at);
+    StoreLanes(total * (row_shares[pixel.row] * column_shares[pixel.column]), y + pixel.at);
   }
 };
 
@@ -212,14 +213,14 @@ struct AverageUnpooler {
   float* dx;
 
   template <int kLanes>
-  void Run(const Site& site) const {
+  void Run(const OutputPixel& pixel) const {
     Floats<kLanes> total;
-    site.SumSources<kLanes>(total, [&](auto& sum, int64_t at, int row, int column) {
+    pixel.SumSources<kLanes>(total, [&](auto& sum, int64_t at, int row, int column) {
       Floats<kLanes> gradient;
       LoadLanes(gradient, dy + at);
       sum += gradient * (row_shares[row] * column_shares[column]);
     });
-    StoreLanes(total, dx + site.at);
+    StoreLanes(total, dx + pixel.at);
   }
 };
 
@@ -254,7 +255,7 @@ int PoolBlock(const AveragePool&, const TensorDesc& image) { return LeadingBlock
 template <typename Pool>
 bool ProvidePool() {
   return Provide<Pool>(
-             Backend::kOneDnn,
+             Backend::kCpu,
              [](const Pool& op, const Target&, Signature& signature) {
                SetBlock(signature, PoolBlock(op, signature.in[0]));
                return true;
@@ -264,7 +265,7 @@ bool ProvidePool() {
                                               /*backward=*/false));
              }) &&
          Provide<Grad<Pool>>(
-             Backend::kOneDnn,
+             Backend::kCpu,
              [](const Grad<Pool>& op, const Target&, Signature& signature) {
                SetBlock(signature, PoolBlock(op.forward, signature.out[0]));
                return true;
@@ -278,4 +279,4 @@ bool ProvidePool() {
 const bool kPoolsProvided = ProvidePool<MaxPool>() && ProvidePool<AveragePool>();
 
 }  // namespace
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

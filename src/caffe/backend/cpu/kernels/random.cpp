@@ -7,7 +7,7 @@
 #include "caffe/backend/cpu/loops/layouts.hpp"
 #include "caffe/backend/cpu/loops/pixel_tiles.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 namespace {
 
 // Four words for each group from `first` on.
@@ -100,7 +100,7 @@ void RunDropout(const Dropout& op, const TensorDesc& desc, const Launch& launch)
     const int64_t groups = CeilDiv(skipped + tile.count(), Dropout::kGroup);
     uint32_t* words = draws + most_draws;
     DrawWords(key, op.stream, tile.first() / Dropout::kGroup, groups, words);
-    // As in Dropout::Kept, an element takes half a word.
+    // As in Dropout::Kept, each element takes 16 random bits.
 #pragma omp simd
     for (int64_t i = 0; i < 4 * groups; ++i) {
       draws[2 * i] = words[i] & 0xFFFF;
@@ -115,7 +115,7 @@ void RunDropout(const Dropout& op, const TensorDesc& desc, const Launch& launch)
 }
 
 const bool kFillProvided = Provide<Fill>(
-    Backend::kOneDnn,
+    Backend::kCpu,
     [](const Fill&, const Target&, Signature& signature) {
       SetBlock(signature.out, {0}, LeadingBlock(signature.out));
       return true;
@@ -127,7 +127,7 @@ const bool kFillProvided = Provide<Fill>(
     });
 
 const bool kDropoutProvided = Provide<Dropout>(
-    Backend::kOneDnn,
+    Backend::kCpu,
     [](const Dropout&, const Target&, Signature& signature) {
       const int block = LeadingBlock({signature.in[Dropout::kX]});
       SetBlock(signature.in, {Dropout::kX}, block);
@@ -141,4 +141,4 @@ const bool kDropoutProvided = Provide<Dropout>(
     });
 
 }  // namespace
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

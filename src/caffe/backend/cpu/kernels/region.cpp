@@ -9,7 +9,7 @@
 #include "caffe/backend/cpu/loops/vector_math.hpp"
 #include "caffe/ops/expression/instructions.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 namespace {
 
 template <Primitive kPrimitive>
@@ -221,13 +221,12 @@ bool ChooseRegion(const Region& op, const Target& /*target*/, Signature& signatu
   return true;
 }
 
-const bool kRegionProvided =
-    Provide<Region>(Backend::kOneDnn, ChooseRegion,
-                    [](const Region& op, const Target&, const Signature& signature) {
-                      const auto kernel = std::make_shared<const RegionKernel>(op, signature);
-                      return Kernel{[kernel](const Launch& launch) { kernel->Run(launch); },
-                                    kernel->workspace_bytes(), IsaName()};
-                    });
+const bool kRegionProvided = Provide<Region>(
+    Backend::kCpu, ChooseRegion, [](const Region& op, const Target&, const Signature& signature) {
+      const auto kernel = std::make_shared<const RegionKernel>(op, signature);
+      return Kernel{[kernel](const Launch& launch) { kernel->Run(launch); },
+                    kernel->workspace_bytes(), IsaName()};
+    });
 
 }  // namespace
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

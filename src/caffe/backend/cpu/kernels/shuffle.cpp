@@ -6,7 +6,7 @@
 #include "caffe/backend/cpu/loops/layouts.hpp"
 #include "caffe/backend/cpu/loops/parallel.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 namespace {
 
 void GatherChannels(const ShuffleChannels& op, const Signature& signature, int output,
@@ -48,7 +48,7 @@ bool ChooseShuffle(const ShuffleChannels& /*op*/, const Target& /*target*/, Sign
 }
 
 const bool kShuffleProvided = Provide<ShuffleChannels>(
-    Backend::kOneDnn, ChooseShuffle,
+    Backend::kCpu, ChooseShuffle,
     [](const ShuffleChannels& op, const Target&, const Signature& signature) {
       return Kernel{[=](const Launch& launch) {
         for (int k = 0; k < std::ssize(signature.out); ++k) {
@@ -58,4 +58,4 @@ const bool kShuffleProvided = Provide<ShuffleChannels>(
     });
 
 }  // namespace
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 
 ChannelTiles::ChannelTiles(const TensorDesc& desc) : at_(desc.indexer()) {
   // A tile stays in the cache from one sweep to the next, and a lane adds up so few terms that
@@ -23,7 +23,7 @@ ChannelTiles::ChannelTiles(const TensorDesc& desc) : at_(desc.indexer()) {
   pieces_ = CeilDiv(at_.pixels, piece_pixels_);
 }
 
-int64_t ChannelTiles::MembersOf(int64_t part) const {
+int64_t ChannelTiles::PartSize(int64_t part) const {
   return std::min(images_, at_.batch - part / pieces_ * images_) *
          std::min(piece_pixels_, at_.pixels - part % pieces_ * piece_pixels_);
 }
@@ -52,7 +52,7 @@ float* ChannelTiles::Tile::Zeros(int slot) const {
   return Scratch(slot);
 }
 
-const float* ChannelTiles::Tile::Spread(int slot, const float* per_channel) const {
+const float* ChannelTiles::Tile::Broadcast(int slot, const float* per_channel) const {
   if (per_channel == nullptr) return Zeros(slot);
   float* lanes = Scratch(slot);
   float* padding = std::copy(per_channel + first_channel_, per_channel + end_channel_, lanes);
@@ -63,7 +63,7 @@ const float* ChannelTiles::Tile::Spread(int slot, const float* per_channel) cons
   return lanes;
 }
 
-void ChannelTiles::Tile::Fold(const float* lanes, double* table) const {
+void ChannelTiles::Tile::ReduceLanes(const float* lanes, double* table) const {
   double* sums = table + part_ * tiles_.channels() + first_channel_;
   for (int64_t c = 0; c < end_channel_ - first_channel_; ++c) {
     double sum = 0;
@@ -72,4 +72,4 @@ void ChannelTiles::Tile::Fold(const float* lanes, double* table) const {
   }
 }
 
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

@@ -12,7 +12,7 @@
 #include "caffe/backend/cpu/loops/parallel.hpp"
 #include "caffe/base/tensor_desc.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 
 /// Cuts a tensor that is not empty into tiles: each of its blocks into the same `parts()`. The cut
 /// does not depend on the number of threads, so sums do not either.
@@ -23,11 +23,11 @@ class ChannelTiles {
   explicit ChannelTiles(const TensorDesc& desc);
 
   int64_t channels() const { return at_.channels; }
-  /// The elements of one channel.
+  /// The number of elements in one channel.
   int64_t members() const { return at_.batch * at_.pixels; }
   int64_t parts() const { return CeilDiv(at_.batch, images_) * pieces_; }
-  /// Those of its elements that are in one part.
-  int64_t MembersOf(int64_t part) const;
+  /// The number of one channel's elements that are in `part`.
+  int64_t PartSize(int64_t part) const;
 
   /// The size of a table with a sum for each part and channel.
   int64_t table_size() const { return parts() * channels(); }
@@ -74,9 +74,9 @@ class ChannelTiles::Tile {
   float* Scratch(int slot) const { return scratch_ + slot * tiles_.width_; }
   float* Zeros(int slot) const;
   /// A row with each lane's entry of `per_channel`. It is 0 for padding, and if that is null.
-  const float* Spread(int slot, const float* per_channel) const;
+  const float* Broadcast(int slot, const float* per_channel) const;
   /// Adds up the lanes of each channel, and stores that in this part's row of `table`.
-  void Fold(const float* lanes, double* table) const;
+  void ReduceLanes(const float* lanes, double* table) const;
 
  private:
   const ChannelTiles& tiles_;
@@ -99,4 +99,4 @@ inline void AddRow(const float* row, int64_t length, float* sums) {
   for (int64_t i = 0; i < length; ++i) sums[i] += row[i];
 }
 
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 
 static void SetBlockOf(TensorDesc& desc, int block) {
   desc = desc.Blocked(block, IsReal(desc.dtype) ? DType::kF32 : desc.dtype);
@@ -37,4 +37,4 @@ void ZeroPadding(const TensorDesc& desc, float* data) {
   }
 }
 
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

@@ -2,7 +2,7 @@
 
 #include <oneapi/dnnl/dnnl.h>
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 
 static Isa DetectIsa() {
 #ifdef __x86_64__
@@ -29,4 +29,4 @@ int VectorLanes() {
   return BestIsa() == Isa::kAvx2 ? 8 : 0;
 }
 
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

@@ -9,13 +9,13 @@
 
 #include "caffe/backend/cpu/loops/threads.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 
 enum class Isa { kBaseline, kAvx2, kAvx512 };
 
-/// The widest that the processor has, within the limit that ONEDNN_MAX_CPU_ISA sets.
+/// The widest instruction set that the processor has, within the limit of ONEDNN_MAX_CPU_ISA.
 Isa BestIsa();
-/// For Kernel::note.
+/// The name of BestIsa(), for Kernel::note.
 const char* IsaName();
 /// The floats in a vector of AVX2 or AVX-512, or 0 without either.
 int VectorLanes();
@@ -83,4 +83,4 @@ void ForEachTask(int tasks, const Body& body) {
   }
 }
 
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

@@ -8,7 +8,7 @@
 #include "caffe/backend/cpu/loops/parallel.hpp"
 #include "caffe/base/tensor_desc.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 
 /// Adjacent pixels of one image, with all their channels.
 struct PixelTile {
@@ -60,7 +60,7 @@ class PixelTiles {
   }
 
   int64_t channels() const { return at_.channels; }
-  /// The most that a tile has.
+  /// The number of pixels in a full tile.
   int64_t pixels() const { return pixels_; }
 
   /// Calls `body(tile, scratch)` for each tile, in parallel. `scratch` is a thread's own
@@ -84,4 +84,4 @@ class PixelTiles {
   int64_t pixels_;
 };
 
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

@@ -9,7 +9,7 @@
 #include <xmmintrin.h>
 #endif
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 namespace {
 
 #if defined(__x86_64__)
@@ -85,4 +85,4 @@ FlushDenormalsHere::FlushDenormalsHere() : previous_(FloatMode()) {
 }
 FlushDenormalsHere::~FlushDenormalsHere() { SetFloatMode(previous_); }
 
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

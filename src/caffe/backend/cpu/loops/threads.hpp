@@ -3,12 +3,12 @@
 
 #include <cstdint>
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 
 /// The threads worth using for a kernel that reads or writes this many elements: one, or all.
 /// Nothing lies between, because GCC's OpenMP ends and restarts threads when a team's size changes.
 int ThreadsForElements(int64_t elements);
-/// The same for a kernel of this many multiply-adds.
+/// The threads worth using for a kernel of this many multiply-adds: one, or all.
 int ThreadsForProducts(double products);
 
 /// While it lives, this thread's parallel regions have exactly omp_get_max_threads() members, which
@@ -26,10 +26,10 @@ class TeamSize {
   int outer_dynamic_;
 };
 
-/// While it lives, this thread and its team take denormal numbers for zeros. Training breeds them
-/// (vanishing gradients, decayed weights), and on many processors each product with one costs a
-/// hundred cycles. The threads are shared with the host program, so their modes are put back.
-/// It does not nest.
+/// While it lives, this thread and its OpenMP team treat denormal numbers as zeros. Training
+/// produces them (vanishing gradients, decayed weights), and on many processors each product with
+/// one costs a hundred cycles. The threads are shared with the host program, so their modes are
+/// restored afterwards. It does not nest.
 class FlushDenormals {
  public:
   FlushDenormals();
@@ -38,7 +38,7 @@ class FlushDenormals {
   ~FlushDenormals();
 };
 
-/// The same for this thread alone, inside a parallel region.
+/// Flushes denormals in the calling thread alone, for use inside a parallel region.
 class FlushDenormalsHere {
  public:
   FlushDenormalsHere();
@@ -50,4 +50,4 @@ class FlushDenormalsHere {
   uint64_t previous_;
 };
 
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

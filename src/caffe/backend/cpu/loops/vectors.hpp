@@ -6,7 +6,7 @@
 #include <cstring>
 #include <utility>
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 
 template <typename T, int kLanes>
 struct VectorOf {
@@ -46,4 +46,4 @@ void Unroll(const Body& body) {
   (std::make_integer_sequence<int, kCount>());
 }
 
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

@@ -12,7 +12,7 @@
 #include "caffe/device/memory.hpp"
 #include "caffe/ops/movement/movement.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 namespace {
 
 bool IsPacked(const TensorDesc& desc) { return desc.layout.opaque != 0; }
@@ -103,7 +103,7 @@ Kernel MakeConvert(const Convert& op, const Target&, const Signature& signature)
   return {run, 0, reorder->name(), "oneDNN"};
 }
 
-const bool kConvertProvided = Provide<Convert>(Backend::kOneDnn, ChooseConvert, MakeConvert);
+const bool kConvertProvided = Provide<Convert>(Backend::kCpu, ChooseConvert, MakeConvert);
 
 }  // namespace
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

@@ -7,7 +7,7 @@
 
 #include "caffe/error.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 namespace {
 
 constexpr std::array kDefiniteFormats = {Format::kPlain, Format::kChannelsLast, Format::kBlock4,
@@ -97,4 +97,4 @@ MemoryDesc PackedDesc(const Layout& layout) {
   return table.descs[layout.opaque - 1];
 }
 
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

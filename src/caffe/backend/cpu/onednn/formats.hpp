@@ -6,7 +6,7 @@
 #include "caffe/backend/cpu/onednn/versions.hpp"
 #include "caffe/base/tensor_desc.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 
 /// The ways to lay out an image that both sides have a name for.
 enum class Format { kAny, kPlain, kChannelsLast, kBlock4, kBlock8, kBlock16 };
@@ -32,4 +32,4 @@ TensorDesc PackedFormat(const Shape& shape, dnnl::memory::format_tag tag);
 /// The descriptor behind such a number.
 MemoryDesc PackedDesc(const Layout& layout);
 
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

@@ -10,7 +10,7 @@
 #include "caffe/ops/elementwise.hpp"
 #include "caffe/ops/product/convolution.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 namespace {
 
 // A dense row-major matrix, or the transpose of one.
@@ -89,7 +89,7 @@ void RunProduct(const InnerProductWeightGrad& op, const Signature& signature,
 template <typename OpT>
 bool ProvideProduct() {
   return Provide<OpT>(
-      Backend::kOneDnn,
+      Backend::kCpu,
       [](const OpT&, const Target&, Signature& signature) {
         for (TensorDesc& desc : signature.in) desc = desc.Plain(DType::kF32);
         signature.out[0] = signature.out[0].Plain(DType::kF32);
@@ -106,4 +106,4 @@ const bool kProductsProvided = ProvideProduct<InnerProduct>() &&
                                ProvideProduct<InnerProductWeightGrad>();
 
 }  // namespace
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

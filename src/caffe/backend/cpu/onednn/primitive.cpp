@@ -8,7 +8,7 @@
 #include "caffe/backend/cpu/loops/threads.hpp"
 #include "caffe/device/memory.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 
 const dnnl::engine& Engine() {
   // Never destroyed: a static net may outlive it otherwise.
@@ -59,4 +59,4 @@ void Primitive::Run(std::initializer_list<const void*> memory, void* scratchpad)
   });
 }
 
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

@@ -9,7 +9,7 @@
 #include "caffe/backend/cpu/onednn/versions.hpp"
 #include "caffe/error.hpp"
 
-namespace caffe::core::onednn {
+namespace caffe::core::cpu {
 
 const dnnl::engine& Engine();
 
@@ -62,4 +62,4 @@ class Primitive {
   Replan replan_;
 };
 
-}  // namespace caffe::core::onednn
+}  // namespace caffe::core::cpu

@@ -1,6 +1,6 @@
 #include "caffe/backend/cuda/convolution/batch_parts.hpp"
 
-#include "caffe/backend/cuda/convolution/relay.hpp"
+#include "caffe/backend/cuda/convolution/nested_launch.hpp"
 #include "caffe/error.hpp"
 
 namespace caffe::core::cuda {
@@ -13,14 +13,14 @@ void* PartOf(void* whole, const TensorDesc& part, int64_t index) {
 Kernel ImagesInParts(const ConvolutionProblem& part, int64_t parts, const Kernel& inner) {
   const bool forward = part.direction == Direction::kForward;
   const int addend = forward ? int{Convolution::kAddend} : ConvolutionDataGrad::kAddend;
-  return Around(inner, {}, [=](Relay& relay) {
-    const Launch& whole = relay.launch;
+  return WrapKernel(inner, {}, [=](NestedLaunch& nested) {
+    const Launch& whole = nested.launch;
     for (int64_t i = 0; i < parts; ++i) {
-      relay.inputs[0] = PartOf(whole.inputs[0], forward ? part.x : part.y, i);
-      relay.outputs[0] = PartOf(whole.outputs[0], part.finished(), i);
+      nested.inputs[0] = PartOf(whole.inputs[0], forward ? part.x : part.y, i);
+      nested.outputs[0] = PartOf(whole.outputs[0], part.finished(), i);
       if (part.epilogue.addend)
-        relay.inputs[addend] = PartOf(whole.inputs[addend], part.finished(), i);
-      relay.run_inner();
+        nested.inputs[addend] = PartOf(whole.inputs[addend], part.finished(), i);
+      nested.run_inner();
     }
   });
 }
@@ -29,15 +29,15 @@ Kernel ImagesInParts(const ConvolutionProblem& part, int64_t parts, const Kernel
 Kernel WeightGradInParts(const ConvolutionProblem& part, int64_t parts, const Kernel& inner) {
   const TensorDesc term{{part.weights.shape.count()}, part.weights.dtype};
   const TensorDesc sum = term.Plain(DType::kF32);
-  return Around(inner, {sum.bytes()}, [=](Relay& relay) {
-    const Launch& whole = relay.launch;
+  return WrapKernel(inner, {sum.bytes()}, [=](NestedLaunch& nested) {
+    const Launch& whole = nested.launch;
     for (int64_t i = 0; i < parts; ++i) {
-      relay.inputs = {PartOf(whole.inputs[0], part.x, i), PartOf(whole.inputs[1], part.y, i)};
-      relay.run_inner();
-      ConvertTensor(Device::kGpu, term, whole.out(), sum, relay.scratch[0], /*accumulate=*/i > 0,
+      nested.inputs = {PartOf(whole.inputs[0], part.x, i), PartOf(whole.inputs[1], part.y, i)};
+      nested.run_inner();
+      ConvertTensor(Device::kGpu, term, whole.out(), sum, nested.scratch[0], /*accumulate=*/i > 0,
                     whole.stream);
     }
-    ConvertTensor(Device::kGpu, sum, relay.scratch[0], term, whole.out(), /*accumulate=*/false,
+    ConvertTensor(Device::kGpu, sum, nested.scratch[0], term, whole.out(), /*accumulate=*/false,
                   whole.stream);
   });
 }

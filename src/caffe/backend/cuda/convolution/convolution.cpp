@@ -5,12 +5,12 @@
 #include <utility>
 
 #include "caffe/backend/cuda/convolution/batch_parts.hpp"
+#include "caffe/backend/cuda/convolution/channel_view_copy.hpp"
 #include "caffe/backend/cuda/convolution/depthwise.hpp"
-#include "caffe/backend/cuda/convolution/patches.hpp"
-#include "caffe/backend/cuda/convolution/relay.hpp"
+#include "caffe/backend/cuda/convolution/nested_launch.hpp"
 #include "caffe/backend/cuda/convolution/small_images.hpp"
+#include "caffe/backend/cuda/convolution/space_to_depth.hpp"
 #include "caffe/backend/cuda/convolution/widening.hpp"
-#include "caffe/backend/cuda/convolution/window_copy.hpp"
 #include "caffe/backend/cuda/matmul.hpp"
 #include "caffe/backend/cuda/portable/kernels.hpp"
 #include "caffe/backend/cuda/tuning/engines.hpp"
@@ -57,10 +57,10 @@ std::vector<Candidate> ThroughMatmul(const Problem& p, const Target& target) {
   return MatmulCandidates(matmul, target);
 }
 
-/// cuDNN neither leaves a result unrounded, nor adds to a data gradient before it rounds. An addend
-/// that is below the last digit of halves, as that of a folded BatchNorm's statistics is, would be
-/// lost.
-bool TooFineForCudnn(const Problem& p) {
+/// cuDNN can neither keep a result in fp32, nor add to a data gradient before it rounds to 16 bits.
+/// An addend below the last digit of a 16-bit float would be lost, and the term from a folded
+/// BatchNorm's statistics is that small.
+bool NeedsMorePrecisionThanCudnn(const Problem& p) {
   const bool adds_halves =
       p.direction == Direction::kDataGrad && p.epilogue.addend && IsHalf(p.x.dtype);
   return p.geometry.is_product() && (adds_halves || p.weights.dtype != p.x.dtype);
@@ -75,7 +75,8 @@ bool MayHangCudnn(const Problem& p) {
   return false;
 }
 
-/// In the order that counts where nothing is timed.
+/// The families that run the problem as it is. Where nothing is timed, the first usable one is
+/// taken.
 std::vector<Family> DirectFamilies(const Problem& p, const Target& target, Engine engine) {
   const OptionalKernels& optional = OptionalKernels::Get();
   if (MayHangCudnn(p)) engine = Engine::kCaffe;
@@ -83,13 +84,14 @@ std::vector<Family> DirectFamilies(const Problem& p, const Target& target, Engin
   std::vector<Family> families;
   if (ours && optional.hopper != nullptr)
     families.push_back({"Hopper", [=] { return optional.hopper(p); }});
-  if (p.hosted) return families;
-  if (p.geometry.is_product() && (ours || TooFineForCudnn(p))) {
+  if (p.fused_region) return families;
+  if (p.geometry.is_product() && (ours || NeedsMorePrecisionThanCudnn(p))) {
     const auto through = [target](const Problem& part) { return ThroughMatmul(part, target); };
     families.push_back({p.epilogue.Head().empty() ? "cuBLASLt" : "fused cuBLASLt",
                         WithRestOfEpilogue(p, /*does_head=*/true, through), 4, "cuBLASLt"});
   }
-  if (engine != Engine::kCaffe && !TooFineForCudnn(p)) Append(families, optional.cudnn(p, target));
+  if (engine != Engine::kCaffe && !NeedsMorePrecisionThanCudnn(p))
+    Append(families, optional.cudnn(p, target));
   if (ours) {
     families.push_back({"narrow", [=] { return portable::NarrowCandidates(p, target); }});
     families.push_back({"portable", [=] { return portable::TiledCandidates(p, target); }});
@@ -97,23 +99,24 @@ std::vector<Family> DirectFamilies(const Problem& p, const Target& target, Engin
   return families;
 }
 
-/// Runs `inner`, a kernel for the folded problem, on folded copies in the workspace.
-Kernel AroundFold(const PatchFold& fold, Direction direction, const Kernel& inner) {
-  return Around(inner, {fold.image().bytes(), fold.weights().bytes()}, [=](Relay& relay) {
-    const Launch& launch = relay.launch;
-    void* const weights = relay.scratch[1];
-    fold.FoldImage(launch.in(0), relay.inputs[0] = relay.scratch[0], launch.stream);
-    if (direction == Direction::kForward) {
-      fold.FoldWeights(launch.in(1), relay.inputs[1] = weights, launch.stream);
-      return relay.run_inner();
-    }
-    relay.outputs[0] = weights;
-    relay.run_inner();
-    fold.UnfoldWeights(weights, launch.out(), launch.stream);
-  });
+/// Runs `inner`, a kernel for the space-to-depth problem, on rearranged copies in the workspace.
+Kernel WithSpaceToDepth(const SpaceToDepth& to_depth, Direction direction, const Kernel& inner) {
+  return WrapKernel(
+      inner, {to_depth.image().bytes(), to_depth.weights().bytes()}, [=](NestedLaunch& nested) {
+        const Launch& launch = nested.launch;
+        void* const weights = nested.scratch[1];
+        to_depth.RearrangeImage(launch.in(0), nested.inputs[0] = nested.scratch[0], launch.stream);
+        if (direction == Direction::kForward) {
+          to_depth.RearrangeWeights(launch.in(1), nested.inputs[1] = weights, launch.stream);
+          return nested.run_inner();
+        }
+        nested.outputs[0] = weights;
+        nested.run_inner();
+        to_depth.RestoreWeights(weights, launch.out(), launch.stream);
+      });
 }
 
-std::vector<Family> FoldedFamilies(const Problem& p, const Target& target, Engine engine) {
+std::vector<Family> SpaceToDepthFamilies(const Problem& p, const Target& target, Engine engine) {
   const ConvGeometry& g = p.geometry;
   if (p.direction == Direction::kDataGrad || g.rank() != 2 || g.groups != 1 || p.x.shape[1] >= 8 ||
       g.dilation != std::vector<int64_t>{1, 1} || target.precision == Precision::kFp32 ||
@@ -124,15 +127,17 @@ std::vector<Family> FoldedFamilies(const Problem& p, const Target& target, Engin
   std::vector<Family> families;
   for (const auto& patch : std::set<std::array<int64_t, 2>>{
            {g.stride[0], g.stride[1]}, {g.stride[0], g.kernel[1]}, {g.kernel[0], g.kernel[1]}}) {
-    const PatchFold fold(g, p.x, p.y, patch);
+    const SpaceToDepth to_depth(g, p.x, p.y, patch);
     // Beyond the size of the result, writing the patches out costs more than it can save.
-    if (fold.image().shape.count() > std::min(2 * p.y.shape.count(), kMostGpuElements)) continue;
-    const Problem folded{p.direction, fold.geometry(), fold.image(), fold.weights(),
-                         p.y,         p.epilogue,      p.hosted};
+    if (to_depth.image().shape.count() > std::min(2 * p.y.shape.count(), kMostGpuElements))
+      continue;
+    const Problem rearranged{p.direction, to_depth.geometry(), to_depth.image(), to_depth.weights(),
+                             p.y,         p.epilogue,          p.fused_region};
     Append(families,
-           Transform(
-               DirectFamilies(folded, target, engine), Text(patch[0], 'x', patch[1], " patches, "),
-               [=](const Kernel& kernel) { return AroundFold(fold, folded.direction, kernel); }));
+           Transform(DirectFamilies(rearranged, target, engine),
+                     Text(patch[0], 'x', patch[1], " patches, "), [=](const Kernel& kernel) {
+                       return WithSpaceToDepth(to_depth, rearranged.direction, kernel);
+                     }));
   }
   return families;
 }
@@ -147,7 +152,7 @@ std::vector<Family> WidenedFamilies(const Problem& p, const Target& target) {
     });
     const Epilogue rest = widening.joins_pixels() ? p.epilogue.Tail() : Epilogue{};
     Append(families, Transform(std::move(wide), widening.name(), [=](const Kernel& kernel) {
-             return WithEpiloguePass(widening.Around(kernel), p.direction, rest, p.finished());
+             return WithEpiloguePass(widening.WrapKernel(kernel), p.direction, rest, p.finished());
            }));
   }
   return families;
@@ -170,36 +175,37 @@ std::vector<Family> DenseFamilies(const Problem& p, const Target& target, Engine
   if (engine != Engine::kCudnn) {
     if (!DepthwiseTilings(p.With({})).empty())
       families.push_back({"depthwise", [=] { return DepthwiseCandidates(p); }});
-    if (!p.hosted) families.push_back({"small images", [=] { return SmallImageCandidates(p); }});
+    if (!p.fused_region)
+      families.push_back({"small images", [=] { return SmallImageCandidates(p); }});
   }
-  Append(families, FoldedFamilies(p, target, engine));
+  Append(families, SpaceToDepthFamilies(p, target, engine));
   Append(families, DirectFamilies(p, target, engine));
   if (engine != Engine::kCudnn) Append(families, WidenedFamilies(p, target));
   return families;
 }
 
-/// Runs `inner`, a kernel for a dense y, on a copy of the window in the workspace.
-Kernel AroundWindow(const Problem& p, const Kernel& inner) {
-  return Around(inner, {p.y.bytes()}, [=](Relay& relay) {
-    const Launch& launch = relay.launch;
-    void* const dense = relay.scratch[0];
+/// Runs `inner`, a kernel for a dense y, on a dense copy of the channel view y in the workspace.
+Kernel WithDenseCopy(const Problem& p, const Kernel& inner) {
+  return WrapKernel(inner, {p.y.bytes()}, [=](NestedLaunch& nested) {
+    const Launch& launch = nested.launch;
+    void* const dense = nested.scratch[0];
     if (p.direction == Direction::kForward) {
-      relay.outputs[0] = dense;
-      relay.run_inner();
-      return CopyIntoWindow(p.y, launch.out(), dense, launch.stream);
+      nested.outputs[0] = dense;
+      nested.run_inner();
+      return CopyIntoChannelView(p.y, launch.out(), dense, launch.stream);
     }
-    void*& dy = relay.inputs[p.direction == Direction::kDataGrad ? 0 : 1];
-    CopyOutOfWindow(p.y, std::exchange(dy, dense), dense, launch.stream);
-    relay.run_inner();
+    void*& dy = nested.inputs[p.direction == Direction::kDataGrad ? 0 : 1];
+    CopyOutOfChannelView(p.y, std::exchange(dy, dense), dense, launch.stream);
+    nested.run_inner();
   });
 }
 
-std::vector<Family> WindowFamilies(const Problem& p, const Target& target, Engine engine) {
+std::vector<Family> ChannelViewFamilies(const Problem& p, const Target& target, Engine engine) {
   Problem dense = p;
   dense.y.layout.pitch = 0;
   std::vector<Family> families = DirectFamilies(p, target, engine);
   for (Family& copied : Transform(DenseFamilies(dense, target, engine), "copied, ",
-                                  [=](const Kernel& kernel) { return AroundWindow(p, kernel); })) {
+                                  [=](const Kernel& kernel) { return WithDenseCopy(p, kernel); })) {
     copied.tries = 1;
     families.push_back(std::move(copied));
   }
@@ -212,7 +218,8 @@ CandidateList WithRestOfEpilogue(const Problem& p, bool does_head, const Candida
   const Problem part = p.With(does_head ? p.epilogue.Head() : Epilogue{});
   const Epilogue rest = does_head ? p.epilogue.Tail() : p.epilogue;
   return [=]() -> std::vector<Candidate> {
-    if (!rest.empty() && p.finished().layout.pitch != 0) return {};  // The pass takes no window.
+    if (!rest.empty() && p.finished().layout.pitch != 0)
+      return {};  // The pass cannot write a view.
     return Transform(product(part), [=](const Kernel& kernel) {
       return WithEpiloguePass(kernel, p.direction, rest, p.finished());
     });
@@ -221,7 +228,7 @@ CandidateList WithRestOfEpilogue(const Problem& p, bool does_head, const Candida
 
 std::vector<Family> FamiliesFor(const Problem& problem, const Target& target, int halvings) {
   if (halvings > 0) {
-    if (problem.hosted) return {};
+    if (problem.fused_region) return {};
     const std::optional<Problem> part = BatchPart(problem, halvings);
     if (!part) return {};
     return Transform(FamiliesFor(*part, target), "", [problem, part](const Kernel& kernel) {
@@ -229,7 +236,7 @@ std::vector<Family> FamiliesFor(const Problem& problem, const Target& target, in
     });
   }
   const Engine engine = EngineFor(problem, target);
-  return problem.y.layout.pitch != 0 ? WindowFamilies(problem, target, engine)
+  return problem.y.layout.pitch != 0 ? ChannelViewFamilies(problem, target, engine)
                                      : DenseFamilies(problem, target, engine);
 }
 

@@ -7,7 +7,7 @@
 namespace caffe::core::cuda {
 
 /// A region that is a problem's epilogue. The kernel's operands are then those of `op`.
-struct HostedRegion {
+struct FusedRegion {
   FusedProduct op;
   Signature signature;
 };
@@ -19,14 +19,14 @@ struct HostedRegion {
 ///     data gradient:    y, weights -> x
 ///     weight gradient:  x, y -> weights, which may be fp32 where the others are not
 ///
-/// y may be a window. In the forward direction, the epilogue is then only a bias and a ReLU.
+/// y may be a channel view. In the forward direction, the epilogue is then only a bias and a ReLU.
 struct ConvolutionProblem {
   Direction direction;
   ConvGeometry geometry;
   TensorDesc x, weights, y;
   Epilogue epilogue;
-  /// Stands in the place of `epilogue`. Only the kernels that NVRTC compiles take one.
-  std::shared_ptr<const HostedRegion> hosted;
+  /// If not null, this replaces `epilogue`. Only the kernels that NVRTC compiles support it.
+  std::shared_ptr<const FusedRegion> fused_region;
 
   ConvolutionProblem With(const Epilogue& other) const {
     return {direction, geometry, x, weights, y, other};

@@ -1,7 +1,7 @@
 // Turns the ops that are convolutions into problems for the tuner.
 
 #include "caffe/backend/cuda/convolution/convolution.hpp"
-#include "caffe/backend/cuda/convolution/relay.hpp"
+#include "caffe/backend/cuda/convolution/nested_launch.hpp"
 #include "caffe/backend/cuda/formats.hpp"
 #include "caffe/backend/cuda/region/source.hpp"
 #include "caffe/backend/fused_product.hpp"
@@ -93,9 +93,9 @@ Kernel MakeGram(const Gram& op, const Target& target, const Signature& s) {
   const ConvolutionProblem problem{
       Direction::kWeightGrad, ConvGeometry::Pointwise(op.engine), x, s.out[0], x, {.sums = 1}};
   const auto twice = [](const Kernel& kernel) {
-    return Around(kernel, {}, [](Relay& relay) {
-      relay.inputs = {relay.inputs[0], relay.inputs[0]};
-      relay.run_inner();
+    return WrapKernel(kernel, {}, [](NestedLaunch& nested) {
+      nested.inputs = {nested.inputs[0], nested.inputs[0]};
+      nested.run_inner();
     });
   };
   return Tune("gram", target, s, problem.operations(), [&](int halvings) {
@@ -120,7 +120,7 @@ Kernel MakeFused(const FusedProduct& op, const Target& target, const Signature& 
     p.direction = Direction::kDataGrad;
     std::swap(p.x, p.y);
   }
-  p.hosted = std::make_shared<const HostedRegion>(HostedRegion{op, s});
+  p.fused_region = std::make_shared<const FusedRegion>(FusedRegion{op, s});
   const RegionCode code = GenerateEpilogue(op, s, 1);
   std::string region = code.text;
   for (const float constant : code.constants) region += Text(' ', std::hexfloat, constant);

@@ -33,8 +33,8 @@ struct TileAxis {
 
   /// Takes this axis's tile off `index`.
   __device__ TileAxis(const DepthwiseAxis& axis, int& index) : axis(axis) {
-    int tile = axis.tiles.Peel(index);
-    const int within = axis.step.Peel(tile);
+    int tile = axis.tiles.DivMod(index);
+    const int within = axis.step.DivMod(tile);
     const int origin = tile * kResults * axis.step.value() + within;
     result = kTransposed ? origin - axis.pad % kStride : origin;
     source = kTransposed ? (origin + axis.pad / kStride * kStride) / kStride
@@ -63,7 +63,7 @@ struct DepthwiseTile {
   __device__ DepthwiseTile(const DepthwiseShape& shape, int offset)
       : n(offset),
         channels(shape.channels.value()),
-        channel(shape.channels.Peel(n)),
+        channel(shape.channels.DivMod(n)),
         across(shape.across, n),
         down(shape.down, n) {}
 

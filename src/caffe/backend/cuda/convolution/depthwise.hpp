@@ -11,11 +11,11 @@ struct DepthwiseTiling {
   int channels, rows, columns;
 };
 
-/// The likeliest first. None if these kernels cannot do the problem.
+/// The tilings to try, with the most promising first. Empty if these kernels cannot do the problem.
 std::vector<DepthwiseTiling> DepthwiseTilings(const ConvolutionProblem& problem);
 
 KernelSource DepthwiseSource(const ConvolutionProblem& problem, const DepthwiseTiling& tile);
-/// It does the whole epilogue.
+/// The resulting kernel includes the whole epilogue.
 Kernel MakeDepthwise(const ConvolutionProblem& problem, const DepthwiseTiling& tile);
 
 }  // namespace caffe::core::cuda

@@ -82,8 +82,8 @@ struct Finisher {
     const Pack<T, V> rounded = Narrow<T>(values);
     if (result != nullptr) *reinterpret_cast<Pack<T, V>*>(result + offset) = rounded;
     if (!summed) return;
-      // Of what is stored: in a channel that hardly varies, rounding moves the mean by many
-      // deviations.
+      // The sums are taken of the rounded values: in a channel that hardly varies, rounding moves
+      // the mean by many standard deviations.
 #pragma unroll
     for (int i = 0; i < V; ++i) {
       sums.at[0][i] += rounded[i];

@@ -18,7 +18,7 @@ struct Epilogue {
   /// How many sums of each channel go to output 1. A weight gradient may have one, that of dy.
   int sums = 0;
 
-  /// The part that libraries can do, and the rest.
+  /// Head is the part of the epilogue that cuDNN and cuBLASLt can fuse, and Tail is the rest.
   Epilogue Head() const { return {bias, addend, relu}; }
   Epilogue Tail() const { return {false, false, false, mask, gate, gate_only_sums, sums}; }
   bool empty() const { return *this == Epilogue{}; }

@@ -34,13 +34,13 @@ struct SmallShape {
   /// up a tile read some cell of the image, and meet zeros or are not stored.
   __device__ int PlaceCell(int place) const {
     place = min(place, places - 1);
-    const int column = places_across.Peel(place);
+    const int column = places_across.DivMod(place);
     return place * row_step + column * column_step;
   }
   __device__ int UnitCell(int unit) const {
     unit = min(unit, units - 1);
-    const int plane = planes.Peel(unit);
-    const int column = taps_across.Peel(unit);
+    const int plane = planes.DivMod(unit);
+    const int column = taps_across.DivMod(unit);
     return plane * plane_cells + unit * tap_row_step + column * tap_column_step;
   }
 };
@@ -80,8 +80,8 @@ __device__ void Stage(Cell* cells, int count, LoadOne load) {
 
 __device__ Cell ImageCell(const SmallShape& s, const Divisor& plane_cells, const void* image,
                           int cell) {
-  int row = plane_cells.Peel(cell);
-  const unsigned column = s.padded_width.Peel(row) - s.left;
+  int row = plane_cells.DivMod(cell);
+  const unsigned column = s.padded_width.DivMod(row) - s.left;
   row -= s.top;
   return LoadCell(static_cast<unsigned>(row) < s.height && column < s.width, image,
                   (blockIdx.x * s.height + row) * s.width + column, s.channels, cell * 8);
@@ -117,8 +117,8 @@ __device__ void FinishTile(const SmallShape& s, const Finisher<T, kForward>& fin
   }
 }
 
-/// The weights follow the image, as [unit][half of the 16 results][8 cells]. In the forward
-/// direction a cell lies along the sum, and in the data gradient across it.
+/// In shared memory the weights follow the image, as [unit][2 groups of 8 results][8 cells]. A cell
+/// holds eight terms of the sum in the forward direction, and eight results in the data gradient.
 template <typename T, bool kForward>
 __global__ void __launch_bounds__(kSmallThreads)
     SmallCorrelateKernel(DependentLaunch dependency, SmallShape s, Divisor plane_cells,
@@ -133,7 +133,7 @@ __global__ void __launch_bounds__(kSmallThreads)
     if (cell < s.image_cells()) return ImageCell(s, plane_cells, image, cell);
     cell -= s.image_cells();
     int tap = cell / 16;
-    const int term = s.planes.Peel(tap) * 8;
+    const int term = s.planes.DivMod(tap) * 8;
     const int result = blockIdx.y * 16 + (cell & 8);
     const int output = (kForward ? result : term) + cell % 8;
     const bool wanted = tap < s.taps && output < (kForward ? s.results : s.channels);
@@ -201,7 +201,7 @@ __global__ void __launch_bounds__(kSmallThreads)
 #pragma unroll
     for (int k = 0; k < 8; k += 2) {
       int tap = 2 * pair + k / 4;
-      const int input = s.planes.Peel(tap) * 8 + lane % 4 * 2;
+      const int input = s.planes.DivMod(tap) * 8 + lane % 4 * 2;
       const int output = blockIdx.y * 16 + k / 2 % 2 * 8 + lane / 4;
       if (tap >= s.taps || input >= s.channels || output >= s.results) continue;
       float* to = partial + (output * s.taps + tap) * s.channels + input;

@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include "caffe/backend/cuda/convolution/relay.hpp"
+#include "caffe/backend/cuda/convolution/nested_launch.hpp"
 #include "caffe/backend/cuda/convolution/widening.hpp"
 #include "caffe/backend/cuda/packs.cuh"
 #include "caffe/error.hpp"
@@ -30,11 +30,11 @@ __global__ void WidenKernel(DependentLaunch dependency, WideningMap m, const T* 
       wide_bias[rest] = bias[rest % channels];
     return;
   }
-  const int input = m.inputs.Peel(rest), input_group = m.groups.Peel(rest);
-  const int x_pixel = m.x_pixels.Peel(rest), wide_tap = m.wide_taps.Peel(rest),
-            row = m.rows.Peel(rest);
-  const int output = m.outputs.Peel(rest), group = m.groups.Peel(rest),
-            y_pixel = m.y_pixels.Peel(rest);
+  const int input = m.inputs.DivMod(rest), input_group = m.groups.DivMod(rest);
+  const int x_pixel = m.x_pixels.DivMod(rest), wide_tap = m.wide_taps.DivMod(rest),
+            row = m.rows.DivMod(rest);
+  const int output = m.outputs.DivMod(rest), group = m.groups.DivMod(rest),
+            y_pixel = m.y_pixels.DivMod(rest);
   const int reach =
       (wide_tap - m.wide_pad) * m.x_pixels.value() + x_pixel - y_pixel * m.stride + m.pad;
   const int tap = reach / m.dilation;
@@ -54,8 +54,8 @@ __global__ void NarrowKernel(DependentLaunch dependency, WideningMap m, const T*
   dependency.Wait();
   int rest = static_cast<int>(ThreadIndex());
   if (rest >= m.narrow_count) return;
-  const int input = m.inputs.Peel(rest), tap = m.taps.Peel(rest), row = m.rows.Peel(rest);
-  const int output = m.outputs.Peel(rest), group = m.groups.Peel(rest);
+  const int input = m.inputs.DivMod(rest), tap = m.taps.DivMod(rest), row = m.rows.DivMod(rest);
+  const int output = m.outputs.DivMod(rest), group = m.groups.DivMod(rest);
   float sum = 0;
   for (int y_pixel = 0; y_pixel < m.y_pixels.value(); ++y_pixel) {
     // The wide tap times the pixels that are joined, plus the pixel among those.
@@ -92,7 +92,8 @@ std::vector<Widening> Widening::Of(const ConvolutionProblem& p) {
   const int64_t row = g.is_product() ? p.y.shape.batch() * p.y.shape.pixels() : p.y.shape[3];
   if (!g.is_product() && p.x.shape[3] != row * g.stride[1]) return {};
   // An epilogue's eight channels must be of one pixel, and its sums would be those of each pixel.
-  if (p.hosted && (p.finished().shape[1] % 8 != 0 || p.hosted->op.region.outputs.back().summed))
+  if (p.fused_region &&
+      (p.finished().shape[1] % 8 != 0 || p.fused_region->op.region.outputs.back().summed))
     return {};
   for (int64_t pixels = 2; pixels <= 16 && row % pixels == 0 && found.size() < 2; pixels *= 2) {
     const int64_t depth = inputs * g.stride[1] * pixels, width = outputs * pixels;
@@ -135,7 +136,7 @@ std::string Widening::name() const {
   return joins_pixels() ? Text(pixels_, " pixels as one, ") : Text(groups_, " groups as one, ");
 }
 
-Kernel Widening::Around(const Kernel& inner) const {
+Kernel Widening::WrapKernel(const Kernel& inner) const {
   const ConvGeometry& g = narrow_.geometry;
   // Where only groups are joined, the taps stay as they are, as if there were no stride or padding.
   const auto along_row = [&](int64_t value, int otherwise) {
@@ -159,22 +160,23 @@ Kernel Widening::Around(const Kernel& inner) const {
   const int64_t channels = wide_.y.shape[1];
   const bool of_weights = narrow_.direction == Direction::kWeightGrad;
   return WithType(narrow_.x.dtype, [&]<typename T>(T) {
-    return cuda::Around(inner, {wide_.weights.bytes(), channels * sizeof(T)}, [=](Relay& relay) {
-      const Launch& launch = relay.launch;
-      T* const wide = static_cast<T*>(relay.scratch[0]);
-      if (of_weights) {
-        relay.outputs[0] = wide;
-        relay.run_inner();
-        return LaunchEach(NarrowKernel<T>, map.narrow_count, launch.stream, map, wide,
-                          launch.out<T>());
-      }
-      LaunchEach(WidenKernel<T>, map.wide_count + channels, launch.stream, map, launch.in<T>(1),
-                 wide, repeats_bias ? launch.in<T>(Convolution::kBias) : nullptr,
-                 static_cast<T*>(relay.scratch[1]));
-      relay.inputs[1] = wide;
-      if (repeats_bias) relay.inputs[Convolution::kBias] = relay.scratch[1];
-      relay.run_inner();
-    });
+    return cuda::WrapKernel(
+        inner, {wide_.weights.bytes(), channels * sizeof(T)}, [=](NestedLaunch& nested) {
+          const Launch& launch = nested.launch;
+          T* const wide = static_cast<T*>(nested.scratch[0]);
+          if (of_weights) {
+            nested.outputs[0] = wide;
+            nested.run_inner();
+            return LaunchEach(NarrowKernel<T>, map.narrow_count, launch.stream, map, wide,
+                              launch.out<T>());
+          }
+          LaunchEach(WidenKernel<T>, map.wide_count + channels, launch.stream, map, launch.in<T>(1),
+                     wide, repeats_bias ? launch.in<T>(Convolution::kBias) : nullptr,
+                     static_cast<T*>(nested.scratch[1]));
+          nested.inputs[1] = wide;
+          if (repeats_bias) nested.inputs[Convolution::kBias] = nested.scratch[1];
+          nested.run_inner();
+        });
   });
 }
 

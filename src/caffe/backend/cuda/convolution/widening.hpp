@@ -9,7 +9,7 @@ namespace caffe::core::cuda {
 
 class Widening {
  public:
-  /// Those that are worth timing.
+  /// The widenings of a problem that are worth timing.
   static std::vector<Widening> Of(const ConvolutionProblem& problem);
 
   /// Where pixels are joined, this has only the head of the epilogue.
@@ -18,7 +18,7 @@ class Widening {
   std::string name() const;
 
   /// The kernel for the original problem, from one for the wide one.
-  Kernel Around(const Kernel& inner) const;
+  Kernel WrapKernel(const Kernel& inner) const;
 
  private:
   /// Joins so many groups, and so many pixels of a row of y.

@@ -2,7 +2,7 @@
 #include <array>
 #include <utility>
 
-#include "caffe/backend/cuda/convolution/relay.hpp"
+#include "caffe/backend/cuda/convolution/nested_launch.hpp"
 #include "caffe/backend/cuda/cudnn/graph.hpp"
 #include "caffe/backend/cuda/tuning/engines.hpp"
 
@@ -50,22 +50,22 @@ std::vector<Candidate> ThroughPlanes(ConvolutionProblem p, const Target& target)
   std::array<TensorDesc, 3> plain = {p.x, p.weights, p.y};  // Two inputs, then the output.
   if (p.direction == Direction::kDataGrad) std::swap(plain[0], plain[2]);
   if (p.direction == Direction::kWeightGrad) std::swap(plain[1], plain[2]);
-  const auto on_copies = [plain](Relay& relay) {
-    const Launch& launch = relay.launch;
+  const auto on_copies = [plain](NestedLaunch& nested) {
+    const Launch& launch = nested.launch;
     const auto native = [&](int i) { return plain[i].ChannelsLast(plain[i].dtype); };
     for (int i = 0; i < 2; ++i) {
       ConvertTensor(Device::kGpu, native(i), launch.in(i), plain[i],
-                    relay.inputs[i] = relay.scratch[i], /*accumulate=*/false, launch.stream);
+                    nested.inputs[i] = nested.scratch[i], /*accumulate=*/false, launch.stream);
     }
-    relay.outputs[0] = relay.scratch[2];
-    relay.run_inner();
-    ConvertTensor(Device::kGpu, plain[2], relay.scratch[2], native(2), launch.out(),
+    nested.outputs[0] = nested.scratch[2];
+    nested.run_inner();
+    ConvertTensor(Device::kGpu, plain[2], nested.scratch[2], native(2), launch.out(),
                   /*accumulate=*/false, launch.stream);
   };
   return Transform(
       ThroughCudnn(p, target, Engines::kPrecompiled, /*channels_last=*/false),
       [=](const Kernel& inner) {
-        return Around(inner, {plain[0].bytes(), plain[1].bytes(), plain[2].bytes()}, on_copies);
+        return WrapKernel(inner, {plain[0].bytes(), plain[1].bytes(), plain[2].bytes()}, on_copies);
       });
 }
 
@@ -103,7 +103,7 @@ std::vector<Family> CudnnFamilies(const ConvolutionProblem& p, const Target& tar
   return families;
 }
 
-const bool kCudnnOffered = [] {
+const bool kCudnnRegistered = [] {
   OptionalKernels::Get().cudnn = CudnnFamilies;
   OptionalKernels::Get().cudnn_versions = [] {
     return CudnnVersion{CUDNN_VERSION, cudnnGetVersion()};

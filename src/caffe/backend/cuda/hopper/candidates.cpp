@@ -27,7 +27,7 @@ std::vector<Candidate> Candidates(const ConvolutionProblem& p) {
   for (const bool wide : {true, false}) {
     if (columns > kBox || !wide) candidates.push_back(Built(MakeTiled(p, o, wide)));
   }
-  if (p.direction != Direction::kForward || p.hosted || !p.epilogue.Tail().empty())
+  if (p.direction != Direction::kForward || p.fused_region || !p.epilogue.Tail().empty())
     return candidates;
   const int64_t tiles = CeilDiv(o.places(), kBox) * CeilDiv(columns, kBox) * o.groups;
   for (int splits = 1; splits <= 8 && splits <= units; splits *= 2) {
@@ -37,7 +37,7 @@ std::vector<Candidate> Candidates(const ConvolutionProblem& p) {
   return candidates;
 }
 
-const bool kHopperOffered = (OptionalKernels::Get().hopper = Candidates) != nullptr;
+const bool kHopperRegistered = (OptionalKernels::Get().hopper = Candidates) != nullptr;
 
 }  // namespace
 }  // namespace caffe::core::cuda::hopper

@@ -24,7 +24,7 @@ struct Barrier {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
                  : "memory");
   }
-  /// Until the phase of this parity is complete.
+  /// Waits until the phase of this parity is complete.
   __device__ void Wait(uint32_t parity) const {
     asm volatile(
         "{\n.reg .pred done;\nAGAIN:\n"
@@ -40,7 +40,7 @@ __device__ inline void FenceForAsyncReaders() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-/// Four warps hand in, or wait for, registers until each thread has `kCount`.
+/// A warp group releases or acquires registers (setmaxnreg) until each thread has `kCount`.
 template <int kCount>
 __device__ void ShrinkRegisters() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
@@ -81,7 +81,8 @@ __device__ inline void LoadWindows(uint32_t to, Barrier full, const CUtensorMap&
       : "memory");
 }
 
-/// Into the L2 cache, which is coherent, so this is safe before a dependent launch's Wait.
+/// Prefetches a box into the L2 cache. That cache is coherent, so this is safe before
+/// DependentLaunch::Wait.
 __device__ inline void PrefetchBox(const CUtensorMap& map, int4 at) {
   asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
                "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w)
@@ -102,12 +103,12 @@ __device__ inline void StoreInCluster(int block, uint32_t address, float first, 
 
 /// Describes 16 terms of the sum, from the `16 * part`-th on, in swizzled boxes of 64 x 64 that
 /// follow each other from `address`.
-template <Lie kLie>
+template <Major kMajor>
 __device__ uint64_t Factor(uint32_t address, int part) {
   constexpr uint64_t kSwizzled = uint64_t{1} << 62;
   constexpr uint64_t kBetweenEights = uint64_t{1024 / 16} << 32;
-  constexpr uint64_t kBetweenBoxes = uint64_t{kLie == Lie::kAcross ? 8192 / 16 : 1} << 16;
-  const uint32_t start = ((address & 0x3FFFF) >> 4) + part * (kLie == Lie::kAcross ? 128 : 2);
+  constexpr uint64_t kBetweenBoxes = uint64_t{kMajor == Major::kMn ? 8192 / 16 : 1} << 16;
+  const uint32_t start = ((address & 0x3FFFF) >> 4) + part * (kMajor == Major::kMn ? 128 : 2);
   return kSwizzled | kBetweenEights | kBetweenBoxes | start;
 }
 
@@ -116,10 +117,10 @@ __device__ uint64_t Factor(uint32_t address, int part) {
 #define CAFFE_SUMS16(i) CAFFE_SUMS4(i), CAFFE_SUMS4(i + 4), CAFFE_SUMS4(i + 8), CAFFE_SUMS4(i + 12)
 #define CAFFE_FIRST32 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
 #define CAFFE_SECOND32 "%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-#define CAFFE_WGMMA_AS(type, columns, registers, adds, factors, lies, ...)                         \
+#define CAFFE_WGMMA_AS(type, columns, registers, adds, factors, majors, ...)                       \
   asm volatile("{\n.reg .pred adds;\nsetp.ne.b32 adds, " adds ", 0;\n"                             \
                "wgmma.mma_async.sync.aligned.m64n" columns "k16.f32." type "." type                \
-               " {" registers "}, " factors ", adds, 1, 1, " lies ";\n}"                           \
+               " {" registers "}, " factors ", adds, 1, 1, " majors ";\n}"                         \
                : __VA_ARGS__                                                                       \
                : "r"(int{accumulate}), "l"(left), "l"(right), "n"(int(kLeft)), "n"(int(kRight)))
 #define CAFFE_WGMMA(...)                                                                           \
@@ -129,7 +130,7 @@ __device__ uint64_t Factor(uint32_t address, int part) {
 /// Starts a product of 64 x 16 and 16 x (2 * kCount), by four warps. A thread holds, for each 8
 /// columns j, sums[4 * j + 2 * h + e] of row 16 * warp + 8 * h + lane / 4 and column
 /// 8 * j + 2 * (lane % 4) + e.
-template <typename T, Lie kLeft, Lie kRight, int kCount>
+template <typename T, Major kLeft, Major kRight, int kCount>
 __device__ void StartProduct(float (&sums)[kCount], uint64_t left, uint64_t right, bool accumulate) {
   if constexpr (kCount == 4) {
     CAFFE_WGMMA("8", "%0,%1,%2,%3", "%4", "%5, %6", "%7, %8", CAFFE_SUMS4(0));
@@ -155,7 +156,7 @@ __device__ inline void CommitProducts() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-/// Until all but the last `kPending` committed groups are done.
+/// Waits until all but the last `kPending` committed groups of products are done.
 template <int kPending>
 __device__ void AwaitProducts() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");

@@ -62,7 +62,7 @@ CUtensorMap Tiled(DType dtype, const void* memory, std::array<int, kRank> sizes,
   return map;
 }
 
-std::optional<Slide> SlideAlong(const ConvolutionProblem& p, int axis) {
+std::optional<WindowAxis> WindowAxisOf(const ConvolutionProblem& p, int axis) {
   const ConvGeometry& g = p.geometry;
   const bool backward = p.direction == Direction::kDataGrad;
   constexpr int64_t kMostReach = 127;
@@ -72,26 +72,26 @@ std::optional<Slide> SlideAlong(const ConvolutionProblem& p, int axis) {
     return std::nullopt;
   }
   const auto narrow = [](int64_t value) { return static_cast<int>(value); };
-  Slide slide{narrow(p.x.shape[2 + axis]),
-              narrow(p.y.shape[2 + axis]),
-              narrow(g.kernel[axis]),
-              narrow(g.stride[axis]),
-              narrow(g.dilation[axis]),
-              narrow(-g.pad[axis]),
-              narrow(g.pad[axis] - g.extent(axis) + 1)};
+  WindowAxis window_axis{narrow(p.x.shape[2 + axis]),
+                         narrow(p.y.shape[2 + axis]),
+                         narrow(g.kernel[axis]),
+                         narrow(g.stride[axis]),
+                         narrow(g.dilation[axis]),
+                         narrow(-g.pad[axis]),
+                         narrow(g.pad[axis] - g.extent(axis) + 1)};
   if (backward) {
-    std::swap(slide.size, slide.places);
-    std::swap(slide.lower, slide.upper);
+    std::swap(window_axis.size, window_axis.places);
+    std::swap(window_axis.lower, window_axis.upper);
   }
-  return slide;
+  return window_axis;
 }
 
 }  // namespace
 
 std::optional<Operands> Operands::Of(const ConvolutionProblem& p) {
   if (p.geometry.rank() != 2 || !IsHalf(p.x.dtype)) return std::nullopt;
-  const std::optional<Slide> down = SlideAlong(p, 0);
-  const std::optional<Slide> across = SlideAlong(p, 1);
+  const std::optional<WindowAxis> down = WindowAxisOf(p, 0);
+  const std::optional<WindowAxis> across = WindowAxisOf(p, 1);
   const bool backward = p.direction == Direction::kDataGrad;
   const auto groups = static_cast<int>(p.geometry.groups);
   const auto channels = static_cast<int>((backward ? p.y : p.x).shape[1]);

@@ -5,7 +5,7 @@
 #include <cuda.h>
 
 #include "caffe/backend/cuda/convolution/convolution.hpp"
-#include "caffe/backend/cuda/hopper/slide.hpp"
+#include "caffe/backend/cuda/hopper/window_axis.hpp"
 
 namespace caffe::core::cuda::hopper {
 
@@ -33,12 +33,12 @@ class Operands {
 
   DType dtype;
   int batch, groups;
-  Slide across, down;
+  WindowAxis across, down;
   /// The image's channels, and how far apart its pixels and rows are. Where pixels are narrow, a
   /// row of the window counts as one wide pixel, and those overlap.
   int channels, pixel_pitch, row_pitch;
   int results, result_pitch;
-  /// Of one group of the weights.
+  /// The input and output channels of one group of the weights.
   int inputs, outputs;
 };
 

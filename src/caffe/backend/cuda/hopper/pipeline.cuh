@@ -1,10 +1,10 @@
-// What the Hopper kernels share. A block is four warps that multiply and one thread that loads,
-// joined by a ring of stages in shared memory. Two blocks fit on a multiprocessor, so one's
-// epilogue overlaps the other's products.
+// The producer-consumer pipeline of the Hopper kernels. In each block, one producer thread loads
+// tiles into a ring of stages in shared memory, and four consumer warps multiply them. Two blocks
+// fit on a multiprocessor, so one's epilogue overlaps the other's products.
 #pragma once
 
 #include "caffe/backend/cuda/hopper/instructions.cuh"
-#include "caffe/backend/cuda/hopper/slide.hpp"
+#include "caffe/backend/cuda/hopper/window_axis.hpp"
 
 #ifndef __CUDACC_RTC__
 #include "caffe/backend/cuda/hopper/operands.hpp"
@@ -12,8 +12,8 @@
 
 namespace caffe::core::cuda::hopper {
 
-inline constexpr int kMultipliers = 128;
-inline constexpr int kBlockThreads = kMultipliers + 32;
+inline constexpr int kConsumerThreads = 128;
+inline constexpr int kBlockThreads = kConsumerThreads + 32;
 inline constexpr int kBlocksAtOnce = 2;
 inline constexpr int kBoxBytes = kBox * kBox * 2;
 
@@ -31,7 +31,7 @@ class Pipeline {
     if (base() % 1024 != 0) __trap();  // The swizzle is a function of the address.
     if (threadIdx.x < kStages) {
       Full(threadIdx.x).Init(1);
-      Empty(threadIdx.x).Init(kMultipliers / 32);
+      Empty(threadIdx.x).Init(kConsumerThreads / 32);
     }
     FenceForAsyncReaders();
     __syncthreads();
@@ -66,7 +66,7 @@ class Pipeline {
 
   /// Sums the products of the next `steps` stages, at least one. `also(i, factor, accumulate)` may
   /// start more products with the i-th left box.
-  template <typename T, Lie kLeftLie, Lie kRightLie, typename Also>
+  template <typename T, Major kLeftMajor, Major kRightMajor, typename Also>
   __device__ void Multiply(Tile& tile, int steps, Also also) {
     int before = 0;
 #pragma unroll 1
@@ -75,11 +75,11 @@ class Pipeline {
       BeginProducts();
 #pragma unroll
       for (int part = 0; part < kBox / 16; ++part) {
-        const uint64_t right = Factor<kRightLie>(left() + kLeft * kBoxBytes, part);
+        const uint64_t right = Factor<kRightMajor>(left() + kLeft * kBoxBytes, part);
 #pragma unroll
         for (int i = 0; i < kLeft; ++i) {
-          const uint64_t factor = Factor<kLeftLie>(left() + i * kBoxBytes, part);
-          StartProduct<T, kLeftLie, kRightLie>(tile[i], factor, right, step + part > 0);
+          const uint64_t factor = Factor<kLeftMajor>(left() + i * kBoxBytes, part);
+          StartProduct<T, kLeftMajor, kRightMajor>(tile[i], factor, right, step + part > 0);
           also(i, factor, step + part > 0);
         }
       }
@@ -94,9 +94,9 @@ class Pipeline {
 #pragma unroll
     for (int i = 0; i < kLeft; ++i) Pin(tile[i]);
   }
-  template <typename T, Lie kLeftLie, Lie kRightLie>
+  template <typename T, Major kLeftMajor, Major kRightMajor>
   __device__ void Multiply(Tile& tile, int steps) {
-    Multiply<T, kLeftLie, kRightLie>(tile, steps, [](int, uint64_t, bool) {});
+    Multiply<T, kLeftMajor, kRightMajor>(tile, steps, [](int, uint64_t, bool) {});
   }
 
  private:
@@ -120,10 +120,12 @@ class Pipeline {
   uint32_t parity_ = 0;
 };
 
-/// The same in all threads of a warp, and known to the compiler to be.
-__device__ inline bool IsLoadingWarp() { return __shfl_sync(~0U, threadIdx.x, 0) >= kMultipliers; }
+/// The shuffle tells the compiler that the result is uniform across the warp.
+__device__ inline bool IsProducerWarp() {
+  return __shfl_sync(~0U, threadIdx.x, 0) >= kConsumerThreads;
+}
 
-__device__ inline void SyncMultipliers() { asm volatile("bar.sync 1, 128;" ::: "memory"); }
+__device__ inline void SyncConsumers() { asm volatile("bar.sync 1, 128;" ::: "memory"); }
 
 /// Finds boxes in the image. A unit is one box of one tap's channels, within a group.
 struct Windows {
@@ -143,30 +145,31 @@ struct Windows {
   /// The coordinates of the window at a place, and of the group's first channel.
   __device__ int4 Corner(int place, int group) const {
     if (flat) return {group * depth, place};
-    const int column = columns.Peel(place);
-    const int row = rows.Peel(place);
+    const int column = columns.DivMod(place);
+    const int row = rows.DivMod(place);
     return {group * depth, column * across.stride + across.lower, row * down.stride + down.lower,
             place};
   }
 
   __device__ void Load(uint32_t to, Barrier full, const CUtensorMap& map, int4 corner,
                        int unit) const {
-    corner.x += chunks.Peel(unit) * kBox;
+    corner.x += chunks.DivMod(unit) * kBox;
     if (flat) return LoadBox(to, full, map, int2{corner.x, corner.y});
-    const int tap_column = taps_across.Peel(unit);
+    const int tap_column = taps_across.DivMod(unit);
     LoadWindows(to, full, map, corner, tap_column * across.dilation, unit * down.dilation);
   }
 
   bool flat;
-  Slide across, down;
+  WindowAxis across, down;
   Divisor columns, rows, taps_across;
   int depth;
   Divisor chunks;
   int units;
 };
 
-/// Where two neighbouring sums of a tile's row lie once it is staged in shared memory, so that
-/// neither writing them as a product leaves them nor reading eight at a time meets a bank twice.
+/// The swizzled column of two neighbouring accumulators in a row that is staged in shared memory.
+/// It avoids bank conflicts, both when they are written in wgmma's layout and when they are read
+/// eight at a time.
 __device__ inline int StagedColumn(int row, int eight, int within) {
   return 8 * (eight ^ (row & 3)) + (within ^ (eight & 4));
 }

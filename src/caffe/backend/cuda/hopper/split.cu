@@ -1,7 +1,7 @@
-// With few pixels, as in inference on one image, a convolution's time is that of reading its
-// weights and of starting. So the blocks of a cluster share each tile's sum, and fetch their
-// weights while the kernel before still runs. Each then sends every row of its part to the block
-// that finishes it.
+// A split-K convolution. With few pixels, as in inference on one image, the time goes into the
+// launch and into reading the weights. So the blocks of a cluster each compute a part of a tile's
+// sum, and prefetch their weights while the previous kernel still runs. Each block then sends every
+// row of its partial sum to the block that finishes that row.
 #include "caffe/backend/cuda/convolution/epilogue.cuh"
 #include "caffe/backend/cuda/hopper/kernels.hpp"
 #include "caffe/backend/cuda/hopper/pipeline.cuh"
@@ -25,16 +25,16 @@ __global__ void __launch_bounds__(kBlockThreads, kBlocksAtOnce)
                 const __grid_constant__ SplitShape shape,
                 const __grid_constant__ Finisher<T, true> finisher) {
   int tile = blockIdx.x;
-  const int split = shape.splits.Peel(tile);
-  const int within = shape.group_tiles.Peel(tile) * kBox;
-  const int group = shape.groups.Peel(tile);
+  const int split = shape.splits.DivMod(tile);
+  const int within = shape.group_tiles.DivMod(tile) * kBox;
+  const int group = shape.groups.DivMod(tile);
   const int begin = shape.splits.Divide(split * shape.windows.units);
   const int end = shape.splits.Divide((split + 1) * shape.windows.units);
   const auto weights_at = [&](int unit) {
-    const int term = shape.windows.chunks.Peel(unit) * kBox;
+    const int term = shape.windows.chunks.DivMod(unit) * kBox;
     return int4{term, unit, within, group};
   };
-  if (threadIdx.x == kMultipliers) {
+  if (threadIdx.x == kConsumerThreads) {
     PrefetchMap(image);
     PrefetchMap(weights);
     for (int unit = begin; tile == 0 && unit < end; ++unit) PrefetchBox(weights, weights_at(unit));
@@ -45,9 +45,9 @@ __global__ void __launch_bounds__(kBlockThreads, kBlocksAtOnce)
   dependency.Wait();
   dependency.Trigger();
 
-  if (IsLoadingWarp()) {
+  if (IsProducerWarp()) {
     const int4 corner = shape.windows.Corner(tile * kBox, group);
-    for (int unit = begin; threadIdx.x == kMultipliers && unit < end; ++unit) {
+    for (int unit = begin; threadIdx.x == kConsumerThreads && unit < end; ++unit) {
       pipeline.Fill([&](uint32_t left, uint32_t right, Barrier full) {
         shape.windows.Load(left, full, image, corner, unit);
         LoadBox(right, full, weights, weights_at(unit));
@@ -58,12 +58,12 @@ __global__ void __launch_bounds__(kBlockThreads, kBlocksAtOnce)
     return WaitForCluster();
   }
 
-  constexpr int kPasses = kBox * 8 / kMultipliers;
+  constexpr int kPasses = kBox * 8 / kConsumerThreads;
   const int own_rows = shape.own_rows.value();
   const int eight = threadIdx.x % 8;
   const int column = group * shape.group_results + within + eight * 8;
   const auto row = [&](int pass) {
-    return (pass * kMultipliers + static_cast<int>(threadIdx.x)) / 8;
+    return (pass * kConsumerThreads + static_cast<int>(threadIdx.x)) / 8;
   };
   const auto offset = [&](int pass) {  // Negative where there is no result.
     const int place = tile * kBox + split * own_rows + row(pass);
@@ -78,17 +78,17 @@ __global__ void __launch_bounds__(kBlockThreads, kBlocksAtOnce)
     operands[pass] = finisher.template Read<8>(max(offset(pass), 0));
 
   SplitPipeline::Tile products;
-  pipeline.Multiply<T, Lie::kAlong, Lie::kAlong>(products, end - begin);
+  pipeline.Multiply<T, Major::kK, Major::kK>(products, end - begin);
   const int lane = threadIdx.x % 32;
 #pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    int owner = threadIdx.x / 32 * 16 + half * 8 + lane / 4;
-    const int own_row = shape.own_rows.Peel(owner);
+  for (int row_group = 0; row_group < 2; ++row_group) {
+    int owner = threadIdx.x / 32 * 16 + row_group * 8 + lane / 4;
+    const int own_row = shape.own_rows.DivMod(owner);
     const float* inbox = pipeline.scratch() + (split * own_rows + own_row) * kBox;
 #pragma unroll
     for (int j = 0; j < kBox / 8; ++j) {
       StoreInCluster(owner, SharedAddress(inbox + StagedColumn(own_row, j, lane % 4 * 2)),
-                     products[0][4 * j + 2 * half], products[0][4 * j + 2 * half + 1]);
+                     products[0][4 * j + 2 * row_group], products[0][4 * j + 2 * row_group + 1]);
     }
   }
   ArriveInCluster();

@@ -46,7 +46,7 @@ Kernel MakeTiled(const ConvolutionProblem& problem, const Operands& operands, bo
                ? (wide ? Precompiled<T, true, 2> : Precompiled<T, true, 1>)
                : (wide ? Precompiled<T, false, 2> : Precompiled<T, false, 1>);
   });
-  if (problem.hosted)
+  if (problem.fused_region)
     kernel = [compiled = JitKernel(TiledSource(problem, wide))] { return compiled.get(); };
   const Grid grid{dim3(shape.teams * shape.group_tiles.value() * operands.groups), kTiledThreads,
                   size_t(wide ? TiledPipeline<2>::kSharedBytes : TiledPipeline<1>::kSharedBytes)};

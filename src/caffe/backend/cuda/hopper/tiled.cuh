@@ -1,6 +1,6 @@
-// Blocks stay for the whole kernel and keep their channels, so that the epilogue's sums stay in
-// registers. They sweep from the last pixel to the first, which the kernel before left in the
-// cache.
+// A persistent kernel: each block keeps its channels from start to end, so the epilogue's sums stay
+// in registers. Blocks sweep from the last pixel to the first, because the previous kernel left the
+// last pixels in the L2 cache.
 #pragma once
 
 #include "caffe/backend/cuda/hopper/pipeline.cuh"
@@ -9,8 +9,8 @@
 namespace caffe::core::cuda::hopper {
 
 inline constexpr int kTileRows = 2 * kBox;
-/// The loading thread brings four warps, whose registers go to those that multiply.
-inline constexpr int kTiledThreads = 2 * kMultipliers;
+/// The producer thread occupies a whole warp group, which gives its registers to the consumers.
+inline constexpr int kTiledThreads = 2 * kConsumerThreads;
 
 /// Each warp stages eight rows at a time.
 template <int kRight>
@@ -36,8 +36,8 @@ struct TiledBlock {
 
   __device__ TiledBlock(const TiledShape& shape, const Finish& finisher)
       : shape(shape), finisher(finisher), team(blockIdx.x) {
-    within = shape.group_tiles.Peel(team) * kColumns;
-    group = shape.groups.Peel(team);
+    within = shape.group_tiles.DivMod(team) * kColumns;
+    group = shape.groups.DivMod(team);
   }
 
   __device__ bool has_addend() const { return finisher.addend != nullptr; }
@@ -53,7 +53,7 @@ struct TiledBlock {
         pipeline.Fill([&](uint32_t left, uint32_t right, Barrier full) {
           shape.windows.Load(left, full, maps.image, corner, unit);
           int tap = unit;
-          const int term = shape.windows.chunks.Peel(tap) * kBox;
+          const int term = shape.windows.chunks.DivMod(tap) * kBox;
 #pragma unroll
           for (int j = 0; j < kRight; ++j) {
             const int column = within + j * kBox;
@@ -112,7 +112,7 @@ struct TiledBlock {
       PrefetchGate(tile - shape.teams);
 
       typename TiledPipeline<kRight>::Tile products;
-      pipeline.template Multiply<T, Lie::kAlong, kForward ? Lie::kAlong : Lie::kAcross>(
+      pipeline.template Multiply<T, Major::kK, kForward ? Major::kK : Major::kMn>(
           products, shape.windows.units);
       const int addend = has_addend() ? pipeline.Take() : 0;
       const int partner = has_partner() ? pipeline.Take() : 0;
@@ -143,12 +143,14 @@ struct TiledBlock {
       Prefetch(finisher.gate + (row * shape.results + first_column()) / 8);
   }
 
-  /// Eight of a warp's rows turn in shared memory, so that each thread gets eight neighbours.
-  __device__ static void StageRows(const float (&products)[kColumns / 2], int half, float* staged) {
+  /// Passes eight of a warp's rows through shared memory, so that each thread can read eight
+  /// neighbouring channels.
+  __device__ static void StageRows(const float (&products)[kColumns / 2], int row_group,
+                                   float* staged) {
     const int lane = threadIdx.x % 32;
 #pragma unroll
     for (int j = 0; j < kColumns / 8; ++j) {
-      const float pair[2] = {products[4 * j + 2 * half], products[4 * j + 2 * half + 1]};
+      const float pair[2] = {products[4 * j + 2 * row_group], products[4 * j + 2 * row_group + 1]};
       Store(staged + lane / 4 * kColumns + StagedColumn(lane / 4, j, lane % 4 * 2), pair);
     }
     __syncwarp();
@@ -156,16 +158,17 @@ struct TiledBlock {
 
   __device__ void WriteSums(const Sums<2, 8>& sums, float* partials) const {
     float* shared = pipeline.scratch();
-    SyncMultipliers();
+    SyncConsumers();
 #pragma unroll
-    for (int k = 0; k < 2; ++k) Store(shared + (k * kMultipliers + threadIdx.x) * 8, sums.at[k]);
-    SyncMultipliers();
-    for (int job = threadIdx.x; job < 2 * kColumns; job += kMultipliers) {
+    for (int k = 0; k < 2; ++k)
+      Store(shared + (k * kConsumerThreads + threadIdx.x) * 8, sums.at[k]);
+    SyncConsumers();
+    for (int job = threadIdx.x; job < 2 * kColumns; job += kConsumerThreads) {
       const int k = job / kColumns, c = job % kColumns;
       float sum = 0;
 #pragma unroll
-      for (int at = 0; at < kMultipliers * 8; at += kColumns)
-        sum += shared[k * kMultipliers * 8 + at + c];
+      for (int at = 0; at < kConsumerThreads * 8; at += kColumns)
+        sum += shared[k * kConsumerThreads * 8 + at + c];
       if (within + c < shape.group_results)
         partials[(team * 2 + k) * shape.results + first_column() + c] = sum;
     }
@@ -182,15 +185,15 @@ __global__ void __launch_bounds__(kTiledThreads, kBlocksAtOnce)
     TiledKernel(DependentLaunch dependency, const __grid_constant__ TiledMaps maps,
                 const __grid_constant__ TiledShape shape, const __grid_constant__ Finish finisher,
                 float* partials) {
-  if (threadIdx.x == kMultipliers) {
+  if (threadIdx.x == kConsumerThreads) {
     PrefetchMap(maps.image);
     PrefetchMap(maps.weights);
   }
   TiledBlock<T, kForward, kRight, Finish> block(shape, finisher);
   dependency.Wait();
-  if (IsLoadingWarp()) {
+  if (IsProducerWarp()) {
     ShrinkRegisters<32>();
-    if (threadIdx.x == kMultipliers) block.LoadTiles(maps);
+    if (threadIdx.x == kConsumerThreads) block.LoadTiles(maps);
   } else {
     GrowRegisters<224>();
     block.ComputeTiles(partials);

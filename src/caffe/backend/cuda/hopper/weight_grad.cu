@@ -1,5 +1,6 @@
-// The sum runs over pixels, so both factors lie across it. Teams of blocks take turns at the
-// pixels, and each team writes a whole gradient in fp32. A product with ones gives the sums of dy.
+// The weight gradient sums over pixels, so both factors are MN-major. The sum is split (split-K)
+// among teams of blocks, each of which writes a whole partial gradient in fp32. A product with a
+// matrix of ones gives the sums of dy.
 #include "caffe/backend/cuda/hopper/kernels.hpp"
 #include "caffe/backend/cuda/hopper/pipeline.cuh"
 #include "caffe/backend/cuda/partials.hpp"
@@ -29,10 +30,10 @@ __global__ void __launch_bounds__(kBlockThreads, kBlocksAtOnce)
                      const __grid_constant__ GradShape shape, float* partials) {
   using Stages = GradPipeline<kLeft, kRight, kSums>;
   int team = blockIdx.x;
-  const int first_unit = shape.unit_tiles.Peel(team) * kRight;
-  const int first_output = shape.output_tiles.Peel(team) * kLeft * kBox;
-  const int group = shape.groups.Peel(team);
-  if (threadIdx.x == kMultipliers) {
+  const int first_unit = shape.unit_tiles.DivMod(team) * kRight;
+  const int first_output = shape.output_tiles.DivMod(team) * kLeft * kBox;
+  const int group = shape.groups.DivMod(team);
+  if (threadIdx.x == kConsumerThreads) {
     PrefetchMap(image);
     PrefetchMap(dy);
   }
@@ -41,8 +42,8 @@ __global__ void __launch_bounds__(kBlockThreads, kBlocksAtOnce)
   Stages pipeline;
   dependency.Wait();
 
-  if (IsLoadingWarp()) {
-    if (threadIdx.x != kMultipliers) return;
+  if (IsProducerWarp()) {
+    if (threadIdx.x != kConsumerThreads) return;
     for (int step = shape.steps - 1 - team; step >= 0; step -= shape.teams) {
       const int4 corner = shape.windows.Corner(step * kBox, group);
       pipeline.Fill([&](uint32_t left, uint32_t right, Barrier full) {
@@ -63,33 +64,33 @@ __global__ void __launch_bounds__(kBlockThreads, kBlocksAtOnce)
 
   typename Stages::Tile products;
   float sums[kLeft][4];
-  const uint64_t ones = Factor<Lie::kAlong>(SharedAddress(Stages::scratch()), 0);
-  pipeline.template Multiply<T, Lie::kAcross, Lie::kAcross>(
+  const uint64_t ones = Factor<Major::kK>(SharedAddress(Stages::scratch()), 0);
+  pipeline.template Multiply<T, Major::kMn, Major::kMn>(
       products, (shape.steps - 1 - team) / shape.teams + 1,
       [&](int i, uint64_t factor, bool accumulate) {
         if constexpr (kSums)
-          StartProduct<T, Lie::kAcross, Lie::kAlong>(sums[i], factor, ones, accumulate);
+          StartProduct<T, Major::kMn, Major::kK>(sums[i], factor, ones, accumulate);
       });
 
   float* gradient = partials + int64_t{team} * shape.pitch;
   const int lane = threadIdx.x % 32;
 #pragma unroll
   for (int part = 0; part < 2 * kLeft; ++part) {
-    const int i = part / 2, half = part % 2;
+    const int i = part / 2, row_group = part % 2;
     if constexpr (kSums) Pin(sums[i]);
-    const int within = first_output + i * kBox + threadIdx.x / 32 * 16 + half * 8 + lane / 4;
+    const int within = first_output + i * kBox + threadIdx.x / 32 * 16 + row_group * 8 + lane / 4;
     if (within >= shape.outputs) continue;
     const int output = group * shape.outputs + within;
     if (kSums && first_unit == 0 && lane % 4 == 0)
-      gradient[shape.weight_count + output] = sums[i][2 * half];
+      gradient[shape.weight_count + output] = sums[i][2 * row_group];
 #pragma unroll
     for (int j = 0; j < kRight; ++j) {
       int tap = first_unit + j;
-      const int first = shape.windows.chunks.Peel(tap) * kBox + lane % 4 * 2;
+      const int first = shape.windows.chunks.DivMod(tap) * kBox + lane % 4 * 2;
       float* row = gradient + (output * shape.taps + tap) * shape.windows.depth;
 #pragma unroll
       for (int eight = 0; eight < kBox / 8; ++eight) {
-        const int at = 4 * (j * kBox / 8 + eight) + 2 * half;
+        const int at = 4 * (j * kBox / 8 + eight) + 2 * row_group;
         const float pair[2] = {products[i][at], products[i][at + 1]};
         if (tap < shape.taps && first + 8 * eight < shape.windows.depth)
           Store(row + first + 8 * eight, pair);

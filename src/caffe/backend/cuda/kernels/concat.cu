@@ -23,7 +23,7 @@ __global__ void PartsKernel(DependentLaunch dependency, Word* whole, int whole_w
   dependency.Wait();
   if (ThreadIndex() >= count) return;
   int row = ThreadIndex();
-  const int column = parts.edges[0] + width.Peel(row);
+  const int column = parts.edges[0] + width.DivMod(row);
   int k = 0;
   while (column >= parts.edges[k + 1]) ++k;
   Word* part = static_cast<Word*>(parts.memory[k]);

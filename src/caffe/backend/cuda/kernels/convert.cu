@@ -50,8 +50,8 @@ __global__ void TransposeKernel(DependentLaunch dependency, const From* from, To
   dependency.Wait();
   __shared__ float tile[kTile][kTile + 1];
   int matrix = blockIdx.x;
-  const int column = column_tiles.Peel(matrix) * kTile;
-  const int row = row_tiles.Peel(matrix) * kTile;
+  const int column = column_tiles.DivMod(matrix) * kTile;
+  const int row = row_tiles.DivMod(matrix) * kTile;
   const int base = matrix * rows * columns;
   const int x = threadIdx.x % kTile;
   for (int y = threadIdx.x / kTile; y < kTile; y += kThreads / kTile) {

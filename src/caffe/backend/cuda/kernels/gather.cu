@@ -30,7 +30,7 @@ __global__ void SumRowsKernel(DependentLaunch dependency, const unsigned* rows, 
   dependency.Wait();
   if (ThreadIndex() >= threads) return;
   int row = static_cast<int>(ThreadIndex());
-  const int pack = packs.Peel(row);
+  const int pack = packs.DivMod(row);
   int first = 0;
   for (int end = count; first < end;) {
     const int middle = first + (end - first) / 2;

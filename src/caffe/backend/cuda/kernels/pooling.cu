@@ -22,9 +22,9 @@ struct Site {
   template <int V>
   __device__ static Site Of(const PoolShape& shape) {
     Site site{static_cast<int>(ThreadIndex())};
-    site.channel = shape.groups.Peel(site.n) * V;
-    site.column = shape.columns.Peel(site.n);
-    site.row = shape.rows.Peel(site.n);
+    site.channel = shape.groups.DivMod(site.n) * V;
+    site.column = shape.columns.DivMod(site.n);
+    site.row = shape.rows.DivMod(site.n);
     return site;
   }
   __device__ int InImage(const PoolShape& shape, int r, int c) const {

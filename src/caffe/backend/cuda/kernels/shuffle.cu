@@ -29,12 +29,12 @@ __global__ void ShuffleKernel(DependentLaunch dependency,
   const unsigned at = ThreadIndex() * V, count = plan.pixels * size.value();
   if (y == nullptr || at >= count) return;
   int pixel = static_cast<int>(at);
-  int channel = size.Peel(pixel);
+  int channel = size.DivMod(pixel);
   Pack<Element, V> pack;
 #pragma unroll
   for (int i = 0; i < V; ++i) {
     int place = plan.output_starts[blockIdx.y] + channel;
-    const int group = plan.groups.Peel(place);
+    const int group = plan.groups.DivMod(place);
     place += group * plan.group_size;
     const void* x = plan.inputs[0];
     int pitch = plan.input_sizes[0];

@@ -32,8 +32,8 @@ struct ScoreLayout {
 };
 
 /// A thread's share of one sample's classes. Beyond the last sample it has none.
-struct Share {
-  __device__ explicit Share(const ScoreLayout& layout)
+struct SampleSlice {
+  __device__ explicit SampleSlice(const ScoreLayout& layout)
       : sample(
             static_cast<int>((int64_t{blockIdx.x} * kThreads + threadIdx.x) >> layout.lane_bits)),
         lane(threadIdx.x & (layout.lanes - 1)),
@@ -41,7 +41,7 @@ struct Share {
         classes(sample < layout.samples ? layout.classes : 0),
         stride(layout.inner.value()) {
     int outer = sample;
-    const int within = layout.inner.Peel(outer);
+    const int within = layout.inner.DivMod(outer);
     first = outer * layout.classes * stride + within;
   }
 
@@ -78,20 +78,21 @@ struct Share {
 
 template <typename T>
 struct SampleSoftmax {
-  __device__ SampleSoftmax(const Share& share, const T* scores) : share(share), scores(scores) {
-    highest = share.Reduce(
+  __device__ SampleSoftmax(const SampleSlice& slice, const T* scores)
+      : slice(slice), scores(scores) {
+    highest = slice.Reduce(
         -INFINITY, [](float a, float b) { return fmaxf(a, b); },
         [&](int at) { return static_cast<float>(scores[at]); });
-    total = share.Sum([&](int at) { return Weight(at); });
+    total = slice.Sum([&](int at) { return Weight(at); });
   }
 
   __device__ float Weight(int at) const { return expf(static_cast<float>(scores[at]) - highest); }
   __device__ void Store(float* probabilities) const {
     const float inverse = 1 / total;
-    share.ForEach([&](int, int at) { probabilities[at] = Weight(at) * inverse; });
+    slice.ForEach([&](int, int at) { probabilities[at] = Weight(at) * inverse; });
   }
 
-  const Share& share;
+  const SampleSlice& slice;
   const T* scores;
   float highest, total;
 };
@@ -100,16 +101,16 @@ template <typename T>
 __global__ void SoftmaxKernel(DependentLaunch dependency, ScoreLayout layout, const T* x,
                               float* y) {
   dependency.Wait();
-  const Share share(layout);
-  SampleSoftmax(share, x).Store(y);
+  const SampleSlice slice(layout);
+  SampleSoftmax(slice, x).Store(y);
 }
 
 __global__ void SoftmaxGradKernel(DependentLaunch dependency, ScoreLayout layout, const float* dy,
                                   const float* y, float* dx) {
   dependency.Wait();
-  const Share share(layout);
-  const float expected = share.Sum([&](int at) { return dy[at] * y[at]; });
-  share.ForEach([&](int, int at) { dx[at] = y[at] * (dy[at] - expected); });
+  const SampleSlice slice(layout);
+  const float expected = slice.Sum([&](int at) { return dy[at] * y[at]; });
+  slice.ForEach([&](int, int at) { dx[at] = y[at] * (dy[at] - expected); });
 }
 
 /// Thread 0 gets the sum over the block.
@@ -132,20 +133,20 @@ __global__ void SampleLossKernel(DependentLaunch dependency, SoftmaxLoss op, Sco
                                  const T* scores, const float* labels, float* probabilities,
                                  float2* partials, LabelFault* fault) {
   dependency.Wait();
-  const Share share(layout);
-  const SampleSoftmax softmax(share, scores);
+  const SampleSlice slice(layout);
+  const SampleSoftmax softmax(slice, scores);
   if (probabilities != nullptr) softmax.Store(probabilities);
   float spread = 0;  // The loss, if all classes were labels.
   if (op.smoothing != 0) {
     const float shift = softmax.highest + logf(softmax.total);
-    spread = share.Sum(
+    spread = slice.Sum(
         [&](int at) { return fminf(shift - static_cast<float>(scores[at]), -logf(FLT_MIN)); });
   }
-  const bool leads = share.lane == 0 && share.classes > 0;
-  const int truth = leads ? op.labels.Class(labels[share.sample], share.classes, fault) : -1;
+  const bool leads = slice.lane == 0 && slice.classes > 0;
+  const int truth = leads ? op.labels.Class(labels[slice.sample], slice.classes, fault) : -1;
   float sums[2] = {};
   if (truth >= 0) {
-    const float p = softmax.Weight(share.first + truth * share.stride) / softmax.total;
+    const float p = softmax.Weight(slice.first + truth * slice.stride) / softmax.total;
     sums[0] =
         (op.smoothing - 1) * logf(p < FLT_MIN ? FLT_MIN : p) + op.Target<float>(false) * spread;
     sums[1] = 1;
@@ -179,8 +180,8 @@ __global__ void ScoreGradientKernel(DependentLaunch dependency, SoftmaxLoss op, 
   const unsigned at = ThreadIndex() * V;
   if (at >= op.axes.samples() * op.axes.classes) return;
   int outer = static_cast<int>(at);
-  const int within = inner.Peel(outer);
-  const int c = classes.Peel(outer);
+  const int within = inner.DivMod(outer);
+  const int c = classes.DivMod(outer);
   const int truth = op.labels.Class(labels[outer * inner.value() + within], classes.value(), fault);
   const float scale = *dloss / *divisor;
   const Pack<float, V> p = Load<V>(probabilities + at);

@@ -6,7 +6,7 @@
 namespace caffe::core {
 namespace {
 
-constexpr uint32_t kJudgeThreads = 1024;
+constexpr uint32_t kScalingThreads = 1024;
 
 /// Thread 0 gets the sum over the block, added in a fixed order.
 __device__ double SumInBlock(double value) {
@@ -53,12 +53,12 @@ __global__ void __launch_bounds__(kUpdateThreads) MeasureGradientsKernel(UpdateJ
   if (threadIdx.x == 0) job.partial_sums[blockIdx.x] = sums;
 }
 
-__global__ void __launch_bounds__(kJudgeThreads) JudgeGradientsKernel(UpdateJob job) {
+__global__ void __launch_bounds__(kScalingThreads) GradientScalingKernel(UpdateJob job) {
   double sum = 0;
-  for (uint32_t i = threadIdx.x; i < job.chunk_count; i += kJudgeThreads)
+  for (uint32_t i = threadIdx.x; i < job.chunk_count; i += kScalingThreads)
     sum += job.partial_sums[i].gradient;
   sum = SumInBlock(sum);
-  if (threadIdx.x == 0) *job.verdict = JudgeGradients(sum, job.clip, job.scale);
+  if (threadIdx.x == 0) *job.scaling = ComputeGradientScaling(sum, job.clip, job.scale);
 }
 
 /// A block for each tensor.
@@ -72,7 +72,7 @@ __global__ void __launch_bounds__(kUpdateThreads) TrustKernel(UpdateJob job) {
   sums.gradient = SumInBlock(sums.gradient);
   sums.weights = SumInBlock(sums.weights);
   if (threadIdx.x != 0) return;
-  const double factor = job.verdict != nullptr ? job.verdict->factor : 1;
+  const double factor = job.scaling != nullptr ? job.scaling->factor : 1;
   job.trust[blockIdx.x] =
       tensor.adapts ? TrustRatio(*job.settings, factor, tensor.decay_mult, sums) : 1;
 }
@@ -86,7 +86,7 @@ __global__ void __launch_bounds__(kUpdateThreads) UpdateWeightsKernel(UpdateJob 
   if (tensor.weights == nullptr) return;
   const uint32_t begin = chunk.begin;
   const uint32_t end = min(begin + UpdateChunk::kSize, tensor.count);
-  const GradientVerdict verdict = job.verdict != nullptr ? *job.verdict : GradientVerdict();
+  const GradientScaling scaling = job.scaling != nullptr ? *job.scaling : GradientScaling();
   if (skips) {
     if (tensor.update == nullptr) return;
     for (uint32_t i = begin + threadIdx.x; i < end; i += kUpdateThreads) {
@@ -95,7 +95,7 @@ __global__ void __launch_bounds__(kUpdateThreads) UpdateWeightsKernel(UpdateJob 
     return;
   }
   const double trust = job.trust != nullptr ? job.trust[chunk.tensor] : 1;
-  const UpdateMath<T> math(*job.settings, verdict.factor, trust * tensor.lr_mult,
+  const UpdateMath<T> math(*job.settings, scaling.factor, trust * tensor.lr_mult,
                            tensor.decay_mult);
 
   const bool stage_gradient = tensor.gradient.block > 1;
@@ -148,7 +148,7 @@ void LaunchUpdate(const UpdateJob& job, Stream stream) {
   if (job.partial_sums != nullptr && blocks > 0) {
     MeasureGradientsKernel<T><<<blocks, kUpdateThreads, 0, stream>>>(job);
   }
-  if (job.verdict != nullptr) JudgeGradientsKernel<<<1, kJudgeThreads, 0, stream>>>(job);
+  if (job.scaling != nullptr) GradientScalingKernel<<<1, kScalingThreads, 0, stream>>>(job);
   if (job.trust != nullptr && blocks > 0) {
     TrustKernel<<<job.tensor_count, kUpdateThreads, 0, stream>>>(job);
   }

@@ -23,7 +23,7 @@ struct FoldSizes {
 
 template <typename T>
 struct FoldOperands {
-  float epsilon, decay, intake, unbias;
+  float epsilon, decay, batch_weight, unbias;
   const float *weights, *bias, *gamma, *beta, *products, *sums, *mean_sum, *variance_sum,
       *weight_sum, *centre;
   T *folded_weights, *folded_bias;
@@ -96,11 +96,12 @@ __global__ void __launch_bounds__(kFoldThreads)
   p.moments[n] = mean;
   p.moments[sizes.outputs + n] = inverse;
   if (p.new_mean_sum == nullptr) return;
-  const float mean_sum =
-      p.decay * p.mean_sum[n] + p.intake * (mean + offset + (p.bias != nullptr ? p.bias[n] : 0));
-  p.new_variance_sum[n] = p.decay * p.variance_sum[n] + p.intake * p.unbias * variance;
+  const float mean_sum = p.decay * p.mean_sum[n] +
+                         p.batch_weight * (mean + offset + (p.bias != nullptr ? p.bias[n] : 0));
+  p.new_variance_sum[n] = p.decay * p.variance_sum[n] + p.batch_weight * p.unbias * variance;
   p.new_mean_sum[n] = mean_sum;
-  if (n == 0 && p.new_weight_sum != nullptr) *p.new_weight_sum = p.decay * *p.weight_sum + p.intake;
+  if (n == 0 && p.new_weight_sum != nullptr)
+    *p.new_weight_sum = p.decay * *p.weight_sum + p.batch_weight;
 }
 
 struct FoldGradOperands {
@@ -195,7 +196,7 @@ void RunFoldBatch(const F& op, const FoldSizes& sizes, const Launch& launch) {
   const auto pixels = static_cast<double>(op.pixels);
   const FoldOperands<T> operands{static_cast<float>(op.epsilon),
                                  static_cast<float>(op.decay),
-                                 static_cast<float>(op.intake),
+                                 static_cast<float>(op.batch_weight),
                                  static_cast<float>(pixels > 1 ? pixels / (pixels - 1) : 1),
                                  in(F::kWeights),
                                  in(F::kBias),

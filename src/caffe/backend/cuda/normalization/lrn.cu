@@ -14,7 +14,7 @@ struct Window {
 
   __device__ static Window At(const T* tensor, int offset, const Divisor& groups) {
     int pixel = offset / kWide;
-    const int group = groups.Peel(pixel);
+    const int group = groups.DivMod(pixel);
     const T* centre = tensor + offset;
     return {LoadIf<kSide>(group > 0, centre - kSide),
             LoadIf<kSide>(group + 1 < groups.value(), centre + kWide), Load<kWide>(centre)};
@@ -27,32 +27,33 @@ struct Window {
   Pack<T, kWide> own;
 };
 
-template <int kHalf, typename T, int kReach>
+template <int kRadius, typename T, int kReach>
 __device__ float Denominator(const Lrn& lrn, const Window<T, kReach>& x, int i) {
   float squares = 0;
 #pragma unroll
-  for (int j = -kHalf; j <= kHalf; ++j) squares += x[i + j] * x[i + j];
-  return lrn.k + lrn.alpha * (1.F / (2 * kHalf + 1)) * squares;
+  for (int j = -kRadius; j <= kRadius; ++j) squares += x[i + j] * x[i + j];
+  return lrn.k + lrn.alpha * (1.F / (2 * kRadius + 1)) * squares;
 }
 
-template <typename T, int kHalf>
+template <typename T, int kRadius>
 __global__ void LrnKernel(DependentLaunch dependency, Lrn lrn, Divisor groups, unsigned threads,
                           const T* in, T* y) {
   dependency.Wait();
   if (ThreadIndex() >= threads) return;
-  const auto x = Window<T, kHalf>::At(in, ThreadIndex() * kWide, groups);
+  const auto x = Window<T, kRadius>::At(in, ThreadIndex() * kWide, groups);
   float out[kWide];
 #pragma unroll
-  for (int i = 0; i < kWide; ++i) out[i] = x[i] * __powf(Denominator<kHalf>(lrn, x, i), -lrn.beta);
+  for (int i = 0; i < kWide; ++i)
+    out[i] = x[i] * __powf(Denominator<kRadius>(lrn, x, i), -lrn.beta);
   Store(y + ThreadIndex() * kWide, out);
 }
 
-template <typename T, int kHalf>
+template <typename T, int kRadius>
 struct LrnGradPass {
   static constexpr int kSums = 1, kUnroll = Unroll<T, kWide>(2);
   struct Row {
-    Window<T, kHalf> dy;
-    Window<T, 2 * kHalf> x;
+    Window<T, kRadius> dy;
+    Window<T, 2 * kRadius> x;
   };
   Lrn lrn;
   Divisor groups;
@@ -62,25 +63,26 @@ struct LrnGradPass {
 
   __device__ int Begin(int) const { return 0; }
   __device__ Row Read(int offset) const {
-    return {Window<T, kHalf>::At(dy, offset, groups), Window<T, 2 * kHalf>::At(x, offset, groups)};
+    return {Window<T, kRadius>::At(dy, offset, groups),
+            Window<T, 2 * kRadius>::At(x, offset, groups)};
   }
   __device__ void Use(int, const Row& row, int offset, Sums<1, kWide>& sums) const {
     float out[kWide];
-    float through[kWide + 2 * kHalf];  // dy * y / denominator
+    float through[kWide + 2 * kRadius];  // dy * y / denominator
 #pragma unroll
-    for (int i = -kHalf; i < kWide + kHalf; ++i) {
-      const float denominator = Denominator<kHalf>(lrn, row.x, i);
+    for (int i = -kRadius; i < kWide + kRadius; ++i) {
+      const float denominator = Denominator<kRadius>(lrn, row.x, i);
       const float scaled = row.dy[i] * __powf(denominator, -lrn.beta - 1);
       // Beyond the last channel the denominator is only k, which may be 0.
-      through[kHalf + i] = row.x[i] == 0 ? 0 : scaled * row.x[i];
+      through[kRadius + i] = row.x[i] == 0 ? 0 : scaled * row.x[i];
       if (i >= 0 && i < kWide) out[i] = scaled * denominator;
     }
-    const float gain = lrn.alpha * lrn.beta * (2.F / (2 * kHalf + 1));
+    const float gain = lrn.alpha * lrn.beta * (2.F / (2 * kRadius + 1));
 #pragma unroll
     for (int i = 0; i < kWide; ++i) {
       float sum = 0;
 #pragma unroll
-      for (int j = 0; j <= 2 * kHalf; ++j) sum += through[i + j];
+      for (int j = 0; j <= 2 * kRadius; ++j) sum += through[i + j];
       out[i] = !gated || row.x[i] > 0 ? out[i] - gain * row.x[i] * sum : 0;
       sums.at[0][i] += out[i];
     }
@@ -88,23 +90,23 @@ struct LrnGradPass {
   }
 };
 
-template <typename T, int kHalf>
+template <typename T, int kRadius>
 Kernel LrnAs(const Lrn& lrn, const Signature& signature) {
   const Shape& shape = signature.out[0].shape;
   const Divisor groups(shape.channels() / kWide);
   if (signature.in.size() == 1) {
     const auto threads = static_cast<unsigned>(shape.count() / kWide);
     return {[=](const Launch& launch) {
-      LaunchEach(LrnKernel<T, kHalf>, threads, launch.stream, lrn, groups, threads, launch.in<T>(0),
-                 launch.out<T>());
+      LaunchEach(LrnKernel<T, kRadius>, threads, launch.stream, lrn, groups, threads,
+                 launch.in<T>(0), launch.out<T>());
     }};
   }
   const ColumnTiling tiling(shape, kWide);
   const auto run = [=, gated = signature.has_out(GatedLrnGrad::kDBias)](const Launch& launch) {
     auto* partials = static_cast<float*>(launch.workspace);
     RunColumns<kWide, Sweep::kDown>(tiling,
-                                    LrnGradPass<T, kHalf>{lrn, groups, gated, launch.in<T>(0),
-                                                          launch.in<T>(1), launch.out<T>()},
+                                    LrnGradPass<T, kRadius>{lrn, groups, gated, launch.in<T>(0),
+                                                            launch.in<T>(1), launch.out<T>()},
                                     partials, launch.stream);
     if (gated)
       SumPartials({partials, tiling.row_blocks, tiling.channels}, launch.out(GatedLrnGrad::kDBias),

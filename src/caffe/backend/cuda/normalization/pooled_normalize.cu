@@ -1,4 +1,4 @@
-// The argmax is a byte: the winner's place in its window, or kShut where no gradient passes.
+// The argmax is a byte: the winner's place in its window, or kNoGradient where no gradient passes.
 #include "caffe/backend/cuda/formats.hpp"
 #include "caffe/backend/cuda/normalization/statistics.cuh"
 #include "caffe/ops/normalization/pooled_normalize.hpp"
@@ -10,11 +10,11 @@ using N = Normalize;
 using P = PooledNormalize;
 
 constexpr int V = kWide;
-constexpr int kShut = 255;
+constexpr int kNoGradient = 255;
 /// Two blocks leave each thread the registers for a window's loads.
 constexpr int kWindowBlocks = 2;
 
-struct Spot {
+struct PixelIndex {
   int n, row, column, channel;
 };
 
@@ -22,13 +22,13 @@ struct Spot {
 struct Image {
   explicit Image(const Shape& shape) : channels(shape[1]), rows(shape[2]), columns(shape[3]) {}
 
-  __device__ Spot Locate(int offset) const {
-    const int channel = channels.Peel(offset);
-    const int column = columns.Peel(offset);
-    const int row = rows.Peel(offset);
+  __device__ PixelIndex Locate(int offset) const {
+    const int channel = channels.DivMod(offset);
+    const int column = columns.DivMod(offset);
+    const int row = rows.DivMod(offset);
     return {offset, row, column, channel};
   }
-  __device__ int Offset(const Spot& in, int row, int column) const {
+  __device__ int Offset(const PixelIndex& in, int row, int column) const {
     return ((in.n * rows.value() + row) * columns.value() + column) * channels.value() + in.channel;
   }
 
@@ -57,10 +57,10 @@ struct PoolAndMap {
   __device__ int Read(int) const { return 0; }
   __device__ void Use(const ChannelMap<V>& map, int, int offset, Sums<0, V>&) const {
     const auto [rows, columns] = pooling.geometry;
-    const Spot spot = pooling.pooled.Locate(offset);
-    const int top = rows.Start(spot.row), left = columns.Start(spot.column);
-    const int bottom = rows.End(spot.row, pooling.whole.rows.value()) - 1;
-    const int right = columns.End(spot.column, pooling.whole.columns.value()) - 1;
+    const PixelIndex position = pooling.pooled.Locate(offset);
+    const int top = rows.Start(position.row), left = columns.Start(position.column);
+    const int bottom = rows.End(position.row, pooling.whole.rows.value()) - 1;
+    const int right = columns.End(position.column, pooling.whole.columns.value()) - 1;
     float best[V];
     int place[V];
 #pragma unroll
@@ -68,7 +68,7 @@ struct PoolAndMap {
       // Reading a pixel twice instead of branching lets all the loads go out together.
       const int row = min(max(top + k / P::kWidestWindow, 0), bottom);
       const int column = min(max(left + k % P::kWidestWindow, 0), right);
-      const Pack<T, V> values = Load<V>(x + pooling.whole.Offset(spot, row, column));
+      const Pack<T, V> values = Load<V>(x + pooling.whole.Offset(position, row, column));
 #pragma unroll
       for (int i = 0; i < V; ++i) {
         const bool wins = k == 0 || (values[i] - best[i]) * map.scale[i] > 0;
@@ -82,7 +82,7 @@ struct PoolAndMap {
 #pragma unroll
     for (int i = 0; i < V; ++i) {
       out[i] = empty ? 0 : best[i] * map.scale[i] + map.shift[i];
-      places.at[i] = empty || (relu && out[i] <= 0) ? kShut : place[i];
+      places.at[i] = empty || (relu && out[i] <= 0) ? kNoGradient : place[i];
       if (relu) out[i] = Rectify(out[i]);
     }
     Store(y + offset, out);
@@ -109,7 +109,7 @@ struct WinnerSums {
   __device__ void Use(const Pack<float, V>& mean, const Row& row, int, Sums<2, V>& sums) const {
 #pragma unroll
     for (int i = 0; i < V; ++i) {
-      const float gradient = row.places.at[i] == kShut ? 0 : row.dy[i];
+      const float gradient = row.places.at[i] == kNoGradient ? 0 : row.dy[i];
       sums.at[0][i] += gradient;
       sums.at[1][i] += gradient * (row.winners[i] - mean[i]);
     }
@@ -136,18 +136,19 @@ struct SpreadAndMap {
   }
   __device__ Row Read(int offset) const {
     const auto [rows, columns] = pooling.geometry;
-    const Spot spot = pooling.whole.Locate(offset);
+    const PixelIndex position = pooling.whole.Locate(offset);
     const int last_row =
-        min(row_stride.Divide(spot.row + rows.pad), pooling.pooled.rows.value() - 1);
-    const int last_column =
-        min(column_stride.Divide(spot.column + columns.pad), pooling.pooled.columns.value() - 1);
+        min(row_stride.Divide(position.row + rows.pad), pooling.pooled.rows.value() - 1);
+    const int last_column = min(column_stride.Divide(position.column + columns.pad),
+                                pooling.pooled.columns.value() - 1);
     Row result{Load<V>(x + offset)};
 #pragma unroll
     for (int k = 0; k < 4; ++k) {
       const int row = last_row - k / 2, column = last_column - k % 2;
-      const int down = spot.row - rows.Start(row), across = spot.column - columns.Start(column);
+      const int down = position.row - rows.Start(row),
+                across = position.column - columns.Start(column);
       if (row < 0 || column < 0 || down >= rows.kernel || across >= columns.kernel) continue;
-      const int at = pooling.pooled.Offset(spot, row, column);
+      const int at = pooling.pooled.Offset(position, row, column);
       const uint2 places = *reinterpret_cast<const uint2*>(argmax + at);
       const unsigned own = (down * P::kWidestWindow + across) * 0x01010101U;
       result.dy[k] = Load<V>(dy + at);

@@ -45,7 +45,7 @@ struct ChannelMap {
 template <typename T>
 struct Statistics {
   Normalize::Statistics kind;
-  float epsilon, decay, intake;
+  float epsilon, decay, batch_weight;
   int rows, channels;
   /// The batch's sums, and if not null, the row that was subtracted before they were taken.
   const float* sums;
@@ -100,12 +100,13 @@ struct Statistics {
   __device__ void UpdateStored(int column, float (&mean)[V], float (&variance)[V]) const {
     const Pack<float, V> means = Load<V>(mean_sum + column),
                          variances = Load<V>(variance_sum + column);
-    if (column == 0 && new_weight_sum != nullptr) *new_weight_sum = decay * *weight_sum + intake;
+    if (column == 0 && new_weight_sum != nullptr)
+      *new_weight_sum = decay * *weight_sum + batch_weight;
     const float unbias = rows > 1 ? static_cast<float>(rows) / (rows - 1) : 1;
 #pragma unroll
     for (int i = 0; i < V; ++i) {
-      mean[i] = decay * means[i] + intake * mean[i];
-      variance[i] = decay * variances[i] + intake * unbias * variance[i];
+      mean[i] = decay * means[i] + batch_weight * mean[i];
+      variance[i] = decay * variances[i] + batch_weight * unbias * variance[i];
     }
     Store(new_mean_sum + column, mean);
     Store(new_variance_sum + column, variance);
@@ -126,7 +127,7 @@ Statistics<T> FindStatistics(const Normalize& op, const ColumnTiling& tiling,
   return {op.statistics,
           static_cast<float>(op.epsilon),
           static_cast<float>(op.decay),
-          static_cast<float>(op.intake),
+          static_cast<float>(op.batch_weight),
           tiling.rows,
           tiling.channels,
           sums,
@@ -148,7 +149,7 @@ struct GradientMap {
   float a[V], b[V], c[V];
 };
 
-/// The same operands of Grad<Normalize>.
+/// The operands of Grad<Normalize> that have one number for each channel.
 struct StatisticsGrad {
   StatisticsGrad(const Normalize& op, int rows, int channels, const Launch& launch)
       : batch(op.statistics == Normalize::Statistics::kBatch),
@@ -162,7 +163,7 @@ struct StatisticsGrad {
         dbeta(launch.out<float>(Normalize::kDBeta)) {}
 
   bool needs_sums() const { return batch || dgamma != nullptr || dbeta != nullptr; }
-  /// For when no pass calls Map.
+  /// Writes dgamma and dbeta with a kernel of their own, for when no pass calls Map.
   void WriteParameterGradients(Stream stream) const;
 
   /// One thread for each column `writes` the parameters' gradients.
@@ -190,7 +191,8 @@ struct StatisticsGrad {
 
   bool batch;
   int rows, channels;
-  /// Of the masked gradient, then of its product with x, or with x less its mean if `centred`.
+  /// The sums of the masked gradient, then those of its product with x (with x less its mean, if
+  /// `centred`).
   const float* sums;
   bool centred;
   const float *gamma, *moments;

@@ -14,19 +14,19 @@ template <typename T>
 inline constexpr int kStepTerms = 64 / sizeof(T);
 
 /// One factor in one stage. Its padding keeps a warp's reads on distinct banks.
-template <typename T, Lie kLie, int kSide>
+template <typename T, Major kMajor, int kSide>
 struct Tile {
   using Element = T;
-  static constexpr bool kAlong = kLie == Lie::kAlong;
+  static constexpr bool kKMajor = kMajor == Major::kK;
   static constexpr int kChunk = 16 / sizeof(T);
-  static constexpr int kRows = kAlong ? kSide : kStepTerms<T>;
-  static constexpr int kWidth = kAlong ? kStepTerms<T> : kSide;
-  static constexpr int kPitch = kWidth + (kAlong ? kChunk : 8);
+  static constexpr int kRows = kKMajor ? kSide : kStepTerms<T>;
+  static constexpr int kWidth = kKMajor ? kStepTerms<T> : kSide;
+  static constexpr int kPitch = kWidth + (kKMajor ? kChunk : 8);
   static constexpr int kCount = kRows * kPitch;
 
   /// `index` is a row of the product for the left factor, and a column for the right one.
   __device__ const T* at(int index, int term) const {
-    return data + (kAlong ? index * kPitch + term : term * kPitch + index);
+    return data + (kKMajor ? index * kPitch + term : term * kPitch + index);
   }
 
   /// For AddProduct: 16 rows or columns from `index` on, and 32 bytes of terms.
@@ -37,7 +37,7 @@ struct Tile {
     const auto along = [&](int matrix) {
       return term + kChunk * (kLeft ? matrix / 2 : matrix % 2);
     };
-    if constexpr (kAlong) {
+    if constexpr (kKMajor) {
       LoadMatrices<false>(to, at(down(lane / 8) + lane % 8, along(lane / 8)));
     } else if constexpr (kIsHalf<T>) {
       LoadMatrices<true>(to, at(down(lane / 8), along(lane / 8) + lane % 8));
@@ -75,7 +75,7 @@ __device__ inline void CommitCopies() {
 #endif
 }
 
-/// Until all but the last `kPending` groups of the whole block's copies are done.
+/// Waits until all but the last `kPending` groups of the whole block's copies are done.
 template <int kPending>
 __device__ void AwaitCopies() {
 #if __CUDA_ARCH__ >= 800
@@ -84,23 +84,23 @@ __device__ void AwaitCopies() {
   __syncthreads();
 }
 
-/// Fills tiles from a matrix of walk.cuh. A thread keeps one chunk of a tile's width.
+/// Fills tiles from a matrix of implicit_gemm.cuh. Each thread loads one chunk of a tile's width.
 template <typename TileT, typename Matrix>
-class Feed {
+class TileLoader {
  public:
   using T = typename TileT::Element;
 
   /// `first` is the tiles' first row or column of the product.
-  __device__ Feed(const Matrix& matrix, const T* data, int first)
+  __device__ TileLoader(const Matrix& matrix, const T* data, int first)
       : matrix_(matrix), data_(data), first_(first) {
-    if (TileT::kAlong) FindRows(first);
+    if (TileT::kKMajor) FindRows(first);
   }
 
   __device__ void Fill(TileT tile, int step) {
     const int first_term = step * kStepTerms<T>;
-    if (!TileT::kAlong) FindRows(first_term);
+    if (!TileT::kKMajor) FindRows(first_term);
     const int within = threadIdx.x % kAcross * kChunk;
-    const int column = (TileT::kAlong ? first_term : first_) + within;
+    const int column = (TileT::kKMajor ? first_term : first_) + within;
     T* to = tile.data + threadIdx.x / kAcross * TileT::kPitch + within;
     constexpr int kWord = 4 / sizeof(T);
     if (matrix_.run() % kChunk == 0) {
@@ -140,20 +140,20 @@ class Feed {
 };
 
 /// Unless kExact, floats are multiplied as tf32.
-template <typename T, bool kExact, Lie kLeftLie, Lie kRightLie, int kColumns>
+template <typename T, bool kExact, Major kLeftMajor, Major kRightMajor, int kColumns>
 class BlockProduct {
  public:
-  using Left = Tile<T, kLeftLie, kTileRows>;
-  using Right = Tile<T, kRightLie, kColumns>;
+  using Left = Tile<T, kLeftMajor, kTileRows>;
+  using Right = Tile<T, kRightMajor, kColumns>;
   static constexpr int kSharedBytes = kStages * (Left::kCount + Right::kCount) * sizeof(T);
   static constexpr int kWarpColumns = kColumns / 2;
-  /// A warp's part, in squares of 16 x 16.
+  /// The size of a warp's part of the tile, in squares of 16 x 16.
   static constexpr int kDown = kWarpRows / 16, kAcross = kWarpColumns / 16;
 
   __device__ static int warp_row() { return threadIdx.x / 64 * kWarpRows; }
   __device__ static int warp_column() { return threadIdx.x / 32 % 2 * kWarpColumns; }
 
-  /// Free for other uses after Multiply.
+  /// The block's shared memory, which is free for other uses after Multiply.
   __device__ static void* memory() {
     extern __shared__ __align__(16) unsigned char product_memory[];
     return product_memory;
@@ -161,8 +161,8 @@ class BlockProduct {
 
   /// Sums the steps [begin, end).
   template <typename LeftMatrix, typename RightMatrix>
-  __device__ void Multiply(Feed<Left, LeftMatrix> left, Feed<Right, RightMatrix> right, int begin,
-                           int end) {
+  __device__ void Multiply(TileLoader<Left, LeftMatrix> left, TileLoader<Right, RightMatrix> right,
+                           int begin, int end) {
     int filled = 0;  // The stage; the one after it is multiplied.
 #pragma unroll 1
     for (int step = begin; step < end + kStages - 1; ++step) {
@@ -191,10 +191,10 @@ class BlockProduct {
 #pragma unroll
     for (int j = 0; j < 2 * kAcross; ++j) {
 #pragma unroll
-      for (int half = 0; half < 2; ++half) {
+      for (int row_group = 0; row_group < 2; ++row_group) {
         const float(&four)[4] = sums_[down][j / 2][j % 2];
-        const float pair[2] = {four[2 * half], four[2 * half + 1]};
-        use(8 * half + lane / 4, 8 * j + lane % 4 * 2, pair);
+        const float pair[2] = {four[2 * row_group], four[2 * row_group + 1]};
+        use(8 * row_group + lane / 4, 8 * j + lane % 4 * 2, pair);
       }
     }
   }

@@ -1,6 +1,6 @@
+#include "caffe/backend/cuda/portable/implicit_gemm.cuh"
 #include "caffe/backend/cuda/portable/kernels.hpp"
 #include "caffe/backend/cuda/portable/tiled.hpp"
-#include "caffe/backend/cuda/portable/walk.cuh"
 #include "caffe/backend/cuda/tuning/engines.hpp"
 
 namespace caffe::core::cuda::portable {
@@ -26,7 +26,7 @@ std::vector<Candidate> TiledCandidates(const ConvolutionProblem& p, const Target
   // Nearly all of every tile would be empty.
   const bool too_narrow =
       p.geometry.groups > 1 && std::max(p.x.shape[1], p.y.shape[1]) < 8 * p.geometry.groups;
-  if (too_narrow || !Walk::Covers(p)) return {};
+  if (too_narrow || !ImplicitGemm::Covers(p)) return {};
   const auto both_widths = [&](const ConvolutionProblem& part) {
     std::vector<Candidate> candidates;
     if (results > 64) candidates.emplace_back([=] { return MakeTiled(part, target, true); });

@@ -1,24 +1,24 @@
 // The forward direction and the data gradient: patches times weights.
 #include "caffe/backend/cuda/convolution/epilogue.cuh"
 #include "caffe/backend/cuda/portable/block_product.cuh"
+#include "caffe/backend/cuda/portable/implicit_gemm.cuh"
 #include "caffe/backend/cuda/portable/tiled.hpp"
-#include "caffe/backend/cuda/portable/walk.cuh"
 
 namespace caffe::core::cuda::portable {
 namespace {
 
 template <typename T, bool kExact, bool kForward, int kColumns>
 using CorrelateProduct =
-    BlockProduct<T, kExact, Lie::kAlong, kForward ? Lie::kAlong : Lie::kAcross, kColumns>;
+    BlockProduct<T, kExact, Major::kK, kForward ? Major::kK : Major::kMn, kColumns>;
 
 struct CorrelateShape {
-  Walk walk;
+  ImplicitGemm gemm;
   /// A block's number is (tile of places, phase, group, tile of the group's results).
   Divisor column_tiles, phases;
 };
 
-/// Takes one warp's sums through the epilogue. They turn in shared memory, 16 rows at a time, so
-/// that each thread gets neighbours.
+/// Applies the epilogue to one warp's accumulators. They pass through shared memory, 16 rows at a
+/// time, so that each thread gets neighbouring channels.
 template <typename T, bool kForward, int kColumns>
 struct WarpFinisher {
   static constexpr int kPitch = kColumns + 8;
@@ -85,19 +85,19 @@ __global__ void __launch_bounds__(kProductThreads, BlocksAtOnce(kColumns))
                     const T* source, const T* weights,
                     const __grid_constant__ Finisher<T, kForward> finisher, float* partials) {
   using Product = CorrelateProduct<T, kExact, kForward, kColumns>;
-  const Walk& walk = shape.walk;
-  const int results = walk.results.value();
+  const ImplicitGemm& gemm = shape.gemm;
+  const int results = gemm.results.value();
   int tile = blockIdx.x;
-  const int first_column = shape.column_tiles.Peel(tile) * kColumns;
-  const int group = walk.groups.Peel(tile);
+  const int first_column = shape.column_tiles.DivMod(tile) * kColumns;
+  const int group = gemm.groups.DivMod(tile);
   const int part = tile;
-  const Patches<!kForward> patches(walk, group, shape.phases.Peel(tile));
+  const Patches<!kForward> patches(gemm, group, shape.phases.DivMod(tile));
   const auto filters = RowsFrom(
       [&](int row) {
         if constexpr (!kForward) return patches.WeightsOffset(row);
-        return row < results ? (group * results + row) * walk.terms() : -1;
+        return row < results ? (group * results + row) * gemm.terms() : -1;
       },
-      kForward ? walk.terms() : results);
+      kForward ? gemm.terms() : results);
   dependency.Wait();
 
   Product product;
@@ -131,18 +131,18 @@ __global__ void __launch_bounds__(kProductThreads, BlocksAtOnce(kColumns))
     __syncwarp();
   }
   if (!finisher.summed) return;
-  const int channels = results * walk.groups.value();
+  const int channels = results * gemm.groups.value();
   finish.WriteSums(partials + (int64_t{part} * 2 + threadIdx.x / 64) * 2 * channels, channels);
 }
 
 template <bool kForward>
 Kernel MakeCorrelate(const ConvolutionProblem& p, const Target& target, bool wide) {
   return WithProduct(target, wide, [&]<typename T>(T, auto exact, auto columns) {
-    const Walk walk(p);
-    const CorrelateShape shape{walk, Divisor(CeilDiv(walk.results.value(), columns)),
-                               Divisor(walk.phases)};
-    const int64_t parts = CeilDiv(walk.places, kTileRows) * walk.phases;
-    const Grid grid{dim3(parts * walk.groups.value() * shape.column_tiles.value()), kProductThreads,
+    const ImplicitGemm gemm(p);
+    const CorrelateShape shape{gemm, Divisor(CeilDiv(gemm.results.value(), columns)),
+                               Divisor(gemm.phases)};
+    const int64_t parts = CeilDiv(gemm.places, kTileRows) * gemm.phases;
+    const Grid grid{dim3(parts * gemm.groups.value() * shape.column_tiles.value()), kProductThreads,
                     CorrelateProduct<T, exact, kForward, columns>::kSharedBytes};
     const auto kernel = CorrelateKernel<T, exact, kForward, columns>;
     const auto channels = static_cast<int>(p.finished().shape[1]);

@@ -5,11 +5,12 @@
 
 namespace caffe::core::cuda::portable {
 
-/// They do the whole epilogue if a group's results come in eights, and else only its head.
+/// These kernels include the whole epilogue if a group's results are a multiple of eight, and
+/// otherwise only its head.
 Kernel MakeForward(const ConvolutionProblem& problem, const Target& target, bool wide);
 Kernel MakeDataGrad(const ConvolutionProblem& problem, const Target& target, bool wide);
 
-/// Without an epilogue.
+/// The weight gradient's kernel has no epilogue.
 Kernel MakeWeightGrad(const ConvolutionProblem& problem, const Target& target, bool wide);
 
 }  // namespace caffe::core::cuda::portable

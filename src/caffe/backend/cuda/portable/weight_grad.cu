@@ -1,18 +1,19 @@
-// The weight gradient: transposed patches times dy. Teams of blocks share out the places, and each
-// writes a whole gradient in fp32; a lone team writes the result itself.
+// The weight gradient: the transposed patch matrix times dy. The sum over pixels is split (split-K)
+// among teams of blocks, each of which writes a whole partial gradient in fp32. A single team
+// writes the result directly.
 #include "caffe/backend/cuda/partials.hpp"
 #include "caffe/backend/cuda/portable/block_product.cuh"
+#include "caffe/backend/cuda/portable/implicit_gemm.cuh"
 #include "caffe/backend/cuda/portable/tiled.hpp"
-#include "caffe/backend/cuda/portable/walk.cuh"
 
 namespace caffe::core::cuda::portable {
 namespace {
 
 template <typename T, bool kExact, int kColumns>
-using GradProduct = BlockProduct<T, kExact, Lie::kAcross, Lie::kAcross, kColumns>;
+using GradProduct = BlockProduct<T, kExact, Major::kMn, Major::kMn, kColumns>;
 
 struct GradShape {
-  Walk walk;
+  ImplicitGemm gemm;
   /// A block's number is (team, group, tile of the group's outputs, tile of terms).
   Divisor term_tiles, output_tiles;
   int steps, team_steps, weight_count;
@@ -25,13 +26,13 @@ __global__ void __launch_bounds__(kProductThreads, BlocksAtOnce(kColumns))
     WeightGradKernel(DependentLaunch dependency, const __grid_constant__ GradShape shape,
                      const T* x, const T* dy, void* gradients) {
   using Product = GradProduct<T, kExact, kColumns>;
-  const Walk& walk = shape.walk;
-  const int outputs = walk.results.value();
+  const ImplicitGemm& gemm = shape.gemm;
+  const int outputs = gemm.results.value();
   int team = blockIdx.x;
-  const int first_term = shape.term_tiles.Peel(team) * kTileRows;
-  const int first_output = shape.output_tiles.Peel(team) * kColumns;
-  const int group = walk.groups.Peel(team);
-  const Patches<false> patches(walk, group, 0);
+  const int first_term = shape.term_tiles.DivMod(team) * kTileRows;
+  const int first_output = shape.output_tiles.DivMod(team) * kColumns;
+  const int group = gemm.groups.DivMod(team);
+  const Patches<false> patches(gemm, group, 0);
   const auto results = RowsFrom([&](int place) { return patches.ResultOffset(place); }, outputs);
   dependency.Wait();
 
@@ -47,8 +48,8 @@ __global__ void __launch_bounds__(kProductThreads, BlocksAtOnce(kColumns))
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
         const int output = first_output + Product::warp_column() + column + i;
-        if (term >= walk.terms() || output >= outputs) continue;
-        const int at = team * shape.weight_count + (group * outputs + output) * walk.terms() + term;
+        if (term >= gemm.terms() || output >= outputs) continue;
+        const int at = team * shape.weight_count + (group * outputs + output) * gemm.terms() + term;
         if (kIsHalf<T> && shape.rounded) {
           static_cast<T*>(gradients)[at] = static_cast<T>(pair[i]);
         } else {
@@ -63,17 +64,17 @@ __global__ void __launch_bounds__(kProductThreads, BlocksAtOnce(kColumns))
 
 Kernel MakeWeightGrad(const ConvolutionProblem& p, const Target& target, bool wide) {
   return WithProduct(target, wide, [&]<typename T>(T, auto exact, auto columns) {
-    const Walk walk(p);
-    const int64_t term_tiles = CeilDiv(walk.terms(), kTileRows);
-    const int64_t output_tiles = CeilDiv(walk.results.value(), columns);
-    const int64_t team_size = term_tiles * output_tiles * walk.groups.value();
-    const int64_t steps = CeilDiv(walk.places, kStepTerms<T>);
+    const ImplicitGemm gemm(p);
+    const int64_t term_tiles = CeilDiv(gemm.terms(), kTileRows);
+    const int64_t output_tiles = CeilDiv(gemm.results.value(), columns);
+    const int64_t team_size = term_tiles * output_tiles * gemm.groups.value();
+    const int64_t steps = CeilDiv(gemm.places, kStepTerms<T>);
     const int64_t wanted = std::min(
         CurrentGpuInfo().multiprocessors * BlocksAtOnce(columns) / team_size, CeilDiv(steps, 8));
     const auto weight_count = static_cast<int>(p.weights.shape.count());
     const int64_t team_steps = CeilDiv(steps, PartialsWithin(target, wanted, weight_count));
     const auto teams = static_cast<int>(CeilDiv(steps, team_steps));
-    const GradShape shape{walk,
+    const GradShape shape{gemm,
                           Divisor(term_tiles),
                           Divisor(output_tiles),
                           static_cast<int>(steps),

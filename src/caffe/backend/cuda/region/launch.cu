@@ -94,10 +94,10 @@ JitEpilogue::JitEpilogue(const ConvolutionProblem& problem, int width)
     : epilogue_(problem.epilogue),
       forward_(problem.direction == Direction::kForward),
       channels_(static_cast<int>(problem.finished().shape[1])),
-      hosted_(problem.hosted) {
-  if (hosted_) {
-    signature_ = RegionSignature(hosted_->op, hosted_->signature);
-    code_ = GenerateEpilogue(hosted_->op, hosted_->signature, width);
+      fused_region_(problem.fused_region) {
+  if (fused_region_) {
+    signature_ = RegionSignature(fused_region_->op, fused_region_->signature);
+    code_ = GenerateEpilogue(fused_region_->op, fused_region_->signature, width);
   }
   const Epilogue& e = epilogue_;
   const bool gated_by_values = e.gate == Epilogue::Gate::kValues;
@@ -120,13 +120,14 @@ JitEpilogue::Arguments JitEpilogue::Bind(const Launch& launch) const {
   using Plain = Finisher<float, false>;
   Arguments bound{forward_ ? std::bit_cast<Plain>(Finisher<float, true>(epilogue_, launch))
                            : Plain(epilogue_, launch)};
-  if (!hosted_) return bound;
+  if (!fused_region_) return bound;
   const std::span<void* const> inputs = launch.inputs.subspan(FusedProduct::kRegionInputs);
-  bound.arguments = ArgumentsOf(hosted_->op.region, signature_, code_, inputs, launch.outputs);
+  bound.arguments =
+      ArgumentsOf(fused_region_->op.region, signature_, code_, inputs, launch.outputs);
   const auto tensor = [&](size_t i) {
     return i < code_.tensors.size() ? static_cast<const float*>(inputs[code_.tensors[i]]) : nullptr;
   };
-  bound.arguments.channels = static_cast<int>(hosted_->op.region.domain.channels);
+  bound.arguments.channels = static_cast<int>(fused_region_->op.region.domain.channels);
   bound.addend = tensor(0);
   bound.partner = tensor(1);
   bound.summed = summed();
@@ -134,8 +135,8 @@ JitEpilogue::Arguments JitEpilogue::Bind(const Launch& launch) const {
 }
 
 void JitEpilogue::FinishSums(int count, const Launch& launch) const {
-  if (!hosted_) return cuda::FinishSums(epilogue_, count, channels_, launch);
-  FinishRegionSums(hosted_->op.region, signature_, code_, {1, count, 2, channels_}, launch);
+  if (!fused_region_) return cuda::FinishSums(epilogue_, count, channels_, launch);
+  FinishRegionSums(fused_region_->op.region, signature_, code_, {1, count, 2, channels_}, launch);
 }
 
 }  // namespace caffe::core::cuda

@@ -39,7 +39,7 @@ class JitEpilogue {
   Epilogue epilogue_;
   bool forward_;
   int channels_;
-  std::shared_ptr<const HostedRegion> hosted_;
+  std::shared_ptr<const FusedRegion> fused_region_;
   Signature signature_;
   RegionCode code_;
 };

@@ -21,10 +21,10 @@ constexpr double kWorthTiming = 2e7;
 
 constexpr double kNever = std::numeric_limits<double>::infinity();
 
-/// Operands to time kernels on. They are random, because zeros run faster than real data.
-class Track {
+/// Times kernels on operands of its own. Those are random, because zeros run faster than real data.
+class KernelTimer {
  public:
-  Track(const Target& target, const Signature& signature) {
+  KernelTimer(const Target& target, const Signature& signature) {
     for (const TensorDesc& desc : signature.in) inputs_.push_back(Allocate(desc));
     for (const TensorDesc& desc : signature.out) outputs_.push_back(Allocate(desc));
     const Op fill = Fill{Fill::Kind::kUniform, -1, 2};
@@ -37,7 +37,8 @@ class Track {
     }
   }
 
-  /// Milliseconds a run; a rough figure will do for a kernel that is far slower than `best`.
+  /// Returns the milliseconds that one run takes. A kernel that is far slower than `best` is
+  /// measured only roughly.
   double Time(const Kernel& kernel, double best) {
     workspace_.Reserve(Device::kGpu, kernel.workspace_bytes);
     const auto run = [&](Stream stream) {
@@ -50,7 +51,8 @@ class Track {
     const double rough = Elapsed([&] { run(kMainStream); });
     if (rough > 1.3 * best + 0.05) return rough;
 
-    // As a graph, as it will run: the libraries' host time would hide that of a short kernel.
+    // The kernel is timed in a CUDA graph, as it will later run. Otherwise the libraries' host time
+    // would hide that of a short kernel.
     const int repeats = rough < 0.1 ? 8 : 2;
     const CapturedWork graph([&](Stream stream) {
       for (int i = 0; i < repeats; ++i) run(stream);
@@ -79,7 +81,8 @@ class Track {
   Event start_{/*timed=*/true}, stop_{/*timed=*/true};
 };
 
-/// All that the winner depends on. The names of the families stand for the engine and the build.
+/// Lists everything that the choice of kernel depends on. The names of the families stand for the
+/// engine and the build.
 std::string CacheKey(const std::string& problem, const Target& target, const Signature& signature,
                      const std::vector<Family>& families) {
   constexpr int kRevision = 5;  // Of our own kernels; a new one has them all timed again.
@@ -112,7 +115,7 @@ class Search {
     return first;
   }
 
-  std::optional<Kernel> Recall() const {
+  std::optional<Kernel> FromCache() const {
     const auto choice = TuningCache::Default().Find(key_);
     if (!choice) return std::nullopt;
     for (const Family& family : families_(choice->halvings)) {
@@ -126,14 +129,14 @@ class Search {
     return std::nullopt;
   }
 
-  std::optional<Kernel> Race(Track track) const {
+  std::optional<Kernel> Autotune(KernelTimer timer) const {
     std::optional<Kernel> winner;
     TuningCache::Choice won;
     double best = kNever;
     std::exception_ptr out_of_memory;
     ForEachKernel([&](const TuningCache::Choice& choice, const Kernel& kernel) {
       try {
-        const double time = track.Time(kernel, best);
+        const double time = timer.Time(kernel, best);
         VLOG(1) << key_ << ": #" << choice.index << ' ' << kernel.note << ", "
                 << (kernel.workspace_bytes >> 20) << " MiB, " << time << " ms";
         if (time < best) std::tie(best, winner, won) = std::tie(time, kernel, choice);
@@ -160,14 +163,14 @@ class Search {
     return kernel;
   }
 
-  /// Visits the kernels that are within the limit, until `visit` returns false. A family whose
-  /// likeliest one is not is tried again on parts of the batch.
+  /// Visits the kernels whose workspace is within the limit, until `visit` returns false. If a
+  /// family's first kernel is over the limit, the family is tried again on parts of the batch.
   template <typename Visit>
   void ForEachKernel(Visit visit) const {
     constexpr int kMostTooLarge = 4;  // cuDNN has hundreds, and takes its time to build each.
-    std::set<std::string> cramped;
-    for (int halvings = 0; halvings == 0 || !cramped.empty(); ++halvings) {
-      const std::set<std::string> again = std::exchange(cramped, {});
+    std::set<std::string> over_limit;
+    for (int halvings = 0; halvings == 0 || !over_limit.empty(); ++halvings) {
+      const std::set<std::string> again = std::exchange(over_limit, {});
       for (const Family& family : families_(halvings)) {
         if (halvings > 0 && !again.contains(family.name)) continue;
         const std::vector<Candidate> candidates = family.list();
@@ -178,7 +181,7 @@ class Search {
           const std::optional<Kernel> kernel = Build(family, candidates[i]);
           if (!kernel) continue;
           if (kernel->workspace_bytes > limit_) {
-            if (tried == 0) cramped.insert(family.name);
+            if (tried == 0) over_limit.insert(family.name);
             ++too_large;
             continue;
           }
@@ -207,8 +210,8 @@ Kernel Tune(const std::string& problem, const Target& target, const Signature& s
   if (!shared) {
     const Search search(key, target, families);
     const bool timed = operations >= kWorthTiming && !target.policy.deterministic;
-    std::optional<Kernel> kernel = timed ? search.Recall() : search.First();
-    if (!kernel && timed) kernel = search.Race(Track(target, signature));
+    std::optional<Kernel> kernel = timed ? search.FromCache() : search.First();
+    if (!kernel && timed) kernel = search.Autotune(KernelTimer(target, signature));
     if (!kernel) {
       throw DeviceError("no GPU kernel of engine ", EngineName(target.policy.engine),
                         " can run this problem: ", key);

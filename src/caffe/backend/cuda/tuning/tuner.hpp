@@ -10,12 +10,14 @@ namespace caffe::core::cuda {
 /// Builds a kernel, or finds that it cannot.
 using Candidate = std::function<std::optional<Kernel>()>;
 
-/// For kernels that compile at run time: all that are built before a race compile side by side.
+/// Wraps a kernel that is already built. Kernels for NVRTC are built before any is timed, so that
+/// they compile in parallel.
 inline Candidate Built(const Kernel& kernel) {
   return [kernel] { return kernel; };
 }
 
-/// The likeliest first, and the same ones in every process.
+/// Lists candidates, with the one most likely to be fastest first. The order must be the same in
+/// every process.
 using CandidateList = std::function<std::vector<Candidate>()>;
 
 /// One way to compute an op.

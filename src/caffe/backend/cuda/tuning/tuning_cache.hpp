@@ -11,17 +11,17 @@ namespace caffe::core::cuda {
 /// $CAFFE_CACHE_DIR, or else $XDG_CACHE_HOME/doppio or ~/.cache/doppio. Empty if none is set.
 std::filesystem::path CacheFolder();
 
-/// Remembers which candidate won each race, in a text file. A line holds a key, the members of a
-/// Choice and a checksum, with tabs between them. Processes append a line at a time, so several can
-/// share the file, and the last line for a key counts. One that finds lines which it cannot read
-/// writes the file anew without them. Safe from any thread.
+/// Remembers the fastest candidate for each problem, in a text file. A line holds a key, the
+/// members of a Choice and a checksum, with tabs between them. Processes append a line at a time,
+/// so several can share the file, and the last line for a key counts. One that finds lines which it
+/// cannot read writes the file anew without them. Safe from any thread.
 class TuningCache {
  public:
   struct Choice {
     std::string family;
     int index = 0;
     int halvings = 0;
-    /// That of the kernel, which shows whether the index still means the same one.
+    /// The chosen kernel's note, which shows whether `index` still means the same kernel.
     std::string note;
   };
 

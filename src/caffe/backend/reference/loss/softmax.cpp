@@ -99,11 +99,11 @@ void RunSoftmaxLossGrad(const Grad<SoftmaxLoss>& op, const Signature& operands,
 }
 
 /// What Accuracy found for one sample.
-struct Verdict {
+struct SampleResult {
   int label;  ///< -1 if the sample does not count.
-  int right;
+  int correct;
 };
-static_assert(sizeof(Verdict) == sizeof(double));
+static_assert(sizeof(SampleResult) == sizeof(double));
 
 int64_t AccuracyScratch(const Accuracy& op, const Signature& /*operands*/) {
   return op.axes.samples() + std::max<int64_t>(op.axes.classes, 1);
@@ -111,19 +111,19 @@ int64_t AccuracyScratch(const Accuracy& op, const Signature& /*operands*/) {
 
 /// The share of right samples in each class, or in all classes together.
 template <typename T>
-void ShareOfRight(const Launch& launch, ClassAxes axes, bool by_class, T* shares) {
-  const auto* verdicts = static_cast<const Verdict*>(launch.workspace);
+void FractionCorrect(const Launch& launch, ClassAxes axes, bool by_class, T* shares) {
+  const auto* results = static_cast<const SampleResult*>(launch.workspace);
   double* counted = static_cast<double*>(launch.workspace) + axes.samples();
-  for (const bool only_right : {false, true}) {
+  for (const bool only_correct : {false, true}) {
     SumEach(
         launch, by_class ? axes.classes : 1, axes.samples(),
         [=] CAFFE_HOST_DEVICE(int64_t c, int64_t sample) -> double {
-          const Verdict verdict = verdicts[sample];
-          const bool counts = by_class ? verdict.label == c : verdict.label >= 0;
-          return counts && (!only_right || verdict.right != 0);
+          const SampleResult result = results[sample];
+          const bool counts = by_class ? result.label == c : result.label >= 0;
+          return counts && (!only_correct || result.correct != 0);
         },
         [=] CAFFE_HOST_DEVICE(int64_t c, double sum) {
-          if (only_right) {
+          if (only_correct) {
             shares[c] = static_cast<T>(counted[c] > 0 ? sum / counted[c] : 0);
           } else {
             counted[c] = sum;
@@ -136,11 +136,11 @@ template <typename T>
 void RunAccuracy(const Accuracy& op, const Signature& /*operands*/, const Launch& launch) {
   const T* scores = launch.in<T>(Accuracy::kScores);
   const T* labels = launch.in<T>(Accuracy::kLabels);
-  auto* verdicts = static_cast<Verdict*>(launch.workspace);
+  auto* results = static_cast<SampleResult*>(launch.workspace);
   LabelFault* fault = launch.fault;
   ForEach(launch, op.axes.samples(), [=] CAFFE_HOST_DEVICE(int64_t sample) {
     const int label = op.labels.Class(labels[sample], op.axes.classes, fault);
-    verdicts[sample] = {label, 0};
+    results[sample] = {label, 0};
     if (label < 0) return;
     const T* score = scores + op.axes.First(sample);
     const T own = score[label * op.axes.inner];
@@ -148,10 +148,11 @@ void RunAccuracy(const Accuracy& op, const Signature& /*operands*/, const Launch
     for (int64_t c = 0; c < op.axes.classes; ++c) {
       rivals += c != label && score[c * op.axes.inner] >= own;
     }
-    verdicts[sample].right = rivals < op.top_k && !std::isnan(own);
+    results[sample].correct = rivals < op.top_k && !std::isnan(own);
   });
-  ShareOfRight(launch, op.axes, false, launch.out<T>(Accuracy::kOverall));
-  if (T* shares = launch.out<T>(Accuracy::kPerClass)) ShareOfRight(launch, op.axes, true, shares);
+  FractionCorrect(launch, op.axes, false, launch.out<T>(Accuracy::kOverall));
+  if (T* shares = launch.out<T>(Accuracy::kPerClass))
+    FractionCorrect(launch, op.axes, true, shares);
 }
 
 const bool kClassScores[] = {

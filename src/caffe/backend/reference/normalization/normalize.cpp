@@ -62,11 +62,11 @@ void UpdateStoredSums(const Launch& launch, Channels s, const Normalize& op, con
   const auto members = static_cast<double>(s.members());
   const double unbiased = members > 1 ? members / (members - 1) : 1;
   ForEach(launch, s.channels, [=] CAFFE_HOST_DEVICE(int64_t c) {
-    new_mean_sum[c] = static_cast<T>(op.decay * mean_sum[c] + op.intake * mean[c]);
+    new_mean_sum[c] = static_cast<T>(op.decay * mean_sum[c] + op.batch_weight * mean[c]);
     new_variance_sum[c] =
-        static_cast<T>(op.decay * variance_sum[c] + op.intake * unbiased * variance[c]);
+        static_cast<T>(op.decay * variance_sum[c] + op.batch_weight * unbiased * variance[c]);
     if (c == 0 && new_weight_sum != nullptr)
-      *new_weight_sum = static_cast<T>(op.decay * *weight_sum + op.intake);
+      *new_weight_sum = static_cast<T>(op.decay * *weight_sum + op.batch_weight);
   });
 }
 

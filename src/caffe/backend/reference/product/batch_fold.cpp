@@ -78,10 +78,10 @@ void RunFoldBatch(const FoldBatch& op, const Signature& operands, const Launch& 
     for (int64_t k = 0; k < inputs; ++k)
       mean += static_cast<double>(weights[n * inputs + k]) * centre[k];
     if (pixels > 1) variance *= pixels / (pixels - 1);
-    new_mean_sum[n] = static_cast<T>(op.decay * mean_sum[n] + op.intake * mean);
-    new_variance_sum[n] = static_cast<T>(op.decay * variance_sum[n] + op.intake * variance);
+    new_mean_sum[n] = static_cast<T>(op.decay * mean_sum[n] + op.batch_weight * mean);
+    new_variance_sum[n] = static_cast<T>(op.decay * variance_sum[n] + op.batch_weight * variance);
     if (n == 0 && new_weight_sum != nullptr)
-      *new_weight_sum = static_cast<T>(op.decay * *weight_sum + op.intake);
+      *new_weight_sum = static_cast<T>(op.decay * *weight_sum + op.batch_weight);
   });
 }
 

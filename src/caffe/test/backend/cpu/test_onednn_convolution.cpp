@@ -51,7 +51,7 @@ std::vector<std::string> CompareConvolutions(const ConvGeometry& geometry, const
 }
 
 TEST(OneDnnConvolution, MatchesTheReferenceOnTheUsualLayers) {
-  const onednn::TeamSize team(3);
+  const cpu::TeamSize team(3);
   CompareConvolutions(SquareConv(5, 1, 0), {4, 1, 28, 28}, 20, true);
   CompareConvolutions(SquareConv(5, 1, 0), {2, 20, 12, 12}, 50, true);
   CompareConvolutions(SquareConv(7, 2, 3), {1, 3, 32, 32}, 16, false);
@@ -89,10 +89,10 @@ TEST(OneDnnConvolution, MatchesTheReferenceOnRandomGeometries) {
 class OwnConvolution : public testing::TestWithParam<int> {
  protected:
   void SetUp() override {
-    if (onednn::VectorLanes() == 0) GTEST_SKIP() << "these kernels need AVX2";
+    if (cpu::VectorLanes() == 0) GTEST_SKIP() << "these kernels need AVX2";
   }
 
-  const onednn::TeamSize team_{GetParam()};
+  const cpu::TeamSize team_{GetParam()};
 };
 
 TEST_P(OwnConvolution, WinogradMatchesTheReference) {
@@ -141,7 +141,7 @@ TEST_P(OwnConvolution, DepthwiseMatchesTheReference) {
 INSTANTIATE_TEST_SUITE_P(Threads, OwnConvolution, testing::Values(1, 2, 4));
 
 TEST(OneDnnConvolution, ItsReluKeepsNanAndGivesExactZeros) {
-  const onednn::TeamSize team(3);
+  const cpu::TeamSize team(3);
   for (const ConvGeometry& geometry : {SquareConv(1, 1, 0),
                                        {{3, 3}, {1, 1}, {2, 2}, {2, 2}},
                                        SquareConv(3, 1, 1, 32),
@@ -178,7 +178,7 @@ void SumOnesIn(const Context& context, int64_t groups, int64_t outputs) {
   const TensorDesc x = {{8, 32, 32, 32}, DType::kF32};
   Signature chosen = {{x, {{8, outputs, 30, 30}, DType::kF32}},
                       {{{outputs, 32 / groups, 3, 3}, DType::kF32}}};
-  const onednn::TeamSize team(2);
+  const cpu::TeamSize team(2);
   const Kernel kernel = ChooseProvider(op, {}, chosen).make(op, {}, chosen);
 
   const Buffer ones(Device::kCpu, x.bytes());
@@ -201,7 +201,7 @@ TEST(OneDnnConvolution, RunsOnWhateverTeamOpenMpGrants) {
   const std::pair<const char*, Context> contexts[] = {{"a larger team",
                                                        [](const auto& run) {
                                                          std::thread([&] {
-                                                           const onednn::TeamSize team(5);
+                                                           const cpu::TeamSize team(5);
                                                            run();
                                                          }).join();
                                                        }},

@@ -33,7 +33,7 @@ class OneDnnLayoutTest : public testing::TestWithParam<int> {
   const std::vector<Shape> shapes_ = {{2, 3, 5, 7},  {3, 32, 3, 3},  {5, 20},         {1, 1, 1, 1},
                                       {70, 5, 2, 2}, {2, 131, 2, 3}, {1, 2, 131, 131}};
   const TestTensor key_ = {{2}, DType::kI32, {12345, 678}};
-  const onednn::TeamSize team_{3};
+  const cpu::TeamSize team_{3};
 };
 
 // The inputs of a Normalize with gamma and beta.
@@ -101,7 +101,7 @@ TEST_P(OneDnnLayoutTest, SumsBiasGradients) {
 TEST_P(OneDnnLayoutTest, SumsDoNotDependOnTheNumberOfThreads) {
   const std::vector<TestTensor> inputs = {NormalTensor({8, 3, 50, 50}), {}};
   const auto sums = [&](int threads) {
-    const onednn::TeamSize team(threads);
+    const cpu::TeamSize team(threads);
     return RunKernel(BiasGrad{}, true, GetParam(), inputs, {ResultOf({3}), {}}).outputs[0].values;
   };
   EXPECT_EQ(sums(1), sums(3));

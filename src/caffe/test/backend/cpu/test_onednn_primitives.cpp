@@ -35,9 +35,8 @@ TEST(OneDnnInnerProduct, MatchesTheReference) {
   }
 }
 
-TensorDesc PackedWeights(const Shape& shape, const onednn::Dims& dims,
-                         dnnl::memory::format_tag tag) {
-  return onednn::PackedFormat(shape, {dims, dnnl::memory::data_type::f32, tag});
+TensorDesc PackedWeights(const Shape& shape, const cpu::Dims& dims, dnnl::memory::format_tag tag) {
+  return cpu::PackedFormat(shape, {dims, dnnl::memory::data_type::f32, tag});
 }
 
 TEST(OneDnnConvert, GoesBetweenAnyTwoLayoutsAndAccumulates) {
@@ -82,7 +81,7 @@ TEST(OneDnnConvert, NumbersEachPackedLayoutOnce) {
   EXPECT_NE(PackedWeights(shape, shape.dims(), Tag::OIhw8i8o),
             PackedWeights(shape, shape.dims(), Tag::OIhw8o8i));
   EXPECT_TRUE(PackedWeights(shape, shape.dims(), Tag::oihw).plain());
-  EXPECT_THROW(onednn::PackedDesc({.opaque = 1 << 30}), Error);
+  EXPECT_THROW(cpu::PackedDesc({.opaque = 1 << 30}), Error);
 }
 
 TEST(OneDnnConvert, PackedGradientsAreUnpackedToBeSummed) {
@@ -95,7 +94,7 @@ TEST(OneDnnConvert, PackedGradientsAreUnpackedToBeSummed) {
 
 #if defined(__x86_64__) || defined(__aarch64__)
 TEST(OneDnnThreads, DenormalsAreFlushedInEveryThreadAndOnlyMeanwhile) {
-  const onednn::TeamSize team(3);
+  const cpu::TeamSize team(3);
   const auto flushing_threads = [] {
     int count = 0;
 #pragma omp parallel reduction(+ : count)
@@ -106,10 +105,10 @@ TEST(OneDnnThreads, DenormalsAreFlushedInEveryThreadAndOnlyMeanwhile) {
     return count;
   };
   {
-    const onednn::FlushDenormals flush;
+    const cpu::FlushDenormals flush;
     EXPECT_EQ(flushing_threads(), 3);
     // With GCC's OpenMP this ends a thread, and the next full team starts another.
-    const onednn::TeamSize smaller(2);
+    const cpu::TeamSize smaller(2);
     EXPECT_EQ(flushing_threads(), 2);
   }
   EXPECT_EQ(flushing_threads(), 0);

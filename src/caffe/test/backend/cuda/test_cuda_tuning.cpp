@@ -86,7 +86,7 @@ class GpuConvolutionCandidates
     vector<Family> families;
     if (op.Is<FusedProduct>()) {
       const auto& fused = op.As<FusedProduct>();
-      problem.hosted = std::make_shared<const HostedRegion>(HostedRegion{fused, signature});
+      problem.fused_region = std::make_shared<const FusedRegion>(FusedRegion{fused, signature});
       families.push_back({"unfused", [&] {
                             return vector{Built(ProductThenRegion(fused, target(), signature))};
                           }});

@@ -79,8 +79,8 @@ ConvolutionProblem HostingProblem() {
   Signature signature = SignatureOfRegion(region, DType::kBF16);
   signature.in[0] = {};
   signature.in.insert(signature.in.begin(), {problem.y, problem.weights});
-  problem.hosted = std::make_shared<const HostedRegion>(
-      HostedRegion{{problem.geometry, true, region, 0}, signature});
+  problem.fused_region = std::make_shared<const FusedRegion>(
+      FusedRegion{{problem.geometry, true, region, 0}, signature});
   return problem;
 }
 

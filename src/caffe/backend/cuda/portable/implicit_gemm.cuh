@@ -1,9 +1,9 @@
 // A convolution as a product of matrices, whose elements are found by their row and column.
 //
-// A window walks over the source: dy for the data gradient, else x. Its places are the rows of the
+// A window slides over the source: dy for the data gradient, else x. Its places are the rows of the
 // patch matrix, and the columns are the terms of the sum, a tap and a channel of one group each.
 // A strided data gradient falls into phases, one for each remainder of a result's coordinates by
-// the stride. Each is a walk of stride 1 that meets only some of the taps.
+// the stride. Each is a convolution of stride 1 that meets only some of the taps.
 #pragma once
 
 #include <numeric>
@@ -15,10 +15,10 @@ namespace caffe::core::cuda::portable {
 
 inline constexpr int kAxes = 3;
 /// A coordinate that stays outside the source, whatever is added to it.
-inline constexpr int kNowhere = -(1 << 30);
+inline constexpr int kOutOfBounds = -(1 << 30);
 
 /// One axis of one phase.
-struct Line {
+struct PhaseAxis {
   int first_result, first_source, first_tap, tap_count;
   Divisor taps;
 };
@@ -48,10 +48,10 @@ struct Axis {
     fewer_taps = Divisor(most_taps.value() - 1);
   }
 
-  __device__ Line OnlyPhase() const { return {0, origin, 0, kernel, most_taps}; }
+  __device__ PhaseAxis OnlyPhase() const { return {0, origin, 0, kernel, most_taps}; }
 
   /// The phase whose first result is `first`.
-  __device__ Line Phase(int first) const {
+  __device__ PhaseAxis Phase(int first) const {
     if (result_step == 1) return OnlyPhase();
     for (int tap = 0; tap < min(kernel, tap_period); ++tap) {
       const int reach = first + origin - tap * dilation;
@@ -71,19 +71,19 @@ struct Axis {
   Divisor places, phases, most_taps, fewer_taps;
 };
 
-/// For the weight gradient, the walk is that of the forward direction.
-struct Walk {
-  /// Whether coordinates stay clear of kNowhere.
+/// The sizes of a convolution's implicit GEMM. The weight gradient uses the forward direction's.
+struct ImplicitGemm {
+  /// Whether coordinates stay clear of kOutOfBounds.
   static bool Covers(const ConvolutionProblem& p) {
     for (int axis = 0; axis < p.geometry.rank(); ++axis) {
       const int64_t span = p.x.shape[2 + axis] + 2 * p.geometry.pad[axis];
-      if (std::max({span, p.geometry.stride[axis], p.geometry.dilation[axis]}) >= -kNowhere / 2)
+      if (std::max({span, p.geometry.stride[axis], p.geometry.dilation[axis]}) >= -kOutOfBounds / 2)
         return false;
     }
     return true;
   }
 
-  explicit Walk(const ConvolutionProblem& p)
+  explicit ImplicitGemm(const ConvolutionProblem& p)
       : groups(p.geometry.groups), places(static_cast<int>(p.x.shape[0])) {
     const TensorDesc& source = p.direction == Direction::kDataGrad ? p.y : p.x;
     depth = Divisor(source.shape[1] / p.geometry.groups);
@@ -99,7 +99,7 @@ struct Walk {
     }
   }
 
-  /// Those of one result in the forward direction.
+  /// The number of terms in the sum for one result of the forward direction.
   __host__ __device__ int terms() const { return taps * depth.value(); }
 
   Axis axes[kAxes];
@@ -107,7 +107,7 @@ struct Walk {
   /// The channels of one group of the source, and of the result.
   Divisor depth, results;
   int source_pitch, result_pitch;
-  /// Of each phase, over the whole batch.
+  /// The number of window positions in each phase, over the whole batch.
   int places;
   int phases = 1, taps = 1;
 };
@@ -119,36 +119,37 @@ template <bool kBackward>
 class Patches {
  public:
   /// An offset in the source and its coordinates, or how far a term moves them.
-  struct Spot {
+  struct Coordinates {
     unsigned offset;
     int at[kAxes];
   };
-  using Row = Spot;
-  using Column = Spot;
+  using Row = Coordinates;
+  using Column = Coordinates;
 
-  __device__ Patches(const Walk& walk, int group, int phase) : walk_(walk), group_(group) {
+  __device__ Patches(const ImplicitGemm& gemm, int group, int phase) : gemm_(gemm), group_(group) {
 #pragma unroll
     for (int i = kAxes - 1; i >= 0; --i) {
-      const Axis& axis = walk.axes[i];
-      lines_[i] = kBackward ? axis.Phase(axis.phases.Peel(phase)) : axis.OnlyPhase();
+      const Axis& axis = gemm.axes[i];
+      phase_axes_[i] = kBackward ? axis.Phase(axis.phases.DivMod(phase)) : axis.OnlyPhase();
     }
   }
 
-  __device__ int run() const { return walk_.depth.value(); }
+  __device__ int run() const { return gemm_.depth.value(); }
   __device__ int terms() const {
-    return lines_[0].tap_count * lines_[1].tap_count * lines_[2].tap_count * walk_.depth.value();
+    return phase_axes_[0].tap_count * phase_axes_[1].tap_count * phase_axes_[2].tap_count *
+           gemm_.depth.value();
   }
 
   __device__ Row RowAt(int place) const {
-    const bool real = place < walk_.places;
+    const bool real = place < gemm_.places;
     Row row;
 #pragma unroll
     for (int i = kAxes - 1; i >= 0; --i) {
-      const Axis& axis = walk_.axes[i];
-      row.at[i] = axis.places.Peel(place) * axis.step + lines_[i].first_source;
+      const Axis& axis = gemm_.axes[i];
+      row.at[i] = axis.places.DivMod(place) * axis.step + phase_axes_[i].first_source;
     }
-    row.offset = SourceOffset(place, row.at) + group_ * walk_.depth.value();
-    if (!real) row.at[0] = kNowhere;
+    row.offset = SourceOffset(place, row.at) + group_ * gemm_.depth.value();
+    if (!real) row.at[0] = kOutOfBounds;
     return row;
   }
 
@@ -157,9 +158,9 @@ class Patches {
     const bool real = term < terms();
     const int channel = SplitTerm(term, column.at);
 #pragma unroll
-    for (int i = 0; i < kAxes; ++i) column.at[i] *= walk_.axes[i].tap_step;
+    for (int i = 0; i < kAxes; ++i) column.at[i] *= gemm_.axes[i].tap_step;
     column.offset = SourceOffset(0, column.at) + channel;
-    if (!real) column.at[0] = kNowhere;
+    if (!real) column.at[0] = kOutOfBounds;
     return column;
   }
 
@@ -167,27 +168,27 @@ class Patches {
     bool inside = true;
 #pragma unroll
     for (int i = 0; i < kAxes; ++i)
-      inside &= static_cast<unsigned>(row.at[i]) + column.at[i] < walk_.axes[i].source;
+      inside &= static_cast<unsigned>(row.at[i]) + column.at[i] < gemm_.axes[i].source;
     return inside ? static_cast<int>(row.offset + column.offset) : -1;
   }
 
   /// Where the group's results at a place start; negative if it has none.
   __device__ int ResultOffset(int place) const {
-    bool inside = place < walk_.places;
+    bool inside = place < gemm_.places;
     unsigned pixel = place;
     if constexpr (kBackward) {
       int at[kAxes];
 #pragma unroll
       for (int i = kAxes - 1; i >= 0; --i) {
-        const Axis& axis = walk_.axes[i];
-        at[i] = axis.places.Peel(place) * axis.result_step + lines_[i].first_result;
+        const Axis& axis = gemm_.axes[i];
+        at[i] = axis.places.DivMod(place) * axis.result_step + phase_axes_[i].first_result;
         inside &= at[i] < axis.result;
       }
       pixel = place;
 #pragma unroll
-      for (int i = 0; i < kAxes; ++i) pixel = pixel * walk_.axes[i].result + at[i];
+      for (int i = 0; i < kAxes; ++i) pixel = pixel * gemm_.axes[i].result + at[i];
     }
-    return inside ? static_cast<int>(pixel * walk_.result_pitch + group_ * walk_.results.value())
+    return inside ? static_cast<int>(pixel * gemm_.result_pitch + group_ * gemm_.results.value())
                   : -1;
   }
 
@@ -195,21 +196,21 @@ class Patches {
   /// is no such term.
   __device__ int WeightsOffset(int term) const {
     int taps[kAxes];
-    unsigned offset = group_ * walk_.depth.value() + SplitTerm(term, taps);
+    unsigned offset = group_ * gemm_.depth.value() + SplitTerm(term, taps);
 #pragma unroll
     for (int i = 0; i < kAxes; ++i) {
-      const Axis& axis = walk_.axes[i];
-      offset = offset * axis.kernel + lines_[i].first_tap + taps[i] * axis.tap_period;
+      const Axis& axis = gemm_.axes[i];
+      offset = offset * axis.kernel + phase_axes_[i].first_tap + taps[i] * axis.tap_period;
     }
-    return term < terms() ? static_cast<int>(offset * walk_.results.value()) : -1;
+    return term < terms() ? static_cast<int>(offset * gemm_.results.value()) : -1;
   }
 
  private:
   /// Returns the channel.
   __device__ int SplitTerm(int term, int (&taps)[kAxes]) const {
-    const int channel = walk_.depth.Peel(term);
-    taps[2] = lines_[2].taps.Peel(term);
-    taps[1] = lines_[1].taps.Peel(term);
+    const int channel = gemm_.depth.DivMod(term);
+    taps[2] = phase_axes_[2].taps.DivMod(term);
+    taps[1] = phase_axes_[1].taps.DivMod(term);
     taps[0] = term;
     return channel;
   }
@@ -218,13 +219,13 @@ class Patches {
   /// inside.
   __device__ unsigned SourceOffset(unsigned image, const int (&at)[kAxes]) const {
 #pragma unroll
-    for (int i = 0; i < kAxes; ++i) image = image * walk_.axes[i].source + at[i];
-    return image * walk_.source_pitch;
+    for (int i = 0; i < kAxes; ++i) image = image * gemm_.axes[i].source + at[i];
+    return image * gemm_.source_pitch;
   }
 
-  const Walk& walk_;
+  const ImplicitGemm& gemm_;
   int group_;
-  Line lines_[kAxes];
+  PhaseAxis phase_axes_[kAxes];
 };
 
 /// A matrix whose rows are stored whole; `start(row)` is negative for one that does not exist.

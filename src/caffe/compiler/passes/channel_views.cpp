@@ -8,12 +8,12 @@
 namespace caffe::core {
 namespace {
 
-bool WritesWindows(const Node* node) {
+bool WritesChannelViews(const Node* node) {
   return node != nullptr && node->provider->backend == Backend::kCuda && node->Is<Convolution>() &&
          node->outputs.size() == 1 && node->in(Convolution::kAddend) == kAbsent;
 }
 
-bool ReadsWindow(const Node& node, ValueId part) {
+bool ReadsChannelView(const Node& node, ValueId part) {
   if (node.provider->backend != Backend::kCuda || std::ranges::count(node.inputs, part) != 1)
     return false;
   return (node.Is<ConvolutionDataGrad>() && node.inputs[ConvolutionDataGrad::kDy] == part) ||
@@ -22,7 +22,7 @@ bool ReadsWindow(const Node& node, ValueId part) {
 
 }  // namespace
 
-void PlaceInWindows(Graph& graph) {
+void PlaceInChannelViews(Graph& graph) {
   const std::vector<bool> aliased = graph.Aliased();
   const Uses uses(graph);
   for (Node& node : graph.nodes()) {
@@ -35,9 +35,9 @@ void PlaceInWindows(Graph& graph) {
       if (part == kAbsent || aliased[part] || graph.value(part).visible()) return false;
       // Kernels move 16 bytes at a time.
       if (graph.value(part).desc.shape.channels() * SizeOf(desc.dtype) % 16 != 0) return false;
-      if (joins) return uses.SoleReader(part) == &node && WritesWindows(uses.Producer(part));
-      return std::ranges::all_of(uses.Readers(part),
-                                 [&](const Node* reader) { return ReadsWindow(*reader, part); });
+      if (joins) return uses.SoleReader(part) == &node && WritesChannelViews(uses.Producer(part));
+      return std::ranges::all_of(
+          uses.Readers(part), [&](const Node* reader) { return ReadsChannelView(*reader, part); });
     };
     const int axis = joins ? node.op.As<Concat>().axis : node.op.As<Slice>().axis;
     if (axis != 1 || !desc.channels_last() || graph.value(whole).visible() ||

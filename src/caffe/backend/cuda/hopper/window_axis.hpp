@@ -5,9 +5,10 @@ namespace caffe::core::cuda::hopper {
 inline constexpr int kBox = 64;
 
 /// One spatial axis of the image that the kernel's window slides over.
-struct Slide {
+struct WindowAxis {
   int size, places, taps, stride, dilation;
-  /// Where the window's first tap lies, at its first place and beyond the image's end at its last.
+  /// The corners of the TMA's im2col bounding box. `lower` is the first tap of the first window,
+  /// counted from the image's start, and `upper` that of the last window, counted from its end.
   int lower, upper;
 };
 

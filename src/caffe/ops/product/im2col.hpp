@@ -5,9 +5,9 @@
 namespace caffe::core {
 
 /// images (planes x space...) -> columns (planes x kernel... x windows...): what each tap of a
-/// convolution's kernel reads in each window, with 0 for padding. Grad<Unfold>: dcolumns ->
+/// convolution's kernel reads in each window, with 0 for padding. Grad<Im2col>: dcolumns ->
 /// dimages.
-struct Unfold {
+struct Im2col {
   static constexpr std::string_view kName = "Im2col";
   static constexpr int kMaxRank = 10;
   struct Axis {
@@ -22,7 +22,7 @@ struct Unfold {
   /// The product of one field over the spatial axes.
   int64_t Count(int Axis::*field) const;
 
-  void Differentiate(Tape& tape) const { tape.Emit(Grad<Unfold>{*this}, {tape.dy()}, {0}); }
+  void Differentiate(Tape& tape) const { tape.Emit(Grad<Im2col>{*this}, {tape.dy()}, {0}); }
 };
 
 }  // namespace caffe::core

@@ -1,4 +1,4 @@
-#include "caffe/backend/reference/product/unfold.hpp"
+#include "caffe/backend/reference/product/im2col.hpp"
 
 #include "caffe/backend/reference/long_loops.hpp"
 
@@ -7,18 +7,18 @@ namespace caffe::core::reference {
 // Both directions work on lines along the last spatial axis, and find their place on the other
 // axes once for each line. An image with no spatial axis is one line of one pixel.
 
-static Unfold WithALastAxis(Unfold op) {
+static Im2col WithALastAxis(Im2col op) {
   if (op.rank == 0) op.AddAxis(1, 1, 1, 0, 1);
   return op;
 }
 
 template <typename T>
-void UnfoldArray(const Unfold& given, const T* images, T* columns, Device device, Stream stream) {
-  const Unfold op = WithALastAxis(given);
-  const Unfold::Axis last = op.axes[op.rank - 1];
-  const int64_t pixels = op.Count(&Unfold::Axis::size);
-  const int64_t taps = op.Count(&Unfold::Axis::kernel);
-  const int64_t lines = op.Count(&Unfold::Axis::windows) / last.windows;
+void Im2colArray(const Im2col& given, const T* images, T* columns, Device device, Stream stream) {
+  const Im2col op = WithALastAxis(given);
+  const Im2col::Axis last = op.axes[op.rank - 1];
+  const int64_t pixels = op.Count(&Im2col::Axis::size);
+  const int64_t taps = op.Count(&Im2col::Axis::kernel);
+  const int64_t lines = op.Count(&Im2col::Axis::windows) / last.windows;
   const Launch launch{device, stream, {}, {}, nullptr, nullptr};
   ForEachRun(launch, op.planes * taps * lines, last.windows,
              [=] CAFFE_HOST_DEVICE(int64_t line, int64_t from, int64_t to) {
@@ -30,7 +30,7 @@ void UnfoldArray(const Unfold& given, const T* images, T* columns, Device device
                int64_t pitch = last.size;
                bool inside = true;
                for (int index = op.rank - 2; index >= 0; --index) {
-                 const Unfold::Axis axis = op.axes[index];
+                 const Im2col::Axis axis = op.axes[index];
                  const int at = window % axis.windows * axis.stride +
                                 tap % axis.kernel * axis.dilation - axis.pad;
                  inside = inside && at >= 0 && at < axis.size;
@@ -49,11 +49,11 @@ void UnfoldArray(const Unfold& given, const T* images, T* columns, Device device
 
 /// Which line of a tap's windows reads the image line `line`, or -1. `tap` counts over all the
 /// axes but the last.
-CAFFE_HOST_DEVICE inline int64_t LineThatReads(const Unfold& op, int line, int tap) {
+CAFFE_HOST_DEVICE inline int64_t LineThatReads(const Im2col& op, int line, int tap) {
   int64_t found = 0;
   int64_t pitch = 1;
   for (int index = op.rank - 2; index >= 0; --index) {
-    const Unfold::Axis axis = op.axes[index];
+    const Im2col::Axis axis = op.axes[index];
     const int start = line % axis.size + axis.pad - tap % axis.kernel * axis.dilation;
     if (start < 0 || start % axis.stride != 0 || start / axis.stride >= axis.windows) return -1;
     found += start / axis.stride * pitch;
@@ -65,13 +65,13 @@ CAFFE_HOST_DEVICE inline int64_t LineThatReads(const Unfold& op, int line, int t
 }
 
 template <typename T>
-void FoldArray(const Unfold& given, const T* columns, T* images, Device device, Stream stream) {
-  const Unfold op = WithALastAxis(given);
-  const Unfold::Axis last = op.axes[op.rank - 1];
+void Col2imArray(const Im2col& given, const T* columns, T* images, Device device, Stream stream) {
+  const Im2col op = WithALastAxis(given);
+  const Im2col::Axis last = op.axes[op.rank - 1];
   if (last.size == 0) return;
-  const int64_t lines = op.Count(&Unfold::Axis::size) / last.size;
-  const int64_t taps = op.Count(&Unfold::Axis::kernel);
-  const int64_t windows = op.Count(&Unfold::Axis::windows);
+  const int64_t lines = op.Count(&Im2col::Axis::size) / last.size;
+  const int64_t taps = op.Count(&Im2col::Axis::kernel);
+  const int64_t windows = op.Count(&Im2col::Axis::windows);
   const Launch launch{device, stream, {}, {}, nullptr, nullptr};
   ForEachRun(launch, op.planes * lines, last.size,
              [=] CAFFE_HOST_DEVICE(int64_t line, int64_t from, int64_t to) {
@@ -93,24 +93,24 @@ void FoldArray(const Unfold& given, const T* columns, T* images, Device device, 
              });
 }
 
-template void UnfoldArray(const Unfold&, const float*, float*, Device, Stream);
-template void UnfoldArray(const Unfold&, const double*, double*, Device, Stream);
-template void FoldArray(const Unfold&, const float*, float*, Device, Stream);
-template void FoldArray(const Unfold&, const double*, double*, Device, Stream);
+template void Im2colArray(const Im2col&, const float*, float*, Device, Stream);
+template void Im2colArray(const Im2col&, const double*, double*, Device, Stream);
+template void Col2imArray(const Im2col&, const float*, float*, Device, Stream);
+template void Col2imArray(const Im2col&, const double*, double*, Device, Stream);
 
 template <typename T>
-void RunUnfold(const Unfold& op, const Signature&, const Launch& launch) {
-  UnfoldArray(op, launch.in<T>(0), launch.out<T>(), launch.device, launch.stream);
+void RunIm2col(const Im2col& op, const Signature&, const Launch& launch) {
+  Im2colArray(op, launch.in<T>(0), launch.out<T>(), launch.device, launch.stream);
 }
 
 template <typename T>
-void RunUnfoldGrad(const Grad<Unfold>& op, const Signature&, const Launch& launch) {
-  FoldArray(op.forward, launch.in<T>(0), launch.out<T>(), launch.device, launch.stream);
+void RunIm2colGrad(const Grad<Im2col>& op, const Signature&, const Launch& launch) {
+  Col2imArray(op.forward, launch.in<T>(0), launch.out<T>(), launch.device, launch.stream);
 }
 
-[[maybe_unused]] static const bool kUnfoldKernels[] = {
-    Register<Unfold>(RunUnfold<float>, RunUnfold<double>),
-    Register<Grad<Unfold>>(RunUnfoldGrad<float>, RunUnfoldGrad<double>),
+[[maybe_unused]] static const bool kIm2colKernels[] = {
+    Register<Im2col>(RunIm2col<float>, RunIm2col<double>),
+    Register<Grad<Im2col>>(RunIm2colGrad<float>, RunIm2colGrad<double>),
 };
 
 }  // namespace caffe::core::reference

@@ -1,4 +1,4 @@
-#include "caffe/ops/product/unfold.hpp"
+#include "caffe/ops/product/im2col.hpp"
 
 #include <algorithm>
 #include <climits>
@@ -7,7 +7,7 @@
 
 namespace caffe::core {
 
-void Unfold::AddAxis(int64_t size, int64_t kernel, int64_t stride, int64_t pad, int64_t dilation) {
+void Im2col::AddAxis(int64_t size, int64_t kernel, int64_t stride, int64_t pad, int64_t dilation) {
   if (rank == kMaxRank) throw Error("im2col takes at most ", kMaxRank, " spatial axes");
   const int64_t padded = size + 2 * pad;
   if (size < 0 || kernel < 1 || stride < 1 || pad < 0 || dilation < 1 ||
@@ -26,7 +26,7 @@ void Unfold::AddAxis(int64_t size, int64_t kernel, int64_t stride, int64_t pad, 
                   static_cast<int>(dilation), static_cast<int>((padded - extent) / stride + 1)};
 }
 
-int64_t Unfold::Count(int Axis::*field) const {
+int64_t Im2col::Count(int Axis::*field) const {
   int64_t count = 1;
   for (int axis = 0; axis < rank; ++axis) count *= axes[axis].*field;
   return count;

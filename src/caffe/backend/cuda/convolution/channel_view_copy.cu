@@ -1,4 +1,4 @@
-#include "caffe/backend/cuda/convolution/window_copy.hpp"
+#include "caffe/backend/cuda/convolution/channel_view_copy.hpp"
 #include "caffe/backend/cuda/packs.cuh"
 
 namespace caffe::core::cuda {
@@ -9,7 +9,7 @@ __global__ void CopyRowsKernel(DependentLaunch dependency, Divisor width, unsign
   dependency.Wait();
   if (ThreadIndex() >= count) return;
   int row = ThreadIndex();
-  const int column = width.Peel(row);
+  const int column = width.DivMod(row);
   to[row * to_pitch + column] = from[row * from_pitch + column];
 }
 
@@ -26,12 +26,12 @@ void CopyRows(const TensorDesc& desc, const void* from, int64_t from_pitch, void
 
 }  // namespace
 
-void CopyIntoWindow(const TensorDesc& desc, void* window, const void* dense, Stream stream) {
-  CopyRows(desc, dense, desc.shape.channels(), window, desc.pitch(), stream);
+void CopyIntoChannelView(const TensorDesc& desc, void* view, const void* dense, Stream stream) {
+  CopyRows(desc, dense, desc.shape.channels(), view, desc.pitch(), stream);
 }
 
-void CopyOutOfWindow(const TensorDesc& desc, const void* window, void* dense, Stream stream) {
-  CopyRows(desc, window, desc.pitch(), dense, desc.shape.channels(), stream);
+void CopyOutOfChannelView(const TensorDesc& desc, const void* view, void* dense, Stream stream) {
+  CopyRows(desc, view, desc.pitch(), dense, desc.shape.channels(), stream);
 }
 
 }  // namespace caffe::core::cuda
