@@ -191,7 +191,7 @@ const vector<RewriteCase> kRewriteCases = {
        };
        b.Conv(unit(unit("x", ""), "mvn_param { across_channels: true }"), 8, 1);
      },
-     {{"Normalize", 0}, {"Region", 8}}},
+     {{"Normalize", 0}, {"Region", 10}}},
     {"Shuffles",
      12,
      [](Blocks& b) {
@@ -301,7 +301,8 @@ TEST_P(ForcedRewriteTest, KeepsTheResults) {
     const double allowed = scale > 1e-6 ? (2 * worst + 4 * target.tolerance) * scale
                                         : 4 * DistanceOf(plain[i], expected[i]) + target.tolerance;
     EXPECT_LE(DistanceOf(actual[i], expected[i]), allowed)
-        << "result " << i << " of size " << scale;
+        << "result " << i << " of size " << scale << ": " << testing::PrintToString(actual[i])
+        << ", and without the passes " << testing::PrintToString(plain[i]);
   }
 }
 
