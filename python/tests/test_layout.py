@@ -1,4 +1,4 @@
-"""The source tree keeps to the layout that docs/architecture.md describes."""
+"""The source tree keeps to the layout that docs/internals/architecture.md describes."""
 
 import re
 from collections import Counter
