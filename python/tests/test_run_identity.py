@@ -191,3 +191,23 @@ def test_the_rate_after_a_resume_is_that_of_the_edited_file(before, after, rate)
     resumed = solver(after)
     resumed.resume()
     assert resumed.lr == pytest.approx(rate)
+
+
+@pytest.mark.parametrize("origin", [None, "run_iter_2.solverstate"])
+def test_resume_knows_of_a_run_that_died_before_its_first_snapshot(origin):
+    def die():
+        raise RuntimeError("killed")
+
+    solver_of(ONE_WEIGHT, "max_iter: 6 snapshot: 2").solve()
+    second = solver_of(ONE_WEIGHT, "max_iter: 8 snapshot: 4", rate=0.01)
+    if origin:
+        second.restore(origin)
+    second.add_callback(die, die)
+    with pytest.raises(RuntimeError, match="killed"):
+        second.solve()
+    for iteration in (2 if origin else 0, 8):
+        again = solver_of(ONE_WEIGHT, "max_iter: 8 snapshot: 4", rate=0.01)
+        again.resume()
+        assert again.iter == iteration
+        again.solve()
+    assert list(Path().glob(".run*")) == []

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <chrono>
 #include <filesystem>
+#include <fstream>
 #include <random>
 
 #include "caffe/format/file/file.hpp"
@@ -88,6 +89,21 @@ std::vector<ListedSnapshot> ListSnapshots(const std::string& prefix) {
   return snapshots;
 }
 
+/// What RunFiles::NoteStart writes.
+struct StartNote {
+  static fs::path PathFor(const std::string& prefix) {
+    const fs::path start = SnapshotPathStart(prefix);
+    return start.parent_path() / Text('.', start.filename().string(), "started");
+  }
+  explicit StartNote(const std::string& prefix) {
+    std::ifstream in(PathFor(prefix));
+    std::getline((in >> start_time).ignore(), state, '\0');
+  }
+
+  int64_t start_time = 0;
+  std::string state;
+};
+
 /// Moves a snapshot into the first numbered folder that has room for it.
 void MoveAside(const std::string& prefix, const SnapshotFiles& files) {
   // A link stays, since the new file is written to its target.
@@ -139,7 +155,10 @@ std::vector<ListedSnapshot> SnapshotsOfLastRun(const std::string& prefix) {
   for (const ListedSnapshot& each : snapshots) {
     if (each.run && each.run->start_time() > last.start_time()) last = *each.run;
   }
+  const StartNote note(prefix);
   std::erase_if(snapshots, [&](const ListedSnapshot& each) {
+    if (std::error_code missing; note.start_time > last.start_time())
+      return !fs::equivalent(each.files.state, note.state, missing);
     return each.run && each.run->run_id() != last.run_id();
   });
   std::ranges::stable_sort(snapshots, std::greater(), [&](const ListedSnapshot& each) {
@@ -178,6 +197,12 @@ void RunFiles::BranchIfBehind(const std::string& prefix, int iteration) {
   id_ = NewRunId();
 }
 
+void RunFiles::NoteStart(const std::string& prefix, const std::string& state) const {
+  if (!written_.empty() || ListSnapshots(prefix).empty()) return;
+  WriteFile(StartNote::PathFor(prefix),
+            Text(start_time_, '\n', state.empty() ? "" : fs::absolute(state).string()));
+}
+
 bool RunFiles::Owns(const ListedSnapshot& snapshot) const {
   const std::optional<RunState>& run = snapshot.run;
   if (!run || !run->has_run_id()) return written_.contains(snapshot.files.state);
@@ -191,6 +216,8 @@ void RunFiles::Publish(const std::string& prefix, int iteration, const SnapshotF
   if (!Owns({iteration, files, PeekRunState(files.state)})) MoveAside(prefix, files);
   write();
   written_.insert(files.state);
+  if (std::error_code missing; StartNote(prefix).start_time <= start_time_)
+    fs::remove(StartNote::PathFor(prefix), missing);
 }
 
 void RunFiles::Prune(const std::string& prefix, int newest, int keep, int best) {

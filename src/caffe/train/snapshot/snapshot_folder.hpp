@@ -42,7 +42,8 @@ struct ListedSnapshot {
 
 /// The snapshots of the run that was started last, and those that cannot be read, newest first.
 /// States without a run's id, such as BVLC Caffe's, count as one run that precedes all others.
-/// Throws FileError if the folder exists but cannot be listed.
+/// For a run that has none yet, it is the snapshot that the run started from, if that is among
+/// them. Throws FileError if the folder exists but cannot be listed.
 std::vector<ListedSnapshot> SnapshotsOfLastRun(const std::string& prefix);
 
 /// One run's identity. It replaces and deletes no files but that run's.
@@ -57,6 +58,10 @@ class RunFiles {
   void Restart(int iteration);
   /// Becomes a new run if this one has snapshots of later iterations, so that both keep theirs.
   void BranchIfBehind(const std::string& prefix, int iteration);
+
+  /// Until this run has a snapshot, leaves a note beside other runs' that it was started after
+  /// them, from `state` or else afresh.
+  void NoteStart(const std::string& prefix, const std::string& state) const;
 
   /// Moves another run's files out of the way, and calls `write` to put `files` in their place.
   void Publish(const std::string& prefix, int iteration, const SnapshotFiles& files,

@@ -64,6 +64,13 @@ void Snapshots<Dtype>::CheckNames(int iteration) const {
 }
 
 template <typename Dtype>
+void Snapshots<Dtype>::NoteStart() {
+  if (!Caffe::root_solver() || !unnoted_start_) return;
+  Wait();
+  files_.NoteStart(prefix(), *std::exchange(unnoted_start_, std::nullopt));
+}
+
+template <typename Dtype>
 void Snapshots<Dtype>::Capture(bool on_gpu) {
   if (const auto* history = solver_.BuiltinHistory()) {
     writer_.Capture(*solver_.net(), solver_.param().snapshot_diff(), *history, on_gpu);
@@ -120,6 +127,7 @@ void Snapshots<Dtype>::Restore(const string& state_file) {
   }
   Load(state_file);
   files_.BranchIfBehind(prefix(), solver_.iter());
+  unnoted_start_ = state_file;
 }
 
 /// A file that cannot be opened now may be whole, so a run must not go back to an earlier one.
@@ -146,6 +154,7 @@ std::optional<string> Snapshots<Dtype>::Resume() {
     }
     LOG(INFO) << "Resuming from " << state;
     if (builtin) Load(state);
+    unnoted_start_.reset();
     return state;
   }
   LOG(INFO) << "There is no snapshot of " << prefix() << " to resume from";

@@ -21,6 +21,10 @@ class Snapshots {
   void CheckNames(int iteration) const;
   bool checked_folder() const { return checked_folder_; }
 
+  /// Call it before training. Should the run be killed before its first snapshot, Resume will then
+  /// not take an earlier run's for its.
+  void NoteStart();
+
   // A snapshot is taken by these three in turn. Only a rank that writes calls the first and last.
 
   /// Copies the weights and history. With `on_gpu` it does not wait for the GPU.
@@ -65,6 +69,8 @@ class Snapshots {
 
   Solver<Dtype>& solver_;
   bool checked_folder_ = false;
+  /// The state that the run starts from, or an empty path, until NoteStart. Resume needs no note.
+  std::optional<std::string> unnoted_start_ = "";
   /// Only `rank` and `rank_count` are set.
   RunState ranks_;
   /// An iteration, and this rank's state before its tests.

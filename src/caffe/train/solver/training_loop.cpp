@@ -107,6 +107,7 @@ void TrainingLoop<Dtype>::BeginSteps(int iterations) {
                                            (tester_.keeps_best() && !snapshots_.checked_folder())) {
     snapshots_.CheckFolder();
   }
+  if (iterations > 0 && snapshots_.checked_folder()) snapshots_.NoteStart();
   replica_ = nullptr;
   for (Callback* callback : solver_.callbacks_) {
     Replica* replica = callback->replica();
