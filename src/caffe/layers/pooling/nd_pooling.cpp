@@ -1,33 +1,8 @@
-// The forks' convolutions and pooling, all of which are made of Caffe's.
 #include "caffe/layers/common_lowering.hpp"
-#include "caffe/layers/conv_dw_layer.hpp"
-#include "caffe/layers/depthwise_conv_layer.hpp"
-#include "caffe/layers/nd_conv_layer.hpp"
 #include "caffe/layers/nd_pooling_layer.hpp"
 #include "caffe/layers/window_settings.hpp"
 
 namespace caffe {
-
-/// `forced` overrides what the layer says of its group and num_output.
-static void EmitDepthwise(core::Lowering& layer, bool forced) {
-  ConvolutionParameter p = layer.param().convolution_param();
-  const core::Shape x = layer.BottomShape();
-  const auto channels = static_cast<uint32_t>(x[x.Axis(p.axis())]);
-  if (forced || !p.has_group()) p.set_group(channels);
-  if (forced || !p.has_num_output()) p.set_num_output(channels);
-  LowerFilters(layer, p);
-}
-
-static void LowerDepthwiseConvolution(core::Lowering& layer) {
-  EmitDepthwise(layer, /*forced=*/false);
-}
-static void LowerConvolutionDepthwise(core::Lowering& layer) {
-  EmitDepthwise(layer, /*forced=*/true);
-}
-
-static void LowerNdConvolution(core::Lowering& layer) {
-  LowerFilters(layer, layer.param().convolution_param());
-}
 
 std::vector<core::PoolAxis> ReadNdWindows(const PoolingParameter& p, const core::Shape& x) {
   if (p.has_kernel_size() || p.has_kernel_h() || p.has_kernel_w() || p.has_stride() ||
@@ -83,9 +58,6 @@ static void LowerNdPooling(core::Lowering& layer) {
   layer.SetTop(0, layer.Reshaped(y, shape));
 }
 
-REGISTER_OP_LAYER(ConvolutionDepthwise, LowerConvolutionDepthwise);
-REGISTER_OP_LAYER(DepthwiseConvolution, LowerDepthwiseConvolution);
-REGISTER_OP_LAYER(NdConvolution, LowerNdConvolution);
 REGISTER_OP_LAYER(NdPooling, LowerNdPooling);
 
 }  // namespace caffe

@@ -1,11 +1,7 @@
-// The forks' layers that rescale their bottom.
-#include "caffe/layers/axpy_layer.hpp"
+// The two forks' layers that are called BN: SegNet's, and PSPNet's and TSN's.
 #include "caffe/layers/bn_layer.hpp"
 #include "caffe/layers/common_lowering.hpp"
-#include "caffe/layers/normalize_layer.hpp"
-#include "caffe/ops/elementwise.hpp"
 #include "caffe/ops/movement/movement.hpp"
-#include "caffe/ops/normalization/unit_length.hpp"
 
 namespace caffe {
 namespace {
@@ -14,41 +10,6 @@ using core::kAbsent;
 using core::Normalize;
 using core::Shape;
 using core::ValueId;
-
-void LowerNormalize(core::Lowering& layer, bool has_scale) {
-  const NormalizeParameter& p = layer.param().norm_param();
-  RequireChannelAxis(layer);
-  if (!(p.eps() >= 0)) throw Error("eps is ", p.eps(), "; use 0 or more");
-  const Shape x = layer.BottomShape();
-  const core::ClassAxes axes =
-      p.across_spatial() ? core::ClassAxes{x[0], x.count(1), 1} : core::ClassAxes::Around(x, 1);
-  const core::Result gains{.shape = {axes.samples()}};
-  ValueId y =
-      layer.EmitAll(core::UnitLength{axes, p.eps()}, {layer.Bottom()}, {{x}, gains}).front();
-  if (has_scale) {
-    const ValueId scale =
-        layer.Param(0, p.channel_shared() ? Shape{} : Shape{x[1]},
-                    p.has_scale_filler() ? p.scale_filler() : core::ConstantFill(1));
-    y = p.channel_shared() ? EmitScaleAndBias(layer, y, 0, 0, scale, kAbsent)
-                           : ScaleChannels(layer, y, scale, kAbsent);
-  }
-  layer.SetTop(0, y);
-}
-
-void LowerAxpy(core::Lowering& layer) {
-  const Shape a = layer.BottomShape(0), x = layer.BottomShape(1);
-  if (layer.BottomShape(2) != x) {
-    throw Error(layer.DescribeBottom(1), " but ", layer.DescribeBottom(2),
-                "; they need the same shape");
-  }
-  if (a.batch() != x.batch() || a.channels() != x.channels() || a.pixels() != 1) {
-    throw Error(layer.DescribeBottom(0), " and ", layer.DescribeBottom(1),
-                "; the first needs one value for each channel of each item");
-  }
-  const core::Expr y =
-      BottomElements(layer, 0) * BottomElements(layer, 1) + BottomElements(layer, 2);
-  layer.SetTop(0, EmitFormula(layer, y, x));
-}
 
 /// The blobs of a BN. SegNet's ends after the first two.
 enum BnBlob { kBnScale, kBnShift, kBnMean, kBnVariance, kBnBlobs };
@@ -136,12 +97,6 @@ void LowerSegNetBn(core::Lowering& layer) {
 }  // namespace
 
 template <typename Dtype>
-void NormalizeLayer<Dtype>::Lower(core::Lowering& layer) const {
-  const LayerParameter& param = this->layer_param_;
-  LowerNormalize(layer, param.has_norm_param() || param.param_size() > 0 || !this->blobs_.empty());
-}
-
-template <typename Dtype>
 void BNLayer<Dtype>::LayerSetUp(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) {
   LayerParameter& param = this->layer_param_;
   if (HasMovingAverages(param, static_cast<int>(this->blobs_.size()))) {
@@ -159,8 +114,6 @@ void BNLayer<Dtype>::Lower(core::Lowering& layer) const {
   HasMovingAverages(this->layer_param_, 0) ? LowerMovingBn(layer) : LowerSegNetBn(layer);
 }
 
-REGISTER_OP_LAYER(Axpy, LowerAxpy);
 REGISTER_LOWERED_LAYER(BN);
-REGISTER_LOWERED_LAYER(Normalize);
 
 }  // namespace caffe

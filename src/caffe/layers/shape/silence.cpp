@@ -1,0 +1,10 @@
+#include "caffe/layers/common_lowering.hpp"
+#include "caffe/layers/silence_layer.hpp"
+
+namespace caffe {
+
+static void LowerSilence(core::Lowering&) {}
+
+REGISTER_OP_LAYER(Silence, LowerSilence);
+
+}  // namespace caffe
