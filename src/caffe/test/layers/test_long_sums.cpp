@@ -63,6 +63,31 @@ TEST_P(LongSumTest, GradientOfAnEmbeddingWithOneFrequentIndex) {
 
 INSTANTIATE_TARGET_TESTS(LongSumTest);
 
+TEST(LongSums, OfADepthwiseConvolutionsWeights) {
+  const auto gradient = [](bool reference, int stride, bool constant) {
+    Caffe::set_mode(Caffe::CPU);
+    Net<float> net(ParseNet(Text(
+        "layer { name: 'in' type: 'Input' top: 'x' input_param { shape { dim: [2, 3, 541, 1003] } "
+        "} } layer { name: 'tested' type: 'Convolution' bottom: 'x' top: 'y' loss_weight: 1 "
+        "convolution_param { num_output: 3 group: 3 kernel_size: 3 pad: 2 dilation: 2 stride: ",
+        stride, " } }")));
+    net.set_reference(reference);
+    for (int i = 0; float& x : net.input_blobs()[0]->mutable_host_data()) {
+      x = constant ? kTerm : static_cast<float>(i++ % 7 - 3);
+    }
+    for (int i = 0; float& dy : net.blob_by_name("y")->mutable_host_diff()) {
+      dy = constant ? kTerm : static_cast<float>(i++ % 5 - 2);
+    }
+    net.ForwardBackward();
+    return DiffOf(*net.learnable_params()[0]);
+  };
+  EXPECT_NEAR(gradient(false, 1, true)[4] / (kTerm * kTerm * 2 * 541 * 1003), 1, 1e-5);
+  // Sums of small whole numbers are exact.
+  for (const int stride : {1, 2}) {
+    EXPECT_EQ(gradient(false, stride, false), gradient(true, stride, false));
+  }
+}
+
 TEST(LongSums, OfArraysAndBlobs) {
   Blob<float> blob({8 * kTerms});
   std::ranges::fill(blob.mutable_host_data(), kTerm);

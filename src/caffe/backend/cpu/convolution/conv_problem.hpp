@@ -41,6 +41,8 @@ extern const ConvAlgorithm kWinogradConvolution;
 extern const ConvAlgorithm kDirectConvolution;
 /// For two spatial axes and a group for each channel, forward.
 extern const ConvAlgorithm kDepthwiseConvolution;
+/// The same for the weights' gradient, where its sums are too long for fp32.
+extern const ConvAlgorithm kLongDepthwiseConvolution;
 /// oneDNN's kernels in fp32.
 extern const ConvAlgorithm kLibraryConvolution;
 

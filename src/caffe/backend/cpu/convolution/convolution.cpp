@@ -71,7 +71,7 @@ bool ProvideConvolution(const ConvAlgorithm* algorithm) {
 const bool kConvolutionsProvided = [] {
   for (const ConvAlgorithm* algorithm :
        {&kBf16Convolution, &kWinogradConvolution, &kDirectConvolution, &kDepthwiseConvolution,
-        &kLibraryConvolution}) {
+        &kLongDepthwiseConvolution, &kLibraryConvolution}) {
     ProvideConvolution<Convolution>(algorithm);
     ProvideConvolution<ConvolutionDataGrad>(algorithm);
     ProvideConvolution<ConvolutionWeightGrad>(algorithm);
