@@ -1,5 +1,6 @@
 #include "caffe/predictor/worker.hpp"
 
+#include "caffe/layers/recurrent_layer.hpp"
 #include "caffe/model/run_options.hpp"
 #include "caffe/net/executor.hpp"
 #include "caffe/net/lowering.hpp"
@@ -72,6 +73,10 @@ void PredictorWorker::Forward(const std::vector<Predictor::Input>& inputs, Strea
     stream_event_->Block();
   }
   for (size_t i = 0; i < inputs.size(); ++i) Feed(*net_->input_blobs()[i], inputs[i]);
+  // The last call on this worker may have been another caller's.
+  for (const auto& layer : net_->layers()) {
+    if (auto* recurrent = dynamic_cast<RecurrentLayer<float>*>(layer.get())) recurrent->Reset();
+  }
   net_->Run({.lean = true, .key = ++key_});
 }
 

@@ -338,6 +338,16 @@ TEST_F(PredictorFiles, AreCheckedAsTheyAreLoaded) {
               HasSubstr("needs a GPU"));
 }
 
+TEST(PredictorCalls, CarryNoRecurrentStateToTheNext) {
+  Caffe::set_mode(Caffe::CPU);
+  string continuing = kRecurrentNet;
+  continuing.insert(continuing.find("scale: 0"), "shift: 1 ");
+  const Predictor predictor = ServedModel(continuing).Serve();
+  const Predictor::Tensor input = RandomImages({2, 3, 12, 12});
+  const vector<float> first = predictor.Run(InputOf(input))[0].values;
+  EXPECT_EQ(predictor.Run(InputOf(input))[0].values, first);
+}
+
 TEST(CApi, RunsAndReportsFailures) {
   Caffe::set_mode(Caffe::CPU);
   const ServedModel model(kServedNet);
