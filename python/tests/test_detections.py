@@ -159,6 +159,42 @@ def test_detection_evaluate(device, settings, objects, difficult, narrow):
     assert_close(got, [[[*counts, *first, [1, 1, 0.3, 1, 0], [1, 2, 0.7, *narrow]]]])
 
 
+def test_detection_evaluate_counts_images_that_have_no_rows():
+    """The second image is empty, so the next batch starts with the third, of 10 x 10 pixels."""
+    Path("sizes").write_text("a 1000 1000\nb 1000 1000\nc 10 10\nd 1000 1000\n")
+    net = caffe.Net(
+        """layer { name: "in" type: "Input" top: "images" top: "objects" input_param {
+                   shape { dim: [2, 1, 1, 7] } shape { dim: [1, 1, 1, 8] } } }
+        layer { name: "rows" type: "Slice" bottom: "images" top: "found" top: "rest"
+                slice_param { axis: 0 } }
+        layer { name: "it" type: "DetectionEvaluate" bottom: "found" bottom: "objects" top: "out"
+                detection_evaluate_param { num_classes: 3 name_size_file: "sizes" } }""",
+        caffe.TEST,
+    )
+    net.blobs["images"].data[...] = [0, *DETECTIONS[4][1:]]
+    net.blobs["objects"].data[...] = [0, *OBJECTS[2][1:]]
+    assert [net.forward()["out"][0, 0, -1, 3] for _ in range(3)] == [0, 1, 0]
+
+
+def test_saved_detections_go_on_after_a_resume():
+    Path("sizes").write_text("a 10 10\nb 20 20\n")
+    Path("map").write_text('item { name: "none" label: 0 } item { name: "cat" label: 1 }')
+    Path("solver").write_text("""train_net_param {
+        layer { name: "in" type: "DummyData" top: "offsets" top: "scores" top: "priors"
+                dummy_data_param { shape { dim: [1, 4] } shape { dim: [1, 2] }
+                                   shape { dim: [1, 2, 4] } data_filler { value: 0.5 } } }
+        layer { name: "it" type: "DetectionOutput" bottom: "offsets" bottom: "scores"
+                bottom: "priors" top: "found" detection_output_param { num_classes: 2
+                  save_output_param { output_directory: "out" output_format: "VOC"
+                                      label_map_file: "map" name_size_file: "sizes" } } } }
+        base_lr: 0 lr_policy: "fixed" snapshot: 1 snapshot_prefix: "s" solver_mode: CPU""")
+    caffe.get_solver("solver").step(1)
+    resumed = caffe.get_solver("solver")
+    resumed.restore("s_iter_1.solverstate")
+    resumed.step(1)
+    assert [line[0] for line in Path("out/cat.txt").read_text().splitlines()] == ["a", "b"]
+
+
 @pytest.mark.parametrize("version", ["11point", "MaxIntegral", "Integral"])
 def test_the_solver_logs_the_mean_average_precision(device, version):
     """Each class has ten objects in a row, and each detection is of one of them or of nothing."""

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "caffe/layer_state.hpp"
 #include "caffe/layers/box_layer.hpp"
 
 namespace caffe {
@@ -13,12 +14,14 @@ inline namespace forks {
 /// SSD's detections, from offsets, class probabilities and priors. The top is 1 x 1 x rows x 7:
 /// image, class, score, left, top, right, bottom. A fourth bottom is not read.
 template <typename Dtype>
-class DetectionOutputLayer : public BoxLayer<Dtype> {
+class DetectionOutputLayer : public BoxLayer<Dtype>, public StatefulLayer {
  public:
   using BoxLayer<Dtype>::BoxLayer;
   CAFFE_LAYER_RULES(DetectionOutput, BoxLayer<Dtype>, .bottoms = {3, 4}, .tops = 1);
   void LayerSetUp(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
   void Reshape(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
+  std::optional<string> SaveState() override;
+  void RestoreState(const string& state) override;
 
  protected:
   void Forward_cpu(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;

@@ -8,6 +8,7 @@
 #include "caffe/model/calling_net.hpp"
 #include "caffe/net.hpp"
 #include "caffe/net/executor.hpp"
+#include "caffe/net/feeds/batches.hpp"
 #include "caffe/net/feeds/class_names.hpp"
 #include "caffe/net/feeds/data_seeds.hpp"
 #include "caffe/net/layer_error.hpp"
@@ -432,6 +433,7 @@ void Net<Dtype>::Init(const NetParameter& param, const SourceLines& lines) {
   asks_for_fp16_ = std::is_same_v<Dtype, float> && core::AsksForFp16(param);
   Builder(*this, param, lines).Build();
   core::PairDataLayers(*this);
+  core::ShowBatches(*this);
   core::MatchClasses(param, *this);
 }
 

@@ -1,5 +1,7 @@
 #include "caffe/detection/files/detection_files.hpp"
 
+#include <boost/algorithm/string/split.hpp>
+#include <charconv>
 #include <filesystem>
 #include <iomanip>
 
@@ -100,7 +102,7 @@ void DetectionFiles::Note(const NamedSize& image, const Detection& detection) {
 
 void DetectionFiles::Add(std::span<const Detection> detections) {
   if (NetsAreReadOnly()) return;
-  if (next_ == 0) PrepareFolder();
+  if (next_ == 0 || next_ + 1 == images_.size()) PrepareFolder();
   for (const Detection& detection : detections) Note(images_[next_], detection);
   if (++next_ < images_.size()) return;
   next_ = 0;
@@ -109,6 +111,28 @@ void DetectionFiles::Add(std::span<const Detection> detections) {
   for (const auto& [ending, text] : finished) {
     WriteFile(PathOf(ending), param_.output_format() == "COCO" ? Text('[', text, "\n]\n") : text);
   }
+}
+
+size_t SavedPlace(const std::string& state) {
+  size_t place = 0;
+  if (std::from_chars(state.data(), state.data() + state.size(), place).ec != std::errc()) {
+    throw Error("its place in the name_size_file is damaged");
+  }
+  return place;
+}
+
+std::string DetectionFiles::SaveState() const {
+  std::string state = Text(next_);
+  for (const auto& [ending, text] : files_) state += '\0' + text;
+  return state;
+}
+
+void DetectionFiles::RestoreState(const std::string& state) {
+  next_ = SavedPlace(state) % images_.size();
+  std::vector<std::string> parts;
+  boost::split(parts, state, [](char c) { return c == '\0'; });
+  if (parts.size() != files_.size() + 1) parts.assign(files_.size() + 1, "");
+  for (size_t part = 1; auto& [ending, text] : files_) text = std::move(parts[part++]);
 }
 
 }  // namespace caffe::core

@@ -7,6 +7,9 @@
 
 namespace caffe::core {
 
+/// The place in a list of images with which a layer's saved state begins.
+size_t SavedPlace(const std::string& state);
+
 /// Writes a test set's detections as a benchmark's own scoring reads them.
 class DetectionFiles {
  public:
@@ -15,6 +18,11 @@ class DetectionFiles {
 
   /// Takes the detections of the next image. After the last, it writes the files and starts again.
   void Add(std::span<const Detection> detections);
+
+  /// The place in the list of images and the text of each file so far, parted by zero bytes.
+  std::string SaveState() const;
+  /// Text that was saved for another number of files is dropped.
+  void RestoreState(const std::string& state);
 
  private:
   std::string PathOf(const std::string& ending) const;

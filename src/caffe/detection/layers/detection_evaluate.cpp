@@ -2,7 +2,7 @@
 
 #include "caffe/data/augment/resize_fit.hpp"
 #include "caffe/data/pipeline/setup.hpp"
-#include "caffe/detection/files/label_map.hpp"
+#include "caffe/detection/files/detection_files.hpp"
 #include "caffe/detection/layers/box_blobs.hpp"
 #include "caffe/detection/layers/detections.hpp"
 #include "caffe/detection/metrics/average_precision.hpp"
@@ -21,9 +21,16 @@ class DetectionEvaluator {
     if (param.has_name_size_file()) sizes_ = ReadNamedSizes(param.name_size_file());
   }
 
-  /// Rows of MatchColumn for one batch.
-  std::vector<float> Evaluate(std::span<const float> detections, std::span<const float> objects) {
-    images_ = 0;
+  /// The place in the list of sizes, if there is one.
+  std::optional<string> SaveState() const {
+    return sizes_.empty() ? std::nullopt : std::optional(Text(images_before_ % sizes_.size()));
+  }
+  void RestoreState(const string& state) { images_before_ = SavedPlace(state); }
+
+  /// Rows of MatchColumn for one batch of at least `images`.
+  std::vector<float> Evaluate(std::span<const float> detections, std::span<const float> objects,
+                              int images) {
+    images_ = images;
     std::map<std::pair<int, int>, Case> cases;  // By image and class.
     std::vector<int> counts(classes_);
     for (size_t at = 0; at < objects.size(); at += kObjectColumns) {
@@ -110,7 +117,7 @@ class DetectionEvaluator {
   DetectionEvaluateParameter param_;
   int classes_, background_;
   std::vector<NamedSize> sizes_;
-  /// The number of images in this batch, as far as its rows tell, and in all earlier batches.
+  /// The number of images in this batch, and in all earlier batches.
   int images_ = 0;
   size_t images_before_ = 0;
 };
@@ -133,8 +140,20 @@ void DetectionEvaluateLayer<Dtype>::Reshape(const Blobs<Dtype>& bottom, const Bl
 template <typename Dtype>
 void DetectionEvaluateLayer<Dtype>::Forward_cpu(const Blobs<Dtype>& bottom,
                                                 const Blobs<Dtype>& top) {
-  core::WriteRows(evaluator_->Evaluate(core::HostFloats(*bottom[0]), core::HostFloats(*bottom[1])),
-                  {1, 1, -1, core::kMatchColumns}, *top[0]);
+  const int images = batch_ != nullptr && batch_->num_axes() == 4 ? batch_->shape(0) : 0;
+  core::WriteRows(
+      evaluator_->Evaluate(core::HostFloats(*bottom[0]), core::HostFloats(*bottom[1]), images),
+      {1, 1, -1, core::kMatchColumns}, *top[0]);
+}
+
+template <typename Dtype>
+std::optional<string> DetectionEvaluateLayer<Dtype>::SaveState() {
+  return evaluator_->SaveState();
+}
+
+template <typename Dtype>
+void DetectionEvaluateLayer<Dtype>::RestoreState(const string& state) {
+  evaluator_->RestoreState(state);
 }
 
 INSTANTIATE_CLASS(DetectionEvaluateLayer);

@@ -103,6 +103,16 @@ void DetectionOutputLayer<Dtype>::Forward_cpu(const Blobs<Dtype>& bottom, const 
   for (const core::Detections& image : images) files_->Add(image);
 }
 
+template <typename Dtype>
+std::optional<string> DetectionOutputLayer<Dtype>::SaveState() {
+  return files_ != nullptr ? std::optional(files_->SaveState()) : std::nullopt;
+}
+
+template <typename Dtype>
+void DetectionOutputLayer<Dtype>::RestoreState(const string& state) {
+  if (files_ != nullptr) files_->RestoreState(state);
+}
+
 INSTANTIATE_CLASS(DetectionOutputLayer);
 REGISTER_LAYER_CLASS(DetectionOutput);
 
