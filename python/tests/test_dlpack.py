@@ -102,3 +102,19 @@ def test_gpu_tensor_and_host_view_both_keep_their_writes(gpu):
     x[1, 2] = 4
     del x
     assert net.blobs["x"].data.tolist() == [[2, 2, 2], [3, 1, 4]]
+
+
+def test_gpu_tensor_is_live_in_a_solvers_callbacks(gpu, tmp_path):
+    torch = pytest.importorskip("torch")
+    (tmp_path / "solver").write_text(f'net_param {{ {ONE_WEIGHT} }} base_lr: 1 lr_policy: "fixed"')
+    solver = caffe.get_solver(str(tmp_path / "solver"))
+    weight = solver.net.params["fc"][0]
+    gradient, seen = torch.from_dlpack(weight.dlpack("diff")), []
+
+    def halve():
+        seen.append(gradient.item())
+        gradient.mul_(0.5)
+
+    solver.add_callback(on_gradients_ready=halve)
+    solver.step(2)
+    assert (seen, weight.data.item()) == ([-3, -1.5], 2.25)

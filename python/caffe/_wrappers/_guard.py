@@ -1,7 +1,7 @@
 """Orders the use of a net's memory among threads and libraries."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from .. import _core
@@ -42,6 +42,20 @@ class Guard:
                 _shutdown.leave(call)
                 for loan in self._live_loans():
                     loan.after_pass()
+
+    def calling_back(self, function: Callable[[], object]) -> Callable[[], None]:
+        """Wraps a function that is called while the net is `running`, and may use GPU tensors."""
+
+        def call() -> None:
+            for loan in self._live_loans():
+                loan.after_pass()
+            try:
+                function()
+            finally:
+                for loan in self._loans:
+                    loan.before_pass()
+
+        return call
 
     @contextmanager
     def viewing(self, blob: _core.Blob, diff: bool) -> Iterator[None]:

@@ -194,7 +194,8 @@ class Solver:
         for function in (on_start, on_gradients_ready):
             if function is not None and not callable(function):
                 raise TypeError(f"a callback must be callable, not a {type(function).__name__}")
-            hooks.append(weakly(_nothing if function is None else function, self._caffe_hooks))
+            call = _nothing if function is None else self._caffe_guard.calling_back(function)
+            hooks.append(weakly(call, self._caffe_hooks))
         with self._caffe_guard.lock:
             self._caffe_hooks.append(self._caffe_handle.add_callback(*hooks))
 

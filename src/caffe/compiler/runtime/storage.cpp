@@ -204,10 +204,14 @@ TensorDesc Storage::PreferredFormat(Device device, const Shape& shape) const {
 }
 
 void Storage::Zero() {
-  const bool host_in_use = host_.valid && !gpu_.valid;
+  const bool gpu_in_use = gpu_.valid;
+  const bool host_in_use = host_.valid && !gpu_in_use;
   Invalidate();
-  if (host_exposed() && (host_in_use || gpu_.buffer.data() == nullptr))
+  if (gpu_.exposed && gpu_in_use) {
+    OnGpu(gpu_id_, [&] { ValidCanonical(Device::kGpu); });
+  } else if (host_exposed() && (host_in_use || gpu_.buffer.data() == nullptr)) {
     ValidCanonical(Device::kCpu);
+  }
 }
 
 void Storage::CopyFrom(Storage& source, Device device) {

@@ -356,6 +356,31 @@ TEST_F(GpuFlatParams, AreTheSolversWeightsAndGradients) {
   EXPECT_EQ(solver->net()->Forward()[0]->cpu_data()[0], 21);
 }
 
+TEST_F(GpuFlatParams, LeaveTheWeightsWithTheSolver) {
+  const auto solver = LinearSolver(1);
+  {
+    const GPUParams<float> flat(solver, 0);
+    flat.Configure(solver.get());
+    caffe_gpu_set(4, 3.0F, flat.data());
+  }
+  const GPUParams<float> in_the_freed_memory(LinearSolver(1), 0);
+  EXPECT_EQ(solver->net()->Forward()[0]->cpu_data()[0], 21);
+}
+
+TEST_F(GpuFlatParams, AKeptPointerShowsClearedGradients) {
+  const auto solver = LinearSolver(1);
+  const float* kept = solver->net()->learnable_params()[0]->gpu_diff();
+  const auto first = [&] {
+    float value = 0;
+    caffe_gpu_memcpy(sizeof(value), kept, &value);
+    return value;
+  };
+  solver->net()->ForwardBackward();
+  EXPECT_EQ(first(), 2);
+  solver->net()->ClearParamDiffs();
+  EXPECT_EQ(first(), 0);
+}
+
 TEST_F(GpuFlatParams, OfARankAreMadeWithWhatTheSolverHolds) {
   const auto solver = LinearSolver(1);
   const NCCL<float> rank(solver);

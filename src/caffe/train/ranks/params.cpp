@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "caffe/compiler/runtime/storage.hpp"
 #include "caffe/device/memory.hpp"
 #include "caffe/device/on_gpu.hpp"
 
@@ -14,6 +15,17 @@ static size_t FlatSize(const Solver<Dtype>* solver) {
   size_t size = 0;
   for (const Blob<Dtype>* blob : solver->net()->learnable_params()) size += blob->count();
   return std::max<size_t>(size, 1);
+}
+
+/// Gives `storage` memory of its own, if it lives in `flat`.
+static void MoveOutOf(const core::Buffer& flat, core::Storage& storage) {
+  core::OnGpu(storage.gpu(), [&] {
+    const auto place = reinterpret_cast<uintptr_t>(storage.Modify(core::Device::kGpu));
+    if (place - reinterpret_cast<uintptr_t>(flat.data()) >= flat.size()) return;
+    core::Storage own(storage.bytes(), storage.dtype());
+    own.CopyFrom(storage, core::Device::kGpu);
+    storage.Swap(own);
+  });
 }
 
 template <typename Dtype>
@@ -77,7 +89,14 @@ void GPUParams<Dtype>::Allocate(const Solver<Dtype>& solver, int gpu, bool with_
 }
 
 template <typename Dtype>
-GPUParams<Dtype>::~GPUParams() = default;
+GPUParams<Dtype>::~GPUParams() {
+  try {
+    for (const auto& each : memory_->in_data) MoveOutOf(memory_->data, each->storage());
+    for (const auto& each : memory_->in_diff) MoveOutOf(memory_->diff, each->storage());
+  } catch (const std::exception& error) {
+    LOG(ERROR) << "The parameters could not leave their flat arrays: " << error.what();
+  }
+}
 
 template <typename Dtype>
 void GPUParams<Dtype>::Configure(Solver<Dtype>* solver) const {
