@@ -1,5 +1,7 @@
 #include "caffe/format/database/database_writer.hpp"
 
+#include <sys/file.h>
+
 #include <array>
 #include <atomic>
 #include <boost/algorithm/string/replace.hpp>
@@ -8,6 +10,7 @@
 
 #include "caffe/format/database/db_folder.hpp"
 #include "caffe/format/file/file.hpp"
+#include "caffe/format/file/staged_file.hpp"
 
 namespace caffe {
 namespace {
@@ -54,6 +57,7 @@ class DatabaseWriter::Draft {
     std::filesystem::path target = std::filesystem::weakly_canonical(path, unresolved);
     if (unresolved) target = path;
     target_ = target.has_filename() ? target : target.parent_path();
+    core::RemoveAbandonedFiles(target_ + '.');
     folder_ = core::TemporaryBeside(target_);
   }
   ~Draft() {
@@ -62,6 +66,9 @@ class DatabaseWriter::Draft {
   }
 
   const string& folder() const { return folder_; }
+
+  /// Tells RemoveAbandonedFiles that the folder, which must exist by now, is in use.
+  void Lock() { flock(lock_.emplace(folder_, O_RDONLY).fd(), LOCK_EX | LOCK_NB); }
 
   /// Runs a step on the folder; its errors speak of the name that the user knows.
   void Run(const std::function<void()>& step) const {
@@ -85,6 +92,7 @@ class DatabaseWriter::Draft {
   string path_;
   string target_;
   string folder_;
+  std::optional<core::OpenFile> lock_;
 };
 
 DatabaseWriter::DatabaseWriter(const string& backend, string path) : path_(std::move(path)) {
@@ -92,6 +100,7 @@ DatabaseWriter::DatabaseWriter(const string& backend, string path) : path_(std::
   draft_ = std::make_unique<Draft>(path_);
   db_.reset(db::GetDB(backend));
   draft_->Run([&] { db_->Open(draft_->folder(), db::NEW); });
+  draft_->Lock();
   transaction_.reset(db_->NewTransaction());
 }
 

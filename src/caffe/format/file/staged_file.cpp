@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <filesystem>
+#include <regex>
 
 #include "caffe/error.hpp"
 #include "caffe/format/file/file.hpp"
@@ -12,8 +13,6 @@
 namespace caffe::core {
 
 namespace fs = std::filesystem;
-
-constexpr std::string_view kTemporaryEnding = ".tmp";
 
 /// How the names of a file's temporaries begin.
 static std::string HiddenStem(const fs::path& path) {
@@ -47,8 +46,8 @@ std::string TemporaryBeside(const std::string& path) {
   const fs::path whole(path);
   while (true) {
     // A killed process of the same id may have left its file behind.
-    const fs::path name = whole.parent_path() /
-                          Text(HiddenStem(whole), '.', getpid(), '-', serial++, kTemporaryEnding);
+    const fs::path name =
+        whole.parent_path() / Text(HiddenStem(whole), '.', getpid(), '-', serial++, ".tmp");
     if (access(name.c_str(), F_OK) != 0) return name;
   }
 }
@@ -59,15 +58,20 @@ void SyncFolderOf(const std::string& path) {
   if (folder.fd() >= 0 && !folder.Sync()) FailToWrite(path, errno);
 }
 
-void RemoveAbandonedFiles(const std::string& path_start) {
+void RemoveAbandonedFiles(const std::string& path_start, std::chrono::minutes least_age) {
+  static const std::regex kTemporary(R"(.*(\.\d+-\d+|lock)\.tmp)");
   const std::string stem = HiddenStem(path_start);
   std::error_code unreadable;
   for (fs::directory_iterator entry(fs::path(path_start).parent_path() / ".", unreadable);
        entry != fs::directory_iterator(); entry.increment(unreadable)) {
     const std::string name = entry->path().filename();
-    if (!name.starts_with(stem) || !name.ends_with(kTemporaryEnding)) continue;
-    const OpenFile file(entry->path(), O_WRONLY | O_NONBLOCK | O_NOFOLLOW);
-    if (file.fd() >= 0 && flock(file.fd(), LOCK_EX | LOCK_NB) == 0) unlink(entry->path().c_str());
+    if (!name.starts_with(stem) || !std::regex_match(name, kTemporary)) continue;
+    std::error_code gone;
+    const auto age = fs::file_time_type::clock::now() - entry->last_write_time(gone);
+    if (gone || (least_age.count() > 0 && age < least_age)) continue;
+    const int mode = entry->is_directory(gone) ? O_RDONLY : O_WRONLY;
+    const OpenFile file(entry->path(), mode | O_NONBLOCK | O_NOFOLLOW);
+    if (file.fd() >= 0 && flock(file.fd(), LOCK_EX | LOCK_NB) == 0) fs::remove_all(*entry, gone);
   }
 }
 
@@ -85,6 +89,8 @@ StagedFile::StagedFile(std::string path, std::string_view bytes) : path_(std::mo
   if (exists && access(path_.c_str(), W_OK) != 0) FailToWrite(path_, errno);
 
   target_ = FollowLinks(path_);
+  // Another writer of this name holds no lock just after it starts and just before it ends.
+  RemoveAbandonedFiles(target_ + '.', std::chrono::minutes(10));
   temporary_ = TemporaryBeside(target_);
   const OpenFile& file = file_.emplace(temporary_, O_WRONLY | O_CREAT | O_EXCL);
   if (file.fd() < 0) FailToWrite(path_, errno);

@@ -2,6 +2,7 @@
 // FileError that names the file and the system's reason.
 #pragma once
 
+#include <chrono>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -29,8 +30,9 @@ class StagedFile {
   std::optional<OpenFile> file_;
 };
 
-/// Removes the temporaries that killed processes have left of files whose paths begin so.
-void RemoveAbandonedFiles(const std::string& path_start);
+/// Removes the temporaries that killed processes have left of files and folders whose paths begin
+/// so: those that nobody has locked, or written to for `least_age`.
+void RemoveAbandonedFiles(const std::string& path_start, std::chrono::minutes least_age = {});
 
 /// Unlike std::filesystem::canonical, it also follows a link to a file that does not exist yet.
 std::string FollowLinks(const std::string& path);
