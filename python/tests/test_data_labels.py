@@ -44,6 +44,18 @@ def test_classes_are_matched_by_name(options):
     assert caffe.Net(alone, caffe.TEST).forward()["label"].tolist() == [1, 2, 1]
 
 
+def test_labels_are_not_guessed_without_the_training_folder():
+    judge = """layer { name: "fc" type: "InnerProduct" bottom: "data" top: "fc"
+                       inner_product_param { num_output: 3 } }
+        layer { name: "right" type: "Accuracy" bottom: "fc" bottom: "label" top: "right" }"""
+    text = folder_layer("train", 4, "TRAIN") + folder_layer("val", 3, "TEST") + judge
+    save_classes("val", "bee", "cow")
+    with pytest.raises(caffe.Error, match=r"scores 3 classes.* 2 folders, and train, which"):
+        caffe.Net(text, caffe.TEST)
+    save_classes("val", "ant")
+    assert caffe.Net(text, caffe.TEST).forward(blobs=["label"])["label"].tolist() == [0, 1, 2]
+
+
 def test_a_class_that_training_lacks_never_takes_the_label_of_another():
     save_classes("train", "ant", "cow")
     save_classes("val", "ant", "bee")
@@ -52,6 +64,14 @@ def test_a_class_that_training_lacks_never_takes_the_label_of_another():
     save_classes("strangers", "eel", "fox")
     solver = solver_of(folder_layer("train", 2), folder_layer("strangers", 2))
     assert solver.test_nets[0].forward()["label"].tolist() == [2, 3]
+
+
+def test_a_new_database_removes_the_draft_of_a_killed_one():
+    save_classes(".db.7-0.tmp", "part")
+    save_classes("images", "ant")
+    Path("list").write_text("images/ant/a.png 0\n")
+    run(BUILD / "tools/convert_imageset", "./", "list", "db")
+    assert sorted(path.name for path in Path().iterdir()) == ["db", "images", "list"]
 
 
 def feed(name, source="list", options="shuffle: true", transform="crop_size: 4 mirror: true"):
@@ -195,6 +215,7 @@ def window_layer(label):
         lambda label: database_layer(label, "AnnotatedData"),
         window_layer,
         lambda label: hdf5_layer(data=np.zeros(1), label=np.array([label])),
+        lambda label: hdf5_layer(label=np.array([label]), data=np.zeros((1, 2))),
     ],
 )
 @pytest.mark.parametrize("label", [2**24, 2**24 + 1])

@@ -44,8 +44,8 @@ void Hdf5Rows<Dtype>::Load(const std::string& path) {
   for (size_t i = 0; i < datasets_.size(); ++i) {
     values_[i].Reserve(Device::kCpu, shapes[i].count() * sizeof(Dtype));
     ReadHdf5Values(file, datasets_[i], values_[i].template data<Dtype>(), shapes[i].count());
-    // The first of several datasets holds the inputs, in which rounding merges no classes.
-    if (i == 0 && datasets_.size() > 1) continue;
+    // Wide rows in the first of several datasets are inputs, in which rounding merges no classes.
+    if (i == 0 && datasets_.size() > 1 && shapes[i].count(1) > 1) continue;
     RequireExactIntegers<Dtype>(
         file, datasets_[i],
         {values_[i].template data<Dtype>(), static_cast<size_t>(shapes[i].count())});

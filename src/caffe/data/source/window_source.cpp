@@ -33,7 +33,9 @@ class WindowSource final : public Source {
     if (param_.source().empty()) throw Error("window_data_param has no source; name a window file");
     file_ = ReadWindowFile(param_.source());
     SortWindows();
-    if (param_.cache_images()) CacheImages();
+    if (param_.cache_images()) {
+      for (const WindowImage& image : file_.images) cache_.push_back(BytesOf(image));
+    }
     if (1.0 * batch_size_ * file_.channels * warp_.size * warp_.size > INT_MAX) {
       throw Error("a batch of ", batch_size_, " images of ", shape(), " is too large");
     }
@@ -46,8 +48,7 @@ class WindowSource final : public Source {
   Payload Read(Record& record) const override {
     Window window = WindowOf(record);
     const WindowImage& listed = file_.images[window.image];
-    const std::string file =
-        cache_.empty() ? ReadImageBytes(param_.root_folder() + listed.path) : "";
+    const std::string file = cache_.empty() ? BytesOf(listed) : "";
     DecodeNotes notes;
     const cv::Mat image =
         DecodeImage(cache_.empty() ? file : cache_[window.image], channels(), &notes);
@@ -116,13 +117,11 @@ class WindowSource final : public Source {
         << foreground_.size() << " foreground and " << background_.size() << " background windows";
   }
 
-  void CacheImages() {
-    for (const WindowImage& image : file_.images) {
-      try {
-        cache_.push_back(ReadImageBytes(param_.root_folder() + image.path));
-      } catch (const Error& error) {
-        throw FileError(param_.source(), ":", image.line, ": ", error.what());
-      }
+  std::string BytesOf(const WindowImage& image) const {
+    try {
+      return ReadImageBytes(param_.root_folder() + image.path);
+    } catch (const Error& error) {
+      throw FileError(param_.source(), ":", image.line, ": ", error.what());
     }
   }
 

@@ -1,5 +1,7 @@
 #include "caffe/net/feeds/class_names.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "caffe/data_position.hpp"
@@ -45,6 +47,28 @@ bool IsForTraining(const LayerParameter& layer) {
          std::ranges::any_of(layer.exclude(), names(TEST));
 }
 
+/// Without the `missing` folder of training, labels are only right if no class is lacking.
+template <typename Dtype>
+void RequireAllClasses(const NetParameter& param, const Net<Dtype>& test, const string& labels,
+                       const string& missing) {
+  int64_t folders = 0;
+  for (const auto& layer : test.layers()) {
+    const LayerParameter& data = layer->layer_param();
+    if (data.top_size() > 1 && data.top(1) == labels) folders += std::ssize(ClassesOf(*layer));
+  }
+  for (const LayerParameter& judge : param.layer()) {
+    if ((judge.type() != "Accuracy" && judge.type() != "SoftmaxWithLoss") || folders == 0 ||
+        judge.bottom_size() < 2 || judge.bottom(1) != labels || !test.has_blob(judge.bottom(0))) {
+      continue;
+    }
+    const Blob<Dtype>& scores = *test.blob_by_name(judge.bottom(0));
+    if (scores.num_axes() < 2 || scores.shape(1) <= folders) continue;
+    throw NetError("layer \"", judge.name(), "\" scores ", scores.shape(1), " classes, but the ",
+                   "images are in ", folders, " folders, and ", missing, ", which would tell ",
+                   "their labels, does not exist. Make it, with a folder for each class.");
+  }
+}
+
 }  // namespace
 
 template <typename Dtype>
@@ -74,8 +98,12 @@ void MatchClasses(const NetParameter& param, const Net<Dtype>& test) {
   vector<NamedLabels> trained;
   for (const LayerParameter& layer : param.layer()) {
     if (layer.top_size() < 2 || !IsForTraining(layer)) continue;
-    vector<string> classes = ListClassFolders(layer.image_data_param().source());
+    const string& source = layer.image_data_param().source();
+    vector<string> classes = ListClassFolders(source);
     if (!classes.empty()) trained.push_back({layer.top(1), std::move(classes)});
+    if (!source.empty() && access(source.c_str(), F_OK) != 0) {
+      RequireAllClasses(param, test, layer.top(1), source);
+    }
   }
   AdoptClasses(trained, test);
 }
