@@ -1,7 +1,6 @@
 """Which snapshots are written and kept, and that all files stay whole."""
 
 import fcntl
-import os
 import resource
 from contextlib import contextmanager
 from pathlib import Path
@@ -101,11 +100,9 @@ def test_only_the_temporaries_of_dead_writers_are_removed():
 
 
 def test_a_write_removes_what_a_killed_one_left_of_its_file():
-    names = [".w.caffemodel.7-0.tmp", ".w.caffemodel.notes.tmp", ".w.caffemodel.8-0.tmp"]
+    names = [".w.caffemodel.7-0.tmp", ".w.caffemodel.notes.tmp", ".w.caffemodel.h5.8-0.tmp"]
     for name in names:
         Path(name).touch()
-    for name in names[:2]:
-        os.utime(name, (0, 0))
     caffe.Net(ONE_WEIGHT, caffe.TEST).save("w.caffemodel")
     assert [Path(name).exists() for name in names] == [False, True, True]
 

@@ -57,7 +57,7 @@ class DatabaseWriter::Draft {
     std::filesystem::path target = std::filesystem::weakly_canonical(path, unresolved);
     if (unresolved) target = path;
     target_ = target.has_filename() ? target : target.parent_path();
-    core::RemoveAbandonedFiles(target_ + '.');
+    core::RemoveAbandonedFiles(target_);
     folder_ = core::TemporaryBeside(target_);
   }
   ~Draft() {

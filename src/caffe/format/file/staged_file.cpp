@@ -58,20 +58,26 @@ void SyncFolderOf(const std::string& path) {
   if (folder.fd() >= 0 && !folder.Sync()) FailToWrite(path, errno);
 }
 
-void RemoveAbandonedFiles(const std::string& path_start, std::chrono::minutes least_age) {
-  static const std::regex kTemporary(R"(.*(\.\d+-\d+|lock)\.tmp)");
-  const std::string stem = HiddenStem(path_start);
+void RemoveAbandonedFiles(const std::string& path, const std::string& ending) {
+  const std::string stem = HiddenStem(path);
+  const std::regex rest(ending + R"(\.\d+-\d+\.tmp)");
   std::error_code unreadable;
-  for (fs::directory_iterator entry(fs::path(path_start).parent_path() / ".", unreadable);
+  for (fs::directory_iterator entry(fs::path(path).parent_path() / ".", unreadable);
        entry != fs::directory_iterator(); entry.increment(unreadable)) {
     const std::string name = entry->path().filename();
-    if (!name.starts_with(stem) || !std::regex_match(name, kTemporary)) continue;
+    if (!name.starts_with(stem) || !std::regex_match(name.substr(stem.size()), rest)) continue;
     std::error_code gone;
-    const auto age = fs::file_time_type::clock::now() - entry->last_write_time(gone);
-    if (gone || (least_age.count() > 0 && age < least_age)) continue;
     const int mode = entry->is_directory(gone) ? O_RDONLY : O_WRONLY;
     const OpenFile file(entry->path(), mode | O_NONBLOCK | O_NOFOLLOW);
     if (file.fd() >= 0 && flock(file.fd(), LOCK_EX | LOCK_NB) == 0) fs::remove_all(*entry, gone);
+  }
+}
+
+void OpenLocked(const std::string& path, int flags, std::optional<OpenFile>& file) {
+  // Whoever held the lock may have unlinked the file.
+  for (struct stat status{}; status.st_nlink == 0;) {
+    const int fd = file.emplace(path, flags | O_WRONLY | O_CREAT | O_NOFOLLOW).fd();
+    if (fd < 0 || flock(fd, LOCK_EX) != 0 || fstat(fd, &status) != 0) return;
   }
 }
 
@@ -89,12 +95,11 @@ StagedFile::StagedFile(std::string path, std::string_view bytes) : path_(std::mo
   if (exists && access(path_.c_str(), W_OK) != 0) FailToWrite(path_, errno);
 
   target_ = FollowLinks(path_);
-  // Another writer of this name holds no lock just after it starts and just before it ends.
-  RemoveAbandonedFiles(target_ + '.', std::chrono::minutes(10));
+  RemoveAbandonedFiles(target_);
   temporary_ = TemporaryBeside(target_);
-  const OpenFile& file = file_.emplace(temporary_, O_WRONLY | O_CREAT | O_EXCL);
+  OpenLocked(temporary_, O_EXCL, file_);
+  const OpenFile& file = *file_;
   if (file.fd() < 0) FailToWrite(path_, errno);
-  flock(file.fd(), LOCK_EX | LOCK_NB);  // Where there are no locks, nothing is removed either.
   if (exists) fchmod(file.fd(), old.st_mode & ACCESSPERMS);
   if (file.Write(bytes) && file.Sync()) return;
   const int code = errno;
@@ -108,10 +113,8 @@ StagedFile::~StagedFile() {
 
 void StagedFile::Publish() {
   if (!file_) return;
+  if (rename(temporary_.c_str(), target_.c_str()) != 0) FailToWrite(path_, errno);
   flock(file_->fd(), LOCK_UN);  // A forked child would keep the lock, and HDF5 could not open it.
-  if (!file_->Close() || rename(temporary_.c_str(), target_.c_str()) != 0) {
-    FailToWrite(path_, errno);
-  }
   file_.reset();
   temporary_.clear();
   SyncFolderOf(target_);

@@ -2,7 +2,6 @@
 // FileError that names the file and the system's reason.
 #pragma once
 
-#include <chrono>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -30,9 +29,13 @@ class StagedFile {
   std::optional<OpenFile> file_;
 };
 
-/// Removes the temporaries that killed processes have left of files and folders whose paths begin
-/// so: those that nobody has locked, or written to for `least_age`.
-void RemoveAbandonedFiles(const std::string& path_start, std::chrono::minutes least_age = {});
+/// Removes the temporaries that killed processes have left of a file or folder. `ending` is a
+/// regular expression for what follows `path` in its name.
+void RemoveAbandonedFiles(const std::string& path, const std::string& ending = "");
+
+/// Opens or creates a file that RemoveAbandonedFiles could take, and locks it against that. Where
+/// there are no locks, nothing is removed either.
+void OpenLocked(const std::string& path, int flags, std::optional<OpenFile>& file);
 
 /// Unlike std::filesystem::canonical, it also follows a link to a file that does not exist yet.
 std::string FollowLinks(const std::string& path);

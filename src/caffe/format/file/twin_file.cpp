@@ -12,7 +12,7 @@ namespace caffe::core {
 
 TwinFile::TwinFile(const std::string& path)
     : path_(path), target_(std::filesystem::absolute(FollowLinks(path))), owner_(getpid()) {
-  RemoveAbandonedFiles(target_ + '.');
+  RemoveAbandonedFiles(target_);
 }
 
 TwinFile::~TwinFile() { Discard(); }

@@ -24,12 +24,8 @@ class PrefixLock {
  public:
   /// The lock's file is named like a temporary, so RemoveAbandonedFiles takes one that a kill left.
   explicit PrefixLock(const fs::path& start)
-      : path_(start.parent_path() / Text('.', start.filename().string(), "lock.tmp")) {
-    // The last holder has unlinked the file that this one was waiting for.
-    for (struct stat status{}; status.st_nlink == 0;) {
-      const int fd = file_.emplace(path_, O_WRONLY | O_CREAT | O_NOFOLLOW).fd();
-      if (fd < 0 || flock(fd, LOCK_EX) != 0 || fstat(fd, &status) != 0) return;
-    }
+      : path_(start.parent_path() / Text('.', start.filename().string(), "lock.0-0.tmp")) {
+    OpenLocked(path_, 0, file_);
   }
   PrefixLock(const PrefixLock&) = delete;
   PrefixLock& operator=(const PrefixLock&) = delete;
