@@ -63,9 +63,24 @@ cv::Mat Upright(cv::Mat image, const Orientation& orientation) {
   return image;
 }
 
+/// With the rounding of cv::imread, from which cv::cvtColor's differs by a level now and then.
+cv::Mat Gray(const cv::Mat& color) {
+  constexpr int kBlue = 1868, kGreen = 9617, kRed = 4899, kShift = 14;
+  cv::Mat gray(color.size(), CV_8UC1);
+  for (int y = 0; y < color.rows; ++y) {
+    const uint8_t* pixel = color.ptr(y);
+    for (uint8_t& level : std::span(gray.ptr(y), gray.cols)) {
+      level =
+          (kBlue * pixel[0] + kGreen * pixel[1] + kRed * pixel[2] + (1 << (kShift - 1))) >> kShift;
+      pixel += color.channels();
+    }
+  }
+  return gray;
+}
+
 cv::Mat WithChannels(cv::Mat image, Channels channels) {
   if (channels == Channels::kGray && image.channels() != 1) {
-    cv::cvtColor(image, image, cv::COLOR_BGR2GRAY);
+    image = Gray(image);
   } else if (channels == Channels::kBgr && image.channels() != 3) {
     cv::cvtColor(image, image, image.channels() == 1 ? cv::COLOR_GRAY2BGR : cv::COLOR_BGRA2BGR);
   }
