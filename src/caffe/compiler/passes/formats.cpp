@@ -46,6 +46,15 @@ class FormatChooser {
     graph_.nodes().push_back(std::move(node));
   }
 
+  /// A port's view is converted inside the graph, unlike the port itself.
+  void ForgetConvertedPorts() {
+    std::erase_if(versions_, [&](const auto& each) {
+      ValueId root = each.first;
+      while (graph_.value(root).alias_of != kAbsent) root = graph_.value(root).alias_of;
+      return root != each.first && !Computed(root);
+    });
+  }
+
  private:
   bool Computed(ValueId id) const { return id < std::ssize(computed_) && computed_[id]; }
 
@@ -132,9 +141,10 @@ void FuseConvertsIntoFills(Graph& graph, Device device) {
 
 }  // namespace
 
-void ChooseFormats(Graph& graph, const Target& target, const Blame& blame) {
+void ChooseFormats(Graph& graph, const Target& target, bool editable, const Blame& blame) {
   FormatChooser chooser(graph, target);
   for (Node& node : std::exchange(graph.nodes(), {})) {
+    if (node.backward && std::exchange(editable, false)) chooser.ForgetConvertedPorts();
     const int layer = node.layer;
     try {
       chooser.Visit(std::move(node));

@@ -76,8 +76,9 @@ void FuseSeparableConvolutions(Graph& graph);
 void RemoveDeadCode(Graph& graph);
 
 /// Gives each node a provider and each value a format, and puts a Convert wherever two disagree.
-/// Views become aliases, or copies.
-void ChooseFormats(Graph& graph, const Target& target, const Blame& blame);
+/// Views become aliases, or copies. If the ports are `editable` between the two directions, each
+/// converts them for itself.
+void ChooseFormats(Graph& graph, const Target& target, bool editable, const Blame& blame);
 
 /// Removes the Concats and Slices of channels whose parts can be channel views of the whole.
 void PlaceInChannelViews(Graph& graph);

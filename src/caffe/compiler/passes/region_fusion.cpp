@@ -167,7 +167,8 @@ std::optional<Node> WithEpilogue(const Uses& uses, const Node& product, const No
     outputs[k].value = Substitute({outputs[k].value}, of_product).front();
     results.emplace_back(outputs[k], node.outputs[k]);
   }
-  std::ranges::stable_partition(results, [](const auto& each) { return !each.first.summed; });
+  std::stable_partition(results.begin(), results.end(),
+                        [](const auto& each) { return !each.first.summed; });
 
   Node fused = product;
   fused.outputs.clear();

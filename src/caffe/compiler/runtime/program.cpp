@@ -74,7 +74,7 @@ Program::Program(Graph graph, const Target& target, const ProgramOptions& option
   RemoveDeadCode(graph_);
   if (target.tuned && !options.backward) foldings_ = FoldIntoWeights(graph_, options.ports);
   RewriteAfterGradients(graph_, rewrites);
-  ChooseFormats(graph_, target, blame);
+  ChooseFormats(graph_, target, /*editable=*/options.keep_saved, blame);
   RewriteAfterFormats(graph_, rewrites);
   const bool use_lanes = device_ == Device::kGpu && target.tuned;
   schedule_ = MakeSchedule(graph_, {use_lanes, options.keep_saved});
