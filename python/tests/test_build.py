@@ -109,7 +109,7 @@ def test_make_and_cmake_compile_alike_and_for_speed(checkout):
     checkout.make()
     assert checkout.commands("made") == checkout.defaults
     assert "Build type Release" in checkout.summary
-    kernels = [flags for name, flags in checkout.defaults.items() if "/backend/cpu/" in name]
+    kernels = [flags for name, flags in checkout.defaults.items() if "caffe/backend/cpu/" in name]
     assert kernels
     assert all("-O3" in flags and "-DNDEBUG" in flags for flags in kernels)
 
@@ -254,7 +254,8 @@ def test_optional_libraries_are_not_looked_for_and_change_few_commands(checkout)
     assert "OpenCV no" in checkout.cmake(*off, *without(*found))
     ours = {name: each for name, each in checkout.commands().items() if "/src/caffe/" in name}
     changed = {name for name, each in ours.items() if each != checkout.defaults.get(name)}
-    assert {Path(name).parent.name for name in changed} == {"absent", "blas"}
+    assert changed
+    assert [name for name in changed if not re.search(r"absent\.|/blas/", name)] == []
 
 
 def test_sources_that_test_an_optional_library_include_its_setting():

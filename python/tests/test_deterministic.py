@@ -3,6 +3,7 @@
 import pytest
 
 import caffe
+from caffe.proto import caffe_pb2
 from rank_support import CAFFE, write_database
 from support import BUILD, ROOT, run
 
@@ -19,7 +20,9 @@ def snapshot_of(folder, database, *flags):
     )
     cache = f"CAFFE_CACHE_DIR={folder}"
     run("env", cache, CAFFE, "train", f"--solver={folder}/solver.prototxt", *flags)
-    return [(folder / f"run_iter_20.{kind}").read_bytes() for kind in ("caffemodel", "solverstate")]
+    state = caffe_pb2.SolverState.FromString((folder / "run_iter_20.solverstate").read_bytes())
+    state.run.run_id = state.run.start_time = 0
+    return (folder / "run_iter_20.caffemodel").read_bytes(), state.SerializeToString()
 
 
 @pytest.mark.parametrize(

@@ -104,7 +104,8 @@ def test_explain_names_the_layers_that_fuse_in_training_and_adds_up_memory(flags
 
 
 def test_explain_says_why_steps_are_slow():
-    report = command("explain", BLOCK + python_layer("Gain")).stdout
+    ranking = 'layer { name: "best" type: "ArgMax" bottom: "x" top: "best" }'
+    report = command("explain", BLOCK + python_layer("Gain") + ranking).stdout
     steps = steps_of(report)
     own = next(step for step in steps if step["layers"] == "own")
     assert f"{own['slow']} runs itself" in report

@@ -174,6 +174,8 @@ def test_a_full_disk_stops_the_run_and_leaves_the_folder_as_it_was(form, databas
         )
         assert done.returncode == 1
         assert re.search(r"cannot write .*run_iter_\d+\.solverstate.*too large", done.stderr)
+        if not flags:
+            (folder / ".run_iter_started").unlink()  # A new run's note, for --resume.
         assert folder_contents(folder) == before
 
 

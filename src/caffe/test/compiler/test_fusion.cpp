@@ -71,7 +71,8 @@ LayerCase FusedIfLean(const string& name, const Chain& chain, const vector<TestI
 /// A residual block after a Normalize, whose two gradients must be added as they are read. Once
 /// fused, the first ReLU sees no rounded value, so rounding moves none across its kink.
 LayerCase ResidualStack(const string& name, const vector<int>& shape, bool two_blocks) {
-  Chain chain = InPlace().Norm();
+  // Work in place on the input must be stored there, so no sum could join it.
+  Chain chain = (two_blocks ? Apart() : InPlace()).Norm();
   if (two_blocks) chain.Plus("x1");
   const string shortcut = chain.Relu().last();
   chain.Conv(shape[1], "kernel_size: 3 pad: 1 bias_term: false").Norm().Plus(shortcut).Relu();
@@ -123,10 +124,10 @@ const vector<LayerCase> kFusionCases = {
     FusedIfLean("NormReluApart", Apart().Norm().Relu(), {Reals({2, 8, 5, 3})}, Only("Normalize")),
     FusedIfLean("NormSum", Apart().Norm().Plus("x1"), vector(2, Reals({2, 16, 3, 5})),
                 Only("Normalize")),
-    FusedIfLean("NormSumRelu", InPlace().Norm().Plus("x1").Relu(), vector(2, Reals({3, 264, 5, 3})),
+    FusedIfLean("NormSumRelu", Apart().Norm().Plus("x1").Relu(), vector(2, Reals({3, 264, 5, 3})),
                 Only("Normalize")),
-    FusedIfLean("OddNormSumRelu", InPlace().Norm().Plus("x1").Relu(),
-                vector(2, Reals({3, 7, 5, 3})), Only("Normalize")),
+    FusedIfLean("OddNormSumRelu", Apart().Norm().Plus("x1").Relu(), vector(2, Reals({3, 7, 5, 3})),
+                Only("Normalize")),
     FusedIfLean("StoredNormSumRelu", Apart().Norm().Plus("x1").Relu(),
                 vector(2, Reals({2, 16, 4, 3})), Only("Normalize"), TEST),
     AlwaysFused("SumRelu", InPlace().Plus("x1").Relu(), vector(2, Reals({2, 24, 3, 5})),

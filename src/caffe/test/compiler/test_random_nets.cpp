@@ -95,7 +95,7 @@ class Twins {
     if (drive == Drive::kForwardOnly) ClearBlobDiffs();  // A lean pass may have dropped some.
     DrawInputs();
     const unsigned seed = random_();
-    for (TestNet* net : nets_ | std::views::drop(1)) {
+    for (TestNet* net : std::span(nets_).subspan(1)) {
       net->Forward(seed);
       if (drive != Drive::kForwardOnly) net->Backward();
     }

@@ -1,6 +1,8 @@
 // The passes that a GPU takes only for large nets, forced on small ones. In fp64 they must change
 // nothing. In a narrow type, rounding moves values across ReLUs' kinks, so there they must be about
 // as close to fp64 as the plan without them is.
+#include <gmock/gmock.h>
+
 #include <cstdlib>
 
 #include "caffe/backend/cpu/features.hpp"

@@ -82,11 +82,10 @@ max_iter: 100 test_iter: 2 test_interval: 5 solver_type: ADAM precision: "bf16" 
 test_net_param { layers { name: "a" type: RELU } } test_iter: 1 test_interval: 1 test_state {}
 lr_policy: "multistep" stepvalue: 3 stepvalue: 7 max_iter: 9 type: "SGD"
 )";
-  return {
-      {ReadNetText, {current, v1, v0, forks, InUtf16(v1), "\xef\xbb\xbfname:\xc2\xa0'x'\r\n\x1a"}},
-      {ReadSolverText, {solver, inner, InUtf16(solver)}},
-      {ReadFormula,
-       {"x * tanh(softplus(x))", "where(x >= .5e1, -x^2, clip(slope / x, 0, pi)) ** 3"}}};
+  return {{ReadNetText, {current, v1, v0, forks, InUtf16(v1), "\xef\xbb\xbfname:\xc2\xa0'x'\r\n"}},
+          {ReadSolverText, {solver, inner, InUtf16(solver)}},
+          {ReadFormula,
+           {"x * tanh(softplus(x))", "where(x >= .5e1, -x^2, clip(slope / x, 0, pi)) ** 3"}}};
 }
 
 }  // namespace caffe::fuzz

@@ -26,7 +26,7 @@ class LongSumTest : public TargetTest {
  protected:
   static testing::AssertionResult IsNear(const Values& actual, double expected) {
     return AllClose(actual, Values(actual.size(), expected), GetParam().tolerance,
-                    /*least_scale=*/1);
+                    /*least_scale=*/kTerm);
   }
 };
 

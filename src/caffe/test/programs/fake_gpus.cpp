@@ -251,6 +251,14 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void*) {
   return Answer(attributes, cudaFuncAttributes{});
 }
 
+cudaError_t cudaLibraryLoadData(cudaLibrary_t*, const void*, cudaJitOption*, void**, unsigned,
+                                cudaLibraryOption*, void**, unsigned) {
+  return cudaSuccess;
+}
+cudaError_t cudaLibraryEnumerateKernels(cudaKernel_t* kernel, unsigned, cudaLibrary_t) {
+  return Answer(kernel, reinterpret_cast<cudaKernel_t>(kernel));
+}
+
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* kernel,
                                 void** arguments) {
   return LaunchKernel(kernel, config->blockDim, arguments);

@@ -98,7 +98,7 @@ dnnl::primitive_desc QueryPrimitive(const ConvProblem& problem, Direction direct
   // The brgemm kernels of oneDNN 3.6 can crash on empty windows.
   const PrimitiveOptions options{BaseAttributes(), HasEmptyWindows(problem) ? "brg" : ""};
   // Even for inference: otherwise oneDNN may pick layouts that its backward kernels are slow in.
-  const auto forward = ForwardDesc<dnnl::convolution_forward>(
+  auto forward = ForwardDesc<dnnl::convolution_forward>(
       Engine(), options, dnnl::prop_kind::forward_training, kDirect, x_in(Direction::kForward),
       weights_in(Direction::kForward), bias, y_in(Direction::kForward), geometry.stride, gaps,
       geometry.pad, geometry.pad);

@@ -76,12 +76,12 @@ class LongDepthwiseGradient {
     const auto add = [&](auto chain) {
       Vector value;
       Vector gradient;
-      LoadLanes(value, x + (column * stride + shift) * x_.pixel_stride);
-      LoadLanes(gradient, dy + column++ * y_.pixel_stride);
+      LoadLanes(value, x + ((column + chain) * stride + shift) * x_.pixel_stride);
+      LoadLanes(gradient, dy + (column + chain) * y_.pixel_stride);
       chains[chain] += value * gradient;
     };
-    while (column + 4 <= end) Unroll<4>(add);
-    while (column < end) add(0);
+    for (; column + 4 <= end; column += 4) Unroll<4>(add);
+    for (; column < end; ++column) add(0);
     sum = (chains[0] + chains[1]) + (chains[2] + chains[3]);
   }
 
