@@ -10,11 +10,11 @@
 #include "caffe/common.hpp"
 #include "caffe/data/decode/gpu_jpeg.hpp"
 #include "caffe/data/pipeline/worker_pool.hpp"
+#include "caffe/device/cpus.hpp"
 #include "caffe/user_config.hpp"
 
 #ifndef CPU_ONLY
 #include "caffe/backend/cuda/tuning/engines.hpp"
-#include "caffe/device/cpus.hpp"
 #endif
 #ifdef USE_ONEDNN
 #include <oneapi/dnnl/dnnl.h>

@@ -25,7 +25,7 @@ struct Extent {
   CAFFE_HOST_DEVICE int64_t count() const { return batch * channels * pixels; }
   /// What this one and `other` broadcast to.
   Extent Broadcast(const Extent& other) const;
-  auto operator<=>(const Extent&) const = default;
+  auto operator<=>(const Extent&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 /// A tensor that an expression reads.
@@ -36,7 +36,7 @@ struct Operand {
   /// The element at which it starts. Only a plain tensor can be read in part.
   int64_t offset = 0;
 
-  auto operator<=>(const Operand&) const = default;
+  auto operator<=>(const Operand&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 /// An immutable tree of primitives. Copies share their nodes.

@@ -263,6 +263,12 @@ double DistanceOf(const Values& actual, Values expected) {
 
 class ForcedRewriteTest : public testing::TestWithParam<std::tuple<RewriteCase, string>> {};
 
+double MedianSize(Values values) {
+  const auto middle = values.begin() + std::ssize(values) / 2;
+  std::ranges::nth_element(values, middle, {}, [](double x) { return std::abs(x); });
+  return values.empty() ? 0 : std::abs(*middle);
+}
+
 TEST_P(ForcedRewriteTest, KeepsTheResults) {
   const RewriteCase& row = std::get<0>(GetParam());
   const TestTarget& target = TargetNamed(std::get<1>(GetParam()));
@@ -300,8 +306,13 @@ TEST_P(ForcedRewriteTest, KeepsTheResults) {
   }
   for (size_t i = 0; i < expected.size(); ++i) {
     const double scale = RootMeanSquare(expected[i]);
+    // What should be 0 is rounding alone. One nearly constant channel can make up all of that, and
+    // then each plan draws one number, so only the typical channel can be compared closely.
+    if (scale <= 1e-6) {
+      EXPECT_LE(MedianSize(actual[i]), 4 * MedianSize(plain[i]) + target.tolerance) << i;
+    }
     const double allowed = scale > 1e-6 ? (2 * worst + 4 * target.tolerance) * scale
-                                        : 4 * DistanceOf(plain[i], expected[i]) + target.tolerance;
+                                        : 20 * DistanceOf(plain[i], expected[i]) + target.tolerance;
     EXPECT_LE(DistanceOf(actual[i], expected[i]), allowed)
         << "result " << i << " of size " << scale << ": " << testing::PrintToString(actual[i])
         << ", and without the passes " << testing::PrintToString(plain[i]);

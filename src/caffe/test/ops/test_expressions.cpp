@@ -1,3 +1,5 @@
+#include <gmock/gmock.h>
+
 #include <limits>
 
 #include "caffe/backend/cpu/loops/vector_math.hpp"

@@ -1,6 +1,7 @@
 #include <malloc.h>
 
 #include <barrier>
+#include <boost/make_shared.hpp>
 #include <thread>
 
 #include "caffe/base/shape.hpp"
