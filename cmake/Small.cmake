@@ -7,6 +7,10 @@ endif()
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections;-fdata-sections>")
 add_link_options(LINKER:--gc-sections)
+if(CPU_ONLY AND BUILD_SHARED_LIBS)
+  include(CheckIPOSupported)
+  check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION LANGUAGES CXX)
+endif()
 set(caffe_library_link_options LINKER:-Bsymbolic-functions LINKER:--sort-section=alignment
     "LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/small_library.map")
 

@@ -1,11 +1,11 @@
 #include "caffe/format/file/staged_file.hpp"
 
+#include <fnmatch.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
 #include <atomic>
 #include <filesystem>
-#include <regex>
 
 #include "caffe/error.hpp"
 #include "caffe/format/file/file.hpp"
@@ -60,12 +60,14 @@ void SyncFolderOf(const std::string& path) {
 
 void RemoveAbandonedFiles(const std::string& path, const std::string& ending) {
   const std::string stem = HiddenStem(path);
-  const std::regex rest(ending + R"(\.\d+-\d+\.tmp)");
+  const std::string rest = ending + ".+([0-9])-+([0-9]).tmp";
   std::error_code unreadable;
   for (fs::directory_iterator entry(fs::path(path).parent_path() / ".", unreadable);
        entry != fs::directory_iterator(); entry.increment(unreadable)) {
     const std::string name = entry->path().filename();
-    if (!name.starts_with(stem) || !std::regex_match(name.substr(stem.size()), rest)) continue;
+    if (!name.starts_with(stem) || fnmatch(rest.c_str(), &name[stem.size()], FNM_EXTMATCH) != 0) {
+      continue;
+    }
     std::error_code gone;
     const int mode = entry->is_directory(gone) ? O_RDONLY : O_WRONLY;
     const OpenFile file(entry->path(), mode | O_NONBLOCK | O_NOFOLLOW);

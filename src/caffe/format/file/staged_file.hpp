@@ -30,7 +30,7 @@ class StagedFile {
 };
 
 /// Removes the temporaries that killed processes have left of a file or folder. `ending` is a
-/// regular expression for what follows `path` in its name.
+/// shell's pattern for what follows `path` in its name.
 void RemoveAbandonedFiles(const std::string& path, const std::string& ending = "");
 
 /// Opens or creates a file that RemoveAbandonedFiles could take, and locks it against that. Where

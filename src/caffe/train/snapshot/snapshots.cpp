@@ -44,7 +44,7 @@ void Snapshots<Dtype>::CheckFolder() {
                             "Buffers' limit of 2 GiB; set snapshot_format: HDF5"));
   }
   if (std::exchange(checked_folder_, true)) return;
-  RemoveAbandonedFiles(SnapshotPathStart(prefix()), ".*");
+  RemoveAbandonedFiles(SnapshotPathStart(prefix()), "*");
   const fs::space_info disk = fs::space(fs::path(prefix()).parent_path() / ".", failure);
   LOG_IF(WARNING, !failure && disk.capacity > 0 && std::cmp_less(disk.available, weights + history))
       << "A snapshot needs " << weights + history << " bytes, but the disk of " << prefix()
