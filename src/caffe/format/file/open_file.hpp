@@ -33,7 +33,6 @@ class OpenFile {
   }
   /// A file system that cannot sync is no failure.
   bool Sync() const { return fsync(fd_) == 0 || errno == EINVAL || errno == ENOTSUP; }
-  bool Close() { return close(std::exchange(fd_, -1)) == 0; }
 
  private:
   int fd_;
