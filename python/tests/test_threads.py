@@ -148,3 +148,6 @@ threading.Thread(target=work).start()
 """
     assert script(in_new_thread, launcher=limited) == "2"
     assert int(script(in_new_thread, "OMP_NUM_THREADS=2", limited)) > 2
+    if hasattr(ctypes.CDLL(caffe._core.__file__), "openblas_get_num_threads"):
+        blas = "import ctypes; print(ctypes.CDLL(caffe._core.__file__).openblas_get_num_threads())"
+        assert script(blas, launcher=limited) == "1"

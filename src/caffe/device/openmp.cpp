@@ -15,6 +15,10 @@
 
 #include "caffe/device/cpus.hpp"
 
+// Null with another BLAS.
+extern "C" [[gnu::weak]] int openblas_get_num_threads();
+extern "C" [[gnu::weak]] void openblas_set_num_threads(int);
+
 namespace caffe::core {
 namespace {
 
@@ -100,7 +104,16 @@ void PrepareForForks() {
       });
 }
 
-const bool kOpenMpPrepared = (PrepareForForks(), FitTeamToCpus(), true);
+/// OpenBLAS has a team of its own, which follows the affinity mask but not the quota.
+void FitBlasToQuota() {
+  const std::optional<int> quota = CpuQuota();
+  if (quota && openblas_set_num_threads != nullptr && *quota < openblas_get_num_threads() &&
+      std::getenv("OPENBLAS_NUM_THREADS") == nullptr && std::getenv("OMP_NUM_THREADS") == nullptr) {
+    openblas_set_num_threads(*quota);
+  }
+}
+
+const bool kOpenMpPrepared = (PrepareForForks(), FitTeamToCpus(), FitBlasToQuota(), true);
 
 }  // namespace
 
