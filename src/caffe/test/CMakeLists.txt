@@ -31,7 +31,7 @@ add_dependencies(caffe_test caffe_tool
                  upgrade_solver_proto_text_tool convert_mnist_data_tool convert_cifar_data_tool
                  convert_mnist_siamese_data_tool)
 
-# python/tests/test_ranks.py runs this.
+# python/tests/ranks/test_ranks.py runs this.
 caffe_program(run_ranks programs/run_ranks.cpp)
 # docs/performance.md has its figures.
 caffe_program(predictor_overhead EXCLUDE_FROM_ALL programs/predictor_overhead.cpp)

@@ -1,7 +1,7 @@
 // Usage: run_ranks [--plugin FILE] GPUS SOLVER...
 // A program as users of NCCL::Run write it, with a layer of its own, for
-// python/tests/test_ranks.py. GPUS is a list such as 0,0, or "cpu" under mpirun. Its main adds a
-// line to the file named as the first solver, with .mains appended.
+// python/tests/ranks/test_ranks.py. GPUS is a list such as 0,0, or "cpu" under mpirun. Its main
+// adds a line to the file named as the first solver, with .mains appended.
 #include "caffe/caffe.hpp"
 #include "caffe/layers/neuron_layer.hpp"
 #include "caffe/plugin.hpp"

@@ -1,5 +1,5 @@
 // One rank's side of training with others, which a Communicator that needs no partner stands in
-// for. python/tests/test_ranks.py has real ranks.
+// for. python/tests/ranks/test_ranks.py has real ranks.
 #include "caffe/backend/kernel.hpp"
 #include "caffe/compiler/runtime/trace.hpp"
 #include "caffe/net/executor.hpp"

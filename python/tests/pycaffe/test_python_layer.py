@@ -25,7 +25,7 @@ def train_with_the_tool(net, status):
         f'net_param {{ {net} }} base_lr: 1 lr_policy: "fixed" max_iter: 1 snapshot_prefix: "run"'
     )
     command = BUILD / "tools" / "caffe", "train", "--solver=solver.prototxt"
-    return run(*command, status=status, path=[Path(__file__).parent])
+    return run(*command, status=status, path=[ROOT / "python/tests"])
 
 
 def test_forward_backward_and_parameters(device):

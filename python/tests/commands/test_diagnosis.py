@@ -9,7 +9,7 @@ import caffe
 from support import BUILD, ONE_WEIGHT, ROOT, run
 
 CAFFE = BUILD / "tools/caffe"
-TESTS = Path(__file__).parent
+TESTS = ROOT / "python/tests"
 
 BLOCK = """
 layer { name: "x" type: "Input" top: "x" input_param { shape { dim: 4 dim: 16 dim: 8 dim: 8 } } }
