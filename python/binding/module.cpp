@@ -76,7 +76,7 @@ void BindPlugins(py::module_& module) {
     for (const string& path : LoadedPlugins()) paths.append(py::bytes(path));
     return paths;
   });
-  module.def("is_replaced_layer_type", &core::IsReplacedLayerType);
+  module.def("is_builtin_layer_type", &core::IsBuiltinLayerType);
   module.def("whole_schema", [] {
     google::protobuf::FileDescriptorProto schema;
     const auto& whole = core::WholeSchema();

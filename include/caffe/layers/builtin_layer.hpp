@@ -1,5 +1,5 @@
 // Declares the classes of the built-in layers, which differ only in their type, their base and the
-// numbers of blobs that they take. REGISTER_OP_LAYER says what each one computes.
+// numbers of blobs that they take. REGISTER_OP_LAYER_CLASS says what each one computes.
 #pragma once
 
 #include <optional>

@@ -1,4 +1,4 @@
-"""examples/plugin and extensions/rival.cpp, built against the installed package.
+"""examples/plugin, examples/op_layers and extensions/rival.cpp, built against the installed package.
 
 A plugin stays in the process that has loaded it, so every test starts its own.
 """
@@ -23,6 +23,7 @@ pytestmark = [
 ]
 
 EXAMPLE = ROOT / "examples/plugin"
+ACTIVATED = (ROOT / "examples/op_layers/net.prototxt").read_text()
 SNAKE = """layer { name: "x" type: "Input" top: "x" input_param { shape { dim: 1 } } }
 layer { name: "y" type: "Snake" bottom: "x" top: "y"
         snake_param { frequency: 1.5 } }
@@ -36,6 +37,7 @@ class Built:
     def __init__(self, prefix, folder):
         self.prefix = prefix
         self.snake, self.rival = folder / "example/libsnake.so", folder / "librival.so"
+        self.activations = folder / "op_layers/libactivations.so"
         self.linked = folder / "linked"
 
     def tool(self, name, *words, status=0):
@@ -73,6 +75,56 @@ def test_the_example_agrees_with_numpy(built, device):
     flags = ["--gpu=0", "--precision=bf16"] if device == "gpu" else []
     command = [sys.executable, EXAMPLE / "check_snake.py", built.snake, *flags]
     assert "Relative errors" in run(*command, PYTHONPATH=built.prefix / "python").stdout
+
+
+def test_op_layers_have_gradients_and_parameters_and_are_exported(built, device):
+    Path("net.prototxt").write_text(ACTIVATED)
+    built.python(f"""
+        import caffe.onnx
+        caffe.load_plugin({str(built.activations)!r})
+        caffe.set_mode_{device}()
+        net = caffe.Net("net.prototxt", caffe.TEST)
+        noise = np.random.default_rng(0).standard_normal
+        for blob in net.params["acon"]:
+            blob.data[...] = noise(64)
+        upper, lower = (blob.data[:, None, None] for blob in net.params["acon"])
+        x, dy = noise((4, 32, 12, 12)), noise((4, 64, 12, 12))
+        plain = net.forward(x=x, end="conv1")["a"].copy()
+        y = net.forward()["y"]
+        net.backward(y=dy)
+
+        def check(got, want):
+            assert np.linalg.norm(got - want) < 1e-5 * np.linalg.norm(want)
+
+        check(net.blobs["a"].data, plain * np.tanh(np.log1p(np.exp(plain))))
+        b = net.blobs["b"].data
+        gap = (upper - lower) * b
+        gate = 1 / (1 + np.exp(-1.5 * gap))
+        slope = gate + 1.5 * gap * gate * (1 - gate)
+        check(y, gap * gate + lower * b)
+        check(net.blobs["b"].diff, dy * (slope * (upper - lower) + lower))
+        check(net.params["acon"][0].diff, (dy * slope * b).sum((0, 2, 3)))
+        assert caffe.onnx.export_net("net.prototxt", net).differences(batch=3)["y"] < 1e-5""")
+
+
+def test_an_op_layer_is_inside_the_convolution_wherever_a_builtin_one_is(built, device):
+    def layers_of_convolutions(net):
+        Path("net.prototxt").write_text(net)
+        flags = ["--gpu=0", "--precision=bf16"] if device == "gpu" else []
+        done = built.tool(
+            "caffe", "explain", "--model=net.prototxt", "--plugin", built.activations, *flags
+        )
+        assert "ignored" not in done.stderr
+        return re.findall(r"\bconv\d(?: \+ \w+)*", done.stdout)
+
+    layers = layers_of_convolutions(ACTIVATED)
+    assert layers == layers_of_convolutions(ACTIVATED.replace('"Mish"', '"ELU"'))
+    assert ("conv1 + mish" if device == "gpu" else "conv1") in layers
+
+
+def test_an_op_layers_error_names_the_line(built):
+    log = built.time(ACTIVATED.replace("1.5", "0"), built.activations, status=1).stderr
+    assert 'net.prototxt:13: layer "acon" (Acon): beta is 0; it must be positive' in log
 
 
 def test_a_program_links_to_one_plugin_and_loads_another(built):

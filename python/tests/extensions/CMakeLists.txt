@@ -3,6 +3,7 @@ cmake_minimum_required(VERSION 3.18)
 project(Extensions LANGUAGES CXX)
 
 add_subdirectory(../../../examples/plugin example)
+add_subdirectory(../../../examples/op_layers op_layers)
 
 find_package(Caffe REQUIRED)
 caffe_add_plugin(rival rival.cpp SCHEMA rival.proto)

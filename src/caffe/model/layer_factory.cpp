@@ -43,8 +43,8 @@ TypeOrigins& OriginsOfTypes() {
 
 }  // namespace
 
-bool core::IsReplacedLayerType(const string& type) {
-  return OriginsOfTypes<float>().replaced.contains(type);
+bool core::IsBuiltinLayerType(const string& type) {
+  return OriginsOfTypes<float>().builtin.contains(type);
 }
 
 template <typename Dtype>

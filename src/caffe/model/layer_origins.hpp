@@ -4,7 +4,7 @@
 
 namespace caffe::core {
 
-/// Whether a user's layer has taken the place of a built-in one, whose meaning it need not have.
-bool IsReplacedLayerType(const std::string& type);
+/// Whether the type is the library's own, and no user's layer has taken its place.
+bool IsBuiltinLayerType(const std::string& type);
 
 }  // namespace caffe::core

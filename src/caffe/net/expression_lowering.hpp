@@ -1,4 +1,4 @@
-// How a layer says what it computes as a formula (ops/expression/expr.hpp).
+// Expressions (caffe/expression.hpp) among the other ops of a layer.
 #pragma once
 
 #include "caffe/net/lowering.hpp"

@@ -44,12 +44,6 @@ void Lowering::RequireParamShape(int index, const BlobBase& blob, const Shape& n
               bottoms_.empty() ? "" : ", since " + DescribeBottom());
 }
 
-FillerParameter ConstantFill(float value) {
-  FillerParameter filler;
-  filler.set_value(value);
-  return filler;
-}
-
 static std::unordered_set<std::type_index>& BuiltinLayers() {
   static std::unordered_set<std::type_index> types;
   return types;

@@ -1,11 +1,13 @@
 // How a built-in layer says what it computes. One function checks its settings and shapes,
 // declares its parameters and emits its ops; set-up, reshaping and compiling all run it.
+// Element-wise layers need only the installed interface, caffe/lowering.hpp.
 #pragma once
 
 #include <typeindex>
 
 #include "caffe/compiler/passes/graph.hpp"
 #include "caffe/layers/op_layer.hpp"
+#include "caffe/lowering.hpp"
 
 namespace caffe::core {
 
@@ -78,8 +80,8 @@ class Lowering {
   uint32_t streams_ = 0;
 };
 
-/// A filler of one value.
-FillerParameter ConstantFill(float value);
+/// The counterpart of the LowerWith in caffe/lowering.hpp, for a function that emits ops.
+inline void LowerWith(void (*lower)(Lowering&), Lowering& layer) { lower(layer); }
 
 /// A net lowers only layers of exactly these classes; a subclass may have overrides.
 bool MarkBuiltin(std::type_index of_float, std::type_index of_double);
@@ -95,11 +97,11 @@ bool IsBuiltin(std::type_index type);
       ::caffe::core::MarkBuiltin(typeid(Type##Layer<float>), typeid(Type##Layer<double>)); \
   REGISTER_LAYER_CLASS(Type)
 
-/// Also defines its Lower, as a call of `void lower(core::Lowering&)`.
-#define REGISTER_OP_LAYER(Type, lower)                                   \
+/// Also defines its Lower, as a call of `lower`, which takes either kind of Lowering.
+#define REGISTER_OP_LAYER_CLASS(Type, lower)                             \
   template <typename Dtype>                                              \
   void Type##Layer<Dtype>::Lower(::caffe::core::Lowering& layer) const { \
-    lower(layer);                                                        \
+    ::caffe::core::LowerWith(lower, layer);                              \
   }                                                                      \
   REGISTER_LOWERED_LAYER(Type)
 // NOLINTEND(bugprone-macro-parentheses)

@@ -6,6 +6,7 @@
 #include "caffe/format/proto/text_format.hpp"
 #include "caffe/layers/split_layer.hpp"
 #include "caffe/model/calling_net.hpp"
+#include "caffe/model/layer_origins.hpp"
 #include "caffe/net.hpp"
 #include "caffe/net/executor.hpp"
 #include "caffe/net/feeds/batches.hpp"
@@ -180,7 +181,8 @@ class Net<Dtype>::Builder {
     if (auto* split = dynamic_cast<SplitLayer<Dtype>*>(&layer)) {
       split->set_copies(copying_splits_.contains(index));
     }
-    if (core::IsBuiltin(typeid(layer))) core::WarnOfForeignSettings(param, sites_[index]);
+    if (core::IsBuiltin(typeid(layer)) && core::IsBuiltinLayerType(param.type()))
+      core::WarnOfForeignSettings(param, sites_[index]);
     LOG_IF(INFO, logs_) << "Creating Layer " << param.name();
 
     bool needs_backward = ConnectBottoms(param);

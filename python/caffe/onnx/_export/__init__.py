@@ -121,7 +121,7 @@ def _require_exporters(layers: Iterable[caffe_pb2.LayerParameter]) -> None:
     lacking = [
         layer
         for layer in layers
-        if layer.type not in EXPORTERS or _core.is_replaced_layer_type(layer.type)
+        if layer.type not in EXPORTERS or not _core.is_builtin_layer_type(layer.type)
     ]
     if not lacking:
         return

@@ -89,7 +89,7 @@ static void LowerPriorBox(core::Lowering& layer) {
   layer.SetTop(0, layer.Emit(std::move(op), {}, shape));
 }
 
-REGISTER_OP_LAYER(PriorBox, LowerPriorBox);
+REGISTER_OP_LAYER_CLASS(PriorBox, LowerPriorBox);
 
 static core::MultiBoxLoss::Mining ReadMining(const MultiBoxLossParameter& p) {
   const bool mines = p.mining_type() != MultiBoxLossParameter::NONE;
@@ -196,6 +196,6 @@ vector<bool> MultiBoxLossLayer<Dtype>::Predictions(vector<bool> propagate_down,
   return propagate_down;
 }
 
-REGISTER_OP_LAYER(MultiBoxLoss, LowerMultiBoxLoss);
+REGISTER_OP_LAYER_CLASS(MultiBoxLoss, LowerMultiBoxLoss);
 
 }  // namespace caffe

@@ -74,8 +74,8 @@ static void LowerBoxAnnotatorOHEM(core::Lowering& layer) {
   layer.SetTop(1, results[1]);
 }
 
-REGISTER_OP_LAYER(BoxAnnotatorOHEM, LowerBoxAnnotatorOHEM);
-REGISTER_OP_LAYER(PSROIPooling, LowerPSROIPooling);
-REGISTER_OP_LAYER(ROIPooling, LowerROIPooling);
+REGISTER_OP_LAYER_CLASS(BoxAnnotatorOHEM, LowerBoxAnnotatorOHEM);
+REGISTER_OP_LAYER_CLASS(PSROIPooling, LowerPSROIPooling);
+REGISTER_OP_LAYER_CLASS(ROIPooling, LowerROIPooling);
 
 }  // namespace caffe

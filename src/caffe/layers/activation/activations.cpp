@@ -2,7 +2,6 @@
 #include "caffe/layers/absval_layer.hpp"
 #include "caffe/layers/bnll_layer.hpp"
 #include "caffe/layers/clip_layer.hpp"
-#include "caffe/layers/common_lowering.hpp"
 #include "caffe/layers/elu_layer.hpp"
 #include "caffe/layers/exp_layer.hpp"
 #include "caffe/layers/log_layer.hpp"
@@ -14,17 +13,14 @@
 #include "caffe/layers/swish_layer.hpp"
 #include "caffe/layers/tanh_layer.hpp"
 #include "caffe/layers/threshold_layer.hpp"
+#include "caffe/net/expression_lowering.hpp"
 #include "caffe/ops/elementwise.hpp"
 
 namespace caffe {
 
-using core::BottomElements;
-using core::Expr;
-using core::SetTopElements;
-
 template <Expr (*kFunction)(const Expr&)>
-static void LowerFunction(core::Lowering& layer) {
-  SetTopElements(layer, kFunction(BottomElements(layer)));
+static void LowerUnary(Lowering& layer) {
+  layer.SetTop(0, kFunction(layer.Bottom()));
 }
 
 static Expr Leaky(const Expr& x, const Expr& slope) { return Select(x > 0, x, x * slope); }
@@ -35,26 +31,26 @@ static void LowerReLU(core::Lowering& layer) {
   SetTopElements(layer, Leaky(BottomElements(layer), slope));
 }
 
-static void LowerClip(core::Lowering& layer) {
+static void LowerClip(Lowering& layer) {
   const ClipParameter& p = layer.param().clip_param();
   if (!p.has_min() || !p.has_max()) throw Error("clip_param needs both min and max");
   if (p.min() > p.max()) throw Error("min is ", p.min(), ", which is above the max of ", p.max());
-  SetTopElements(layer, Clamp(BottomElements(layer), p.min(), p.max()));
+  layer.SetTop(0, Clamp(layer.Bottom(), p.min(), p.max()));
 }
 
-static void LowerReLU6(core::Lowering& layer) {
+static void LowerReLU6(Lowering& layer) {
   constexpr float kCeiling = 6;
   const LayerParameter& p = layer.param();
   const float slope =
       p.has_relu6_param() ? p.relu6_param().negative_slope() : p.relu_param().negative_slope();
-  const Expr x = BottomElements(layer);
-  SetTopElements(
-      layer, slope == 0 ? Clamp(x, 0, kCeiling) : Select(x > kCeiling, kCeiling, Leaky(x, slope)));
+  const Expr x = layer.Bottom();
+  layer.SetTop(
+      0, slope == 0 ? Clamp(x, 0, kCeiling) : Select(x > kCeiling, kCeiling, Leaky(x, slope)));
 }
 
-static void LowerELU(core::Lowering& layer) {
-  const Expr x = BottomElements(layer);
-  SetTopElements(layer, Select(x > 0, x, layer.param().elu_param().alpha() * Expm1(x)));
+static void LowerELU(Lowering& layer) {
+  const Expr x = layer.Bottom();
+  layer.SetTop(0, Select(x > 0, x, layer.param().elu_param().alpha() * Expm1(x)));
 }
 
 static double LogOfBase(double base) {
@@ -63,17 +59,16 @@ static double LogOfBase(double base) {
   throw Error("base is ", base, "; use a positive number, or -1 for e");
 }
 
-static void LowerExp(core::Lowering& layer) {
+static void LowerExp(Lowering& layer) {
   const ExpParameter& p = layer.param().exp_param();
   const double log_base = LogOfBase(p.base());
-  SetTopElements(layer, Exp(log_base * p.scale() * BottomElements(layer) + log_base * p.shift()));
+  layer.SetTop(0, Exp(log_base * p.scale() * layer.Bottom() + log_base * p.shift()));
 }
 
-static void LowerLog(core::Lowering& layer) {
+static void LowerLog(Lowering& layer) {
   const LogParameter& p = layer.param().log_param();
   if (p.base() == 1) throw Error("base is 1, to which there is no logarithm");
-  SetTopElements(layer,
-                 1 / LogOfBase(p.base()) * Log(p.scale() * BottomElements(layer) + p.shift()));
+  layer.SetTop(0, 1 / LogOfBase(p.base()) * Log(p.scale() * layer.Bottom() + p.shift()));
 }
 
 static void LowerPower(core::Lowering& layer) {
@@ -84,11 +79,11 @@ static void LowerPower(core::Lowering& layer) {
   SetTopElements(layer, p.scale() == 0 ? Detach(y) : y);
 }
 
-static void LowerSwish(core::Lowering& layer) {
-  const Expr x = BottomElements(layer);
+static void LowerSwish(Lowering& layer) {
+  const Expr x = layer.Bottom();
   const float beta = layer.param().swish_param().beta();
   const Expr gate = Sigmoid(beta * x);
-  SetTopElements(layer, WithDerivative(x * gate, x, gate * (1 + beta * x * (1 - gate))));
+  layer.SetTop(0, WithDerivative(x * gate, x, gate * (1 + beta * x * (1 - gate))));
 }
 
 static void LowerThreshold(core::Lowering& layer) {
@@ -96,29 +91,28 @@ static void LowerThreshold(core::Lowering& layer) {
   layer.SetTop(0, EmitFormula(layer, above, layer.BottomShape(), /*has_gradient=*/false));
 }
 
-static void LowerPReLU(core::Lowering& layer) {
+static void LowerPReLU(Lowering& layer) {
   const PReLUParameter& p = layer.param().prelu_param();
-  const core::Shape x = layer.BottomShape();
-  RequireChannelAxis(layer);
-  const core::ValueId slopes =
-      layer.Param(0, p.channel_shared() ? core::Shape{} : core::Shape{x.channels()},
-                  p.has_filler() ? p.filler() : core::ConstantFill(0.25F));
-  SetTopElements(layer, Leaky(BottomElements(layer), PerChannel(layer, slopes)));
+  if (layer.BottomShape().size() < 2)
+    throw Error(layer.DescribeBottom(), "; it needs a batch and a channel axis");
+  const Expr slope =
+      layer.Parameter(p.has_filler() ? p.filler() : ConstantFill(0.25F), p.channel_shared());
+  layer.SetTop(0, Leaky(layer.Bottom(), slope));
 }
 
-REGISTER_OP_LAYER(AbsVal, LowerFunction<core::Abs>);
-REGISTER_OP_LAYER(BNLL, LowerFunction<core::Softplus>);
-REGISTER_OP_LAYER(Clip, LowerClip);
-REGISTER_OP_LAYER(ELU, LowerELU);
-REGISTER_OP_LAYER(Exp, LowerExp);
-REGISTER_OP_LAYER(Log, LowerLog);
-REGISTER_OP_LAYER(Power, LowerPower);
-REGISTER_OP_LAYER(PReLU, LowerPReLU);
-REGISTER_OP_LAYER(ReLU, LowerReLU);
-REGISTER_OP_LAYER(ReLU6, LowerReLU6);
-REGISTER_OP_LAYER(Sigmoid, LowerFunction<core::Sigmoid>);
-REGISTER_OP_LAYER(Swish, LowerSwish);
-REGISTER_OP_LAYER(TanH, LowerFunction<core::Tanh>);
-REGISTER_OP_LAYER(Threshold, LowerThreshold);
+REGISTER_OP_LAYER_CLASS(AbsVal, LowerUnary<core::Abs>);
+REGISTER_OP_LAYER_CLASS(BNLL, LowerUnary<core::Softplus>);
+REGISTER_OP_LAYER_CLASS(Clip, LowerClip);
+REGISTER_OP_LAYER_CLASS(ELU, LowerELU);
+REGISTER_OP_LAYER_CLASS(Exp, LowerExp);
+REGISTER_OP_LAYER_CLASS(Log, LowerLog);
+REGISTER_OP_LAYER_CLASS(Power, LowerPower);
+REGISTER_OP_LAYER_CLASS(PReLU, LowerPReLU);
+REGISTER_OP_LAYER_CLASS(ReLU, LowerReLU);
+REGISTER_OP_LAYER_CLASS(ReLU6, LowerReLU6);
+REGISTER_OP_LAYER_CLASS(Sigmoid, LowerUnary<core::Sigmoid>);
+REGISTER_OP_LAYER_CLASS(Swish, LowerSwish);
+REGISTER_OP_LAYER_CLASS(TanH, LowerUnary<core::Tanh>);
+REGISTER_OP_LAYER_CLASS(Threshold, LowerThreshold);
 
 }  // namespace caffe

@@ -19,6 +19,6 @@ static void LowerDropout(core::Lowering& layer) {
   layer.SetTop(0, p.scale_train() ? y : layer.Map(core::Linear{1.0 - ratio}, {y}));
 }
 
-REGISTER_OP_LAYER(Dropout, LowerDropout);
+REGISTER_OP_LAYER_CLASS(Dropout, LowerDropout);
 
 }  // namespace caffe

@@ -34,6 +34,6 @@ static void LowerEltwise(core::Lowering& layer) {
   layer.SetTop(0, result);
 }
 
-REGISTER_OP_LAYER(Eltwise, LowerEltwise);
+REGISTER_OP_LAYER_CLASS(Eltwise, LowerEltwise);
 
 }  // namespace caffe

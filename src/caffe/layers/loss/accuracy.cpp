@@ -19,6 +19,6 @@ static void LowerAccuracy(core::Lowering& layer) {
   for (int i = 0; i < layer.top_count(); ++i) layer.SetTop(i, results[i]);
 }
 
-REGISTER_OP_LAYER(Accuracy, LowerAccuracy);
+REGISTER_OP_LAYER_CLASS(Accuracy, LowerAccuracy);
 
 }  // namespace caffe

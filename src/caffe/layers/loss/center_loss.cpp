@@ -19,6 +19,6 @@ static void LowerCenterLoss(core::Lowering& layer) {
   layer.SetTop(0, layer.Emit(op, {layer.Bottom(0), layer.Bottom(1), centres}, {}));
 }
 
-REGISTER_OP_LAYER(CenterLoss, LowerCenterLoss);
+REGISTER_OP_LAYER_CLASS(CenterLoss, LowerCenterLoss);
 
 }  // namespace caffe

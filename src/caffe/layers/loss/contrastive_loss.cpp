@@ -13,6 +13,6 @@ static void LowerContrastiveLoss(core::Lowering& layer) {
            {squared_distances});
 }
 
-REGISTER_OP_LAYER(ContrastiveLoss, LowerContrastiveLoss);
+REGISTER_OP_LAYER_CLASS(ContrastiveLoss, LowerContrastiveLoss);
 
 }  // namespace caffe

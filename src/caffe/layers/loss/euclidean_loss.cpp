@@ -9,6 +9,6 @@ static void LowerEuclideanLoss(core::Lowering& layer) {
   EmitLoss(layer, core::EuclideanLoss{static_cast<double>(items)});
 }
 
-REGISTER_OP_LAYER(EuclideanLoss, LowerEuclideanLoss);
+REGISTER_OP_LAYER_CLASS(EuclideanLoss, LowerEuclideanLoss);
 
 }  // namespace caffe

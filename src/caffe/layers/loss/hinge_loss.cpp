@@ -10,6 +10,6 @@ static void LowerHingeLoss(core::Lowering& layer) {
   EmitLoss(layer, core::HingeLoss{scores[0], scores[1], squared});
 }
 
-REGISTER_OP_LAYER(HingeLoss, LowerHingeLoss);
+REGISTER_OP_LAYER_CLASS(HingeLoss, LowerHingeLoss);
 
 }  // namespace caffe

@@ -54,8 +54,8 @@ static void LowerL1Loss(core::Lowering& layer) {
   EmitHuberLoss(layer, 0, LossParameter::BATCH_SIZE);
 }
 
-REGISTER_OP_LAYER(L1Loss, LowerL1Loss);
-REGISTER_OP_LAYER(SmoothL1Loss, LowerSmoothL1Loss);
-REGISTER_OP_LAYER(SmoothL1LossOHEM, LowerSmoothL1LossOHEM);
+REGISTER_OP_LAYER_CLASS(L1Loss, LowerL1Loss);
+REGISTER_OP_LAYER_CLASS(SmoothL1Loss, LowerSmoothL1Loss);
+REGISTER_OP_LAYER_CLASS(SmoothL1LossOHEM, LowerSmoothL1LossOHEM);
 
 }  // namespace caffe

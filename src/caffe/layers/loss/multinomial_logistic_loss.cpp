@@ -9,6 +9,6 @@ static void LowerMultinomialLogisticLoss(core::Lowering& layer) {
   EmitLoss(layer, core::LogLoss{probabilities[0], probabilities[1]});
 }
 
-REGISTER_OP_LAYER(MultinomialLogisticLoss, LowerMultinomialLogisticLoss);
+REGISTER_OP_LAYER_CLASS(MultinomialLogisticLoss, LowerMultinomialLogisticLoss);
 
 }  // namespace caffe

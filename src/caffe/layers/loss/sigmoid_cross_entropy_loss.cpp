@@ -14,6 +14,6 @@ static void LowerSigmoidCrossEntropyLoss(core::Lowering& layer) {
   EmitLoss(layer, op, {divisor});
 }
 
-REGISTER_OP_LAYER(SigmoidCrossEntropyLoss, LowerSigmoidCrossEntropyLoss);
+REGISTER_OP_LAYER_CLASS(SigmoidCrossEntropyLoss, LowerSigmoidCrossEntropyLoss);
 
 }  // namespace caffe

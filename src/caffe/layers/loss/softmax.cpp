@@ -84,8 +84,8 @@ static void LowerSoftmaxWithLoss(core::Lowering& layer) {
                              layer.BottomShape(1)));
 }
 
-REGISTER_OP_LAYER(Softmax, LowerSoftmax);
-REGISTER_OP_LAYER(SoftmaxWithLoss, LowerSoftmaxWithLoss);
-REGISTER_OP_LAYER(SoftmaxWithLossOHEM, LowerSoftmaxWithLoss);
+REGISTER_OP_LAYER_CLASS(Softmax, LowerSoftmax);
+REGISTER_OP_LAYER_CLASS(SoftmaxWithLoss, LowerSoftmaxWithLoss);
+REGISTER_OP_LAYER_CLASS(SoftmaxWithLossOHEM, LowerSoftmaxWithLoss);
 
 }  // namespace caffe

@@ -23,6 +23,6 @@ void LowerAxpy(core::Lowering& layer) {
 
 }  // namespace
 
-REGISTER_OP_LAYER(Axpy, LowerAxpy);
+REGISTER_OP_LAYER_CLASS(Axpy, LowerAxpy);
 
 }  // namespace caffe

@@ -22,7 +22,7 @@ bool HasScaleAndBias(const BatchNormParameter& p) {
 ValueId StoredSum(core::Lowering& layer, int index) {
   const bool starts_at_one = index > 0 && HasScaleAndBias(layer.param().batch_norm_param());
   return layer.Param(index, {index + 1 < kStoredSums ? layer.BottomShape().channels() : 1},
-                     core::ConstantFill(starts_at_one ? 1 : 0));
+                     ConstantFill(starts_at_one ? 1 : 0));
 }
 
 ValueId NormalizeAcrossRanks(core::Lowering& layer, const Normalize& op) {
@@ -76,8 +76,8 @@ void LowerBatchNorm(core::Lowering& layer) {
   const ValueId y = across_ranks ? NormalizeAcrossRanks(layer, op) : NormalizeWithinRank(layer, op);
   if (!HasScaleAndBias(p)) return layer.SetTop(0, y);
   const Shape channels{layer.BottomShape().channels()};
-  const ValueId scale = layer.Param(
-      kStoredSums, channels, p.has_scale_filler() ? p.scale_filler() : core::ConstantFill(1));
+  const ValueId scale =
+      layer.Param(kStoredSums, channels, p.has_scale_filler() ? p.scale_filler() : ConstantFill(1));
   layer.SetTop(
       0, ScaleChannels(layer, y, scale, layer.Param(kStoredSums + 1, channels, p.bias_filler())));
 }
@@ -98,6 +98,6 @@ void BatchNormLayer<Dtype>::LayerSetUp(const Blobs<Dtype>& bottom, const Blobs<D
   OpLayer<Layer<Dtype>>::LayerSetUp(bottom, top);
 }
 
-REGISTER_OP_LAYER(BatchNorm, LowerBatchNorm);
+REGISTER_OP_LAYER_CLASS(BatchNorm, LowerBatchNorm);
 
 }  // namespace caffe

@@ -50,11 +50,10 @@ void LowerMovingBn(core::Lowering& layer) {
     throw Error("momentum is ", p.momentum(), "; it must be from 0 to 1");
   const Shape channels{layer.BottomShape().channels()};
   const std::vector<ValueId> blobs = {
-      layer.Param(kBnScale, channels,
-                  p.has_slope_filler() ? p.slope_filler() : core::ConstantFill(1)),
+      layer.Param(kBnScale, channels, p.has_slope_filler() ? p.slope_filler() : ConstantFill(1)),
       layer.Param(kBnShift, channels, p.bias_filler()),
-      layer.Param(kBnMean, channels, core::ConstantFill(0)),
-      layer.Param(kBnVariance, channels, core::ConstantFill(p.frozen() ? 1 : 0))};
+      layer.Param(kBnMean, channels, ConstantFill(0)),
+      layer.Param(kBnVariance, channels, ConstantFill(p.frozen() ? 1 : 0))};
   const bool stored = p.frozen() || !layer.training();
   const Normalize op{
       .statistics = stored ? Normalize::Statistics::kStored : Normalize::Statistics::kBatch,
@@ -75,8 +74,7 @@ void LowerSegNetBn(core::Lowering& layer) {
   if (!learns && layer.top_count() > 1) throw Error("with bn_mode INFERENCE it has only one top");
   const int64_t channels = layer.BottomShape().channels();
   const std::vector<ValueId> blobs = {
-      layer.Param(kBnScale, {channels},
-                  p.has_scale_filler() ? p.scale_filler() : core::ConstantFill(1)),
+      layer.Param(kBnScale, {channels}, p.has_scale_filler() ? p.scale_filler() : ConstantFill(1)),
       layer.Param(kBnShift, {channels}, p.shift_filler())};
   const Normalize op = learns ? Normalize{Normalize::Statistics::kBatch, 1e-9} : Normalize{};
   const ValueId x = layer.Bottom();

@@ -28,6 +28,6 @@ void LowerLRN(core::Lowering& layer) {
 
 }  // namespace
 
-REGISTER_OP_LAYER(LRN, LowerLRN);
+REGISTER_OP_LAYER_CLASS(LRN, LowerLRN);
 
 }  // namespace caffe

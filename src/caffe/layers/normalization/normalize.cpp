@@ -21,9 +21,8 @@ void LowerNormalize(core::Lowering& layer, bool has_scale) {
   ValueId y =
       layer.EmitAll(core::UnitLength{axes, p.eps()}, {layer.Bottom()}, {{x}, gains}).front();
   if (has_scale) {
-    const ValueId scale =
-        layer.Param(0, p.channel_shared() ? Shape{} : Shape{x[1]},
-                    p.has_scale_filler() ? p.scale_filler() : core::ConstantFill(1));
+    const ValueId scale = layer.Param(0, p.channel_shared() ? Shape{} : Shape{x[1]},
+                                      p.has_scale_filler() ? p.scale_filler() : ConstantFill(1));
     y = p.channel_shared() ? EmitScaleAndBias(layer, y, 0, 0, scale, kAbsent)
                            : ScaleChannels(layer, y, scale, kAbsent);
   }

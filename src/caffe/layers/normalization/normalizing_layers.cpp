@@ -49,7 +49,7 @@ void LowerScale(core::Lowering& layer) {
   const ScaleParameter& p = layer.param().scale_param();
   const SpannedAxes axes = FindSpannedAxes(layer, p.axis(), p.num_axes());
   const bool learned = layer.bottom_count() == 1;
-  const FillerParameter filler = p.has_filler() ? p.filler() : core::ConstantFill(1);
+  const FillerParameter filler = p.has_filler() ? p.filler() : ConstantFill(1);
   const ValueId scale = learned ? layer.Param(0, axes.shape, filler) : layer.Bottom(1);
   const ValueId bias =
       p.bias_term() ? layer.Param(learned ? 1 : 0, axes.shape, p.bias_filler()) : kAbsent;
@@ -66,7 +66,7 @@ void LowerBias(core::Lowering& layer) {
 
 }  // namespace
 
-REGISTER_OP_LAYER(Scale, LowerScale);
-REGISTER_OP_LAYER(Bias, LowerBias);
+REGISTER_OP_LAYER_CLASS(Scale, LowerScale);
+REGISTER_OP_LAYER_CLASS(Bias, LowerBias);
 
 }  // namespace caffe

@@ -22,6 +22,6 @@ static void LowerMVN(core::Lowering& layer) {
   layer.SetTop(0, EmitFormula(layer, y, top));
 }
 
-REGISTER_OP_LAYER(MVN, LowerMVN);
+REGISTER_OP_LAYER_CLASS(MVN, LowerMVN);
 
 }  // namespace caffe

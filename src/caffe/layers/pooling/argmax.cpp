@@ -26,6 +26,6 @@ static void LowerArgMax(core::Lowering& layer) {
   layer.SetTop(0, layer.Emit(op, {layer.Bottom()}, top));
 }
 
-REGISTER_OP_LAYER(ArgMax, LowerArgMax);
+REGISTER_OP_LAYER_CLASS(ArgMax, LowerArgMax);
 
 }  // namespace caffe

@@ -227,8 +227,8 @@ static void LowerUpsample(core::Lowering& layer) {
   });
 }
 
-REGISTER_OP_LAYER(Interpolate, LowerInterpolate);
-REGISTER_OP_LAYER(Interp, LowerInterp);
-REGISTER_OP_LAYER(Upsample, LowerUpsample);
+REGISTER_OP_LAYER_CLASS(Interpolate, LowerInterpolate);
+REGISTER_OP_LAYER_CLASS(Interp, LowerInterp);
+REGISTER_OP_LAYER_CLASS(Upsample, LowerUpsample);
 
 }  // namespace caffe

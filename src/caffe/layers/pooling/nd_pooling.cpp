@@ -58,6 +58,6 @@ static void LowerNdPooling(core::Lowering& layer) {
   layer.SetTop(0, layer.Reshaped(y, shape));
 }
 
-REGISTER_OP_LAYER(NdPooling, LowerNdPooling);
+REGISTER_OP_LAYER_CLASS(NdPooling, LowerNdPooling);
 
 }  // namespace caffe

@@ -76,6 +76,6 @@ static void LowerPooling(core::Lowering& layer) {
   layer.SetTop(0, Pool(layer, layer.Bottom(), p.pool(), geometry, top));
 }
 
-REGISTER_OP_LAYER(Pooling, LowerPooling);
+REGISTER_OP_LAYER_CLASS(Pooling, LowerPooling);
 
 }  // namespace caffe

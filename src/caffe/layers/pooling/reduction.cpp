@@ -17,6 +17,6 @@ static void LowerReduction(core::Lowering& layer) {
   layer.SetTop(0, layer.Emit(op, {layer.Bottom()}, x.Slice(0, axis)));
 }
 
-REGISTER_OP_LAYER(Reduction, LowerReduction);
+REGISTER_OP_LAYER_CLASS(Reduction, LowerReduction);
 
 }  // namespace caffe

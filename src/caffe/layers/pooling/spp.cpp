@@ -40,6 +40,6 @@ static void LowerSPP(core::Lowering& layer) {
   layer.SetTop(0, layer.Emit(join, levels, {x.batch(), features}));
 }
 
-REGISTER_OP_LAYER(SPP, LowerSPP);
+REGISTER_OP_LAYER_CLASS(SPP, LowerSPP);
 
 }  // namespace caffe

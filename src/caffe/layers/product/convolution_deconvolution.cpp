@@ -53,7 +53,7 @@ void LowerDeconvolution(core::Lowering& layer) {
 
 }  // namespace
 
-REGISTER_OP_LAYER(Convolution, LowerConvolution);
-REGISTER_OP_LAYER(Deconvolution, LowerDeconvolution);
+REGISTER_OP_LAYER_CLASS(Convolution, LowerConvolution);
+REGISTER_OP_LAYER_CLASS(Deconvolution, LowerDeconvolution);
 
 }  // namespace caffe

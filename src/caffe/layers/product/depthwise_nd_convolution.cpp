@@ -29,8 +29,8 @@ static void LowerNdConvolution(core::Lowering& layer) {
   LowerFilters(layer, layer.param().convolution_param());
 }
 
-REGISTER_OP_LAYER(ConvolutionDepthwise, LowerConvolutionDepthwise);
-REGISTER_OP_LAYER(DepthwiseConvolution, LowerDepthwiseConvolution);
-REGISTER_OP_LAYER(NdConvolution, LowerNdConvolution);
+REGISTER_OP_LAYER_CLASS(ConvolutionDepthwise, LowerConvolutionDepthwise);
+REGISTER_OP_LAYER_CLASS(DepthwiseConvolution, LowerDepthwiseConvolution);
+REGISTER_OP_LAYER_CLASS(NdConvolution, LowerNdConvolution);
 
 }  // namespace caffe

@@ -18,6 +18,6 @@ static void LowerEmbed(core::Lowering& layer) {
   layer.SetTop(0, y);
 }
 
-REGISTER_OP_LAYER(Embed, LowerEmbed);
+REGISTER_OP_LAYER_CLASS(Embed, LowerEmbed);
 
 }  // namespace caffe

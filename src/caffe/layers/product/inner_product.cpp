@@ -27,6 +27,6 @@ void LowerInnerProduct(core::Lowering& layer) {
 
 }  // namespace
 
-REGISTER_OP_LAYER(InnerProduct, LowerInnerProduct);
+REGISTER_OP_LAYER_CLASS(InnerProduct, LowerInnerProduct);
 
 }  // namespace caffe

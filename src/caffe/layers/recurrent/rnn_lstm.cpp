@@ -179,8 +179,8 @@ void LowerLSTMUnit(core::Lowering& layer) {
 
 }  // namespace
 
-REGISTER_OP_LAYER(LSTM, LowerLSTM);
-REGISTER_OP_LAYER(LSTMUnit, LowerLSTMUnit);
-REGISTER_OP_LAYER(RNN, LowerRNN);
+REGISTER_OP_LAYER_CLASS(LSTM, LowerLSTM);
+REGISTER_OP_LAYER_CLASS(LSTMUnit, LowerLSTMUnit);
+REGISTER_OP_LAYER_CLASS(RNN, LowerRNN);
 
 }  // namespace caffe

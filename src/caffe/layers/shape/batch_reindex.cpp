@@ -14,6 +14,6 @@ static void LowerBatchReindex(core::Lowering& layer) {
                     indices.Join(items.Slice(1, items.rank()))));
 }
 
-REGISTER_OP_LAYER(BatchReindex, LowerBatchReindex);
+REGISTER_OP_LAYER_CLASS(BatchReindex, LowerBatchReindex);
 
 }  // namespace caffe

@@ -34,6 +34,6 @@ void LowerConcat(core::Lowering& layer) {
 
 }  // namespace
 
-REGISTER_OP_LAYER(Concat, LowerConcat);
+REGISTER_OP_LAYER_CLASS(Concat, LowerConcat);
 
 }  // namespace caffe

@@ -43,6 +43,6 @@ static void LowerCrop(core::Lowering& layer) {
   layer.SetTop(0, y);
 }
 
-REGISTER_OP_LAYER(Crop, LowerCrop);
+REGISTER_OP_LAYER_CLASS(Crop, LowerCrop);
 
 }  // namespace caffe

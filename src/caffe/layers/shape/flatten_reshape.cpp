@@ -78,7 +78,7 @@ void ReshapeLayer<Dtype>::LayerSetUp(const Blobs<Dtype>& bottom, const Blobs<Dty
   OpLayer<Layer<Dtype>>::LayerSetUp(bottom, top);
 }
 
-REGISTER_OP_LAYER(Flatten, LowerFlatten);
-REGISTER_OP_LAYER(Reshape, LowerReshape);
+REGISTER_OP_LAYER_CLASS(Flatten, LowerFlatten);
+REGISTER_OP_LAYER_CLASS(Reshape, LowerReshape);
 
 }  // namespace caffe

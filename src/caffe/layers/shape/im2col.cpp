@@ -23,6 +23,6 @@ static void LowerIm2col(core::Lowering& layer) {
   layer.SetTop(0, layer.Emit(op, {layer.Bottom()}, top));
 }
 
-REGISTER_OP_LAYER(Im2col, LowerIm2col);
+REGISTER_OP_LAYER_CLASS(Im2col, LowerIm2col);
 
 }  // namespace caffe

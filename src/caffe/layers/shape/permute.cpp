@@ -26,6 +26,6 @@ static void LowerPermute(core::Lowering& layer) {
   layer.SetTop(0, layer.Emit(op, {layer.Bottom()}, op.to()));
 }
 
-REGISTER_OP_LAYER(Permute, LowerPermute);
+REGISTER_OP_LAYER_CLASS(Permute, LowerPermute);
 
 }  // namespace caffe

@@ -32,6 +32,6 @@ static void LowerReorg(core::Lowering& layer) {
   layer.SetTop(0, layer.Emit(op, {layer.Bottom()}, top));
 }
 
-REGISTER_OP_LAYER(Reorg, LowerReorg);
+REGISTER_OP_LAYER_CLASS(Reorg, LowerReorg);
 
 }  // namespace caffe

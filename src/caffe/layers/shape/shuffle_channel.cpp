@@ -14,6 +14,6 @@ static void LowerShuffleChannel(core::Lowering& layer) {
   layer.MapBottom(core::ShuffleChannels{groups, {x.channels()}, {x.channels()}});
 }
 
-REGISTER_OP_LAYER(ShuffleChannel, LowerShuffleChannel);
+REGISTER_OP_LAYER_CLASS(ShuffleChannel, LowerShuffleChannel);
 
 }  // namespace caffe

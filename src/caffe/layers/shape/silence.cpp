@@ -5,6 +5,6 @@ namespace caffe {
 
 static void LowerSilence(core::Lowering&) {}
 
-REGISTER_OP_LAYER(Silence, LowerSilence);
+REGISTER_OP_LAYER_CLASS(Silence, LowerSilence);
 
 }  // namespace caffe

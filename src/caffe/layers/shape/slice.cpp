@@ -52,6 +52,6 @@ void LowerSlice(core::Lowering& layer) {
 
 }  // namespace
 
-REGISTER_OP_LAYER(Slice, LowerSlice);
+REGISTER_OP_LAYER_CLASS(Slice, LowerSlice);
 
 }  // namespace caffe

@@ -15,6 +15,6 @@ static void LowerTile(core::Lowering& layer) {
   layer.SetTop(0, layer.Emit(op, {layer.Bottom()}, shape));
 }
 
-REGISTER_OP_LAYER(Tile, LowerTile);
+REGISTER_OP_LAYER_CLASS(Tile, LowerTile);
 
 }  // namespace caffe

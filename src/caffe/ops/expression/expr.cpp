@@ -12,10 +12,29 @@ Extent Extent::Broadcast(const Extent& other) const {
   return {size(batch, other.batch), size(channels, other.channels), size(pixels, other.pixels)};
 }
 
+struct Expr::Node {
+  Primitive primitive;
+  std::vector<Expr> arguments;
+  Operand operand;
+  double constant;
+  Extent extent;
+};
+
+Expr::Expr(Node node) : node_(std::make_shared<const Node>(std::move(node))) {}
+
 Expr::Expr(double constant) : Expr(Node{Primitive::kConstant, {}, {}, constant, {}}) {}
 
 Expr::Expr(const Operand& operand)
     : Expr(Node{Primitive::kOperand, {}, operand, 0, operand.extent}) {}
+
+Primitive Expr::primitive() const { return node_->primitive; }
+const std::vector<Expr>& Expr::arguments() const { return node_->arguments; }
+const Operand& Expr::operand() const { return node_->operand; }
+double Expr::constant() const { return node_->constant; }
+const Extent& Expr::extent() const { return node_->extent; }
+bool Expr::Is(double value) const {
+  return primitive() == Primitive::kConstant && constant() == value;
+}
 
 /// The argument that a primitive hands on as it is, if there is one.
 static const Expr* UnchangedArgument(Primitive primitive, const std::vector<Expr>& arguments) {
