@@ -82,6 +82,7 @@ void BindDlpack(py::module_& module);
 void BindImages(py::module_& module);
 void BindLayer(py::module_& module);
 void BindNet(py::module_& module);
+void BindOps(py::module_& module);
 void BindParallel(py::module_& module);
 void BindSolver(py::module_& module);
 

@@ -8,7 +8,6 @@
 #include "caffe/format/file/file.hpp"
 #include "caffe/format/file/overwrite.hpp"
 #include "caffe/format/proto/whole_schema.hpp"
-#include "caffe/model/layer_origins.hpp"
 #include "caffe/plugin.hpp"
 
 namespace caffe::python {
@@ -76,7 +75,6 @@ void BindPlugins(py::module_& module) {
     for (const string& path : LoadedPlugins()) paths.append(py::bytes(path));
     return paths;
   });
-  module.def("is_builtin_layer_type", &core::IsBuiltinLayerType);
   module.def("whole_schema", [] {
     google::protobuf::FileDescriptorProto schema;
     const auto& whole = core::WholeSchema();
@@ -114,6 +112,7 @@ PYBIND11_MODULE(_core, module) {
   BindImages(module);
   BindLayer(module);
   BindNet(module);
+  BindOps(module);
   BindSolver(module);
   BindParallel(module);
 }
