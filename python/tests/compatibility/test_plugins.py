@@ -1,4 +1,4 @@
-"""examples/plugin, examples/op_layers and extensions/rival.cpp, built against the installed package.
+"""The examples of plugins and extensions/rival.cpp, built against the installed package.
 
 A plugin stays in the process that has loaded it, so every test starts its own.
 """

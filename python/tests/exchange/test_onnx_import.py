@@ -10,7 +10,7 @@ from support import ROOT
 onnx = pytest.importorskip("onnx")
 pytestmark = pytest.mark.filterwarnings("error::caffe.onnx.ConversionWarning")
 
-BVLC_LACKS = ("Clip", "Swish", "Permute", "round_mode", "Interpolate", "prefer_first")
+BVLC_LACKS = ("Clip", "Swish", "Permute", "round_mode", "Interpolate", "prefer_first", "Formula")
 
 
 def row(*body, **settings):
@@ -24,13 +24,37 @@ def types(conversion):
 FILTERS = {"w": (6, 4, 3, 3), "b": (6,)}
 STATISTICS = dict.fromkeys("sbmv", (4,))
 PLAIN = "Abs Exp Relu Sigmoid Softplus Softsign Tanh Neg Selu Mish HardSwish HardSigmoid Identity"
+FORMULAS = "Erf Sin Cos Sinh Cosh Sign Shrink ThresholdedRelu"
+COMPARISONS = "Greater GreaterOrEqual Less LessOrEqual Equal"
 REDUCTIONS = ("L1", "L2", "Max", "Mean", "Min", "Sum", "SumSquare")
 
 GRAPHS = [
     *(row(f"y = {op}(x)") for op in PLAIN.split()),
     *(row(f"y = {op} <alpha = 0.3> (x)") for op in ("LeakyRelu", "Elu", "Celu")),
     *(row("e = Exp(x)", f"y = {op}(e)") for op in ("Log", "Sqrt", "Reciprocal")),
-    row('y = Gelu <approximate = "tanh"> (x)', opset=20),
+    *(row(f"y = {op}(x)") for op in FORMULAS.split()),
+    *(row("s = Sigmoid(x)", f"y = {op}(s)") for op in ("Tan", "Atanh")),
+    row("c = Cosh(x) d = Add(c, c)", "y = Acosh(d)"),
+    *(row(f'y = Gelu <approximate = "{kind}"> (x)', opset=20) for kind in ("none", "tanh")),
+    *(
+        row(f"r = Clip(x, a, b) c = {op}(x, r)", "y = Where(c, a, x)", a=-0.5, b=0.5)
+        for op in COMPARISONS.split()
+    ),
+    *(
+        row(
+            "a = Less(x, k) g = GlobalAveragePool(x) b = Less(g, x) n = Not(b)",
+            f"c = {op}(a, n)",
+            "y = Cast <to = 1> (c)",
+            k=(4, 1, 6),
+        )
+        for op in ("And", "Or", "Xor")
+    ),
+    row("l = Log(x) n = IsNaN(l)", "y = Where(n, x, l)"),
+    row("c = Less(x, k) w = Where(c, low, x)", "y = Exp(w)", k=0.0, low=-np.inf),
+    row("y = Pow(k, x)", k=2.0),
+    row("e = Exp(x)", "y = Pow(e, k)", k=(6,)),
+    row("e = Exp(x) g = ReduceMax(e, one)", "y = Div(g, e)", one=[1]),
+    row("y = Max(x, k)", k=(7, 1)),
     row("y = PRelu(x, a)", a=(4, 1, 1)),
     row("y = PRelu(x, a)", a=(1,)),
     row("y = Clip(x, low, high)", low=-0.5, high=1.0),
@@ -178,6 +202,28 @@ def test_portable_net_has_nothing_that_bvlc_lacks():
     assert_agrees(portable, batch=2)
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        *(f"y = {op}(x)" for op in ("HardSigmoid", "HardSwish", "Mish", "Softsign")),
+        'y = Gelu <approximate = "tanh"> (x)',
+        "e = Exp(x) y = Div(x, e)",
+        "e = Tanh(x) y = Min(x, e)",
+    ],
+)
+def test_op_without_a_layer_is_one_formula_or_if_portable_older_layers(body):
+    source = model(body, opset=20)
+    assert types(caffe.onnx.import_net(source))[body.count(") y") :] == ["Formula"]
+    portable = caffe.onnx.import_net(source, portable=True)
+    assert not any(word in str(portable.definition) for word in BVLC_LACKS)
+    assert_agrees(portable, batch=2)
+
+
+def test_portable_net_refuses_what_only_a_formula_can_say():
+    with pytest.raises(caffe.onnx.ConversionError, match=r'Erf \(node "y"\).*lack Formula'):
+        caffe.onnx.import_net(model("y = Erf(x)"), portable=True)
+
+
 def block():
     """As PyTorch's older exporter writes it, for a batch of one."""
     made = model(
@@ -248,7 +294,7 @@ def test_tied_weights_stay_tied_but_equal_zeros_do_not():
 
 
 def test_external_data_chosen_outputs_and_shapes(tmp_path):
-    source = model("c = Conv(x, w, b) y = Erf(c)", x="N, 4, H, W", **FILTERS)
+    source = model("c = Conv(x, w, b) y = Ceil(c)", x="N, 4, H, W", **FILTERS)
     (tmp_path / "far").mkdir()
     path = tmp_path / "far/net.onnx"
     onnx.save(source, path, save_as_external_data=True, location="net.data", size_threshold=0)
@@ -271,7 +317,7 @@ def test_batch_that_cannot_be_freed_is_reported():
 @pytest.mark.parametrize(
     ("body", "settings", "message"),
     [
-        ("e = Erf(x) f = Erf(e) y = Floor(f)", {}, r'of Erf \(node "e"\), Floor \(node "y"\)$'),
+        ("e = Ceil(x) f = Ceil(e) y = Floor(f)", {}, r'of Ceil \(node "e"\), Floor \(node "y"\)$'),
         ("y = my.Relu(x)", {}, r'my\.Relu \(node "y"\)'),
         ("n = RandomNormal <shape = [1]> () y = Add(x, n)", {}, "RandomNormal"),
         ("y = MatMul(x, x)", {}, r'MatMul \(node "y"\).*"x" depending on the data'),

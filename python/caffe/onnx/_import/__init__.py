@@ -13,7 +13,6 @@ from ..._sources import Path
 from ..._wrappers._net import Net
 from ...proto import caffe_pb2
 from .._conversion import Conversion, ConversionError, ConversionWarning
-from .._export.free_sizes import BATCH, FixedSizeError, probe
 from . import (  # noqa: F401
     activation_ops,
     arithmetic_ops,
@@ -25,7 +24,7 @@ from . import (  # noqa: F401
 )
 from .constants import SHAPE_READERS, can_evaluate, evaluate
 from .draft import Blob, Draft
-from .fixed_sizes import Shapes, fixed_axes, fixed_batch, require_size
+from .fixed_sizes import Shapes, fixed_axes, fixed_batch, require_size, reshape_error
 from .node import IMPORTERS, Node, Value, describe, op_name
 from .source import initial_values, input_shapes, read_model, reads, stored_floats
 from .tidying import tidy
@@ -183,11 +182,12 @@ def _free_axes(graph: onnx.GraphProto, inputs: Shapes) -> set[tuple[str, int]]:
 
 
 def _warn_of_fixed_batch(net: Net) -> None:
-    batches = {name: net.blobs[name].shape[0] for name in net.inputs if net.blobs[name].shape}
-    batch = next(iter(batches.values()), None)
-    places = [(name, 0) for name, size in batches.items() if size == batch]
-    try:
-        probe(net, {BATCH: places} if places else {})
-    except FixedSizeError as error:
-        message = f"the batch size is fixed at {batch}, because {error}"
+    declared = {name: tuple(net.blobs[name].shape) for name in net.inputs}
+    batch = next((shape[0] for shape in declared.values() if shape), 0)
+    doubled = {x: (2 * batch, *shape[1:]) for x, shape in declared.items() if shape[:1] == (batch,)}
+    if error := reshape_error(net, doubled):
+        message = (
+            f"the batch size is fixed at {batch}, because the net refuses {2 * batch}: {error}"
+        )
         warnings.warn(message, ConversionWarning, stacklevel=3)
+    reshape_error(net, declared)

@@ -1,11 +1,10 @@
 """Ops that treat each element by itself."""
 
-import math
-
 import numpy as np
 
-from .arithmetic import add, clip, multiply, power
+from .arithmetic import clip, multiply, power
 from .draft import Blob
+from .formula import formula
 from .node import Node, imports
 
 _PLAIN = {
@@ -17,6 +16,55 @@ _PLAIN = {
     "Softplus": "BNLL",
     "Tanh": "TanH",
 }
+# The inputs are x, y and z. A truth value is 1 or 0.
+_FORMULAS = {
+    "Acosh": "log(x + sqrt((x - 1) * (x + 1)))",
+    "And": "x * y",
+    "Atanh": "0.5 * (log1p(x) - log1p(-x))",
+    "Cos": "cos(x)",
+    "Cosh": "0.5 * (exp(x) + exp(-x))",
+    "Equal": "x == y",
+    "Erf": "erf(x)",
+    "Greater": "x > y",
+    "GreaterOrEqual": "x >= y",
+    "HardSigmoid": "clip(alpha * x + beta, 0, 1)",
+    "HardSwish": "x * clip(0.16666667 * x + 0.5, 0, 1)",
+    "IsNaN": "x != x",
+    "Less": "x < y",
+    "LessOrEqual": "x <= y",
+    "Mish": "x * tanh(softplus(x))",
+    "Not": "x == 0",
+    "Or": "x + y > 0",
+    "Shrink": "where(x < -lambd, x + bias, where(x > lambd, x - bias, 0))",
+    "Sign": "(x > 0) - (x < 0)",
+    "Sin": "sin(x)",
+    "Sinh": "0.5 * (expm1(x) - expm1(-x))",
+    "Softsign": "x / (1 + abs(x))",
+    "Tan": "sin(x) / cos(x)",
+    "ThresholdedRelu": "where(x > alpha, x, 0)",
+    "Where": "where(x, y, z)",
+    "Xor": "x != y",
+}
+# Their attributes, with the defaults.
+_ATTRIBUTES: dict[str, dict[str, float]] = {
+    "HardSigmoid": {"alpha": 0.2, "beta": 0.5},
+    "Shrink": {"bias": 0, "lambd": 0.5},
+    "ThresholdedRelu": {"alpha": 1},
+}
+
+
+@imports(*_FORMULAS)
+def _by_formula(node: Node) -> Blob:
+    op = node.proto.op_type
+    values = dict(zip("xyz", map(node.input, range(len(node.inputs))), strict=False))
+    for name, default in _ATTRIBUTES.get(op, {}).items():
+        values[name] = np.array(node.get(name, default))
+    if op == "Where" and any(
+        not isinstance(values[name], Blob) and np.asarray(values[name]).dtype.kind in "iu"
+        for name in "yz"
+    ):
+        node.refuse("a choice between integers")
+    return formula(node, _FORMULAS[op], **values)
 
 
 @imports(*_PLAIN)
@@ -69,37 +117,16 @@ def _clip(node: Node) -> Blob:
     return clip(node, node.x, node.number("min", -np.inf, 1), node.number("max", np.inf, 2))
 
 
-@imports("HardSigmoid")
-def _hard_sigmoid(node: Node) -> Blob:
-    line = power(node, node.x, scale=node.get("alpha", 0.2), shift=node.get("beta", 0.5))
-    return clip(node, line, 0, 1)
-
-
-@imports("HardSwish")
-def _hard_swish(node: Node) -> Blob:
-    return multiply(node, node.x, clip(node, power(node, node.x, scale=1 / 6, shift=0.5), 0, 1))
-
-
 @imports("Swish")
 def _swish(node: Node) -> Blob:
     gate = node.add("Sigmoid", power(node, node.x, scale=node.get("alpha", 1)))
     return multiply(node, node.x, gate)
 
 
-@imports("Mish")
-def _mish(node: Node) -> Blob:
-    return multiply(node, node.x, node.add("TanH", node.add("BNLL", node.x)))
-
-
-@imports("Softsign")
-def _softsign(node: Node) -> Blob:
-    return multiply(node, node.x, power(node, node.add("AbsVal", node.x), -1, shift=1))
-
-
 @imports("Gelu")
 def _gelu(node: Node) -> Blob:
-    if node.get("approximate") != "tanh":
-        node.refuse('the exact GELU; the one with approximate="tanh" can be imported')
-    cubic = add(node, node.x, power(node, node.x, 3, scale=0.044715 ** (1 / 3)))
-    gate = node.add("Sigmoid", power(node, cubic, scale=2 * math.sqrt(2 / math.pi)))
-    return multiply(node, node.x, gate)
+    if node.get("approximate") == "tanh":
+        curve = "tanh(0.7978845608 * (x + 0.044715 * x * x * x))"
+    else:
+        curve = "erf(x * 0.7071067812)"
+    return formula(node, f"0.5 * x * (1 + {curve})", x=node.x)

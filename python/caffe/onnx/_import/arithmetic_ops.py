@@ -1,5 +1,6 @@
 """Ops that combine two or more values, element by element."""
 
+import math
 from typing import Any
 
 from numpy.typing import NDArray
@@ -7,6 +8,7 @@ from numpy.typing import NDArray
 from . import arithmetic
 from .arithmetic import add, invert, multiply, negate, power, subtract
 from .draft import Blob
+from .formula import formula
 from .node import Node, Value, imports
 
 
@@ -47,29 +49,33 @@ def _multiply(node: Node) -> Blob:
 
 @imports("Div")
 def _divide(node: Node) -> Blob:
+    if len(node.blobs) == 2:
+        return formula(node, "x / y", x=node.input(0), y=node.input(1))
     return multiply(node, node.input(0), invert(node, node.input(1)), node.has_parameter())
 
 
 @imports("Pow")
 def _power(node: Node) -> Blob:
-    if node.constant(1).size != 1:
-        node.refuse("more than one exponent")
-    return power(node, node.x, node.number("exponent", 1, index=1))
+    x, y = node.input(0), node.input(1)
+    if isinstance(x, Blob) and not isinstance(y, Blob) and y.size == 1:
+        return power(node, x, float(y.item()))
+    return formula(node, "x ** y", x=x, y=y)
 
 
 @imports("Max", "Min")
 def _extreme(node: Node) -> Blob:
-    sign = 1 if node.proto.op_type == "Max" else -1
-    y = node.blobs[0]
-    if len(node.blobs) > 1:
-        signed = (power(node, blob, scale=sign) for blob in node.blobs)
-        y = power(node, arithmetic.eltwise(node, "MAX", *signed), scale=sign)
-    for limit in _constants(node):
-        if limit.size != 1:
-            node.refuse("a constant of more than one number here")
-        ends = sorted((float(limit.item()), sign * float("inf")))
-        y = arithmetic.clip(node, y, *ends)
-    return y
+    function = node.proto.op_type.lower()
+    x, *others = node.blobs
+    if function == "max" and others:
+        x, others = arithmetic.eltwise(node, "MAX", *node.blobs), []
+    rest: list[Value] = [*others, *_constants(node)]
+    for y in rest:
+        if isinstance(y, Blob) or y.size != 1:
+            x = formula(node, f"{function}(x, y)", x=x, y=y)
+        else:
+            ends = sorted((float(y.item()), math.inf if function == "max" else -math.inf))
+            x = arithmetic.clip(node, x, *ends)
+    return x
 
 
 @imports("Neg")

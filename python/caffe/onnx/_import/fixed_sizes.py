@@ -26,7 +26,7 @@ def fixed_axes(
         try:
             return _are_alike(draft, translate(shapes))
         except ConversionError:
-            return _refuses(net, shapes)
+            return reshape_error(net, shapes) is not None
 
     # Inputs that agree along an axis, such as an image and its mask, change together.
     groups: dict[tuple[int, int], list[str]] = defaultdict(list)
@@ -72,11 +72,12 @@ def _are_alike(first: Draft, second: Draft) -> bool:
     )
 
 
-def _refuses(net: Net, shapes: Shapes) -> bool:
+def reshape_error(net: Net, shapes: Shapes) -> NetError | None:
+    """Gives the net's inputs these shapes."""
     try:
         for name, shape in shapes.items():
             net.blobs[name].reshape(*shape)
         net.reshape()
-    except NetError:
-        return True
-    return False
+    except NetError as error:
+        return error
+    return None
