@@ -1,6 +1,7 @@
 # The headers that kernels compiled at run time may include. The library holds their text.
 
 set(jit_headers
+    ../../ops/recurrent_cells.hpp
     columns.cuh
     convolution/depthwise.cuh
     convolution/epilogue.cuh
@@ -11,16 +12,21 @@ set(jit_headers
     jit/prelude.cuh
     mma.cuh
     packs.cuh
+    recurrence/messages.cuh
+    recurrence/passes.cuh
+    recurrence/persistent.cuh
+    recurrence/tiling.hpp
     region/device.cuh)
 
 # Writes the source that defines JitHeaders().
 function(caffe_write_jit_headers output)
   set(entries "")
   foreach(header IN LISTS jit_headers)
-    set(path "${PROJECT_SOURCE_DIR}/src/caffe/backend/cuda/${header}")
+    cmake_path(SET header NORMALIZE "caffe/backend/cuda/${header}")
+    set(path "${PROJECT_SOURCE_DIR}/src/${header}")
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${path}")
     file(READ "${path}" text)
-    string(APPEND entries "{\"caffe/backend/cuda/${header}\", R\"header(${text})header\"},\n")
+    string(APPEND entries "{\"${header}\", R\"header(${text})header\"},\n")
   endforeach()
   file(CONFIGURE OUTPUT "${output}" @ONLY CONTENT [[
 #include "caffe/backend/cuda/jit/compiler.hpp"

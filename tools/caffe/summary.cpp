@@ -2,7 +2,6 @@
 #include "caffe/compiler/passes/passes.hpp"
 #include "caffe/compiler/runtime/program.hpp"
 #include "caffe/diagnosis/text_table.hpp"
-#include "caffe/layers/recurrent_layer.hpp"
 #include "caffe/net/executor.hpp"
 #include "caffe/net/section/section_graph.hpp"
 #include "commands.hpp"
@@ -73,18 +72,6 @@ void ForEachSection(const core::Executor& executor, Visit visit) {
   }
 }
 
-/// Each weight matrix is applied to every stream at every step, but a static input's only once.
-int64_t RecurrentMultiplyAdds(Layer<float>& layer, const Blobs<float>& bottoms) {
-  constexpr int kStatic = 2;  // Among both the bottoms and the blobs.
-  int64_t sum = 0;
-  for (int i = 0; i < std::ssize(layer.blobs()); ++i) {
-    const bool once = i == kStatic && std::ssize(bottoms) > kStatic;
-    if (layer.blobs()[i]->num_axes() != 2) continue;
-    sum += int64_t{layer.blobs()[i]->count()} * bottoms[0]->count(once ? 1 : 0, 2);
-  }
-  return sum;
-}
-
 /// By layer. Unknown for one that has parameters and does not say what it does with them.
 vector<std::optional<int64_t>> MultiplyAdds(Net<float>& net) {
   vector<std::optional<int64_t>> counts(net.layers().size(), 0);
@@ -96,12 +83,7 @@ vector<std::optional<int64_t>> MultiplyAdds(Net<float>& net) {
     }
   });
   for (int i = 0; i < std::ssize(counts); ++i) {
-    Layer<float>& layer = *net.layers()[i];
-    if (!net.executor().RunsItself(i) || layer.blobs().empty()) continue;
-    counts[i].reset();
-    if (dynamic_cast<RecurrentLayer<float>*>(&layer) != nullptr) {
-      counts[i] = RecurrentMultiplyAdds(layer, net.bottom_vecs()[i]);
-    }
+    if (net.executor().RunsItself(i) && !net.layers()[i]->blobs().empty()) counts[i].reset();
   }
   return counts;
 }

@@ -12,7 +12,7 @@ namespace caffe {
 ///
 /// With `expose_hidden` the states before the first step are further bottoms, and those after the
 /// last are further tops. Without it the layer keeps them from one forward pass to the next, and
-/// hands them to Lower in the same places.
+/// Lower finds them in the same places, as blobs that it overwrites in place.
 template <typename Dtype>
 class RecurrentLayer : public OpLayer<Layer<Dtype>>, public StatefulLayer {
  public:
@@ -21,12 +21,13 @@ class RecurrentLayer : public OpLayer<Layer<Dtype>>, public StatefulLayer {
   int MaxBottomBlobs() const override { return 3 + exposed_states(); }
   int ExactNumTopBlobs() const override { return 1 + exposed_states(); }
   bool AllowForceBackward(const int bottom) const override { return bottom != 1; }
-  bool lowers() const override { return kept_.empty(); }
 
   void LayerSetUp(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
   void Reshape(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
   /// Sets the states that the layer keeps to 0.
   virtual void Reset();
+  /// The states that the layer keeps; none with `expose_hidden`.
+  Blobs<Dtype> kept_states();
   std::optional<string> SaveState() override;
   void RestoreState(const string& state) override;
 
@@ -43,18 +44,14 @@ class RecurrentLayer : public OpLayer<Layer<Dtype>>, public StatefulLayer {
 
  private:
   using Base = OpLayer<Layer<Dtype>>;
-  struct State {
-    Blob<Dtype> before, after;
-  };
 
-  int exposed_states() const { return lowers() ? states_ : 0; }
-  Blobs<Dtype> WithStates(Blobs<Dtype> blobs, Blob<Dtype> State::*which);
+  int exposed_states() const { return kept_.empty() ? states_ : 0; }
+  Blobs<Dtype> WithStates(Blobs<Dtype> blobs);
   vector<bool> WithStates(vector<bool> propagate_down) const;
   void ShapeStates(const Blob<Dtype>& x);
-  void CarryStates();
 
   int states_;
-  vector<State> kept_;
+  vector<Blob<Dtype>> kept_;
 };
 
 CAFFE_EXTERN_CLASS(RecurrentLayer);

@@ -4,6 +4,7 @@
 #include "caffe/base/limits.hpp"
 #include "caffe/base/suggest.hpp"
 #include "caffe/format/proto/text_format.hpp"
+#include "caffe/layers/recurrent_layer.hpp"
 #include "caffe/layers/split_layer.hpp"
 #include "caffe/model/calling_net.hpp"
 #include "caffe/model/layer_origins.hpp"
@@ -394,6 +395,14 @@ class Net<Dtype>::Builder {
       slot->site = sites_[i];
       slot->needs_backward = net_.layer_need_backward_[i];
       slot->propagate_down = net_.bottom_need_backward_[i];
+      auto* recurrent = dynamic_cast<RecurrentLayer<Dtype>*>(&layer);
+      if (recurrent != nullptr && slot->ops != nullptr) {
+        for (Blob<Dtype>* state : recurrent->kept_states()) {
+          slot->bottoms.push_back(state);
+          slot->tops.push_back(state);
+          slot->propagate_down.push_back(false);
+        }
+      }
       slots.push_back(std::move(slot));
     }
     net_.executor_ = std::make_unique<core::Executor>(

@@ -1,50 +1,55 @@
-// One time step of a recurrent layer, after its matrix products.
+// The part of a recurrent layer that has to go step by step.
 #pragma once
 
 #include "caffe/ops/refuse_gradient.hpp"
 
 namespace caffe::core {
 
-/// `streams` sequences advance side by side, each with `width` hidden units. A cell's `flags`
-/// operand is steps x streams, and it reads row `step`: 0 where a sequence starts, 1 where it goes
-/// on.
-struct TimeStep {
-  int64_t step, streams, width;
-};
+/// `streams` sequences advance side by side, each with `width` units. With carry(x) = flag * x, or
+/// 0 where the step's flag is 0, each step computes
+///
+///   sums = drive + carry(h) * transposed weights
+///   kTanh:  h = tanh(sums)
+///   kLstm:  c = sigmoid(f) * carry(c) + sigmoid(i) * tanh(g),  h = sigmoid(o) * tanh(c)
+///
+/// where an LSTM's sums are those of the gates i, f, o and g, one gate after the other. Only an
+/// LSTM has the operands for c. As in Caffe, no gradient passes through a first or a last state.
+struct Recurrence {
+  static constexpr std::string_view kName = "Recurrence";
+  enum class Cell { kTanh, kLstm };
+  enum In {
+    kDrive,    ///< (steps * streams) x (gates * width)
+    kWeights,  ///< (gates * width) x width
+    kFlags,    ///< steps x streams
+    kFirstH,   ///< 1 x streams x width, as are kFirstC, kLastH and kLastC.
+    kFirstC
+  };
+  enum Out {
+    kH,  ///< (steps * streams) x width
+    kLastH,
+    kLastC,
+    /// Each step's sums, carry(h) and carry(c), which only the backward pass needs.
+    kSums,
+    kCarriedH,
+    kCarriedC
+  };
+  /// Grad<Recurrence> also reads kWeights and kFlags. No kernel sees kSavedH or kDWeights, since
+  /// AddGradients gives them to one InnerProductWeightGrad over all steps.
+  enum GradIn { kDh, kSavedSums = kFlags + 1, kSavedC, kSavedH };
+  enum GradOut { kDDrive, kDWeights };
 
-/// drive, feedback, flags -> h = tanh(drive + flag * feedback)
-/// Grad<RnnCell>: dh, h, flags -> ddrive?, dfeedback?.
-struct RnnCell {
-  static constexpr std::string_view kName = "RNNCell";
-  enum In { kDrive, kFeedback, kFlags };
-  TimeStep at;
+  Cell cell;
+  int64_t steps, streams, width;
+
+  int gates() const { return cell == Cell::kLstm ? 4 : 1; }
 
   void Differentiate(Tape& tape) const {
     RefuseGradient(tape, kFlags, "continuation flags");
-    tape.Emit(Grad<RnnCell>{*this}, {tape.dy(), tape.out(), tape.in(kFlags)}, {kDrive, kFeedback});
-  }
-};
-
-/// drive, feedback?, flags, old c -> h, c. Each row of drive + flag * feedback holds the inputs of
-/// the four gates i, f, o and g, one gate after the other, and
-///
-///   c = flag * sigmoid(f) * old c + sigmoid(i) * tanh(g),   h = sigmoid(o) * tanh(c)
-///
-/// Grad<LstmCell>: the four inputs, dh?, dc? -> ddrive?, dfeedback?, d(old c)?.
-struct LstmCell {
-  static constexpr std::string_view kName = "LSTMCell";
-  static constexpr int kGates = 4;
-  enum In { kDrive, kFeedback, kFlags, kOldC, kDh, kDc };
-  enum Out { kH, kC };
-  enum GradOut { kDDrive, kDFeedback, kDOldC };
-  TimeStep at;
-
-  void Differentiate(Tape& tape) const {
-    RefuseGradient(tape, kFlags, "continuation flags");
-    tape.Emit(Grad<LstmCell>{*this},
-              {tape.in(kDrive), tape.in(kFeedback), tape.in(kFlags), tape.in(kOldC), tape.dy(kH),
-               tape.dy(kC)},
-              {kDrive, kFeedback, kOldC});
+    if (tape.dy() == kAbsent) return;
+    tape.Emit(Grad<Recurrence>{*this},
+              {tape.dy(), tape.in(kWeights), tape.in(kFlags), tape.out(kSums),
+               cell == Cell::kLstm ? tape.out(kCarriedC) : kAbsent, tape.out(kCarriedH)},
+              {kDrive, kWeights});
   }
 };
 

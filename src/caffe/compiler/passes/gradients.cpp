@@ -7,7 +7,9 @@
 #include "caffe/error.hpp"
 #include "caffe/ops/elementwise.hpp"
 #include "caffe/ops/movement/movement.hpp"
+#include "caffe/ops/product/convolution.hpp"
 #include "caffe/ops/random.hpp"
+#include "caffe/ops/recurrent.hpp"
 
 namespace caffe::core {
 namespace {
@@ -126,6 +128,28 @@ class GraphTape : public Tape {
   std::vector<ValueId> dy_;
 };
 
+/// The gradient of a recurrence's weights is one product with that of its drive. A gradient rule
+/// cannot emit it, since it does not learn the values that it makes.
+void SplitOffRecurrentWeightGrads(Graph& graph) {
+  for (Node& node : std::exchange(graph.nodes(), {})) {
+    if (!node.Is<Grad<Recurrence>>()) {
+      graph.nodes().push_back(std::move(node));
+      continue;
+    }
+    const ValueId dweights = node.outputs[Recurrence::kDWeights];
+    const ValueId carried = node.inputs[Recurrence::kSavedH];
+    node.inputs.pop_back();
+    node.outputs.pop_back();
+    ValueId& ddrive = node.outputs[Recurrence::kDDrive];
+    if (ddrive == kAbsent)
+      ddrive = graph.AddValue({.desc = graph.value(node.inputs[Recurrence::kSavedSums]).desc});
+    graph.nodes().push_back(node);
+    if (dweights == kAbsent) continue;
+    graph.nodes().push_back(
+        {InnerProductWeightGrad{}, {carried, ddrive}, {dweights}, node.layer, /*backward=*/true});
+  }
+}
+
 }  // namespace
 
 void AddGradients(Graph& graph, const Blame& blame) {
@@ -154,6 +178,7 @@ void AddGradients(Graph& graph, const Blame& blame) {
     if (graph.value(id).gradient_to != kNoPort) tape.FinishGradient(id);
     graph.value(id).needs_gradient = false;
   }
+  SplitOffRecurrentWeightGrads(graph);
 }
 
 }  // namespace caffe::core

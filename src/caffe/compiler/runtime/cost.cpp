@@ -2,6 +2,7 @@
 
 #include "caffe/ops/product/fused_product.hpp"
 #include "caffe/ops/product/separable.hpp"
+#include "caffe/ops/recurrent.hpp"
 
 namespace caffe::core {
 
@@ -19,6 +20,8 @@ static double OperationsOf(const Op& op, const Signature& s) {
   if (op.Is<ConvolutionWeightGrad>() || op.Is<InnerProductWeightGrad>()) {
     return ProductOperations(s.out[0], s.in[1]);
   }
+  if (op.Is<Recurrence>() || op.Is<Grad<Recurrence>>())
+    return ProductOperations(s.in[Recurrence::kWeights], s.out[0]);
   if (op.Is<FusedProduct>())
     return ProductOperations(s.in[1], op.As<FusedProduct>().transposed ? s.in[0] : s.out[0]);
   if (op.Is<SeparableConvolution>()) {

@@ -2,7 +2,6 @@
 #include "caffe/layers/recurrent_layer.hpp"
 
 #include "caffe/compiler/runtime/storage.hpp"
-#include "caffe/net/layer_slot.hpp"
 
 namespace caffe {
 
@@ -11,8 +10,13 @@ RecurrentLayer<Dtype>::RecurrentLayer(const LayerParameter& param, int states)
     : Base(param), states_(states), kept_(param.recurrent_param().expose_hidden() ? 0 : states) {}
 
 template <typename Dtype>
-Blobs<Dtype> RecurrentLayer<Dtype>::WithStates(Blobs<Dtype> blobs, Blob<Dtype> State::*which) {
-  for (State& state : kept_) blobs.push_back(&(state.*which));
+Blobs<Dtype> RecurrentLayer<Dtype>::kept_states() {
+  return WithStates(Blobs<Dtype>());
+}
+
+template <typename Dtype>
+Blobs<Dtype> RecurrentLayer<Dtype>::WithStates(Blobs<Dtype> blobs) {
+  for (Blob<Dtype>& state : kept_) blobs.push_back(&state);
   return blobs;
 }
 
@@ -27,7 +31,7 @@ void RecurrentLayer<Dtype>::ShapeStates(const Blob<Dtype>& x) {
   // Lower says what is wrong with an x of fewer axes.
   const core::Shape shape{1, x.num_axes() > 1 ? x.shape(1) : 0,
                           this->layer_param_.recurrent_param().num_output()};
-  for (State& state : kept_) state.before.Reshape(shape.ToInts());
+  for (Blob<Dtype>& state : kept_) state.Reshape(shape.ToInts());
 }
 
 template <typename Dtype>
@@ -37,25 +41,25 @@ void RecurrentLayer<Dtype>::LayerSetUp(const Blobs<Dtype>& bottom, const Blobs<D
       << ": recurrent_param.debug_info logs nothing, as there is no inner net; "
          "the net's own debug_info shows this layer's blobs";
   ShapeStates(*bottom.front());
-  Base::LayerSetUp(WithStates(bottom, &State::before), WithStates(top, &State::after));
+  Base::LayerSetUp(WithStates(bottom), WithStates(top));
 }
 
 template <typename Dtype>
 void RecurrentLayer<Dtype>::Reshape(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) {
   ShapeStates(*bottom.front());
-  Base::Reshape(WithStates(bottom, &State::before), WithStates(top, &State::after));
+  Base::Reshape(WithStates(bottom), WithStates(top));
 }
 
 template <typename Dtype>
 void RecurrentLayer<Dtype>::Reset() {
-  for (State& state : kept_) state.after.data_storage().Zero();
+  for (Blob<Dtype>& state : kept_) state.data_storage().Zero();
 }
 
 template <typename Dtype>
 std::optional<string> RecurrentLayer<Dtype>::SaveState() {
   if (kept_.empty()) return std::nullopt;
   BlobProtoVector saved;
-  for (const State& state : kept_) state.after.ToProto(saved.add_blobs());
+  for (const Blob<Dtype>& state : kept_) state.ToProto(saved.add_blobs());
   return saved.SerializeAsString();
 }
 
@@ -64,44 +68,32 @@ void RecurrentLayer<Dtype>::RestoreState(const string& state) {
   BlobProtoVector saved;
   if (!saved.ParseFromString(state)) throw Error("its saved state is damaged");
   for (int i = 0; i < std::min<int>(saved.blobs_size(), kept_.size()); ++i) {
-    kept_[i].after.FromProto(saved.blobs(i));
-  }
-}
-
-// This waits for the next forward pass, because a backward pass still reads the states before.
-template <typename Dtype>
-void RecurrentLayer<Dtype>::CarryStates() {
-  for (State& state : kept_) {
-    state.before.data_storage().CopyFrom(state.after.data_storage(), core::ModeDevice());
+    kept_[i].FromProto(saved.blobs(i));
   }
 }
 
 template <typename Dtype>
 void RecurrentLayer<Dtype>::Forward_cpu(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) {
-  CarryStates();
-  Base::Forward_cpu(WithStates(bottom, &State::before), WithStates(top, &State::after));
+  Base::Forward_cpu(WithStates(bottom), WithStates(top));
 }
 
 template <typename Dtype>
 void RecurrentLayer<Dtype>::Forward_gpu(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) {
-  CarryStates();
-  Base::Forward_gpu(WithStates(bottom, &State::before), WithStates(top, &State::after));
+  Base::Forward_gpu(WithStates(bottom), WithStates(top));
 }
 
 template <typename Dtype>
 void RecurrentLayer<Dtype>::Backward_cpu(const Blobs<Dtype>& top,
                                          const vector<bool>& propagate_down,
                                          const Blobs<Dtype>& bottom) {
-  Base::Backward_cpu(WithStates(top, &State::after), WithStates(propagate_down),
-                     WithStates(bottom, &State::before));
+  Base::Backward_cpu(WithStates(top), WithStates(propagate_down), WithStates(bottom));
 }
 
 template <typename Dtype>
 void RecurrentLayer<Dtype>::Backward_gpu(const Blobs<Dtype>& top,
                                          const vector<bool>& propagate_down,
                                          const Blobs<Dtype>& bottom) {
-  Base::Backward_gpu(WithStates(top, &State::after), WithStates(propagate_down),
-                     WithStates(bottom, &State::before));
+  Base::Backward_gpu(WithStates(top), WithStates(propagate_down), WithStates(bottom));
 }
 
 INSTANTIATE_CLASS(RecurrentLayer);

@@ -1,11 +1,8 @@
-// RNN and LSTM, unrolled in time: one matrix product for the inputs of all steps, and for each
-// step a product with the previous output and a cell.
+// RNN and LSTM: one matrix product for the inputs of all steps, and then a Recurrence.
 #include "caffe/base/limits.hpp"
 #include "caffe/layers/common_lowering.hpp"
 #include "caffe/layers/lstm_layer.hpp"
 #include "caffe/layers/rnn_layer.hpp"
-#include "caffe/ops/elementwise.hpp"
-#include "caffe/ops/movement/gather.hpp"
 #include "caffe/ops/movement/movement.hpp"
 #include "caffe/ops/product/convolution.hpp"
 #include "caffe/ops/recurrent.hpp"
@@ -13,51 +10,45 @@
 namespace caffe {
 namespace {
 
+using core::Expr;
+using core::Recurrence;
 using core::Shape;
 using core::ValueId;
 
-/// What RNN and LSTM have in common. The last `states` bottoms and tops are the states.
-class Unrolling {
+/// What RNN and LSTM have in common. The last bottoms and tops are the states.
+class RecurrentLowering {
  public:
-  Unrolling(core::Lowering& layer, int gates, int states)
+  RecurrentLowering(core::Lowering& layer, Recurrence::Cell cell)
       : layer_(layer),
         settings_(layer.param().recurrent_param()),
-        first_state_(layer.bottom_count() - states),
-        width_(RequireOutputs(settings_.num_output())),
-        gate_width_(gates * width_) {
+        first_state_(layer.bottom_count() - (cell == Recurrence::Cell::kLstm ? 2 : 1)),
+        op_{.cell = cell, .width = RequireOutputs(settings_.num_output())} {
     ReadShapes();
+  }
+
+  /// Sets the tops of the states, and returns h, with a row for each step and stream.
+  ValueId Recur() {
     const ValueId drive = Drive();
-    flags_ = layer.Bottom(1);
-    feedback_weights_ = Weights(gate_width_, width_);
-    drives_ = layer.EmitAll(core::Slice{0, std::vector<int64_t>(steps_, streams_)}, {drive},
-                            std::vector<core::Result>(steps_, {{streams_, gate_width_}}));
+    std::vector<ValueId> inputs = {drive, Weights(op_.gates() * op_.width, op_.width),
+                                   layer_.Bottom(1)};
+    for (int i = first_state_; i < layer_.bottom_count(); ++i) inputs.push_back(layer_.Bottom(i));
+    const Shape rows{op_.steps * op_.streams, op_.width};
+    const auto if_read = [](const Shape& shape) { return core::Result{shape, {}, true}; };
+    const std::vector<ValueId> results =
+        layer_.EmitAll(op_, inputs,
+                       {{rows},
+                        {state_shape()},
+                        {.shape = state_shape(), .optional = op_.cell != Recurrence::Cell::kLstm},
+                        if_read(layer_.shape(drive)),
+                        if_read(rows),
+                        if_read(rows)});
+    for (int top = 1; top < layer_.top_count(); ++top) layer_.SetTop(top, results[top]);
+    return results[Recurrence::kH];
   }
 
-  int64_t steps() const { return steps_; }
-  core::TimeStep At(int64_t step) const { return {step, streams_, width_}; }
-  Shape state_shape() const { return {streams_, width_}; }
-
-  /// A cell's drive, feedback and flags.
-  std::vector<ValueId> CellInputs(int64_t step, ValueId old_h) {
-    return {drives_[step], Multiply(old_h, feedback_weights_), flags_};
+  void SetOutput(ValueId y) {
+    layer_.SetTop(0, layer_.Reshaped(y, {op_.steps, op_.streams, op_.width}));
   }
-
-  // As in Caffe, no gradient passes through a state, in or out.
-  ValueId FirstState(int index) {
-    return layer_.Emit(core::View{.detach = true}, {layer_.Bottom(first_state_ + index)},
-                       state_shape());
-  }
-  void SetLastState(int index, ValueId state) {
-    layer_.SetTop(1 + index,
-                  layer_.Emit(core::View{.detach = true}, {state}, {1, streams_, width_}));
-  }
-
-  /// The outputs of all steps, as one matrix.
-  ValueId Join(const std::vector<ValueId>& outputs) {
-    return layer_.Emit(core::Concat{0, std::vector<int64_t>(steps_, streams_)}, outputs,
-                       {steps_ * streams_, width_});
-  }
-  void SetOutput(ValueId y) { layer_.SetTop(0, layer_.Reshaped(y, {steps_, streams_, width_})); }
 
   /// x times the next of the layer's blobs, plus the one after that.
   ValueId Project(ValueId x, int64_t outputs) {
@@ -67,6 +58,7 @@ class Unrolling {
 
  private:
   bool has_static_input() const { return first_state_ == 3; }
+  Shape state_shape() const { return {1, op_.streams, op_.width}; }
 
   void ReadShapes() {
     const Shape x = layer_.BottomShape(0);
@@ -77,15 +69,15 @@ class Unrolling {
     if (x[0] > core::kMostLayers) {
       throw Error(layer_.DescribeBottom(0), "; the limit is ", core::kMostLayers, " steps");
     }
-    steps_ = x[0];
-    streams_ = x[1];
-    RequireShape(1, {steps_, streams_}, "the continuation flags");
+    op_.steps = x[0];
+    op_.streams = x[1];
+    RequireShape(1, {op_.steps, op_.streams}, "the continuation flags");
     for (int i = first_state_; i < layer_.bottom_count(); ++i) {
-      RequireShape(i, {1, streams_, width_}, "a state");
+      RequireShape(i, state_shape(), "a state");
     }
-    if (has_static_input() && layer_.BottomShape(2).batch() != streams_) {
+    if (has_static_input() && layer_.BottomShape(2).batch() != op_.streams) {
       throw Error(layer_.DescribeBottom(2), "; the static input needs an item for each of the ",
-                  streams_, " streams");
+                  op_.streams, " streams");
     }
   }
 
@@ -97,15 +89,16 @@ class Unrolling {
 
   /// What the inputs add to the gates, with a row for each step and stream.
   ValueId Drive() {
-    const Shape rows{steps_ * streams_, layer_.BottomShape(0).count(2)};
-    const ValueId drive = Project(layer_.Reshaped(layer_.Bottom(0), rows), gate_width_);
+    const Shape rows{op_.steps * op_.streams, layer_.BottomShape(0).count(2)};
+    const int64_t sums = op_.gates() * op_.width;
+    const ValueId drive = Project(layer_.Reshaped(layer_.Bottom(0), rows), sums);
     if (!has_static_input()) return drive;
-    const Shape fixed{streams_, layer_.BottomShape(2).count(1)};
+    const Shape fixed{op_.streams, layer_.BottomShape(2).count(1)};
     const ValueId once =
-        Multiply(layer_.Reshaped(layer_.Bottom(2), fixed), Weights(gate_width_, fixed[1]));
-    const core::Tile every_step{1, steps_, streams_ * gate_width_};
-    return layer_.Map(core::WeightedSum{},
-                      {drive, layer_.Emit(every_step, {once}, layer_.shape(drive))});
+        Multiply(layer_.Reshaped(layer_.Bottom(2), fixed), Weights(sums, fixed[1]));
+    const ValueId by_step = layer_.Reshaped(drive, {op_.steps, op_.streams * sums});
+    return layer_.Reshaped(EmitScaleAndBias(layer_, by_step, 1, 2, core::kAbsent, once),
+                           layer_.shape(drive));
   }
 
   ValueId Weights(int64_t outputs, int64_t inputs) {
@@ -120,43 +113,20 @@ class Unrolling {
   core::Lowering& layer_;
   const RecurrentParameter& settings_;
   int first_state_;
-  int64_t width_, gate_width_;
-  int64_t steps_ = 0, streams_ = 0;
+  Recurrence op_;
   int params_ = 0;
-  ValueId flags_ = core::kAbsent, feedback_weights_ = core::kAbsent;
-  std::vector<ValueId> drives_;
 };
 
 void LowerRNN(core::Lowering& layer) {
-  Unrolling net(layer, /*gates=*/1, /*states=*/1);
-  ValueId h = net.FirstState(0);
-  std::vector<ValueId> hidden;
-  for (int64_t step = 0; step < net.steps(); ++step) {
-    h = layer.Map(core::RnnCell{net.At(step)}, net.CellInputs(step, h));
-    hidden.push_back(h);
-  }
-  const ValueId projected = net.Project(net.Join(hidden), net.state_shape()[1]);
-  net.SetOutput(EmitFormula(layer, Tanh(ElementsOf(layer, projected)), layer.shape(projected)));
-  net.SetLastState(0, h);
+  RecurrentLowering rnn(layer, Recurrence::Cell::kTanh);
+  const ValueId h = rnn.Recur();
+  const ValueId projected = rnn.Project(h, layer.shape(h)[1]);
+  rnn.SetOutput(EmitFormula(layer, Tanh(ElementsOf(layer, projected)), layer.shape(projected)));
 }
 
 void LowerLSTM(core::Lowering& layer) {
-  Unrolling net(layer, core::LstmCell::kGates, /*states=*/2);
-  ValueId h = net.FirstState(0);
-  ValueId c = net.FirstState(1);
-  std::vector<ValueId> outputs;
-  for (int64_t step = 0; step < net.steps(); ++step) {
-    std::vector<ValueId> inputs = net.CellInputs(step, h);
-    inputs.push_back(c);
-    const core::Result state{net.state_shape()};
-    const auto results = layer.EmitAll(core::LstmCell{net.At(step)}, inputs, {state, state});
-    h = results[core::LstmCell::kH];
-    c = results[core::LstmCell::kC];
-    outputs.push_back(h);
-  }
-  net.SetOutput(net.Join(outputs));
-  net.SetLastState(0, h);
-  net.SetLastState(1, c);
+  RecurrentLowering lstm(layer, Recurrence::Cell::kLstm);
+  lstm.SetOutput(lstm.Recur());
 }
 
 void LowerLSTMUnit(core::Lowering& layer) {
@@ -164,17 +134,30 @@ void LowerLSTMUnit(core::Lowering& layer) {
   if (c.rank() != 3 || c[0] != 1) {
     throw Error(layer.DescribeBottom(0), "; the old cell must be 1 x streams x units");
   }
-  const Shape gates{1, c[1], core::LstmCell::kGates * c[2]};
+  enum Gate { kInput, kForget, kOutput, kCandidate, kGates };
+  const Shape gates{1, c[1], kGates * c[2]};
   const Shape flags{1, c[1]};
   if (layer.BottomShape(1) != gates || layer.BottomShape(2) != flags) {
     throw Error(layer.DescribeBottom(1), " and ", layer.DescribeBottom(2), "; for a ", c,
                 " cell, the gates must be ", gates, " and the continuation flags ", flags);
   }
-  const auto results =
-      layer.EmitAll(core::LstmCell{{0, c[1], c[2]}},
-                    {layer.Bottom(1), core::kAbsent, layer.Bottom(2), layer.Bottom(0)}, {{c}, {c}});
-  layer.SetTop(0, results[core::LstmCell::kC]);
-  layer.SetTop(1, results[core::LstmCell::kH]);
+  const Shape units{c[1], c[2]};
+  const std::vector<ValueId> sums =
+      layer.EmitAll(core::Slice{1, std::vector<int64_t>(kGates, c[2])},
+                    {layer.Reshaped(layer.Bottom(1), {c[1], gates[2]})},
+                    std::vector<core::Result>(kGates, {units}));
+  const auto sum = [&](Gate gate) { return ElementsOf(layer, sums[gate]); };
+  const Expr flag({layer.Bottom(2), {c[1], 1, 1}});
+  const Expr old_c = ElementsOf(layer, layer.Reshaped(layer.Bottom(0), units));
+  const ValueId new_c =
+      EmitFormula(layer,
+                  Sigmoid(sum(kForget)) * Select(Equal(flag, 0), 0, flag * old_c) +
+                      Sigmoid(sum(kInput)) * Tanh(sum(kCandidate)),
+                  units);
+  const ValueId h =
+      EmitFormula(layer, Sigmoid(sum(kOutput)) * Tanh(ElementsOf(layer, new_c)), units);
+  layer.SetTop(0, layer.Reshaped(new_c, c));
+  layer.SetTop(1, layer.Reshaped(h, c));
 }
 
 }  // namespace

@@ -1,4 +1,6 @@
 #include "caffe/layers/recurrent_layer.hpp"
+
+#include "caffe/layer_factory.hpp"
 #include "caffe/test/support/formulas.hpp"
 
 namespace caffe {
@@ -73,6 +75,13 @@ const TestInput kFreshStarts = Given({4, 3}, {0, 0, 0, 1, 1, 1, 1, 0, 1, 1, 1, 1
 const TestInput kCarriedOn = Given({2, 2}, {1, 0, 1, 1});
 const TestInput kFirstState = Given({1, 2, 3}, {0.5, -0.25, 0.75, 1, -1, 0.125});
 
+/// All streams start at the first step, and some again later.
+TestInput Restarts(int steps, int streams) {
+  Values flags(steps * streams);
+  for (int i = streams; i < steps * streams; ++i) flags[i] = i % 7 != 0 ? 1 : 0;
+  return Given({steps, streams}, flags);
+}
+
 LayerCase SequenceCase(const string& name, const string& layers, const vector<TestInput>& inputs,
                        const Formula& formula) {
   return {name, layers, inputs, formula, TRAIN, /*differentiable_outputs=*/1, /*slack=*/3};
@@ -103,6 +112,27 @@ const vector<LayerCase> kRecurrentCases = {
                  {Reals({2, 2, 5}), kCarriedOn, Reals({2, 4}), kFirstState,
                   Given({1, 2, 3}, {2, 1, -1, 0.5, 0, 3})},
                  SequenceFormula(true, true, true)),
+    // In half precision, a GPU runs even widths in one kernel.
+    SequenceCase("LSTMOfSeveralBlocks", "type: 'LSTM' recurrent_param { num_output: 42 }",
+                 {Reals({6, 19, 3}), Restarts(6, 19)}, SequenceFormula(true)),
+    SequenceCase("RNNOfSeveralBlocks", "type: 'RNN' recurrent_param { num_output: 72 }",
+                 {Reals({5, 9, 3}), Restarts(5, 9)}, SequenceFormula(false)),
+    SequenceCase("LSTMForgetsStatesThatAreNotFinite",
+                 "type: 'LSTM' top: 'y' top: 'h' top: 'c' recurrent_param { num_output: 2 "
+                 "expose_hidden: true }",
+                 {Reals({2, 2, 5}), kCarriedOn, Given({1, 2, 2}, {0.5, -3, NAN, 1}),
+                  Given({1, 2, 2}, {2, 1, -1, INFINITY})},
+                 SequenceFormula(true, false, true)),
+    SequenceCase("LSTMWithFractionalFlags", "type: 'LSTM' recurrent_param { num_output: 4 }",
+                 {Reals({3, 2, 3}), Given({3, 2}, {0, 0, 0.5, 1, 2, -0.25})}, {}),
+    {.name = "LSTMsAreOneOpEach",
+     .layers = "layer { type: 'LSTM' bottom: 'x0' bottom: 'x1' top: 'a' "
+               "  recurrent_param { num_output: 6 } }"
+               "layer { type: 'LSTM' bottom: 'a' bottom: 'x1' top: 'y' "
+               "  recurrent_param { num_output: 4 } }",
+     .inputs = {Reals({4, 3, 7}), kFreshStarts},
+     .slack = 3,
+     .lean_steps = {{"Recurrence", 2}, {"RecurrenceGrad", 2}, {"InnerProductWeightGrad", 4}}},
     {"LSTMUnit",
      "type: 'LSTMUnit' top: 'c' top: 'h'",
      {Reals({1, 3, 5}), Reals({1, 3, 20}), Given({1, 3}, {1, 0, 0.5})},
@@ -152,6 +182,30 @@ class OneStream {
   TestNet net_;
 };
 
+/// The top of one pass over random values, and then the gradients of the input and the weights.
+vector<Values> LargeSequenceResults(const string& type, int width, int streams,
+                                    const TestTarget& target) {
+  constexpr int kSteps = 7;
+  TestNet net(ParseNet(Text("force_backward: true layer { type: 'Input' top: 'x' top: 'flags' "
+                            "input_param { shape { dim: [",
+                            kSteps, ", ", streams,
+                            "] } } }"
+                            "layer { name: 'walk' bottom: 'x' bottom: 'flags' top: 'y' type: '",
+                            type, "' recurrent_param { num_output: ", width, " } }")),
+              target);
+  std::mt19937 random(1);
+  for (BlobBase* param : net.params("walk")) {
+    const double bound = 2 / std::sqrt(param->count(1));
+    SetData(*param, ExactValues(param->count(), -bound, bound, random));
+  }
+  SetData(net.blob("x"), ExactValues(kSteps * streams, -1, 1, random));
+  SetData(net.blob("flags"), Restarts(kSteps, streams).draw(kSteps * streams, random));
+  net.Forward();
+  SetDiff(net.blob("y"), ExactValues(net.blob("y").count(), -1, 1, random));
+  net.Backward();
+  return {DataOf(net.blob("y")), DiffOf(net.blob("x")), DiffOf(*net.params("walk")[2])};
+}
+
 class RecurrentState : public testing::TestWithParam<TestTarget> {};
 
 }  // namespace
@@ -182,6 +236,54 @@ INSTANTIATE_TEST_SUITE_P(, RecurrentState,
                          testing::Values(TargetNamed("CpuFp32"), TargetNamed("CpuFp64"),
                                          TargetNamed("GpuFp32")),
                          testing::PrintToStringParamName());
+
+TEST(RecurrentLayers, EveryTilingOfThePersistentKernelAgreesWithFp32) {
+  if (!TargetNamed("GpuBf16").available()) GTEST_SKIP();
+  // Without timing, the sizes alone decide which kernel runs.
+  const KernelPolicy policy = Caffe::kernel_policy();
+  Caffe::set_kernel_policy({.deterministic = true});
+  const std::tuple<string, int, int> sizes[] = {
+      {"LSTM", 100, 512}, {"LSTM", 256, 1},   {"LSTM", 512, 64},   {"LSTM", 512, 128},
+      {"LSTM", 512, 300}, {"LSTM", 1000, 30}, {"LSTM", 1024, 100}, {"LSTM", 1024, 200},
+      {"RNN", 512, 128},  {"RNN", 2000, 20}};
+  for (const auto& [type, width, streams] : sizes) {
+    const vector<Values> expected =
+        LargeSequenceResults(type, width, streams, TargetNamed("GpuFp32"));
+    for (const TestTarget& target : {TargetNamed("GpuBf16"), TargetNamed("GpuFp16")}) {
+      const vector<Values> actual = LargeSequenceResults(type, width, streams, target);
+      for (size_t i = 0; i < actual.size(); ++i) {
+        EXPECT_TRUE(AllClose(actual[i], expected[i], 3 * target.tolerance))
+            << type << " of " << width << " units, " << streams << " streams, " << target
+            << ", result " << i;
+      }
+    }
+  }
+  Caffe::set_kernel_policy(policy);
+}
+
+// The first backward pass of a layer that is called by itself has to repeat the forward pass.
+TEST(RecurrentLayers, ALoneLayerGoesBackwardFromTheStatesThatItStartedFrom) {
+  const auto layer = LayerRegistry<float>::CreateLayer(
+      ParseNet(
+          "layer { type: 'LSTM' recurrent_param { num_output: 2 weight_filler { value: 1 } } }")
+          .layer(0));
+  Blob<float> x(vector<int>{1, 1}), flags(vector<int>{1, 1}), y;
+  SetData(x, {0.5});
+  SetData(flags, {1});
+  layer->SetUp({&x, &flags}, {&y});
+  const auto gradient_from_zeros = [&] {
+    dynamic_cast<RecurrentLayer<float>&>(*layer).Reset();
+    layer->Forward({&x, &flags}, {&y});
+    SetDiff(y, {1, 0});
+    layer->Backward({&y}, {true, false}, {&x, &flags});
+    return DiffOf(x);
+  };
+  const auto h_of = [](double sum) {
+    return SigmoidOf(sum) * std::tanh(SigmoidOf(sum) * std::tanh(sum));
+  };
+  for (int round = 0; round < 2; ++round)
+    EXPECT_TRUE(AllClose(gradient_from_zeros(), {(h_of(0.5001) - h_of(0.4999)) / 2e-4}, 1e-4));
+}
 
 TEST(RecurrentLayers, RefuseBadShapes) {
   const string lstm = "type: 'LSTM' recurrent_param { num_output: 2 }";

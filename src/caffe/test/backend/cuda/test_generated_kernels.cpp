@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "caffe/backend/cuda/convolution/depthwise.hpp"
+#include "caffe/backend/cuda/recurrence/persistent.hpp"
 #include "caffe/backend/cuda/region/source.hpp"
 #include "caffe/error.hpp"
 #include "caffe/ops/expression/formula.hpp"
@@ -97,6 +98,12 @@ TEST(GeneratedKernels, HopperEpiloguesCompile) {
   ExpectCompiles({"caffe/backend/cuda/hopper/tiled.cuh",
                   DepthwiseSource(problem, {.channels = 8}).code,
                   "hopper::TiledKernel<__nv_bfloat16, false, 2, Generated>"});
+}
+
+TEST(GeneratedKernels, RecurrencesCompile) {
+  ExpectCompiles(PersistentRecurrenceSource({false, 4, 100, 32, 16}, DType::kBF16));
+  ExpectCompiles(PersistentRecurrenceSource({true, 4, 100, 16, 8}, DType::kF16), 75);
+  ExpectCompiles(PersistentRecurrenceSource({true, 1, 72, 32, 8}, DType::kBF16), 80);
 }
 
 TEST(GeneratedKernels, ADamagedCacheIsRebuilt) {
