@@ -21,7 +21,7 @@ class RecurrentLowering {
   RecurrentLowering(core::Lowering& layer, Recurrence::Cell cell)
       : layer_(layer),
         settings_(layer.param().recurrent_param()),
-        first_state_(layer.bottom_count() - (cell == Recurrence::Cell::kLstm ? 2 : 1)),
+        first_state_(layer.bottom_count() - (layer.top_count() - 1)),
         op_{.cell = cell, .width = RequireOutputs(settings_.num_output())} {
     ReadShapes();
   }
