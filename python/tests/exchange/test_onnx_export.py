@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import caffe
+from caffe.proto import caffe_pb2
 from onnx_support import IMAGE, assert_agrees, assert_exports, exported, one_layer
 from support import MLP, ROOT
 
@@ -16,6 +17,10 @@ def conv(settings):
 
 def recurrent(settings=""):
     return f"recurrent_param {{ num_output: 3 {settings} }}"
+
+
+def formula(expression, more=""):
+    return f'formula_param {{ expression: "{expression}" {more} }}'
 
 
 # The type, its settings, and optionally the shapes of its bottoms and the number of its tops.
@@ -31,6 +36,12 @@ LAYERS = [
     ("Exp", "exp_param { base: 2 scale: 0.5 shift: 1 }"),
     ("Log", "log_param { base: 10 scale: 0.5 shift: 4 }"),
     ("Power", "power_param { power: 3 scale: 2 shift: -1 }"),
+    ("Formula", formula("sin(x) * cos(x) + erf(x) - expm1(-x) / sqrt(1 + log1p(abs(x)))")),
+    ("Formula", formula("where(x < 0, x != y, x >= y) + where(relu(y), 2 ^ x, 3)"), [IMAGE] * 2),
+    ("Formula", formula("min(x, y) * z + a", 'parameter { name: "a" }'), [IMAGE, (2, 4), (2,)]),
+    ("Formula", formula("y + 1"), [IMAGE, (2, 4)]),
+    ("Formula", formula("clip(x, 1, -1)")),
+    ("Formula", formula("x * where(y > 0, y, y * a)", 'parameter { name: "a" }'), [IMAGE, (2,)]),
     ("Eltwise", "eltwise_param { coeff: [1, -2, 0.5] }", [IMAGE] * 3),
     ("Eltwise", "eltwise_param { operation: PROD }", [IMAGE] * 2),
     ("Eltwise", "eltwise_param { operation: MAX }", [IMAGE] * 3),
@@ -59,6 +70,7 @@ LAYERS = [
     ("LRN", "lrn_param { alpha: 0.7 k: 2 norm_region: WITHIN_CHANNEL }"),
     ("MVN", "mvn_param { eps: 0.2 }"),
     ("MVN", "mvn_param { across_channels: true normalize_variance: false }", [(2, 5)]),
+    ("MVN", "", [(2, 3, 5)]),
     ("Softmax", ""),
     ("Softmax", "softmax_param { axis: -2 }"),
     *(
@@ -97,6 +109,45 @@ def test_layer_gives_the_same_at_any_batch_size(row):
     assert_exports(one_layer(*row))
 
 
+@pytest.mark.parametrize(
+    ("row", "nodes"),
+    [
+        (("BNLL", ""), "Softplus"),
+        (("ReLU", "relu_param { negative_slope: 0.1 }"), "LeakyRelu"),
+        (("PReLU", ""), "PRelu"),
+        (("ELU", ""), "Elu"),
+        (("ReLU6", ""), "Clip"),
+        (("Swish", ""), "Sigmoid Mul"),
+        (("Eltwise", "eltwise_param { operation: MAX }", [IMAGE] * 2), "Max"),
+        (("Formula", formula("x * tanh(softplus(x))")), "Softplus Tanh Mul"),
+        (("Formula", formula("clip(0.5 + x * 0.2, 0, 1) * x")), "HardSigmoid Mul"),
+        (("Scale", "scale_param { axis: 2 num_axes: 1 }"), "Mul"),
+        (("Deconvolution", conv("kernel_size: 2")), "ConvTranspose"),
+        (("Pooling", "pooling_param { global_pooling: true pool: AVE }"), "GlobalAveragePool"),
+        (("Upsample", "upsample_param { scale: 2 }"), "Resize"),
+        (("Reorg", "reorg_param { stride: 2 reverse: true }"), "DepthToSpace"),
+    ],
+)
+def test_layer_becomes_the_nodes_that_runtimes_know(row, nodes):
+    conversion = exported(one_layer(*row))
+    assert [node.op_type for node in conversion.model.graph.node] == nodes.split()
+    assert_agrees(conversion, batch=3)
+
+
+@pytest.mark.parametrize(
+    "coordinates", ["HALF_PIXEL", "PYTORCH_HALF_PIXEL", "ALIGN_CORNERS", "ASYMMETRIC"]
+)
+@pytest.mark.parametrize("size", ["scale: [2, 0.5]", "scale: [0.2, 1.7]", "size: [9, 1]"])
+def test_every_interpolation_is_one_resize(coordinates, size):
+    roundings = caffe_pb2.InterpolateParameter.Rounding.keys()
+    for mode in ("LINEAR", "CUBIC", *(f"NEAREST rounding: {name}" for name in roundings)):
+        settings = f"interpolate_param {{ {size} coordinates: {coordinates} mode: {mode} }}"
+        text = one_layer("Interpolate", settings)
+        conversion = exported(text)
+        assert [node.op_type for node in conversion.model.graph.node].count("Resize") == 1
+        assert_agrees(conversion, batch=3)
+
+
 @pytest.mark.parametrize("method", ["MAX", "AVE"])
 @pytest.mark.parametrize("rounding", ["CEIL", "FLOOR"])
 def test_pooling_of_every_small_geometry(method, rounding):
@@ -107,6 +158,13 @@ def test_pooling_of_every_small_geometry(method, rounding):
                 pooling_param {{ pool: {method} round_mode: {rounding}
                                  kernel_size: {kernel} stride: {stride} pad: {pad} }} }}"""
     assert_agrees(exported(text), batch=2)
+
+
+@pytest.mark.parametrize("operation", ["SUM", "MEAN"])
+def test_reduction_over_the_batch_follows_its_size(operation):
+    text = one_layer("Reduction", f"reduction_param {{ operation: {operation} coeff: 3 }}")
+    pytest.importorskip("onnxruntime")
+    assert exported(text).differences(batch=5)["y0"] < 1e-5
 
 
 def test_stochastic_pooling_gives_its_expectation():
@@ -139,6 +197,16 @@ def test_layers_that_read_indices(row, index):
         return np.resize([2, 0, 1], shape)
 
     assert_agrees(exported(one_layer(*row)), batch=3, inputs={index: indices})
+
+
+def test_layers_after_a_filter_follow_its_number_of_items():
+    text = one_layer("Filter", "", [IMAGE, (2, 1)])
+    text += """layer { type: "InnerProduct" bottom: "y0" top: "z" name: "fc"
+                       inner_product_param { num_output: 3 } }
+               layer { type: "Softmax" bottom: "z" top: "z" }"""
+    conversion = exported(text)
+    assert conversion.model.graph.output[0].type.tensor_type.shape.dim[0].dim_param == "selected"
+    assert_agrees(conversion, batch=3, inputs={"x1": lambda shape: np.resize([1, 0, 1], shape)})
 
 
 RESIDUAL = """
@@ -218,6 +286,19 @@ def test_net_that_fixes_its_batch_size_says_so():
     ("text", "options", "message"),
     [
         (one_layer("HingeLoss", "", [(2, 3), (2,)]), {}, r'layer "it" \(HingeLoss\)'),
+        (
+            one_layer("Interpolate", "interpolate_param { scale: 0.5 antialias: true }"),
+            {},
+            "antialias",
+        ),
+        (
+            one_layer(
+                "Interpolate", "interpolate_param { scale: 1.7 coordinates: HALF_PIXEL_SYMMETRIC }"
+            ),
+            {},
+            '"it".*SYMMETRIC',
+        ),
+        (one_layer("Dropout", "phase: TRAIN"), {}, '"it".*drops values'),
         (ROOT / "models/lenet/train_val.prototxt", {}, r"\(Data\).*export a deploy net"),
         (MLP, {"outputs": ["z"]}, 'no blob named "z"'),
         (MLP, {"shapes": {"z": [1]}}, 'no input "z"; the inputs are x'),
@@ -233,6 +314,13 @@ def test_net_that_fixes_its_batch_size_says_so():
 def test_refusals_name_the_cause(text, options, message):
     with pytest.raises(caffe.onnx.ConversionError, match=message):
         caffe.onnx.export_net(text, **options)
+
+
+def test_a_top_without_a_counterpart_is_refused_only_if_it_is_needed():
+    text = one_layer("BN", "bn_param { bn_mode: LEARN }", tops=2)
+    with pytest.raises(caffe.onnx.ConversionError, match=r'"it" \(BN\).*further tops'):
+        exported(text)
+    assert_agrees(exported(text, outputs=["y0"]), batch=3)
 
 
 def test_differences_see_a_wrong_weight():

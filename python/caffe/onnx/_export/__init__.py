@@ -1,15 +1,12 @@
-"""A net becomes an ONNX model. The modules named `*_layers` say how for each layer type."""
+"""A net becomes an ONNX model. The modules named `*_ops` say how for each op of its layers."""
 
-import itertools
 import os
 import pathlib
 import warnings
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 import onnx
 
-from ... import _core
 from ..._definitions import for_inference
 from ..._sources import Path, Source, read_net, resolve
 from ..._trained import weights_beside
@@ -17,19 +14,19 @@ from ..._wrappers._net import Net
 from ...proto import caffe_pb2
 from .._conversion import Conversion, ConversionError, ConversionWarning
 from . import (  # noqa: F401
-    detection_layers,
-    fork_layers,
-    normalizing_layers,
-    pointwise_layers,
-    pooling_layers,
-    recurrent_layers,
-    resampling_layers,
-    routing_layers,
-    weighted_layers,
+    detection_ops,
+    expression_ops,
+    moving_ops,
+    normalizing_ops,
+    pooling_ops,
+    product_ops,
+    recurrent_ops,
+    resampling_ops,
 )
-from .free_sizes import FixedSizeError, Shapes, free_axes, probe
-from .graph import Graph
-from .layer import EXPORTERS, Layer
+from .free_sizes import FixedSizeError, Free, FreeAxes, Shape, free_axes
+from .graph import Graph, Operand
+from .lowering import find_readers, has_ops, lower_net
+from .op import EXPORTERS, Tensor
 
 Layers = list[caffe_pb2.LayerParameter]
 
@@ -62,7 +59,7 @@ def export_net(
         weights = weights_beside(pathlib.Path(os.fsdecode(place)))
     layers = list(for_inference(whole, level, stages).layer)
     definition = _define(whole.name, _needed(layers, outputs) if outputs else layers, shapes or {})
-    _require_exporters(definition.layer)
+    _refuse([layer for layer in definition.layer if not has_ops(layer)])
 
     # Where it can, the net is built from its source, so that errors have a file and a line.
     changed = definition.layer != whole.layer
@@ -75,7 +72,7 @@ def export_net(
     free = {} if fixed_batch else free_axes(list(definition.layer), net)
     while True:
         try:
-            translated = _translate(definition, net, outputs, probe(net, free))
+            translated = _translate(definition, net, outputs, free)
             return Conversion(definition, net, translated, outputs)
         except FixedSizeError as error:
             name, axis = free.pop(error.symbol)[0]
@@ -117,12 +114,7 @@ def _define(
     return definition
 
 
-def _require_exporters(layers: Iterable[caffe_pb2.LayerParameter]) -> None:
-    lacking = [
-        layer
-        for layer in layers
-        if layer.type not in EXPORTERS or not _core.is_builtin_layer_type(layer.type)
-    ]
+def _refuse(lacking: Layers) -> None:
     if not lacking:
         return
     firsts = {layer.type: layer for layer in reversed(lacking)}
@@ -146,27 +138,38 @@ def _load(net: Net, weights: Path | caffe_pb2.NetParameter | Net | None) -> None
 
 
 def _translate(
-    definition: caffe_pb2.NetParameter, net: Net, outputs: list[str], shapes: Shapes
+    definition: caffe_pb2.NetParameter, net: Net, outputs: list[str], free: FreeAxes
 ) -> onnx.ModelProto:
-    graph = Graph({name: shapes[name] for name in net.inputs}, outputs)
-    # Only the Split layers that a net inserts set its list apart from the definition's.
-    places = (index for index, layer in enumerate(net.layers) if layer.type != "Split")
-    layers = [
-        Layer(param, net, None if param.type == "Split" else next(places), shapes, graph)
-        for param in definition.layer
-    ]
-    readers = Counter([*outputs, *(name for layer in definition.layer for name in layer.bottom)])
-    for layer, following in itertools.pairwise(layers):
-        tops = list(layer.param.top)
-        if len(tops) == 1 and following.param.bottom == tops:
-            own = tops[0] in layer.param.bottom
-            if following.param.top == tops or readers[tops[0]] == 1 + own:
-                layer.sole_reader = following
+    declared = {symbol: net.blobs[name].shape[axis] for symbol, ((name, axis), *_) in free.items()}
+    symbols = {place: symbol for symbol, places in free.items() for place in places}
+    inputs = {
+        name: tuple(
+            Free.named(symbols[name, axis], declared[symbols[name, axis]])
+            if size and (name, axis) in symbols
+            else size
+            for axis, size in enumerate(net.blobs[name].shape)
+        )
+        for name in net.inputs
+    }
+    graph = Graph(inputs, outputs, declared)
+    ops, values = lower_net(net, definition.layer, inputs, graph)
+    ops = find_readers(ops, [values[name] for name in outputs])
+    _refuse([op.layer for op in ops if op.name not in EXPORTERS])
 
-    values = {name: name for name in net.inputs}
-    for layer in layers:
-        layer.bottoms = [values[name] for name in layer.param.bottom]
-        results = layer.x if layer.absorbed else EXPORTERS[layer.param.type](layer)
-        tops = [results] if isinstance(results, str) else results
-        values.update(zip(layer.param.top, tops, strict=True))
-    return graph.finish(definition.name, {name: (values[name], shapes[name]) for name in outputs})
+    for op in ops:
+        given = op.tensor(0) if op.absorbed else EXPORTERS[op.name](op)
+        results = given if isinstance(given, list) else [given]
+        if any(value.readers for value in op.outputs[len(results) :]):
+            op.refuse("its further tops")
+        for value, result in zip(op.outputs, results, strict=False):
+            value.tensor = result if isinstance(result, Tensor) else Tensor(result, value.shape)
+
+    writers = {value: op for op in ops for value in op.outputs}
+    ends: dict[str, tuple[Operand, Shape]] = {}
+    for name in outputs:
+        value = values[name]
+        assert value.tensor is not None
+        writer = writers.get(value)
+        data = writer.reshape(value.tensor, value.shape) if writer else value.tensor.data
+        ends[name] = (data, value.shape)
+    return graph.finish(definition.name, ends)

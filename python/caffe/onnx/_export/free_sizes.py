@@ -1,41 +1,88 @@
-"""Which sizes of which blobs follow the batch size. The net is reshaped to find out."""
+"""Sizes that a model leaves free. Each layer is lowered at several, to see what follows them."""
 
-from collections.abc import Iterable
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from ..._errors import NetError
 from ..._wrappers._net import Net
 from ...proto import caffe_pb2
 
-# A free size is a name: "batch", or "batch*..." for one that follows from it.
-Size: TypeAlias = int | str
+# In the first trial each of these is twice what the net declares, and then in turn three times.
+# None is ever 1, for which a layer might take a shortcut.
+SYMBOLS = BATCH, REGIONS, SELECTED = "batch", "regions", "selected"
+
+
+@dataclasses.dataclass(frozen=True)
+class Free:
+    """A number that follows a free size, with its value in each trial."""
+
+    trials: tuple[int, ...]
+
+    @staticmethod
+    def named(symbol: str, declared: int) -> "Free":
+        return Free(tuple(declared * (3 if each == symbol else 2) for each in ("", *SYMBOLS)))
+
+    @property
+    def symbol(self) -> str:
+        changes = zip(SYMBOLS, self.trials[1:], strict=True)
+        return [symbol for symbol, value in changes if value != self.trials[0]][-1]
+
+    def describe(self, declared: Mapping[str, int]) -> str:
+        """As in "batch" or "batch*2+1", where `declared` has the net's own free sizes."""
+        first, other = self.trials[0], self.trials[1 + SYMBOLS.index(self.symbol)]
+        slope, rest = Fraction(other - first, declared.get(self.symbol, 1)), 3 * first - 2 * other
+        return f"{self.symbol}*{slope}{rest:+}".removesuffix("+0").removesuffix("*1")
+
+
+Size: TypeAlias = int | Free
 Shape: TypeAlias = tuple[Size, ...]
-Shapes: TypeAlias = dict[str, Shape]
 # For each free size of the inputs, where it stands: (input, axis).
 FreeAxes: TypeAlias = dict[str, list[tuple[str, int]]]
-
-BATCH, REGIONS, SELECTED = "batch", "regions", "selected"
 
 
 class FixedSizeError(Exception):
     """The net, or its translation, cannot leave the size called `symbol` free."""
 
-    def __init__(self, size: str, reason: str) -> None:
+    def __init__(self, symbol: str, reason: str) -> None:
         super().__init__(reason)
-        self.symbol = size.partition("*")[0]
+        self.symbol = symbol
 
 
-def product(sizes: Iterable[Size]) -> Size:
-    result: Size = 1
-    for size in sizes:
-        if isinstance(size, int) and isinstance(result, int):
-            result *= size
-        elif result == 1 or size == 1:
-            result = size if result == 1 else result
-        else:
-            result = f"{size}*{result}" if isinstance(size, str) else f"{result}*{size}"
+def in_trials(shapes: Sequence[Sequence[Size]]) -> list[list[list[int]]]:
+    """These shapes in each trial."""
+    return [
+        [[size.trials[trial] if isinstance(size, Free) else size for size in x] for x in shapes]
+        for trial in range(1 + len(SYMBOLS))
+    ]
+
+
+def merge(trials: Sequence[Any]) -> Any:
+    """Joins the trials' nested lists and dicts into one, with a Free wherever they differ."""
+    first = trials[0]
+    if len(set(map(repr, trials))) == 1:
+        return first
+    if isinstance(first, dict):
+        return {key: merge([each[key] for each in trials]) for key in first}
+    if isinstance(first, list | tuple):
+        return [merge(each) for each in zip(*trials, strict=True)]
+    return Free(tuple(trials))
+
+
+def product(sizes: Sequence[Size]) -> Size:
+    result: Size = merge([math.prod(shape) for (shape,) in in_trials([sizes])])
     return result
+
+
+def group_axes(shape: Shape, sizes: Shape) -> list[Shape] | None:
+    """Cuts a shape into runs of axes whose products are `sizes`, if it has such runs."""
+    if len(sizes) == 1:
+        return [shape]
+    for end in range(len(shape) + 1):
+        if product(shape[:end]) == sizes[0] and (rest := group_axes(shape[end:], sizes[1:])):
+            return [shape[:end], *rest]
+    return None
 
 
 def free_axes(layers: list[caffe_pb2.LayerParameter], net: Net) -> FreeAxes:
@@ -55,38 +102,3 @@ def free_axes(layers: list[caffe_pb2.LayerParameter], net: Net) -> FreeAxes:
     sizes = [shapes[name][axis] for name, axis in axes.items()]
     batch = [(name, axis) for name, axis in axes.items() if shapes[name][axis] == sizes[0]]
     return {symbol: places for symbol, places in {BATCH: batch, REGIONS: regions}.items() if places}
-
-
-def probe(net: Net, free: FreeAxes) -> Shapes:
-    """The shape of every blob. Raises FixedSizeError if the net takes no other size."""
-    declared = {name: tuple(blob.shape) for name, blob in net.blobs.items()}
-    # Until it has run, a Filter has selected nothing.
-    shapes: dict[str, list[Size]] = {
-        name: [size or SELECTED for size in shape] for name, shape in declared.items()
-    }
-    for name, layer in net.layer_dict.items():
-        if layer.type == "DetectionOutput":
-            shapes[net.top_names[name][0]][2] = SELECTED
-    for symbol, places in free.items():
-        base = declared[places[0][0]][places[0][1]]
-        try:
-            for name, axis in places:
-                net.blobs[name].reshape(
-                    *declared[name][:axis], 2 * base, *declared[name][axis + 1 :]
-                )
-            net.reshape()
-            doubled = {name: tuple(blob.shape) for name, blob in net.blobs.items()}
-        except NetError as error:
-            raise FixedSizeError(symbol, f"the net refuses {2 * base}: {error}") from None
-        finally:
-            for name, _ in places:
-                net.blobs[name].reshape(*declared[name])
-            net.reshape()
-        for name, shape in shapes.items():
-            for axis, sizes in enumerate(zip(declared[name], doubled[name], strict=True)):
-                if sizes == (base, 2 * base):
-                    shape[axis] = symbol
-                elif sizes[0] != sizes[1]:
-                    slope, rest = Fraction(sizes[1] - sizes[0], base), 2 * sizes[0] - sizes[1]
-                    shape[axis] = f"{symbol}*{slope}{rest:+}".removesuffix("+0")
-    return {name: tuple(shape) for name, shape in shapes.items()}

@@ -1,6 +1,6 @@
 """An ONNX graph as it is written."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 
 from ... import _core
 from .._names import Names
-from .free_sizes import Shape, Shapes
+from .free_sizes import Free, Shape
 
 # The first in which Softmax takes one axis. Older runtimes read it, and its file version.
 OPSET, IR_VERSION = 13, 7
@@ -20,21 +20,27 @@ Operand: TypeAlias = str | float | Sequence[int] | NDArray[Any]
 
 
 class Graph:
-    def __init__(self, inputs: Shapes, outputs: Iterable[str]) -> None:
-        self._inputs = inputs
+    def __init__(
+        self, inputs: Mapping[str, Shape], outputs: Iterable[str], declared: Mapping[str, int]
+    ) -> None:
+        """`declared` has the net's own value of each free size."""
+        self._inputs, self._declared = inputs, declared
         self._names = Names([*inputs, *outputs])
         self._nodes: list[onnx.NodeProto] = []
         self._constants: dict[str, NDArray[Any]] = {}
         self._known: dict[Hashable, str] = {}
+        self._results: dict[str, list[str]] = {}
 
     def add(
         self, stem: str, op: str, operands: Iterable[Operand], results: int, **attributes: Any
     ) -> list[str]:
-        """Appends a node, and returns the names of its results."""
+        """Appends a node unless there is an equal one, and returns the names of its results."""
         inputs = [self._value(stem, operand) for operand in operands]
-        outputs = [self._names.new(f"{stem}/{op}") for _ in range(results)]
-        self._nodes.append(helper.make_node(op, inputs, outputs, outputs[0], **attributes))
-        return outputs
+        key = repr((op, inputs, results, attributes))
+        if key not in self._results:
+            outputs = self._results[key] = [self._names.new(f"{stem}/{op}") for _ in range(results)]
+            self._nodes.append(helper.make_node(op, inputs, outputs, outputs[0], **attributes))
+        return [*self._results[key]]
 
     def _value(self, stem: str, operand: Operand) -> str:
         if isinstance(operand, str):
@@ -53,7 +59,7 @@ class Graph:
             self._constants[self._known[key]] = array
         return self._known[key]
 
-    def finish(self, name: str, outputs: dict[str, tuple[str, Shape]]) -> onnx.ModelProto:
+    def finish(self, name: str, outputs: dict[str, tuple[Operand, Shape]]) -> onnx.ModelProto:
         """The model that gives these values under these names, less what they do not need."""
         model = helper.make_model(
             helper.make_graph([], name or "net", [], []),
@@ -63,16 +69,18 @@ class Graph:
             producer_version=_core.version,
         )
         graph = model.graph
-        graph.input.extend(_described(*each) for each in self._inputs.items())
+        graph.input.extend(self._described(*each) for each in self._inputs.items())
         computed = {result for node in self._nodes for result in node.output}
         renamed: dict[str, str] = {}
-        for blob, (value, shape) in outputs.items():
+        for blob, (operand, shape) in outputs.items():
+            value = self._value(blob, operand)
             # A layer may work in place on an input, but ONNX has one value for each name.
             public = self._names.new(blob) if blob in self._inputs else blob
-            if value not in computed or value in renamed:
+            while value not in computed or value in renamed:
                 (value,) = self.add(blob, "Identity", [value], 1)
+                computed.add(value)
             renamed[value] = public
-            graph.output.append(_described(public, shape))
+            graph.output.append(self._described(public, shape))
 
         needed, nodes = set(renamed), []
         for node in reversed(self._nodes):
@@ -87,6 +95,6 @@ class Graph:
                 graph.initializer.append(numpy_helper.from_array(array, constant))
         return model
 
-
-def _described(name: str, shape: Shape) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
+    def _described(self, name: str, shape: Shape) -> onnx.ValueInfoProto:
+        sizes = [x.describe(self._declared) if isinstance(x, Free) else x for x in shape]
+        return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, sizes)

@@ -1,0 +1,69 @@
+"""Ops that move or copy elements, and compute nothing."""
+
+import itertools
+
+from .free_sizes import Free, Shape, product
+from .op import END, Data, Op, Tensor, exports
+
+
+@exports("View", "PoolMask")
+def _view(op: Op) -> Tensor:
+    return op.tensor(0)
+
+
+@exports("Concat")
+def _concat(op: Op) -> str:
+    return op.add("Concat", *op.inputs_from(0), axis=op["axis"])
+
+
+@exports("Slice")
+def _slice(op: Op) -> list[Data]:
+    axis = op["axis"]
+    sizes = [part.shape[axis] for part in op.outputs]
+    if len(set(sizes)) == 1 and all(part.readers for part in op.outputs):
+        return [*op.add_many("Split", len(sizes), op.x, axis=axis)]
+    cuts = [0, *itertools.accumulate(op.fixed(sizes[:-1])), END]
+    return [op.slice(op.x, axis, start, end) for start, end in itertools.pairwise(cuts)]
+
+
+@exports("Tile")
+def _tile(op: Op) -> str:
+    sizes = zip(op.shape, op.result_shape, strict=True)
+    return op.add("Tile", op.x, [1 if old == new else op["tiles"] for old, new in sizes])
+
+
+@exports("Gather")
+def _gather(op: Op) -> str:
+    return op.add("Gather", op.x, op.as_indices(op.input(1)))
+
+
+def _transposed(op: Op, shape: Shape, order: list[int]) -> Tensor:
+    y = op.add("Transpose", op.input(0, shape), perm=order)
+    return Tensor(y, tuple(shape[axis] for axis in order))
+
+
+@exports("Transpose")
+def _transpose(op: Op) -> Tensor:
+    shape = tuple(op["from"])
+    in_blocks = op["order"] == [0, 3, 4, 1, 5, 2] and shape[1] == shape[2]
+    if in_blocks and op.shape == (shape[0], product(shape[1:4]), *shape[4:]):
+        y = op.add("DepthToSpace", op.x, blocksize=op.fixed(shape[1:2])[0])
+        return Tensor(y, op.result_shape)
+    return _transposed(op, shape, op["order"])
+
+
+@exports("ShuffleChannels")
+def _shuffle_channels(op: Op) -> Tensor:
+    channels, *image = op.fixed(op.shape[1:]) or [1]
+    shape = (product(op.shape[:1]), op["groups"], channels // op["groups"], *image)
+    return _transposed(op, shape, [0, 2, 1, *range(3, len(shape))])
+
+
+@exports("Filter")
+def _filter(op: Op) -> list[Data]:
+    *tensors, selector = op.inputs_from(0)
+    counts = [bottom.shape[0] for bottom in op.bottoms]
+    if not all(isinstance(count, Free) for count in counts):
+        op.fixed(counts)
+    chosen = op.add("Reshape", op.add("NonZero", op.add("Reshape", selector, [-1])), [-1])
+    return [op.add("Gather", x, chosen) for x in tensors]
