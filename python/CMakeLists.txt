@@ -46,7 +46,7 @@ if(glog_definitions)
 endif()
 # One translation unit, since most of the time goes into pybind11's own headers.
 file(RELATIVE_PATH package_to_library "${package}" "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}")
-set_target_properties(pycaffe_core PROPERTIES OUTPUT_NAME _core UNITY_BUILD ON
+set_target_properties(pycaffe_core PROPERTIES OUTPUT_NAME _core UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
                       CXX_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY "${staged}"
                       BUILD_RPATH "$ORIGIN/${package_to_library}")
 

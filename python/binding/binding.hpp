@@ -6,6 +6,7 @@
 #pragma GCC visibility push(default)
 #include "caffe/parallel.hpp"
 #include "caffe/solver.hpp"
+#include "caffe/util/benchmark.hpp"
 #include "caffe/util/signal_handler.h"
 #pragma GCC visibility pop
 
@@ -20,12 +21,17 @@ namespace py = pybind11;
 
 using WithoutGil = py::call_guard<py::gil_scoped_release>;
 
-/// An object that Python either owns a share of, or has only been lent.
+/// The library's messages quote users' files, which need not be UTF-8.
+inline py::str Decoded(const string& text) {
+  return py::bytes(text).attr("decode")("utf-8", "backslashreplace");
+}
+
+/// A shared or a borrowed reference to an object of the library.
 template <typename T>
 class Ref {
  public:
   explicit Ref(shared_ptr<T> object) : object_(object.get()), owner_(std::move(object)) {}
-  /// `object` is good while `lender` lives.
+  /// Borrows `object`, which is valid while `lender` lives.
   Ref(T* object, const std::shared_ptr<void>& lender) : object_(object), lender_(lender) {}
 
   T* get() const {
@@ -77,6 +83,9 @@ inline vector<int> ArrayShape(const BlobRef& blob) {
   return blob->count() == 0 && blob->num_axes() == 0 ? vector<int>{0} : blob->shape();
 }
 
+/// From a serialised SolverParameter, and the file that it came from, if any.
+shared_ptr<Solver<float>> MakeSolver(const string& serialized, const string& file);
+
 void BindBlob(py::module_& module);
 void BindDlpack(py::module_& module);
 void BindImages(py::module_& module);
@@ -84,6 +93,7 @@ void BindLayer(py::module_& module);
 void BindNet(py::module_& module);
 void BindOps(py::module_& module);
 void BindParallel(py::module_& module);
+void BindSettings(py::module_& module);
 void BindSolver(py::module_& module);
 
 }  // namespace caffe::python

@@ -63,21 +63,18 @@ class PythonLayer : public Layer<float>, public StatefulLayer {
   }
   void Backward_cpu(const Blobs<float>& top, const vector<bool>& propagate_down,
                     const Blobs<float>& bottom) override {
-    WithPython([&] {
-      const py::object flags = LayerModule().attr("BoolVec")(propagate_down);
-      instance().attr("backward")(Lend(top), flags, Lend(bottom));
-    });
+    WithPython([&] { instance().attr("backward")(Wrap(top), propagate_down, Wrap(bottom)); });
   }
 
  private:
   void Call(const char* method, const Blobs<float>& bottom, const Blobs<float>& top) {
-    WithPython([&] { instance().attr(method)(Lend(bottom), Lend(top)); });
+    WithPython([&] { instance().attr(method)(Wrap(bottom), Wrap(top)); });
   }
 
-  py::object Lend(const Blobs<float>& blobs) const {
-    vector<BlobRef> lent;
-    for (Blob<float>* blob : blobs) lent.emplace_back(blob, lifetime_);
-    return LayerModule().attr("wrap_blobs")(lent);
+  py::object Wrap(const Blobs<float>& blobs) const {
+    vector<BlobRef> borrowed;
+    for (Blob<float>* blob : blobs) borrowed.emplace_back(blob, lifetime_);
+    return LayerModule().attr("wrap_blobs")(borrowed);
   }
 
   std::optional<HeldObject> instance_;

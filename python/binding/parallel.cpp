@@ -8,6 +8,12 @@ namespace {
 using FloatNccl = NCCL<float>;
 using core::TrainingJob;
 
+#ifdef USE_NCCL
+constexpr bool kHasNccl = true;
+#else
+constexpr bool kHasNccl = false;
+#endif
+
 TrainingJob MakeJob(const string& solver, const string& file, const vector<int>& gpus,
                     const string& snapshot, bool resume) {
   TrainingJob job;
@@ -34,18 +40,15 @@ int RunRanks(const TrainingJob& job, const vector<string>& words, const string& 
 }  // namespace
 
 void BindParallel(py::module_& module) {
-#ifdef USE_NCCL
-  module.attr("has_nccl") = true;
-#else
-  module.attr("has_nccl") = false;
-#endif
+  module.def(
+      "has_nccl", [] { return kHasNccl; }, "Whether this build can train on several GPUs.");
   module.def("new_uid", [] { return py::bytes(FloatNccl::new_uid()); });
   module.def("use_launcher_rank", &UseLauncherRank, WithoutGil());
   module.def("inherited_job", &core::InheritedJob);
   py::class_<TrainingJob>(module, "TrainingJob")
       .def(py::init(&MakeJob))
-      .def("solver", [](const TrainingJob& job) { return py::bytes(job.solver()); })
-      .def("solver_file", [](const TrainingJob& job) { return py::bytes(job.solver_file()); })
+      .def("make_solver",
+           [](const TrainingJob& job) { return MakeSolver(job.solver(), job.solver_file()); })
       .def("gpus",
            [](const TrainingJob& job) { return vector(job.gpus().begin(), job.gpus().end()); })
       .def("needs_ranks", &core::JobRanks::AreNeeded)

@@ -19,6 +19,7 @@ class SolverHook : public FloatSolver::Callback {
 
  private:
   static void Call(const HeldObject& function) {
+    if (function.get().is_none()) return;
     const py::gil_scoped_acquire gil;
     function.get()();
   }
@@ -56,15 +57,6 @@ py::bytes ReadSolver(const string& kind, const string& source) {
   return param.SerializeAsString();
 }
 
-shared_ptr<FloatSolver> MakeSolver(const string& serialized, const string& file) {
-  const py::gil_scoped_release no_gil;
-  SolverParameter param;
-  if (!param.ParseFromString(serialized)) throw Error("the message does not fit Caffe's schema");
-  shared_ptr<FloatSolver> solver(SolverRegistry<float>::CreateSolver(param, file));
-  solver->set_poll_hook(SignalPoll());
-  return solver;
-}
-
 /// The caller keeps the result for as long as the solver may run.
 std::unique_ptr<SolverHook> AddCallback(FloatSolver& solver, py::object start, py::object ready) {
   auto hook = std::make_unique<SolverHook>(std::move(start), std::move(ready));
@@ -86,6 +78,15 @@ std::optional<py::bytes> Resume(FloatSolver& solver) {
 }
 
 }  // namespace
+
+shared_ptr<FloatSolver> MakeSolver(const string& serialized, const string& file) {
+  const py::gil_scoped_release no_gil;
+  SolverParameter param;
+  if (!param.ParseFromString(serialized)) throw Error("the message does not fit Caffe's schema");
+  shared_ptr<FloatSolver> solver(SolverRegistry<float>::CreateSolver(param, file));
+  solver->set_poll_hook(SignalPoll());
+  return solver;
+}
 
 void BindSolver(py::module_& module) {
   module.def("read_solver", &ReadSolver);

@@ -19,15 +19,8 @@ except ImportError as _error:
         raise (_error.__cause__ or _error) from None
     raise ImportError(f'{_error}; for a wheel, pip install "doppio-caffe[cuda]"') from None
 
-from . import _caffe, classifier, detector, io, net_spec, proto, pycaffe
-from ._errors import DeviceError, Error, FileError, NetError, RankError, SolverError
-from ._layer import Layer
-from ._sources import read_net
-from ._wrappers._blob import Blob
-from ._wrappers._nccl import NCCL, use_launcher_rank
-from ._wrappers._net import Net
-from ._wrappers._plugins import load_plugin
-from ._wrappers._settings import (
+from . import classifier, detector, io, net_spec, proto, pycaffe
+from ._core import (
     Timer,
     deterministic,
     doctor,
@@ -52,6 +45,13 @@ from ._wrappers._settings import (
     solver_count,
     solver_rank,
 )
+from ._errors import DeviceError, Error, FileError, NetError, RankError, SolverError
+from ._layer import Layer
+from ._sources import read_net
+from ._wrappers._blob import Blob
+from ._wrappers._nccl import NCCL, use_launcher_rank
+from ._wrappers._net import Net
+from ._wrappers._plugins import load_plugin
 from ._wrappers._solver import (
     AdaDeltaSolver,
     AdaGradSolver,
@@ -69,7 +69,7 @@ from .classifier import Classifier
 from .detector import Detector
 from .net_spec import NetSpec, layers, params, to_proto
 
-__version__ = _caffe.__version__
+__version__ = _core.version
 TRAIN: int = proto.caffe_pb2.TRAIN
 TEST: int = proto.caffe_pb2.TEST
 
@@ -99,7 +99,6 @@ __all__ = [
     "Solver",
     "SolverError",
     "Timer",
-    "_caffe",
     "classifier",
     "detector",
     "deterministic",
@@ -137,3 +136,5 @@ __all__ = [
     "train",
     "use_launcher_rank",
 ]
+
+from . import _caffe as _caffe  # Last, since it offers the names above.

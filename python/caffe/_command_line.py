@@ -13,7 +13,6 @@ import numpy as np
 
 from . import _core
 from ._errors import Error
-from ._wrappers import _settings
 
 _PACKAGE = Path(__file__).resolve().parent
 # What ends a line, drives a terminal, or reverses the direction of the text around it.
@@ -76,8 +75,8 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
 def model_arguments(flags: argparse.Namespace) -> dict[str, Any]:
     """Sets the mode, and gives what Classifier and Detector take from those flags."""
     if flags.gpu:
-        _settings.set_device(0)
-        _settings.set_mode_gpu()
+        _core.set_device(0)
+        _core.set_mode_gpu()
     return {
         "model_file": flags.model_def,
         "pretrained_file": flags.pretrained_model,
@@ -88,18 +87,13 @@ def model_arguments(flags: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def _with_read_only_nets(main: Callable[[], None]) -> None:
-    """These programs only read their nets, so layers such as HDF5Output must write nothing."""
+def run(main: Callable[[], None], program: str | None = None) -> None:
+    """Calls `main`. Bad input ends the program with one message and status 1."""
+    # These programs only read their nets, so layers such as HDF5Output must write nothing.
     _core.set_nets_read_only(True)
     try:
         main()
-    finally:
-        _core.set_nets_read_only(False)
-
-
-def run(main: Callable[[], None], program: str | None = None) -> None:
-    """Calls `main`. Bad input ends the program with one message and status 1."""
-    try:
-        _with_read_only_nets(main)
     except (Error, ImportError, OSError, ValueError) as error:
         sys.exit(printable(f"{program or Path(sys.argv[0]).name}: {error}"))
+    finally:
+        _core.set_nets_read_only(False)

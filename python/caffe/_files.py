@@ -1,6 +1,7 @@
 """Writing files as the library does: whole, or not at all."""
 
 import os
+import pathlib
 from collections.abc import Callable
 
 from . import _core
@@ -18,10 +19,5 @@ def write_whole(path: Path, contents: bytes) -> None:
 
 def require_replaceable(path: Path, kind: str, has_kind: Callable[[bytes], bool]) -> None:
     """Raises FileError if `path` is a file whose contents `has_kind` does not recognise."""
-    if not os.path.isfile(path) or os.path.getsize(path) == 0:
-        return
-    with open(path, "rb") as file:
-        if has_kind(file.read()):
-            return
-    name = os.fsdecode(path)
-    raise FileError(f"{name} exists, and is not {kind}; remove it or choose another name")
+    file = pathlib.Path(os.fsdecode(path))
+    _core.require_replaceable(os.fsencode(path), kind, lambda: has_kind(file.read_bytes()))

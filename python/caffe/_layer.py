@@ -1,4 +1,4 @@
-"""Layers as Python sees them, and the library's way into those written in Python."""
+"""Layers as Python sees them, and the functions through which the library calls Python layers."""
 
 import enum
 import traceback
@@ -7,12 +7,9 @@ from types import TracebackType
 
 from . import _core
 from ._layer_modules import find_class
-from ._wrappers._blob import Blob, BlobVec, RawBlobVec
+from ._wrappers._blob import Blob, BlobVec
 from ._wrappers._guard import Guard
-from ._wrappers._sequences import BoolVec
 from .proto import caffe_pb2
-
-__all__ = ["BoolVec", "Layer", "LayerVec", "describe_failure", "instantiate", "wrap_blobs"]
 
 
 class Phase(enum.IntEnum):
@@ -107,13 +104,10 @@ class _BuiltInLayer(Layer):
         raise TypeError("run a built-in layer through its net: backward(start=name, end=name)")
 
 
-class LayerVec(list[Layer]):
-    """The layers of a net. A Python layer is there as the instance of its own class."""
-
-    def __init__(self, net: _core.Net, guard: Guard) -> None:
-        for handle in net.layers():
-            instance = handle.instance()
-            self.append(_BuiltInLayer(handle, guard) if instance is None else instance)
+def wrap_layer(handle: _core.Layer, guard: Guard) -> Layer:
+    """A Python layer is the instance of its own class."""
+    instance = handle.instance()
+    return _BuiltInLayer(handle, guard) if instance is None else instance
 
 
 def instantiate(serialized: bytes, handle: _core.Layer) -> Layer:
@@ -138,10 +132,10 @@ def save_state(layer: Layer) -> bytes | None:
     )
 
 
-def wrap_blobs(handles: list[_core.Blob]) -> RawBlobVec:
-    """A layer's bottoms or tops. They do not take the net's lock, so its own threads may help."""
+def wrap_blobs(handles: list[_core.Blob]) -> list[Blob]:
+    """A layer's bottoms or tops. They skip the net's lock, so the layer's threads can use them."""
     guard = Guard()
-    return RawBlobVec(Blob(handle, guard) for handle in handles)
+    return [Blob(handle, guard) for handle in handles]
 
 
 def describe_failure(error: BaseException, trace: TracebackType | None) -> bytes:

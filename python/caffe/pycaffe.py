@@ -1,8 +1,9 @@
 """The place from which scripts import Net and the solvers."""
+# ruff: noqa: F401
 
+from ._core import Timer
 from ._wrappers._nccl import NCCL
 from ._wrappers._net import Net
-from ._wrappers._settings import Timer
 from ._wrappers._solver import (
     AdaDeltaSolver,
     AdaGradSolver,
@@ -11,15 +12,3 @@ from ._wrappers._solver import (
     RMSPropSolver,
     SGDSolver,
 )
-
-__all__ = [
-    "NCCL",
-    "AdaDeltaSolver",
-    "AdaGradSolver",
-    "AdamSolver",
-    "NesterovSolver",
-    "Net",
-    "RMSPropSolver",
-    "SGDSolver",
-    "Timer",
-]

@@ -16,9 +16,8 @@ import sysconfig
 from pathlib import Path
 from typing import NoReturn
 
-from .. import _command_line
+from .. import _command_line, _core
 from .._errors import Error
-from .._wrappers import _settings
 from .._wrappers._plugins import load_plugin
 
 _READ_NETS = ("classify", "export", "finetune")
@@ -71,7 +70,7 @@ def _run(command: str, module_name: str, words: list[str]) -> None:
         about = "A plugin to load. Give it again, or use commas, for several."
         parser.add_argument("--plugin", action="append", help=about)
     flags = parser.parse_args(_with_two_dashes(words))
-    _settings.init_log(None if "GLOG_minloglevel" in os.environ else 1, to_stderr=True)
+    _core.init_log(None if "GLOG_minloglevel" in os.environ else 1, to_stderr=True)
     for paths in getattr(flags, "plugin", None) or []:
         for path in filter(None, paths.split(",")):
             load_plugin(path)

@@ -17,10 +17,9 @@ from pathlib import Path
 
 import numpy as np
 
-from .. import _image_files, _trained
+from .. import _core, _image_files, _trained
 from .._command_line import positive, say, show
 from .._errors import Error, FileError
-from .._wrappers import _settings
 from .._wrappers._blob import Array
 from .._wrappers._net import Net
 from ..proto import caffe_pb2
@@ -118,10 +117,10 @@ def _load(model: _trained.Trained, weights: Path | None) -> Net:
 
 def run(flags: argparse.Namespace) -> None:
     if flags.gpu is not None:
-        _settings.set_device(flags.gpu)
-        _settings.set_mode_gpu()
+        _core.set_device(flags.gpu)
+        _core.set_mode_gpu()
     if flags.precision:
-        _settings.set_precision(flags.precision)
+        _core.set_precision(flags.precision)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="surrogateescape")  # A name may be in any encoding.
     paths = list(_image_paths(flags.images))

@@ -13,13 +13,12 @@ import math
 import re
 from pathlib import Path
 
-from .. import _trained
+from .. import _core, _trained
 from .._command_line import positive, quoted, say, show
 from .._errors import Error
 from .._finetune import run_folder
 from .._finetune.dataset import read_dataset
 from .._finetune.nets import Retargeted
-from .._wrappers import _settings
 from . import program
 
 
@@ -78,9 +77,9 @@ def _check(flags: argparse.Namespace) -> None:
 def _choose_gpu(flags: argparse.Namespace) -> int | None:
     """Without using it, since a GPU may admit only one process."""
     if flags.gpu is None:
-        return 0 if not flags.cpu and _settings.gpu_count() > 0 else None
-    if not 0 <= flags.gpu < _settings.gpu_count():
-        _settings.set_device(flags.gpu)  # Raises the reason.
+        return 0 if not flags.cpu and _core.gpu_count() > 0 else None
+    if not 0 <= flags.gpu < _core.gpu_count():
+        _core.set_device(flags.gpu)  # Raises the reason.
     return int(flags.gpu)
 
 
@@ -89,11 +88,11 @@ def _prepare(flags: argparse.Namespace) -> None:
     gpu = _choose_gpu(flags)
     if gpu is None and flags.precision in ("tf32", "fp16"):
         raise Error(f"--precision {flags.precision} needs a GPU")
-    _settings.set_precision("fp32")  # CAFFE_PRECISION is meant for the training's device.
+    _core.set_precision("fp32")  # CAFFE_PRECISION is meant for the training's device.
     model = _trained.open_trained(flags.model, flags.transform, flags.rgb)
     known = [] if flags.random_weights else model.known_classes()
     dataset = read_dataset(flags.data, flags.val_data, flags.val_share, flags.seed, known)
-    _settings.set_random_seed(flags.seed)
+    _core.set_random_seed(flags.seed)
     nets = Retargeted(model, len(dataset.classes), flags.size, flags.head)
     head = f'The new head is "{nets.head}"'
     same_classes = [name.strip() for name in dataset.classes] == known

@@ -15,7 +15,7 @@ from .._errors import Error, FileError
 from .._files import write_whole
 from .._image_files import image_list
 from .._trained import SNAPSHOTS, WEIGHTS
-from .._wrappers import _settings, _solver
+from .._wrappers import _solver
 from .._wrappers._net import Net
 from .._zoo.store import DEPLOY, LABELS, TRAIN_VAL
 from ..proto import caffe_pb2
@@ -159,8 +159,8 @@ def accuracy(folder: Path, solver: caffe_pb2.SolverParameter) -> tuple[float, in
     if not solver.test_iter:
         return None
     if solver.HasField("solver_mode") and solver.solver_mode == solver.GPU:
-        _settings.set_device(solver.device_id)
-        _settings.set_mode_gpu()
+        _core.set_device(solver.device_id)
+        _core.set_mode_gpu()
     net = Net(solver.net, caffe_pb2.TEST, weights=folder / WEIGHTS)
     layers = [name for name, layer in net.layer_dict.items() if layer.type == "Accuracy"]
     if not layers:

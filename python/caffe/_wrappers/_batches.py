@@ -1,7 +1,5 @@
 """Fitting arrays to a net's batch size."""
 
-import math
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -35,6 +33,8 @@ def sample_count(arrays: Mapping[str, Any]) -> int:
     counts = {name: len(array) for name, array in arrays.items()}
     if len(set(counts.values())) != 1:
         raise ValueError(f"the arrays must hold the same number of samples, but hold {counts}")
+    if 0 in counts.values():
+        raise ValueError("the arrays hold no samples")
     return next(iter(counts.values()))
 
 
@@ -50,27 +50,14 @@ def split(arrays: Mapping[str, Any], size: int) -> Iterator[dict[str, Array]]:
         yield batch
 
 
-class Collector:
-    """Joins what a net gives for each batch of `split(arrays, size)`."""
-
-    def __init__(self, arrays: Mapping[str, Any], size: int) -> None:
-        self._samples, self._size = sample_count(arrays), size
-        if self._samples == 0:
-            raise ValueError("the arrays hold no samples")
-        self._parts: dict[str, list[Array]] = defaultdict(list)
-
-    def add(self, results: Mapping[str, Array]) -> None:
-        for name, view in results.items():
-            self._parts[name].append(view.copy())
-
-    def joined(self) -> dict[str, Array]:
-        """Each blob's batches, without the rows that came from padding."""
-        padded = math.ceil(self._samples / self._size) * self._size
-        results = {}
-        for name, parts in self._parts.items():
-            whole = np.concatenate(parts) if parts[0].ndim else np.stack(parts)
-            if parts[0].ndim and all(len(part) == len(parts[0]) for part in parts):
-                rows_per_sample, rest = divmod(len(whole), padded)
-                whole = whole if rest else whole[: self._samples * rows_per_sample]
-            results[name] = whole
-        return results
+def join(batches: list[dict[str, Array]], arrays: Mapping[str, Any], size: int) -> dict[str, Array]:
+    """Joins a net's results for `split(arrays, size)`, without the rows that came from padding."""
+    results = {}
+    for name in batches[0]:
+        parts = [batch[name] for batch in batches]
+        whole = np.concatenate(parts) if parts[0].ndim else np.stack(parts)
+        if parts[0].ndim and all(len(part) == len(parts[0]) for part in parts):
+            rows_per_sample, rest = divmod(len(parts[0]), size)
+            whole = whole if rest else whole[: sample_count(arrays) * rows_per_sample]
+        results[name] = whole
+    return results

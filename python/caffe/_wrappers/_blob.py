@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from .. import _core
 from ._dlpack import DLPackSource
 from ._guard import Guard
-from ._sequences import IntVec
+from ._int_vec import IntVec
 
 Array: TypeAlias = NDArray[np.float32]
 Sizes: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
@@ -121,11 +121,7 @@ class Blob:
             return self._handle.gpu_address(True)
 
 
-class RawBlobVec(list[Blob]):
-    """A list of blobs, such as a layer's bottoms."""
-
-
-class BlobVec(RawBlobVec):
+class BlobVec(list[Blob]):
     """The parameters of a layer."""
 
     def __init__(self, layer: _core.Layer, guard: Guard) -> None:

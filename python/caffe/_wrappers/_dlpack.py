@@ -38,10 +38,11 @@ class DLPackSource:
                 raise BufferError(f"a blob is on the CPU or its own GPU, not on {dl_device}")
         if copy:
             raise BufferError("a blob is exported without a copy; copy the tensor that you get")
-        versioned = max_version is not None and max_version[0] >= 1
-        waiting = 0 if stream is None or stream in (_NO_ORDERING, _DEFAULT_STREAM) else stream
         with self._guard.viewing(self._blob, self._diff):
-            capsule, loan = _core.export_dlpack(self._blob, self._diff, gpu, versioned, waiting)
-            if gpu:
-                self._guard.watch(loan)
+            if not gpu:
+                request = {"max_version": max_version} if max_version else {}
+                return self._blob.view(self._diff).__dlpack__(**request)  # type: ignore[arg-type]
+            waiting = 0 if stream is None or stream in (_NO_ORDERING, _DEFAULT_STREAM) else stream
+            capsule, tracker = _core.export_dlpack(self._blob, self._diff, waiting)
+            self._guard.track(tracker)
         return capsule

@@ -16,44 +16,44 @@ class Guard:
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        self._loans: list[_core.LoanWatcher] = []
+        self._exports: list[_core.ExportTracker] = []
 
-    def watch(self, loan: _core.LoanWatcher) -> None:
-        """Keeps a GPU tensor that another library holds true across the passes to come."""
-        self._loans[:] = [*self._live_loans(), loan]
+    def track(self, export: _core.ExportTracker) -> None:
+        """Keeps a GPU tensor that another library holds up to date across the passes to come."""
+        self._exports[:] = [*self._live_exports(), export]
 
     def join(self, other: "Guard") -> None:
         """Becomes one with the guard of a net whose weights this one's net now shares."""
-        if other._loans is not self._loans:
-            other._loans.extend(self._loans)
-        self.lock, self._loans = other.lock, other._loans
+        if other._exports is not self._exports:
+            other._exports.extend(self._exports)
+        self.lock, self._exports = other.lock, other._exports
 
     @contextmanager
     def running(self, stop: _shutdown.Stop = None) -> Iterator[None]:
         """Surrounds anything that may read or write the blobs. `stop` can cut it short."""
         with self.lock:
-            for loan in self._loans:
-                loan.before_pass()
-            self._loans[:] = self._live_loans()
+            for export in self._exports:
+                export.before_pass()
+            self._exports[:] = self._live_exports()
             call = _shutdown.enter(stop)
             try:
                 yield
             finally:
                 _shutdown.leave(call)
-                for loan in self._live_loans():
-                    loan.after_pass()
+                for export in self._live_exports():
+                    export.after_pass()
 
     def calling_back(self, function: Callable[[], object]) -> Callable[[], None]:
         """Wraps a function that is called while the net is `running`, and may use GPU tensors."""
 
         def call() -> None:
-            for loan in self._live_loans():
-                loan.after_pass()
+            for export in self._live_exports():
+                export.after_pass()
             try:
                 function()
             finally:
-                for loan in self._loans:
-                    loan.before_pass()
+                for export in self._exports:
+                    export.before_pass()
 
         return call
 
@@ -61,9 +61,9 @@ class Guard:
     def viewing(self, blob: _core.Blob, diff: bool) -> Iterator[None]:
         """Surrounds the making of a view, which must show what GPU tensors have written."""
         with self.lock:
-            for loan in self._loans:
-                loan.before_view(blob, diff)
+            for export in self._exports:
+                export.before_view(blob, diff)
             yield
 
-    def _live_loans(self) -> list[_core.LoanWatcher]:
-        return [loan for loan in self._loans if loan.alive()]
+    def _live_exports(self) -> list[_core.ExportTracker]:
+        return [export for export in self._exports if export.alive()]

@@ -1,5 +1,6 @@
 """Nets."""
 
+import copy
 import operator
 import os
 import weakref
@@ -11,20 +12,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _core
-from .._layer import Layer, LayerVec
+from .._layer import Layer, wrap_layer
 from .._sources import Path, Source, is_path, resolve
 from ..proto import caffe_pb2
 from . import _batches
-from ._blob import Array, Blob, BlobVec, RawBlobVec
+from ._blob import Array, Blob, BlobVec
 from ._guard import Guard
+from ._int_vec import IntVec
 from ._nccl import NCCL
-from ._sequences import DtypeVec, IntVec, StringVec
-from ._settings import Precision
 
 Hook = Callable[[int], object]
 
 
-def weakly(function: Callable[..., object], keeper: list[object]) -> Any:
+def weak_callback(function: Callable[..., object], keeper: list[object]) -> Any:
     """A callback for C++ that lives as long as `keeper`.
 
     The garbage collector cannot see into C++, so a callback held there that refers to its own net
@@ -108,13 +108,13 @@ class Net:
         self._caffe_hooks: list[object] = []
         self._caffe_fed: tuple[Array, Array] | None = None
 
-        self._layer_names = StringVec(handle.layer_names())
-        self._blob_names = names = StringVec(handle.blob_names())
-        self._blobs = RawBlobVec(Blob(blob, guard) for blob in handle.blobs())
-        self._blob_loss_weights = DtypeVec(handle.loss_weights())
+        self._layer_names = handle.layer_names()
+        self._blob_names = names = handle.blob_names()
+        self._blobs = [Blob(blob, guard) for blob in handle.blobs()]
+        self._blob_loss_weights = handle.loss_weights()
         self._inputs, self._outputs = IntVec(handle.inputs()), IntVec(handle.outputs())
 
-        self.layers = LayerVec(handle, guard)
+        self.layers = [wrap_layer(layer, guard) for layer in handle.layers()]
         self.layer_dict: OrderedDict[str, Layer] = OrderedDict(
             zip(self._layer_names, self.layers, strict=True)
         )
@@ -191,11 +191,11 @@ class Net:
         A blob without axes, such as a loss, gives one value for each batch.
         """
         wanted = self._known_blobs(blobs)
-        results = _batches.Collector(inputs, self._batch_size(inputs))
+        results = []
         for batch in self._batch(inputs):
             with self._caffe_guard.lock:
-                results.add(self.forward(wanted, None, None, **batch))
-        return results.joined()
+                results.append(copy.deepcopy(self.forward(wanted, None, None, **batch)))
+        return _batches.join(results, inputs, self._batch_size(inputs))
 
     def forward_backward_all(
         self,
@@ -210,13 +210,13 @@ class Net:
         """
         wanted, wanted_diffs = self._known_blobs(blobs), self._known_blobs(diffs)
         size = self._batch_size(arrays)
-        data, gradients = _batches.Collector(arrays, size), _batches.Collector(arrays, size)
+        data, gradients = [], []
         for batch in self._batch(arrays):
             inputs = {name: batch.pop(name) for name in self.inputs if name in batch}
             with self._caffe_guard.lock:
-                data.add(self.forward(wanted, None, None, **inputs))
-                gradients.add(self.backward(wanted_diffs, None, None, **batch))
-        return data.joined(), gradients.joined()
+                data.append(copy.deepcopy(self.forward(wanted, None, None, **inputs)))
+                gradients.append(copy.deepcopy(self.backward(wanted_diffs, None, None, **batch)))
+        return _batches.join(data, arrays, size), _batches.join(gradients, arrays, size)
 
     def reshape(self) -> None:
         """Passes changed input shapes on to every blob. `forward` does so too."""
@@ -249,7 +249,7 @@ class Net:
 
     # How it runs.
 
-    def set_precision(self, name: Precision | None) -> None:
+    def set_precision(self, name: "_core.Precision | None") -> None:
         """Overrides `caffe.precision()` for this net; None follows it again."""
         with self._caffe_guard.lock:
             self._caffe_handle.set_precision(name)
@@ -338,7 +338,7 @@ class Net:
         with self._caffe_guard.running():
             self._caffe_handle.save_hdf5(os.fsencode(path))
 
-    # Private by name only: scripts use these.
+    # BVLC Caffe has these underscored methods too, and scripts call them.
 
     def _forward(self, first: SupportsIndex, last: SupportsIndex) -> float:
         with self._caffe_guard.running():
@@ -357,6 +357,8 @@ class Net:
     def _batch(self, blobs: Mapping[str, ArrayLike]) -> Iterator[dict[str, Array]]:
         return _batches.split(blobs, self._batch_size(blobs))
 
+    # Helpers.
+
     def _batch_size(self, arrays: Mapping[str, ArrayLike]) -> int:
         if not arrays:
             raise ValueError(f"give samples for the net's inputs: {', '.join(self.inputs)}")
@@ -367,7 +369,7 @@ class Net:
             raise TypeError(f"a hook must be callable, which a {type(hook).__name__} is not")
         with self._caffe_guard.lock:
             self._caffe_hooks.append(
-                self._caffe_handle.add_hook(weakly(hook, self._caffe_hooks), backward, after)
+                self._caffe_handle.add_hook(weak_callback(hook, self._caffe_hooks), backward, after)
             )
 
     def _layer_index(self, name: str | None, default: int) -> int:
@@ -400,7 +402,3 @@ class Net:
         }
         for name, values in fitted.items():
             getattr(self.blobs[name], side)[...] = values
-
-
-class NetVec(list[Net]):
-    """The test nets of a solver."""

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 Stop = Callable[[], None] | None
 
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 _calls: dict[object, Stop] = {}
 _exiting_thread: list[int] = []
 
@@ -33,7 +33,7 @@ def leave(call: object) -> None:
 @atexit.register
 def _wait_for_calls() -> None:
     _exiting_thread.append(threading.get_ident())
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     while _calls and time.monotonic() < deadline:
         for stop in filter(None, list(_calls.values())):
             stop()

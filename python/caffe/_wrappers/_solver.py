@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, ClassVar, SupportsIndex
+from typing import Any, SupportsIndex
 
 from .. import _core
 from .._sources import Path, Source, resolve
@@ -14,7 +14,7 @@ from ..net_spec import NetSpec
 from ..proto import caffe_pb2
 from ._guard import Guard
 from ._nccl import NCCL
-from ._net import Net, NetVec, weakly
+from ._net import Net, weak_callback
 from ._termination import saving_on_sigterm
 
 
@@ -69,18 +69,16 @@ class Solver:
         param: The settings.
     """
 
-    _type: ClassVar[str | None] = None
-
     def __init__(self, source: Source, net: Source | None = None) -> None:
         param, file = read_settings(source, net)
-        if self._type is not None:
-            if param.HasField("type") and param.type != self._type:
+        if own := next((name for name, cls in _CLASSES.items() if isinstance(self, cls)), None):
+            if param.HasField("type") and param.type != own:
                 warnings.warn(
                     f'the solver says type: "{param.type}", but {type(self).__name__} runs '
-                    f"{self._type}; caffe.get_solver follows the type",
+                    f"{own}; caffe.get_solver follows the type",
                     stacklevel=2,
                 )
-            param.type = self._type
+            param.type = own
         self._start(param, file)
 
     def _start(self, param: caffe_pb2.SolverParameter, file: bytes) -> None:
@@ -89,7 +87,7 @@ class Solver:
             self._caffe_handle = handle = _core.Solver(param.SerializeToString(), file)
         self._caffe_hooks: list[object] = []
         self.net = Net._of(handle.net(), guard)
-        self.test_nets = NetVec(Net._of(net, guard) for net in handle.test_nets())
+        self.test_nets = [Net._of(net, guard) for net in handle.test_nets()]
         self.param = SolverParameter(handle)
 
     @property
@@ -123,17 +121,17 @@ class Solver:
         """
         if not 0 <= operator.index(iterations) < 2**31:
             raise ValueError(f"cannot train for {iterations} iterations")
-        with self._caffe_terminable(), self._caffe_guard.running(self.stop):
+        with self._caffe_sigterm_saves(), self._caffe_guard.running(self.stop):
             self._caffe_handle.step(operator.index(iterations))
 
     def solve(self, resume_file: Path | None = None) -> None:
         """Trains up to `max_iter`, from a saved state if one is given, then saves and tests."""
         saves_itself = self.param.snapshot_after_train
-        with self._caffe_terminable(saves_itself), self._caffe_guard.running(self.stop):
+        with self._caffe_sigterm_saves(saves_itself), self._caffe_guard.running(self.stop):
             self._caffe_handle.solve(None if resume_file is None else os.fsencode(resume_file))
 
-    def _caffe_terminable(self, saves_itself: bool = False) -> AbstractContextManager[None]:
-        """Ranks would have to agree on it, as those of `caffe.train` do."""
+    def _caffe_sigterm_saves(self, saves_itself: bool = False) -> AbstractContextManager[None]:
+        """Saves on SIGTERM. Not with several ranks, which would have to agree on when to stop."""
         if not self.param.snapshot_prefix or _core.solver_count() > 1:
             return nullcontext()
         return saving_on_sigterm(self.stop, (lambda: None) if saves_itself else self.snapshot)
@@ -194,8 +192,8 @@ class Solver:
         for function in (on_start, on_gradients_ready):
             if function is not None and not callable(function):
                 raise TypeError(f"a callback must be callable, not a {type(function).__name__}")
-            call = _nothing if function is None else self._caffe_guard.calling_back(function)
-            hooks.append(weakly(call, self._caffe_hooks))
+            call = None if function is None else self._caffe_guard.calling_back(function)
+            hooks.append(call and weak_callback(call, self._caffe_hooks))
         with self._caffe_guard.lock:
             self._caffe_hooks.append(self._caffe_handle.add_callback(*hooks))
 
@@ -203,68 +201,44 @@ class Solver:
 class SGDSolver(Solver):
     """Gradient descent with momentum."""
 
-    _type = "SGD"
-
 
 class NesterovSolver(Solver):
     """Nesterov's accelerated gradient."""
-
-    _type = "Nesterov"
 
 
 class AdaGradSolver(Solver):
     """AdaGrad: steps shrink with the sum of squared gradients."""
 
-    _type = "AdaGrad"
-
 
 class RMSPropSolver(Solver):
     """RMSProp: steps are divided by a running root mean square of the gradients."""
-
-    _type = "RMSProp"
 
 
 class AdaDeltaSolver(Solver):
     """AdaDelta: like RMSProp, scaled by a running root mean square of the updates."""
 
-    _type = "AdaDelta"
-
 
 class AdamSolver(Solver):
     """Adam: running means of the gradients and of their squares."""
-
-    _type = "Adam"
 
 
 class AdamWSolver(Solver):
     """Adam, with weight decay that bypasses the running means."""
 
-    _type = "AdamW"
-
 
 class LARSSolver(Solver):
     """SGD, with each layer's step scaled to the size of its weights."""
 
-    _type = "LARS"
 
-
-_CLASSES = {cls._type: cls for cls in Solver.__subclasses__()}
+_CLASSES = {cls.__name__.removesuffix("Solver"): cls for cls in Solver.__subclasses__()}
 
 
 def get_solver(source: Source, net: Source | None = None) -> Solver:
     """The solver of the `type` that `source` names. The arguments are those of Solver."""
-    return make_solver(*read_settings(source, net))
-
-
-def make_solver(param: caffe_pb2.SolverParameter, file: bytes) -> Solver:
-    """The solver for what `read_settings` returns."""
+    param, file = read_settings(source, net)
     solver = object.__new__(_CLASSES.get(param.type, Solver))
     solver._start(param, file)
     return solver
-
-
-def _nothing() -> None:
-    pass
 
 
 def read_settings(source: Source, net: Source | None) -> tuple[caffe_pb2.SolverParameter, bytes]:

@@ -9,8 +9,8 @@ from typing import Literal, SupportsIndex
 from .. import _core
 from .._errors import Error
 from .._sources import Path, Source
-from ..proto import caffe_pb2
-from . import _settings, _solver
+from . import _solver
+from ._guard import Guard
 from ._plugins import load_plugin
 
 
@@ -51,7 +51,7 @@ def train(
     if reinit_mismatched:
         param.reinit_mismatched = True
     if not param.HasField("precision"):
-        param.precision = _settings.precision()
+        param.precision = _core.precision()
     state = b"" if snapshot is None else os.fsencode(snapshot)
     job = _core.TrainingJob(param.SerializeToString(), file, _list_gpus(gpus), state, resume)
     last = _run_in_processes(job) if job.needs_ranks() else _run_here(job)
@@ -67,7 +67,7 @@ def _list_gpus(gpus: Iterable[SupportsIndex] | Literal["all"] | None) -> list[in
     if gpus != "all":
         raise ValueError(f'gpus is "{gpus}"; give a list such as [0, 1], or "all"')
     # Without any, asking for the first gives the reason.
-    return list(range(max(_settings.gpu_count(), 1)))
+    return list(range(max(_core.gpu_count(), 1)))
 
 
 def _run_here(job: _core.TrainingJob) -> int:
@@ -75,29 +75,30 @@ def _run_here(job: _core.TrainingJob) -> int:
     before = _core.solver_rank(), _core.solver_count(), _core.gpu_mode()
     try:
         if not _core.use_launcher_rank(gpus := job.gpus()) and gpus:
-            _settings.set_device(gpus[0])
-            _settings.set_mode_gpu()
-        param = caffe_pb2.SolverParameter.FromString(job.solver())
-        solver = _solver.make_solver(param, job.solver_file())
-        with solver._caffe_guard.running(solver.stop):
-            job.solve(solver._caffe_handle)
-        return solver.iter
+            _core.set_device(gpus[0])
+            _core.set_mode_gpu()
+        guard = Guard()
+        with guard.running():
+            solver = job.make_solver()
+        with guard.running(solver.request_stop):
+            job.solve(solver)
+        return solver.iter()
     finally:
         _core.set_solver_rank(before[0])
         _core.set_solver_count(before[1])
-        _core.set_gpu_mode(before[2])
+        (_core.set_mode_gpu if before[2] else _core.set_mode_cpu)()
 
 
 def _run_in_processes(job: _core.TrainingJob) -> int:
     """The ranks are new interpreters, as a fork cannot use CUDA once its parent has."""
-    command = (sys.executable, "-c", f"import {__name__} as train; train._serve()")
+    command = (sys.executable, "-c", f"import {__name__} as train; train._rank_main()")
     path = "PYTHONPATH=" + os.pathsep.join(map(os.path.abspath, sys.path))
     return job.run_ranks([os.fsencode(word) for word in command], os.fsencode(path))
 
 
-def _serve() -> None:
+def _rank_main() -> None:
     rank = int(os.environ["CAFFE_RANK"])
-    _settings.init_log(None if rank == 0 else 1, to_stderr=True)
+    _core.init_log(None if rank == 0 else 1, to_stderr=True)
     try:
         job = _core.inherited_job()
         assert job is not None

@@ -1,19 +1,7 @@
-"""The sequence types that pycaffe has always named."""
+"""The type of `blob.shape`."""
 
 from collections.abc import Iterable
 from typing import Any, SupportsIndex, overload
-
-
-class StringVec(list[str]):
-    """A list of names."""
-
-
-class DtypeVec(list[float]):
-    """A list of floats."""
-
-
-class BoolVec(list[bool]):
-    """A list of flags."""
 
 
 class IntVec(list[int]):
