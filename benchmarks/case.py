@@ -19,7 +19,7 @@ def steps_in_round(step_ms: float) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class Case:
-    """It passes to a peer's process as JSON.
+    """One net and job on one device.
 
     Attributes:
         spec: The net, as `nets.load` takes it.

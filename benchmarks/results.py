@@ -5,6 +5,8 @@ import dataclasses
 from collections.abc import Iterable
 from pathlib import Path
 
+from caffe._files import write_whole
+
 from . import BenchmarkError
 
 OURS = "Doppio"
@@ -61,6 +63,4 @@ def merge(path: Path, results: Iterable[Result]) -> None:
     """Adds results to a table, in the place of earlier ones of the same case and runner."""
     rows = {(r.case, r.precision, r.runner): r for r in [*read(path), *results]}
     lines = ["\t".join(field.name for field in FIELDS), *map(text_of, rows.values())]
-    draft = path.with_name(path.name + ".new")
-    draft.write_text("\n".join(lines) + "\n")
-    draft.replace(path)
+    write_whole(path, "\n".join([*lines, ""]).encode())

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import numpy.typing as npt
 
-MOST_BYTES = 5_000_000
+MAX_BYTES = 5_000_000
 LEFT_OUT = re.compile(r"lib(opencv|jpeg|png|tiff|webp|exif|lmdb|leveldb|hdf5|mpi|python|cuda)\S*")
 Floats = npt.NDArray[np.float32]
 
@@ -61,7 +61,7 @@ def check_library(library: Path, scratch: Path) -> None:
     subprocess.run(["strip", "-o", scratch / "stripped", library], check=True)
     size = (scratch / "stripped").stat().st_size
     print(f"stripped library: {size:,} bytes")
-    require(size < MOST_BYTES, f"that is not under {MOST_BYTES:,}")
+    require(size < MAX_BYTES, f"that is not under {MAX_BYTES:,}")
     loaded = subprocess.check_output(["ldd", "-r", library], text=True, stderr=subprocess.STDOUT)
     require("undefined symbol" not in loaded, loaded)
     require(not LEFT_OUT.search(loaded), f"it loads what it should leave out:\n{loaded}")

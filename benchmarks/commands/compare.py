@@ -5,17 +5,19 @@ import importlib.util
 import os
 import platform
 import re
-import signal
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import caffe
 
 from .. import ROOT, BenchmarkError, chart, ours, results
 from ..case import Case
-from ..peers import scheduler
+from ..peers import runner
+from ..peers.process import PeerProcess
 from ..program import Program, add_caffe_argument
 from ..results import Result
 
@@ -93,8 +95,14 @@ def peers_for(case: Case, args: argparse.Namespace) -> Iterator[str]:
             yield peer
 
 
-def measure(args: argparse.Namespace, folder: Path) -> Iterator[Result | BenchmarkError]:
-    """A net that fails does not stop the others."""
+def start_peer(peer: str, case: Case, args: argparse.Namespace) -> PeerProcess:
+    precision = "fp32" if peer in CPU_INFERENCE_PEERS else args.peer_precision or args.precision[0]
+    name = f"{peer}, for {case.job} of {case.spec} in {precision},"
+    return PeerProcess(name, runner.measure, peer, precision, case)
+
+
+def measurements(args: argparse.Namespace, folder: str) -> Iterator[Callable[[], Result]]:
+    """The calls that each take one time. Nothing else runs meanwhile."""
     if args.logs is not None:
         args.logs.mkdir(parents=True, exist_ok=True)
     args.caffe.print_doctor()
@@ -104,42 +112,42 @@ def measure(args: argparse.Namespace, folder: Path) -> Iterator[Result | Benchma
         for job, specs in (("training", args.train), ("inference", args.infer))
         for spec in specs
     ]
-    entries = []
     for case in cases:
         case.write_files()
-        for peer in peers_for(case, args):
-            precision = args.peer_precision or args.precision[0]
-            entries.append(
-                scheduler.Entry(peer, "fp32" if peer in CPU_INFERENCE_PEERS else precision, case)
-            )
-
+    peers = [(peer, case) for case in cases for peer in peers_for(case, args)]
     for case in cases if args.sides is None or "doppio" in args.sides else []:
         for precision in args.precision:
-            try:
-                yield ours.measure(args.caffe, case, precision, args.peak, args.logs)
-            except BenchmarkError as error:
-                yield error
+            yield partial(ours.measure, args.caffe, case, precision, args.peak, args.logs)
+
     # Each torch.compile would start a compiler for every core.
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(max(cores() // 2, 1)))
-    for outcome in scheduler.measure(entries, args.side_by_side):
-        if isinstance(outcome, tuple):
-            print(f"{outcome[0].runner} is version {outcome[1]}")
-        yield outcome[0] if isinstance(outcome, tuple) else outcome
+    for first in range(0, len(peers), args.side_by_side):
+        with ExitStack() as stack:
+            processes = [
+                stack.enter_context(start_peer(peer, case, args))
+                for peer, case in peers[first : first + args.side_by_side]
+            ]
+            for process in processes:
+                process.wait_until_ready()
+            for process in processes:
+                with process:  # Its end frees the device before the next is timed.
+                    yield process.take_turn
 
 
 def run(args: argparse.Namespace) -> None:
     check_and_fill_defaults(args)
     results.read(args.results)  # A broken table should show before the minutes of measuring.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))  # So that the peers end too.
     failed = False
     with tempfile.TemporaryDirectory() as folder:
-        for outcome in measure(args, Path(folder)) if args.sides != [] else []:
-            if isinstance(outcome, Result):
-                print(results.text_of(outcome), flush=True)
-                results.merge(args.results, [outcome])
-            else:
-                print(outcome, file=sys.stderr, flush=True)
+        for measure in measurements(args, folder) if args.sides != [] else []:
+            try:
+                result = measure()
+            except BenchmarkError as error:  # A net that fails does not stop the others.
+                print(error, file=sys.stderr, flush=True)
                 failed = True
+            else:
+                print(results.text_of(result), flush=True)
+                results.merge(args.results, [result])
     if compared := chart.comparisons(results.read(args.results)):
         args.chart.write_text(chart.draw(compared))
         print(f"drew {len(compared)} cases of {args.results} in {args.chart}")

@@ -5,10 +5,12 @@ import dataclasses
 import os
 import re
 import subprocess
-import sys
+from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 
 from .. import ROOT, BenchmarkError, photo_set
+from ..peers.process import PeerProcess
 from ..program import add_caffe_argument
 
 NET = ROOT / "models/resnet50/train_val.prototxt"
@@ -40,13 +42,10 @@ def make_data(args: argparse.Namespace) -> None:
         print(f"Cut {args.images} JPEGs of {size / 1000:.0f} KB on average")
     tool = args.caffe.path.with_name("convert_imageset")
     command = [tool, "--shuffle", "--minloglevel=1", f"{files}/", files]
-    converters = [
-        subprocess.Popen([*command, args.folder / name, *flags])
-        for name, flags in CONVERSIONS.items()
-        if not (args.folder / name).exists()
-    ]
-    if [status for converter in converters if (status := converter.wait()) != 0]:
-        raise BenchmarkError("convert_imageset failed")
+    for name, flags in CONVERSIONS.items():
+        database = args.folder / name
+        if not database.exists() and subprocess.call([*command, database, *flags]) != 0:
+            raise BenchmarkError("convert_imageset failed")
 
 
 def data_layer(args: argparse.Namespace, source: str, settings: str) -> str:
@@ -84,12 +83,10 @@ def measure(args: argparse.Namespace, case: str) -> tuple[float, list[str]]:
     return 1000 * args.batch * rounds / sum(times), notes
 
 
-def start_pytorch(args: argparse.Namespace) -> "subprocess.Popen[str]":
-    command = [sys.executable, "-m", "benchmarks.peers.torch_loader", str(args.folder / "files")]
-    command += [f"--batch={args.batch}", f"--workers={args.workers}"]
-    command += [f"--device={'cpu' if args.cpu else 'cuda'}"]
-    command += ["--compile"] if args.pytorch == "compiled" else []
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+def measure_pytorch(wait_for_turn: Callable[[], None], args: argparse.Namespace) -> object:
+    from ..peers import torch_loader  # Only the peer's process imports PyTorch.
+
+    return torch_loader.measure(wait_for_turn, args)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -117,20 +114,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     args.caffe.print_doctor()
     # PyTorch warms up while the data is made, and then waits until Doppio has been timed.
-    pytorch = None if args.pytorch == "none" else start_pytorch(args)
-    try:
+    peer = None if args.pytorch == "none" else PeerProcess("PyTorch", measure_pytorch, args)
+    with peer or nullcontext():
         make_data(args)
-        if pytorch and pytorch.stdout and pytorch.stdout.readline() != "ready\n":
-            raise BenchmarkError("PyTorch failed; install torchvision, or give --pytorch none")
+        if peer:
+            peer.wait_until_ready()
         for case in args.cases + (NVJPEG_CASES if args.nvjpeg else []):
             rate, notes = measure(args, case)
             print(f"{rate:8.0f} images/s  {case}", *notes, sep="\n" + " " * 21, flush=True)
-        if pytorch:
-            rates = pytorch.communicate("\n")[0].split()
-            if len(rates) != 2:
-                raise BenchmarkError("PyTorch failed")
-            print(f"{float(rates[0]):8.0f} images/s  PyTorch's DataLoader alone")
-            print(f"{float(rates[1]):8.0f} images/s  PyTorch, {args.pytorch}, training from it")
-    finally:
-        if pytorch:
-            pytorch.kill()
+        if peer:
+            loading, training = peer.take_turn()
+            print(f"{loading:8.0f} images/s  PyTorch's DataLoader alone")
+            print(f"{training:8.0f} images/s  PyTorch, {args.pytorch}, training from it")

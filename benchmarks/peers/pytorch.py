@@ -33,15 +33,15 @@ def allow_tf32(allowed: bool) -> None:
     torch.backends.cuda.matmul.allow_tf32 = allowed
 
 
-def _compiled(function: Any, wait_for_device: Callable[[], None]) -> Any:
+def _compiled(function: Any, wait_for_turn: Callable[[], None]) -> Any:
     """Compiles both directions at the first call, and waits before it runs or tunes a kernel."""
     torch._functorch.config.force_non_lazy_backward_lowering = True
-    torch._dynamo.callback.on_compile_end(lambda *_: wait_for_device())
+    torch._dynamo.callback.on_compile_end(lambda *_: wait_for_turn())
     return torch.compile(function, mode="reduce-overhead", fullgraph=True)
 
 
 def prepare(
-    case: Case, precision: str, compile_it: bool, wait_for_device: Callable[[], None]
+    case: Case, precision: str, compile_it: bool, wait_for_turn: Callable[[], None]
 ) -> Runner:
     net, device = case.load(), device_of(case.gpu)
     torch.backends.cudnn.benchmark = True
@@ -55,8 +55,8 @@ def prepare(
 
     def finished(function: Any) -> Any:
         if compile_it:
-            return _compiled(function, wait_for_device)
-        wait_for_device()
+            return _compiled(function, wait_for_turn)
+        wait_for_turn()
         return function
 
     if training:

@@ -5,7 +5,10 @@ import statistics
 import time
 from collections.abc import Callable
 
-from ..case import ROUNDS, steps_in_round
+from ..case import ROUNDS, Case, steps_in_round
+from ..results import Result
+
+WARM_UP_STEPS = 4  # torch.compile records its CUDA graphs in the second and third.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +28,20 @@ class Runner:
         self.finish()
         return (time.perf_counter() - began) * 1000 / steps
 
-    def median_ms(self) -> float:
-        steps = steps_in_round(self.mean_ms(2))
-        return statistics.median(self.mean_ms(steps) for _ in range(ROUNDS))
+
+def measure(wait_for_turn: Callable[[], None], peer: str, precision: str, case: Case) -> Result:
+    """Compiles before its turn, but tunes in it, since tuning times kernels too."""
+    if peer in ("torch.compile", "pytorch"):
+        from . import pytorch
+
+        runner = pytorch.prepare(case, precision, peer == "torch.compile", wait_for_turn)
+    else:
+        from . import inference
+
+        runner = (inference.opencv if peer == "opencv" else inference.onnx_runtime)(case)
+        wait_for_turn()
+    runner.mean_ms(WARM_UP_STEPS)
+    steps = steps_in_round(runner.mean_ms(2))
+    ms = statistics.median(runner.mean_ms(steps) for _ in range(ROUNDS))
+    print(f"{runner.name} is version {runner.version}", flush=True)
+    return case.result(runner.name, precision, ms, runner.peak_bytes() >> 20)

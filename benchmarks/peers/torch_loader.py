@@ -1,11 +1,6 @@
-"""Trains torchvision's ResNet-50 from a DataLoader, for the input-pipeline subcommand.
-
-It warms up, prints "ready", waits for a line, and then prints two rates in images a second: the
-DataLoader's alone, and that of training from it.
-"""
+"""Trains torchvision's ResNet-50 from a DataLoader, for the input-pipeline subcommand."""
 
 import argparse
-import sys
 import time
 from collections.abc import Callable
 
@@ -37,45 +32,33 @@ def make_step(device: str, compiled: bool) -> Callable[[torch.Tensor, torch.Tens
     return step
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder")
-    parser.add_argument("--batch", type=int, required=True)
-    parser.add_argument("--workers", type=int, required=True)
-    parser.add_argument("--device", required=True)
-    parser.add_argument("--compile", action="store_true")
-    args = parser.parse_args()
-
-    step = make_step(args.device, args.compile)
+def measure(wait_for_turn: Callable[[], None], args: argparse.Namespace) -> tuple[float, float]:
+    """Images a second: of the DataLoader alone, and of training from it."""
+    device = "cpu" if args.cpu else "cuda"
+    step = make_step(device, args.pytorch == "compiled")
     for _ in range(4):
         noise = torch.randint(256, (args.batch, 3, 224, 224), dtype=torch.uint8)
         step(noise, torch.randint(1000, (args.batch,)))
 
     def now() -> float:
-        if args.device == "cuda":
+        if device == "cuda":
             torch.cuda.synchronize()
         return time.perf_counter()
 
     now()
-    print("ready", flush=True)
-    sys.stdin.readline()
+    wait_for_turn()
 
     augment = [transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip()]
     files = torchvision.datasets.ImageFolder(
-        args.folder, transforms.Compose([*augment, transforms.PILToTensor()])
+        args.folder / "files", transforms.Compose([*augment, transforms.PILToTensor()])
     )
     # Workers deliver in waves, so whole waves are timed; the first of each part warms up.
     wave, waves = args.workers, 4
     sampler = torch.utils.data.RandomSampler(files, num_samples=(2 * waves + 4) * wave * args.batch)
-    batches = iter(
-        torch.utils.data.DataLoader(
-            files,
-            args.batch,
-            sampler=sampler,
-            num_workers=args.workers,
-            pin_memory=args.device == "cuda",
-        )
+    loader = torch.utils.data.DataLoader(
+        files, args.batch, sampler=sampler, num_workers=args.workers, pin_memory=not args.cpu
     )
+    batches = iter(loader)
 
     def rate(use: Callable[[torch.Tensor, torch.Tensor], None]) -> float:
         for _ in range(wave):
@@ -85,8 +68,4 @@ def main() -> None:
             use(*next(batches))
         return float(waves * wave * args.batch / (now() - start))
 
-    print(rate(lambda pixels, labels: None), rate(step))
-
-
-if __name__ == "__main__":
-    main()
+    return rate(lambda pixels, labels: None), rate(step)

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 Bytes = NDArray[np.uint8]
 Box = tuple[int, int, int, int]
 
 CANVAS, SMALLEST, LARGEST = 112, 28, 56
-MOST_GARMENTS = 4
+MAX_GARMENTS = 4
 CLASSES = 10
 
 
@@ -26,17 +27,7 @@ def read_garments(folder: Path, part: str) -> tuple[Bytes, Bytes]:
     return images, read(f"{part}-labels-idx1-ubyte.gz", 8)
 
 
-def enlarger(size: int) -> NDArray[np.float32]:
-    """The matrix that interpolates a garment's 28 pixels to `size`."""
-    centres = np.clip((np.arange(size) + 0.5) * SMALLEST / size - 0.5, 0, SMALLEST - 1)
-    weights = np.maximum(1 - np.abs(centres[:, None] - np.arange(SMALLEST)), 0)
-    return np.asarray(weights, np.float32)
-
-
-ENLARGERS = [enlarger(size) for size in range(SMALLEST, LARGEST + 1)]
-
-
-def touch(a: Box, b: Box) -> bool:
+def overlap(a: Box, b: Box) -> bool:
     return a[0] < b[2] and b[0] < a[2] and a[1] < b[3] and b[1] < a[3]
 
 
@@ -44,9 +35,9 @@ def compose(images: Bytes, labels: Bytes, random: np.random.Generator) -> tuple[
     """A scene, and a line for each garment in it: the label from 1, then its tight box."""
     canvas = np.full((CANVAS, CANVAS), random.integers(40), np.uint8)
     placed: dict[Box, int] = {}
-    for index in random.integers(len(images), size=MOST_GARMENTS):
-        matrix = ENLARGERS[random.integers(len(ENLARGERS))]
-        garment = (matrix @ images[index] @ matrix.T).astype(np.uint8)
+    for index in random.integers(len(images), size=MAX_GARMENTS):
+        size = (SMALLEST + int(random.integers(LARGEST - SMALLEST + 1)),) * 2
+        garment = np.asarray(Image.fromarray(images[index]).resize(size, Image.Resampling.BILINEAR))
         rows, columns = (np.flatnonzero(garment.max(axis) > 32) for axis in (1, 0))
         if len(rows) == 0:
             continue
@@ -54,7 +45,7 @@ def compose(images: Bytes, labels: Bytes, random: np.random.Generator) -> tuple[
         height, width = garment.shape
         top, left = (int(random.integers(CANVAS - side + 1)) for side in garment.shape)
         box = (left, top, left + width, top + height)
-        if any(touch(box, other) for other in placed):
+        if any(overlap(box, other) for other in placed):
             continue
         place = canvas[top : top + height, left : left + width]
         np.maximum(place, garment, out=place)
@@ -69,9 +60,7 @@ def write_database(garments: Path, part: str, count: int, database: Path, conver
     with tempfile.TemporaryDirectory() as scratch:
         for n in range(count):
             pixels, boxes = compose(images, labels, random)
-            Path(scratch, f"{n}.pgm").write_bytes(
-                b"P5 %d %d 255 " % (CANVAS, CANVAS) + pixels.tobytes()
-            )
+            Image.fromarray(pixels).save(f"{scratch}/{n}.pgm")
             Path(scratch, f"{n}.txt").write_text(boxes)
         listing = Path(scratch, "list")
         listing.write_text("".join(f"{n}.pgm {n}.txt\n" for n in range(count)))

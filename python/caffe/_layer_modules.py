@@ -25,7 +25,7 @@ def _uses_caffe(place: Path) -> bool:
     return pattern.search(content) is not None
 
 
-def _fault_of_package(spec: ModuleSpec) -> str:
+def _package_refusal(spec: ModuleSpec) -> str:
     """Why a top-level module or package is not one that the user has provided for layers."""
     if spec.origin in ("built-in", "frozen"):
         return "it is part of Python"
@@ -38,7 +38,7 @@ def _fault_of_package(spec: ModuleSpec) -> str:
     return "it is part of Python" if any(each.is_relative_to(library) for each in places) else ""
 
 
-def _fault(module: str, name: str, base: type) -> str:
+def _refusal(module: str, name: str, base: type) -> str:
     """Why the class `name` may not be taken from `module`, or nothing. This runs no module."""
     if (allowed := os.environ.get(_SETTING)) is not None:
         listed = any(
@@ -57,15 +57,15 @@ def _fault(module: str, name: str, base: type) -> str:
         return "it is a program" if module != "__main__" else ""
     loaded = sys.modules.get(parts[0])
     spec = getattr(loaded, "__spec__", None) if loaded else importlib.util.find_spec(parts[0])
-    return _fault_of_package(spec) if spec else ""
+    return _package_refusal(spec) if spec else ""
 
 
 def find_class(module: str, name: str, base: type, layer: str) -> type:
     """The subclass `name` of `base` in `module`, if the user allows it. `layer` is for errors."""
     place = f'layer "{layer}" (Python)'
-    if fault := _fault(module, name, base):
+    if reason := _refusal(module, name, base):
         raise NetError(
-            f'{place}: the module "{module}" is not allowed to hold layers: {fault}. '
+            f'{place}: the module "{module}" is not allowed to hold layers: {reason}. '
             f"If you trust it, name it in the environment variable {_SETTING}"
         )
     found = getattr(importlib.import_module(module), name)

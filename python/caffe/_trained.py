@@ -1,4 +1,4 @@
-"""A trained classifier of images, as `caffe classify` and `caffe finetune` are told of it."""
+"""Finds the trained image classifier that `caffe classify` or `caffe finetune` is given."""
 
 import argparse
 import filecmp
@@ -24,6 +24,7 @@ class Trained:
     deploy: Path
     #: Its layers for the TEST phase.
     definition: caffe_pb2.NetParameter
+    #: The settings of an ImageData layer that prepares its images.
     reader: caffe_pb2.LayerParameter
     takes_rgb: bool
     #: Where its weights and labels are, unless it is a lone prototxt.
@@ -62,7 +63,8 @@ def read_labels(path: Path) -> list[str]:
     return [name.strip() for name in os.fsdecode(_core.read_text(bytes(path))).strip().split("\n")]
 
 
-def add_flags(parser: argparse.ArgumentParser) -> None:
+def add_flags(parser: argparse.ArgumentParser, default_device: str) -> None:
+    """Those of the weights, the preprocessing and the device."""
     add = parser.add_argument
     add("--weights", type=Path, metavar="FILE", help="in place of the model's own")
     add(
@@ -72,6 +74,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "or the fields of a transform_param",
     )
     add("--rgb", action="store_true", help="the net takes RGB, not BGR; --transform torch says so")
+    device = parser.add_mutually_exclusive_group().add_argument
+    device("--gpu", type=int, metavar="N", help=f"the GPU to use (default: {default_device})")
+    device("--cpu", action="store_true", help="use the CPU, also for a run that began on a GPU")
+    add("--precision", choices=("fp32", "tf32", "bf16", "fp16"))
 
 
 def weights_beside(deploy: Path) -> Path | None:
@@ -81,10 +87,10 @@ def weights_beside(deploy: Path) -> Path | None:
     if namesake.is_file() and not (deploy.name == DEPLOY and weights.is_file()):
         return namesake
     if weights.is_file():
-        snapshots = sorted(folder.glob(f"{SNAPSHOTS}/*_iter_*.caffemodel"), key=_modified)
-        for latest in snapshots[-1:]:
-            if _modified(latest) > _modified(weights) and not filecmp.cmp(latest, weights, False):
-                say(f"Warning: using {weights}, though {latest} is newer; see --weights")
+        snapshots = folder.glob(f"{SNAPSHOTS}/*_iter_*.caffemodel")
+        latest = max([weights, *snapshots], key=os.path.getmtime)
+        if latest != weights and not filecmp.cmp(latest, weights, shallow=False):
+            say(f"Warning: using {weights}, though {latest} is newer; see --weights")
         return weights
     found = sorted([*folder.glob("*.caffemodel"), *folder.glob("*.caffemodel.h5")])
     if len(found) == 1:
@@ -97,10 +103,6 @@ def weights_beside(deploy: Path) -> Path | None:
             f"{folder} is not trained yet; run caffe finetune --resume --output {quoted(folder)}"
         )
     return None
-
-
-def _modified(path: Path) -> int:
-    return path.stat().st_mtime_ns
 
 
 def _input_shape(deploy: Path, definition: caffe_pb2.NetParameter) -> tuple[int, int, int]:

@@ -23,7 +23,6 @@ LOSS = re.compile(rf"Iteration \d+.*, loss = {NUMBER}")
 OUTPUT = re.compile(rf"\s*(Train|Test) net output #\d+: (.*?) = {NUMBER}(?: \(\* {NUMBER})?")
 
 Row = dict[str, float]
-FIXED_COLUMNS = ("NumIters", "Seconds", "LearningRate")
 
 
 def get_log_created_year(input_file: str | Path) -> int:
@@ -36,16 +35,12 @@ def extract_datetime_from_line(line: str, year: int) -> datetime:
     found = PREFIX.search(line)
     if found is None:
         raise ValueError(f"no log prefix in {line!r}")
-    return _time_of(found, year)
-
-
-def _time_of(prefix: re.Match[str], year: int) -> datetime:
-    month, day, hour, minute, second, microsecond = map(int, prefix.groups()[1:])
-    return datetime(int(prefix[1] or year), month, day, hour, minute, second, microsecond)
+    month, day, hour, minute, second, microsecond = map(int, found.groups()[1:])
+    return datetime(int(found[1] or year), month, day, hour, minute, second, microsecond)
 
 
 def each_line(log: str | Path) -> Iterator[str]:
-    """PowerShell redirects into UTF-16. Only line ends split, as names may hold the rest."""
+    """Also of UTF-16, which PowerShell writes. Unlike str.splitlines, it keeps form feeds."""
     with open(log, "rb") as file:
         wide = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         with io.TextIOWrapper(file, "utf-16" if wide else "utf-8", errors="replace") as text:
@@ -70,18 +65,19 @@ def timed_messages(log: str | Path) -> Iterator[tuple[float, str]]:
                 year -= 1
             if start is not None and now is not None:
                 start -= now - now.replace(year=year)
-        now = _time_of(found, year)
+        now = extract_datetime_from_line(found[0], year)
         start = start or now
         yield (now - start).total_seconds(), message
     if start is None:
         raise ValueError(f'{log} is no training log: it has no "Solving" or "Iteration" line')
 
 
-class Origin(NamedTuple):
-    """Of one logged value."""
+class Output(NamedTuple):
+    """One logged element of a net's output. `net` numbers the test nets."""
 
+    name: str
+    value: float
     net: int
-    output: str
     loss_weight: float
 
 
@@ -93,32 +89,30 @@ class Report:
     seconds: float
     rate: float
     loss: float = math.nan
-    outputs: Row = field(default_factory=dict)
-    _counts: dict[str, int] = field(default_factory=dict, repr=False)
-    #: For each of `outputs`, in their order.
-    origins: list[Origin] = field(default_factory=list)
+    outputs: list[Output] = field(default_factory=list)
     #: Rises where a log holds a further run, fresh or resumed.
     run: int = 0
 
-    def add(self, name: str, value: float, net: int = 0, loss_weight: float = 0) -> None:
-        """A name's further values, from a larger blob or another test net, become NAME_2 etc."""
-        column, count = name, self._counts.get(name, 1)
-        while column in self.outputs or column in FIXED_COLUMNS:
-            count += 1
-            column = f"{name}_{count}"
-        self._counts[name] = count
-        self.outputs[column] = value
-        self.origins.append(Origin(net, name, loss_weight))
-
     def row(self) -> Row:
-        fixed = (float(self.iteration), self.seconds, self.rate)
-        return dict(zip(FIXED_COLUMNS, fixed, strict=True)) | self.outputs
+        """A name's further values, from a larger blob or another test net, become NAME_2 etc."""
+        row = {
+            "NumIters": float(self.iteration),
+            "Seconds": self.seconds,
+            "LearningRate": self.rate,
+        }
+        counts: dict[str, int] = {}
+        for name, value, *_ in self.outputs:
+            column = name
+            while column in row:
+                counts[name] = counts.get(name, 1) + 1
+                column = f"{name}_{counts[name]}"
+            row[column] = value
+        return row
 
     def test_result(self, name: str, position: int) -> float:
         """The first output with `name` in its name, or else the one at that position."""
-        named = [value for column, value in self.outputs.items() if name in column.lower()]
-        values = list(self.outputs.values())
-        return named[0] if named else values[position] if len(values) > 1 else math.nan
+        other = self.outputs[position].value if len(self.outputs) > 1 else math.nan
+        return next((each.value for each in self.outputs if name in each.name.lower()), other)
 
 
 def each_report(log: str | Path) -> Iterator[tuple[str, Report]]:
@@ -134,7 +128,8 @@ def each_report(log: str | Path) -> Iterator[tuple[str, Report]]:
     for seconds, text in timed_messages(log):
         if found := OUTPUT.match(text):
             net = test_net if found[1] == "Test" else 0
-            report(found[1], seconds).add(found[2], float(found[3]), net, float(found[4] or 0))
+            output = Output(found[2], float(found[3]), net, float(found[4] or 0))
+            report(found[1], seconds).outputs.append(output)
             continue
         found = ITERATION.match(text)
         solving = text.startswith("Solving")

@@ -8,15 +8,9 @@ import shutil
 import sys
 from pathlib import Path
 
-from training_log import PREFIX as PREFIX
-from training_log import each_line
 from training_log import extract_datetime_from_line as extract_datetime_from_line
 from training_log import get_log_created_year as get_log_created_year
-from training_log import timed_messages as timed_messages
-
-
-def read_lines(log: str | Path) -> list[str]:
-    return list(each_line(log))
+from training_log import timed_messages
 
 
 def write_whole(path: str | Path, contents: bytes) -> None:

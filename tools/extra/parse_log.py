@@ -8,9 +8,7 @@ import sys
 from pathlib import Path
 
 from extract_seconds import write_whole
-from training_log import Report as Report
-from training_log import Row as Row
-from training_log import read_reports as read_reports
+from training_log import Row, read_reports
 
 
 def parse_log(path_to_log: str | Path) -> tuple[list[Row], list[Row]]:

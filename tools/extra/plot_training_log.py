@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from extract_seconds import write_whole
-from parse_log import Report, read_reports
+from training_log import Report, read_reports
 
 QUANTITIES: dict[str, Callable[[Report], float]] = {
     "Test accuracy": lambda report: report.test_result("acc", 0),

@@ -33,22 +33,12 @@ def program() -> Path:
     if chosen := os.environ.get("CAFFE_PROGRAM"):
         return Path(chosen)
     package = Path(__file__).resolve().parents[1]
-    root = package.parents[1]
-    candidates = [root / "bin/caffe", root / "build/tools/caffe"]
+    folders = [package.parents[1] / "bin", package.parents[1] / "build/tools"]
     if (package / "bin/caffe.so").exists():  # From pip, and so started by a script.
-        candidates = [Path(sysconfig.get_path("scripts"), "caffe")]
-    for candidate in candidates:
-        if candidate.is_file():
-            return candidate
-    if found := shutil.which("caffe"):
+        folders = [Path(sysconfig.get_path("scripts"))]
+    if found := shutil.which("caffe", path=":".join(map(str, [*folders, *os.get_exec_path()]))):
         return Path(found)
     raise Error("the caffe program is not on the PATH; set CAFFE_PROGRAM to its path")
-
-
-def _modules() -> dict[str, str]:
-    """By command. A module whose name would be a keyword ends in an underscore."""
-    names = (module.name for module in pkgutil.iter_modules(__path__))
-    return {name.rstrip("_"): name for name in names if not name.startswith("_")}
 
 
 def _with_two_dashes(words: list[str]) -> list[str]:
@@ -78,10 +68,10 @@ def _run(command: str, module_name: str, words: list[str]) -> None:
         module.run(flags)
         sys.stdout.flush()
     except BrokenPipeError:
-        _end_by(signal.SIGPIPE)
+        _exit_by_signal(signal.SIGPIPE)
 
 
-def _end_by(number: signal.Signals) -> None:
+def _exit_by_signal(number: signal.Signals) -> None:
     """Without a traceback, and so that a shell knows why."""
     signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)
@@ -89,11 +79,13 @@ def _end_by(number: signal.Signals) -> None:
 
 def main(words: list[str]) -> None:
     """Runs the command that the first word names. Bad input ends in one line and status 1."""
-    modules = _modules()
+    # A module whose name would be a keyword ends in an underscore.
+    names = (module.name for module in pkgutil.iter_modules(__path__))
+    modules = {name.rstrip("_"): name for name in names if not name.startswith("_")}
     if not words or words[0] not in modules:
         sys.exit(f"Usage: python -m caffe {'|'.join(modules)} [--help] ...")
     command = words[0]
     try:
         _command_line.run(lambda: _run(command, modules[command], words[1:]), f"caffe {command}")
     except KeyboardInterrupt:
-        _end_by(signal.SIGINT)
+        _exit_by_signal(signal.SIGINT)

@@ -18,8 +18,8 @@ Floats = NDArray[np.float64]
 COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000"]
 COLOURS += ["#7f3c8d", "#8c6d31", "#7f7f7f"]
 MARKERS = "os^Dv"
-MOST_POINTS = 1200
-MOST_MARKERS = 40
+MAX_POINTS = 1200
+MAX_MARKERS = 40
 STYLE = {
     "axes.edgecolor": "#999999",
     "axes.grid": True,
@@ -40,7 +40,7 @@ STYLE = {
 }
 
 
-def smoothed(values: Floats, window: int) -> Floats:
+def moving_average(values: Floats, window: int) -> Floats:
     """Means over a window that is centred on each value, and shrinks towards the ends."""
     finite = np.isfinite(values)
     if finite.any():  # In a running sum, a huge value would swallow all later ones.
@@ -55,26 +55,15 @@ def smoothed(values: Floats, window: int) -> Floats:
     return np.where(finite, means, values)
 
 
-def thinned(x: Floats, y: Floats) -> tuple[Floats, Floats]:
-    """Of a long curve, only the least and the greatest point of each stretch: no spike is lost."""
-    if len(y) <= 2 * MOST_POINTS:
+def decimated(x: Floats, y: Floats) -> tuple[Floats, Floats]:
+    """Of a long curve, only the least and the greatest point of each segment: no spike is lost."""
+    if len(y) <= 2 * MAX_POINTS:
         return x, y
-    edges = np.linspace(0, len(y), MOST_POINTS + 1).astype(int)
+    edges = np.linspace(0, len(y), MAX_POINTS + 1).astype(int)
     kept = {0, len(y) - 1}
-    for start, stretch in zip(edges, np.split(y, edges[1:-1]), strict=False):
-        kept |= {start + stretch.argmin(), start + stretch.argmax()}
+    for start, segment in zip(edges, np.split(y, edges[1:-1]), strict=False):
+        kept |= {start + segment.argmin(), start + segment.argmax()}
     return x[sorted(kept)], y[sorted(kept)]
-
-
-def _tick(value: float, _position: int | None = None) -> str:
-    return f"{value:g}"
-
-
-def _count_tick(value: float, _position: int | None = None) -> str:
-    for size, suffix in ((1e6, "M"), (1e3, "k")):
-        if abs(value) >= size:
-            return f"{value / size:g}{suffix}"
-    return _tick(value)
 
 
 @dataclass
@@ -155,7 +144,7 @@ class Chart:
         axes.xaxis.set_major_locator(
             ticker.MaxNLocator(6, steps=[1, 2, 5, 10], integer=not self.by_time)
         )
-        axes.xaxis.set_major_formatter(_count_tick)
+        axes.xaxis.set_major_formatter("{x:g}" if self.by_time else ticker.EngFormatter(sep=""))
         values = np.concatenate(shown)
         values = values[np.isfinite(values)]
         # Otherwise most of the curve would lie flat on the floor.
@@ -164,7 +153,7 @@ class Chart:
             if values.max() / values[values > 0].min() < 1000:
                 axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
             axes.yaxis.set_minor_locator(ticker.NullLocator())
-        axes.yaxis.set_major_formatter(_tick)
+        axes.yaxis.set_major_formatter("{x:g}")
         return lines
 
     def _draw(self, axes: Any, quantity: Quantity, net: int, curve: Curve, colour: str) -> Any:
@@ -174,17 +163,17 @@ class Chart:
         if not finite.all():
             first = int(finite.argmin())
             text = f"{y[first]:g} at {curve.iterations[first]:,.0f}".replace("nan", "NaN")
-            self._mark_fault(axes, x[first], text, colour)
+            self._mark_non_finite(axes, x[first], text, colour)
             axes.update_datalim([(x[-1], 0)], updatey=False)
             y[~finite] = np.nan
         if net != TRAINING:
             return self._draw_tests(axes, x, y, net, colour)
         window = self.window or (len(y) // 40 if len(y) >= 120 else 1)
         if quantity != RATE and window > 1:
-            axes.plot(*thinned(x, y), color=colour, alpha=0.18, linewidth=0.8)
-            y = smoothed(y, window)
+            axes.plot(*decimated(x, y), color=colour, alpha=0.18, linewidth=0.8)
+            y = moving_average(y, window)
         marker = "." if finite.sum() < 2 else ""
-        return axes.plot(*thinned(x, y), color=colour, linewidth=1.5, marker=marker)[0]
+        return axes.plot(*decimated(x, y), color=colour, linewidth=1.5, marker=marker)[0]
 
     def _draw_tests(self, axes: Any, x: Floats, y: Floats, net: int, colour: str) -> Any:
         if len(self.runs) == 1 and len(self._nets()) <= 2 and np.isfinite(y[-1]):
@@ -197,7 +186,7 @@ class Chart:
                 fontweight="bold",
                 va="center",
             )
-        x, y = thinned(x, y)
+        x, y = decimated(x, y)
         return axes.plot(
             x,
             y,
@@ -207,13 +196,13 @@ class Chart:
             marker=MARKERS[net % len(MARKERS)],
             markersize=4,
             markerfacecolor="white",
-            markevery=math.ceil(len(y) / MOST_MARKERS),
+            markevery=math.ceil(len(y) / MAX_MARKERS),
             zorder=3,
         )[0]
 
     @staticmethod
-    def _mark_fault(axes: Any, x: float, text: str, colour: str) -> None:
-        marked = [note.get_color() for note in axes.texts if note.get_gid() == "fault"]
+    def _mark_non_finite(axes: Any, x: float, text: str, colour: str) -> None:
+        marked = [note.get_color() for note in axes.texts if note.get_gid() == "non-finite"]
         if colour in marked:
             return
         axes.axvline(x, color=colour, linestyle=":", linewidth=1.2)
@@ -225,5 +214,5 @@ class Chart:
             textcoords="offset points",
             color=colour,
             va="top",
-            gid="fault",
+            gid="non-finite",
         )

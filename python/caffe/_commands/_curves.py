@@ -67,7 +67,7 @@ class Run:
                 yield (RATE, TRAINING), report.rate
         elements: dict[tuple[Quantity, int], list[float]] = defaultdict(list)
         test_losses: dict[int, float] = defaultdict(float)
-        for (net, name, weight), value in zip(report.origins, report.outputs.values(), strict=True):
+        for name, value, net, weight in report.outputs:
             quantity = Quantity(name, "loss" if weight else "score")
             elements[quantity, net if kind == "Test" else TRAINING].append(value)
             if weight and kind == "Test":

@@ -36,27 +36,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("images", nargs="+", type=Path, metavar="IMAGE", help="a file, or a folder to search")
     add("--model", required=True, help=_trained.MODEL_HELP)
-    _trained.add_flags(parser)
+    _trained.add_flags(parser, default_device="the CPU")
     add(
         "--labels", type=Path, metavar="FILE", help="a line for each class, in place of the model's"
     )
     add("--top", type=positive, default=1, metavar="N", help="classes for each image (default: 1)")
-    device = parser.add_mutually_exclusive_group().add_argument
-    device("--cpu", action="store_true", help="use the CPU, which is the default")
-    device("--gpu", type=int, metavar="N", help="the GPU to use")
-    add("--precision", choices=("fp32", "tf32", "bf16", "fp16"))
 
 
-def _image_paths(arguments: list[Path]) -> Iterator[Path]:
-    for path in arguments:
-        if not path.is_dir():
-            yield path
-        elif found := list(
-            filter(_image_files.is_named_like_image, _image_files.files_under(path))
-        ):
-            yield from found
-        else:
-            raise FileError(f"{path} holds no images")
+def _image_paths(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    if found := list(filter(_image_files.is_named_like_image, _image_files.files_under(path))):
+        return found
+    raise FileError(f"{path} holds no images")
 
 
 def _readable(paths: list[Path], reader: caffe_pb2.LayerParameter) -> Iterator[tuple[Path, Array]]:
@@ -123,7 +115,7 @@ def run(flags: argparse.Namespace) -> None:
         _core.set_precision(flags.precision)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="surrogateescape")  # A name may be in any encoding.
-    paths = list(_image_paths(flags.images))
+    paths = [image for path in flags.images for image in _image_paths(path)]
     model = _trained.open_trained(flags.model, flags.transform, flags.rgb)
     net = _load(model, flags.weights)
     names = _class_names(flags.labels or model.labels(), net.blobs[net.outputs[0]].shape[1])

@@ -25,7 +25,7 @@ from . import program
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--from", dest="model", help=_trained.MODEL_HELP)
-    _trained.add_flags(parser)
+    _trained.add_flags(parser, default_device="GPU 0 if there is one")
     add("--data", type=Path, metavar="FOLDER", help="holds a folder of images for each class")
     add("--output", type=Path, default="finetuned", metavar="FOLDER", help="default: finetuned")
     split = parser.add_mutually_exclusive_group().add_argument
@@ -40,10 +40,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     start("--freeze", action="store_true", help="train the head alone, which is faster")
     start("--random_weights", action="store_true", help="start without the model's weights")
     add("--seed", type=int, default=1, metavar="N", help="of all that is random (default: 1)")
-    device = parser.add_mutually_exclusive_group().add_argument
-    device("--gpu", type=int, metavar="N", help="default: GPU 0 if there is one")
-    device("--cpu", action="store_true", help="use the CPU, also to resume a run on a GPU")
-    add("--precision", choices=("fp32", "tf32", "bf16", "fp16"))
     add("--prepare_only", action="store_true", help="write the prototxts, but do not train")
     add("--resume", action="store_true", help="go on with the prototxts in --output, if it has any")
 
@@ -98,17 +94,9 @@ def _prepare(flags: argparse.Namespace) -> None:
     same_classes = [name.strip() for name in dataset.classes] == known
     if not flags.random_weights and nets.load(flags.weights or model.weights(), same_classes):
         head = f'The head "{nets.head}" keeps its weights'
-    schedule = run_folder.Schedule(
-        epochs=flags.epochs,
-        batch_size=min(flags.batch_size, len(dataset.train.entries)),
-        base_lr=flags.base_lr or (1e-3 if nets.has_batch_norm() else 1e-4),
-        seed=flags.seed,
-        freeze=flags.freeze,
-        pretrained=not flags.random_weights,
-        gpu=gpu,
-        precision=flags.precision,
-    )
-    run_folder.write_run(flags.output, nets, dataset, schedule)
+    flags.batch_size = min(flags.batch_size, len(dataset.train.entries))
+    flags.base_lr = flags.base_lr or (1e-3 if nets.has_batch_norm() else 1e-4)
+    run_folder.write_run(flags, nets, dataset, gpu)
     if dataset.skipped:
         say(
             f"Warning: {flags.output / run_folder.SKIPPED} lists the files that are left out, "

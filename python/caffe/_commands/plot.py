@@ -18,7 +18,7 @@ from ._curves import LOSS, RATE, Quantity, Run, read_runs
 
 FORMATS = ("png", "svg", "pdf")
 _SIGNATURES = (b"\x89PNG", b"<?xml", b"<svg", b"%PDF")
-MOST_PANELS = 9
+MAX_PANELS = 9
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,9 +61,9 @@ def _quantities(runs: list[Run], names: str | None) -> list[Quantity]:
     present = list(dict.fromkeys(quantity for run in runs for quantity, _ in run.curves))
     if names is None:
         scores = [quantity for quantity in present if quantity.kind == "score"]
-        if left := scores[MOST_PANELS - 2 :]:
+        if left := scores[MAX_PANELS - 2 :]:
             say(f"Left out {len(left)} outputs, which --show can name")
-        return [each for each in (LOSS, *scores[: MOST_PANELS - 2], RATE) if each in present]
+        return [each for each in (LOSS, *scores[: MAX_PANELS - 2], RATE) if each in present]
     known = {quantity.name: quantity for quantity in present if quantity.kind != "solver"}
     known |= {name: each for name, each in (("loss", LOSS), ("lr", RATE)) if each in present}
     for name in names.split(","):

@@ -15,7 +15,7 @@ from ..proto.caffe_pb2 import TEST, TRAIN, LayerParameter, NetParameter
 _HEAD_LR_MULT = 10
 # Statistics of the new images must replace the old within a short run.
 _AVERAGE_FRACTION = 0.9
-_LEAST_CROP_AREA = 0.5
+_MIN_CROP_AREA = 0.5
 
 
 def _settings(
@@ -190,7 +190,7 @@ class Retargeted:
             return layer
         transform.crop_size = height
         if phase == TRAIN:
-            transform.random_resized_crop.min_area = _LEAST_CROP_AREA
+            transform.random_resized_crop.min_area = _MIN_CROP_AREA
         else:
             transform.resize_shorter = _preprocessing.with_margin(height)
         return layer

@@ -4,7 +4,7 @@ import math
 import os
 import signal
 import subprocess
-from dataclasses import dataclass
+from argparse import Namespace
 from pathlib import Path
 
 from google.protobuf import text_format
@@ -24,34 +24,22 @@ from .nets import Retargeted
 
 SOLVER, SKIPPED = "solver.prototxt", "skipped.txt"
 _DEFAULT_EPOCHS = 10
-_LEAST_DEFAULT_STEPS = 100
-_MOST_TESTS = 10
+_MIN_DEFAULT_STEPS = 100
+_MAX_TESTS = 10
 
 
-@dataclass(frozen=True)
-class Schedule:
-    epochs: int | None
-    batch_size: int
-    base_lr: float
-    seed: int
-    freeze: bool
-    pretrained: bool
-    gpu: int | None
-    precision: str | None
-
-
-def _solver_settings(folder: Path, schedule: Schedule, images: int) -> caffe_pb2.SolverParameter:
-    steps = math.ceil((schedule.epochs or _DEFAULT_EPOCHS) * images / schedule.batch_size)
-    if schedule.epochs is None:
-        steps = max(steps, _LEAST_DEFAULT_STEPS)
+def _solver_settings(folder: Path, flags: Namespace, images: int) -> caffe_pb2.SolverParameter:
+    steps = math.ceil((flags.epochs or _DEFAULT_EPOCHS) * images / flags.batch_size)
+    if flags.epochs is None:
+        steps = max(steps, _MIN_DEFAULT_STEPS)
     # The last step must end a round, since that brings the last test.
-    rounds = min(schedule.epochs or _MOST_TESTS, _MOST_TESTS)
+    rounds = min(flags.epochs or _MAX_TESTS, _MAX_TESTS)
     interval = math.ceil(steps / rounds)
     shown = min(interval, 20)
-    solver = caffe_pb2.SolverParameter(
+    return caffe_pb2.SolverParameter(
         net=str(folder / TRAIN_VAL),
         type="AdamW",
-        base_lr=schedule.base_lr,
+        base_lr=flags.base_lr,
         momentum=0.9,
         weight_decay=0.01,
         lr_policy="cosine",
@@ -62,30 +50,27 @@ def _solver_settings(folder: Path, schedule: Schedule, images: int) -> caffe_pb2
         snapshot=interval,
         snapshot_keep=1,
         snapshot_prefix=str(folder / SNAPSHOTS / "run"),
-        random_seed=schedule.seed,
-        precision=schedule.precision,
+        random_seed=flags.seed,
+        precision=flags.precision,
     )
-    solver.solver_mode = solver.CPU if schedule.gpu is None else solver.GPU
-    if schedule.gpu is not None:
-        solver.device_id = schedule.gpu
-    return solver
 
 
-def write_run(folder: Path, nets: Retargeted, dataset: Dataset, schedule: Schedule) -> None:
-    """The solver comes last, so that a folder with one has everything."""
-    folder = folder.resolve()
+def write_run(flags: Namespace, nets: Retargeted, dataset: Dataset, gpu: int | None) -> None:
+    """`flags` are the command's. The solver comes last, so a folder with one has everything."""
+    folder = flags.output.resolve()
     (folder / SNAPSHOTS).mkdir(parents=True)
-    solver = _solver_settings(folder, schedule, len(dataset.train.entries))
-    parts = [(caffe_pb2.TRAIN, "train.txt", dataset.train, schedule.batch_size)]
+    solver = _solver_settings(folder, flags, len(dataset.train.entries))
+    solver.MergeFrom(type(solver)(solver_mode="CPU" if gpu is None else "GPU", device_id=gpu))
+    parts = [(caffe_pb2.TRAIN, "train.txt", dataset.train, flags.batch_size)]
     if count := len(dataset.val.entries):
         # A divisor, so that a test sees each image once.
-        batch = max(size for size in range(1, schedule.batch_size + 1) if count % size == 0)
+        batch = max(size for size in range(1, flags.batch_size + 1) if count % size == 0)
         parts.append((caffe_pb2.TEST, "val.txt", dataset.val, batch))
         solver.test_iter.append(count // batch)
         solver.test_interval, solver.test_initialization = solver.snapshot, False
     else:
         # No test reads this layer, but `caffe classify` does.
-        parts.append((caffe_pb2.TEST, "train.txt", dataset.train, schedule.batch_size))
+        parts.append((caffe_pb2.TEST, "train.txt", dataset.train, flags.batch_size))
     data_layers = []
     for phase, name, images, batch in parts:
         write_whole(folder / name, image_list(images.entries))
@@ -96,16 +81,16 @@ def write_run(folder: Path, nets: Retargeted, dataset: Dataset, schedule: Schedu
     ):
         if lines:
             write_whole(folder / name, os.fsencode("".join(f"{line}\n" for line in lines)))
-    if schedule.pretrained:
+    if not flags.random_weights:
         solver.weights.append(str(folder / SNAPSHOTS / "start.caffemodel"))
         nets.save(Path(solver.weights[0]))
-    train_val = nets.train_val(data_layers, schedule.freeze)
+    train_val = nets.train_val(data_layers, flags.freeze)
     for name, message in ((DEPLOY, nets.deploy()), (TRAIN_VAL, train_val), (SOLVER, solver)):
         write_whole(folder / name, text_format.MessageToString(message, as_utf8=True).encode())
 
 
 def _wait_for(command: list[str]) -> int:
-    """The child saves when it is told to stop, and this process outlives it."""
+    """Passes signals on to the child, which saves a snapshot before it stops."""
     with subprocess.Popen(command) as child:
         handlers = {
             number: signal.signal(number, lambda number, _: child.send_signal(number))

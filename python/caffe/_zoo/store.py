@@ -31,7 +31,7 @@ def cache_folder(card: Card) -> Path:
     return root / "zoo" / card.name
 
 
-def _receipt(weights: Path) -> Path:
+def _checksum_file(weights: Path) -> Path:
     """Holds the checksums of what converted weights were made from, and of the result."""
     return weights.with_name(f".{weights.name}.sums")
 
@@ -40,19 +40,19 @@ def _sums(card: Card, weights: Path) -> bytes:
     return f"{card.remote.digest} {digest_of(weights)}\n".encode()
 
 
-def _are_right(card: Card, weights: Path) -> bool:
+def _is_verified(card: Card, weights: Path) -> bool:
     if not card.is_safetensors:
         return card.remote.matches(weights)
-    receipt = _receipt(weights)
-    return weights.is_file() and receipt.is_file() and receipt.read_bytes() == _sums(card, weights)
+    sums = _checksum_file(weights)
+    return weights.is_file() and sums.is_file() and sums.read_bytes() == _sums(card, weights)
 
 
 def _fetch_weights(card: Card, weights: Path, source: Path | None) -> None:
     with card.remote.local_copy(source, weights.parent) as published:
         if card.is_safetensors:
             torch_weights.convert(published, card.folder / DEPLOY, weights)
-            _receipt(weights).unlink(missing_ok=True)  # It could be a link to a user's file.
-            write_whole(_receipt(weights), _sums(card, weights))
+            _checksum_file(weights).unlink(missing_ok=True)  # It could be a link to a user's file.
+            write_whole(_checksum_file(weights), _sums(card, weights))
         else:
             write_whole(weights, published.read_bytes())
 
@@ -70,7 +70,7 @@ def get_weights(card: Card, folder: Path, source: Path | None = None) -> Path:
             text = (card.folder / name).read_bytes()
             if not (folder / name).is_file() or (folder / name).read_bytes() != text:
                 write_whole(folder / name, text)
-    if _are_right(card, weights):
+    if _is_verified(card, weights):
         return weights
     if os.path.lexists(weights):
         if not is_cache:

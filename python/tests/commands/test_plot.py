@@ -79,13 +79,13 @@ def test_a_leap_day_is_a_day_in_any_year():
 def test_long_curves_keep_their_spikes():
     y = np.ones(100_000)
     y[[777, 50_000]] = 1e30, np.nan
-    x, kept = _chart.thinned(np.arange(len(y)), y)
+    x, kept = _chart.decimated(np.arange(len(y)), y)
     assert len(x) < 3000
     assert {0, 777, 50_000, 99_999} <= set(x)
     np.testing.assert_array_equal(kept, y[x])
-    np.testing.assert_array_equal(_chart.smoothed(y, 101), y)
+    np.testing.assert_array_equal(_chart.moving_average(y, 101), y)
     ramp = np.arange(9.0)
-    np.testing.assert_allclose(_chart.smoothed(ramp**2, 3)[1:-1], ramp[1:-1] ** 2 + 2 / 3)
+    np.testing.assert_allclose(_chart.moving_average(ramp**2, 3)[1:-1], ramp[1:-1] ** 2 + 2 / 3)
 
 
 def test_a_chart_has_a_panel_for_each_quantity():
