@@ -44,8 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--side-by-side", type=int, default=max(cores() // 2, 1), help="peers that compile at once")
     add("--peak", nargs=2, type=float, metavar=("TFLOP/S", "GB/S"), help="for each net's floor")
     add_caffe_argument(parser)
-    add("--results", type=Path, default=ROOT / "benchmarks/results.tsv")
-    add("--chart", type=Path, default=ROOT / "docs/speed.svg")
+    add("--results", type=Path, default=ROOT / "benchmarks/results.tsv", help="the table")
+    add("--chart", type=Path, default=ROOT / "docs/speed.svg", help="the picture")
     add("--logs", type=Path, help="a folder for the tables of `caffe time`")
 
 
