@@ -8,6 +8,7 @@ import pytest
 
 import caffe
 import project
+import zoo_support
 from support import BUILD, MLP, ROOT, mlp, run
 
 CAFFE = BUILD / "tools/caffe"
@@ -142,12 +143,18 @@ def test_a_tool_replaces_only_its_own_kind_of_file(command):
     program, *words = command.split()
     if "export" in words:
         pytest.importorskip("onnx")
+
+    def refusal(output):
+        if "export" in words:  # In this process, which spares each an import of onnx.
+            return zoo_support.refusal(*words, output)
+        return run(BUILD / "tools" / program, *words, output, status=1).stderr
+
     for _ in range(2):
         run(BUILD / "tools" / program, *words, "made")
     others = {"notes.md", "db/data.mdb", "mlp.prototxt", "mlp.caffemodel", "solver.prototxt"}
     for other in others - ({words[0]} if program.startswith("upgrade") else set()):
         before = Path(other).read_bytes()
-        said = run(BUILD / "tools" / program, *words, other, status=1).stderr
+        said = refusal(other)
         assert f"{other} exists, and is not" in said or f"would replace {other}" in said
         assert Path(other).read_bytes() == before
 

@@ -105,7 +105,7 @@ def test_the_command_draws_a_real_log():
     write_log("a.log", [0, 10, 20])
     run(CAFFE, "plot", "$real_.log")
     assert len(np.unique(np.asarray(Image.open("plot.png").convert("L")))) > 10
-    run(CAFFE, "plot", "$real_.log", "a.log", "--output=both.svg", "--axis=time", "--show=aux,lr")
+    command("plot", "$real_.log", "a.log", "--output=both.svg", "--axis=time", "--show=aux,lr")
     picture = Path("both.svg").read_text()
     for text in ("aux", "learning rate", "seconds", "$real_: training", "a: test net #1"):
         assert f"<!-- {text} -->" in picture
@@ -124,7 +124,7 @@ def test_the_command_draws_a_real_log():
 def test_bad_input_is_one_line(words, message):
     write_log("a.log", [0])
     Path("notes.txt").write_text("hello")
-    (line,) = run(CAFFE, "plot", *words.split(), status=1).stderr.splitlines()
+    (line,) = refusal("plot", *words.split()).splitlines()
     assert line.startswith("caffe plot: ")
     assert message in line
     assert not Path("plot.png").exists()
