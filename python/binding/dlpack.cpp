@@ -51,11 +51,11 @@ py::capsule MakeCapsule(Export* exported, int gpu) {
       .context = exported,
       .deleter = [](DlManaged* self) { delete static_cast<Export*>(self->context); }};
   // A consumer renames the capsule, and from then on it is the one to call the deleter.
-  return {&exported->managed, kUnusedCapsule, [](PyObject* self) {
-            if (PyCapsule_IsValid(self, kUnusedCapsule) == 0) return;
-            auto* unused = static_cast<DlManaged*>(PyCapsule_GetPointer(self, kUnusedCapsule));
-            unused->deleter(unused);
-          }};
+  return py::capsule(&exported->managed, kUnusedCapsule, [](PyObject* self) {
+    if (PyCapsule_IsValid(self, kUnusedCapsule) == 0) return;
+    auto* unused = static_cast<DlManaged*>(PyCapsule_GetPointer(self, kUnusedCapsule));
+    unused->deleter(unused);
+  });
 }
 
 /// Keeps an exported GPU tensor up to date across passes, as Storage itself does for host memory.

@@ -75,6 +75,22 @@ except BufferError as error:
     assert [line for line in log if line.startswith("gpu 0")] == ["gpu 0 cudaSetDevice"]
 
 
+def test_an_exported_tensor_describes_its_blob(tmp_path):
+    text = """
+import ctypes, struct
+blob = net_on(1).blobs["x"]
+capsule = blob.__dlpack__(max_version=(1, 0))
+pointer = ctypes.pythonapi.PyCapsule_GetPointer
+pointer.restype, pointer.argtypes = ctypes.c_void_p, (ctypes.py_object, ctypes.c_char_p)
+tensor = ctypes.string_at(pointer(capsule, b"dltensor"), 48)
+data, *kind, shape, strides, offset = struct.unpack("PiiiBBHPPQ", tensor)
+sizes = [struct.unpack("4q", ctypes.string_at(each, 32)) for each in (shape, strides)]
+print("got", data + offset == blob._gpu_data_ptr, kind, *sizes)
+"""
+    output, _ = run_script(text, tmp_path)
+    assert "got True [2, 1, 4, 2, 32, 1] (2, 8, 4, 4) (128, 16, 4, 1)" in output
+
+
 def test_a_thread_on_another_gpu_can_save_a_solver_but_not_step_it(tmp_path):
     text = f"""
 caffe.set_device(1)

@@ -11,6 +11,7 @@ import pytest
 import caffe
 from benchmarks import BenchmarkError, chart, nets, ours, results
 from benchmarks.case import Case
+from benchmarks.peers.process import PeerProcess
 from benchmarks.program import Program
 from support import BUILD, ROOT, run
 
@@ -124,6 +125,23 @@ def test_a_peer_runs_in_a_process_of_its_own(deploy):
     benchmarks("compare", *flags, "--train", deploy, "--sides", "doppio", "pytorch")
     assert [row.runner for row in results.read(Path("r.tsv"))] == [results.OURS, "PyTorch"]
     assert "tiny, batch 1" in Path("c.svg").read_text()
+
+
+def test_a_peer_waits_for_its_turn_and_its_failure_is_named():
+    with PeerProcess("first", leave_marks, "ready", "done") as peer:
+        peer.wait_until_ready()
+        assert [path.name for path in Path().iterdir()] == ["ready"]
+        assert peer.take_turn() == "done"
+    failure = pytest.raises(BenchmarkError, match="second ended with status 1")
+    with PeerProcess("second", leave_marks, "no/folder", "") as peer, failure:
+        peer.take_turn()
+
+
+def leave_marks(wait_for_turn, before, after):
+    Path(before).touch()
+    wait_for_turn()
+    Path(after).touch()
+    return after
 
 
 def test_snapshots_are_timed_and_leave_no_files(deploy):
