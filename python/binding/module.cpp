@@ -58,7 +58,7 @@ PYBIND11_MODULE(_core, module) {
   BindSettings(module);
   BindPlugins(module);
   module.attr("version") = AS_STRING(CAFFE_VERSION);
-  module.def("layer_type_list", &caffe::LayerRegistry<float>::LayerTypeList,
+  module.def("layer_types", &caffe::LayerRegistry<float>::LayerTypeList,
              "The layer types that a prototxt may name.");
   module.def("require_replaceable", &caffe::core::RequireReplaceable);
   module.def("write_file", &caffe::core::WriteFile, WithoutGil());

@@ -28,7 +28,6 @@ from ._core import (
     gpu_count,
     has_nccl,
     init_log,
-    layer_type_list,
     log,
     precision,
     set_deterministic,
@@ -45,6 +44,7 @@ from ._core import (
     solver_count,
     solver_rank,
 )
+from ._core import layer_types as layer_type_list
 from ._errors import DeviceError, Error, FileError, NetError, RankError, SolverError
 from ._layer import Layer
 from ._sources import read_net
