@@ -3,8 +3,10 @@
 #include <utility>
 
 #include "caffe/compiler/passes/passes.hpp"
+#include "caffe/compiler/passes/schedule.hpp"
 #include "caffe/error.hpp"
 #include "caffe/ops/expression/expr.hpp"
+#include "caffe/ops/movement/gather.hpp"
 #include "caffe/ops/movement/movement.hpp"
 #include "caffe/ops/random.hpp"
 
@@ -139,6 +141,29 @@ void FuseConvertsIntoFills(Graph& graph, Device device) {
   graph.Sweep();
 }
 
+/// A GPU's Gather rounds its rows itself, if they are only read after a Convert, in whatever shape.
+void FuseConvertsIntoGathers(Graph& graph) {
+  for (Node& gather : graph.nodes()) {
+    if (!gather.Is<Gather>() || gather.provider->backend != Backend::kCuda) continue;
+    const ValueId rows = gather.outputs[0];
+    std::vector<Node*> readers;
+    for (Node& node : graph.nodes()) {
+      for (const ValueId input : node.inputs) {
+        if (input != kAbsent && MemoryOwner(graph, input) == rows) readers.push_back(&node);
+      }
+    }
+    if (graph.value(rows).port != kNoPort || readers.size() != 1 || !readers[0]->Is<Convert>() ||
+        readers[0]->backward) {
+      continue;
+    }
+    const TensorDesc& wanted = graph.value(readers[0]->outputs[0]).desc;
+    if (!wanted.plain() || graph.value(rows).desc.dtype != DType::kF32) continue;
+    gather.outputs = readers[0]->outputs;
+    readers[0]->erased = true;
+  }
+  graph.Sweep();
+}
+
 }  // namespace
 
 void ChooseFormats(Graph& graph, const Target& target, bool editable, const Blame& blame) {
@@ -153,6 +178,7 @@ void ChooseFormats(Graph& graph, const Target& target, bool editable, const Blam
     }
   }
   FuseConvertsIntoFills(graph, target.device);
+  FuseConvertsIntoGathers(graph);
 }
 
 }  // namespace caffe::core

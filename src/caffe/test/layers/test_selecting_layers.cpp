@@ -99,6 +99,13 @@ const vector<LayerCase> kSelectingCases = {
      "type: 'Embed' embed_param { input_dim: 300 num_output: 257 bias_term: false }",
      {Labels({8, 9}, 300)},
      EmbedFormula},
+    {.name = "EmbedOfFrequentIndicesBeforeAProduct",
+     .layers = "layer { type: 'Embed' bottom: 'x0' top: 'e' "
+               "  embed_param { input_dim: 3 num_output: 16 bias_term: false } }"
+               "layer { type: 'InnerProduct' bottom: 'e' top: 'y' "
+               "  inner_product_param { num_output: 8 axis: 2 } }",
+     .inputs = {Labels({7, 10}, 3)},
+     .lean_steps = {{"Gather", 1}}},
     {"Filter",
      "type: 'Filter' top: 'y' top: 'z'",
      {Reals({6, 3}), Reals({6, 2, 1, 2}), Given({6, 1}, {1, 0.5, 0, 0, -1, 0})},

@@ -1,5 +1,5 @@
-// The gradient of an embedding. A stable sort brings each row's indices together, so their terms
-// are added in the same order in every run, without atomics.
+// An embedding, and its gradient. For that, a stable sort brings each row's indices together, so
+// their terms are added in the same order in every run, without atomics.
 #include <bit>
 #include <cub/device/device_radix_sort.cuh>
 
@@ -10,6 +10,40 @@
 
 namespace caffe::core::cuda {
 namespace {
+
+template <typename From, typename To, int V>
+__global__ void GatherKernel(DependentLaunch dependency, const From* table, int table_rows,
+                             const float* indices, Divisor packs, unsigned threads, To* y,
+                             LabelFault* fault) {
+  dependency.Wait();
+  if (ThreadIndex() >= threads) return;
+  int place = static_cast<int>(ThreadIndex());
+  const int pack = packs.DivMod(place);
+  const int row = LabelRule{}.Class(indices[place], table_rows, fault);
+  const Pack<From, V> given = LoadIf<V>(row >= 0, table + (row * packs.value() + pack) * V);
+  float values[V];
+#pragma unroll
+  for (int k = 0; k < V; ++k) values[k] = given[k];
+  Store(y + ThreadIndex() * V, values);
+}
+
+template <typename From, typename To, int V>
+void RunGather(const Gather& op, int64_t count, const Launch& launch) {
+  LaunchEach(GatherKernel<From, To, V>, count / V, launch.stream, launch.in<From>(Gather::kTable),
+             static_cast<int>(op.rows), launch.in<float>(Gather::kIndices), Divisor(op.width / V),
+             static_cast<unsigned>(count / V), launch.out<To>(), launch.fault);
+}
+
+/// The result has the table's type, unless ChooseFormats has narrowed that of an fp32 table.
+Kernel MakeGather(const Gather& op, const Target& /*target*/, const Signature& signature) {
+  const bool narrows = signature.in[Gather::kTable].dtype != signature.out[0].dtype;
+  const auto run = WithPack(signature.out[0].dtype, op.width, [&]<typename T>(T, auto width) {
+    return narrows ? &RunGather<float, T, width> : &RunGather<T, T, width>;
+  });
+  return {[=, count = signature.out[0].shape.count()](const Launch& launch) {
+    run(op, count, launch);
+  }};
+}
 
 /// An index that is out of range gets the row after the last.
 __global__ void RowsOfIndicesKernel(DependentLaunch dependency, const float* indices, int count,
@@ -31,13 +65,21 @@ __global__ void SumRowsKernel(DependentLaunch dependency, const unsigned* rows, 
   if (ThreadIndex() >= threads) return;
   int row = static_cast<int>(ThreadIndex());
   const int pack = packs.DivMod(row);
-  int first = 0;
-  for (int end = count; first < end;) {
-    const int middle = first + (end - first) / 2;
-    rows[middle] < row ? first = middle + 1 : end = middle;
-  }
+  const auto first_of = [&](int wanted, int first) {
+    for (int end = count; first < end;) {
+      const int middle = first + (end - first) / 2;
+      rows[middle] < wanted ? first = middle + 1 : end = middle;
+    }
+    return first;
+  };
+  const int first = first_of(row, 0);
+  // With the end known, the loads for a frequent index overlap. Most rows have few indices.
+  int end = first;
+  while (end < min(first + 4, count) && rows[end] == row) ++end;
+  if (end == first + 4) end = first_of(row + 1, end);
   double sums[V] = {};
-  for (int i = first; i < count && rows[i] == row; ++i) {
+#pragma unroll 8
+  for (int i = first; i < end; ++i) {
     const Pack<T, V> terms = Load<V>(dy + (places[i] * packs.value() + pack) * V);
 #pragma unroll
     for (int k = 0; k < V; ++k) sums[k] += terms[k];
@@ -78,6 +120,16 @@ Kernel MakeGatherGrad(const Grad<Gather>& grad, const Target& /*target*/,
     return Kernel{run, 4 * pitch * sizeof(int) + sort_bytes};
   });
 }
+
+const bool kGatherProvided = Provide<Gather>(
+    Backend::kCuda,
+    [](const Gather&, const Target&, Signature& signature) {
+      TensorDesc& table = signature.in[Gather::kTable];
+      MakePlain(table.dtype, {&table, &signature.out[0]});
+      MakePlain(DType::kF32, {&signature.in[Gather::kIndices]});
+      return !AnyEmpty(signature);
+    },
+    MakeGather);
 
 const bool kGatherGradProvided = Provide<Grad<Gather>>(
     Backend::kCuda,
