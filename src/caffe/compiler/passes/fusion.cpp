@@ -3,6 +3,7 @@
 
 #include "caffe/compiler/passes/passes.hpp"
 #include "caffe/ops/elementwise.hpp"
+#include "caffe/ops/loss/recomputed_softmax.hpp"
 #include "caffe/ops/movement/movement.hpp"
 #include "caffe/ops/normalization/gated_lrn.hpp"
 #include "caffe/ops/normalization/normalize.hpp"
@@ -164,6 +165,23 @@ static void GateInLrnGrad(Uses& uses, Node& grad) {
   fused.outputs = {bias->outputs[BiasGrad::kDz], bias->outputs[BiasGrad::kDBias]};
   uses.Replace(grad, std::move(fused), {bias});
 }
+
+/// Scores that come from outside the graph may be edited before the backward pass, which as in
+/// Caffe must not change the gradient.
+static void ReadScoresInLossGrad(Uses& uses, Node& grad) {
+  if (!grad.Is<Grad<SoftmaxLoss>>()) return;
+  const ValueId probabilities = grad.inputs[RecomputedSoftmaxLossGrad::kScores];
+  Node& loss = *uses.Producer(probabilities);
+  const ValueId scores = loss.inputs[SoftmaxLoss::kScores];
+  if (uses.SoleReader(probabilities) != &grad || uses.Producer(scores) == nullptr) return;
+  Node from_scores = grad;
+  from_scores.op = RecomputedSoftmaxLossGrad{loss.op.As<SoftmaxLoss>()};
+  from_scores.inputs[RecomputedSoftmaxLossGrad::kScores] = scores;
+  uses.Replace(grad, std::move(from_scores), {});
+  loss.outputs[SoftmaxLoss::kProbabilities] = kAbsent;
+}
+
+void RecomputeProbabilities(Graph& graph) { ApplyRules(graph, {ReadScoresInLossGrad}); }
 
 void FuseBeforeGradients(Graph& graph) { ApplyRules(graph, {ExtendNormalize}); }
 

@@ -44,6 +44,9 @@ void HoistGatesAboveSlices(Graph& graph);
 /// The gradients of a ReLU and a bias join that of the LRN after them.
 void FuseGatesIntoLrn(Graph& graph);
 
+/// A softmax loss stores no probabilities that only its gradient would read.
+void RecomputeProbabilities(Graph& graph);
+
 /// A residual sum and its ReLU join the convolution before them.
 void FuseShortcuts(Graph& graph);
 

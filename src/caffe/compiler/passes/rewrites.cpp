@@ -84,6 +84,7 @@ void RewriteAfterGradients(Graph& graph, const Rewrites& rewrites) {
   // Without a backward pass, this runs only now, after normalisations were folded into weights.
   if (rewrites.recompute && std::ranges::none_of(graph.nodes(), &Node::backward))
     ExpandIntoRegions(graph);
+  if (rewrites.recompute) RecomputeProbabilities(graph);
   if (rewrites.chained_gradients) ChainDataGradients(graph);
   if (rewrites.fuse) FuseAfterGradients(graph);
   if (rewrites.gated_lrn) FuseGatesIntoLrn(graph);

@@ -73,8 +73,9 @@ static void LowerSoftmaxWithLoss(core::Lowering& layer) {
     probabilities = EmitInfogainLoss(layer, axes, WeightedTargets(layer, op));
   } else {
     const core::Result scalar;
-    const auto results = layer.EmitAll(op, {layer.Bottom(0), layer.Bottom(1)},
-                                       {scalar, {layer.BottomShape()}, scalar});
+    const auto results =
+        layer.EmitAll(op, {layer.Bottom(0), layer.Bottom(1)},
+                      {scalar, {.shape = layer.BottomShape(), .optional = true}, scalar});
     layer.SetTop(0, results[core::SoftmaxLoss::kLoss]);
     probabilities = results[core::SoftmaxLoss::kProbabilities];
   }

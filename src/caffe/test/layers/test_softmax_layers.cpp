@@ -74,6 +74,19 @@ string SoftmaxLossWith(const string& settings) {
   return "type: 'SoftmaxWithLoss' loss_param { " + settings + " }";
 }
 
+/// A GPU's gradient of computed scores reads those, and no probabilities.
+LayerCase VocabularyRow(const string& name, int words) {
+  return {.name = name,
+          .layers = Text("layer { type: 'InnerProduct' bottom: 'x0' top: 'scores' "
+                         "  inner_product_param { axis: 2 bias_term: false num_output: ",
+                         words,
+                         " } }"
+                         "layer { type: 'SoftmaxWithLoss' bottom: 'scores' bottom: 'x1' top: 'y' "
+                         "  softmax_param { axis: 2 } loss_param { ignore_label: 1 } }"),
+          .inputs = {Reals({3, 1, 1}), Given({3, 1}, {words - 1.0, 1, 0})},
+          .slack = 3};
+}
+
 const vector<TestInput> kLabelledPixels = {Reals({2, 8, 5, 3}), Labels({2, 1, 5, 3}, 8)};
 
 const vector<LayerCase> kSoftmaxLossCases = {
@@ -86,6 +99,13 @@ const vector<LayerCase> kSoftmaxLossCases = {
      SoftmaxLossWith("ignore_label: 1"),
      {Reals({2, 3, 41, 37}), Labels({2, 41, 37}, 3)},
      CrossEntropyOver(0, 1)},
+    {"OddClassesOfPixels",
+     SoftmaxLossWith(""),
+     {Reals({2, 21, 17, 9}), Labels({2, 17, 9}, 21)},
+     CrossEntropyOver()},
+    VocabularyRow("ABlockForEachRow", 2051),
+    VocabularyRow("ABlockForEachRowOfPacks", 2056),
+    VocabularyRow("RowsBeyondSharedMemory", 60001),
     {"Full", SoftmaxLossWith("ignore_label: 2 normalization: FULL"), kLabelledPixels,
      CrossEntropyOver(30, 2)},
     {"SmoothedRows",

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "caffe/backend/reference/loops.hpp"
+#include "caffe/ops/loss/recomputed_softmax.hpp"
 
 namespace caffe::core::reference {
 namespace {
@@ -47,11 +48,17 @@ void RunSoftmaxGrad(const Grad<Softmax>& op, const Signature& /*operands*/, cons
   });
 }
 
+int64_t ProbabilityScratch(const SoftmaxLoss& /*op*/, const Signature& operands) {
+  if (operands.has_out(SoftmaxLoss::kProbabilities)) return 0;
+  return CeilDiv(operands.in[SoftmaxLoss::kScores].bytes(), sizeof(double));
+}
+
 template <typename T>
 void RunSoftmaxLoss(const SoftmaxLoss& op, const Signature& /*operands*/, const Launch& launch) {
   const T* labels = launch.in<T>(SoftmaxLoss::kLabels);
   T* loss = launch.out<T>(SoftmaxLoss::kLoss);
   T* probabilities = launch.out<T>(SoftmaxLoss::kProbabilities);
+  if (probabilities == nullptr) probabilities = static_cast<T*>(launch.workspace);
   T* divisor = launch.out<T>(SoftmaxLoss::kDivisor);
   LabelFault* fault = launch.fault;
   ComputeSoftmax(launch, op.axes, launch.in<T>(SoftmaxLoss::kScores), probabilities);
@@ -96,6 +103,18 @@ void RunSoftmaxLossGrad(const Grad<SoftmaxLoss>& op, const Signature& operands,
     const T truth = op.forward.Target<T>(i / axes.inner % axes.classes == label);
     dscores[i] = label < 0 ? T(0) : (probabilities[i] - truth) * (*dloss / *divisor);
   });
+}
+
+template <typename T>
+void RunRecomputedGrad(const RecomputedSoftmaxLossGrad& op, const Signature& operands,
+                       const Launch& launch) {
+  constexpr int kScores = RecomputedSoftmaxLossGrad::kScores;
+  ComputeSoftmax(launch, op.forward.axes, launch.in<T>(kScores), launch.out<T>());
+  std::vector<void*> inputs(launch.inputs.begin(), launch.inputs.end());
+  inputs[kScores] = launch.out();
+  Launch in_place = launch;
+  in_place.inputs = inputs;
+  RunSoftmaxLossGrad<T>({op.forward}, operands, in_place);
 }
 
 /// What Accuracy found for one sample.
@@ -158,8 +177,9 @@ void RunAccuracy(const Accuracy& op, const Signature& /*operands*/, const Launch
 const bool kClassScores[] = {
     Register<Softmax>(RunSoftmax<float>, RunSoftmax<double>),
     Register<Grad<Softmax>>(RunSoftmaxGrad<float>, RunSoftmaxGrad<double>),
-    Register<SoftmaxLoss>(RunSoftmaxLoss<float>, RunSoftmaxLoss<double>),
+    Register<SoftmaxLoss>(RunSoftmaxLoss<float>, RunSoftmaxLoss<double>, ProbabilityScratch),
     Register<Grad<SoftmaxLoss>>(RunSoftmaxLossGrad<float>, RunSoftmaxLossGrad<double>),
+    Register<RecomputedSoftmaxLossGrad>(RunRecomputedGrad<float>, RunRecomputedGrad<double>),
     Register<Accuracy>(RunAccuracy<float>, RunAccuracy<double>, AccuracyScratch),
 };
 
