@@ -1,9 +1,10 @@
 // Interpolation is a product with a banded matrix, which each run first writes into its workspace.
-#include "caffe/ops/pooling/interpolate.hpp"
+#include "caffe/backend/reference/pooling/interpolate.hpp"
 
 #include <cmath>
 
 #include "caffe/backend/reference/long_loops.hpp"
+#include "caffe/device/memory.hpp"
 
 namespace caffe::core::reference {
 
@@ -91,6 +92,19 @@ inline InterpolationBand MakeInterpolationBand(const Launch& launch, const Inter
     for (int64_t tap = 0; tap < band.taps; ++tap) weights[tap] /= total;
   });
   return band;
+}
+
+std::vector<InterpolationWeight> InterpolationWeights(const Interpolate& op, int64_t results) {
+  const Buffer memory(Device::kCpu, results * (FilterTaps(op) + 1) * sizeof(double));
+  const InterpolationBand band =
+      MakeInterpolationBand({.device = Device::kCpu, .workspace = memory.data()}, op, results);
+  std::vector<InterpolationWeight> weights;
+  for (int row = 0; row < results; ++row) {
+    for (auto column = static_cast<int>(band.Begin(row)); column < band.End(row); ++column) {
+      if (band.At(row, column) != 0) weights.push_back({row, column, band.At(row, column)});
+    }
+  }
+  return weights;
 }
 
 /// Computes one row's results for kCount neighbouring elements, which the CPU does in vectors.
