@@ -9,25 +9,16 @@
 
 namespace caffe::core {
 
-/// A blob's data on the host, as floats: its own, or a copy of doubles.
-class HostFloats : public std::span<const float> {
- public:
-  explicit HostFloats(const BlobBase& blob) {
-    if (blob.count() == 0) return;
-    const void* values = blob.data_storage().Read(Device::kCpu);
-    if (blob.data_storage().dtype() == DType::kF64) {
-      const auto* doubles = static_cast<const double*>(values);
-      copy_.assign(doubles, doubles + blob.count());
-      values = copy_.data();
-    }
-    span::operator=(span(static_cast<const float*>(values), blob.count()));
-  }
-  HostFloats(const HostFloats&) = delete;
-  HostFloats& operator=(const HostFloats&) = delete;
+/// A blob's data as floats, whatever its type. Null if it is empty.
+inline const float* FloatsOn(Device device, const BlobBase& blob) {
+  if (blob.count() == 0) return nullptr;
+  return static_cast<const float*>(
+      blob.data_storage().Read(device, {Shape(blob.shape()), DType::kF32}));
+}
 
- private:
-  std::vector<float> copy_;
-};
+inline std::span<const float> HostFloats(const BlobBase& blob) {
+  return {FloatsOn(Device::kCpu, blob), static_cast<size_t>(blob.count())};
+}
 
 /// Gives `top` the values, and `shape`, whose one -1 stands for what they make it.
 template <typename Dtype>

@@ -99,7 +99,7 @@ class DetectionEvaluator {
   /// From the best score down, a detection takes the object that it overlaps most, or is wrong.
   void MatchDetections(int image, Case& each, std::vector<float>& rows) const {
     const float margin = sizes_.empty() ? 0 : 1;
-    KeepBest(each.found, -1);
+    SortBestFirst(each.found);
     for (const Detection& detection : each.found) {
       const auto overlap = [&](const Target& target) {
         return Overlap(detection.box, target.box, margin);

@@ -1,11 +1,12 @@
 #include "caffe/layers/detection_output_layer.hpp"
 
 #include <cfloat>
-#include "caffe/base/parallel_for.hpp"
+
 #include "caffe/data/pipeline/setup.hpp"
 #include "caffe/detection/files/detection_files.hpp"
+#include "caffe/detection/kernels/box_finder.hpp"
+#include "caffe/detection/kernels/decoders.hpp"
 #include "caffe/detection/layers/box_blobs.hpp"
-#include "caffe/detection/layers/detections.hpp"
 
 namespace caffe {
 
@@ -13,57 +14,6 @@ static core::MultiBoxSizes SsdSizes(const LayerParameter& layer,
                                     const vector<core::Shape>& shapes) {
   return core::MultiBoxSizes::Of(layer, layer.detection_output_param(), shapes[0], shapes[1],
                                  shapes[2]);
-}
-
-/// The candidates of each class in one image, without their boxes.
-static void ListSsdCandidates(const DetectionOutputParameter& p, const core::MultiBoxSizes& sizes,
-                              const float* scores, std::span<core::Detections> of_class) {
-  const float least = p.has_confidence_threshold() ? p.confidence_threshold() : -FLT_MAX;
-  const int background = p.background_label_id();
-  for (int prior = 0; prior < sizes.priors; ++prior) {
-    for (int c = 0; c < sizes.classes; ++c, ++scores) {
-      if (*scores > least && c != background) of_class[c].push_back({*scores, prior, c});
-    }
-  }
-}
-
-/// For each image: by class, and within that by score.
-static vector<core::Detections> DetectBySsd(const DetectionOutputParameter& p,
-                                            const core::MultiBoxSizes& sizes, const float* offsets,
-                                            const float* scores, const float* priors) {
-  const size_t classes = sizes.classes;
-  vector<core::Detections> lists(sizes.images * classes);
-  ForEachInParallel(sizes.images, [&](size_t n) {
-    ListSsdCandidates(p, sizes, scores + n * sizes.priors * classes,
-                      std::span(lists).subspan(n * classes, classes));
-  });
-  const NonMaximumSuppressionParameter& nms = p.nms_param();
-  const float* variances = priors + size_t{4} * sizes.priors;
-  ForEachInParallel(lists.size(), [&](size_t list) {
-    core::KeepBest(lists[list], nms.has_top_k() ? nms.top_k() : -1);
-    for (core::Detection& each : lists[list]) {
-      const size_t prior = each.index;
-      const size_t place = list / classes * sizes.priors + prior;
-      each.box = core::DecodeBox(
-          static_cast<core::BoxCode>(p.code_type()), core::Box::At(priors + 4 * prior),
-          offsets + 4 * (p.share_location() ? place : place * classes + each.label),
-          p.variance_encoded_in_target() ? nullptr : variances + 4 * prior);
-      if (p.clip()) each.box = each.box.Clipped();
-    }
-    core::Suppression{nms.nms_threshold(), nms.eta()}.Apply(lists[list]);
-  });
-
-  vector<core::Detections> images(sizes.images);
-  for (size_t n = 0; n < images.size(); ++n) {
-    core::Detections& all = images[n];
-    for (const core::Detections& list : std::span(lists).subspan(n * classes, classes)) {
-      all.insert(all.end(), list.begin(), list.end());
-    }
-    for (int place = 0; core::Detection & each : all) each.index = place++;
-    core::KeepBest(all, p.keep_top_k());
-    std::ranges::sort(all, {}, &core::Detection::index);
-  }
-  return images;
 }
 
 template <typename Dtype>
@@ -94,10 +44,28 @@ void DetectionOutputLayer<Dtype>::Reshape(const Blobs<Dtype>& bottom, const Blob
 template <typename Dtype>
 void DetectionOutputLayer<Dtype>::Forward_cpu(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) {
   const LayerParameter& layer = this->layer_param_;
+  const DetectionOutputParameter& p = layer.detection_output_param();
+  const core::MultiBoxSizes sizes = SsdSizes(layer, core::ShapesOf(bottom));
+  core::BoxFinder& finder = this->finder();
+  const core::SsdDecoder decoder{
+      .places = sizes.priors,
+      .lists = sizes.classes,
+      .offsets = core::FloatsOn(finder.device(), *bottom[0]),
+      .scores = core::FloatsOn(finder.device(), *bottom[1]),
+      .priors = core::FloatsOn(finder.device(), *bottom[2]),
+      .least_score = p.has_confidence_threshold() ? p.confidence_threshold() : -FLT_MAX,
+      .background = p.background_label_id(),
+      .code = static_cast<core::BoxCode>(p.code_type()),
+      .box_per_class = !p.share_location(),
+      .uses_variances = !p.variance_encoded_in_target(),
+      .clips = p.clip()};
+  const NonMaximumSuppressionParameter& nms = p.nms_param();
   const vector<core::Detections> images =
-      DetectBySsd(layer.detection_output_param(), SsdSizes(layer, core::ShapesOf(bottom)),
-                  core::HostFloats(*bottom[0]).data(), core::HostFloats(*bottom[1]).data(),
-                  core::HostFloats(*bottom[2]).data());
+      finder.Find(sizes.images, decoder,
+                  {.best_of_list = nms.has_top_k() ? nms.top_k() : -1,
+                   .threshold = nms.nms_threshold(),
+                   .eta = nms.eta(),
+                   .best_of_image = p.keep_top_k()});
   core::WriteRows(core::DetectionRows(images), {1, 1, -1, core::kDetectionColumns}, *top[0]);
   if (files_ == nullptr) return;
   for (const core::Detections& image : images) files_->Add(image);

@@ -1,4 +1,4 @@
-// Scored boxes, and non-maximum suppression.
+// Scored boxes.
 #pragma once
 
 #include <span>
@@ -28,22 +28,7 @@ enum DetectionColumn {
   kDetectionColumns = kDetectionBox + 4
 };
 
-/// Leaves the `most` best, or all if that is negative, with the best first.
-void KeepBest(Detections& detections, int64_t most);
-
-struct Suppression {
-  /// A box goes if it overlaps a better one that stays by more than this.
-  float threshold;
-  /// For each box that stays, a threshold above 0.5 is multiplied by this.
-  float eta = 1;
-  /// Added to each side's length, as in BoxOf.
-  float margin = 0;
-  /// The largest number of boxes to keep, or -1 for no limit.
-  int64_t most = -1;
-
-  /// `detections` must have the best first, and keep their order.
-  void Apply(Detections& detections) const;
-};
+void SortBestFirst(Detections& detections);
 
 /// Rows of DetectionColumn for each image's detections. If no image has any, each gets one row of
 /// its number and then -1s.

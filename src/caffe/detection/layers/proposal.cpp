@@ -1,9 +1,9 @@
 #include "caffe/layers/proposal_layer.hpp"
 
-#include "caffe/base/parallel_for.hpp"
 #include "caffe/data/pipeline/setup.hpp"
+#include "caffe/detection/kernels/box_finder.hpp"
+#include "caffe/detection/kernels/decoders.hpp"
 #include "caffe/detection/layers/box_blobs.hpp"
-#include "caffe/detection/layers/detections.hpp"
 
 namespace caffe {
 
@@ -47,39 +47,6 @@ static void CheckProposal(const LayerParameter& layer, const vector<core::Shape>
   }
 }
 
-/// `info` is the image's height, width, and one scale or that of its height and its width.
-static core::Detections Propose(const ProposalParameter& p, const core::Shape& shape,
-                                const float* scores, const float* offsets,
-                                std::span<const float> info) {
-  const vector<core::Box> anchors = ProposalAnchors(p);
-  const int64_t cells = shape.count(2);
-  const float* of_objects = scores + std::ssize(anchors) * cells;
-  const auto least = static_cast<float>(p.min_size());
-  const float least_width = least * info[info.size() > 3 ? 3 : 2];
-  core::Detections found;
-  for (int64_t cell = 0; cell < cells; ++cell) {
-    const auto [row, column] = std::div(cell, shape[3]);
-    for (int64_t a = 0; a < std::ssize(anchors); ++a) {
-      core::Box anchor = anchors[a];
-      float shift[4];
-      for (int i = 0; i < 4; ++i) {
-        anchor.edge[i] += static_cast<float>((i % 2 == 0 ? column : row) * p.feat_stride());
-        shift[i] = offsets[(4 * a + i) * cells + cell];
-      }
-      const core::Box box =
-          core::DecodeBox<float>(core::BoxCode::kCenterSize, anchor, shift, nullptr)
-              .Clipped(info[1] - 1, info[0] - 1);
-      const float score = of_objects[a * cells + cell];
-      if (box.side(0, 1) >= least_width && box.side(1, 1) >= least * info[2] && !std::isnan(score))
-        found.push_back({score, static_cast<int>(found.size()), 0, box});
-    }
-  }
-  core::KeepBest(found, p.pre_nms_topn());
-  core::Suppression{.threshold = p.nms_thresh(), .margin = 1, .most = p.post_nms_topn()}.Apply(
-      found);
-  return found;
-}
-
 constexpr int kRegionColumns = 5;
 
 template <typename Dtype>
@@ -94,17 +61,25 @@ void ProposalLayer<Dtype>::Reshape(const Blobs<Dtype>& bottom, const Blobs<Dtype
 
 template <typename Dtype>
 void ProposalLayer<Dtype>::Forward_cpu(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) {
-  const vector<core::Shape> shapes = core::ShapesOf(bottom);
-  const core::HostFloats scores(*bottom[0]);
-  const core::HostFloats offsets(*bottom[1]);
-  const core::HostFloats infos(*bottom[2]);
-  vector<core::Detections> images(shapes[0][0]);
-  ForEachInParallel(images.size(), [&](size_t n) {
-    const size_t info = shapes[2].count(1);
-    images[n] = Propose(
-        this->layer_param_.proposal_param(), shapes[0], scores.data() + n * shapes[0].count(1),
-        offsets.data() + n * shapes[1].count(1), infos.subspan(n % shapes[2][0] * info, info));
-  });
+  const ProposalParameter& p = this->layer_param_.proposal_param();
+  const vector<core::Box> anchors = ProposalAnchors(p);
+  core::BoxFinder& finder = this->finder();
+  const core::ProposalDecoder decoder{.places = bottom[0]->count(1) / 2,
+                                      .scores = core::FloatsOn(finder.device(), *bottom[0]),
+                                      .offsets = core::FloatsOn(finder.device(), *bottom[1]),
+                                      .infos = core::FloatsOn(finder.device(), *bottom[2]),
+                                      .info_rows = bottom[2]->shape(0),
+                                      .info_columns = bottom[2]->count(1),
+                                      .anchors = finder.Table(anchors),
+                                      .anchor_count = static_cast<int>(anchors.size()),
+                                      .columns = bottom[0]->shape(3),
+                                      .stride = p.feat_stride(),
+                                      .least_side = static_cast<float>(p.min_size())};
+  const vector<core::Detections> images = finder.Find(bottom[0]->shape(0), decoder,
+                                                      {.best_of_list = p.pre_nms_topn(),
+                                                       .threshold = p.nms_thresh(),
+                                                       .margin = 1,
+                                                       .best_of_image = p.post_nms_topn()});
   vector<float> regions;
   vector<float> their_scores;
   for (size_t n = 0; n < images.size(); ++n) {

@@ -1,23 +1,19 @@
 #include "caffe/layers/yolov3_detection_output_layer.hpp"
 
-#include <deque>
-#include "caffe/base/parallel_for.hpp"
 #include "caffe/data/pipeline/setup.hpp"
+#include "caffe/detection/kernels/box_finder.hpp"
+#include "caffe/detection/kernels/decoders.hpp"
 #include "caffe/detection/layers/box_blobs.hpp"
-#include "caffe/detection/layers/detections.hpp"
 
 namespace caffe {
-
-/// Each anchor's channels: x, y, width, height, whether there is an object, and then its class.
-constexpr int kYoloBoxChannels = 5;
 
 static void CheckYolo(const LayerParameter& layer, const vector<core::Shape>& shapes) {
   const Yolov3DetectionOutputParameter& p = layer.yolov3_detection_output_param();
   if (p.gaussian_box()) throw Error("gaussian_box is not supported");
   const int64_t scales = std::ssize(shapes);
   const int64_t anchors = core::PositiveSize("num_box", p.num_box());
-  const int64_t channels =
-      anchors * (int64_t{kYoloBoxChannels} + core::PositiveSize("num_classes", p.num_classes()));
+  const int64_t channels = anchors * (int64_t{core::YoloDecoder::kBoxChannels} +
+                                      core::PositiveSize("num_classes", p.num_classes()));
   if (p.mask_group_num() != scales) {
     throw Error("mask_group_num is ", p.mask_group_num(), ", but there are ", scales, " bottoms");
   }
@@ -39,42 +35,6 @@ static void CheckYolo(const LayerParameter& layer, const vector<core::Shape>& sh
   }
 }
 
-/// Adds the boxes of one image at one scale, each with its best class. The other classes of a box
-/// would not survive the suppression, which compares all classes.
-static void ListYoloCandidates(const Yolov3DetectionOutputParameter& p, int scale,
-                               const core::Shape& shape, const float* image,
-                               core::Detections& found) {
-  const auto sigmoid = [](float x) { return 1 / (1 + std::exp(-x)); };
-  const int64_t cells = shape.count(2);
-  const auto columns = static_cast<float>(shape[3]);
-  const auto rows = static_cast<float>(shape[2]);
-  const auto pixels = static_cast<float>(p.anchors_scale(scale));
-  const auto classes = static_cast<int>(p.num_classes());
-  const int masks = p.mask_size() / static_cast<int>(p.mask_group_num());
-  for (int64_t cell = 0; cell < cells; ++cell) {
-    for (int a = 0; a < static_cast<int>(p.num_box()); ++a) {
-      const float* first = image + cells * a * (kYoloBoxChannels + classes) + cell;
-      const auto channel = [&](int c) { return first[c * cells]; };
-      const float presence = sigmoid(channel(4));
-      if (!(presence > p.confidence_threshold())) continue;
-      int best = 0;
-      for (int c = 1; c < classes; ++c) {
-        if (channel(kYoloBoxChannels + c) > channel(kYoloBoxChannels + best)) best = c;
-      }
-      const float score = presence * sigmoid(channel(kYoloBoxChannels + best));
-      if (!(score > p.confidence_threshold())) continue;
-      const auto anchor = static_cast<int>(p.mask(scale * masks + a));
-      const auto [y, x] = std::div(cell, shape[3]);
-      const core::Box box =
-          core::Box::Around((static_cast<float>(x) + sigmoid(channel(0))) / columns,
-                            (static_cast<float>(y) + sigmoid(channel(1))) / rows,
-                            std::exp(channel(2)) * p.biases(2 * anchor) / (pixels * columns),
-                            std::exp(channel(3)) * p.biases(2 * anchor + 1) / (pixels * rows));
-      found.push_back({score, static_cast<int>(found.size()), best + 1, box});
-    }
-  }
-}
-
 template <typename Dtype>
 void Yolov3DetectionOutputLayer<Dtype>::Reshape(const Blobs<Dtype>& bottom,
                                                 const Blobs<Dtype>& top) {
@@ -86,17 +46,31 @@ template <typename Dtype>
 void Yolov3DetectionOutputLayer<Dtype>::Forward_cpu(const Blobs<Dtype>& bottom,
                                                     const Blobs<Dtype>& top) {
   const Yolov3DetectionOutputParameter& p = this->layer_param_.yolov3_detection_output_param();
-  const vector<core::Shape> shapes = core::ShapesOf(bottom);
-  std::deque<core::HostFloats> values;
-  for (const Blob<Dtype>* blob : bottom) values.emplace_back(*blob);
-  vector<core::Detections> images(shapes[0][0]);
-  ForEachInParallel(images.size(), [&](size_t n) {
-    for (int i = 0; i < std::ssize(shapes); ++i) {
-      ListYoloCandidates(p, i, shapes[i], values[i].data() + n * shapes[i].count(1), images[n]);
+  core::BoxFinder& finder = this->finder();
+  const auto per_scale = static_cast<int>(p.num_box());
+  const int masks = p.mask_size() / static_cast<int>(p.mask_group_num());
+  vector<core::YoloDecoder::Anchor> anchors;
+  int64_t places = 0;
+  for (int scale = 0; scale < std::ssize(bottom); ++scale) {
+    const Blob<Dtype>& map = *bottom[scale];
+    const float* values = core::FloatsOn(finder.device(), map);
+    for (int a = 0; a < per_scale; ++a) {
+      const auto anchor = static_cast<int>(p.mask(scale * masks + a));
+      anchors.push_back({values, map.shape(2), map.shape(3), static_cast<int>(places),
+                         p.biases(2 * anchor), p.biases(2 * anchor + 1),
+                         static_cast<float>(p.anchors_scale(scale))});
     }
-    core::KeepBest(images[n], -1);
-    core::Suppression{p.nms_threshold()}.Apply(images[n]);
-  });
+    places += int64_t{map.count(2)} * per_scale;
+  }
+  if (places * bottom[0]->shape(0) > INT_MAX)
+    throw Error("the bottoms have more than ", INT_MAX, " boxes; use a smaller batch");
+  const core::YoloDecoder decoder{.places = static_cast<int>(places),
+                                  .anchors = finder.Table(anchors),
+                                  .per_scale = per_scale,
+                                  .classes = static_cast<int>(p.num_classes()),
+                                  .least_score = p.confidence_threshold()};
+  const vector<core::Detections> images =
+      finder.Find(bottom[0]->shape(0), decoder, {.threshold = p.nms_threshold()});
   core::WriteRows(core::DetectionRows(images), {1, 1, -1, core::kDetectionColumns}, *top[0]);
 }
 
