@@ -78,6 +78,7 @@ def test_the_example_agrees_with_numpy(built, device):
 
 
 def test_op_layers_have_gradients_and_parameters_and_are_exported(built, device):
+    pytest.importorskip("onnxruntime")
     Path("net.prototxt").write_text(ACTIVATED)
     built.python(f"""
         import caffe.onnx
