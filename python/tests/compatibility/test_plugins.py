@@ -120,7 +120,8 @@ def test_an_op_layer_is_inside_the_convolution_wherever_a_builtin_one_is(built, 
 
     layers = layers_of_convolutions(ACTIVATED)
     assert layers == layers_of_convolutions(ACTIVATED.replace('"Mish"', '"ELU"'))
-    assert ("conv1 + mish" if device == "gpu" else "conv1") in layers
+    # A CPU without tuned kernels fuses neither.
+    assert "conv1 + mish" in layers or (device == "cpu" and "conv1" in layers)
 
 
 def test_an_op_layers_error_names_the_line(built):

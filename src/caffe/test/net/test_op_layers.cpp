@@ -1,7 +1,9 @@
 // Layers that are written through the installed interface, as a plugin's are.
 #include <gmock/gmock.h>
 
+#include "caffe/compiler/passes/rewrites.hpp"
 #include "caffe/lowering.hpp"
+#include "caffe/net/executor.hpp"
 #include "caffe/test/support/layer_test.hpp"
 
 namespace caffe {
@@ -46,8 +48,8 @@ const vector<LayerCase> kOpLayerCases = {
      .slack = 2},
 };
 
-/// The kernels of a lean pass through a convolution and an activation of that type.
-vector<string> StepsAfterAConvolution(const string& type, const TestTarget& target) {
+/// A convolution and an activation of that type, after a lean pass.
+TestNet ActivatedConvolution(const string& type, const TestTarget& target) {
   const string text = R"(input: 'x' input_shape { dim: [4, 32, 12, 12] }
       layer { type: 'Convolution' bottom: 'x' top: 'a'
               convolution_param { num_output: 64 kernel_size: 3 pad: 1 } }
@@ -55,7 +57,7 @@ vector<string> StepsAfterAConvolution(const string& type, const TestTarget& targ
   TestNet net(ParseNet(text + type + "' }", TEST), target);
   net.With([](auto& each) { each.set_lean(true); });
   net.Forward();
-  return net.StepNames();
+  return net;
 }
 
 }  // namespace
@@ -65,12 +67,11 @@ INSTANTIATE_LAYER_TESTS(OpLayer, kOpLayerCases);
 class OpLayerFusion : public TargetTest {};
 
 TEST_P(OpLayerFusion, IsThatOfABuiltinLayer) {
-  const vector<string> steps = StepsAfterAConvolution("SampleMish", GetParam());
-  EXPECT_EQ(steps, StepsAfterAConvolution("ELU", GetParam()));
-  const Precision precision = GetParam().precision;
-  if (precision == Precision::kBf16 || precision == Precision::kFp16) {
-    EXPECT_THAT(steps, testing::Not(testing::Contains("Region")));
-  }
+  const TestNet net = ActivatedConvolution("SampleMish", GetParam());
+  EXPECT_EQ(net.StepNames(), ActivatedConvolution("ELU", GetParam()).StepNames());
+  const core::Target target = net.With([](auto& each) { return each.executor().target(); });
+  const bool fuses = core::Rewrites::For(target).epilogue_regions;
+  EXPECT_THAT(net.StepNames(), testing::Contains(fuses ? "FusedProduct" : "Region"));
 }
 
 INSTANTIATE_TARGET_TESTS(OpLayerFusion);
