@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "caffe/base/scope_guards.hpp"
 #include "caffe/base/suggest.hpp"
 #include "caffe/error.hpp"
 
@@ -13,24 +14,28 @@ std::string HintForUnregistered(const std::string& name, const std::vector<std::
   return guess + (guess.empty() ? "; if" : " If") + " it comes from a plugin, load that first";
 }
 
-static thread_local RegistrationBatch* open_batch = nullptr;
+/// That of the innermost RegisterAllOrNone, or null.
+static struct RegistrationBatch {
+  std::vector<Undo> undos;
+  std::string error;
+}* open_batch = nullptr;
 
 void Register(const std::function<Undo()>& add) {
   try {
     Undo undo = add();
-    if (open_batch != nullptr) open_batch->undos_.push_back(std::move(undo));
+    if (open_batch != nullptr) open_batch->undos.push_back(std::move(undo));
   } catch (const Error& error) {
     if (open_batch == nullptr) throw;
-    if (open_batch->error_.empty()) open_batch->error_ = error.what();
+    if (open_batch->error.empty()) open_batch->error = error.what();
   }
 }
 
-RegistrationBatch::RegistrationBatch() : outer_(std::exchange(open_batch, this)) {}
-RegistrationBatch::~RegistrationBatch() { open_batch = outer_; }
-
-std::string RegistrationBatch::Finish() {
-  for (; !error_.empty() && !undos_.empty(); undos_.pop_back()) undos_.back()();
-  return error_;
+std::string RegisterAllOrNone(const std::function<void()>& load) {
+  RegistrationBatch batch;
+  const ScopeExit close([outer = std::exchange(open_batch, &batch)] { open_batch = outer; });
+  load();
+  for (; !batch.error.empty() && !batch.undos.empty(); batch.undos.pop_back()) batch.undos.back()();
+  return batch.error;
 }
 
 }  // namespace caffe::core

@@ -16,23 +16,8 @@ using Undo = std::function<void()>;
 /// Calls `add`, which either throws Error and changes nothing, or returns how to take it back.
 void Register(const std::function<Undo()>& add);
 
-/// While it lives, Register does not throw on this thread.
-class RegistrationBatch {
- public:
-  RegistrationBatch();
-  RegistrationBatch(const RegistrationBatch&) = delete;
-  RegistrationBatch& operator=(const RegistrationBatch&) = delete;
-  ~RegistrationBatch();
-
-  /// The first error, if there was one. All of the batch has then been taken back.
-  std::string Finish();
-
- private:
-  friend void Register(const std::function<Undo()>& add);
-
-  RegistrationBatch* outer_;
-  std::vector<Undo> undos_;
-  std::string error_;
-};
+/// Calls `load`, during which Register does not throw. Returns the first error, if there was one;
+/// all that `load` registered has then been taken back. No other thread may register meanwhile.
+std::string RegisterAllOrNone(const std::function<void()>& load);
 
 }  // namespace caffe::core

@@ -1,4 +1,6 @@
 // Ranks on GPUs.
+#include "caffe/base/environment.hpp"
+#include "caffe/base/scope_guards.hpp"
 #include "caffe/comm/communicator.hpp"
 #include "caffe/comm/nccl_version.hpp"
 #include "caffe/error.hpp"
@@ -10,7 +12,6 @@
 #include <nccl.h>
 
 #include <cstdlib>
-#include <cstring>
 #include <future>
 #include <set>
 #include <utility>
@@ -82,24 +83,15 @@ void SetDefault(const char* name, const std::string& value) {
   setenv(name, value.c_str(), /*replace=*/0);
 }
 
-/// Hides NCCL_COMM_ID from NCCL while it lives. Given that variable, NCCL would meet at its address
-/// itself, which works only within rank 0's subnet, and waits only a minute for rank 0.
-class HiddenCommId {
- public:
-  HiddenCommId() {
-    if (const char* value = std::getenv(kName)) value_ = value;
-    unsetenv(kName);
-  }
-  HiddenCommId(const HiddenCommId&) = delete;
-  HiddenCommId& operator=(const HiddenCommId&) = delete;
-  ~HiddenCommId() {
-    if (value_) SetDefault(kName, *value_);
-  }
-
- private:
-  static constexpr const char* kName = "NCCL_COMM_ID";
-  std::optional<std::string> value_;
-};
+/// Hides NCCL_COMM_ID from NCCL while the result lives. Given that variable, NCCL would meet at its
+/// address itself, which works only within rank 0's subnet, and waits only a minute for rank 0.
+auto HideCommId() {
+  const std::string address = GetEnv("NCCL_COMM_ID");
+  unsetenv("NCCL_COMM_ID");
+  return ScopeExit([address] {
+    if (!address.empty()) SetDefault("NCCL_COMM_ID", address);
+  });
+}
 
 class NcclCommunicator final : public Communicator {
  public:
@@ -110,7 +102,7 @@ class NcclCommunicator final : public Communicator {
     UnbindThread();  // OMP_PROC_BIND puts the main threads of all ranks on the same core.
     rendezvous_.watchdog().During([&] {
       Configure(place);
-      const HiddenCommId hidden;
+      const auto hidden = HideCommId();
       ncclUniqueId id{};
       if (rank() == 0) nccl_.Check(nccl_.GetUniqueId(&id));
       nccl_.Check(nccl_.CommInitRank(&comm_, size(), rendezvous_.AllGather(id)[0], rank()));
@@ -169,13 +161,9 @@ class NcclCommunicator final : public Communicator {
 
   int LaunchDirectly(const std::function<void()>& enqueue, bool proposed) override {
     direct_ = {.active = true, .first_has_vote = proposed};
-    try {
-      enqueue();
-    } catch (...) {
-      direct_ = {};
-      throw;
-    }
-    return std::exchange(direct_, {}).exchanges;
+    const ScopeExit end([this] { direct_ = {}; });
+    enqueue();
+    return direct_.exchanges;
   }
 
   std::optional<uint64_t> ProposeGraph(uint64_t work, int exchanges) override {
@@ -219,8 +207,7 @@ class NcclCommunicator final : public Communicator {
     if (std::set(gpus.begin(), gpus.end()).size() == gpus.size()) return;
     // NCCL refuses two ranks on one GPU, unless it takes them for two hosts.
     const std::string prefix = "doppio-rank-";
-    const char* host = std::getenv("NCCL_HOSTID");
-    const bool inherited = host != nullptr && std::string_view(host).starts_with(prefix);
+    const bool inherited = GetEnv("NCCL_HOSTID").starts_with(prefix);
     setenv("NCCL_HOSTID", Text(prefix, rank()).c_str(), /*replace=*/inherited ? 1 : 0);
     SetDefault("NCCL_IB_DISABLE", "1");
     SetDefault("NCCL_NET", "Socket");

@@ -8,20 +8,16 @@
 #include <filesystem>
 #include <random>
 
+#include "caffe/base/environment.hpp"
 #include "caffe/error.hpp"
 
 namespace caffe::core {
 namespace {
 
-std::string Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
-bool IsSet(const char* name) { return !Variable(name).empty(); }
+bool IsSet(const char* name) { return !GetEnv(name).empty(); }
 
 int CountIn(const char* name, std::optional<int> otherwise = std::nullopt) {
-  const std::string text = Variable(name);
+  const std::string text = GetEnv(name);
   if (text.empty() && otherwise) return *otherwise;
   int count = 0;
   const auto [end, fault] = std::from_chars(text.data(), text.data() + text.size(), count);
@@ -32,8 +28,8 @@ int CountIn(const char* name, std::optional<int> otherwise = std::nullopt) {
 }
 
 std::string AddressOfRankZero() {
-  const std::string master = Variable("MASTER_ADDR");
-  if (IsSet("NCCL_COMM_ID") || master.empty()) return Variable("NCCL_COMM_ID");
+  const std::string master = GetEnv("MASTER_ADDR");
+  if (IsSet("NCCL_COMM_ID") || master.empty()) return GetEnv("NCCL_COMM_ID");
   constexpr int kTorchDefaultPort = 29500;
   // torchrun itself listens on MASTER_PORT.
   return Text(master, ':', CountIn("MASTER_PORT", kTorchDefaultPort) + int64_t{1});
@@ -57,7 +53,7 @@ RankPlace SpawnedPlace() {
   RankPlace place = ReadPlace("CAFFE_RANK", "CAFFE_RANKS", "", "CAFFE_LOCAL_RANKS");
   if (place.local_size == 0) place.local_size = place.size;
   place.local_rank = place.rank % place.local_size;
-  place.job = Variable("CAFFE_JOB");
+  place.job = GetEnv("CAFFE_JOB");
   place.spawned = true;
   return place;
 }
@@ -66,8 +62,8 @@ RankPlace SpawnedPlace() {
 RankPlace TorchPlace() {
   RankPlace place = ReadPlace("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE");
   place.job = place.size == 1 ? NewJobName()
-                              : Text(place.address, ' ', Variable("TORCHELASTIC_RUN_ID"), ' ',
-                                     Variable("TORCHELASTIC_RESTART_COUNT"));
+                              : Text(place.address, ' ', GetEnv("TORCHELASTIC_RUN_ID"), ' ',
+                                     GetEnv("TORCHELASTIC_RESTART_COUNT"));
   if (place.local_size > 0) return place;
   for (const char* loopback : {"127.", "localhost:", "::1:", "[::1]:"}) {
     if (place.address.starts_with(loopback)) place.local_size = place.size;
@@ -93,7 +89,7 @@ RankPlace SlurmPlace() {
   if (hosts > 0) place.local_size = (place.size - 1) / hosts + 1;
   place.has_mpi = IsSet("PMIX_RANK") || IsSet("PMI_RANK");
   if (place.one_host() || !place.address.empty() || !place.has_mpi) {
-    place.job = Text("slurm ", Variable("SLURM_JOB_ID"), '.', Variable("SLURM_STEP_ID"));
+    place.job = Text("slurm ", GetEnv("SLURM_JOB_ID"), '.', GetEnv("SLURM_STEP_ID"));
   }
   return place;
 }
@@ -158,7 +154,7 @@ int ChooseGpu(const RankPlace& place, std::span<const int> gpus) {
 
 double DefaultRankTimeout() {
   constexpr double kDefaultSeconds = 300;
-  const std::string text = Variable("CAFFE_RANK_TIMEOUT");
+  const std::string text = GetEnv("CAFFE_RANK_TIMEOUT");
   return text.empty() ? kDefaultSeconds : ParseRankTimeout(text);
 }
 

@@ -12,6 +12,7 @@
 #include <thread>
 #include <utility>
 
+#include "caffe/base/scope_guards.hpp"
 #include "caffe/device/cpus.hpp"
 #include "caffe/error.hpp"
 
@@ -43,35 +44,7 @@ std::string DescribeExit(int status) {
   return Text("was ended by signal ", WTERMSIG(status), " (", strsignal(WTERMSIG(status)), ")");
 }
 
-/// While it lives, this process passes the signals that concern a solver on to another.
-class SignalRelay {
- public:
-  explicit SignalRelay(int pid) {
-    target = pid;
-    struct sigaction action = {};
-    action.sa_handler = [](int number) { kill(target, number); };
-    action.sa_flags = SA_RESTART;
-    for (size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals[i], &action, &previous_[i]);
-  }
-  SignalRelay(const SignalRelay&) = delete;
-  SignalRelay& operator=(const SignalRelay&) = delete;
-  ~SignalRelay() {
-    for (size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals[i], &previous_[i], nullptr);
-  }
-
- private:
-  static constexpr std::array kSignals = {SIGINT, SIGTERM, SIGHUP};
-  static inline std::atomic<int> target;
-  std::array<struct sigaction, kSignals.size()> previous_{};
-};
-
 }  // namespace
-
-InheritedFile::InheritedFile(int file, const std::string& what) : file_(file) {
-  if (file < 0) throw RankError("cannot start ranks: ", what, ": ", std::strerror(errno));
-}
-
-InheritedFile::~InheritedFile() { close(file_); }
 
 RankProcesses::RankProcesses(const Command& command, int first, int count, const RankPlace& host)
     : job_(NewJobName()), table_(job_, host.size * count) {
@@ -145,7 +118,9 @@ void RankProcesses::Wait() {
 }
 
 void RankProcesses::Supervise() {
-  const SignalRelay relay(children_.at(0).pid);
+  static std::atomic<int> first_rank;
+  first_rank = children_.at(0).pid;
+  const SignalScope relay({SIGINT, SIGTERM, SIGHUP}, [](int number) { kill(first_rank, number); });
   Wait();
 }
 

@@ -8,22 +8,6 @@
 
 namespace caffe::core {
 
-/// Owns an open file that ranks can inherit, and then reach by a path without spaces or colons.
-class InheritedFile {
- public:
-  /// Throws RankError, which names `what`, if `file` is negative.
-  InheritedFile(int file, const std::string& what);
-  InheritedFile(const InheritedFile&) = delete;
-  InheritedFile& operator=(const InheritedFile&) = delete;
-  ~InheritedFile();
-
-  int number() const { return file_; }
-  std::string path() const { return "/proc/self/fd/" + std::to_string(file_); }
-
- private:
-  int file_;
-};
-
 /// Ranks that this process starts on its own host. None outlives this object, and all get SIGTERM
 /// if the thread that started them ends.
 class RankProcesses {

@@ -10,40 +10,29 @@
 #include <cstring>
 #include <thread>
 
+#include "caffe/base/scope_guards.hpp"
 #include "caffe/error.hpp"
 
 namespace caffe::core {
-namespace {
 
-class TableLock {
- public:
-  explicit TableLock(int file) : file_(file) { flock(file_, LOCK_EX); }
-  TableLock(const TableLock&) = delete;
-  TableLock& operator=(const TableLock&) = delete;
-  ~TableLock() { flock(file_, LOCK_UN); }
-
- private:
-  int file_;
-};
-
-}  // namespace
+static auto LockTable(const OpenFile& file) {
+  flock(file.fd(), LOCK_EX);
+  return ScopeExit([&file] { flock(file.fd(), LOCK_UN); });
+}
 
 RankTable::RankTable(const std::string& job, int size)
     : name_(Text("/doppio-", geteuid(), '-', std::hex, std::hash<std::string>()(job))),
-      size_(size) {
+      size_(size),
+      file_(shm_open(name_.c_str(), O_RDWR | O_CREAT, S_IRUSR | S_IWUSR)) {
   const auto refuse = [&](int code) {
     throw RankError("the ranks of a host meet in /dev/shm", name_, ": ", std::strerror(code));
   };
-  const int file = shm_open(name_.c_str(), O_RDWR | O_CREAT, S_IRUSR | S_IWUSR);
+  const int file = file_.fd();
   if (file < 0) refuse(errno);
-  file_ = {new int(file), [](const int* held) {
-             close(*held);
-             delete held;
-           }};
   struct stat status = {};
   if (fstat(file, &status) != 0 || status.st_uid != geteuid()) refuse(EPERM);
 
-  const TableLock lock(file);
+  const auto lock = LockTable(file_);
   const size_t bytes = size * sizeof(Slot);
   if (const int code = posix_fallocate(file, 0, static_cast<off_t>(bytes)); code != 0) refuse(code);
   void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
@@ -60,7 +49,7 @@ void RankTable::ClearIfAbandoned() {
 }
 
 void RankTable::Register(int rank, int pid) {
-  const TableLock lock(*file_);
+  const auto lock = LockTable(file_);
   Slot& slot = slots_[rank];
   const ProcessId newcomer = ProcessId::Of(pid);
   if (slot.registered && slot.process.pid == pid) return;

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "caffe/base/open_file.hpp"
 #include "caffe/comm/process_id.hpp"
 
 namespace caffe::core {
@@ -61,7 +62,7 @@ class RankTable {
   std::string name_;
   int size_;
   std::atomic<bool> linked_ = true;
-  std::shared_ptr<int> file_;
+  OpenFile file_;
   std::shared_ptr<Slot[]> slots_;
 };
 

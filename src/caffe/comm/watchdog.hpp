@@ -1,11 +1,11 @@
 #pragma once
 
 #include <atomic>
-#include <mutex>
 #include <optional>
 #include <thread>
 #include <vector>
 
+#include "caffe/base/scope_guards.hpp"
 #include "caffe/comm/mpi.hpp"
 #include "caffe/comm/place.hpp"
 #include "caffe/comm/rank_table.hpp"
@@ -35,14 +35,8 @@ class Watchdog {
   /// Calls `wait` between BeginWait and EndWait.
   template <typename Call>
   void During(Call wait) {
-    const uint64_t number = BeginWait();
-    try {
-      wait();
-    } catch (...) {
-      EndWait(number);
-      throw;
-    }
-    EndWait(number);
+    const ScopeExit end([this, number = BeginWait()] { EndWait(number); });
+    wait();
   }
 
  private:

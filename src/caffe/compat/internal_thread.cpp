@@ -6,12 +6,10 @@
 
 namespace caffe {
 
-static std::stop_token& StopTokenOfThisThread() {
-  thread_local std::stop_token token;
-  return token;
-}
+/// Belongs to the thread, as Boost's interruption flag does: BlockingQueue::pop has no argument.
+static thread_local std::stop_token own_stop_token;
 
-std::stop_token InternalThread::CurrentStopToken() { return StopTokenOfThisThread(); }
+std::stop_token InternalThread::CurrentStopToken() { return own_stop_token; }
 
 void InternalThread::StartInternalThread() {
   if (is_started()) throw Error("the thread has already been started; stop it first");
@@ -30,7 +28,7 @@ void InternalThread::StartInternalThread() {
     Caffe::set_solver_count(ranks);
     Caffe::set_solver_rank(rank);
     Caffe::set_multiprocess(multiprocess);
-    StopTokenOfThisThread() = stop_.get_token();
+    own_stop_token = stop_.get_token();
     try {
       InternalThreadEntry();
     } catch (const ThreadInterrupted&) {

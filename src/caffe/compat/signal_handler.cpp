@@ -3,52 +3,40 @@
 #include <array>
 #include <atomic>
 #include <csignal>
+#include <optional>
+
+#include "caffe/base/scope_guards.hpp"
 
 namespace caffe {
 namespace {
 
-struct WatchedSignal {
-  int number;
-  std::atomic<bool> pending;
-  struct sigaction previous;
-};
-
-// In the order in which they are served, so that a snapshot that was asked for precedes a stop.
-std::array<WatchedSignal, 4> watched_signals{{{SIGHUP}, {SIGINT}, {SIGTERM}, {SIGPIPE}}};
+std::array<std::atomic<bool>, NSIG> pending_signals;
+std::optional<core::SignalScope> watched_signals, ignored_signals;
 std::atomic<bool> signals_are_watched = false;
-
-void NoteSignal(int number) {
-  for (WatchedSignal& each : watched_signals) {
-    if (each.number == number) each.pending = true;
-  }
-}
 
 }  // namespace
 
 SignalHandler::SignalHandler(SolverAction::Enum on_sigint, SolverAction::Enum on_sighup)
     : on_sigint_(on_sigint), on_sighup_(on_sighup) {
   if (signals_are_watched.exchange(true)) throw Error("there is a SignalHandler already");
-  for (WatchedSignal& each : watched_signals) {
-    struct sigaction action = {};
-    action.sa_handler = each.number == SIGPIPE ? SIG_IGN : NoteSignal;
-    action.sa_flags = SA_RESTART;
-    each.pending = false;
-    sigaction(each.number, &action, &each.previous);
-  }
+  for (std::atomic<bool>& pending : pending_signals) pending = false;
+  watched_signals.emplace(vector{SIGHUP, SIGINT, SIGTERM},
+                          [](int number) { pending_signals[number] = true; });
+  ignored_signals.emplace(vector{SIGPIPE}, SIG_IGN);
 }
 
 SignalHandler::~SignalHandler() {
-  for (const WatchedSignal& each : watched_signals) sigaction(each.number, &each.previous, nullptr);
+  watched_signals.reset();
+  ignored_signals.reset();
   signals_are_watched = false;
 }
 
 ActionCallback SignalHandler::GetActionFunction() const {
   return [on_sigint = on_sigint_, on_sighup = on_sighup_] {
-    for (WatchedSignal& each : watched_signals) {
-      if (!each.pending.exchange(false)) continue;
-      if (each.number == SIGTERM) return SolverAction::STOP;
-      const SolverAction::Enum action = each.number == SIGINT ? on_sigint : on_sighup;
-      if (action != SolverAction::NONE) return action;
+    // In this order, so that a snapshot that was asked for precedes a stop.
+    for (const auto& [number, action] :
+         {pair(SIGHUP, on_sighup), {SIGINT, on_sigint}, {SIGTERM, SolverAction::STOP}}) {
+      if (pending_signals[number].exchange(false) && action != SolverAction::NONE) return action;
     }
     return SolverAction::NONE;
   };

@@ -1,5 +1,6 @@
 #include "caffe/diagnosis/explain.hpp"
 
+#include "caffe/base/scope_guards.hpp"
 #include "caffe/diagnosis/text_table.hpp"
 #include "caffe/net/executor.hpp"
 
@@ -141,11 +142,10 @@ void RunLeanPass(Net<float>& net, bool backward) {
 
 Steps ProfileSteps(Net<float>& net, bool backward, int passes) {
   Profile profile;
-  const auto stop = [](Executor* executor) { executor->set_profile(nullptr); };
-  const std::unique_ptr<Executor, decltype(stop)> profiled(&net.executor(), stop);
-  profiled->set_profile(&profile);
+  net.executor().set_profile(&profile);
+  const ScopeExit stop([&] { net.executor().set_profile(nullptr); });
   for (int i = 0; i < passes; ++i) RunLeanPass(net, backward);
-  profiled->CheckLabels(/*wait=*/true);
+  net.executor().CheckLabels(/*wait=*/true);
   return profile.steps();
 }
 

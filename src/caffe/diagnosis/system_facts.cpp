@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "caffe/backend/cpu/features.hpp"
+#include "caffe/base/environment.hpp"
 #include "caffe/comm/nccl_version.hpp"
 #include "caffe/common.hpp"
 #include "caffe/data/decode/gpu_jpeg.hpp"
@@ -55,9 +56,8 @@ std::vector<std::string> SlowingVariables() {
   std::vector<std::string> set;
   for (const char* name : {"CAFFE_SKIP_PASSES", "CUDA_LAUNCH_BLOCKING", "CUDA_FORCE_PTX_JIT",
                            "ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA"}) {
-    const char* value = std::getenv(name);
-    if (value != nullptr && *value != '\0' && value != std::string_view("0"))
-      set.push_back(Text(name, '=', value));
+    const std::string value = GetEnv(name);
+    if (!value.empty() && value != "0") set.push_back(Text(name, '=', value));
   }
   return set;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "caffe/base/scope_guards.hpp"
 #include "caffe/compiler/runtime/trace.hpp"
 #include "caffe/device/on_gpu.hpp"
 #include "caffe/net/gradient_buckets.hpp"
@@ -28,33 +29,25 @@ void LayerSlot::RethrowFrom(const std::string& site) {
 
 namespace {
 
-/// While it lives, the blobs of a stage hold what they did before later layers overwrote them in
-/// place, so that its backward pass finds them as its forward pass left them.
-class RestoredBlobs {
- public:
-  RestoredBlobs(const ExecutionContext& context, const Stage& stage) {
-    for (int layer = stage.first; layer <= stage.last; ++layer) {
-      for (const auto* blobs : {&context.layers[layer]->bottoms, &context.layers[layer]->tops}) {
-        for (const BlobBase* blob : *blobs) {
-          Storage& now = blob->data_storage();
-          Storage& before = context.overwritten.AsLeftBy(stage.last, stage.record->pass.time, now);
-          if (&before != &now && before.bytes() == now.bytes()) swaps_.emplace(&now, &before);
-        }
+/// While the result lives, the blobs of a stage hold what they did before later layers overwrote
+/// them in place, so that its backward pass finds them as its forward pass left them.
+auto RestoreBlobs(const ExecutionContext& context, const Stage& stage) {
+  std::map<Storage*, Storage*> swaps;
+  for (int layer = stage.first; layer <= stage.last; ++layer) {
+    for (const auto* blobs : {&context.layers[layer]->bottoms, &context.layers[layer]->tops}) {
+      for (const BlobBase* blob : *blobs) {
+        Storage& now = blob->data_storage();
+        Storage& before = context.overwritten.AsLeftBy(stage.last, stage.record->pass.time, now);
+        if (&before != &now && before.bytes() == now.bytes()) swaps.emplace(&now, &before);
       }
     }
-    Swap();
   }
-  RestoredBlobs(const RestoredBlobs&) = delete;
-  RestoredBlobs& operator=(const RestoredBlobs&) = delete;
-  ~RestoredBlobs() { Swap(); }
-
- private:
-  void Swap() {
-    for (const auto& [now, before] : swaps_) now->Swap(*before);
-  }
-
-  std::map<Storage*, Storage*> swaps_;
-};
+  auto swap = [swaps = std::move(swaps)] {
+    for (const auto& [now, before] : swaps) now->Swap(*before);
+  };
+  swap();
+  return ScopeExit(std::move(swap));
+}
 
 std::vector<Work*> TailOf(const Pass& pass) {
   std::vector<Work*> tail = {pass.buckets, pass.then};
@@ -235,7 +228,7 @@ void Executor::BackwardStages(int last, int first, bool after_edits) {
         continue;
       }
       if (stage.section && !stage.section->ReadyForBackward()) stages_->Replay(stage);
-      const RestoredBlobs restored(context_, stage);
+      const auto restored = RestoreBlobs(context_, stage);
       if (stage.section) {
         stage.section->Backward(*stage.record);
       } else {
@@ -260,13 +253,8 @@ void Executor::Backward(int last, int first) {
 
 void Executor::Run(const Pass& pass) {
   context_.overlapped = pass.overlap ? pass.buckets : nullptr;
-  try {
-    WithMemoryAdvice(pass.backward, [&] { RunLayers(pass); });
-  } catch (...) {
-    context_.overlapped = nullptr;
-    throw;
-  }
-  context_.overlapped = nullptr;
+  const ScopeExit end([this] { context_.overlapped = nullptr; });
+  WithMemoryAdvice(pass.backward, [&] { RunLayers(pass); });
 }
 
 void Executor::RunLayers(const Pass& pass) {

@@ -124,10 +124,12 @@ void LoadPlugin(const std::string& path) {
   RequireSameLibraries(file, path);
   RequireNewTypes(file, path);
 
-  core::RegistrationBatch batch;
-  void* handle = dlopen(absolute.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (handle == nullptr) throw FileError("cannot load the plugin ", path, ": ", dlerror());
-  if (const std::string error = batch.Finish(); !error.empty()) {
+  void* handle = nullptr;
+  const std::string error = core::RegisterAllOrNone([&] {
+    handle = dlopen(absolute.c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (handle == nullptr) throw FileError("cannot load the plugin ", path, ": ", dlerror());
+  });
+  if (!error.empty()) {
     throw Error(ledger.refusals[handle] = Text("cannot load the plugin ", path, ": ", error));
   }
   ledger.paths.push_back(absolute);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 
+#include "caffe/base/scope_guards.hpp"
 #include "caffe/predictor.hpp"
 
 struct caffe_predictor : caffe::Predictor {};  // NOLINT(readability-identifier-naming)
@@ -116,16 +117,11 @@ void RunInto(const Predictor& predictor, const std::vector<Predictor::Input>& in
   for (const caffe_tensor& output : outputs) {
     buffers.push_back({output.values, output.capacity, MemoryOf(output)});
   }
-  const auto set_shapes = [&] {
+  // After an error too: they say how large a buffer that was too small has to be.
+  const core::ScopeExit set_shapes([&] {
     for (size_t i = 0; i < outputs.size(); ++i) SetShape(outputs[i], buffers[i].shape);
-  };
-  try {
-    predictor.Run(inputs, buffers, static_cast<CUstream_st*>(stream));
-  } catch (const Error&) {
-    set_shapes();  // They say how large a buffer that was too small has to be.
-    throw;
-  }
-  set_shapes();
+  });
+  predictor.Run(inputs, buffers, static_cast<CUstream_st*>(stream));
 }
 
 }  // namespace

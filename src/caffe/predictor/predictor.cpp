@@ -4,11 +4,11 @@
 
 #include <condition_variable>
 
+#include "caffe/base/scope_guards.hpp"
 #include "caffe/base/suggest.hpp"
+#include "caffe/model/mode_device.hpp"
 #include "caffe/model/run_options.hpp"
 #include "caffe/net/net_weights.hpp"
-
-#include "caffe/model/mode_device.hpp"
 #include "caffe/predictor/worker.hpp"
 #include "caffe/util/upgrade_proto.hpp"
 
@@ -28,20 +28,13 @@ struct ThreadSettings {
   }
 };
 
-/// Applies a predictor's settings to the calling thread, and restores the old ones when it ends.
-class ScopedSettings {
- public:
-  ScopedSettings(const ThreadSettings& settings, int gpu) {
-    if (gpu >= 0) core::SelectGpu(gpu);
-    settings.Apply();
-  }
-  ScopedSettings(const ScopedSettings&) = delete;
-  ScopedSettings& operator=(const ScopedSettings&) = delete;
-  ~ScopedSettings() { outer_.Apply(); }
-
- private:
-  ThreadSettings outer_;
-};
+/// Applies a predictor's settings to the calling thread while the result lives.
+auto UseSettings(const ThreadSettings& settings, int gpu) {
+  const ThreadSettings outer;
+  if (gpu >= 0) core::SelectGpu(gpu);
+  settings.Apply();
+  return core::ScopeExit([outer] { outer.Apply(); });
+}
 
 /// A deploy net as it was read.
 struct Description {
@@ -63,7 +56,7 @@ class Predictor::Model {
     if (options.threads < 0) throw Error("threads is ", options.threads, "; give 0 or more");
     settings_.mode = gpu_ >= 0 ? Caffe::GPU : Caffe::CPU;
     if (options.threads > 0) settings_.threads = options.threads;
-    const ScopedSettings settings(settings_, gpu_);
+    const auto settings = UseSettings(settings_, gpu_);
     core::RequireSupported({core::ModeDevice(), core::DType::kF32, options.precision});
 
     read(source_);
@@ -82,20 +75,14 @@ class Predictor::Model {
   /// Calls `work(worker)` with a worker that no other thread has, and that fits if any does.
   template <typename Work>
   void WithWorker(const std::vector<Input>& fed, const Work& work) {
-    const ScopedSettings settings(settings_, gpu_);
+    const auto settings = UseSettings(settings_, gpu_);
     std::unique_ptr<Worker> worker = Take(fed);
-    const auto give_back = [&] {
+    const core::ScopeExit give_back([&] {
       const std::scoped_lock lock(mutex_);
       idle_.push_back(std::move(worker));
       returned_.notify_one();
-    };
-    try {
-      work(*worker);
-    } catch (...) {
-      give_back();
-      throw;
-    }
-    give_back();
+    });
+    work(*worker);
   }
 
   void CheckCount(size_t given, const std::vector<Port>& ports, const char* kind) const {

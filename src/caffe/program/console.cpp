@@ -8,6 +8,7 @@
 
 #include <filesystem>
 
+#include "caffe/base/environment.hpp"
 #include "caffe/base/log.hpp"
 
 namespace caffe {
@@ -15,18 +16,15 @@ namespace {
 
 constexpr const char* kEraseBelow = "\r\033[J";
 
-std::string_view Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 bool TerminalHasEscapes() {
-  return isatty(STDERR_FILENO) != 0 && !Variable("TERM").empty() && Variable("TERM") != "dumb";
+  return isatty(STDERR_FILENO) != 0 && !core::GetEnv("TERM").empty() &&
+         core::GetEnv("TERM") != "dumb";
 }
 
 bool LocaleIsUtf8() {
   for (const char* name : {"LC_ALL", "LC_CTYPE", "LANG"}) {
-    if (!Variable(name).empty()) return strcasestr(Variable(name).data(), ".utf") != nullptr;
+    const string locale = core::GetEnv(name);
+    if (!locale.empty()) return strcasestr(locale.c_str(), ".utf") != nullptr;
   }
   return false;
 }
@@ -41,7 +39,8 @@ int TerminalColumns() {
 bool StderrIsConfigured() {
   // FLAGS_alsologtostderr cannot be asked, as the program itself has turned it on.
   return FLAGS_logtostderr || FLAGS_minloglevel > 0 || FLAGS_v > 0 ||
-         FLAGS_stderrthreshold != google::GLOG_ERROR || !Variable("GLOG_alsologtostderr").empty() ||
+         FLAGS_stderrthreshold != google::GLOG_ERROR ||
+         !core::GetEnv("GLOG_alsologtostderr").empty() ||
          std::strstr(gflags::GetArgv(), "alsologtostderr") != nullptr;
 }
 
@@ -64,7 +63,7 @@ bool Console::SuitsStderr() { return TerminalHasEscapes() && !StderrIsConfigured
 Console::Console(vector<string> headline_starts)
     : headline_starts_(std::move(headline_starts)),
       escapes_(TerminalHasEscapes()),
-      colours_(escapes_ && Variable("NO_COLOR").empty()),
+      colours_(escapes_ && core::GetEnv("NO_COLOR").empty()),
       unicode_(escapes_ && LocaleIsUtf8()) {
   FLAGS_alsologtostderr = false;
   FLAGS_stderrthreshold = google::NUM_SEVERITIES;

@@ -1,4 +1,6 @@
-#include "caffe/data/pipeline/object_pool.hpp"
+#include <mutex>
+
+#include "caffe/base/scope_guards.hpp"
 #include "caffe/data/source/key_index.hpp"
 #include "caffe/data/source/mapped_pages.hpp"
 #include "caffe/data/source/source.hpp"
@@ -116,8 +118,7 @@ class OrderedDatabase final : public DatabaseSource {
 class IndexedDatabase final : public DatabaseSource {
  public:
   IndexedDatabase(const DataParameter& param, Channels channels, const RecordParser& parse)
-      : DatabaseSource(param, channels, parse),
-        cursors_([this] { return std::unique_ptr<db::Cursor>(database_->NewCursor()); }) {
+      : DatabaseSource(param, channels, parse) {
     LOG_IF(INFO, Caffe::root_solver()) << "Indexing " << path_ << " to shuffle it";
     for (; cursor_->valid(); cursor_->Next()) {
       Visit(*cursor_);
@@ -133,17 +134,30 @@ class IndexedDatabase final : public DatabaseSource {
   Payload Read(Record& record) const override {
     constexpr size_t kMappedAroundFaults = size_t{128} << 10;
     record.key.clear();
-    cursors_.With([&](db::Cursor* cursor) {
-      index_.Find(record.entry, *cursor);
-      Visit(*cursor, kMappedAroundFaults);
-      Take(*cursor, record);
+    std::unique_ptr<db::Cursor> cursor = BorrowCursor();
+    const ScopeExit give_back([&] {
+      const std::lock_guard lock(mutex_);
+      idle_.push_back(std::move(cursor));
     });
+    index_.Find(record.entry, *cursor);
+    Visit(*cursor, kMappedAroundFaults);
+    Take(*cursor, record);
     return DatabaseSource::Read(record);
   }
 
  private:
+  std::unique_ptr<db::Cursor> BorrowCursor() const {
+    const std::lock_guard lock(mutex_);
+    if (idle_.empty()) return std::unique_ptr<db::Cursor>(database_->NewCursor());
+    std::unique_ptr<db::Cursor> cursor = std::move(idle_.back());
+    idle_.pop_back();
+    return cursor;
+  }
+
   KeyIndex index_;
-  mutable ObjectPool<std::unique_ptr<db::Cursor>> cursors_;
+  mutable std::mutex mutex_;
+  /// The cursors that no reader is using.
+  mutable std::vector<std::unique_ptr<db::Cursor>> idle_;
 };
 
 }  // namespace

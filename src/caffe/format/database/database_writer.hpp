@@ -1,8 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
+#include "caffe/base/open_file.hpp"
+#include "caffe/base/scope_guards.hpp"
 #include "caffe/util/db.hpp"
 
 namespace caffe {
@@ -14,7 +18,6 @@ class DatabaseWriter {
  public:
   /// Throws FileError if `path` exists, other than as an empty folder.
   DatabaseWriter(const string& backend, string path);
-  ~DatabaseWriter();
 
   void Put(const string& key, const string& value);
   void Put(const string& key, const Datum& datum) { Put(key, datum.SerializeAsString()); }
@@ -26,12 +29,15 @@ class DatabaseWriter {
   int64_t size() const { return size_; }
 
  private:
-  class Draft;
-
+  /// Runs a step on the hidden folder; its errors speak of the name that the user knows.
+  void InDraft(const std::function<void()>& step) const;
   void Commit();
 
-  string path_;
-  std::unique_ptr<Draft> draft_;
+  /// The name as it was given, with its links followed, and that of the hidden folder.
+  string path_, target_, draft_;
+  std::shared_ptr<void> stop_requests_;
+  std::optional<core::OpenFile> lock_;
+  core::ScopeExit<std::function<void()>> remove_draft_;
   std::unique_ptr<db::DB> db_;
   std::unique_ptr<db::Transaction> transaction_;
   int64_t size_ = 0;

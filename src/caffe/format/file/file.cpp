@@ -8,9 +8,9 @@
 #include <system_error>
 
 #include "caffe/base/log.hpp"
+#include "caffe/base/open_file.hpp"
 #include "caffe/error.hpp"
 #include "caffe/format/file/missing_path.hpp"
-#include "caffe/format/file/open_file.hpp"
 
 namespace caffe::core {
 namespace {

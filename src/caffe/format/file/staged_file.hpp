@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "caffe/format/file/open_file.hpp"
+#include "caffe/base/open_file.hpp"
 
 namespace caffe::core {
 

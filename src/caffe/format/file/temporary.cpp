@@ -1,15 +1,17 @@
 #include <atomic>
 #include <cstdlib>
 #include <filesystem>
+#include <functional>
 
+#include "caffe/base/environment.hpp"
 #include "caffe/format/file/file.hpp"
 #include "caffe/util/io.hpp"
 
 namespace caffe {
 
 void MakeTempDir(string* path) {
-  const char* chosen = std::getenv("TMPDIR");
-  const std::filesystem::path parent = chosen != nullptr && *chosen != '\0' ? chosen : "/tmp";
+  const auto parent =
+      core::FromEnvironment<std::filesystem::path>("TMPDIR", "/tmp", std::identity());
   string name = parent / "caffe.XXXXXX";
   if (mkdtemp(name.data()) == nullptr) {
     throw FileError("cannot create a folder in ", parent.string(), ": ", core::SystemReason(errno));

@@ -4,11 +4,11 @@
 
 #include <atomic>
 
+#include "caffe/base/open_file.hpp"
 #include "caffe/base/shape.hpp"
 #include "caffe/base/suggest.hpp"
 #include "caffe/error.hpp"
 #include "caffe/format/file/file.hpp"
-#include "caffe/format/file/open_file.hpp"
 
 namespace caffe::core {
 namespace {

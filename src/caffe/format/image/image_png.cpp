@@ -3,6 +3,7 @@
 #include <cstring>
 #include <vector>
 
+#include "caffe/base/scope_guards.hpp"
 #include "caffe/error.hpp"
 #include "caffe/format/image/image_codecs.hpp"
 
@@ -16,25 +17,6 @@ namespace {
 
 /// Its warnings are about metadata, such as colour profiles, that nothing here uses.
 void IgnorePngWarning(png_structp /*png*/, const char* /*words*/) {}
-
-struct PngSession {
-  explicit PngSession(bool reading)
-      : reading(reading),
-        png((reading ? png_create_read_struct : png_create_write_struct)(
-            PNG_LIBPNG_VER_STRING, nullptr, ThrowPngError, IgnorePngWarning)),
-        info(png_create_info_struct(png)) {
-    if (png == nullptr) throw std::bad_alloc();
-  }
-  PngSession(const PngSession&) = delete;
-  PngSession& operator=(const PngSession&) = delete;
-  ~PngSession() {
-    reading ? png_destroy_read_struct(&png, &info, nullptr) : png_destroy_write_struct(&png, &info);
-  }
-
-  bool reading;
-  png_structp png;
-  png_infop info;
-};
 
 void TakePngBytes(png_structp png, png_bytep into, size_t size) {
   std::string_view& rest = *static_cast<std::string_view*>(png_get_io_ptr(png));
@@ -71,8 +53,11 @@ std::vector<png_bytep> PngRows(const cv::Mat& image) {
 }  // namespace
 
 DecodedImage DecodePng(std::string_view bytes, Channels channels) {
-  const PngSession session(/*reading=*/true);
-  const auto& [reading, png, info] = session;
+  png_structp png =
+      png_create_read_struct(PNG_LIBPNG_VER_STRING, nullptr, ThrowPngError, IgnorePngWarning);
+  png_infop info = png_create_info_struct(png);
+  const ScopeExit destroy([&] { png_destroy_read_struct(&png, &info, nullptr); });
+  if (info == nullptr) throw std::bad_alloc();
   png_set_read_fn(png, &bytes, TakePngBytes);
   png_read_info(png, info);
   const uint32_t height = png_get_image_height(png, info);
@@ -95,8 +80,11 @@ DecodedImage DecodePng(std::string_view bytes, Channels channels) {
 }
 
 std::string EncodePng(const cv::Mat& image) {
-  const PngSession session(/*reading=*/false);
-  const auto& [reading, png, info] = session;
+  png_structp png =
+      png_create_write_struct(PNG_LIBPNG_VER_STRING, nullptr, ThrowPngError, IgnorePngWarning);
+  png_infop info = png_create_info_struct(png);
+  const ScopeExit destroy([&] { png_destroy_write_struct(&png, &info); });
+  if (info == nullptr) throw std::bad_alloc();
   std::string bytes;
   const auto append = [](png_structp writer, png_bytep data, size_t size) {
     static_cast<std::string*>(png_get_io_ptr(writer))->append(reinterpret_cast<char*>(data), size);

@@ -24,11 +24,12 @@ static TrainingJob ReadJob(const std::string& path) {
 }
 
 JobRanks::JobRanks(TrainingJob job, RankProcesses::Command command, int first)
-    : file_(memfd_create("job", MFD_CLOEXEC), "a file in memory") {
+    : file_(memfd_create("job", MFD_CLOEXEC)) {
+  if (file_.fd() < 0) throw RankError("cannot hand the job over: ", SystemReason(errno));
   for (const std::string& plugin : LoadedPlugins()) job.add_plugins(plugin);
-  job.set_file(file_.path());
+  job.set_file(file_.proc_path());
   WriteJob(job, job.file());
-  command.files.push_back(file_.number());
+  command.files.push_back(file_.fd());
   command.environment.push_back(Text(kJobFileVariable, '=', job.file()));
   std::ranges::move(Caffe::kernel_policy().ToEnvironment(),
                     std::back_inserter(command.environment));
@@ -41,7 +42,7 @@ bool JobRanks::AreNeeded(const TrainingJob& job) {
 
 int JobRanks::Supervise() {
   processes_->Supervise();
-  return ReadJob(file_.path()).last_iteration();
+  return ReadJob(file_.proc_path()).last_iteration();
 }
 
 std::optional<TrainingJob> InheritedJob() {

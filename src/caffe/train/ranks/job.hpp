@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 
+#include "caffe/base/open_file.hpp"
 #include "caffe/comm/rank_processes.hpp"
 #include "caffe/solver.hpp"
 #include "caffe/train/ranks/job.pb.h"
@@ -26,7 +27,7 @@ class JobRanks {
   int Supervise();
 
  private:
-  InheritedFile file_;
+  OpenFile file_;
   std::optional<RankProcesses> processes_;
 };
 

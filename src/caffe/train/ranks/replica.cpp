@@ -174,10 +174,4 @@ ControlRequests Replica::Agree(const ControlRequests& own) {
   return {votes[0] > 0, votes[1] > 0};
 }
 
-RankScope::RankScope(Executor& executor, const Replica* replica) : executor_(executor) {
-  executor_.set_ranks(replica != nullptr ? &replica->ranks() : nullptr);
-}
-
-RankScope::~RankScope() { executor_.set_ranks(nullptr); }
-
 }  // namespace caffe::core

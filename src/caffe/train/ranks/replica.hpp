@@ -47,16 +47,4 @@ class Replica {
   bool overlaps_ = false;
 };
 
-/// Lets a net's layers and launches see the ranks, while it lives. `replica` may be null.
-class RankScope {
- public:
-  RankScope(Executor& executor, const Replica* replica);
-  RankScope(const RankScope&) = delete;
-  RankScope& operator=(const RankScope&) = delete;
-  ~RankScope();
-
- private:
-  Executor& executor_;
-};
-
 }  // namespace caffe::core

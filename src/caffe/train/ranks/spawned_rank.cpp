@@ -3,6 +3,8 @@
 #include <fcntl.h>
 
 #include "caffe/base/companion.hpp"
+#include "caffe/base/environment.hpp"
+#include "caffe/format/file/file.hpp"
 #include "caffe/parallel.hpp"
 #include "caffe/solver_factory.hpp"
 #include "caffe/util/signal_handler.h"
@@ -21,14 +23,14 @@ static void SolveAsSpawnedRank(const TrainingJob& job) {
 
 std::unique_ptr<JobRanks> SpawnRanks(const TrainingJob& job) {
   const std::string entry_path = CompanionPath("libcaffe_rank.so");
-  const InheritedFile entry(open(entry_path.c_str(), O_RDONLY | O_CLOEXEC), entry_path);
-  const char* preloaded = std::getenv("LD_PRELOAD");
+  const OpenFile entry(entry_path, O_RDONLY);
+  if (entry.fd() < 0)
+    throw RankError("cannot start ranks: ", entry_path, ": ", SystemReason(errno));
   const RankProcesses::Command command{
       .program = "/proc/self/exe",
       .arguments = {program_invocation_name, LibraryPath()},
-      .environment = {Text("LD_PRELOAD=", preloaded != nullptr ? preloaded : "", ' ',
-                           entry.path())},
-      .files = {entry.number()}};
+      .environment = {Text("LD_PRELOAD=", GetEnv("LD_PRELOAD"), ' ', entry.proc_path())},
+      .files = {entry.fd()}};
   return std::make_unique<JobRanks>(job, command, /*first=*/1);
 }
 
@@ -37,7 +39,7 @@ std::unique_ptr<JobRanks> SpawnRanks(const TrainingJob& job) {
 extern "C" int CaffeRankMain(const char* program) {
   using namespace caffe;
   // Programs that a layer starts must run their own main.
-  const string preloaded = std::getenv("LD_PRELOAD");
+  const string preloaded = core::GetEnv("LD_PRELOAD");
   setenv("LD_PRELOAD", preloaded.substr(0, preloaded.rfind(' ')).c_str(), /*replace=*/1);
   FLAGS_logtostderr = true;
   FLAGS_minloglevel = std::max<int>(FLAGS_minloglevel, google::GLOG_WARNING);

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "caffe/format/file/open_file.hpp"
+#include "caffe/base/open_file.hpp"
 #include "caffe/train/report/watcher.hpp"
 
 namespace caffe::core {

@@ -6,8 +6,8 @@
 #include <cstring>
 #include <filesystem>
 
+#include "caffe/base/open_file.hpp"
 #include "caffe/format/file/file.hpp"
-#include "caffe/format/file/open_file.hpp"
 #include "caffe/format/hdf5/hdf5_probe.hpp"
 #include "caffe/format/proto/encoding.hpp"
 #include "caffe/format/proto/weights_file.hpp"

@@ -1,6 +1,7 @@
 #include "caffe/train/solver/training_loop.hpp"
 
 #include "caffe/base/random.hpp"
+#include "caffe/base/scope_guards.hpp"
 #include "caffe/net/executor.hpp"
 #include "caffe/train/ranks/replica.hpp"
 #include "caffe/train/report/event_writer.hpp"
@@ -8,6 +9,12 @@
 #include "caffe/train/update/schedule.hpp"
 
 namespace caffe::core {
+
+/// Lets a net's layers and launches see the ranks while the result lives. `replica` may be null.
+static auto ShowRanks(Executor& executor, const Replica* replica) {
+  executor.set_ranks(replica != nullptr ? &replica->ranks() : nullptr);
+  return ScopeExit([&executor] { executor.set_ranks(nullptr); });
+}
 
 template <typename Dtype>
 TrainingLoop<Dtype>::TrainingLoop(Solver<Dtype>& solver, LoopControls& controls,
@@ -168,7 +175,7 @@ void TrainingLoop<Dtype>::Train(int iterations) {
 template <typename Dtype>
 void TrainingLoop<Dtype>::DisplayFinalLoss() {
   const int iter = solver_.iter_;
-  const RankScope ranks(net().executor(), replica_);
+  const auto ranks = ShowRanks(net().executor(), replica_);
   losses_.Open(iter);
   fault_finder_.Mark(iter);
   const auto pass = [&] { net().Run({.lean = net().lean(), .key = TrainKey(0)}); };
@@ -258,7 +265,7 @@ void TrainingLoop<Dtype>::RunPass(int index, Updater* then) {
       pass.overlap = replica_->overlaps();
     }
   }
-  const RankScope ranks(net().executor(), replica_);
+  const auto ranks = ShowRanks(net().executor(), replica_);
   const std::vector<BlobBase*> losses = LossesOf(net());
   if (pass.then != nullptr) then->task().losses = losses;
   if (scaled_) scaler_.Apply(losses);

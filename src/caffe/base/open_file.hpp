@@ -6,13 +6,13 @@
 #include <cerrno>
 #include <string>
 #include <string_view>
-#include <utility>
 
 namespace caffe::core {
 
 /// Owns a file descriptor, which is negative if the file could not be opened.
 class OpenFile {
  public:
+  explicit OpenFile(int fd) : fd_(fd) {}
   OpenFile(const std::string& path, int flags) : fd_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
   OpenFile(const OpenFile&) = delete;
   OpenFile& operator=(const OpenFile&) = delete;
@@ -21,6 +21,8 @@ class OpenFile {
   }
 
   int fd() const { return fd_; }
+  /// A path without spaces or colons, which is also valid in a process that inherits the file.
+  std::string proc_path() const { return "/proc/self/fd/" + std::to_string(fd_); }
 
   // These return false and set errno on failure.
   bool Write(std::string_view bytes) const {
