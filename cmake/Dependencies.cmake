@@ -126,8 +126,6 @@ if(USE_OPENCV)
   caffe_require(caffe_codec_deps HEADER webp/demux.h LIBRARY webpdemux ${webp})
   caffe_require(caffe_codec_deps HEADER libexif/exif-data.h LIBRARY exif
                 PACKAGE libexif-dev CONDA libexif OPTION USE_OPENCV)
-endif()
-if(USE_OPENCV)
   caffe_require(caffe_markup_deps HEADER pugixml.hpp LIBRARY pugixml
                 PACKAGE libpugixml-dev CONDA pugixml OPTION USE_OPENCV)
   caffe_require(caffe_markup_deps HEADER json/json.h LIBRARY jsoncpp SUFFIXES jsoncpp

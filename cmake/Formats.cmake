@@ -1,5 +1,5 @@
 # The library's sources that need OpenCV, LMDB, LevelDB or HDF5: no others see their headers. Where a
-# library is turned off, a stand-in takes their place, and names the option to whoever asks for them.
+# library is turned off, compat/absent_libraries.cpp stands in for them.
 
 set(needs_OPENCV
     data/augment/window_warp.cpp
@@ -15,38 +15,29 @@ set(needs_OPENCV
     format/image/image_tiff.cpp
     format/image/image_webp.cpp
     format/image/jpeg_huffman.cpp)
-set(without_OPENCV data/source/images_absent.cpp format/image/absent.cpp)
 
 set(needs_LMDB format/database/db_lmdb.cpp)
-set(without_LMDB format/database/lmdb_absent.cpp)
 
 set(needs_LEVELDB format/database/db_leveldb.cpp)
-set(without_LEVELDB format/database/leveldb_absent.cpp)
 
 set(needs_HDF5
-    data/source/hdf5_rows.cpp
-    data/source/hdf5_shapes.cpp
+    data/source/hdf5_list.cpp
     format/hdf5/hdf5.cpp
-    format/hdf5/hdf5_appender.cpp
     format/hdf5/hdf5_file.cpp
     format/hdf5/hdf5_weights.cpp
     layers/data/hdf5_data.cpp
     layers/data/hdf5_output.cpp
     train/snapshot/hdf5_state.cpp)
-set(without_HDF5 format/hdf5/absent.cpp layers/data/hdf5_absent.cpp
-                 train/snapshot/hdf5_state_absent.cpp)
 
 # Takes those sources out of the list `all`, and sets `chosen` to what this build compiles for them.
 function(caffe_split_formats all chosen)
-  set(result "")
+  set(result "${PROJECT_SOURCE_DIR}/src/caffe/compat/absent_libraries.cpp")
+  list(REMOVE_ITEM ${all} ${result})
   foreach(library OPENCV LMDB LEVELDB HDF5)
     list(TRANSFORM needs_${library} PREPEND "${PROJECT_SOURCE_DIR}/src/caffe/")
-    list(TRANSFORM without_${library} PREPEND "${PROJECT_SOURCE_DIR}/src/caffe/")
-    list(REMOVE_ITEM ${all} ${needs_${library}} ${without_${library}})
+    list(REMOVE_ITEM ${all} ${needs_${library}})
     if(USE_${library})
       list(APPEND result ${needs_${library}})
-    else()
-      list(APPEND result ${without_${library}})
     endif()
   endforeach()
   set(${all} ${${all}} PARENT_SCOPE)

@@ -3,11 +3,9 @@
 #include <numeric>
 
 #include "caffe/data/augment/transform.hpp"
-#include "caffe/format/absent.hpp"
 #include "caffe/format/file/file.hpp"
 #include "caffe/format/file/overwrite.hpp"
 #include "caffe/layers/pipeline_data_layer.hpp"
-#include "caffe/program/program.hpp"
 #include "caffe/user_config.hpp"
 #include "commands.hpp"
 
@@ -197,7 +195,9 @@ void PreviewCommand() {
 
 #else
 
-void PreviewCommand() { core::FailWithout("USE_OPENCV", "caffe preview"); }
+void PreviewCommand() {
+  throw Error("caffe preview needs a build with USE_OPENCV, and this one has it off");
+}
 
 #endif  // USE_OPENCV
 

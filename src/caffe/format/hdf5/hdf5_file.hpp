@@ -79,6 +79,8 @@ template <typename T>
 void WriteHdf5Values(hid_t parent, const std::string& name, const std::vector<int64_t>& shape,
                      const T* values);
 
+/// Reads a dataset's shape. It reads the values only if they fit into `room`, which they take from.
+void ReadHdf5Blob(hid_t group, const std::string& name, int64_t& room, BlobProto* blob);
 /// Makes a dataset of the blob's data, or else of its diff.
 void WriteHdf5Blob(hid_t parent, const std::string& name, const BlobProto& blob, bool diff = false);
 

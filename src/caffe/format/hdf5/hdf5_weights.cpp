@@ -59,22 +59,6 @@ void ListBlobDatasets(hid_t data, const std::string& path, int depth, size_t mos
   }
 }
 
-/// Reads the values only if they fit into `room`, which they then take from.
-void ReadHdf5Blob(hid_t group, const std::string& name, int64_t& room, BlobProto* blob) {
-  const std::vector<int64_t> shape = Hdf5Shape(group, name);
-  blob->mutable_shape()->mutable_dim()->Add(shape.begin(), shape.end());
-  double count = 1;
-  for (const int64_t size : shape) count *= static_cast<double>(static_cast<uint64_t>(size));
-  if (!(count <= static_cast<double>(std::min<int64_t>(room, INT_MAX)))) return;
-  room -= static_cast<int>(count);
-  const auto read = [&](auto* values) {
-    values->Resize(static_cast<int>(count), 0);
-    ReadHdf5Values(group, name, values->mutable_data(), values->size());
-  };
-  const size_t width = H5Tget_size(Hdf5Id(H5Dget_type(OpenHdf5Dataset(group, name))));
-  width > sizeof(float) ? read(blob->mutable_double_data()) : read(blob->mutable_data());
-}
-
 }  // namespace
 
 std::vector<std::string> Hdf5GroupNames(const std::vector<std::string>& layers) {
@@ -129,6 +113,21 @@ NetParameter ReadHdf5Weights(const std::string& file, const std::vector<std::str
     if (!stored.second.empty()) add_layer(stored.first, stored, no_room);
   }
   return weights;
+}
+
+void ReadHdf5Blob(hid_t group, const std::string& name, int64_t& room, BlobProto* blob) {
+  const std::vector<int64_t> shape = Hdf5Shape(group, name);
+  blob->mutable_shape()->mutable_dim()->Add(shape.begin(), shape.end());
+  double count = 1;
+  for (const int64_t size : shape) count *= static_cast<double>(static_cast<uint64_t>(size));
+  if (!(count <= static_cast<double>(std::min<int64_t>(room, INT_MAX)))) return;
+  room -= static_cast<int>(count);
+  const auto read = [&](auto* values) {
+    values->Resize(static_cast<int>(count), 0);
+    ReadHdf5Values(group, name, values->mutable_data(), values->size());
+  };
+  const size_t width = H5Tget_size(Hdf5Id(H5Dget_type(OpenHdf5Dataset(group, name))));
+  width > sizeof(float) ? read(blob->mutable_double_data()) : read(blob->mutable_data());
 }
 
 void WriteHdf5Blob(hid_t parent, const std::string& name, const BlobProto& blob, bool diff) {

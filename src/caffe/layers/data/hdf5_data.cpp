@@ -1,15 +1,177 @@
 #include "caffe/layers/hdf5_data_layer.hpp"
 
 #include <algorithm>
+#include <cstddef>
+#include <cstdint>
 #include <filesystem>
+#include <numeric>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
 
+#include "caffe/base/random.hpp"
+#include "caffe/base/shape.hpp"
+#include "caffe/common.hpp"
 #include "caffe/data/pipeline/overwrite.hpp"
 #include "caffe/data/pipeline/setup.hpp"
 #include "caffe/data/source/data_key.hpp"
-#include "caffe/data/source/hdf5_rows.hpp"
+#include "caffe/data/source/hdf5_list.hpp"
+#include "caffe/device/memory.hpp"
+#include "caffe/format/exact_label.hpp"
+#include "caffe/format/file/text_file.hpp"
 #include "caffe/format/hdf5/hdf5_file.hpp"
 
 namespace caffe {
+
+namespace core {
+
+/// The numbers below `count`, in an order that depends only on `seed` and `round`.
+static std::vector<size_t> Permutation(size_t count, uint64_t seed, uint64_t round) {
+  std::vector<size_t> order(count);
+  for (size_t i = 0; i < count; ++i) {
+    const RandomBits bits = Philox(seed, round, i);
+    const size_t j = (uint64_t{bits.word[0]} << 32 | bits.word[1]) % (i + 1);
+    order[i] = order[j];
+    order[j] = i;
+  }
+  return order;
+}
+
+/// Throws Error if the dataset holds integers that were rounded on their way into `values`.
+template <typename Dtype>
+static void RequireExactIntegers(hid_t file, const std::string& name,
+                                 std::span<const Dtype> values) {
+  constexpr Dtype kExact = uint64_t{1} << std::numeric_limits<Dtype>::digits;
+  if (std::ranges::none_of(values, [](Dtype value) { return std::abs(value) >= kExact; })) return;
+  const Hdf5Scope scope;
+  if (H5Tget_class(Hdf5Id(H5Dget_type(OpenHdf5Dataset(file, name)))) != H5T_INTEGER) return;
+  std::vector<double> wide(values.size());
+  ReadHdf5Values(file, name, wide.data(), wide.size());
+  std::ranges::for_each(wide, RequireExactLabel<Dtype>);
+}
+
+/// Walks round and round the rows that some datasets have in each file of a list. It holds one
+/// file in memory at a time. Its errors name the list and the line.
+template <typename Dtype>
+class Hdf5Rows {
+ public:
+  /// Loads the first file. With `shuffle`, each epoch has a new order of files and of their rows.
+  Hdf5Rows(std::string list, std::vector<std::string> datasets, bool shuffle, uint64_t seed)
+      : list_(std::move(list)),
+        files_(ReadHdf5List(list_)),
+        datasets_(std::move(datasets)),
+        shuffle_(shuffle),
+        seed_(seed),
+        values_(datasets_.size()) {
+    LOG_IF(INFO, Caffe::root_solver()) << "Number of HDF5 files: " << files_.size();
+    Visit(0);
+  }
+
+  /// Goes to the next row; the first call goes to the first.
+  void Advance() {
+    if (reached_ == rows_) Visit(visit_ + 1);
+    ++reached_;
+  }
+
+  /// Starts again with `seed`, as if Advance had been called `rows` times.
+  void Seek(uint64_t seed, int64_t rows) {
+    seed_ = seed;
+    ordered_from_.reset();
+    if (rows == 0) return Visit(0);
+    std::vector<int64_t> counts;
+    counts.reserve(files_.size());
+    for (const TextLine& file : files_) {
+      try {
+        const Shape shape(Hdf5Shape(OpenHdf5File(file.text), datasets_[0]));
+        if (shape.rank() == 0 || shape[0] == 0) throw Error(file.text, " has no rows");
+        counts.push_back(shape[0]);
+      } catch (const Error& error) {
+        throw FileError(list_, ":", file.line, ": ", error.what());
+      }
+    }
+    const int64_t per_epoch = std::reduce(counts.begin(), counts.end());
+    size_t visit = rows / per_epoch * files_.size();
+    for (rows %= per_epoch; rows >= counts[FileAt(visit)]; ++visit) rows -= counts[FileAt(visit)];
+    Visit(visit);
+    reached_ = rows;
+  }
+
+  /// The rows of an epoch, if every file has as many as the current one.
+  int64_t EstimateRows() const { return static_cast<int64_t>(rows_ * files_.size()); }
+  std::span<const Dtype> row(size_t dataset) const {
+    const size_t size = row_shapes_[dataset].count();
+    const size_t index = shuffle_ ? row_order_[reached_ - 1] : reached_ - 1;
+    return {values_[dataset].template data<Dtype>() + index * size, size};
+  }
+
+  /// A dataset's shape in the first file, less its first axis.
+  const Shape& row_shape(size_t dataset) const { return row_shapes_[dataset]; }
+
+ private:
+  /// The file that is visited after `visit` others.
+  size_t FileAt(size_t visit) {
+    const size_t position = visit % files_.size();
+    if (!shuffle_) return position;
+    if (const size_t first = visit - position; std::exchange(ordered_from_, first) != first) {
+      file_order_ = Permutation(files_.size(), seed_, 2 * first);
+    }
+    return file_order_[position];
+  }
+
+  /// Makes current the file that is visited after `visit` others.
+  void Visit(size_t visit) {
+    const TextLine& file = files_[FileAt(visit)];
+    if (&file != loaded_) {
+      loaded_ = nullptr;
+      try {
+        Load(file.text);
+      } catch (const Error& error) {
+        throw FileError(list_, ":", file.line, ": ", error.what());
+      }
+      loaded_ = &file;
+    }
+    if (shuffle_) row_order_ = Permutation(rows_, seed_, 2 * visit + 1);
+    visit_ = visit;
+    reached_ = 0;
+  }
+
+  void Load(const std::string& path) {
+    const Hdf5Id file = OpenHdf5File(path);
+    const std::vector<Shape> shapes = CheckedHdf5Shapes(path, datasets_, row_shapes_);
+    for (size_t i = 0; i < datasets_.size(); ++i) {
+      values_[i].Reserve(Device::kCpu, shapes[i].count() * sizeof(Dtype));
+      ReadHdf5Values(file, datasets_[i], values_[i].template data<Dtype>(), shapes[i].count());
+      // Wide rows in the first of several datasets are inputs, in which rounding merges no classes.
+      if (i == 0 && datasets_.size() > 1 && shapes[i].count(1) > 1) continue;
+      RequireExactIntegers<Dtype>(
+          file, datasets_[i],
+          {values_[i].template data<Dtype>(), static_cast<size_t>(shapes[i].count())});
+    }
+    rows_ = shapes[0][0];
+  }
+
+  std::string list_;
+  std::vector<TextLine> files_;
+  std::vector<std::string> datasets_;
+  bool shuffle_;
+  uint64_t seed_;
+
+  std::vector<Shape> row_shapes_;
+  std::vector<Buffer> values_;
+  const TextLine* loaded_ = nullptr;
+  size_t rows_ = 0;
+
+  size_t visit_ = 0;
+  /// `file_order_` is that of the epoch that begins with this visit.
+  std::optional<size_t> ordered_from_;
+  std::vector<size_t> file_order_, row_order_;
+  /// How many of the current file's rows have been reached.
+  size_t reached_ = 0;
+};
+
+}  // namespace core
 
 template <typename Dtype>
 HDF5DataLayer<Dtype>::HDF5DataLayer(const LayerParameter& param) : Layer<Dtype>(param) {}

@@ -1,8 +1,8 @@
-#include "caffe/train/snapshot/hdf5_state.hpp"
 
 #include <google/protobuf/text_format.h>
 
 #include "caffe/format/hdf5/hdf5_file.hpp"
+#include "caffe/train/snapshot/state_file.hpp"
 #include "caffe/util/hdf5.hpp"
 
 namespace caffe::core {
@@ -14,11 +14,9 @@ static T ReadHdf5Number(hid_t parent, const string& name) {
   return value;
 }
 
-template <typename Dtype>
-StateFile<Dtype> ReadHdf5State(const string& path, bool with_history) {
+SolverState ReadHdf5State(const string& path, bool with_history) {
   const Hdf5Id root = OpenHdf5File(path);
-  StateFile<Dtype> file;
-  SolverState& state = file.progress;
+  SolverState state;
   state.set_iter(hdf5_load_int(root, "iter"));
   state.set_current_step(hdf5_load_int(root, "current_step"));
   if (HasHdf5Link(root, "learned_net"))
@@ -39,15 +37,16 @@ StateFile<Dtype> ReadHdf5State(const string& path, bool with_history) {
       FailInHdf5(root, "run", "is damaged");
     }
   }
-  if (!with_history) return file;
+  if (!with_history) return state;
 
   const Hdf5Id group = OpenHdf5Group(root, "history");
   const int count = hdf5_get_num_links(group);
   for (int i = 0; i < count; ++i) {
-    hdf5_load_nd_dataset(group, Text(i).c_str(), 0, kMaxBlobAxes,
-                         file.history.emplace_back(new Blob<Dtype>).get(), /*reshape=*/true);
+    RequireStoredValues(group, Text(i));
+    int64_t room = INT_MAX;
+    ReadHdf5Blob(group, Text(i), room, state.add_history());
   }
-  return file;
+  return state;
 }
 
 string EncodeHdf5State(const SolverState& state, const string& path) {
@@ -70,8 +69,5 @@ string EncodeHdf5State(const SolverState& state, const string& path) {
     for (int i = 0; i < state.history_size(); ++i) WriteHdf5Blob(group, Text(i), state.history(i));
   });
 }
-
-template StateFile<float> ReadHdf5State(const string&, bool);
-template StateFile<double> ReadHdf5State(const string&, bool);
 
 }  // namespace caffe::core

@@ -11,7 +11,6 @@
 #include "caffe/format/hdf5/hdf5_probe.hpp"
 #include "caffe/format/proto/encoding.hpp"
 #include "caffe/format/proto/weights_file.hpp"
-#include "caffe/train/snapshot/hdf5_state.hpp"
 #include "caffe/util/io.hpp"
 
 namespace caffe::core {
@@ -37,14 +36,15 @@ template <typename Dtype>
 StateFile<Dtype> ReadState(const string& path, bool hdf5) {
   StateFile<Dtype> file;
   if (hdf5) {
-    file = ReadHdf5State<Dtype>(path, /*with_history=*/true);
+    file.progress = ReadHdf5State(path, /*with_history=*/true);
   } else {
     ReadProtoFromBinaryFileOrDie(path, &file.progress);
   }
   RequireSoundProgress(path, file.progress);
-  for (const BlobProto& stored : file.progress.history()) {
+  for (BlobProto& stored : *file.progress.mutable_history()) {
     try {
       file.history.emplace_back(new Blob<Dtype>)->FromProto(stored);
+      BlobProto().Swap(&stored);  // So that memory never holds the whole history twice.
     } catch (const Error& error) {
       throw FileError(path, " is damaged: ", error.what());
     }
@@ -75,7 +75,7 @@ static string BytesWithoutHistory(const string& path) {
 std::optional<RunState> PeekRunState(const string& path) {
   if (std::error_code missing; !std::filesystem::is_regular_file(path, missing)) return {};
   try {
-    if (IsHdf5File(path)) return ReadHdf5State<float>(path, /*with_history=*/false).progress.run();
+    if (IsHdf5File(path)) return ReadHdf5State(path, /*with_history=*/false).run();
     SolverState state;
     if (!state.ParseFromString(BytesWithoutHistory(path)) || !state.has_current_step()) return {};
     return state.run();

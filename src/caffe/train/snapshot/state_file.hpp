@@ -25,6 +25,10 @@ void RequireSameTraining(const string& path, const RunState& saved, const RunSta
 /// The bytes of the file `path`, for a state with its history.
 string EncodeState(const SolverState& state, bool hdf5, const string& path);
 
+// The HDF5 form, in hdf5_state.cpp.
+SolverState ReadHdf5State(const string& path, bool with_history);
+string EncodeHdf5State(const SolverState& state, const string& path);
+
 /// For RunState's `weights_digest`. It detects damage and mix-ups, but not forgery.
 uint64_t DigestOfFile(std::string_view bytes);
 
