@@ -1,9 +1,9 @@
 #include <omp.h>
 
-#include <array>
 #include <numeric>
 
 #include "caffe/base/parallel_for.hpp"
+#include "caffe/data/decode/sample.hpp"
 #include "caffe/format/file/overwrite.hpp"
 #include "caffe/program/program.hpp"
 #include "caffe/program/progress.hpp"
@@ -23,15 +23,15 @@ struct Record {
 /// The sum of all Datums. It is kept in doubles, so for bytes it is exact.
 class DatumSum {
  public:
-  DatumSum(string source, const Record& first)
-      : source_(std::move(source)), shape_(ShapeOf(Decode(first))) {}
+  DatumSum(string source, const Record& first) : source_(std::move(source)) {
+    WithImage(first, [&](const core::Sample& image) { shape_ = image.shape; });
+  }
 
   void Add(const vector<Record>& records) {
-    // Each thread's part has a sum of its own, so the result does not depend on the threads'
-    // timing.
+    // Each share has a sum of its own, so the result does not depend on the threads' timing.
     ForEachInParallel(shares_.size(), [&](size_t share) {
       for (size_t i = share; i < records.size(); i += shares_.size())
-        AddTo(records[i], shares_[share]);
+        WithImage(records[i], [&](const core::Sample& image) { AddTo(image, shares_[share]); });
     });
     count_ += std::ssize(records);
   }
@@ -45,61 +45,43 @@ class DatumSum {
     }
     BlobProto mean;
     mean.set_num(1);
-    mean.set_channels(shape_[0]);
-    mean.set_height(shape_[1]);
-    mean.set_width(shape_[2]);
+    mean.set_channels(shape_.channels);
+    mean.set_height(shape_.height);
+    mean.set_width(shape_.width);
     for (const double sum : total)
       mean.add_data(static_cast<float>(sum / static_cast<double>(count_)));
     return mean;
   }
 
  private:
-  using Sizes = std::array<int, 3>;
-
-  static Sizes ShapeOf(const Datum& datum) {
-    return {datum.channels(), datum.height(), datum.width()};
-  }
-  static string ShapeText(const Sizes& shape) {
-    return Text(shape[0], 'x', shape[1], 'x', shape[2]);
-  }
-
-  [[noreturn]] void Fail(const Record& record, const string& cause) const {
-    throw FileError(source_, ": record \"", record.key, "\": ", cause);
-  }
-
-  Datum Decode(const Record& record) const {
-    Datum datum;
-    if (!datum.ParseFromString(record.value)) Fail(record, "it is not a Datum");
+  /// Decodes the record, and names it in any Error.
+  void WithImage(const Record& record, const std::function<void(const core::Sample&)>& use) const {
     try {
-      DecodeDatumNative(&datum);
+      use(core::Decode(core::ParseDatum(record.value), core::Channels::kNative));
     } catch (const Error& error) {
-      Fail(record, error.what());
+      throw FileError(source_, ": record \"", record.key, "\": ", error.what());
     }
-    const Sizes shape = ShapeOf(datum);
-    const size_t values = datum.data().empty() ? datum.float_data_size() : datum.data().size();
-    if (std::ranges::min(shape) <= 0 ||
-        1.0 * shape[0] * shape[1] * shape[2] != static_cast<double>(values)) {
-      Fail(record, Text("its Datum has the shape ", ShapeText(shape), " but ", values, " values"));
-    }
-    return datum;
   }
 
-  void AddTo(const Record& record, vector<double>& sum) const {
-    const Datum datum = Decode(record);
-    if (ShapeOf(datum) != shape_) {
-      Fail(record, Text("it is ", ShapeText(ShapeOf(datum)), ", but the first record is ",
-                        ShapeText(shape_), "; a mean needs images of one size"));
+  void AddTo(const core::Sample& image, vector<double>& sum) const {
+    if (image.shape != shape_) {
+      throw Error("it is ", image.shape, ", but the first record is ", shape_,
+                  "; a mean needs images of one size");
     }
-    sum.resize(static_cast<size_t>(shape_[0]) * shape_[1] * shape_[2]);
-    const auto add = [&](const auto* values) {
-      std::transform(sum.begin(), sum.end(), values, sum.begin(), std::plus());
-    };
-    datum.data().empty() ? add(datum.float_data().data())
-                         : add(reinterpret_cast<const uint8_t*>(datum.data().data()));
+    sum.resize(shape_.count());
+    core::WithInputType(image.dtype, [&]<typename In>(In) {
+      double* to = sum.data();
+      for (int c = 0; c < shape_.channels; ++c) {
+        for (int y = 0; y < shape_.height; ++y) {
+          const In* row = static_cast<const In*>(image.values) + image.strides.At(c, y, 0);
+          for (int x = 0; x < shape_.width; ++x) *to++ += row[x * image.strides.column];
+        }
+      }
+    });
   }
 
   string source_;
-  Sizes shape_;
+  core::ImageShape shape_;
   vector<vector<double>> shares_{static_cast<size_t>(omp_get_max_threads())};
   int64_t count_ = 0;
 };

@@ -2,6 +2,7 @@
 #include "caffe/compiler/passes/passes.hpp"
 #include "caffe/compiler/runtime/program.hpp"
 #include "caffe/diagnosis/text_table.hpp"
+#include "caffe/format/proto/whole_schema.hpp"
 #include "caffe/net/executor.hpp"
 #include "caffe/net/section/section_graph.hpp"
 #include "commands.hpp"
@@ -39,12 +40,9 @@ string MegabyteText(size_t bytes) { return core::Fixed(static_cast<double>(bytes
 /// Drawing random weights would take most of the time.
 void ClearFillers(google::protobuf::Message& message) {
   if (message.GetDescriptor() == FillerParameter::descriptor()) return message.Clear();
-  const auto& reflection = *message.GetReflection();
-  vector<const google::protobuf::FieldDescriptor*> fields;
-  reflection.ListFields(message, &fields);
-  for (const auto* field : fields) {
+  for (const auto* field : core::FieldsSetIn(message)) {
     if (field->message_type() != nullptr && !field->is_repeated()) {
-      ClearFillers(*reflection.MutableMessage(&message, field));
+      ClearFillers(*message.GetReflection()->MutableMessage(&message, field));
     }
   }
 }

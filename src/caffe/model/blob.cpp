@@ -6,6 +6,7 @@
 #include "caffe/compiler/runtime/storage.hpp"
 #include "caffe/device/on_gpu.hpp"
 #include "caffe/format/proto/fork_weights.hpp"
+#include "caffe/format/proto/weights_file.hpp"
 #include "caffe/model/mode_device.hpp"
 #include "caffe/ops/elementwise.hpp"
 
@@ -105,11 +106,7 @@ void Blob<Dtype>::CopyFrom(const Blob& source, bool copy_diff, bool reshape) {
 template <typename Dtype>
 void Blob<Dtype>::FromProto(const BlobProto& proto, bool reshape) {
   if (core::HasRawValues(proto)) return FromProto(core::WithRawValuesDecoded(proto), reshape);
-  const bool legacy =
-      proto.has_num() || proto.has_channels() || proto.has_height() || proto.has_width();
-  const core::Shape shape =
-      legacy ? core::Shape{proto.num(), proto.channels(), proto.height(), proto.width()}
-             : core::Shape(vector<int64_t>(proto.shape().dim().begin(), proto.shape().dim().end()));
+  const core::Shape shape = core::StoredShape(proto);
   if (!reshape && !ShapeEquals(proto)) {
     throw Error("the stored blob is ", shape, " but ", core::Shape(shape_), " is needed");
   }

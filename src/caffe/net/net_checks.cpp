@@ -11,16 +11,10 @@ namespace {
 using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 
-vector<const FieldDescriptor*> FieldsGivenIn(const Message& message) {
-  vector<const FieldDescriptor*> fields;
-  message.GetReflection()->ListFields(message, &fields);
-  return fields;
-}
-
 void RejectNan(const Message& message) {
   if (message.GetDescriptor() == BlobProto::descriptor()) return;
   const auto& in = *message.GetReflection();
-  for (const FieldDescriptor* field : FieldsGivenIn(message)) {
+  for (const FieldDescriptor* field : FieldsSetIn(message)) {
     const bool listed = field->is_repeated();
     for (int i = 0; i < (listed ? in.FieldSize(message, field) : 1); ++i) {
       if (field->cpp_type() == FieldDescriptor::CPPTYPE_MESSAGE) {
@@ -121,7 +115,7 @@ bool AsksForFp16(const NetParameter& net) {
 
 void WarnOfForeignSettings(const LayerParameter& layer, const string& site) {
   vector<string> names = AddedFieldsIn(layer);
-  for (const FieldDescriptor* field : FieldsGivenIn(layer)) names.emplace_back(field->name());
+  for (const FieldDescriptor* field : FieldsSetIn(layer)) names.emplace_back(field->name());
   for (const string& name : names) {
     LOG_IF(WARNING,
            name.ends_with("_param") && !ReadsSettings(layer.type(), name) && Caffe::root_solver())

@@ -10,7 +10,6 @@
 #include "caffe/base/suggest.hpp"
 #include "caffe/format/file/file.hpp"
 #include "caffe/format/hdf5/hdf5_probe.hpp"
-#include "caffe/format/proto/encoding.hpp"
 #include "caffe/format/proto/fork_weights.hpp"
 #include "caffe/format/proto/weights_file.hpp"
 #include "caffe/model/run_options.hpp"
@@ -99,22 +98,6 @@ vector<LayerMatch> MatchLayers(const Outlines& sources, const Outlines& targets,
   return matches;
 }
 
-bool HasLegacyShape(const BlobProto& blob) {
-  return blob.has_num() || blob.has_channels() || blob.has_height() || blob.has_width();
-}
-
-string StoredShapeText(const BlobProto& blob) {
-  if (HasLegacyShape(blob))
-    return Text(blob.num(), 'x', blob.channels(), 'x', blob.height(), 'x', blob.width());
-  string text;
-  for (const int64_t size : blob.shape().dim()) text += Text(text.empty() ? "" : "x", size);
-  return text.empty() ? "a scalar" : text;
-}
-
-string BlobCountMismatch(int stored, size_t needed) {
-  return Text("the number of stored blobs is ", stored, ", but the net needs ", needed);
-}
-
 /// The first difference between the shapes of a stored layer and the net's, if there is any.
 template <typename Dtype>
 string ShapeMismatch(const LayerParameter& layer, const vector<shared_ptr<Blob<Dtype>>>& blobs,
@@ -122,7 +105,7 @@ string ShapeMismatch(const LayerParameter& layer, const vector<shared_ptr<Blob<D
   for (int i = 0; i < std::min<int>(layer.blobs_size(), blobs.size()); ++i) {
     const BlobProto& stored = layer.blobs(i);
     if ((may_have_gaps && !stored.has_shape()) || blobs[i]->ShapeEquals(stored)) continue;
-    return Text("blob ", i, " is stored as ", StoredShapeText(stored),
+    return Text("blob ", i, " is stored as ", core::StoredShape(stored),
                 ", but the net needs the shape ", core::Shape(blobs[i]->shape()));
   }
   return "";
@@ -136,7 +119,7 @@ string ObstacleToLoading(int index, const BlobProto& stored, const BlobBase& blo
     return Text("blob ", index, " keeps its values in fields that only a fork of Caffe knows");
   }
   if (values == blob.count() && (diffs == 0 || diffs == values)) return "";
-  return Text("blob ", index, " is damaged: its shape ", StoredShapeText(stored), " needs ",
+  return Text("blob ", index, " is damaged: its shape ", core::StoredShape(stored), " needs ",
               blob.count(), " values, but it holds ", values != blob.count() ? values : diffs);
 }
 
@@ -176,12 +159,6 @@ struct LoadReport {
         << source << " holds NaN or infinity in the weights of " << QuotedList(not_finite);
   }
 };
-
-bool AllFinite(const BlobProto& blob) {
-  const auto finite = [](auto value) { return std::isfinite(value); };
-  return std::ranges::all_of(blob.data(), finite) &&
-         std::ranges::all_of(blob.double_data(), finite);
-}
 
 template <typename Dtype>
 std::optional<LayerParameter> AdaptedToLayer(const LayerParameter& stored, Layer<Dtype>& layer) {
@@ -232,10 +209,11 @@ void LoadWeights(Net<Dtype>& net, const NetParameter& weights, const string& nam
       continue;
     }
     if (layer.blobs_size() != std::ssize(blobs) && !may_have_gaps)
-      fail(BlobCountMismatch(layer.blobs_size(), blobs.size()));
+      fail(Text("the number of stored blobs is ", layer.blobs_size(), ", but the net needs ",
+                blobs.size()));
     if (!mismatch.empty())
       fail(mismatch + "; to train this layer afresh, set reinit_mismatched or give it a new name");
-    if (!std::ranges::all_of(layer.blobs(), AllFinite)) report.not_finite.push_back(layer.name());
+    if (!core::AllFinite(layer)) report.not_finite.push_back(layer.name());
     for (int i = 0; i < std::ssize(blobs); ++i) {
       if (may_have_gaps && (i >= layer.blobs_size() || !layer.blobs(i).has_shape())) {
         if (!borrowed.contains(blobs[i].get())) fail(Text("blob ", i, " is missing"));

@@ -7,6 +7,7 @@
 
 #include "caffe/data/augment/color.hpp"
 #include "caffe/data/pipeline/setup.hpp"
+#include "caffe/format/proto/whole_schema.hpp"
 
 namespace caffe::core {
 namespace {
@@ -323,9 +324,7 @@ Framing Augmentation::Choose(const ImageShape& image, const Draw& draw, int most
 }
 
 void RefuseAugmentation(const TransformationParameter& param, const char* layer_type) {
-  std::vector<const google::protobuf::FieldDescriptor*> fields;
-  TransformationParameter::GetReflection()->ListFields(param, &fields);
-  for (const auto* field : fields) {
+  for (const auto* field : FieldsSetIn(param)) {
     if (field->number() < TransformationParameter::kStdValueFieldNumber) continue;
     throw Error(layer_type, " does not support ", field->name(), " in transform_param");
   }

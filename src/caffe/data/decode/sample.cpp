@@ -1,95 +1,34 @@
 #include "caffe/data/decode/sample.hpp"
 
-#include <google/protobuf/io/coded_stream.h>
-
 #include <algorithm>
-#include <climits>
 #include <cmath>
 #include <cstring>
-#include <optional>
 #include <ostream>
-#include <span>
 
 #include "caffe/device/memory.hpp"
 #include "caffe/error.hpp"
+#include "caffe/format/proto/wire_format.hpp"
 
 namespace caffe::core {
 namespace {
 
-struct DatumFields {
-  ImageShape shape;
-  std::string_view bytes;
-  std::span<const float> floats;
-  int label = 0;
-  bool encoded = false;
-  std::span<const float> labels;
-};
-
-/// Reads a Datum of pixels or of an image file, without the copy that protobuf would make.
-/// Returns nothing for any other content.
-std::optional<DatumFields> ScanByteDatum(std::string_view record) {
-  constexpr int kVarint = 0;
-  constexpr int kBytes = 2;
-  const int size = static_cast<int>(record.size());
-  google::protobuf::io::CodedInputStream in(reinterpret_cast<const uint8_t*>(record.data()), size);
-  DatumFields fields;
-  while (in.CurrentPosition() < size) {
-    const uint32_t tag = in.ReadTag();
-    uint64_t number = 0;
-    if (!in.ReadVarint64(&number)) return std::nullopt;
-    switch (tag) {
-      case Datum::kChannelsFieldNumber << 3 | kVarint:
-        fields.shape.channels = static_cast<int>(number);
-        break;
-      case Datum::kHeightFieldNumber << 3 | kVarint:
-        fields.shape.height = static_cast<int>(number);
-        break;
-      case Datum::kWidthFieldNumber << 3 | kVarint:
-        fields.shape.width = static_cast<int>(number);
-        break;
-      case Datum::kLabelFieldNumber << 3 | kVarint:
-        fields.label = static_cast<int>(number);
-        break;
-      case Datum::kEncodedFieldNumber << 3 | kVarint:
-        fields.encoded = number != 0;
-        break;
-      case Datum::kDataFieldNumber << 3 | kBytes:
-        fields.bytes = record.substr(in.CurrentPosition(), number);
-        if (fields.bytes.size() != number || !in.Skip(static_cast<int>(number)))
-          return std::nullopt;
-        break;
-      default:
-        return std::nullopt;
-    }
-  }
-  return fields;
-}
-
-DatumFields FieldsOf(const Datum& datum) {
-  return {.shape = {datum.channels(), datum.height(), datum.width()},
-          .bytes = datum.data(),
-          .floats = std::span(datum.float_data().data(), datum.float_data_size()),
-          .label = datum.label(),
-          .encoded = datum.encoded(),
-          .labels = std::span(datum.labels().data(), datum.labels_size())};
-}
-
-Payload PayloadOf(const DatumFields& fields) {
-  const bool in_bytes = !fields.bytes.empty();
-  const size_t held = in_bytes ? fields.bytes.size() : fields.floats.size();
+/// `bytes` stands for the Datum's `data`.
+Payload PayloadOf(const Datum& datum, std::string_view bytes) {
+  const bool in_bytes = !bytes.empty();
+  const size_t held = in_bytes ? bytes.size() : datum.float_data_size();
   if (held == 0) throw Error("the record is not a Datum with data or float_data");
-  Payload payload{.label = fields.label, .labels = {fields.labels.begin(), fields.labels.end()}};
-  if (fields.encoded) {
+  Payload payload{.label = datum.label(), .labels = {datum.labels().begin(), datum.labels().end()}};
+  if (datum.encoded()) {
     if (!in_bytes) throw Error("the Datum is marked as encoded, but its data is empty");
-    payload.file = fields.bytes;
+    payload.file = bytes;
   } else {
-    const ImageShape& shape = fields.shape;
+    const ImageShape shape{datum.channels(), datum.height(), datum.width()};
     if (1.0 * shape.channels * shape.height * shape.width != static_cast<double>(held)) {
       throw Error("the Datum's shape is ", shape, ", but it holds ", held,
                   in_bytes ? " bytes" : " floats");
     }
-    payload.pixels = in_bytes ? ViewPlanes(shape, DType::kU8, fields.bytes.data())
-                              : ViewPlanes(shape, DType::kF32, fields.floats.data());
+    payload.pixels = in_bytes ? ViewPlanes(shape, DType::kU8, bytes.data())
+                              : ViewPlanes(shape, DType::kF32, datum.float_data().data());
   }
   return payload;
 }
@@ -141,7 +80,7 @@ Sample ViewPlanes(const ImageShape& shape, DType dtype, const void* values) {
 }
 
 Sample ViewDatum(const Datum& datum, Channels channels) {
-  return Decode(PayloadOf(FieldsOf(datum)), channels);
+  return Decode(PayloadOf(datum, datum.data()), channels);
 }
 
 Sample Decode(const Payload& payload, Channels channels, DecodeNotes* notes) {
@@ -149,14 +88,13 @@ Sample Decode(const Payload& payload, Channels channels, DecodeNotes* notes) {
 }
 
 Payload ParseDatum(std::string_view record) {
-  if (record.size() > INT_MAX) throw Error("a record of ", record.size(), " bytes is too large");
-  if (const auto fields = ScanByteDatum(record)) return PayloadOf(*fields);
-  const auto datum = std::make_shared<Datum>();
-  if (!datum->ParseFromArray(record.data(), static_cast<int>(record.size()))) {
-    throw Error("the record (", record.size(), " bytes) is not a Datum, or is damaged");
-  }
-  Payload payload = PayloadOf(FieldsOf(*datum));
-  payload.owner = datum;
+  Datum datum;
+  const auto bytes = ParseAroundField(record, Datum::kDataFieldNumber, &datum);
+  if (!bytes) throw Error("the record (", record.size(), " bytes) is not a Datum, or is damaged");
+  if (!bytes->empty() && !datum.has_data()) return PayloadOf(datum, *bytes);
+  const auto kept = std::make_shared<Datum>(std::move(datum));
+  Payload payload = PayloadOf(*kept, kept->data());
+  payload.owner = kept;
   return payload;
 }
 

@@ -8,7 +8,6 @@
 
 #include "caffe/format/database/db_folder.hpp"
 #include "caffe/format/file/file.hpp"
-#include "caffe/format/file/missing_path.hpp"
 
 namespace caffe::db {
 

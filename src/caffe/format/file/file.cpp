@@ -10,7 +10,6 @@
 #include "caffe/base/log.hpp"
 #include "caffe/base/open_file.hpp"
 #include "caffe/error.hpp"
-#include "caffe/format/file/missing_path.hpp"
 
 namespace caffe::core {
 namespace {
@@ -100,6 +99,16 @@ std::string DescribeImpostor(std::string_view bytes) {
     if (head.starts_with(opening)) return "is an HTML or XML page; a download may have failed";
   }
   return "";
+}
+
+bool ReadsOrLogs(const std::function<void()>& read) {
+  try {
+    read();
+    return true;
+  } catch (const FileError& error) {
+    LOG(ERROR) << error.what();
+    return false;
+  }
 }
 
 }  // namespace caffe::core

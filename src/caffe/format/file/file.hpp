@@ -31,6 +31,14 @@ void SyncFolderOf(const std::string& path);
 /// that completes "the file ...", such as "is empty" or "is an HTML page ...", or else nothing.
 std::string DescribeImpostor(std::string_view bytes);
 
+/// To follow the message that `path` does not exist: `; did you mean "data/train.txt"?`, or
+/// nothing.
+std::string HintForMissing(const std::string& path);
+
+/// For BVLC Caffe's readers that return a bool: logs a FileError that `read` throws, and says
+/// false.
+bool ReadsOrLogs(const std::function<void()>& read);
+
 /// The system's words for an errno value.
 std::string SystemReason(int code);
 

@@ -1,10 +1,10 @@
-#include "caffe/format/file/missing_path.hpp"
 
 #include <algorithm>
 #include <filesystem>
 #include <vector>
 
 #include "caffe/base/suggest.hpp"
+#include "caffe/format/file/file.hpp"
 
 namespace caffe::core {
 

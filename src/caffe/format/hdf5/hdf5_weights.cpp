@@ -1,4 +1,4 @@
-// Weights in HDF5 files: the parts of weights_file.hpp and encoding.hpp that need the library.
+// Weights in HDF5 files: the parts of weights_file.hpp that need the library.
 #include <algorithm>
 #include <climits>
 #include <filesystem>
@@ -6,7 +6,6 @@
 #include <numeric>
 
 #include "caffe/format/hdf5/hdf5_file.hpp"
-#include "caffe/format/proto/encoding.hpp"
 #include "caffe/format/proto/weights_file.hpp"
 
 namespace caffe::core {

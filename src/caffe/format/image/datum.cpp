@@ -1,21 +1,12 @@
 // The functions of util/io.hpp that convert between images and Datums.
 #include <opencv2/core.hpp>
 
+#include "caffe/format/file/file.hpp"
 #include "caffe/format/image/image.hpp"
 #include "caffe/util/io.hpp"
 
 namespace caffe {
 namespace {
-
-bool ReadsOrLogs(const std::function<void()>& read) {
-  try {
-    read();
-    return true;
-  } catch (const FileError& error) {
-    LOG(ERROR) << error.what();
-    return false;
-  }
-}
 
 cv::Mat DecodeImageOf(const Datum& datum, core::Channels channels) {
   if (!datum.encoded()) throw Error("cannot decode a Datum that is not encoded");
@@ -36,7 +27,8 @@ bool DecodeDatumInPlace(Datum* datum, core::Channels channels) {
 
 cv::Mat ReadImageToCVMat(const string& file, int height, int width, bool is_color) {
   cv::Mat image;
-  ReadsOrLogs([&] { image = core::ReadImage(file, core::ColorOrGray(is_color), height, width); });
+  core::ReadsOrLogs(
+      [&] { image = core::ReadImage(file, core::ColorOrGray(is_color), height, width); });
   return image;
 }
 
@@ -46,7 +38,7 @@ cv::Mat ReadImageToCVMat(const string& file, bool is_color) {
 
 bool ReadImageToDatum(const string& file, int label, int height, int width, bool is_color,
                       const string& encoding, Datum* datum) {
-  return ReadsOrLogs([&] {
+  return core::ReadsOrLogs([&] {
     core::ReadImageDatum(file, core::ColorOrGray(is_color), height, width, encoding, datum);
     datum->set_label(label);
   });

@@ -63,18 +63,13 @@ cv::Mat Upright(cv::Mat image, const Orientation& orientation) {
   return image;
 }
 
-/// With the rounding of cv::imread, from which cv::cvtColor's differs by a level now and then.
+/// With the weights and the rounding of cv::imread, from which cv::cvtColor differs by a level now
+/// and then. The sums are exact in a float, and the offset makes a tie round up.
 cv::Mat Gray(const cv::Mat& color) {
-  constexpr int kBlue = 1868, kGreen = 9617, kRed = 4899, kShift = 14;
-  cv::Mat gray(color.size(), CV_8UC1);
-  for (int y = 0; y < color.rows; ++y) {
-    const uint8_t* pixel = color.ptr(y);
-    for (uint8_t& level : std::span(gray.ptr(y), gray.cols)) {
-      level =
-          (kBlue * pixel[0] + kGreen * pixel[1] + kRed * pixel[2] + (1 << (kShift - 1))) >> kShift;
-      pixel += color.channels();
-    }
-  }
+  std::vector<float> weights = {1868 / 16384.0F, 9617 / 16384.0F, 4899 / 16384.0F, 0x1p-15F};
+  if (color.channels() == 4) weights.insert(weights.end() - 1, 0);
+  cv::Mat gray;
+  cv::transform(color, gray, cv::Mat(weights).t());
   return gray;
 }
 

@@ -1,8 +1,13 @@
 // jpeglib.h needs FILE and size_t, and jerror.h needs jpeglib.h.
 // clang-format off
-#include <cstdio>
-#include <jpeglib.h>
 #include <jerror.h>
+#include <jpeglib.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "caffe/base/scope_guards.hpp"
+
 // clang-format on
 
 #include <algorithm>
@@ -242,30 +247,13 @@ std::string DecodeJpegRegion(std::string_view bytes, Channels channels, int redu
 }
 
 std::string EncodeJpeg(const cv::Mat& image) {
-  /// Collects the output in a string, which doubles when it is full.
-  struct Destination : jpeg_destination_mgr {
-    std::string bytes;
-    void Grow() {
-      constexpr size_t kLeastGrowth = 4096;
-      const size_t used = bytes.size();
-      bytes.resize(2 * used + kLeastGrowth);
-      next_output_byte = reinterpret_cast<JOCTET*>(bytes.data() + used);
-      free_in_buffer = bytes.size() - used;
-    }
-  } output{};
-  output.init_destination = [](j_compress_ptr codec) {
-    static_cast<Destination*>(codec->dest)->Grow();
-  };
-  output.empty_output_buffer = [](j_compress_ptr codec) -> boolean {
-    static_cast<Destination*>(codec->dest)->Grow();
-    return TRUE;
-  };
-  output.term_destination = [](j_compress_ptr) {};
-
   constexpr int kQuality = 95;  // OpenCV's default.
   JpegSession<jpeg_compress_struct> jpeg;
   jpeg_create_compress(&jpeg);
-  jpeg.dest = &output;
+  // libjpeg outgrows this first buffer at once, and moves to memory from malloc.
+  unsigned char first = 0, *bytes = &first;
+  unsigned long size = 1;
+  jpeg_mem_dest(&jpeg, &bytes, &size);
   jpeg.image_height = image.rows;
   jpeg.image_width = image.cols;
   jpeg.input_components = image.channels();
@@ -278,8 +266,8 @@ std::string EncodeJpeg(const cv::Mat& image) {
     jpeg_write_scanlines(&jpeg, &row, 1);
   }
   jpeg_finish_compress(&jpeg);
-  output.bytes.resize(output.bytes.size() - output.free_in_buffer);
-  return std::move(output.bytes);
+  const ScopeExit release([&] { std::free(bytes); });
+  return {reinterpret_cast<char*>(bytes), size};
 }
 
 }  // namespace caffe::core

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "caffe/error.hpp"
+#include "caffe/format/proto/weights_file.hpp"
 
 namespace caffe::core {
 namespace {
@@ -46,8 +47,7 @@ void DecodeRawByType(const char* field, const std::string& bytes, bool has_type,
 
 /// The sizes of a blob's axes, without those of size 1.
 std::vector<int64_t> LongAxesOf(const BlobProto& blob) {
-  std::vector<int64_t> dims(blob.shape().dim().begin(), blob.shape().dim().end());
-  if (blob.has_num()) dims = {blob.num(), blob.channels(), blob.height(), blob.width()};
+  std::vector<int64_t> dims = StoredShape(blob).dims();
   std::erase(dims, 1);
   return dims;
 }

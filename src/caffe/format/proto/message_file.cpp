@@ -2,7 +2,6 @@
 #include "caffe/base/limits.hpp"
 #include "caffe/format/file/file.hpp"
 #include "caffe/format/file/text_file.hpp"
-#include "caffe/format/proto/encoding.hpp"
 #include "caffe/format/proto/text_format.hpp"
 #include "caffe/format/proto/whole_schema.hpp"
 #include "caffe/format/proto/wire_format.hpp"
@@ -13,16 +12,6 @@ namespace caffe {
 namespace {
 
 using google::protobuf::TextFormat;
-
-bool ParsesOrLogs(const std::function<void()>& parse) {
-  try {
-    parse();
-    return true;
-  } catch (const FileError& error) {
-    LOG(ERROR) << error.what();
-    return false;
-  }
-}
 
 void ParseRawText(std::string_view bytes, const string& name, Message* message,
                   TextFormat::ParseInfoTree* places = nullptr) {
@@ -47,7 +36,7 @@ vector<int> LinesOfField(const TextFormat::ParseInfoTree& places, const char* na
 
 bool ReadProtoFromTextFile(const string& file, Message* message) {
   const string bytes = core::ReadInput(file, core::kMostFileBytes, [](std::string_view) {});
-  return ParsesOrLogs([&] { ParseRawText(bytes, file, message); });
+  return core::ReadsOrLogs([&] { ParseRawText(bytes, file, message); });
 }
 
 void ReadProtoFromTextFileOrDie(const string& file, Message* message) {
@@ -56,7 +45,7 @@ void ReadProtoFromTextFileOrDie(const string& file, Message* message) {
 
 bool ReadProtoFromBinaryFile(const string& file, Message* message) {
   const string bytes = core::ReadInput(file, core::kMostFileBytes, [](std::string_view) {});
-  return ParsesOrLogs([&] { core::ParseBinaryMessage(bytes, file, message); });
+  return core::ReadsOrLogs([&] { core::ParseBinaryMessage(bytes, file, message); });
 }
 
 void ReadProtoFromBinaryFileOrDie(const string& file, Message* message) {
@@ -65,15 +54,11 @@ void ReadProtoFromBinaryFileOrDie(const string& file, Message* message) {
 }
 
 bool ReadFileToDatum(const string& file, int label, Datum* datum) {
-  try {
+  return core::ReadsOrLogs([&] {
     datum->set_data(core::ReadFile(file));
-  } catch (const FileError& error) {
-    LOG(ERROR) << error.what();
-    return false;
-  }
-  datum->set_encoded(true);
-  datum->set_label(label);
-  return true;
+    datum->set_encoded(true);
+    datum->set_label(label);
+  });
 }
 
 void WriteProtoToTextFile(const Message& message, const string& file) {

@@ -1,15 +1,19 @@
 // The two older forms of a layer. Most fields kept their names, so they are moved by reflection.
+#include <google/protobuf/text_format.h>
+
 #include <algorithm>
-#include <array>
 
 #include "caffe/common.hpp"
+#include "caffe/format/proto/whole_schema.hpp"
 #include "caffe/util/upgrade_proto.hpp"
 
 namespace caffe {
 namespace {
 
+using core::FieldsSetIn;
 using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
+using google::protobuf::TextFormat;
 using V1 = V1LayerParameter;
 
 struct OldType {
@@ -80,12 +84,6 @@ string RenamedV0Field(const string& name) {
   return found != kRenamed.end() ? found->second : name;
 }
 
-vector<const FieldDescriptor*> FieldsSetIn(const Message& message) {
-  vector<const FieldDescriptor*> fields;
-  message.GetReflection()->ListFields(message, &fields);
-  return fields;
-}
-
 /// Null for Doppio's own fields too, whose names may mean something else in an old net.
 const FieldDescriptor* FindBvlcField(const google::protobuf::Descriptor& message,
                                      const string& name) {
@@ -99,38 +97,25 @@ const FieldDescriptor* FindBvlcField(const google::protobuf::Descriptor& message
 bool CopyFieldAs(const Message& from, const FieldDescriptor* field, const string& name,
                  Message* to) {
   const FieldDescriptor* target = FindBvlcField(*to->GetDescriptor(), name);
-  if (target == nullptr || target->cpp_type() != field->cpp_type()) return false;
+  if (target == nullptr) return false;
   const auto& in = *from.GetReflection();
   const auto& out = *to->GetReflection();
-  const int count = field->is_repeated() ? in.FieldSize(from, field) : 1;
-  for (int i = 0; i < count; ++i) {
-#define CAFFE_COPY_SCALAR(Type)                                                                  \
-  {                                                                                              \
-    auto value =                                                                                 \
-        field->is_repeated() ? in.GetRepeated##Type(from, field, i) : in.Get##Type(from, field); \
-    target->is_repeated() ? out.Add##Type(to, target, value) : out.Set##Type(to, target, value); \
-    break;                                                                                       \
+  // V0 has signed sizes where V1 has unsigned ones.
+  if (field->type() == field->TYPE_INT32 && target->type() == target->TYPE_UINT32) {
+    if (in.GetInt32(from, field) < 0) throw Error(name, " is negative");
+  } else if (target->cpp_type() != field->cpp_type()) {
+    return false;
   }
-    switch (field->cpp_type()) {
-      case FieldDescriptor::CPPTYPE_BOOL:
-        CAFFE_COPY_SCALAR(Bool)
-      case FieldDescriptor::CPPTYPE_ENUM:
-        CAFFE_COPY_SCALAR(EnumValue)
-      case FieldDescriptor::CPPTYPE_FLOAT:
-        CAFFE_COPY_SCALAR(Float)
-      case FieldDescriptor::CPPTYPE_STRING:
-        CAFFE_COPY_SCALAR(String)
-      case FieldDescriptor::CPPTYPE_UINT32:
-        CAFFE_COPY_SCALAR(UInt32)
-      case FieldDescriptor::CPPTYPE_MESSAGE:
-        (target->is_repeated() ? out.AddMessage(to, target) : out.MutableMessage(to, target))
-            ->CopyFrom(field->is_repeated() ? in.GetRepeatedMessage(from, field, i)
-                                            : in.GetMessage(from, field));
-        break;
-      default:
-        return false;
+  const bool listed = field->is_repeated();
+  for (int i = 0; i < (listed ? in.FieldSize(from, field) : 1); ++i) {
+    if (field->message_type() != nullptr) {
+      (target->is_repeated() ? out.AddMessage(to, target) : out.MutableMessage(to, target))
+          ->CopyFrom(listed ? in.GetRepeatedMessage(from, field, i) : in.GetMessage(from, field));
+      continue;
     }
-#undef CAFFE_COPY_SCALAR
+    string value;
+    TextFormat::PrintFieldValueToString(from, field, listed ? i : -1, &value);
+    if (!TextFormat::ParseFieldValueFromString(value, target, to)) return false;
   }
   return true;
 }
@@ -142,14 +127,6 @@ bool MoveV0Setting(const V0LayerParameter& old, const FieldDescriptor* field, co
   if (CopyFieldAs(old, field, name, layer)) return true;
   if (FindBvlcField(*TransformationParameter::descriptor(), name) != nullptr) {
     return CopyFieldAs(old, field, name, layer->mutable_transform_param());
-  }
-  // V0 has signed sizes where V1 has unsigned ones.
-  if (layer->type() == V1::IMAGE_DATA && (name == "new_height" || name == "new_width")) {
-    ImageDataParameter& images = *layer->mutable_image_data_param();
-    if (std::min(old.new_height(), old.new_width()) < 0) throw Error(name, " is negative");
-    name == "new_height" ? images.set_new_height(old.new_height())
-                         : images.set_new_width(old.new_width());
-    return true;
   }
   if (settings == nullptr) return false;
   const FieldDescriptor* home = V1::descriptor()->FindFieldByName(settings);

@@ -1,5 +1,8 @@
 #include "caffe/format/proto/weights_file.hpp"
 
+#include <algorithm>
+#include <cmath>
+
 #include "caffe/base/limits.hpp"
 #include "caffe/format/proto/wire_format.hpp"
 
@@ -66,6 +69,21 @@ NetParameter ParseBinaryWeights(std::string_view bytes, const std::string& file)
   if (weights.layer_size() == 0)
     throw FileError(file, " holds no layers: it is truncated, or not a .caffemodel");
   return weights;
+}
+
+Shape StoredShape(const BlobProto& blob) {
+  if (blob.has_num() || blob.has_channels() || blob.has_height() || blob.has_width()) {
+    return {blob.num(), blob.channels(), blob.height(), blob.width()};
+  }
+  return Shape(std::vector<int64_t>(blob.shape().dim().begin(), blob.shape().dim().end()));
+}
+
+bool AllFinite(const LayerParameter& weights) {
+  const auto finite = [](auto value) { return std::isfinite(value); };
+  return std::ranges::all_of(weights.blobs(), [&](const BlobProto& blob) {
+    return std::ranges::all_of(blob.data(), finite) &&
+           std::ranges::all_of(blob.double_data(), finite);
+  });
 }
 
 }  // namespace caffe::core

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "caffe/base/shape.hpp"
 #include "caffe/error.hpp"
 #include "caffe/proto/caffe.pb.h"
 
@@ -31,5 +32,12 @@ std::vector<std::string> Hdf5GroupNames(const std::vector<std::string>& layers);
 /// empty message.
 NetParameter ReadHdf5Weights(const std::string& file, const std::vector<std::string>& layers,
                              int64_t values);
+
+/// The bytes of a .caffemodel.h5, with the group "diff" if `diffs`.
+std::string EncodeHdf5Weights(const NetParameter& weights, bool diffs, const std::string& file);
+
+/// From `shape`, or from the four older fields if any of them is set.
+Shape StoredShape(const BlobProto& blob);
+bool AllFinite(const LayerParameter& weights);
 
 }  // namespace caffe::core

@@ -195,6 +195,12 @@ void RejectUnreadableFields(const LayerParameter& layer, bool is_builtin) {
   }
 }
 
+std::vector<const pb::FieldDescriptor*> FieldsSetIn(const pb::Message& message) {
+  std::vector<const pb::FieldDescriptor*> fields;
+  message.GetReflection()->ListFields(message, &fields);
+  return fields;
+}
+
 const pb::FileDescriptor& WholeSchema() {
   return SchemaStages().empty() ? CompiledSchema() : *SchemaStages().back()->file;
 }

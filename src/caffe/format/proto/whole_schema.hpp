@@ -27,6 +27,9 @@ std::vector<std::string> AddedFieldsIn(const LayerParameter& layer);
 /// that its class cannot read.
 void RejectUnreadableFields(const LayerParameter& layer, bool is_builtin);
 
+std::vector<const google::protobuf::FieldDescriptor*> FieldsSetIn(
+    const google::protobuf::Message& message);
+
 /// One file, which imports nothing. It is the compiled one until a field is added.
 const google::protobuf::FileDescriptor& WholeSchema();
 /// The counterpart of one of caffe.proto's types. Any other is its own.

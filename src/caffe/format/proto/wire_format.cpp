@@ -3,6 +3,7 @@
 #include <google/protobuf/wire_format_lite.h>
 
 #include <algorithm>
+#include <climits>
 
 #include "caffe/base/limits.hpp"
 #include "caffe/error.hpp"
@@ -10,11 +11,17 @@
 
 namespace caffe::core {
 
+using google::protobuf::internal::WireFormatLite;
+using google::protobuf::io::CodedInputStream;
+
+static CodedInputStream StreamOf(std::string_view bytes) {
+  return CodedInputStream(reinterpret_cast<const uint8_t*>(bytes.data()),
+                          static_cast<int>(bytes.size()));
+}
+
 WireStatus ForEachDelimitedField(
     std::string_view bytes, const std::function<void(int number, std::string_view value)>& visit) {
-  using google::protobuf::internal::WireFormatLite;
-  google::protobuf::io::CodedInputStream in(reinterpret_cast<const uint8_t*>(bytes.data()),
-                                            static_cast<int>(bytes.size()));
+  CodedInputStream in = StreamOf(bytes);
   const auto at_end = [&] { return in.CurrentPosition() == std::ssize(bytes); };
   while (!at_end()) {
     const uint32_t tag = in.ReadTag();
@@ -29,6 +36,27 @@ WireStatus ForEachDelimitedField(
     if (delimited) visit(number, bytes.substr(in.CurrentPosition() - size, size));
   }
   return WireStatus::kWhole;
+}
+
+std::optional<std::string_view> ParseAroundField(std::string_view bytes, int number,
+                                                 google::protobuf::Message* message) {
+  if (bytes.size() > kMostFileBytes)
+    throw Error("a record of ", bytes.size(), " bytes is too large");
+  CodedInputStream in = StreamOf(bytes);
+  const uint32_t wanted =
+      WireFormatLite::MakeTag(number, WireFormatLite::WIRETYPE_LENGTH_DELIMITED);
+  int start = 0, size = 0;
+  uint32_t tag = 0;
+  while ((tag = in.ReadTag()) < wanted && WireFormatLite::SkipField(&in, tag))
+    start = in.CurrentPosition();
+  const bool found = tag == wanted && in.ReadVarintSizeAsInt(&size) && in.Skip(size);
+  const int end = found ? in.CurrentPosition() : start;
+  CodedInputStream rest = StreamOf(bytes.substr(end));
+  if (!message->ParseFromArray(bytes.data(), start) || !message->MergeFromCodedStream(&rest) ||
+      !rest.ConsumedEntireMessage()) {
+    return std::nullopt;
+  }
+  return found ? bytes.substr(end - size, size) : "";
 }
 
 static WireStatus StatusOf(std::string_view bytes) {
@@ -71,6 +99,17 @@ void ParseBinaryMessage(std::string_view bytes, const std::string& name,
   if (!message->IsInitialized()) {
     throw FileError(name, " lacks required fields: ", message->InitializationErrorString());
   }
+}
+
+std::string EncodeMessage(const google::protobuf::Message& message, const std::string& name) {
+  if (const size_t size = message.ByteSizeLong(); size > INT_MAX) {
+    throw FileError("cannot write ", name, ": ", size, " bytes exceed Protocol Buffers' limit of ",
+                    "2 GiB; weights and solver states can be saved as HDF5");
+  }
+  if (!message.IsInitialized()) {
+    throw FileError("cannot write ", name, ": it lacks ", message.InitializationErrorString());
+  }
+  return message.SerializeAsString();
 }
 
 }  // namespace caffe::core

@@ -3,21 +3,17 @@
 #include <csignal>
 
 #include "caffe/format/file/staged_file.hpp"
-#include "caffe/format/proto/encoding.hpp"
+#include "caffe/format/proto/weights_file.hpp"
+#include "caffe/format/proto/wire_format.hpp"
 #include "caffe/net/lowering.hpp"
 #include "caffe/train/snapshot/state_file.hpp"
 
 namespace caffe::core {
 
 void RequireFiniteWeights(const LayerParameter& layer, int iteration) {
-  const auto finite = [](const auto& values) {
-    return std::ranges::all_of(values, [](auto x) { return std::isfinite(x); });
-  };
-  for (const BlobProto& blob : layer.blobs()) {
-    if (finite(blob.data()) && finite(blob.double_data())) continue;
-    throw Error("training has diverged: at iteration ", iteration, " the weights of layer \"",
-                layer.name(), "\" are not finite, so they were not saved");
-  }
+  if (AllFinite(layer)) return;
+  throw Error("training has diverged: at iteration ", iteration, " the weights of layer \"",
+              layer.name(), "\" are not finite, so they were not saved");
 }
 
 /// Empties a message and frees its memory, which Clear would keep.

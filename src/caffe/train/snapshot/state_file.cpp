@@ -9,8 +9,8 @@
 #include "caffe/base/open_file.hpp"
 #include "caffe/format/file/file.hpp"
 #include "caffe/format/hdf5/hdf5_probe.hpp"
-#include "caffe/format/proto/encoding.hpp"
 #include "caffe/format/proto/weights_file.hpp"
+#include "caffe/format/proto/wire_format.hpp"
 #include "caffe/util/io.hpp"
 
 namespace caffe::core {
