@@ -1,6 +1,7 @@
 // The commands of the `caffe` program, and the flags that several of them share.
 #pragma once
 
+#include "caffe/base/text.hpp"
 #include "caffe/caffe.hpp"
 
 DECLARE_string(gpu);
@@ -30,7 +31,7 @@ void DropEmptyPythonPathEntries();
 /// Replaces this process by a Python that runs the command `words[0]`, or returns why it cannot.
 string HandOverToPython(const vector<string>& words);
 
-vector<string> SplitAtCommas(const string& list);
+inline vector<string> SplitAtCommas(const string& list) { return core::SplitAt(list, ','); }
 /// Whether the command line or a flag file set it.
 bool FlagIsGiven(const char* name);
 

@@ -28,13 +28,6 @@ DEFINE_string(stage, "", "The stages of the net's state, separated by commas.");
 
 namespace caffe::cli {
 
-vector<string> SplitAtCommas(const string& list) {
-  vector<string> items;
-  std::istringstream text(list);
-  for (string item; std::getline(text, item, ',');) items.push_back(item);
-  return items;
-}
-
 bool FlagIsGiven(const char* name) { return !gflags::GetCommandLineFlagInfoOrDie(name).is_default; }
 
 vector<int> GpusFromFlag() {

@@ -2,8 +2,8 @@
 #include <unistd.h>
 
 #include <filesystem>
-#include <sstream>
 
+#include "caffe/base/environment.hpp"
 #include "caffe/device/cpus.hpp"
 #include "caffe/format/file/file.hpp"
 #include "commands.hpp"
@@ -44,8 +44,7 @@ fs::path PackageHolder(const fs::path& programs) {
 }
 
 string ChosenPython() {
-  const char* chosen = std::getenv("CAFFE_PYTHON");
-  if (chosen != nullptr && *chosen != '\0') return chosen;
+  if (string chosen = core::GetEnv("CAFFE_PYTHON"); !chosen.empty()) return chosen;
   // An installation can outlive the Python of its build, and then looks for its like on the PATH.
   return access(CAFFE_PYTHON_EXECUTABLE, X_OK) == 0 ? CAFFE_PYTHON_EXECUTABLE : CAFFE_PYTHON_NAME;
 }
@@ -55,12 +54,9 @@ string ChosenPython() {
 void DropEmptyPythonPathEntries() {
   const char* given = std::getenv("PYTHONPATH");
   if (given == nullptr) return;
-  std::istringstream entries(given);
-  string kept;
-  for (string entry; std::getline(entries, entry, ':');) {
-    if (!entry.empty()) kept += (kept.empty() ? "" : ":") + entry;
-  }
-  setenv("PYTHONPATH", kept.c_str(), /*replace=*/1);
+  vector<string> entries = core::SplitAt(given, ':');
+  std::erase(entries, "");
+  setenv("PYTHONPATH", core::Joined(entries, ":").c_str(), /*replace=*/1);
 }
 
 string HandOverToPython(const vector<string>& words) {

@@ -120,13 +120,10 @@ void ProgressBar::OnTested(int iteration, int net, const vector<core::Score>& ou
     state_.test_seconds += seconds - std::exchange(seconds_by_test_net_[net], seconds);
     state_.batches = 0;
   }
-  vector<string> scores;
-  scores.reserve(outputs.size());
-  for (const core::Score& output : outputs) scores.push_back(OutputText(output));
   const State s = state();
   console_.Print(Text("Test", net > 0 ? Text(" of net #", net) : "", " at ",
                       std::setw(core::Grouped(s.end).size()), core::Grouped(iteration), ": ",
-                      core::Joined(scores, ", "),
+                      core::Joined(outputs, ", ", OutputText),
                       s.losses > 0 ? Text("; training loss ", ScoreText(s.loss)) : ""));
 }
 

@@ -35,8 +35,6 @@ class ByteCounter {
   size_t total_ = 0;
 };
 
-string MegabyteText(size_t bytes) { return core::Fixed(static_cast<double>(bytes) / 1e6, 3); }
-
 /// Drawing random weights would take most of the time.
 void ClearFillers(google::protobuf::Message& message) {
   if (message.GetDescriptor() == FillerParameter::descriptor()) return message.Clear();
@@ -131,12 +129,9 @@ struct NetTotals {
 };
 
 string ShapesOf(const Blobs<float>& tops) {
-  vector<string> shapes;
-  shapes.reserve(tops.size());
-  for (const Blob<float>* top : tops) {
-    shapes.push_back(top->num_axes() > 0 ? Text(core::Shape(top->shape())) : "scalar");
-  }
-  return core::Joined(shapes, ", ");
+  return core::Joined(tops, ", ", [](const Blob<float>* top) {
+    return top->num_axes() > 0 ? Text(core::Shape(top->shape())) : "scalar";
+  });
 }
 
 vector<string> LayerTable(Net<float>& net, const NetParameter& written, NetTotals& totals) {
@@ -168,7 +163,7 @@ vector<string> LayerTable(Net<float>& net, const NetParameter& written, NetTotal
     if (!count) totals.uncounted.push_back(source->name());
     table.Add({source->name(), source->type(), ShapesOf(net.top_vecs()[i]),
                own == 0 && !net.layers()[i]->blobs().empty() ? "shared" : cell(own),
-               count ? cell(*count) : "?", bytes > 0 ? MegabyteText(bytes) : ""});
+               count ? cell(*count) : "?", bytes > 0 ? core::Megabytes(bytes) : ""});
     ++source;
   }
   return table.Lines();
@@ -185,20 +180,17 @@ vector<string> CountLines(const Net<float>& net, const NetTotals& totals) {
   return {"", parameters, work};
 }
 
-vector<string> MemoryTable(Net<float>& net, const NetTotals& totals) {
+vector<string> MemoryLines(Net<float>& net, const NetTotals& totals) {
   const bool training = net.phase() == TRAIN;
-  TextTable table({{"Memory in fp32"}, {"MB", TextTable::kRight}});
-  size_t sum = 0;
-  const auto add = [&](const char* part, size_t bytes) {
-    table.Add({Text("  ", part), MegabyteText(bytes)});
-    sum += bytes;
-  };
-  add("parameters", (totals.learned + totals.fixed) * sizeof(float));
-  if (training) add("their gradients, and SGD's history", 2 * totals.learned * sizeof(float));
-  add(training ? "values of a training step, as planned" : "values of a forward pass, as planned",
+  vector<pair<const char*, size_t>> parts = {
+      {"parameters", (totals.learned + totals.fixed) * sizeof(float)}};
+  if (training)
+    parts.emplace_back("their gradients, and SGD's history", 2 * totals.learned * sizeof(float));
+  parts.emplace_back(
+      training ? "values of a training step, as planned" : "values of a forward pass, as planned",
       PlannedBytes(net, training));
-  table.Add({"  in all", MegabyteText(sum)});
-  table.Add({"  (all layers' outputs, if each is kept)", MegabyteText(totals.blobs.total())});
+  TextTable table = core::MemoryTable("Memory in fp32", parts);
+  table.Add({"  (all layers' outputs, if each is kept)", core::Megabytes(totals.blobs.total())});
   return table.Lines();
 }
 
@@ -220,7 +212,7 @@ void SummaryCommand() {
   PrintLines(LayerTable(*net, model.param, totals));
   PrintLines(CountLines(*net, totals));
   PrintLines({""});
-  PrintLines(MemoryTable(*net, totals));
+  PrintLines(MemoryLines(*net, totals));
 }
 
 }  // namespace caffe::cli

@@ -1,5 +1,4 @@
 #include <csignal>
-#include <filesystem>
 #include <numeric>
 
 #include "caffe/device/device.hpp"
@@ -83,9 +82,7 @@ static void UseTrainingDevice(const vector<int>& gpus, int own, SolverParameter&
   }
   Caffe::set_mode(Caffe::GPU);
   solver.set_device_id(own);
-  string list;
-  for (const int gpu : gpus) list += Text(list.empty() ? "" : ", ", gpu);
-  LOG(INFO) << "Using GPUs " << list;
+  LOG(INFO) << "Using GPUs " << core::Joined(gpus, ", ");
   LOG(INFO) << "GPU " << own << ": " << core::CurrentGpuInfo().name;
 }
 

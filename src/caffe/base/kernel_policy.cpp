@@ -1,21 +1,40 @@
+// The precision and the kernel policy, as words and as environment variables.
 #include "caffe/kernel_policy.hpp"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
+#include <span>
 
 #include "caffe/base/environment.hpp"
+#include "caffe/base/text.hpp"
+#include "caffe/error.hpp"
+#include "caffe/precision.hpp"
 
 namespace caffe {
 
+static constexpr std::array<std::string_view, 4> kPrecisionNames = {"fp32", "tf32", "bf16", "fp16"};
 static constexpr std::array<std::string_view, 3> kEngineNames = {"auto", "cudnn", "caffe"};
 
+template <typename Enum>
+static Enum ParseName(const char* kind, std::string_view name,
+                      std::span<const std::string_view> names) {
+  const auto found = std::ranges::find(names, name);
+  if (found != names.end()) return static_cast<Enum>(found - names.begin());
+  throw Error("unknown ", kind, " \"", name, "\"; use ",
+              core::Joined(names.first(names.size() - 1), ", "), " or ", names.back());
+}
+
+std::string_view PrecisionName(Precision precision) {
+  return kPrecisionNames.at(static_cast<size_t>(precision));
+}
 std::string_view EngineName(Engine engine) { return kEngineNames.at(static_cast<size_t>(engine)); }
 
+Precision ParsePrecision(std::string_view name) {
+  return ParseName<Precision>("precision", name, kPrecisionNames);
+}
 Engine ParseEngine(std::string_view name) {
-  for (size_t i = 0; i < kEngineNames.size(); ++i) {
-    if (kEngineNames[i] == name) return static_cast<Engine>(i);
-  }
-  throw Error("unknown engine \"", name, "\"; use auto, cudnn or caffe");
+  return ParseName<Engine>("engine", name, kEngineNames);
 }
 
 static bool ParseSwitch(std::string_view text) {

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "caffe/base/log.hpp"
+#include "caffe/base/text.hpp"
 #include "caffe/error.hpp"
 
 namespace caffe::core {
@@ -124,15 +125,13 @@ void Watchdog::TimeOut() {
   }
   if (faults.empty() && unseen.size() == 1) faults.push_back({unseen[0], Cause::kSilent});
 
-  std::string reason;
-  for (const Fault& fault : faults) reason += (reason.empty() ? "" : "; ") + Describe(fault);
+  std::string reason = Joined(faults, "; ", [this](const Fault& each) { return Describe(each); });
   if (faults.empty() && unseen.empty()) {
     reason = Text("all ranks have waited ", timeout_, " s, so the network or a GPU is stuck, or ",
                   "the ranks do not make the same calls");
   } else if (faults.empty()) {
-    reason = Text("one of ranks ", unseen[0]);
-    for (size_t i = 1; i < unseen.size(); ++i) reason += Text(", ", unseen[i]);
-    reason += Text(" has not answered for ", timeout_, " s; the others of its host name it");
+    reason = Text("one of ranks ", Joined(unseen, ", "), " has not answered for ", timeout_,
+                  " s; the others of its host name it");
   }
   GiveUp(faults, reason);
 }

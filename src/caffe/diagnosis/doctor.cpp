@@ -1,6 +1,5 @@
 #include "caffe/diagnosis/doctor.hpp"
 
-#include <algorithm>
 #include <filesystem>
 #include <set>
 
@@ -23,9 +22,8 @@ std::string Dotted(const Version& version) {
 std::string Dotted(int capability) { return Text(capability / 10, '.', capability % 10); }
 
 std::string Dotted(const std::vector<int>& capabilities) {
-  Lines each(capabilities.size());
-  std::ranges::transform(capabilities, each.begin(), [](int one) { return Dotted(one); });
-  return each.empty() ? "none" : Joined(each, " ");
+  const auto dotted = [](int capability) { return Dotted(capability); };
+  return capabilities.empty() ? "none" : Joined(capabilities, " ", dotted);
 }
 
 /// What the driver picks for a GPU. A capability of 0 means that nothing runs there.
@@ -93,10 +91,9 @@ void WarnOfLibrary(const LibraryFacts& library, Lines& warnings) {
   for (const std::string& file : library.files)
     folders.insert(std::filesystem::path(file).parent_path());
   if (folders.size() > 1) {
-    warnings.push_back(Text("the parts of ", library.name,
-                            " come from several folders, and may not "
-                            "match: ",
-                            Joined({folders.begin(), folders.end()}, ", ")));
+    warnings.push_back(
+        Text("the parts of ", library.name,
+             " come from several folders, and may not match: ", Joined(folders, ", ")));
   }
 }
 
@@ -120,11 +117,9 @@ void WarnOfGpu(const SystemFacts& facts, const GpuFacts& gpu, Lines& warnings) {
 
 Lines HeadLines(const SystemFacts& facts) {
   const BuildFacts& build = facts.build;
-  Lines libraries(facts.libraries.size());
-  std::ranges::transform(facts.libraries, libraries.begin(), LibraryWords);
-  libraries.push_back(build.mpi.empty() ? "no MPI" : "MPI " + build.mpi);
   Lines lines = {Text("Doppio ", build.version, ": a ", build.type, " build by ", build.compiler),
-                 "Libraries: " + Joined(libraries, ", ")};
+                 Text("Libraries: ", Joined(facts.libraries, ", ", LibraryWords), ", ",
+                      build.mpi.empty() ? "no MPI" : "MPI " + build.mpi)};
   if (!build.machine_code.empty() || !build.ptx.empty()) {
     lines.push_back(Text("Compiled for: machine code ", Dotted(build.machine_code), "; PTX ",
                          Dotted(build.ptx), build.hopper_kernels ? "; Hopper's own kernels" : "",

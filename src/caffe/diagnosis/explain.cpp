@@ -9,7 +9,6 @@ namespace {
 
 using Steps = std::vector<StepProfile>;
 
-std::string Megabytes(double bytes) { return Fixed(bytes / 1e6, 3); }
 const char* Direction(const StepProfile& step) { return step.backward ? "bwd" : "fwd"; }
 
 /// Lists the first few names, and says how many more there are.
@@ -34,6 +33,7 @@ std::vector<std::string> SlowReasons(const Steps& steps) {
 std::vector<std::string> PlanTable(const Net<float>& net, const Steps& steps) {
   constexpr auto kRight = TextTable::kRight;
   const std::vector<std::string> reasons = SlowReasons(steps);
+  const auto name_of = [&](int layer) { return net.layer_names().at(layer); };
   TextTable table({{"pass"},
                    {"step"},
                    {"engine"},
@@ -45,16 +45,13 @@ std::vector<std::string> PlanTable(const Net<float>& net, const Steps& steps) {
                    {"layers"},
                    {"detail"}});
   for (const StepProfile& step : steps) {
-    std::vector<std::string> layers;
-    layers.reserve(step.layers.size());
-    for (const int layer : step.layers) layers.push_back(net.layer_names().at(layer));
     const bool compiled = !step.engine.empty();
     const auto size = [&](double bytes) { return compiled ? Megabytes(bytes) : "-"; };
     const auto reason = std::ranges::find(reasons, step.slow) - reasons.begin() + 1;
     table.Add({Direction(step), step.name, compiled ? step.engine : "layer",
                std::string(PrecisionName(step.precision)), size(step.cost.bytes),
                size(step.workspace_bytes), size(step.live_bytes),
-               step.slow.empty() ? "" : Text('[', reason, ']'), Joined(layers, " + "),
+               step.slow.empty() ? "" : Text('[', reason, ']'), Joined(step.layers, " + ", name_of),
                step.detail});
   }
   return table.Lines();
@@ -118,17 +115,12 @@ void AddMemory(const Net<float>& net, const Steps& steps, std::vector<std::strin
     if (programs.insert(step.program.serial).second) arenas += step.program.arena_bytes;
     scratch = std::max(scratch, step.program.workspace_bytes);
   }
-  TextTable table({{"Memory at the peak"}, {"MB", TextTable::kRight}});
-  size_t total = 0;
-  const auto add = [&](const char* part, size_t bytes) {
-    table.Add({Text("  ", part), Megabytes(bytes)});
-    total += bytes;
-  };
-  add("values between steps", arenas);
-  add("scratch", scratch);
-  add("inputs, outputs and other kept blobs, as fp32", HeldBytes(net.blobs()));
-  add("parameters and their gradients, as fp32", HeldBytes(net.params()));
-  table.Add({"  in all", Megabytes(total)});
+  const TextTable table =
+      MemoryTable("Memory at the peak",
+                  {{"values between steps", arenas},
+                   {"scratch", scratch},
+                   {"inputs, outputs and other kept blobs, as fp32", HeldBytes(net.blobs())},
+                   {"parameters and their gradients, as fp32", HeldBytes(net.params())}});
   lines.emplace_back();
   std::ranges::move(table.Lines(), std::back_inserter(lines));
 }

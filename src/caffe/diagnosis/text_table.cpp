@@ -30,6 +30,19 @@ std::vector<std::string> TextTable::Lines() const {
   return lines;
 }
 
+TextTable MemoryTable(const char* title, const std::vector<std::pair<const char*, size_t>>& parts) {
+  TextTable table({{title}, {"MB", TextTable::kRight}});
+  size_t total = 0;
+  for (const auto& [part, bytes] : parts) {
+    table.Add({Text("  ", part), Megabytes(bytes)});
+    total += bytes;
+  }
+  table.Add({"  in all", Megabytes(total)});
+  return table;
+}
+
+std::string Megabytes(double bytes) { return Fixed(bytes / 1e6, 3); }
+
 std::string Fixed(double number, int digits) {
   return Text(std::fixed, std::setprecision(digits), number);
 }
@@ -38,12 +51,6 @@ std::string Grouped(int64_t count) {
   std::string digits = std::to_string(count);
   for (auto at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(at, 1, ',');
   return digits;
-}
-
-std::string Joined(const std::vector<std::string>& parts, const char* between) {
-  std::string text;
-  for (size_t i = 0; i < parts.size(); ++i) text.append(i > 0 ? between : "").append(parts[i]);
-  return text;
 }
 
 }  // namespace caffe::core

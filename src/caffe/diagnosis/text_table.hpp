@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "caffe/base/text.hpp"
+
 namespace caffe::core {
 
 /// Lines up cells under their headings.
@@ -27,10 +29,13 @@ class TextTable {
   std::vector<std::vector<std::string>> rows_;
 };
 
+/// A row for each part, which is given in bytes, and one for their sum.
+TextTable MemoryTable(const char* title, const std::vector<std::pair<const char*, size_t>>& parts);
+
+std::string Megabytes(double bytes);
 /// With so many digits after the point.
 std::string Fixed(double number, int digits);
 /// "1,234,567", of a count.
 std::string Grouped(int64_t count);
-std::string Joined(const std::vector<std::string>& parts, const char* between);
 
 }  // namespace caffe::core

@@ -8,6 +8,7 @@
 
 #include "caffe/base/shape.hpp"
 #include "caffe/base/suggest.hpp"
+#include "caffe/base/text.hpp"
 #include "caffe/format/file/file.hpp"
 #include "caffe/format/hdf5/hdf5_probe.hpp"
 #include "caffe/format/proto/fork_weights.hpp"
@@ -50,14 +51,7 @@ vector<string> NamesWithWeights(const Outlines& layers) {
   return names;
 }
 
-string QuotedList(const vector<string>& names, size_t most = 12) {
-  string list = names.empty() ? "none" : "";
-  for (size_t i = 0; i < std::min(names.size(), most); ++i) {
-    list += Text(i > 0 ? ", \"" : "\"", names[i], '"');
-  }
-  if (names.size() > most) list += Text(" and ", names.size() - most, " more");
-  return list;
-}
+using core::QuotedList;
 
 struct LayerMatch {
   int source;

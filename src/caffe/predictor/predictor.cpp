@@ -6,6 +6,7 @@
 
 #include "caffe/base/scope_guards.hpp"
 #include "caffe/base/suggest.hpp"
+#include "caffe/base/text.hpp"
 #include "caffe/model/mode_device.hpp"
 #include "caffe/model/run_options.hpp"
 #include "caffe/net/net_weights.hpp"
@@ -87,20 +88,17 @@ class Predictor::Model {
 
   void CheckCount(size_t given, const std::vector<Port>& ports, const char* kind) const {
     if (given == ports.size()) return;
-    string names;
-    for (const Port& port : ports) names += Text(names.empty() ? "\"" : ", \"", port.name, '"');
-    throw Error(Text(given), ' ', kind, "s were given, but the net has ", ports.size(), ": ",
-                names);
+    throw Error(Text(given), ' ', kind, "s were given, but the net has ", ports.size(), ": \"",
+                core::Joined(ports, R"(", ")", &Port::name), '"');
   }
 
   void CheckShape(size_t input, const Shape& shape) const {
     const Port& port = inputs[input];
     const bool sized = std::ranges::all_of(shape, [](int size) { return size > 0; });
     if (sized && shape.size() == port.shape.size()) return;
-    string given;
-    for (const int size : shape) given += Text(given.empty() ? "" : "x", size);
-    throw Error("input \"", port.name, "\" has the shape [", given, "]; it needs ",
-                port.shape.size(), " positive sizes, as in ", core::Shape(port.shape));
+    throw Error("input \"", port.name, "\" has the shape [", core::Joined(shape, "x"),
+                "]; it needs ", port.shape.size(), " positive sizes, as in ",
+                core::Shape(port.shape));
   }
 
   void CheckInputs(const std::vector<Input>& fed) const {

@@ -10,6 +10,7 @@
 
 #include "caffe/base/environment.hpp"
 #include "caffe/base/log.hpp"
+#include "caffe/base/text.hpp"
 
 namespace caffe {
 namespace {
@@ -144,8 +145,7 @@ void Console::send(google::LogSeverity severity, const char*, const char*, int, 
   if (severity == google::GLOG_WARNING) return Print("Warning: " + text, Tone::kWarning);
   if (severity == google::GLOG_FATAL) Hide();
   if (severity != google::GLOG_INFO) {
-    std::istringstream lines("Error: " + text);
-    for (string line; std::getline(lines, line);) Print(line, Tone::kError);
+    for (const string& line : core::SplitAt("Error: " + text, '\n')) Print(line, Tone::kError);
     return;
   }
   const bool is_headline = std::ranges::any_of(

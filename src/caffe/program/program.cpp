@@ -8,6 +8,7 @@
 #include <iostream>
 
 #include "caffe/base/log.hpp"
+#include "caffe/base/text.hpp"
 #include "caffe/common.hpp"
 #include "caffe/plugin.hpp"
 
@@ -53,19 +54,14 @@ static std::vector<std::string>& FlaggedPlugins() {
 }
 
 bool NotePluginFlag(const char* /*flag*/, const std::string& paths) {
-  std::istringstream list(paths);
-  for (string path; std::getline(list, path, ',');) FlaggedPlugins().push_back(path);
+  for (const string& path : core::SplitAt(paths, ',')) FlaggedPlugins().push_back(path);
   return true;
 }
 
 /// A message may have several lines, as a Python traceback does. The later ones are indented, so
 /// that none can pass for a record of the log.
 static void LogError(const std::string& message) {
-  std::istringstream lines(message);
-  string text;
-  for (string line; std::getline(lines, line);)
-    text += (text.empty() ? "" : "\n  ") + core::Printable(line);
-  CAFFE_LOG_VERBATIM(ERROR) << text;
+  CAFFE_LOG_VERBATIM(ERROR) << core::Joined(core::SplitAt(message, '\n'), "\n  ", core::Printable);
 }
 
 int RunProgram(int argc, char** argv, const char* usage,

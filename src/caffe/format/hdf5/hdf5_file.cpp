@@ -7,6 +7,7 @@
 #include "caffe/base/open_file.hpp"
 #include "caffe/base/shape.hpp"
 #include "caffe/base/suggest.hpp"
+#include "caffe/base/text.hpp"
 #include "caffe/error.hpp"
 #include "caffe/format/file/file.hpp"
 
@@ -158,13 +159,10 @@ Hdf5Id OpenHdf5Member(hid_t parent, const std::string& name) {
   if (!HasHdf5Link(parent, name)) {
     constexpr size_t kMostListed = 8;
     const std::vector<std::string> members = Hdf5Members(parent);
-    std::string found = members.empty() ? "nothing" : "";
-    for (size_t i = 0; i < std::min(members.size(), kMostListed); ++i) {
-      found += Text(i > 0 ? ", \"" : "\"", members[i], '"');
-    }
-    FailInHdf5(parent, name,
-               Text("is missing; found ", found, members.size() > kMostListed ? ", ..." : "",
-                    Suggestion(name, members)));
+    FailInHdf5(
+        parent, name,
+        Text("is missing; found ", members.empty() ? "nothing" : QuotedList(members, kMostListed),
+             Suggestion(name, members)));
   }
   return Hdf5Id(CheckHdf5(H5Oopen(parent, name.c_str(), H5P_DEFAULT), parent, name, "opened"));
 }

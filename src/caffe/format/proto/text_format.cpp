@@ -10,6 +10,7 @@
 #include "caffe/base/limits.hpp"
 #include "caffe/base/registration.hpp"
 #include "caffe/base/suggest.hpp"
+#include "caffe/base/text.hpp"
 #include "caffe/error.hpp"
 #include "caffe/format/proto/fork_names.hpp"
 #include "caffe/format/proto/ignored_fields.hpp"
@@ -215,9 +216,8 @@ string HintForEnum(const string& field, const string& value) {
   }
   constexpr size_t kMostListed = 8;
   string hint = Suggestion(value, names);
-  if (!hint.empty() || names.size() > kMostListed) return hint;
-  for (const string& name : names) hint += (hint.empty() ? "; known values are " : ", ") + name;
-  return hint;
+  if (!hint.empty() || names.empty() || names.size() > kMostListed) return hint;
+  return "; known values are " + Joined(names, ", ");
 }
 
 [[noreturn]] void Explain(const Prepared& prepared, const string& name,

@@ -1,6 +1,7 @@
 #include "caffe/train/report/scores.hpp"
 
 #include "caffe/backend/tally.hpp"
+#include "caffe/base/text.hpp"
 #include "caffe/compiler/runtime/storage.hpp"
 #include "caffe/detection/layers/box_blobs.hpp"
 
@@ -141,11 +142,10 @@ std::vector<double> MeanScores::ScoreOf(size_t output) const {
 
 void MeanScores::LogClasses(bool each) const {
   for (const auto& [output, detector] : detectors_) {
-    std::string absent;
-    for (const int label : detector.precisions.ClassesWithoutObjects()) absent += Text(' ', label);
+    const std::vector<int> absent = detector.precisions.ClassesWithoutObjects();
     LOG_IF(WARNING, !absent.empty())
         << "The test had no object of these classes, which count as 0 in " << outputs_[output].name
-        << ':' << absent;
+        << ": " << Joined(absent, " ");
     if (!each) continue;
     for (const auto& [label, precision] : detector.precisions.ByClass(detector.version)) {
       LOG(INFO) << "class" << label << ": " << precision;

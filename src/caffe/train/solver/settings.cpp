@@ -1,6 +1,7 @@
 #include "caffe/train/solver/settings.hpp"
 
 #include "caffe/base/suggest.hpp"
+#include "caffe/base/text.hpp"
 #include "caffe/train/solver/setting_error.hpp"
 
 namespace caffe::core {
@@ -12,11 +13,9 @@ static void RequireSetting(bool sound, const char* field, double value, const ch
 static void RequireChoice(const char* field, const std::string& value,
                           const std::vector<std::string>& choices) {
   if (std::ranges::count(choices, value) > 0) return;
-  std::string list;
-  for (const std::string& choice : choices) {
-    list += Text(list.empty() ? "" : choice == choices.back() ? " or " : ", ", '"', choice, '"');
-  }
-  RefuseSetting(field, " is \"", value, "\"; use ", list, Suggestion(value, choices));
+  RefuseSetting(field, " is \"", value, "\"; use ",
+                QuotedList({choices.begin(), choices.end() - 1}), " or \"", choices.back(), '"',
+                Suggestion(value, choices));
 }
 
 static void CheckNetSettings(const SolverParameter& solver) {
@@ -125,10 +124,8 @@ void CheckSchedule(const SolverParameter& solver) {
       "fixed", "step", "exp", "inv", "multistep", "poly", "sigmoid", "cosine", "multifixed"};
   const std::string& policy = solver.lr_policy();
   if (std::ranges::count(kPolicies, policy) == 0) {
-    std::string list;
-    for (const std::string& name : kPolicies) list += (list.empty() ? "" : ", ") + name;
     RefuseSetting("lr_policy", " is ", solver.has_lr_policy() ? '"' + policy + '"' : "missing",
-                  "; the policies are ", list, Suggestion(policy, kPolicies));
+                  "; the policies are ", Joined(kPolicies, ", "), Suggestion(policy, kPolicies));
   }
   const auto require = [&](bool sound, const char* field, auto value, const char* needed) {
     if (sound) return;

@@ -4,6 +4,7 @@
 
 #include "caffe/base/registration.hpp"
 #include "caffe/base/suggest.hpp"
+#include "caffe/base/text.hpp"
 #include "caffe/net/layer_error.hpp"
 #include "caffe/train/solver/setting_error.hpp"
 #include "caffe/train/solver/solver_warnings.hpp"
@@ -64,9 +65,8 @@ Solver<Dtype>* SolverRegistry<Dtype>::CreateSolver(const SolverParameter& param,
   const auto create = [&] {
     const auto found = Registry().find(current.type());
     if (found != Registry().end()) return found->second(current);
-    string list;
-    for (const string& type : SolverTypeList()) list += (list.empty() ? "" : ", ") + type;
-    core::RefuseSetting("type", " is \"", current.type(), "\"; the solvers are ", list,
+    core::RefuseSetting("type", " is \"", current.type(), "\"; the solvers are ",
+                        core::Joined(SolverTypeList(), ", "),
                         core::Suggestion(current.type(), SolverTypeList()));
   };
   try {

@@ -2,6 +2,8 @@
 
 #include <boost/make_shared.hpp>
 
+#include "caffe/base/text.hpp"
+#include "caffe/format/file/text_file.hpp"
 #include "caffe/format/proto/weights_file.hpp"
 #include "caffe/net/executor.hpp"
 #include "caffe/net/feeds/class_names.hpp"
@@ -79,10 +81,8 @@ static shared_ptr<Net<Dtype>> BuildSolverNet(const SolverParameter& solver, cons
   if (solver.has_precision()) net->set_precision(ParsePrecision(solver.precision()));
   const auto on_mismatch = solver.reinit_mismatched() ? OnMismatch::kSkip : OnMismatch::kThrow;
   for (const string& list : solver.weights()) {
-    std::istringstream files(list);
-    for (string file; std::getline(files, file, ',');) {
-      file.erase(0, file.find_first_not_of(' '));
-      file.erase(file.find_last_not_of(' ') + 1);
+    for (string& file : SplitAt(list, ',')) {
+      file = string(Trim(file));
       SolverLog("Finetuning from ", file);
       try {
         net->CopyTrainedLayersFrom(file, on_mismatch);
