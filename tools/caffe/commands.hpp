@@ -1,6 +1,9 @@
 // The commands of the `caffe` program, and the flags that several of them share.
 #pragma once
 
+#include <filesystem>
+#include <functional>
+
 #include "caffe/base/text.hpp"
 #include "caffe/caffe.hpp"
 
@@ -25,6 +28,10 @@ void VerifyCommand();
 void SummaryCommand();
 void DoctorCommand();
 void DeviceQueryCommand();
+
+/// The file that starts this program. In a wheel the program is a shared object, and that file is
+/// the script which has loaded it (python/_caffe_programs.py).
+std::filesystem::path OwnProgram();
 /// Python takes an empty entry of PYTHONPATH, which `export PYTHONPATH=...:$PYTHONPATH` leaves, for
 /// the working folder, and would run a sitecustomize.py or a numpy.py from there.
 void DropEmptyPythonPathEntries();
@@ -68,5 +75,15 @@ void ReadLazily(LayerParameter& layer);
 /// The lean net of --model with --weights, on the device and in the precision of the flags. Also
 /// checks --iterations.
 std::unique_ptr<Net<float>> LoadModel(std::optional<Phase> phase);
+
+/// Applies --shape, which is "1x3x8x8" for the first input or "data=1x3x8x8,label=1" for any, to
+/// the layers of `net` that are in its state and have no bottoms. Those that it names become Input
+/// layers. A data layer's other tops get one value, or one box, for each sample.
+void ForceInputShapes(const string& flag, NetParameter& net);
+
+/// With --trace, runs `pass`, which runs `net`, a few times and writes the last run's timeline.
+void TracePass(Net<float>& net, const std::function<void()>& pass);
+/// With --trace, writes that of about the 20th iteration, or else the last. It takes the poll hook.
+void TraceIteration(Solver<float>& solver, bool with_ranks);
 
 }  // namespace caffe::cli

@@ -1,4 +1,5 @@
 // Running the commands that python/caffe/_commands holds.
+#include <dlfcn.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -7,7 +8,6 @@
 #include "caffe/device/cpus.hpp"
 #include "caffe/format/file/file.hpp"
 #include "commands.hpp"
-#include "own_program.hpp"
 
 // python/CMakeLists.txt defines them if it builds pycaffe. The folder is relative to this program's
 // in the build folder.
@@ -50,6 +50,14 @@ string ChosenPython() {
 }
 
 }  // namespace
+
+fs::path OwnProgram() {
+  Dl_info self{};
+  dladdr(reinterpret_cast<void*>(&OwnProgram), &self);
+  const char* script = std::getenv("CAFFE_PROGRAM");
+  if (script != nullptr && std::string_view(self.dli_fname).ends_with("/caffe.so")) return script;
+  return fs::read_symlink("/proc/self/exe");
+}
 
 void DropEmptyPythonPathEntries() {
   const char* given = std::getenv("PYTHONPATH");

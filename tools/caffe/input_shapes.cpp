@@ -1,4 +1,3 @@
-#include "input_shapes.hpp"
 
 #include <charconv>
 

@@ -6,7 +6,6 @@
 #include "caffe/net/executor.hpp"
 #include "caffe/net/section/section_graph.hpp"
 #include "commands.hpp"
-#include "input_shapes.hpp"
 
 DEFINE_string(shape, "",
               "Another shape for the first input, such as 1x3x224x224, or for any as "

@@ -9,7 +9,6 @@
 #include "caffe/diagnosis/explain.hpp"
 #include "caffe/diagnosis/fixed_batch.hpp"
 #include "commands.hpp"
-#include "trace.hpp"
 
 namespace caffe::cli {
 

@@ -1,8 +1,9 @@
-#include "trace.hpp"
 
+#include "caffe/compiler/runtime/trace.hpp"
 #include "caffe/format/file/file.hpp"
 #include "caffe/format/file/overwrite.hpp"
 #include "caffe/net/executor.hpp"
+#include "commands.hpp"
 
 DEFINE_string(trace, "", "A file for one step's timeline, in Chrome's trace format.");
 
@@ -35,20 +36,21 @@ void TracePass(Net<float>& net, const std::function<void()>& pass) {
   WriteTrace(*trace);
 }
 
-IterationTracer::IterationTracer(Solver<float>& solver, bool with_ranks) {
+void TraceIteration(Solver<float>& solver, bool with_ranks) {
   if (FLAGS_trace.empty() || !Caffe::root_solver()) return;
   CheckTraceFile();
-  trace_ = std::make_shared<core::Trace>(core::ModeDevice());
-  solver.net()->executor().set_trace(trace_);
+  auto trace = std::make_shared<core::Trace>(core::ModeDevice());
+  solver.net()->executor().set_trace(trace);
   // The hook is called in tests too. Ranks call it just before they count an iteration.
-  solver.set_poll_hook([this, &solver, uncounted = with_ranks ? 1 : 0] {
+  solver.set_poll_hook([&solver, trace, uncounted = with_ranks ? 1 : 0,
+                        first = std::optional<int>(), seen = -1]() mutable {
     constexpr int kTraced = 20;
     const int done = solver.iter() + uncounted;
-    if (!trace_ || std::exchange(seen_, done) == done) return;
-    first_ = first_.value_or(done);
-    if (done - *first_ + 1 < kTraced && done < solver.param().max_iter()) return trace_->Clear();
-    WriteTrace(*trace_);
-    trace_.reset();
+    if (!trace || std::exchange(seen, done) == done) return;
+    first = first.value_or(done);
+    if (done - *first + 1 < kTraced && done < solver.param().max_iter()) return trace->Clear();
+    WriteTrace(*trace);
+    trace.reset();
     solver.net()->executor().set_trace(nullptr);
   });
 }

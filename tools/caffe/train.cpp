@@ -6,9 +6,7 @@
 #include "caffe/train/ranks/job.hpp"
 #include "caffe/util/signal_handler.h"
 #include "commands.hpp"
-#include "own_program.hpp"
 #include "progress_bar.hpp"
-#include "trace.hpp"
 
 DEFINE_string(solver, "", "The solver's prototxt.");
 DEFINE_string(snapshot, "", "A solver state to resume from.");
@@ -120,7 +118,7 @@ static void TrainHere(const core::TrainingJob& job, const core::RankPlace& place
   const shared_ptr<Solver<float>> solver(
       SolverRegistry<float>::CreateSolver(settings, job.solver_file()));
   solver->SetActionFunction(signals.GetActionFunction());
-  const IterationTracer tracer(*solver, core::TrainsAsRank());
+  TraceIteration(*solver, core::TrainsAsRank());
   if (bar) {
     bar->Measure(*solver);
     solver->add_watcher(bar);

@@ -75,8 +75,12 @@ class Communicator {
   Device device_;
 };
 
-/// What Join calls for the CPU and for a GPU.
-std::unique_ptr<Communicator> JoinOverMpi(const RankPlace& place);
+/// What Join calls for a GPU.
 std::unique_ptr<Communicator> JoinOverNccl(const RankPlace& place);
+
+/// 22809 is 2.28.9. It is 0 in a build without NCCL.
+int CompiledNcclVersion();
+/// Loads NCCL. Throws DeviceError if that fails.
+int LoadedNcclVersion();
 
 }  // namespace caffe::core

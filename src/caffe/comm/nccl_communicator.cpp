@@ -2,7 +2,6 @@
 #include "caffe/base/environment.hpp"
 #include "caffe/base/scope_guards.hpp"
 #include "caffe/comm/communicator.hpp"
-#include "caffe/comm/nccl_version.hpp"
 #include "caffe/error.hpp"
 #include "caffe/user_config.hpp"
 

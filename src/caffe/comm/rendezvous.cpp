@@ -26,7 +26,7 @@ Rendezvous::Rendezvous(const RankPlace& place, bool need_mpi) : place_(place), w
       throw RankError("these ranks are on several hosts, and cannot find each other; set ",
                       "NCCL_COMM_ID to HOST:PORT, a free port of rank 0's host, or use MPI");
     }
-    tcp_ = std::make_unique<TcpLinks>(place);
+    tcp_ = TcpLinks::Open(place);
   }
   table_.emplace(place_.job, place.size);
   table_->Register(place.rank, getpid());

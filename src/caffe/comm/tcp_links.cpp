@@ -69,11 +69,9 @@ std::string InterfaceWith(const asio::ip::address& address) {
   return "";
 }
 
-}  // namespace
-
-class TcpLinks::Connections {
+class AsioLinks final : public TcpLinks {
  public:
-  explicit Connections(const RankPlace& place) : place_(place) {
+  explicit AsioLinks(const RankPlace& place) : place_(place) {
     const auto [host, port] = SplitAddress(place.address);
     try {
       place.rank == 0 ? AcceptAll(port) : Connect(host, port);
@@ -82,7 +80,7 @@ class TcpLinks::Connections {
     }
   }
 
-  std::string AllGather(const std::string& note) {
+  std::string AllGather(const std::string& note) override {
     std::string all = note;
     all.resize(note.size() * place_.size);
     for (auto& [rank, socket] : peers_) {
@@ -96,7 +94,7 @@ class TcpLinks::Connections {
     return all;
   }
 
-  Route AgreeOnRoute() {
+  Route AgreeOnRoute() override {
     Route own;
     for (const auto& [rank, socket] : peers_) {
       const asio::ip::address address = LocalAddress(socket);
@@ -234,10 +232,10 @@ class TcpLinks::Connections {
   std::multimap<int, tcp::socket> peers_;
 };
 
-TcpLinks::TcpLinks(const RankPlace& place) : connections_(std::make_unique<Connections>(place)) {}
-TcpLinks::~TcpLinks() = default;
+}  // namespace
 
-std::string TcpLinks::AllGather(const std::string& note) { return connections_->AllGather(note); }
-TcpLinks::Route TcpLinks::AgreeOnRoute() { return connections_->AgreeOnRoute(); }
+std::unique_ptr<TcpLinks> TcpLinks::Open(const RankPlace& place) {
+  return std::make_unique<AsioLinks>(place);
+}
 
 }  // namespace caffe::core

@@ -19,20 +19,16 @@ class TcpLinks {
 
   /// Rank 0 listens on all its addresses, at the port of `place.address`, until every rank has
   /// connected; the others keep trying. Throws RankError after `place.timeout`.
-  explicit TcpLinks(const RankPlace& place);
-  ~TcpLinks();
+  static std::unique_ptr<TcpLinks> Open(const RankPlace& place);
+  virtual ~TcpLinks() = default;
 
   /// Every rank's note, end to end. All must have the same size. It waits without a time-out, and
   /// throws RankError if a connection breaks.
-  std::string AllGather(const std::string& note);
+  virtual std::string AllGather(const std::string& note) = 0;
 
   /// The network interface that this rank's connection uses. Rank 0 and the others of its host get
   /// the one at which the other hosts have reached it. All ranks must call it.
-  Route AgreeOnRoute();
-
- private:
-  class Connections;
-  std::unique_ptr<Connections> connections_;
+  virtual Route AgreeOnRoute() = 0;
 };
 
 }  // namespace caffe::core

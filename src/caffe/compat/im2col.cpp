@@ -39,90 +39,37 @@ static core::Im2col NdIm2col(core::Device device, int rank, const int* image_sha
   return op;
 }
 
-template <typename Dtype>
-void im2col_cpu(const Dtype* image, int channels, int height, int width, int kernel_h, int kernel_w,
-                int pad_h, int pad_w, int stride_h, int stride_w, int dilation_h, int dilation_w,
-                Dtype* columns) {
-  const core::Im2col op = PlanarIm2col(channels, {height, kernel_h, stride_h, pad_h, dilation_h},
-                                       {width, kernel_w, stride_w, pad_w, dilation_w});
-  core::reference::Im2colArray(op, image, columns, core::Device::kCpu);
-}
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names.
+/// Defines `name` for two spatial axes and `nd_name` for any number, as calls of `kernel`. The
+/// GPU's `nd_name` has a further parameter, which is not needed here.
+#define CAFFE_DEFINE_IM2COL(name, nd_name, kernel, device, ...)                                   \
+  template <typename Dtype>                                                                       \
+  void name(const Dtype* from, int channels, int height, int width, int kernel_h, int kernel_w,   \
+            int pad_h, int pad_w, int stride_h, int stride_w, int dilation_h, int dilation_w,     \
+            Dtype* to) {                                                                          \
+    core::reference::kernel(                                                                      \
+        PlanarIm2col(channels, {height, kernel_h, stride_h, pad_h, dilation_h},                   \
+                     {width, kernel_w, stride_w, pad_w, dilation_w}),                             \
+        from, to, device);                                                                        \
+  }                                                                                               \
+  template <typename Dtype>                                                                       \
+  void nd_name(const Dtype* from, int spatial_axes,                                               \
+               __VA_OPT__(__VA_ARGS__, ) const int* image_shape, const int* columns_shape,        \
+               const int* sizes, const int* pad, const int* stride, const int* dilation,          \
+               Dtype* to) {                                                                       \
+    core::reference::kernel(                                                                      \
+        NdIm2col(device, spatial_axes, image_shape, columns_shape, sizes, pad, stride, dilation), \
+        from, to, device);                                                                        \
+  }                                                                                               \
+  CAFFE_INSTANTIATE_REALS(name);                                                                  \
+  CAFFE_INSTANTIATE_REALS(nd_name)
+// NOLINTEND(bugprone-macro-parentheses)
 
-template <typename Dtype>
-void col2im_cpu(const Dtype* columns, int channels, int height, int width, int kernel_h,
-                int kernel_w, int pad_h, int pad_w, int stride_h, int stride_w, int dilation_h,
-                int dilation_w, Dtype* image) {
-  const core::Im2col op = PlanarIm2col(channels, {height, kernel_h, stride_h, pad_h, dilation_h},
-                                       {width, kernel_w, stride_w, pad_w, dilation_w});
-  core::reference::Col2imArray(op, columns, image, core::Device::kCpu);
-}
-
-template <typename Dtype>
-void im2col_nd_cpu(const Dtype* image, int spatial_axes, const int* image_shape,
-                   const int* columns_shape, const int* kernel, const int* pad, const int* stride,
-                   const int* dilation, Dtype* columns) {
-  const core::Im2col op = NdIm2col(core::Device::kCpu, spatial_axes, image_shape, columns_shape,
-                                   kernel, pad, stride, dilation);
-  core::reference::Im2colArray(op, image, columns, core::Device::kCpu);
-}
-
-template <typename Dtype>
-void col2im_nd_cpu(const Dtype* columns, int spatial_axes, const int* image_shape,
-                   const int* columns_shape, const int* kernel, const int* pad, const int* stride,
-                   const int* dilation, Dtype* image) {
-  const core::Im2col op = NdIm2col(core::Device::kCpu, spatial_axes, image_shape, columns_shape,
-                                   kernel, pad, stride, dilation);
-  core::reference::Col2imArray(op, columns, image, core::Device::kCpu);
-}
-
-CAFFE_INSTANTIATE_REALS(im2col_cpu);
-CAFFE_INSTANTIATE_REALS(col2im_cpu);
-CAFFE_INSTANTIATE_REALS(im2col_nd_cpu);
-CAFFE_INSTANTIATE_REALS(col2im_nd_cpu);
-
+CAFFE_DEFINE_IM2COL(im2col_cpu, im2col_nd_cpu, Im2colArray, core::Device::kCpu);
+CAFFE_DEFINE_IM2COL(col2im_cpu, col2im_nd_cpu, Col2imArray, core::Device::kCpu);
 #ifndef CPU_ONLY
-
-template <typename Dtype>
-void im2col_gpu(const Dtype* image, int channels, int height, int width, int kernel_h, int kernel_w,
-                int pad_h, int pad_w, int stride_h, int stride_w, int dilation_h, int dilation_w,
-                Dtype* columns) {
-  const core::Im2col op = PlanarIm2col(channels, {height, kernel_h, stride_h, pad_h, dilation_h},
-                                       {width, kernel_w, stride_w, pad_w, dilation_w});
-  core::reference::Im2colArray(op, image, columns, core::Device::kGpu);
-}
-
-template <typename Dtype>
-void col2im_gpu(const Dtype* columns, int channels, int height, int width, int kernel_h,
-                int kernel_w, int pad_h, int pad_w, int stride_h, int stride_w, int dilation_h,
-                int dilation_w, Dtype* image) {
-  const core::Im2col op = PlanarIm2col(channels, {height, kernel_h, stride_h, pad_h, dilation_h},
-                                       {width, kernel_w, stride_w, pad_w, dilation_w});
-  core::reference::Col2imArray(op, columns, image, core::Device::kGpu);
-}
-
-template <typename Dtype>
-void im2col_nd_gpu(const Dtype* image, int spatial_axes, int /*threads*/, const int* image_shape,
-                   const int* columns_shape, const int* kernel, const int* pad, const int* stride,
-                   const int* dilation, Dtype* columns) {
-  const core::Im2col op = NdIm2col(core::Device::kGpu, spatial_axes, image_shape, columns_shape,
-                                   kernel, pad, stride, dilation);
-  core::reference::Im2colArray(op, image, columns, core::Device::kGpu);
-}
-
-template <typename Dtype>
-void col2im_nd_gpu(const Dtype* columns, int spatial_axes, int /*threads*/, const int* image_shape,
-                   const int* columns_shape, const int* kernel, const int* pad, const int* stride,
-                   const int* dilation, Dtype* image) {
-  const core::Im2col op = NdIm2col(core::Device::kGpu, spatial_axes, image_shape, columns_shape,
-                                   kernel, pad, stride, dilation);
-  core::reference::Col2imArray(op, columns, image, core::Device::kGpu);
-}
-
-CAFFE_INSTANTIATE_REALS(im2col_gpu);
-CAFFE_INSTANTIATE_REALS(col2im_gpu);
-CAFFE_INSTANTIATE_REALS(im2col_nd_gpu);
-CAFFE_INSTANTIATE_REALS(col2im_nd_gpu);
-
-#endif  // CPU_ONLY
+CAFFE_DEFINE_IM2COL(im2col_gpu, im2col_nd_gpu, Im2colArray, core::Device::kGpu, int /*threads*/);
+CAFFE_DEFINE_IM2COL(col2im_gpu, col2im_nd_gpu, Col2imArray, core::Device::kGpu, int /*threads*/);
+#endif
 
 }  // namespace caffe

@@ -7,7 +7,7 @@
 
 #include "caffe/backend/cpu/features.hpp"
 #include "caffe/base/environment.hpp"
-#include "caffe/comm/nccl_version.hpp"
+#include "caffe/comm/communicator.hpp"
 #include "caffe/common.hpp"
 #include "caffe/data/decode/gpu_jpeg.hpp"
 #include "caffe/data/pipeline/worker_pool.hpp"

@@ -9,11 +9,6 @@ namespace caffe::core {
 
 constexpr const char* kExchangeTrack = "ranks";
 
-static void SendBytes(Device device, void* to, const void* from, size_t bytes) {
-  if (device == Device::kCpu) return CopyBytes(device, to, from, bytes);
-  if (bytes > 0) Upload(to, from, bytes);
-}
-
 static PackTensor PackRow(const PackedTensor& from, const PackedTensor& to, uint32_t count) {
   const auto both = reinterpret_cast<uintptr_t>(from.data) | reinterpret_cast<uintptr_t>(to.data);
   return {from, to, count, both % 16 == 0};
@@ -78,7 +73,7 @@ void GradientBuckets::Arrange(size_t bucket_bytes) {
   memory_ = Buffer(device_, offset * SizeOf(wire_));
   ZeroBytes(device_, memory_.data(), memory_.size());
   chunks_ = Buffer(device_, chunks.size() * sizeof(UpdateChunk));
-  SendBytes(device_, chunks_.data(), chunks.data(), chunks_.size());
+  CopyBytes(device_, chunks_.data(), chunks.data(), chunks_.size());
 }
 
 BlobBase& GradientBuckets::BlobOf(const Member& member) const {
@@ -98,7 +93,7 @@ void GradientBuckets::Publish(Table& table, size_t first,
   PackTensor* known = table.known.data() + first;
   if (std::equal(rows.begin(), rows.end(), known)) return;
   std::ranges::copy(rows, known);
-  SendBytes(device_, table.memory.data<PackTensor>() + first, known,
+  CopyBytes(device_, table.memory.data<PackTensor>() + first, known,
             rows.size() * sizeof(PackTensor));
 }
 

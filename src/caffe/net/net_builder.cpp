@@ -1,8 +1,9 @@
 // The members of Net that build it from its description.
 #include <boost/make_shared.hpp>
+#include <unordered_map>
 
-#include "caffe/base/limits.hpp"
 #include "caffe/base/suggest.hpp"
+#include "caffe/batch_follower.hpp"
 #include "caffe/format/proto/text_format.hpp"
 #include "caffe/layers/recurrent_layer.hpp"
 #include "caffe/layers/split_layer.hpp"
@@ -10,7 +11,6 @@
 #include "caffe/model/layer_origins.hpp"
 #include "caffe/net.hpp"
 #include "caffe/net/executor.hpp"
-#include "caffe/net/feeds/batches.hpp"
 #include "caffe/net/feeds/class_names.hpp"
 #include "caffe/net/feeds/data_seeds.hpp"
 #include "caffe/net/layer_error.hpp"
@@ -83,6 +83,21 @@ NetParameter FilterLayers(const NetParameter& source, vector<int>* kept, const S
     kept->push_back(i);
   }
   return result;
+}
+
+/// Shows each BatchFollower of `net` its batch.
+template <typename Dtype>
+void ShowBatches(const Net<Dtype>& net) {
+  std::unordered_map<const BlobBase*, const BlobBase*> starts;
+  for (size_t id = 0; id < net.layers().size(); ++id) {
+    if (net.bottom_vecs()[id].empty()) continue;
+    const BlobBase* first = net.bottom_vecs()[id][0];
+    const BlobBase* start = starts.try_emplace(first, first).first->second;
+    for (const BlobBase* top : net.top_vecs()[id]) starts[top] = start;
+    if (auto* follower = dynamic_cast<BatchFollower*>(net.layers()[id].get())) {
+      follower->FollowBatch(*start);
+    }
+  }
 }
 
 }  // namespace
@@ -444,7 +459,7 @@ void Net<Dtype>::Init(const NetParameter& param, const SourceLines& lines) {
   asks_for_fp16_ = std::is_same_v<Dtype, float> && core::AsksForFp16(param);
   Builder(*this, param, lines).Build();
   core::PairDataLayers(*this);
-  core::ShowBatches(*this);
+  ShowBatches(*this);
   core::MatchClasses(param, *this);
 }
 

@@ -5,7 +5,7 @@
 
 #include "caffe/data/augment/draw.hpp"
 #include "caffe/data/decode/gpu_jpeg.hpp"
-#include "caffe/data/source/loader_options.hpp"
+#include "caffe/data/source/source.hpp"
 #include "caffe/device/device.hpp"
 
 namespace caffe::core {

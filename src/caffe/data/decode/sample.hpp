@@ -6,7 +6,6 @@
 #include <string_view>
 #include <vector>
 
-#include "caffe/base/rect.hpp"
 #include "caffe/data/augment/objects.hpp"
 #include "caffe/data/augment/transform_math.hpp"
 #include "caffe/format/image/image.hpp"

@@ -3,7 +3,6 @@
 #include <vector>
 
 #include "caffe/data/pipeline/worker_pool.hpp"
-#include "caffe/data/source/loader_options.hpp"
 #include "caffe/data/source/source.hpp"
 #include "caffe/device/memory.hpp"
 

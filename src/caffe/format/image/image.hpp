@@ -14,6 +14,21 @@ class Mat;
 
 namespace caffe::core {
 
+// Places in an image, for the code that must build without OpenCV.
+
+struct Point {
+  int x = 0, y = 0;
+};
+
+struct Rect {
+  int x = 0, y = 0, width = 0, height = 0;
+
+  /// One past the last column and row.
+  int right() const { return x + width; }
+  int bottom() const { return y + height; }
+  int area() const { return width * height; }
+};
+
 enum class Channels {
   kGray,
   kBgr,

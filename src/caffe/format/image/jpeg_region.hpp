@@ -4,7 +4,6 @@
 #include <optional>
 #include <string_view>
 
-#include "caffe/base/rect.hpp"
 #include "caffe/format/image/image.hpp"
 
 namespace caffe::core {

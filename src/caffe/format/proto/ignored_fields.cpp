@@ -1,4 +1,3 @@
-#include "caffe/format/proto/ignored_fields.hpp"
 
 #include <algorithm>
 #include <set>

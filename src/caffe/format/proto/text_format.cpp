@@ -13,7 +13,6 @@
 #include "caffe/base/text.hpp"
 #include "caffe/error.hpp"
 #include "caffe/format/proto/fork_names.hpp"
-#include "caffe/format/proto/ignored_fields.hpp"
 #include "caffe/format/proto/whole_schema.hpp"
 
 namespace caffe::core {

@@ -16,12 +16,12 @@
 #include "caffe/common.hpp"
 #include "caffe/data/pipeline/overwrite.hpp"
 #include "caffe/data/pipeline/setup.hpp"
-#include "caffe/data/source/data_key.hpp"
 #include "caffe/data/source/hdf5_list.hpp"
 #include "caffe/device/memory.hpp"
 #include "caffe/format/exact_label.hpp"
 #include "caffe/format/file/text_file.hpp"
 #include "caffe/format/hdf5/hdf5_file.hpp"
+#include "caffe/net/feeds/data_seeds.hpp"
 
 namespace caffe {
 

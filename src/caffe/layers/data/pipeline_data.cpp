@@ -3,12 +3,12 @@
 
 #include "caffe/data/pipeline/pipeline.hpp"
 #include "caffe/data/pipeline/setup.hpp"
-#include "caffe/data/source/data_key.hpp"
 #include "caffe/layers/data/database_loader.hpp"
 #include "caffe/layers/data_layer.hpp"
 #include "caffe/layers/image_data_layer.hpp"
 #include "caffe/layers/window_data_layer.hpp"
 #include "caffe/model/mode_device.hpp"
+#include "caffe/net/feeds/data_seeds.hpp"
 
 namespace caffe {
 

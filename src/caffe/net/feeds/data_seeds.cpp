@@ -178,7 +178,9 @@ class FeedPairing {
 
 }  // namespace
 
-uint64_t NamedDataKey(const LayerParameter& layer, int64_t seed) {
+/// A layer's seed that depends only on `seed`, the phase and the layer's names. Ranks take turns at
+/// the records, so they must all shuffle alike, though each has a random generator of its own.
+static uint64_t NamedDataKey(const LayerParameter& layer, int64_t seed) {
   uint64_t key = DeriveKey(seed, layer.phase());
   for (const char letter : layer.name()) key = DeriveKey(key, letter);
   // Layers need no names, but their tops differ.
@@ -186,6 +188,12 @@ uint64_t NamedDataKey(const LayerParameter& layer, int64_t seed) {
     for (const char letter : top) key = DeriveKey(key, letter);
   }
   return key;
+}
+
+uint64_t DataKey(const LayerParameter& layer) {
+  // Drawn in any case, so that the fillers after it get the same numbers for any number of ranks.
+  const uint64_t own = Caffe::random_key();
+  return Caffe::solver_count() == 1 ? own : NamedDataKey(layer, -1);
 }
 
 template <typename Dtype>

@@ -5,9 +5,9 @@
 
 namespace caffe::core {
 
-/// A layer's seed that depends only on `seed`, the phase and the layer's names. Ranks take turns at
-/// the records, so they must all shuffle alike, though each has a random generator of its own.
-uint64_t NamedDataKey(const LayerParameter& layer, int64_t seed);
+/// The seed that a data layer starts with. A lone rank draws it from its generator, and several
+/// ranks all get the same.
+uint64_t DataKey(const LayerParameter& layer);
 
 /// Finds the data layers that feed parts of the same samples, such as an image and its target, and
 /// gives them one seed. Throws NetError if their settings would still part them.

@@ -43,4 +43,8 @@ bool TrainsAsRank();
 template <typename Dtype>
 void SolveJob(const TrainingJob& job, const shared_ptr<Solver<Dtype>>& solver);
 
+/// For NCCL::Run: starts ranks 1 and up, as new processes of the caller's own program. Each makes
+/// the job's solver on its own GPU, takes rank 0's state, and solves.
+std::unique_ptr<JobRanks> SpawnRanks(const TrainingJob& job);
+
 }  // namespace caffe::core

@@ -4,8 +4,8 @@
 
 #include "caffe/format/proto/text_format.hpp"
 #include "caffe/sgd_solvers.hpp"
+#include "caffe/train/ranks/job.hpp"
 #include "caffe/train/ranks/replica.hpp"
-#include "caffe/train/ranks/spawned_rank.hpp"
 
 namespace caffe {
 namespace {

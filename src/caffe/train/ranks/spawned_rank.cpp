@@ -1,4 +1,3 @@
-#include "caffe/train/ranks/spawned_rank.hpp"
 
 #include <fcntl.h>
 
@@ -7,6 +6,7 @@
 #include "caffe/format/file/file.hpp"
 #include "caffe/parallel.hpp"
 #include "caffe/solver_factory.hpp"
+#include "caffe/train/ranks/job.hpp"
 #include "caffe/util/signal_handler.h"
 
 namespace caffe::core {
@@ -36,6 +36,7 @@ std::unique_ptr<JobRanks> SpawnRanks(const TrainingJob& job) {
 
 }  // namespace caffe::core
 
+/// What those processes run in the place of main (comm/preload/entry.cpp).
 extern "C" int CaffeRankMain(const char* program) {
   using namespace caffe;
   // Programs that a layer starts must run their own main.

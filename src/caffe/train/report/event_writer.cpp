@@ -1,6 +1,5 @@
 // An events file is a row of records: a length of 8 bytes, its checksum, an Event message, and its
 // checksum. The few fields that scalars need are set by number, without TensorBoard's schema.
-#include "caffe/train/report/event_writer.hpp"
 
 #include <google/protobuf/unknown_field_set.h>
 
@@ -10,14 +9,16 @@
 #include <chrono>
 #include <filesystem>
 #include <iomanip>
+#include <optional>
 
 #include "caffe/base/log.hpp"
+#include "caffe/base/open_file.hpp"
 #include "caffe/error.hpp"
 #include "caffe/format/file/file.hpp"
+#include "caffe/train/report/watcher.hpp"
 
 namespace caffe::core {
 namespace {
-namespace events {
 
 // The numbers of the fields in TensorBoard's messages.
 enum Event { kWallTime = 1, kStep = 2, kFileVersion = 3, kSummary = 5, kSessionLog = 7 };
@@ -70,51 +71,61 @@ double Now() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
-}  // namespace events
+class EventWriter : public Watcher {
+ public:
+  explicit EventWriter(const std::string& folder)
+      // TensorBoard reads a folder's files in the order of their names.
+      : path_(Text(folder, "/events.out.tfevents.", std::fixed, std::setprecision(6), Now(), '.',
+                   getpid())) {
+    std::error_code failure;
+    std::filesystem::create_directories(folder, failure);
+    if (!failure) file_.emplace(path_, O_WRONLY | O_CREAT | O_EXCL);
+    if (failure || file_->fd() < 0) {
+      const std::string reason = SystemReason(failure ? failure.value() : errno);
+      throw FileError("cannot write TensorBoard's events in ", folder, ": ", reason);
+    }
+    Append(0, Field(kFileVersion, std::string("brain.Event:2")));
+  }
+
+  void OnStart(int iteration, int /*end*/) override {
+    if (std::exchange(reached_, iteration) == iteration) return;
+    // Makes TensorBoard drop what an earlier run has reported from this iteration on.
+    Append(iteration, Field(kSessionLog, Field(kStatus, kStatusStart)));
+  }
+
+  void OnStep(int finished, double /*loss*/) override { reached_ = finished; }
+  void OnDisplay(int iteration, const std::vector<Score>& own,
+                 const std::vector<Score>& outputs) override {
+    Append(iteration, Field(kSummary, Scalars("solver", own) + Scalars("train", outputs)));
+  }
+
+  void OnTested(int iteration, int net, const std::vector<Score>& outputs) override {
+    const std::string group = net == 0 ? "test" : Text("test_", net);
+    Append(iteration, Field(kSummary, Scalars(group, outputs)));
+  }
+
+ private:
+  void Append(int iteration, const std::string& content) {
+    if (!file_) return;
+    const std::string event = Field(kWallTime, Now()) + Field(kStep, iteration) + content;
+    if (file_->Write(WithChecksum(LittleEndian<uint64_t>(event.size())) + WithChecksum(event)))
+      return;
+    const std::string reason = SystemReason(errno);
+    LOG(WARNING) << "Training goes on without TensorBoard's events, as " << path_
+                 << " cannot be written: " << reason;
+    file_.reset();
+  }
+
+  std::string path_;
+  std::optional<OpenFile> file_;
+  /// Where the next Step goes on, unless a state is restored.
+  int reached_ = -1;
+};
+
 }  // namespace
 
-EventWriter::EventWriter(const std::string& folder)
-    // TensorBoard reads a folder's files in the order of their names.
-    : path_(Text(folder, "/events.out.tfevents.", std::fixed, std::setprecision(6), events::Now(),
-                 '.', getpid())) {
-  std::error_code failure;
-  std::filesystem::create_directories(folder, failure);
-  if (!failure) file_.emplace(path_, O_WRONLY | O_CREAT | O_EXCL);
-  if (failure || file_->fd() < 0) {
-    const std::string reason = SystemReason(failure ? failure.value() : errno);
-    throw FileError("cannot write TensorBoard's events in ", folder, ": ", reason);
-  }
-  Append(0, events::Field(events::kFileVersion, std::string("brain.Event:2")));
-}
-
-void EventWriter::OnStart(int iteration, int /*end*/) {
-  if (std::exchange(reached_, iteration) == iteration) return;
-  // Makes TensorBoard drop what an earlier run has reported from this iteration on.
-  Append(iteration,
-         events::Field(events::kSessionLog, events::Field(events::kStatus, events::kStatusStart)));
-}
-
-void EventWriter::OnDisplay(int iteration, const std::vector<Score>& own,
-                            const std::vector<Score>& outputs) {
-  Append(iteration, events::Field(events::kSummary, events::Scalars("solver", own) +
-                                                        events::Scalars("train", outputs)));
-}
-
-void EventWriter::OnTested(int iteration, int net, const std::vector<Score>& outputs) {
-  const std::string group = net == 0 ? "test" : Text("test_", net);
-  Append(iteration, events::Field(events::kSummary, events::Scalars(group, outputs)));
-}
-
-void EventWriter::Append(int iteration, const std::string& content) {
-  using namespace events;
-  if (!file_) return;
-  const std::string event = Field(kWallTime, Now()) + Field(kStep, iteration) + content;
-  if (file_->Write(WithChecksum(LittleEndian<uint64_t>(event.size())) + WithChecksum(event)))
-    return;
-  const std::string reason = SystemReason(errno);
-  LOG(WARNING) << "Training goes on without TensorBoard's events, as " << path_
-               << " cannot be written: " << reason;
-  file_.reset();
+std::unique_ptr<Watcher> OpenEventWriter(const std::string& folder) {
+  return std::make_unique<EventWriter>(folder);
 }
 
 }  // namespace caffe::core

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -30,5 +31,10 @@ class Watcher {
   /// After a test that ran to its end, on rank 0.
   virtual void OnTested(int /*iteration*/, int /*net*/, const std::vector<Score>& /*outputs*/) {}
 };
+
+/// Writes what a solver displays, and its tests' results, as scalars for TensorBoard.
+/// Makes the folder, and a new file in it. Throws FileError. A write that fails later ends the
+/// file with a warning, since the run is worth more than its charts.
+std::unique_ptr<Watcher> OpenEventWriter(const std::string& folder);
 
 }  // namespace caffe::core

@@ -1,5 +1,8 @@
-// Checks of a SolverParameter. Each throws a SettingError that names the field and its value.
+// Checks of a SolverParameter. The first three throw a SettingError that names the field and its
+// value.
 #pragma once
+
+#include <string>
 
 #include "caffe/ops/update_rule.hpp"
 #include "caffe/proto/caffe.pb.h"
@@ -13,5 +16,9 @@ void CheckSettings(const SolverParameter& solver);
 void CheckSchedule(const SolverParameter& solver);
 /// The settings of a built-in solver of this type.
 void CheckRule(const SolverParameter& solver, UpdateRule rule);
+
+/// Warns of settings that BVLC Caffe accepts, and so Doppio too, but that are hardly ever meant.
+/// `file` is the solver's, or empty.
+void WarnOfDoubtfulSettings(const SolverParameter& solver, const std::string& file);
 
 }  // namespace caffe::core

@@ -7,7 +7,7 @@
 #include "caffe/base/text.hpp"
 #include "caffe/net/layer_error.hpp"
 #include "caffe/train/solver/setting_error.hpp"
-#include "caffe/train/solver/solver_warnings.hpp"
+#include "caffe/train/solver/settings.hpp"
 #include "caffe/util/upgrade_proto.hpp"
 
 namespace caffe {

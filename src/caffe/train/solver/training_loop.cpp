@@ -4,7 +4,6 @@
 #include "caffe/base/scope_guards.hpp"
 #include "caffe/net/executor.hpp"
 #include "caffe/train/ranks/replica.hpp"
-#include "caffe/train/report/event_writer.hpp"
 #include "caffe/train/report/solver_log.hpp"
 #include "caffe/train/update/schedule.hpp"
 
@@ -136,7 +135,7 @@ void TrainingLoop<Dtype>::BeginSteps(int iterations) {
   display_timer_.Start();
 
   if (!events_ && !param_.tensorboard_dir().empty() && Caffe::root_solver()) {
-    events_ = std::make_unique<EventWriter>(param_.tensorboard_dir());
+    events_ = OpenEventWriter(param_.tensorboard_dir());
   }
   watchers_.clear();
   for (const auto& watcher : controls_.watchers) watchers_.push_back(watcher.get());

@@ -54,11 +54,7 @@ template <typename T>
 static void SendTable(Device device, Buffer& buffer, const std::vector<T>& table) {
   const size_t bytes = table.size() * sizeof(T);
   buffer.Reserve(device, bytes);
-  if (device == Device::kCpu) {
-    CopyBytes(device, buffer.data(), table.data(), bytes);
-  } else if (bytes > 0) {
-    Upload(buffer.data(), table.data(), bytes);
-  }
+  CopyBytes(device, buffer.data(), table.data(), bytes);
 }
 
 void Updater::SendChanges(std::vector<UpdateTensor> tensors) {
@@ -119,23 +115,14 @@ void Updater::Bind(Fingerprint& fingerprint) {
   job_.settings = on_device_.settings.data<UpdateSettings>();
   job_.tensors = on_device_.tensors.data<UpdateTensor>();
   job_.chunks = on_device_.chunks.data<UpdateChunk>();
-  const auto reserve = [&](Buffer& buffer, size_t bytes) {
-    buffer.Reserve(device, bytes);
-    return buffer.data();
+  const auto reserve = [&]<typename T>(T*& array, Buffer& buffer, size_t count) {
+    buffer.Reserve(device, count * sizeof(T));
+    array = buffer.data<T>();
   };
   const bool trust = task_.rule == UpdateRule::kLars;
-  if (needs_norm || trust) {
-    job_.partial_sums = static_cast<SquareSums*>(
-        reserve(on_device_.partial_sums, job_.chunk_count * sizeof(SquareSums)));
-  }
-  if (needs_norm) {
-    job_.scaling =
-        static_cast<GradientScaling*>(reserve(on_device_.scaling, sizeof(GradientScaling)));
-  }
-  if (trust) {
-    job_.trust =
-        static_cast<double*>(reserve(on_device_.trust, job_.tensor_count * sizeof(double)));
-  }
+  if (needs_norm || trust) reserve(job_.partial_sums, on_device_.partial_sums, job_.chunk_count);
+  if (needs_norm) reserve(job_.scaling, on_device_.scaling, 1);
+  if (trust) reserve(job_.trust, on_device_.trust, job_.tensor_count);
   if (task_.loss_scale != nullptr) {
     job_.scale = static_cast<LossScale*>(task_.loss_scale->Modify(device));
   }
