@@ -15,7 +15,7 @@ constexpr size_t kRecordSize = 1 + kChannels * kSide * kSide;
 
 void AppendBatch(const string& file, DatabaseWriter& database, Progress& progress) {
   const string bytes = core::ReadFile(file);
-  if (const string what = core::DescribeImpostor(bytes); !what.empty())
+  if (const string what = core::DescribeWrongFileType(bytes); !what.empty())
     throw FileError(file, ' ', what);
   if (bytes.size() % kRecordSize != 0) {
     throw FileError(file, " is truncated, or not from the binary version of CIFAR-10: its ",

@@ -54,7 +54,7 @@ IdxArray ReadIdxArray(const std::string& path, int axes, const char* content) {
   IdxArray array;
   std::string& bytes = array.values;
   file.ReadBeyond(static_cast<double>(header), bytes);
-  if (const std::string what = core::DescribeImpostor(bytes); !what.empty())
+  if (const std::string what = core::DescribeWrongFileType(bytes); !what.empty())
     throw FileError(path, ' ', what);
   if (bytes.size() < 4 || !bytes.starts_with(std::string_view("\0\0\x08", 3))) {
     throw FileError(path, " is not an IDX file of unsigned bytes");

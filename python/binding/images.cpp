@@ -29,7 +29,7 @@ static py::list ReadImageFiles(const string& layer_bytes, const vector<string>& 
 
 void BindImages(py::module_& module) {
   module.def("read_images", &ReadImageFiles);
-  module.def("is_litter", &core::IsLitter);
+  module.def("is_litter", &core::IsJunkFile);
   module.def("is_named_like_image", &core::IsNamedLikeImage);
 }
 

@@ -169,7 +169,7 @@ Lines Warnings(const SystemFacts& facts) {
 }
 
 std::string DoctorsReport() {
-  const SystemFacts facts = GatherSystemFacts(Survey::kEverything);
+  const SystemFacts facts = GatherSystemFacts(FactsWanted::kEverything);
   Lines lines = HeadLines(facts);
   lines.emplace_back("\nLoaded files:");
   for (const LibraryFacts& library : facts.libraries) {
@@ -183,7 +183,7 @@ std::string DoctorsReport() {
 }
 
 void LogHeadLines(Precision precision) {
-  SystemFacts facts = GatherSystemFacts(Survey::kInUse);
+  SystemFacts facts = GatherSystemFacts(FactsWanted::kInUse);
   facts.precision = precision;
   for (const std::string& line : HeadLines(facts)) LOG(INFO) << line;
   for (const std::string& warning : Warnings(facts)) LOG(WARNING) << "Warning: " << warning << '.';

@@ -74,7 +74,7 @@ LibraryFacts OneDnnFacts() {
 
 #ifdef CPU_ONLY
 
-void AddCudaFacts(SystemFacts& facts, Survey) {
+void AddCudaFacts(SystemFacts& facts, FactsWanted) {
   facts.libraries = {{"CUDA"}, {"cuDNN"}, {"NCCL"}};
   facts.why_no_gpu = "this build was made without CUDA (CPU_ONLY)";
 }
@@ -134,13 +134,13 @@ std::string WhyNoGpu(cudaError_t status, const std::optional<Version>& driver) {
               visible != nullptr ? Text(" (CUDA_VISIBLE_DEVICES is \"", visible, "\")") : "");
 }
 
-void AddGpus(SystemFacts& facts, Survey survey) {
+void AddGpus(SystemFacts& facts, FactsWanted wanted) {
   if (int driver = 0; cudaDriverGetVersion(&driver) == cudaSuccess && driver != 0)
     facts.driver = CudaVersion(driver);
   int first = 0;
   int end = 0;
   cudaError_t status = cudaGetDeviceCount(&end);
-  if (status == cudaSuccess && survey == Survey::kInUse) {
+  if (status == cudaSuccess && wanted == FactsWanted::kInUse) {
     status = cudaGetDevice(&first);
     end = first + 1;
   }
@@ -154,34 +154,35 @@ void AddGpus(SystemFacts& facts, Survey survey) {
   static_cast<void>(cudaGetLastError());
 }
 
-void AddCudaFacts(SystemFacts& facts, Survey survey) {
+void AddCudaFacts(SystemFacts& facts, FactsWanted wanted) {
   // NCCL is large, so only those who need it load it.
   const bool load_nccl =
-      facts.asked_for_gpus && (survey == Survey::kEverything || Caffe::solver_count() > 1);
+      facts.asked_for_gpus && (wanted == FactsWanted::kEverything || Caffe::solver_count() > 1);
   facts.libraries = {RuntimeFacts(facts.asked_for_gpus), CublasFacts(), CudnnFacts(),
                      NcclFacts(load_nccl)};
-  if (facts.asked_for_gpus) AddGpus(facts, survey);
+  if (facts.asked_for_gpus) AddGpus(facts, wanted);
 }
 
 #endif  // CPU_ONLY
 
 }  // namespace
 
-SystemFacts GatherSystemFacts(Survey survey) {
+SystemFacts GatherSystemFacts(FactsWanted wanted) {
   static const std::string processor = ProcessorName();
-  SystemFacts facts{.build = ThisBuild(),
-                    .asked_for_gpus = survey == Survey::kEverything || Caffe::mode() == Caffe::GPU,
-                    .processor = processor,
-                    .processor_has_bf16 = CpuHasBf16(),
-                    .cores = std::min(omp_get_num_procs(), CpusPerRank(1)),
-                    .threads = omp_get_max_threads(),
-                    .jpeg_library = JpegLibraryName(),
-                    .decoding_threads = WorkerPool::ThreadsPerRank(Caffe::solver_count()),
-                    .nvjpeg = GpuJpegDecoder::built(),
-                    .precision = Caffe::precision(),
-                    .policy = Caffe::kernel_policy(),
-                    .slowing_variables = SlowingVariables()};
-  AddCudaFacts(facts, survey);
+  SystemFacts facts{
+      .build = ThisBuild(),
+      .asked_for_gpus = wanted == FactsWanted::kEverything || Caffe::mode() == Caffe::GPU,
+      .processor = processor,
+      .processor_has_bf16 = CpuHasBf16(),
+      .cores = std::min(omp_get_num_procs(), CpusPerRank(1)),
+      .threads = omp_get_max_threads(),
+      .jpeg_library = JpegLibraryName(),
+      .decoding_threads = WorkerPool::ThreadsPerRank(Caffe::solver_count()),
+      .nvjpeg = GpuJpegDecoder::built(),
+      .precision = Caffe::precision(),
+      .policy = Caffe::kernel_policy(),
+      .slowing_variables = SlowingVariables()};
+  AddCudaFacts(facts, wanted);
   facts.libraries.push_back(OneDnnFacts());
   return facts;
 }

@@ -60,7 +60,7 @@ struct SystemFacts {
   std::vector<std::string> slowing_variables;
 };
 
-enum class Survey {
+enum class FactsWanted {
   /// What the calling thread's mode uses: in CPU mode it leaves CUDA alone, so a fork may follow.
   kInUse,
   /// Every GPU and library. It starts CUDA.
@@ -68,6 +68,6 @@ enum class Survey {
 };
 
 /// A missing GPU, driver or library is a fact like any other, and no error.
-SystemFacts GatherSystemFacts(Survey survey);
+SystemFacts GatherSystemFacts(FactsWanted wanted);
 
 }  // namespace caffe::core

@@ -87,7 +87,7 @@ void RequireNewTypes(const core::SharedLibraryFile& file, const std::string& pat
   }
 }
 
-struct PluginLedger {
+struct PluginTable {
   /// Recursive, since a plugin may load those that it builds on.
   std::recursive_mutex mutex;
   std::vector<std::string> paths;
@@ -95,21 +95,21 @@ struct PluginLedger {
   std::map<void*, std::string> refusals;
 };
 
-PluginLedger& Ledger() {
-  static PluginLedger ledger;
-  return ledger;
+PluginTable& Plugins() {
+  static PluginTable plugins;
+  return plugins;
 }
 
 }  // namespace
 
 void LoadPlugin(const std::string& path) {
-  PluginLedger& ledger = Ledger();
-  const std::lock_guard lock(ledger.mutex);
+  PluginTable& plugins = Plugins();
+  const std::lock_guard lock(plugins.mutex);
   if (path.empty()) throw FileError("the path of a plugin is empty");
   const core::SharedLibraryFile file(path);
   const std::string absolute = std::filesystem::absolute(path);
-  if (void* handle = HandleIfLoaded(absolute); ledger.refusals.contains(handle)) {
-    throw Error(ledger.refusals[handle]);
+  if (void* handle = HandleIfLoaded(absolute); plugins.refusals.contains(handle)) {
+    throw Error(plugins.refusals[handle]);
   }
 
   const std::string stamp(file.Section(".caffe_plugin"));
@@ -130,14 +130,14 @@ void LoadPlugin(const std::string& path) {
     if (handle == nullptr) throw FileError("cannot load the plugin ", path, ": ", dlerror());
   });
   if (!error.empty()) {
-    throw Error(ledger.refusals[handle] = Text("cannot load the plugin ", path, ": ", error));
+    throw Error(plugins.refusals[handle] = Text("cannot load the plugin ", path, ": ", error));
   }
-  ledger.paths.push_back(absolute);
+  plugins.paths.push_back(absolute);
 }
 
 std::vector<std::string> LoadedPlugins() {
-  const std::lock_guard lock(Ledger().mutex);
-  return Ledger().paths;
+  const std::lock_guard lock(Plugins().mutex);
+  return Plugins().paths;
 }
 
 }  // namespace caffe

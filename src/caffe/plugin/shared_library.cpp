@@ -30,7 +30,7 @@ Record SharedLibraryFile::RecordAt(std::string_view whole, size_t offset) const 
 SharedLibraryFile::SharedLibraryFile(const std::string& path) : path_(path) {
   const std::string start = ReadFile(path, /*limit=*/4096);
   if (!start.starts_with(ELFMAG)) {
-    const std::string what = DescribeImpostor(start);
+    const std::string what = DescribeWrongFileType(start);
     throw FileError(path, ' ', what.empty() ? "is not a shared library" : what);
   }
   const auto header = RecordAt<Elf64_Ehdr>(start, 0);

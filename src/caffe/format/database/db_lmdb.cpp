@@ -58,7 +58,7 @@ class LMDB::Environment {
     std::error_code missing;
     const string head =
         std::filesystem::exists(file, missing) ? core::ReadFile(file, kHeadSize) : "";
-    if (const string what = core::DescribeImpostor(head); !writable_ && !what.empty()) {
+    if (const string what = core::DescribeWrongFileType(head); !writable_ && !what.empty()) {
       throw FileError(file, ' ', what);
     }
     // A reader announces itself in lock.mdb so that writers spare its pages. It goes without where

@@ -83,7 +83,7 @@ std::string ReadInput(const std::string& path, size_t most,
   return bytes;
 }
 
-std::string DescribeImpostor(std::string_view bytes) {
+std::string DescribeWrongFileType(std::string_view bytes) {
   if (bytes.empty()) return "is empty";
   if (bytes.starts_with("version https://git-lfs")) {
     return "is a Git LFS pointer, not the file it stands for; fetch that with `git lfs pull`";

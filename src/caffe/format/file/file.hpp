@@ -29,7 +29,7 @@ void SyncFolderOf(const std::string& path);
 
 /// Recognises what users often have in place of a file, such as a failed download. Returns a phrase
 /// that completes "the file ...", such as "is empty" or "is an HTML page ...", or else nothing.
-std::string DescribeImpostor(std::string_view bytes);
+std::string DescribeWrongFileType(std::string_view bytes);
 
 /// To follow the message that `path` does not exist: `; did you mean "data/train.txt"?`, or
 /// nothing.

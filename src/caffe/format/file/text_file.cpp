@@ -46,7 +46,7 @@ std::string ToUtf8(std::string_view bytes, const std::string& name) {
 void RequireText(std::string_view text, const std::string& name, TextKind kind) {
   const bool expected =
       text.empty() || (kind == TextKind::kXml && text.find("<?xml") != std::string::npos);
-  if (const std::string what = DescribeImpostor(text); !expected && !what.empty()) {
+  if (const std::string what = DescribeWrongFileType(text); !expected && !what.empty()) {
     throw FileError(name, ' ', what);
   }
   if (const size_t zero = text.find('\0'); zero != std::string_view::npos) {

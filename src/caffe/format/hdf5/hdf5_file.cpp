@@ -97,7 +97,7 @@ static int LockFailure(const std::string& path) {
 Hdf5Id OpenHdf5File(const std::string& path, unsigned flags) {
   if (!IsHdf5File(path)) {
     constexpr size_t kHeadSize = 512;
-    const std::string what = DescribeImpostor(ReadFile(path, kHeadSize));
+    const std::string what = DescribeWrongFileType(ReadFile(path, kHeadSize));
     throw FileError(path, ' ', what.empty() ? "is not an HDF5 file" : what);
   }
   const Hdf5Scope scope;

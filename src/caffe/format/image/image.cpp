@@ -39,7 +39,7 @@ const ImageCodec& CodecOfContent(std::string_view bytes) {
   if (bytes.starts_with("BM")) return kBmpCodec;
   if (bytes.size() > 2 && bytes[0] == 'P' && bytes[1] >= '1' && bytes[1] <= '6') return kPnmCodec;
 
-  string what = DescribeImpostor(bytes);
+  string what = DescribeWrongFileType(bytes);
   const char* convert = " image; convert it to JPEG or PNG";
   if (bytes.starts_with("GIF8")) what = Text("is a GIF", convert);
   if (bytes.size() > 12 && bytes.substr(4, 4) == "ftyp") what = Text("is a HEIC or AVIF", convert);

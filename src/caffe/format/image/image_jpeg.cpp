@@ -75,7 +75,7 @@ struct JpegSession : Codec {
 };
 
 /// The inks are inverted, as Adobe writes them. The rounding is OpenCV's.
-cv::Mat BgrFromInks(const cv::Mat& inks) {
+cv::Mat BgrFromCmyk(const cv::Mat& inks) {
   cv::Mat bgr = NewImage(inks.rows, inks.cols, 3);
   const uint8_t* from = inks.data;
   uint8_t* to = bgr.data;
@@ -170,7 +170,7 @@ DecodedImage ReadJpegPixels(jpeg_decompress_struct& jpeg, bool fast) {
     JSAMPROW row = pixels.ptr(static_cast<int>(jpeg.output_scanline));
     jpeg_read_scanlines(&jpeg, &row, 1);
   }
-  return {jpeg.out_color_space == JCS_CMYK ? BgrFromInks(pixels) : pixels,
+  return {jpeg.out_color_space == JCS_CMYK ? BgrFromCmyk(pixels) : pixels,
           {OrientationOf(jpeg), WarningOf(jpeg)}};
 }
 

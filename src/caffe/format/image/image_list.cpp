@@ -66,13 +66,15 @@ ListedImage ParseImageWithLabels(std::string_view text, size_t label_count) {
   return image;
 }
 
-bool IsLitterAt(const std::filesystem::path& path) { return IsLitter(path.filename().native()); }
+bool IsJunkFileAt(const std::filesystem::path& path) {
+  return IsJunkFile(path.filename().native());
+}
 
 /// Adds the paths, from `root`, of the files at any depth under `root / folder`.
 void ListFiles(const std::filesystem::path& root, const std::filesystem::path& folder,
                std::vector<std::string>& files) {
   for (const auto& entry : std::filesystem::directory_iterator(root / folder)) {
-    if (IsLitterAt(entry.path())) continue;
+    if (IsJunkFileAt(entry.path())) continue;
     const std::filesystem::path path = folder / entry.path().filename();
     if (entry.is_directory()) {
       ListFiles(root, path, files);
@@ -86,7 +88,7 @@ ImageSet ReadClassFolders(const std::string& root) {
   ImageSet set{.classes = ListClassFolders(root)};
   std::vector<std::string> ignored;
   for (const auto& entry : std::filesystem::directory_iterator(root)) {
-    if (!IsLitterAt(entry.path()) && !entry.is_directory())
+    if (!IsJunkFileAt(entry.path()) && !entry.is_directory())
       ignored.push_back(entry.path().filename());
   }
   if (set.classes.empty()) {
@@ -144,7 +146,7 @@ std::vector<ListedImage> ReadImageList(const std::string& path, size_t label_cou
   return images;
 }
 
-bool IsLitter(std::string_view name) {
+bool IsJunkFile(std::string_view name) {
   static const std::set<std::string_view> kNames = {
       "#recycle",  "#snapshot", "$RECYCLE.BIN", "$Recycle.Bin", "@Recently-Snapshot",
       "@Recycle",  "@eaDir",    "PaxHeader",    "PaxHeaders",   "System Volume Information",
@@ -166,7 +168,7 @@ std::vector<std::string> ListClassFolders(const std::string& root) {
   std::vector<std::string> classes;
   std::error_code unreadable;
   for (const auto& entry : std::filesystem::directory_iterator(root, unreadable)) {
-    if (!IsLitterAt(entry.path()) && entry.is_directory(unreadable))
+    if (!IsJunkFileAt(entry.path()) && entry.is_directory(unreadable))
       classes.push_back(entry.path().filename());
   }
   std::ranges::sort(classes);

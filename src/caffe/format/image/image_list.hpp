@@ -29,7 +29,7 @@ struct ImageSet {
 };
 
 /// Whether a file or folder of this name is hidden, or left by an archiver or an operating system.
-bool IsLitter(std::string_view name);
+bool IsJunkFile(std::string_view name);
 /// Formats that cannot be decoded count too, so that they are reported and not passed over.
 bool IsNamedLikeImage(const std::string& path);
 
@@ -38,7 +38,7 @@ std::vector<std::string> ListClassFolders(const std::string& root);
 
 /// Reads a list, or a folder that holds a folder for each class. Classes are numbered, and their
 /// images at any depth are listed, in the order of the bytes of their names. Paths start from the
-/// folder. Litter is left out, and so, with a warning, are files not named like images.
+/// folder. Junk files are left out, and so, with a warning, are files not named like images.
 ImageSet ReadImageSet(const std::string& source, size_t label_count = 0);
 
 }  // namespace caffe::core

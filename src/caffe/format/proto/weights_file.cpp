@@ -46,7 +46,7 @@ NetParameter ReadBinaryWeights(const std::string& file) {
 }
 
 NetParameter ParseBinaryWeights(std::string_view bytes, const std::string& file) {
-  RejectImpostor(bytes, file);
+  RejectWrongFileType(bytes, file);
   // Field 1 is a name in a net, but a number in a solver state or a blob.
   constexpr char kNumberInFieldOne = 1 << 3;
   if (bytes.front() == kNumberInFieldOne) {

@@ -63,8 +63,8 @@ static WireStatus StatusOf(std::string_view bytes) {
   return ForEachDelimitedField(bytes, [](int, std::string_view) {});
 }
 
-void RejectImpostor(std::string_view bytes, const std::string& name) {
-  if (const std::string what = DescribeImpostor(bytes); !what.empty())
+void RejectWrongFileType(std::string_view bytes, const std::string& name) {
+  if (const std::string what = DescribeWrongFileType(bytes); !what.empty())
     throw FileError(name, ' ', what);
   if (bytes.starts_with("\x89HDF")) throw FileError(name, " is an HDF5 file, not a binary message");
   if (bytes.starts_with("\x93NUMPY"))
@@ -85,14 +85,14 @@ void FailToParse(std::string_view bytes, const std::string& name, const std::str
 
 std::string ReadBinaryMessage(const std::string& path, const std::string& what) {
   return ReadInput(path, kMostFileBytes, [&](std::string_view start) {
-    RejectImpostor(start, path);
+    RejectWrongFileType(start, path);
     if (StatusOf(start) == WireStatus::kDamaged) FailToParse(start, path, what);
   });
 }
 
 void ParseBinaryMessage(std::string_view bytes, const std::string& name,
                         google::protobuf::Message* message) {
-  RejectImpostor(bytes, name);
+  RejectWrongFileType(bytes, name);
   if (!message->ParsePartialFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
     FailToParse(bytes, name, std::string(message->GetDescriptor()->name()));
   }

@@ -24,7 +24,7 @@ std::optional<std::string_view> ParseAroundField(std::string_view bytes, int num
                                                  google::protobuf::Message* message);
 
 /// Throws if `bytes` cannot be a message: empty, a web page, an archive, HDF5, or over 2 GiB.
-void RejectImpostor(std::string_view bytes, const std::string& name);
+void RejectWrongFileType(std::string_view bytes, const std::string& name);
 /// Throws the reason why `bytes` could not be parsed as `what`.
 [[noreturn]] void FailToParse(std::string_view bytes, const std::string& name,
                               const std::string& what);

@@ -98,7 +98,7 @@ TEST(Doctor, WarnsOfTheHost) {
 }
 
 TEST(Doctor, LeavesCudaAloneInCpuMode) {
-  const SystemFacts facts = GatherSystemFacts(Survey::kInUse);
+  const SystemFacts facts = GatherSystemFacts(FactsWanted::kInUse);
   EXPECT_FALSE(facts.asked_for_gpus);
   EXPECT_FALSE(facts.driver);
   EXPECT_THAT(HeadLines(facts), Not(Contains(HasSubstr("No GPU"))));

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "caffe/layer_state.hpp"
 #include "caffe/layers/annotated_data_layer.hpp"
 #include "caffe/layers/data_layer.hpp"
 #include "caffe/layers/image_data_layer.hpp"
@@ -23,11 +24,10 @@ bool ReadsByPosition(const Layer<Dtype>& layer) {
          layer.layer_param().type() == "HDF5Data";  // A build may lack the class.
 }
 
-/// Whether it is known to carry nothing from batch to batch, and to take nothing from its user.
+/// Whether it is known to carry nothing from batch to batch.
 template <typename Dtype>
 bool IsStateless(const Layer<Dtype>& layer) {
-  const std::string& type = layer.layer_param().type();
-  return IsBuiltin(typeid(layer)) && type != "Input" && type != "LSTM" && type != "RNN";
+  return IsBuiltin(typeid(layer)) && dynamic_cast<const StatefulLayer*>(&layer) == nullptr;
 }
 
 /// Those that no update keeps alike: BatchNorm's statistics, and what only the test net has.
@@ -53,7 +53,7 @@ TestShare::TestShare(Replica* replica, const Net<Dtype>& net, const Net<Dtype>& 
     : batches_(batches), end_(batches), rounds_(batches) {
   if (replica == nullptr || replica->ranks().size() == 1) return;
   Communicator& ranks = replica->ranks();
-  if (!std::ranges::all_of(net.layers(), [](const auto& layer) {
+  if (net.num_inputs() > 0 || !std::ranges::all_of(net.layers(), [](const auto& layer) {
         return ReadsByPosition(*layer) || IsStateless(*layer);
       })) {
     if (ranks.rank() != 0) end_ = 0;

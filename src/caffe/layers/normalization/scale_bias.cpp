@@ -1,4 +1,3 @@
-// Scale and Bias.
 #include "caffe/layers/bias_layer.hpp"
 #include "caffe/layers/common_lowering.hpp"
 #include "caffe/layers/scale_layer.hpp"
