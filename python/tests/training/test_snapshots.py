@@ -107,6 +107,16 @@ def test_a_write_removes_what_a_killed_one_left_of_its_file():
     assert [Path(name).exists() for name in names] == [False, True, True]
 
 
+def test_a_folder_is_listed_only_at_its_first_write():
+    net = caffe.Net(ONE_WEIGHT, caffe.TEST)
+    early, late = Path(".second.7-0.tmp"), Path(".second.8-0.tmp")
+    early.touch()
+    net.save("first")
+    late.touch()
+    net.save("second")
+    assert (early.exists(), late.exists()) == (False, True)
+
+
 def test_the_last_few_are_kept():
     others = ["run_iter_1.caffemodel", "run_iter_99.caffemodel", "run_iter_99.solverstate"]
     for name in others:

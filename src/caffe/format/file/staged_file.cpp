@@ -6,6 +6,9 @@
 
 #include <atomic>
 #include <filesystem>
+#include <map>
+#include <mutex>
+#include <vector>
 
 #include "caffe/error.hpp"
 #include "caffe/format/file/file.hpp"
@@ -58,21 +61,51 @@ void SyncFolderOf(const std::string& path) {
   if (folder.fd() >= 0 && !folder.Sync()) FailToWrite(path, errno);
 }
 
-void RemoveAbandonedFiles(const std::string& path, const std::string& ending) {
+/// The names in a folder that TemporaryBeside may have made.
+static std::vector<std::string> TemporariesIn(const fs::path& folder) {
+  std::vector<std::string> names;
+  std::error_code unreadable;
+  for (fs::directory_iterator entry(folder / ".", unreadable); entry != fs::directory_iterator();
+       entry.increment(unreadable)) {
+    const std::string name = entry->path().filename();
+    if (name.starts_with('.') && name.ends_with(".tmp")) names.push_back(name);
+  }
+  return names;
+}
+
+static void RemoveAbandoned(const std::vector<std::string>& names, const fs::path& path,
+                            const std::string& ending) {
   const std::string stem = HiddenStem(path);
   const std::string rest = ending + ".+([0-9])-+([0-9]).tmp";
-  std::error_code unreadable;
-  for (fs::directory_iterator entry(fs::path(path).parent_path() / ".", unreadable);
-       entry != fs::directory_iterator(); entry.increment(unreadable)) {
-    const std::string name = entry->path().filename();
+  for (const std::string& name : names) {
     if (!name.starts_with(stem) || fnmatch(rest.c_str(), &name[stem.size()], FNM_EXTMATCH) != 0) {
       continue;
     }
+    const fs::path found = path.parent_path() / name;
     std::error_code gone;
-    const int mode = entry->is_directory(gone) ? O_RDONLY : O_WRONLY;
-    const OpenFile file(entry->path(), mode | O_NONBLOCK | O_NOFOLLOW);
-    if (file.fd() >= 0 && flock(file.fd(), LOCK_EX | LOCK_NB) == 0) fs::remove_all(*entry, gone);
+    const int mode = fs::is_directory(found, gone) ? O_RDONLY : O_WRONLY;
+    const OpenFile file(found, mode | O_NONBLOCK | O_NOFOLLOW);
+    if (file.fd() >= 0 && flock(file.fd(), LOCK_EX | LOCK_NB) == 0) fs::remove_all(found, gone);
   }
+}
+
+void RemoveAbandonedFiles(const std::string& path, const std::string& ending) {
+  RemoveAbandoned(TemporariesIn(fs::path(path).parent_path()), path, ending);
+}
+
+/// As RemoveAbandonedFiles, but it lists each folder only once in a process. Otherwise the time to
+/// write many files into one folder would grow with the square of their number.
+static void RemoveAbandonedAtFirstListing(const fs::path& path) {
+  static std::mutex mutex;
+  // Never destroyed: a thread may write a snapshot while the process exits.
+  static auto& listings = *new std::map<fs::path, std::vector<std::string>>;
+  // It does not wait, since the holder may be a thread that a fork has left behind.
+  const std::unique_lock lock(mutex, std::try_to_lock);
+  if (!lock) return;
+  std::error_code unknown;
+  const auto [listing, is_new] = listings.try_emplace(fs::absolute(path, unknown).parent_path());
+  if (is_new) listing->second = TemporariesIn(path.parent_path());
+  RemoveAbandoned(listing->second, path, "");
 }
 
 void OpenLocked(const std::string& path, int flags, std::optional<OpenFile>& file) {
@@ -97,7 +130,7 @@ StagedFile::StagedFile(std::string path, std::string_view bytes) : path_(std::mo
   if (exists && access(path_.c_str(), W_OK) != 0) FailToWrite(path_, errno);
 
   target_ = FollowLinks(path_);
-  RemoveAbandonedFiles(target_);
+  RemoveAbandonedAtFirstListing(target_);
   temporary_ = TemporaryBeside(target_);
   OpenLocked(temporary_, O_EXCL, file_);
   const OpenFile& file = *file_;
