@@ -42,6 +42,7 @@ inline vector<string> SplitAtCommas(const string& list) { return core::SplitAt(l
 /// Whether the command line or a flag file set it.
 bool FlagIsGiven(const char* name);
 
+vector<int> AllGpus();
 /// The GPUs that --gpu lists.
 vector<int> GpusFromFlag();
 /// Sets the mode to the CPU, or for `test` and `time` to the first GPU of --gpu, and logs it.

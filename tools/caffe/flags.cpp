@@ -30,15 +30,17 @@ namespace caffe::cli {
 
 bool FlagIsGiven(const char* name) { return !gflags::GetCommandLineFlagInfoOrDie(name).is_default; }
 
+vector<int> AllGpus() {
+  // Without any, asking for the first gives the reason.
+  vector<int> ids(std::max(core::GpuCount(), 1));
+  std::iota(ids.begin(), ids.end(), 0);
+  return ids;
+}
+
 vector<int> GpusFromFlag() {
   if (FLAGS_cpu && !FLAGS_gpu.empty()) throw UsageError("give --cpu or --gpu, but not both");
+  if (FLAGS_gpu == "all") return AllGpus();
   vector<int> ids;
-  if (FLAGS_gpu == "all") {
-    // Without any, asking for the first gives the reason.
-    ids.resize(std::max(core::GpuCount(), 1));
-    std::iota(ids.begin(), ids.end(), 0);
-    return ids;
-  }
   for (const string& item : SplitAtCommas(FLAGS_gpu)) {
     const char* end = item.data() + item.size();
     const auto parsed = std::from_chars(item.data(), end, ids.emplace_back());

@@ -1,5 +1,4 @@
 #include <csignal>
-#include <numeric>
 
 #include "caffe/device/device.hpp"
 #include "caffe/program/program.hpp"
@@ -64,10 +63,7 @@ static vector<int> TrainingGpus(const SolverParameter& solver, bool several_rank
   const bool asks_for_gpu =
       solver.has_solver_mode() && solver.solver_mode() == SolverParameter::GPU;
   if (!gpus.empty() || FLAGS_cpu || !asks_for_gpu) return gpus;
-  if (!several_ranks) return {solver.device_id()};
-  gpus.resize(std::max(core::GpuCount(), 1));
-  std::iota(gpus.begin(), gpus.end(), 0);
-  return gpus;
+  return several_ranks ? AllGpus() : vector{solver.device_id()};
 }
 
 static void UseTrainingDevice(const vector<int>& gpus, int own, SolverParameter& solver) {

@@ -1,6 +1,7 @@
 #include "caffe/data/pipeline/prefetcher.hpp"
 
 #include <algorithm>
+#include <functional>
 
 #include "caffe/device/cpus.hpp"
 
@@ -20,41 +21,32 @@ Prefetcher::Prefetcher(BatchLoader& loader, Device device, size_t depth, size_t 
   const std::shared_ptr<CUstream_st> uploads = gpu_ ? MakeStream() : nullptr;
   while (slots_.size() < RingSize(depth, batch_bytes)) slots_.emplace_back(uploads);
   low_water_ = std::max(depth - 1, slots_.size() * 3 / 4);
-  thread_ = std::thread(&Prefetcher::Produce, this);
+  thread_ = std::jthread(std::bind_front(&Prefetcher::Produce, this));
 }
 
-Prefetcher::~Prefetcher() {
-  {
-    const std::lock_guard lock(mutex_);
-    stop_.request_stop();
-  }
-  drained_.notify_one();
-  thread_.join();
-}
-
-void Prefetcher::Produce() {
+void Prefetcher::Produce(const std::stop_token& stop) {
   UnbindThread();
   std::unique_lock lock(mutex_);
   while (true) {
     if (waiting() == slots_.size()) {
-      drained_.wait(lock, [this] { return waiting() <= low_water_ || stop_.stop_requested(); });
+      drained_.wait(lock, stop, [this] { return waiting() <= low_water_; });
     }
-    if (stop_.stop_requested()) return;
+    if (stop.stop_requested()) return;
     Slot& slot = slots_[produced_ % slots_.size()];
     lock.unlock();
-    Fill(slot);
+    Fill(slot, stop);
     lock.lock();
     ++produced_;
     filled_.notify_one();
   }
 }
 
-void Prefetcher::Fill(Slot& slot) {
+void Prefetcher::Fill(Slot& slot, const std::stop_token& stop) {
   slot.error = nullptr;
   try {
     if (gpu_ && CurrentGpu() != *gpu_) SelectGpu(*gpu_);
-    slot.batch = loader_.Load(slot.memory, stop_.get_token());
-    if (!stop_.stop_requested()) slot.memory.Send(slot.batch.host_bytes);
+    slot.batch = loader_.Load(slot.memory, stop);
+    if (!stop.stop_requested()) slot.memory.Send(slot.batch.host_bytes);
   } catch (...) {
     slot.error = std::current_exception();
   }

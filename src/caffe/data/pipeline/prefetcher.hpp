@@ -28,7 +28,6 @@ class Prefetcher {
   /// Runs at least `depth` batches, of about `batch_bytes`, ahead. It has `loader` to itself until
   /// it is destroyed, which leaves the loader at no particular position.
   Prefetcher(BatchLoader& loader, Device device, size_t depth, size_t batch_bytes);
-  ~Prefetcher();
 
   /// Whether the next batch is on its device.
   bool ready();
@@ -37,8 +36,8 @@ class Prefetcher {
   void Pop();
 
  private:
-  void Produce();
-  void Fill(Slot& slot);
+  void Produce(const std::stop_token& stop);
+  void Fill(Slot& slot, const std::stop_token& stop);
   size_t waiting() const { return produced_ - consumed_; }
 
   BatchLoader& loader_;
@@ -48,10 +47,10 @@ class Prefetcher {
   size_t low_water_;
 
   std::mutex mutex_;
-  std::condition_variable filled_, drained_;
+  std::condition_variable filled_;
+  std::condition_variable_any drained_;
   size_t produced_ = 0, consumed_ = 0;
-  std::stop_source stop_;
-  std::thread thread_;
+  std::jthread thread_;  // Last, as its destructor waits.
 };
 
 }  // namespace caffe::core

@@ -16,15 +16,6 @@ int WorkerPool::ThreadsPerRank(int ranks) {
   return std::min(CpusPerRank(ranks), kMostThreads);
 }
 
-WorkerPool::~WorkerPool() {
-  {
-    const std::lock_guard lock(mutex_);
-    closing_ = true;
-  }
-  posted_.notify_all();
-  for (std::thread& helper : helpers_) helper.join();
-}
-
 void WorkerPool::ForEach(int count, int threads, const std::function<void(int)>& work) {
   const int helpers = std::min(threads, count) - 1;
   if (helpers <= 0) {
@@ -32,7 +23,8 @@ void WorkerPool::ForEach(int count, int threads, const std::function<void(int)>&
     return;
   }
   while (std::ssize(helpers_) < helpers) {
-    helpers_.emplace_back(&WorkerPool::Help, this, static_cast<int>(helpers_.size()));
+    helpers_.emplace_back(std::bind_front(&WorkerPool::Help, this),
+                          static_cast<int>(helpers_.size()));
   }
   std::unique_lock lock(mutex_);
   work_ = &work;
@@ -45,12 +37,10 @@ void WorkerPool::ForEach(int count, int threads, const std::function<void(int)>&
   if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
 }
 
-void WorkerPool::Help(int helper) {
+void WorkerPool::Help(const std::stop_token& stop, int helper) {
   UnbindThread();
   std::unique_lock lock(mutex_);
-  while (true) {
-    posted_.wait(lock, [&] { return closing_ || (next_ < end_ && helper < wanted_helpers_); });
-    if (closing_) return;
+  while (posted_.wait(lock, stop, [&] { return next_ < end_ && helper < wanted_helpers_; })) {
     Drain(lock);
     if (running_ == 0) finished_.notify_one();
   }

@@ -16,24 +16,21 @@ class WorkerPool {
   /// A rank's share of its host's cores, in a job of `ranks`; no more than it may run on.
   static int ThreadsPerRank(int ranks);
 
-  WorkerPool() = default;
-  ~WorkerPool();
-
   /// Calls `work(i)` for each i in [0, count) on up to `threads` threads, the caller among them.
   /// If calls throw, later ones are left out, and the exception of the lowest i is thrown again.
   void ForEach(int count, int threads, const std::function<void(int)>& work);
 
  private:
-  void Help(int helper);
+  void Help(const std::stop_token& stop, int helper);
   void Drain(std::unique_lock<std::mutex>& lock);
 
   std::mutex mutex_;
-  std::condition_variable posted_, finished_;
+  std::condition_variable_any posted_;
+  std::condition_variable finished_;
   const std::function<void(int)>* work_ = nullptr;
   int next_ = 0, end_ = 0, running_ = 0, wanted_helpers_ = 0;
   std::exception_ptr error_;
-  bool closing_ = false;
-  std::vector<std::thread> helpers_;
+  std::vector<std::jthread> helpers_;  // Last, as their destructors wait.
 };
 
 }  // namespace caffe::core

@@ -75,35 +75,11 @@ struct Prepared {
   size_t unclosed = kNowhere;
 };
 
-/// Follows the blocks of a text, and holds them to the limits before any memory goes into them.
-class BlockCounter {
- public:
-  BlockCounter(string_view text, const string& name) : text_(text), name_(name) {}
-
-  void Open(size_t at) {
-    const auto require = [&](size_t count, size_t limit, const char* what) {
-      if (count > limit) FailAt(text_, at, name_, Text("this exceeds the limit of ", limit, what));
-    };
-    if (open_.empty()) require(++outermost_, kMostLayers, " layers");
-    open_.push_back(at);
-    require(open_.size(), kDeepestNesting, " nested blocks");
-    require(++all_, kMostTextBlocks, " blocks");
-  }
-  void Close() {
-    if (!open_.empty()) open_.pop_back();
-  }
-  size_t innermost() const { return open_.empty() ? kNowhere : open_.back(); }
-
- private:
-  string_view text_;
-  const string& name_;
-  std::vector<size_t> open_;
-  size_t outermost_ = 0, all_ = 0;
-};
-
+/// Also holds the blocks to their limits, before any memory goes into them.
 Prepared Prepare(string_view original, const string& name) {
   string text(original);
-  BlockCounter blocks(original, name);
+  std::vector<size_t> open;
+  size_t outermost = 0, blocks = 0;
   for (size_t at = 0; at < text.size();) {
     const char c = text[at];
     size_t blanks = 0;
@@ -120,14 +96,20 @@ Prepared Prepare(string_view original, const string& name) {
     } else if (c == '/' && PrefixSize(original.substr(at), {"//", "/*"}) > 0) {
       FailAt(text, at, name, "a comment starts with #, and a path needs quotes");
     } else if (c == '{' || c == '<') {
-      blocks.Open(at);
-    } else if (c == '}' || c == '>') {
-      blocks.Close();
+      const auto require = [&](size_t count, size_t limit, const char* what) {
+        if (count > limit) FailAt(text, at, name, Text("this exceeds the limit of ", limit, what));
+      };
+      if (open.empty()) require(++outermost, kMostLayers, " layers");
+      open.push_back(at);
+      require(open.size(), kDeepestNesting, " nested blocks");
+      require(++blocks, kMostTextBlocks, " blocks");
+    } else if ((c == '}' || c == '>') && !open.empty()) {
+      open.pop_back();
     }
     text.replace(at, blanks, blanks, ' ');
     at += std::max<size_t>(blanks, 1);
   }
-  return {std::move(text), blocks.innermost()};
+  return {std::move(text), open.empty() ? kNowhere : open.back()};
 }
 
 struct Complaint {

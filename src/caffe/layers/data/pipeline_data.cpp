@@ -1,8 +1,11 @@
-// Data, ImageData and WindowData, which differ in little but their Source.
+// Data, ImageData and WindowData, which differ in little but their Source, and their bases.
 #include "caffe/layers/pipeline_data_layer.hpp"
+
+#include <boost/make_shared.hpp>
 
 #include "caffe/data/pipeline/pipeline.hpp"
 #include "caffe/data/pipeline/setup.hpp"
+#include "caffe/layers/base_data_layer.hpp"
 #include "caffe/layers/data/database_loader.hpp"
 #include "caffe/layers/data_layer.hpp"
 #include "caffe/layers/image_data_layer.hpp"
@@ -40,6 +43,20 @@ static core::Sampler SamplerOf(const LayerParameter& layer, Phase phase, bool sh
           .ranks = sharded ? Caffe::solver_count() : 1,
           .shuffle = shuffle};
 }
+
+template <typename Dtype>
+BaseDataLayer<Dtype>::BaseDataLayer(const LayerParameter& param)
+    : Layer<Dtype>(param), transform_param_(param.transform_param()) {}
+
+template <typename Dtype>
+void BaseDataLayer<Dtype>::LayerSetUp(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) {
+  output_labels_ = top.size() > 1;
+  data_transformer_ = boost::make_shared<DataTransformer<Dtype>>(transform_param_, this->phase_);
+  data_transformer_->InitRand();
+  DataLayerSetUp(bottom, top);
+}
+
+INSTANTIATE_CLASS(BaseDataLayer);
 
 template <typename Dtype>
 PipelineDataLayer<Dtype>::PipelineDataLayer(const LayerParameter& param)
