@@ -24,14 +24,15 @@ namespace fs = std::filesystem;
 
 // As `python -m caffe`, but no file in the working folder can stand in for a module.
 constexpr const char* kPythonStart = R"(import sys
-sys.path = [folder for folder in (sys.argv.pop(1), *sys.path) if folder]
+holder, program, *words = sys.argv[1:]
+sys.path = [folder for folder in (holder, *sys.path) if folder]
 try:
     from caffe._commands import main
 except ImportError as error:
     cause = error.__cause__ or error
-    sys.exit(f"caffe {sys.argv[1]}: {sys.executable} cannot import caffe: {cause}. CAFFE_PYTHON "
+    sys.exit(f"caffe {words[0]}: {sys.executable} cannot import caffe: {cause}. CAFFE_PYTHON "
              "can name another Python, with the packages of python/requirements.txt")
-main(sys.argv[1:]))";
+main(words, program))";
 
 /// The folder with the `caffe` package that belongs to the program in `programs`, as installed or
 /// as built. A wheel has none: its script sets CAFFE_PYTHON to the Python that holds the package.
@@ -79,10 +80,9 @@ string HandOverToPython(const vector<string>& words) {
   } catch (const fs::filesystem_error& error) {
     return error.what();
   }
-  setenv("CAFFE_PROGRAM", program.c_str(), /*replace=*/1);
   const fs::path holder = PackageHolder(program.parent_path());
 
-  vector<const char*> arguments = {python.c_str(), "-c", kPythonStart, holder.c_str()};
+  vector<const char*> arguments = {python.c_str(), "-c", kPythonStart, holder.c_str(), program.c_str()};
   arguments.reserve(arguments.size() + words.size() + 1);
   for (const string& word : words) arguments.push_back(word.c_str());
   arguments.push_back(nullptr);

@@ -28,9 +28,9 @@ class _Parser(argparse.ArgumentParser):
         sys.exit(f"{self.prog}: {_command_line.printable(message)}; see {self.prog} --help")
 
 
-def program() -> Path:
+def program(started_by: str | None = None) -> Path:
     """The `caffe` program: the one that has started this command, or else this package's."""
-    if chosen := os.environ.get("CAFFE_PROGRAM"):
+    if chosen := started_by or os.environ.get("CAFFE_PROGRAM"):
         return Path(chosen)
     package = Path(__file__).resolve().parents[1]
     folders = [package.parents[1] / "bin", package.parents[1] / "build/tools"]
@@ -47,7 +47,7 @@ def _with_two_dashes(words: list[str]) -> list[str]:
     return [re.sub(r"^-(?=[a-z_]{2,}(=|$))", "--", word) for word in words[:end]] + words[end:]
 
 
-def _run(command: str, module_name: str, words: list[str]) -> None:
+def _run(command: str, module_name: str, words: list[str], started_by: str | None) -> None:
     module = importlib.import_module(f".{module_name}", __name__)
     parser = _Parser(
         prog=f"caffe {command}",
@@ -56,6 +56,7 @@ def _run(command: str, module_name: str, words: list[str]) -> None:
         allow_abbrev=False,  # Or a new flag could break a script.
     )
     module.add_arguments(parser)
+    parser.set_defaults(started_by=started_by)
     if command in _READ_NETS:
         about = "A plugin to load. Give it again, or use commas, for several."
         parser.add_argument("--plugin", action="append", help=about)
@@ -77,7 +78,7 @@ def _exit_by_signal(number: signal.Signals) -> None:
     signal.raise_signal(number)
 
 
-def main(words: list[str]) -> None:
+def main(words: list[str], started_by: str | None = None) -> None:
     """Runs the command that the first word names. Bad input ends in one line and status 1."""
     # A module whose name would be a keyword ends in an underscore.
     names = (module.name for module in pkgutil.iter_modules(__path__))
@@ -86,6 +87,8 @@ def main(words: list[str]) -> None:
         sys.exit(f"Usage: python -m caffe {'|'.join(modules)} [--help] ...")
     command = words[0]
     try:
-        _command_line.run(lambda: _run(command, modules[command], words[1:]), f"caffe {command}")
+        _command_line.run(
+            lambda: _run(command, modules[command], words[1:], started_by), f"caffe {command}"
+        )
     except KeyboardInterrupt:
         _exit_by_signal(signal.SIGINT)

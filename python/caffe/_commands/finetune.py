@@ -119,7 +119,9 @@ def run(flags: argparse.Namespace) -> None:
         resume = f"caffe finetune --resume --output {quoted(folder)}"
         show(f"The prototxts are in {folder}. Next: {resume}")
         return
-    solver = run_folder.train(folder, program(), flags.cpu, flags.gpu, flags.precision)
+    solver = run_folder.train(
+        folder, program(flags.started_by), flags.cpu, flags.gpu, flags.precision
+    )
     if result := run_folder.accuracy(folder, solver):
         show(f"Accuracy on {result[1]:,} held-out images: {result[0]:.4f}")
     show(f"The model is in {folder}. Next: caffe classify --model {quoted(folder)} IMAGE")

@@ -47,7 +47,7 @@ def test_files_in_the_working_folder_are_not_imported():
 
 def test_caffe_python_chooses_the_interpreter(monkeypatch):
     script = Path("python").absolute()
-    script.write_text(f'#!/bin/sh\necho "$CAFFE_PROGRAM"\nexec "{sys.executable}" -S "$@"\n')
+    script.write_text(f'#!/bin/sh\necho "$4"\nexec "{sys.executable}" -S "$@"\n')
     script.chmod(0o755)
     monkeypatch.setenv("CAFFE_PYTHON", str(script))
     monkeypatch.delenv("PYTHONPATH", raising=False)
