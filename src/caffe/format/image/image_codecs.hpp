@@ -18,8 +18,9 @@ DecodedImage DecodeJpeg(std::string_view bytes, Channels channels);
 DecodedImage DecodePng(std::string_view bytes, Channels channels);
 DecodedImage DecodeTiff(std::string_view bytes, Channels channels);
 DecodedImage DecodeWebp(std::string_view bytes, Channels channels);
-// These two are ours because stb_image reads no run-length BMP and no P1 to P4, ignores a PGM's
-// maximum value, and takes a truncated file for whole.
+// These two are ours because stored databases may hold any kind of them. stb_image 2.27 reads no
+// run-length BMP and no P1 to P4, gets 16-bit PNMs and OS/2 palettes wrong, makes three channels of
+// a gray BMP, and fills a truncated PNM with whatever its memory held.
 DecodedImage DecodeBmp(std::string_view bytes, Channels channels);
 DecodedImage DecodePnm(std::string_view bytes, Channels channels);
 
