@@ -4,6 +4,7 @@
 #pragma once
 
 #include "caffe/backend/reference/loops.hpp"
+#include "caffe/device/memory.hpp"
 #include "caffe/ops/elementwise.hpp"
 #include "caffe/ops/product/convolution.hpp"
 #include "caffe/ops/recurrent.hpp"
@@ -11,7 +12,21 @@
 
 namespace caffe::core::reference {
 
-struct ExactGates {
+template <typename Step>
+struct StepByUnit {
+  Step step;
+  CAFFE_HOST_DEVICE void operator()(int64_t i) const {
+    const auto unit = static_cast<int>(i);
+    step(unit / step.width, unit % step.width);
+  }
+};
+
+/// How the cells of a step are computed: the gates' functions, and the loop over the units.
+struct PlainCells {
+  template <typename Step>
+  static void Run(const Launch& launch, int64_t streams, const Step& step) {
+    ForEach(launch, streams * step.width, StepByUnit<Step>{step});
+  }
   template <typename Real>
   CAFFE_HOST_DEVICE static Real Sigmoid(Real x) {
     return Logistic(x);
@@ -23,7 +38,7 @@ struct ExactGates {
 };
 
 /// One step's product with the weights. Its operands lie in the workspace, where they are aligned
-/// at every step, and so does the backward pass's gradient of c.
+/// at every step, and so does a spare area of the same size.
 class StepProduct {
  public:
   StepProduct(const Recurrence& op, bool backward, const Target& target,
@@ -40,7 +55,7 @@ class StepProduct {
   size_t workspace_bytes() const { return kAreas * area_bytes_ + kernel_.workspace_bytes; }
   void* factor(const Launch& launch) const { return Area(launch, 0); }
   void* result(const Launch& launch) const { return Area(launch, 1); }
-  void* dc(const Launch& launch) const { return Area(launch, 2); }
+  void* spare(const Launch& launch) const { return Area(launch, 2); }
 
   void Run(const Launch& launch) const {
     void* const inputs[] = {factor(launch), launch.inputs[Recurrence::kWeights]};
@@ -58,94 +73,165 @@ class StepProduct {
   size_t area_bytes_;
 };
 
-template <typename Stored, typename Real, typename Cell>
-void RunForwardSteps(const Recurrence& op, const StepProduct& product, const Launch& launch) {
-  const int64_t units = op.streams * op.width;
-  const auto* drive = launch.in<Stored>(Recurrence::kDrive);
-  const auto* flags = launch.in<Real>(Recurrence::kFlags);
-  const auto* feedback = static_cast<const Stored*>(product.result(launch));
-  auto* factor = static_cast<Stored*>(product.factor(launch));
-  auto* h = launch.out<Stored>(Recurrence::kH);
-  auto* last_h = launch.out<Real>(Recurrence::kLastH);
-  auto* last_c = launch.out<Real>(Recurrence::kLastC);
-  auto* all_sums = launch.out<Stored>(Recurrence::kSums);
-  auto* carried_h = launch.out<Stored>(Recurrence::kCarriedH);
-  auto* carried_c = launch.out<Stored>(Recurrence::kCarriedC);
+// The loops over the units have no branches, so that the CPU's vectorise.
 
-  const auto* first_h = launch.in<Real>(Recurrence::kFirstH);
-  ForEach(launch, units, [=] CAFFE_HOST_DEVICE(int64_t i) {
-    factor[i] = Stored(Carried(flags[i / op.width], first_h[i]));
-  });
+template <typename Stored, typename Real>
+struct FirstCarry {
+  int width;
+  const Real *flags, *h;
+  Stored* factor;
+
+  CAFFE_HOST_DEVICE void operator()(int64_t stream, int64_t unit) const {
+    factor[stream * width + unit] = Stored(Carried(flags[stream], h[stream * width + unit]));
+  }
+};
+
+/// All pointers are to this step's part.
+template <typename Stored, typename Real, typename Cell>
+struct ForwardStep {
+  int width;
+  const Stored *drive, *feedback;
+  const Real *flags, *next_flags, *old_c;
+  Stored *factor, *h, *saved_sums, *carried_h, *carried_c;
+  Real *last_h, *last_c;
+
+  CAFFE_HOST_DEVICE void operator()(int64_t stream, int64_t unit) const {
+    const int64_t at = stream * width + unit;
+    Real sums[Cell::kGates];
+    for (int gate = 0; gate < Cell::kGates; ++gate) {
+      const int64_t i = (stream * Cell::kGates + gate) * width + unit;
+      sums[gate] = Real(drive[i]) + Real(feedback[i]);
+      saved_sums[i] = Stored(sums[gate]);
+    }
+    const Real kept = Cell::kHasC ? Carried(flags[stream], old_c[at]) : Real(0);
+    const Cell cell(sums, kept);
+    h[at] = Stored(cell.h);
+    last_h[at] = cell.h;
+    carried_h[at] = factor[at];
+    factor[at] = Stored(Carried(next_flags[stream], cell.h));
+    if constexpr (Cell::kHasC) {
+      last_c[at] = cell.c;
+      carried_c[at] = Stored(kept);
+    }
+  }
+};
+
+template <typename Stored, typename Real, typename Cell>
+struct BackwardStep {
+  int width;
+  const Stored *dh, *saved_sums, *carried_c, *dcarried_h;
+  const Real* next_flags;
+  Real* dcarried_c;
+  Stored *factor, *ddrive;
+
+  CAFFE_HOST_DEVICE void operator()(int64_t stream, int64_t unit) const {
+    const int64_t at = stream * width + unit, first = stream * Cell::kGates * width + unit;
+    Real sums[Cell::kGates], dsums[Cell::kGates];
+    for (int gate = 0; gate < Cell::kGates; ++gate)
+      sums[gate] = Real(saved_sums[first + gate * width]);
+    const Cell cell(sums, Cell::kHasC ? Real(carried_c[at]) : Real(0));
+    const Real flag = next_flags[stream];
+    dcarried_c[at] = cell.Backward(Real(dh[at]) + Carried(flag, Real(dcarried_h[at])),
+                                   Carried(flag, dcarried_c[at]), dsums);
+    for (int gate = 0; gate < Cell::kGates; ++gate)
+      ddrive[first + gate * width] = factor[first + gate * width] = Stored(dsums[gate]);
+  }
+};
+
+template <typename Stored, typename Real, typename Cell, typename Cells>
+void RunForwardSteps(const Recurrence& op, const StepProduct& product, const Launch& launch) {
+  const auto width = static_cast<int>(op.width);
+  const int64_t units = op.streams * width, sums = units * Cell::kGates;
+  const auto* flags = launch.in<Real>(Recurrence::kFlags);
+  auto* factor = static_cast<Stored*>(product.factor(launch));
+  auto* last_c = launch.out<Real>(Recurrence::kLastC);
+  Cells::Run(launch, op.streams,
+             FirstCarry<Stored, Real>{width, flags, launch.in<Real>(Recurrence::kFirstH), factor});
   for (int64_t step = 0; step < op.steps; ++step) {
+    // What nothing will read goes to the workspace.
+    const auto part = [&](int output, int64_t size, void* otherwise) {
+      auto* all = launch.out<Stored>(output);
+      return all != nullptr ? all + step * size : static_cast<Stored*>(otherwise);
+    };
     product.Run(launch);
-    const Real* old_c = step == 0 ? launch.in<Real>(Recurrence::kFirstC) : last_c;
-    ForEach(launch, units, [=] CAFFE_HOST_DEVICE(int64_t i) {
-      const int64_t stream = i / op.width, row = step * op.streams + stream, at = step * units + i;
-      Real sums[Cell::kGates];
-      for (int gate = 0; gate < Cell::kGates; ++gate) {
-        const int64_t in_step = i + (stream * (Cell::kGates - 1) + gate) * op.width;
-        const int64_t in_all = step * units * Cell::kGates + in_step;
-        sums[gate] = Real(drive[in_all]) + Real(feedback[in_step]);
-        if (all_sums != nullptr) all_sums[in_all] = Stored(sums[gate]);
-      }
-      const Real kept = Cell::kHasC ? Carried(flags[row], old_c[i]) : Real(0);
-      const Cell cell(sums, kept);
-      h[at] = Stored(cell.h);
-      if (Cell::kHasC) last_c[i] = cell.c;
-      if (carried_c != nullptr) carried_c[at] = Stored(kept);
-      if (carried_h != nullptr) carried_h[at] = factor[i];
-      if (step + 1 < op.steps) {
-        factor[i] = Stored(Carried(flags[row + op.streams], cell.h));
-      } else {
-        last_h[i] = cell.h;
-      }
-    });
+    Cells::Run(launch, op.streams,
+               ForwardStep<Stored, Real, Cell>{
+                   .width = width,
+                   .drive = launch.in<Stored>(Recurrence::kDrive) + step * sums,
+                   .feedback = static_cast<const Stored*>(product.result(launch)),
+                   .flags = flags + step * op.streams,
+                   .next_flags = flags + std::min(step + 1, op.steps - 1) * op.streams,
+                   .old_c = step == 0 ? launch.in<Real>(Recurrence::kFirstC) : last_c,
+                   .factor = factor,
+                   .h = launch.out<Stored>(Recurrence::kH) + step * units,
+                   .saved_sums = part(Recurrence::kSums, sums, product.result(launch)),
+                   .carried_h = part(Recurrence::kCarriedH, units, product.spare(launch)),
+                   .carried_c = part(Recurrence::kCarriedC, units, product.spare(launch)),
+                   .last_h = launch.out<Real>(Recurrence::kLastH),
+                   .last_c = last_c});
   }
 }
 
-template <typename Stored, typename Real, typename Cell>
+template <typename Stored, typename Real, typename Cell, typename Cells>
 void RunBackwardSteps(const Recurrence& op, const StepProduct& product, const Launch& launch) {
-  const int64_t units = op.streams * op.width;
-  const auto* dh = launch.in<Stored>(Recurrence::kDh);
+  const int64_t units = op.streams * op.width, sums = units * Cell::kGates;
   const auto* flags = launch.in<Real>(Recurrence::kFlags);
-  const auto* all_sums = launch.in<Stored>(Recurrence::kSavedSums);
-  const auto* carried_c = launch.in<Stored>(Recurrence::kSavedC);
-  const auto* dcarried_h = static_cast<const Stored*>(product.result(launch));
-  auto* dcarried_c = static_cast<Real*>(product.dc(launch));
-  auto* factor = static_cast<Stored*>(product.factor(launch));
-  auto* ddrive = launch.out<Stored>(Recurrence::kDDrive);
-
+  // Nothing comes from beyond the last step, whose own flags stand in for the next ones.
+  ZeroBytes(launch.device, product.result(launch), units * sizeof(Stored), launch.stream);
+  ZeroBytes(launch.device, product.spare(launch), units * sizeof(Real), launch.stream);
   for (int64_t step = op.steps - 1; step >= 0; --step) {
-    ForEach(launch, units, [=] CAFFE_HOST_DEVICE(int64_t i) {
-      const int64_t stream = i / op.width, at = step * units + i;
-      const int64_t in_step = i + stream * (Cell::kGates - 1) * op.width;
-      const int64_t in_all = step * units * Cell::kGates + in_step;
-      Real sums[Cell::kGates], dsums[Cell::kGates];
-      for (int gate = 0; gate < Cell::kGates; ++gate)
-        sums[gate] = Real(all_sums[in_all + gate * op.width]);
-      const Cell cell(sums, Cell::kHasC ? Real(carried_c[at]) : Real(0));
-      const Real flag = step + 1 < op.steps ? flags[(step + 1) * op.streams + stream] : Real(0);
-      dcarried_c[i] = cell.Backward(Real(dh[at]) + Carried(flag, Real(dcarried_h[i])),
-                                    Carried(flag, dcarried_c[i]), dsums);
-      for (int gate = 0; gate < Cell::kGates; ++gate)
-        ddrive[in_all + gate * op.width] = factor[in_step + gate * op.width] = Stored(dsums[gate]);
-    });
+    Cells::Run(
+        launch, op.streams,
+        BackwardStep<Stored, Real, Cell>{
+            .width = static_cast<int>(op.width),
+            .dh = launch.in<Stored>(Recurrence::kDh) + step * units,
+            .saved_sums = launch.in<Stored>(Recurrence::kSavedSums) + step * sums,
+            .carried_c = launch.in<Stored>(Recurrence::kSavedC) + (Cell::kHasC ? step * units : 0),
+            .dcarried_h = static_cast<const Stored*>(product.result(launch)),
+            .next_flags = flags + std::min(step + 1, op.steps - 1) * op.streams,
+            .dcarried_c = static_cast<Real*>(product.spare(launch)),
+            .factor = static_cast<Stored*>(product.factor(launch)),
+            .ddrive = launch.out<Stored>(Recurrence::kDDrive) + step * sums});
     if (step > 0) product.Run(launch);
   }
 }
 
-template <typename Stored, typename Real>
+template <typename Stored, typename Real, typename Cells = PlainCells>
 Kernel MakeRecurrenceSteps(const Recurrence& op, bool backward, const Target& target,
                            const Signature& operands) {
-  using Lstm = LstmCell<Real, ExactGates>;
-  using Tanh = TanhCell<Real, ExactGates>;
+  using Lstm = LstmCell<Real, Cells>;
+  using Tanh = TanhCell<Real, Cells>;
   const bool lstm = op.cell == Recurrence::Cell::kLstm;
-  const auto run =
-      backward
-          ? (lstm ? RunBackwardSteps<Stored, Real, Lstm> : RunBackwardSteps<Stored, Real, Tanh>)
-          : (lstm ? RunForwardSteps<Stored, Real, Lstm> : RunForwardSteps<Stored, Real, Tanh>);
+  const auto run = backward ? (lstm ? RunBackwardSteps<Stored, Real, Lstm, Cells>
+                                    : RunBackwardSteps<Stored, Real, Tanh, Cells>)
+                            : (lstm ? RunForwardSteps<Stored, Real, Lstm, Cells>
+                                    : RunForwardSteps<Stored, Real, Tanh, Cells>);
   const StepProduct product(op, backward, target, operands);
   return {[=](const Launch& launch) { run(op, product, launch); }, product.workspace_bytes()};
+}
+
+/// Registers both directions on plain operands of the net's type. `make` has the parameters of
+/// MakeRecurrenceSteps.
+template <typename Make>
+bool ProvidePlainRecurrence(Backend backend, Make make) {
+  const auto choose = [](const auto&, const Target& target, Signature& operands) {
+    MakePlain(target, operands);
+    return true;
+  };
+  const auto in_full = [](Target target) {
+    target.precision = Precision::kFp32;
+    return target;
+  };
+  return Provide<Recurrence>(
+             backend, choose,
+             [=](const Recurrence& op, const Target& target, const Signature& operands) {
+               return make(op, /*backward=*/false, in_full(target), operands);
+             }) &&
+         Provide<Grad<Recurrence>>(
+             backend, choose,
+             [=](const Grad<Recurrence>& op, const Target& target, const Signature& operands) {
+               return make(op.forward, /*backward=*/true, in_full(target), operands);
+             });
 }
 
 }  // namespace caffe::core::reference
