@@ -119,7 +119,9 @@ std::vector<Node> ExpandNormalize(const Uses& uses, const Node& norm) {
   const bool follows = op.statistics != Normalize::Statistics::kBatch &&
                        ComesFromRegion(uses, norm, norm.inputs[Normalize::kX]);
   const Extent x = ExtentOf(uses.graph(), norm.inputs[Normalize::kX]);
-  const bool pairs = x.channels % 8 != 0 && x.channels % 2 == 0 && x.pixels > 1;
+  // A layer by itself must read its parameters as they are in the backward pass, not saved copies.
+  const bool pairs =
+      x.channels % 8 != 0 && x.channels % 2 == 0 && x.pixels > 1 && !norm.fused_layers.empty();
   if (!follows && !pairs && (op.relu || !FeedsRegion(uses, norm))) return {};
   return NormalizeExpander(uses.graph(), norm).Expand();
 }
