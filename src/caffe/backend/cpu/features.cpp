@@ -8,6 +8,14 @@
 
 namespace caffe::core {
 
+bool CpuHasTunedKernels() {
+#ifdef USE_ONEDNN
+  return true;
+#else
+  return false;
+#endif
+}
+
 bool CpuHasBf16() {
 #if defined(USE_ONEDNN) && defined(__x86_64__)
   constexpr unsigned kNeeded = dnnl_cpu_isa_avx512_core_bf16;

@@ -2,6 +2,9 @@
 
 namespace caffe::core {
 
+/// Whether this build has the tuned kernels for more than products. They come with oneDNN.
+bool CpuHasTunedKernels();
+
 /// Whether this build can multiply in bf16 on this processor: with oneDNN, and AVX-512 BF16.
 bool CpuHasBf16();
 

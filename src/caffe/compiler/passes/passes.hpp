@@ -86,6 +86,9 @@ void ChooseFormats(Graph& graph, const Target& target, bool editable, const Blam
 /// Removes the Concats and Slices of channels whose parts can be channel views of the whole.
 void PlaceInChannelViews(Graph& graph);
 
+/// Removes the Concats and Slices whose parts are each one range of the whole's memory.
+void PlaceInContiguousViews(Graph& graph);
+
 /// The formats of a node's operands.
 Signature SignatureOf(const Graph& graph, const Node& node);
 

@@ -6,6 +6,7 @@
 #include <sstream>
 #include <utility>
 
+#include "caffe/backend/cpu/features.hpp"
 #include "caffe/error.hpp"
 #include "caffe/ops/product/convolution.hpp"
 
@@ -32,12 +33,17 @@ FoldingPays BatchFoldingPays(const Target& target) {
 }
 
 void SkipPass(Rewrites& rewrites, const std::string& name) {
-  const std::map<std::string, bool*> switches = {
-      {"fuse", &rewrites.fuse},           {"pooled_normalize", &rewrites.pooled_normalize},
-      {"gated_lrn", &rewrites.gated_lrn}, {"windows", &rewrites.channel_views},
-      {"shortcuts", &rewrites.shortcuts}, {"chained_gradients", &rewrites.chained_gradients},
-      {"separable", &rewrites.separable}, {"epilogue_sums", &rewrites.epilogue_sums},
-      {"recompute", &rewrites.recompute}, {"epilogue_regions", &rewrites.epilogue_regions}};
+  const std::map<std::string, bool*> switches = {{"fuse", &rewrites.fuse},
+                                                 {"pooled_normalize", &rewrites.pooled_normalize},
+                                                 {"gated_lrn", &rewrites.gated_lrn},
+                                                 {"windows", &rewrites.channel_views},
+                                                 {"shortcuts", &rewrites.shortcuts},
+                                                 {"chained_gradients", &rewrites.chained_gradients},
+                                                 {"separable", &rewrites.separable},
+                                                 {"epilogue_sums", &rewrites.epilogue_sums},
+                                                 {"recompute", &rewrites.recompute},
+                                                 {"views", &rewrites.contiguous_views},
+                                                 {"epilogue_regions", &rewrites.epilogue_regions}};
   if (name == "fold_batch") {
     rewrites.fold_batch = nullptr;
   } else if (switches.contains(name)) {
@@ -64,6 +70,8 @@ Rewrites Rewrites::For(const Target& target) {
   if (target.tuned && target.device == Device::kCpu && target.real == DType::kF32) {
     rewrites.shortcuts = true;
     rewrites.separable = target.precision == Precision::kFp32;
+    rewrites.recompute = rewrites.moments_kernel = CpuHasTunedKernels();
+    rewrites.epilogue_regions = rewrites.contiguous_views = CpuHasTunedKernels();
   }
   if (const char* skipped = std::getenv("CAFFE_SKIP_PASSES")) {
     std::istringstream names(skipped);
@@ -91,7 +99,7 @@ void RewriteAfterGradients(Graph& graph, const Rewrites& rewrites) {
   if (rewrites.shortcuts) FuseShortcuts(graph);
   if (rewrites.separable) FuseSeparableConvolutions(graph);
   if (rewrites.epilogue_sums) FuseSumsIntoConvolutions(graph);
-  ExpandMoments(graph, rewrites.epilogue_sums);
+  if (!rewrites.moments_kernel) ExpandMoments(graph, rewrites.epilogue_sums);
   if (!rewrites.fuse) return;
   JoinElementwiseOpsToRegions(graph);
   InlineRegions(graph, rewrites.recompute);
@@ -101,6 +109,7 @@ void RewriteAfterGradients(Graph& graph, const Rewrites& rewrites) {
 
 void RewriteAfterFormats(Graph& graph, const Rewrites& rewrites) {
   if (rewrites.channel_views) PlaceInChannelViews(graph);
+  if (rewrites.contiguous_views) PlaceInContiguousViews(graph);
 }
 
 }  // namespace caffe::core

@@ -24,6 +24,10 @@ struct Rewrites {
   bool separable = false;
   bool recompute = false;
   bool epilogue_regions = false;
+  /// Whether the back end has a kernel for Moments, which then stays as it is.
+  bool moments_kernel = false;
+  /// Only where nodes run one at a time. CAFFE_SKIP_PASSES calls this `views`.
+  bool contiguous_views = false;
 };
 
 /// Runs the chosen passes that precede differentiation. `backward` tells whether that will follow.

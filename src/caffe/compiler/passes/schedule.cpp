@@ -164,7 +164,7 @@ class Scheduler {
       VectorClock& seen = known[slot.lane];
       for (int lane = 0; lane < kLanes; ++lane) {
         const int other = needs.at[lane];
-        if (other <= seen.at[lane] || other < first_of_direction) continue;
+        if (lane == slot.lane || other <= seen.at[lane] || other < first_of_direction) continue;
         slot.after.push_back(other);
         seen.Merge(finished[other]);
       }

@@ -60,9 +60,9 @@ class Twins {
   const RandomNet& written() const { return written_; }
 
   /// The sides of the images become between `least` and `most`.
-  void Reshape(int least, int most) {
-    const vector<int> shape = {Between(3, 6), written_.channels, Between(least, most),
-                               Between(least, most)};
+  void Reshape(int least, int most, int batch = 0) {
+    const vector<int> shape = {batch > 0 ? batch : Between(3, 6), written_.channels,
+                               Between(least, most), Between(least, most)};
     for (TestNet* net : nets_) {
       net->blob("data").Reshape(shape);
       net->blob("label").Reshape(vector<int>{shape[0]});
@@ -383,6 +383,17 @@ TEST(RandomNets, GiveTheSameOnAnyThreadsAndTeams) {
                         ", active levels ", omp_get_max_active_levels()));
       twins.RunAndCompare(drive);
     }
+    if (HasFailure()) return;
+  }
+}
+
+// The parts of a single image's Concats and Slices are views.
+TEST(RandomNets, GiveTheSameForOneImage) {
+  for (const unsigned seed : NetSeeds(60)) {
+    Twins twins(seed, TargetNamed("CpuFp32"));
+    SCOPED_TRACE(Text("net ", seed, ":\n", twins.written().prototxt));
+    twins.Reshape(3, 9, /*batch=*/1);
+    for (const Drive drive : {Drive::kLean, Drive::kLeanInOneLaunch}) twins.RunAndCompare(drive);
     if (HasFailure()) return;
   }
 }

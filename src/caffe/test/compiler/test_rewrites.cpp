@@ -353,7 +353,7 @@ TEST(CpuRewrites, FuseSeparableConvolutionsAndTheirShortcuts) {
     const string wide = b.Unit(b.Unit(x, 528, 1), 528, 3, "group: 528");
     const string sum = b.Sum(x, b.Norm(b.Conv(wide, 20, 1)));
     const string small = b.Conv(b.Conv(sum, 20, 3, "group: 20 stride: 2"), 36, 1);
-    b.Conv(b.Conv(small, 36, 5, "group: 36"), 24, 1);  // No kernel takes this pair.
+    b.Conv(b.Conv(small, 36, 5, "group: 36"), 24, 1);
   };
   const RewriteCase row = {.channels = 40, .write = write, .phase = TEST};
   vector<string> steps;
@@ -361,8 +361,28 @@ TEST(CpuRewrites, FuseSeparableConvolutionsAndTheirShortcuts) {
   const Values actual = ResultsOf(row, TargetNamed("CpuFp32"), nullptr, &steps)[0];
   EXPECT_LT(DistanceOf(actual, expected), 1e-5 * RootMeanSquare(expected));
   EXPECT_EQ(std::ranges::count(steps, "SeparableConvolution"),
-            core::cpu::VectorLanes() > 0 ? 3 : 0);
+            core::cpu::VectorLanes() > 0 ? 4 : 0);
   EXPECT_EQ(std::ranges::count(steps, "Sum"), 0);
+}
+
+TEST(CpuRewrites, LeaveThePartsOfAConcatOrASliceInPlace) {
+  const auto write = [](Blocks& b) {
+    const string one =
+        b.Add({"x"}, "type: 'Reshape' reshape_param { shape { dim: [1, -1, 14, 11] } }");
+    string x = b.Conv(one, 32, 1);
+    for (int i = 0; i < 3; ++i) x = b.Add({x, b.Swish(b.Conv(x, 32, 3))}, "type: 'Concat'");
+    const string first = b.Add({x}, "top: 'rest' type: 'Slice' slice_param { slice_point: 48 }");
+    b.Sum(b.Conv(first, 24, 1), b.Conv("rest", 24, 1));
+  };
+  const RewriteCase row = {.channels = 8, .write = write};
+  vector<string> steps;
+  const vector<Values> expected = ResultsOf(row, Yardstick());
+  const vector<Values> actual = ResultsOf(row, TargetNamed("CpuFp32"), nullptr, &steps);
+  for (size_t i = 0; i < expected.size(); ++i)
+    EXPECT_LT(DistanceOf(actual[i], expected[i]), 1e-5 * RootMeanSquare(expected[i])) << i;
+  if (core::cpu::VectorLanes() == 0) return;  // oneDNN alone may choose channels-last.
+  EXPECT_EQ(std::ranges::count(steps, "Concat") + std::ranges::count(steps, "Slice"), 0);
+  EXPECT_GE(std::ranges::count(steps, "FusedProduct"), 3);
 }
 #endif
 

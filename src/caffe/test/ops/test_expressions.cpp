@@ -91,6 +91,10 @@ TEST(VectorMath, IsAsExactAsAFloatCanBe) {
       expect(Math::Exp(x), std::exp(double{x}));
       expect(Math::Expm1(x), std::expm1(double{x}));
       expect(Math::Tanh(x), std::tanh(double{x}));
+      expect(Math::Erf(x), std::erf(double{x}));
+      expect(Math::Log(Math::Exp(x) + 1e-44F), std::log(double{Math::Exp(x) + 1e-44F}));
+      if (x > -1) expect(Math::Log1p(x), std::log1p(double{x}));
+      if (x > -87) expect(Math::Sigmoid(x), 1 / (1 + std::exp(-double{x})));
     }
   }
   constexpr float kInfinity = std::numeric_limits<float>::infinity();
@@ -98,6 +102,13 @@ TEST(VectorMath, IsAsExactAsAFloatCanBe) {
   EXPECT_EQ(Math::Exp(-kInfinity), 0);
   EXPECT_EQ(Math::Expm1(-kInfinity), -1);
   EXPECT_EQ(Math::Tanh(kInfinity), 1);
+  EXPECT_EQ(Math::Erf(-kInfinity), -1);
+  EXPECT_EQ(Math::Sigmoid(-kInfinity), 0);
+  EXPECT_EQ(Math::Sigmoid(kInfinity), 1);
+  EXPECT_EQ(Math::Log1p(-1), -kInfinity);
+  EXPECT_EQ(Math::Log1p(kInfinity), kInfinity);
+  EXPECT_TRUE(std::isnan(Math::Log(-1)) && std::isnan(Math::Log(NAN)) &&
+              std::isnan(Math::Erf(NAN)) && std::isnan(Math::Sigmoid(NAN)));
   EXPECT_TRUE(std::isnan(Math::Exp(NAN)) && std::isnan(Math::Expm1(NAN)) &&
               std::isnan(Math::Tanh(NAN)));
 }

@@ -32,17 +32,6 @@ bool SuitsOwnKernels(const ConvProblem& problem);
 /// no padding, or else blocks of one vector.
 TensorDesc VectorFormat(const TensorDesc& image, const TensorDesc& model);
 
-struct Range {
-  int begin, end;
-
-  int size() const { return end - begin; }
-  /// One of `parts` pieces, whose sizes differ by one at most.
-  Range Part(int64_t part, int64_t parts) const {
-    return {begin + static_cast<int>(size() * part / parts),
-            begin + static_cast<int>(size() * (part + 1) / parts)};
-  }
-};
-
 /// Cuts the rows of a whole batch into `parts`, and calls `visit(image, rows)` for those of one.
 template <typename Visit>
 void ForEachImageOf(const Planes& planes, int part, int parts, const Visit& visit) {

@@ -1,4 +1,4 @@
-// Registers each algorithm for convolution's three ops. The first that accepts a problem is used.
+// Registers each algorithm for convolution's three ops.
 #include <algorithm>
 
 #include "caffe/backend/cpu/convolution/conv_problem.hpp"
@@ -69,9 +69,7 @@ bool ProvideConvolution(const ConvAlgorithm* algorithm) {
 }
 
 const bool kConvolutionsProvided = [] {
-  for (const ConvAlgorithm* algorithm :
-       {&kBf16Convolution, &kWinogradConvolution, &kDirectConvolution, &kDepthwiseConvolution,
-        &kLongDepthwiseConvolution, &kLibraryConvolution}) {
+  for (const ConvAlgorithm* algorithm : kConvAlgorithms) {
     ProvideConvolution<Convolution>(algorithm);
     ProvideConvolution<ConvolutionDataGrad>(algorithm);
     ProvideConvolution<ConvolutionWeightGrad>(algorithm);

@@ -1,135 +1,96 @@
-// Depthwise convolution with 3x3 kernels, forward: a vector of channels at a time, with its nine
-// weights in registers. A row's sums slide along it, so each input is loaded once for each row.
+// Convolution whose groups lie within a vector of channels, so that each vector of the result comes
+// from one of the source. Depthwise convolution is the case of groups of one.
 #include "caffe/backend/cpu/convolution/depthwise.hpp"
 
-#include <array>
 #include <cmath>
-#include <vector>
 
-#include "caffe/backend/cpu/convolution/prefetch.hpp"
 #include "caffe/backend/cpu/loops/parallel.hpp"
-#include "caffe/backend/cpu/loops/vectors.hpp"
 #include "caffe/backend/cpu/onednn/formats.hpp"
 
 namespace caffe::core::cpu {
 namespace {
 
-// The hardware prefetcher needs a run of about this many floats before it takes effect.
-constexpr int64_t kShortPiece = 4096;
+// Beyond this, copying a group's lanes costs more than broadcasting them in a product.
+constexpr int64_t kWidestLaneGroup = 8;
 
-// One vector of channels of one image.
-template <int kLanes, int kStride>
-class DepthwisePlane {
- public:
-  using Vector = Floats<kLanes>;
-
-  DepthwisePlane(const DepthwisePlan& plan, const DepthwisePlan::Operands& operands, int vector)
-      : width_(plan.x.width), columns_(plan.y.width), left_pad_(plan.left_pad) {
-    const int64_t first = int64_t{vector} * kLanes;
-    const float* weights = operands.weights + 9 * first;
-    Unroll<9>([&](auto tap) { LoadLanes(weights_[tap / 3][tap % 3], weights + tap * kLanes); });
-    if (const float* bias = operands.bias) {
-      float lanes[kLanes] = {};
-      const bool whole = first + kLanes <= plan.y.channels;
-      if (!whole) std::copy(bias + first, bias + plan.y.channels, lanes);
-      LoadLanes(bias_, whole ? bias + first : lanes);
-    }
-    floor_ += plan.relu ? 0.0F : -INFINITY;
-  }
-
-  // Makes a row of y from three rows of x.
-  void Sweep(const std::array<const float*, 3> rows, float* y) const {
-    // Adds a column of x to each sum, times that sum's column of the weights.
-    const auto add = [&]<int... kTaps>(std::integer_sequence<int, kTaps...>, bool inside,
-                                       int64_t at, auto&... sums) {
-      if (!inside && (at < 0 || at >= width_)) return;
-      Unroll<3>([&](auto i) {
-        Vector value;
-        LoadLanes(value, rows[i] + at * kLanes);
-        ((sums += value * weights_[i][kTaps]), ...);
-      });
-    };
-    Vector oldest = bias_;
-    Vector newer = bias_;
-    add(Taps<0>(), false, -left_pad_, oldest);
-    if constexpr (kStride == 1) add(Taps<1, 0>(), false, 1 - left_pad_, oldest, newer);
-    const auto step = [&](int64_t column, bool inside) {
-      const int64_t last = column * kStride + 2 - left_pad_;
-      Vector newest = bias_;
-      if constexpr (kStride == 1) {
-        add(Taps<2, 1, 0>(), inside, last, oldest, newer, newest);
-      } else {
-        add(Taps<1>(), inside, last - 1, oldest);
-        add(Taps<2, 0>(), inside, last, oldest, newest);
+// Packed weights are places x the group's inputs x lanes of outputs.
+const float* TransposeGroups(const DepthwisePlan& plan, const float* weights, float* transposed) {
+  const int group = plan.stencil.group, lanes = plan.stencil.lanes;
+  for (int64_t place = 0; place < plan.vector_weights; place += int64_t{group} * lanes) {
+    for (int k = 0; k < group; ++k) {
+      for (int lane = 0; lane < lanes; ++lane) {
+        transposed[place + k * lanes + lane] =
+            weights[place + (lane & (group - 1)) * lanes + (lane & -group) + k];
       }
-      StoreLanes(floor_ > oldest ? floor_ : oldest, y + column * kLanes);
-      oldest = kStride == 1 ? newer : newest;
-      newer = newest;
-    };
-    const int64_t inner_columns = CeilDiv(std::max(width_ + left_pad_ - 2, 0), kStride);
-    int64_t column = 0;
-    for (; column < inner_columns; ++column) step(column, true);
-    for (; column < columns_; ++column) step(column, false);
-  }
-
- private:
-  template <int... kTaps>
-  using Taps = std::integer_sequence<int, kTaps...>;
-
-  int width_, columns_, left_pad_;
-  Vector weights_[3][3];
-  Vector bias_ = {}, floor_ = {};
-};
-
-template <int kLanes, int kStride>
-void SweepPlanes(const DepthwisePlan& plan, const DepthwisePlan::Operands operands, int image,
-                 Range rows, Range vectors, float* first_row, int64_t block_stride) {
-  const Planes x = plan.x;
-  const int64_t row_stride = plan.y.row_stride;
-  const float* const zeros = plan.zeros.data();
-  const bool short_pieces = rows.size() * x.row_stride < kShortPiece;
-  for (int v = vectors.begin; v < vectors.end; ++v) {
-    const DepthwisePlane<kLanes, kStride> plane(plan, operands, v);
-    const float* from = operands.x + image * x.image_stride + v * x.block_stride;
-    float* to = first_row + v * block_stride;
-    const auto line = [&](int row) {
-      return row >= 0 && row < x.height ? from + row * x.row_stride : zeros;
-    };
-    int top = rows.begin * kStride - plan.top_pad;
-    for (int row = rows.begin; row < rows.end; ++row, top += kStride, to += row_stride) {
-      if (short_pieces) {
-        PrefetchRange<PrefetchToRead>(from + x.block_stride + (top + 1) * x.row_stride,
-                                      kStride * x.row_stride);
-        PrefetchRange<PrefetchToWrite>(to + block_stride, row_stride);
-      }
-      plane.Sweep({line(top), line(top + 1), line(top + 2)}, to);
     }
   }
+  return transposed;
 }
 
-// Threads divide the work by rows, as they do in the neighbouring layers, unless the rows cannot be
-// divided evenly.
-TaskGrid DepthwiseGrid(const Shape& y, int threads) {
-  const auto rows = static_cast<int>(y[0] * y[2]);
-  const auto vectors = static_cast<int>(CeilDiv(y[1], VectorLanes()));
-  return CheapestGrid(threads, rows, vectors, [&](TaskGrid grid) {
-    const auto lines = CeilDiv(rows, grid.parts) * CeilDiv(vectors, grid.shares);
-    return static_cast<double>(lines) * (grid.shares > 1 ? 1.1 : 1);
+template <int kLanes, int kColumns>
+void SweepPlane(const DepthwisePlan& plan, const DepthwisePlan::Operands operands, int image,
+                int vector, Range all_rows) {
+  const Stencil& stencil = plan.stencil;
+  const Planes &source = stencil.source, target = stencil.target;
+  const float* plane =
+      operands.source + image * source.image_stride + vector * source.vector_stride(kLanes);
+  float* const band = operands.scratch;
+  const float* weights = operands.weights + vector * plan.vector_weights;
+  if (plan.transposed) weights = TransposeGroups(plan, weights, band + stencil.band_floats());
+  float biases[kLanes];
+  for (int lane = 0, c = vector * kLanes; lane < kLanes; ++lane, ++c)
+    biases[lane] = operands.bias != nullptr && c < target.channels ? operands.bias[c] : 0;
+  Floats<kLanes> bias;
+  LoadLanes(bias, biases);
+  const Floats<kLanes> floor = (plan.relu ? 0.0F : -INFINITY) - Floats<kLanes>{};
+  const int64_t column_stride = stencil.columns.target_step * target.pixel_stride;
+  const int64_t fetched =
+      CeilDiv(kColumns * kLanes * stencil.rows.source_step * stencil.columns.source_step,
+              std::ssize(stencil.phases));
+
+  stencil.ForEachBand(all_rows, [&](Range rows) {
+    stencil.CopyBand<kLanes>(plane, rows, band);
+    // The next band is fetched meanwhile: the further rows, or else the next vector's first.
+    const bool last = rows.end == all_rows.end;
+    const float* upcoming =
+        plane + (last ? source.block_stride : 0) +
+        (last ? all_rows.begin : rows.end) * stencil.rows.source_step * source.row_stride;
+    for (int i = rows.begin; i < rows.end; ++i) {
+      for (const Stencil::Phase& phase : stencil.phases) {
+        const int row = i * stencil.rows.target_step + phase.row;
+        if (row >= target.height) continue;
+        const float* values = band + (i - rows.begin) * stencil.step_floats;
+        int64_t at = operands.origin + vector * operands.vector_stride + row * target.row_stride +
+                     phase.column * target.pixel_stride;
+        for (int left = phase.columns; left > 0; left -= kColumns, values += kColumns * kLanes) {
+          PrefetchRange<PrefetchToRead>(std::exchange(upcoming, upcoming + fetched), fetched);
+          Floats<kLanes> sums[1][kColumns];
+          Unroll<kColumns>([&](auto column) { sums[0][column] = bias; });
+          AddTaps<kLanes>(phase.taps, values, weights, sums);
+          Unroll<kColumns>([&](auto column) {
+            if (column >= left) return;
+            Floats<kLanes> value = sums[0][column];
+            if (operands.addend != nullptr) [[unlikely]] {
+              Floats<kLanes> addend;
+              LoadLanes(addend, operands.addend + at);
+              value += addend;
+            }
+            StoreLanes(floor > value ? floor : value, operands.target + at);
+            at += column_stride;
+          });
+        }
+      }
+    }
   });
 }
 
 bool ChooseDepthwise(ConvProblem& problem) {
-  using Sizes = std::vector<int64_t>;
-  const ConvGeometry& geometry = problem.geometry;
-  const int64_t channels = geometry.groups;
-  const int lanes = VectorLanes();
-  if (!SuitsOwnKernels(problem) || problem.direction != Direction::kForward || channels < lanes ||
-      problem.addend || geometry.pad[1] > 1 || problem.weights.shape != Shape{channels, 1, 3, 3} ||
-      geometry.dilation != Sizes{1, 1} ||
-      (geometry.stride != Sizes{1, 1} && geometry.stride != Sizes{2, 2}) ||
-      problem.x.shape.pixels() == 1 || problem.y.shape.pixels() == 1) {
+  const int64_t group = problem.weights.shape[1];
+  if (!SuitsOwnKernels(problem) || problem.x.shape[1] != problem.y.shape[1] ||
+      kWidestLaneGroup % group != 0) {
     return false;
   }
+  const int lanes = VectorLanes();
   problem.x = problem.x.Blocked(lanes, DType::kF32);
   problem.y = problem.y.Blocked(lanes, DType::kF32);
   using Tag = dnnl::memory::format_tag;
@@ -137,45 +98,62 @@ bool ChooseDepthwise(ConvProblem& problem) {
   return true;
 }
 
-Kernel MakeDepthwise(const ConvProblem& problem) {
-  const TaskGrid grid = DepthwiseGrid(problem.y.shape, ThreadsForElements(problem.x.shape.count()));
-  const auto run = [plan = DepthwisePlan(problem), grid](const Launch& launch) {
-    const DepthwisePlan::Operands operands = {launch.in<float>(Convolution::kX),
-                                              launch.in<float>(Convolution::kWeights),
-                                              launch.in<float>(Convolution::kBias)};
-    const Planes& y = plan.y;
+PiecewiseKernel MakeDepthwiseByPieces(const ConvProblem& problem) {
+  const DepthwisePlan plan(problem);
+  const TaskGrid grid = plan.stencil.Grid(
+      ThreadsForElements(problem.x.shape.count() * plan.stencil.group), plan.vectors);
+  const auto run = [plan, grid](const Launch& launch, const PieceVisitor& visit) {
+    const Planes& target = plan.stencil.target;
+    const int step = plan.stencil.rows.target_step;
+    const std::span scratch = TaskScratch(grid.tasks(), plan.scratch_floats());
     ForEachTask(grid.tasks(), [&](int task) {
-      ForEachImageOf(y, grid.part(task), grid.parts, [&](int image, Range rows) {
-        plan.Run(operands, image, rows, plan.all_vectors.Part(grid.share(task), grid.shares),
-                 launch.out<float>() + image * y.image_stride + rows.begin * y.row_stride,
-                 y.block_stride);
-      });
+      const Range vectors = Range{0, plan.vectors}.Part(grid.share(task), grid.shares);
+      ForEachImageOf(
+          plan.stencil.PhasePlanes(), grid.part(task), grid.parts, [&](int image, Range rows) {
+            const DepthwisePlan::Operands operands = {launch.in<float>(0),
+                                                      launch.in<float>(Convolution::kWeights),
+                                                      launch.in<float>(Convolution::kBias),
+                                                      image * target.image_stride,
+                                                      target.vector_stride(plan.stencil.lanes),
+                                                      launch.in<float>(Convolution::kAddend),
+                                                      launch.out<float>(),
+                                                      scratch[task].data<float>()};
+            const Range pixels = {rows.begin * step * target.width,
+                                  std::min(rows.end * step, target.height) * target.width};
+            for (int v = vectors.begin; v < vectors.end; ++v) {
+              plan.Run(operands, image, v, rows);
+              if (visit) visit(task, image, v, pixels);
+            }
+          });
     });
   };
-  return {run, 0, std::string("depthwise, ") + IsaName()};
+  return {grid.tasks(), run, 0, std::string("depthwise, ") + IsaName()};
+}
+
+Kernel MakeDepthwise(const ConvProblem& problem) {
+  return problem.direction == Direction::kWeights ? MakeDepthwiseGradient(problem)
+                                                  : MakeDepthwiseByPieces(problem).Whole();
 }
 
 }  // namespace
 
 DepthwisePlan::DepthwisePlan(const ConvProblem& problem)
-    : x(problem.x),
-      y(problem.y),
-      stride(static_cast<int>(problem.geometry.stride[0])),
-      top_pad(static_cast<int>(problem.geometry.pad[0])),
-      left_pad(static_cast<int>(problem.geometry.pad[1])),
+    : stencil(problem, static_cast<int>(problem.weights.shape[1])),
       relu(problem.relu),
-      all_vectors{0, static_cast<int>(CeilDiv(y.channels, VectorLanes()))},
-      zeros(x.row_stride) {}
+      transposed(problem.direction == Direction::kData && stencil.group > 1),
+      vectors(static_cast<int>(CeilDiv(stencil.target.channels, stencil.lanes))),
+      vector_weights(problem.weights.shape.count(1) * stencil.lanes) {}
 
-void DepthwisePlan::Run(const Operands& operands, int image, Range rows, Range vectors, float* to,
-                        int64_t block_stride) const {
+void DepthwisePlan::Run(const Operands& operands, int image, int vector, Range rows) const {
+  // Either width of a tile nearly keeps the units busy, so the one with less waste is taken.
+  const int columns = stencil.columns.positions;
   WithLanes([&](auto lanes) {
-    if (stride == 1)
-      return SweepPlanes<lanes, 1>(*this, operands, image, rows, vectors, to, block_stride);
-    SweepPlanes<lanes, 2>(*this, operands, image, rows, vectors, to, block_stride);
+    if (CeilDiv(columns, 7) == CeilDiv(columns, 8))
+      return SweepPlane<lanes, 7>(*this, operands, image, vector, rows);
+    SweepPlane<lanes, 8>(*this, operands, image, vector, rows);
   });
 }
 
-const ConvAlgorithm kDepthwiseConvolution = {ChooseDepthwise, MakeDepthwise};
+const ConvAlgorithm kDepthwiseConvolution = {ChooseDepthwise, MakeDepthwise, MakeDepthwiseByPieces};
 
 }  // namespace caffe::core::cpu

@@ -1,30 +1,35 @@
 #pragma once
 
-#include <vector>
-
-#include "caffe/backend/cpu/convolution/conv_parts.hpp"
+#include "caffe/backend/cpu/convolution/stencil.hpp"
 
 namespace caffe::core::cpu {
 
-/// A problem that kDepthwiseConvolution has chosen, to be computed a piece at a time.
+/// A problem that kDepthwiseConvolution has chosen, forward or for the data's gradient, to be
+/// computed a piece at a time.
 struct DepthwisePlan {
   struct Operands {
-    const float *x, *weights, *bias;
+    const float *source, *weights, *bias;
+    /// Row 0 of vector 0 would lie this far from the addend's start and from `target`.
+    int64_t origin;
+    /// From one vector of channels to the next, in those two.
+    int64_t vector_stride;
+    const float* addend;
+    float *target, *scratch;
   };
 
   explicit DepthwisePlan(const ConvProblem& problem);
 
-  /// Writes some rows and vectors of one image of y. The first row of vector 0 would start at `to`,
-  /// and that of each next vector lies `block_stride` further.
-  void Run(const Operands& operands, int image, Range rows, Range vectors, float* to,
-           int64_t block_stride) const;
+  int64_t scratch_floats() const { return stencil.band_floats() + vector_weights; }
 
-  Planes x, y;
-  int stride, top_pad, left_pad;
+  /// Writes one vector of one image, in some rows of each of the stencil's phases.
+  void Run(const Operands& operands, int image, int vector, Range rows) const;
+
+  Stencil stencil;
   bool relu;
-  Range all_vectors;
-  /// A row of padding.
-  std::vector<float> zeros;
+  /// Whether a group's inputs and outputs change places in the weights.
+  bool transposed;
+  int vectors;
+  int64_t vector_weights;
 };
 
 }  // namespace caffe::core::cpu

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "caffe/backend/cpu/convolution/panel_product.hpp"
-#include "caffe/backend/cpu/convolution/prefetch.hpp"
 #include "caffe/backend/cpu/loops/parallel.hpp"
+#include "caffe/backend/cpu/loops/prefetch.hpp"
 #include "caffe/backend/cpu/onednn/formats.hpp"
 
 namespace caffe::core::cpu {
@@ -19,10 +19,14 @@ namespace {
 // The input that all panels sweep stays in the L2 cache, and a piece of a panel in L1.
 constexpr int64_t kBandFloats = 57344;
 constexpr int kDepthPiece = 256;
+// Whole tiles of any height, and whole vectors.
+constexpr int kSlabUnit = 48;
 // The cycles that it takes to read one vector from another core's cache.
 constexpr double kRemoteCacheCycles = 16;
 // Whole blocks of channels are read tap by tap. Other counts would be padded in that order.
-bool HasWholeBlocks(const ConvProblem& problem) { return problem.x.shape[1] % VectorLanes() == 0; }
+bool HasWholeBlocks(const ConvProblem& problem) {
+  return problem.weights.shape[1] % VectorLanes() == 0;
+}
 
 const std::vector<int64_t> kOnes = {1, 1};
 
@@ -37,31 +41,43 @@ class DirectPlan {
         forward_(problem.direction == Direction::kForward),
         relu_(problem.relu),
         vectors_(static_cast<int>(CeilDiv(y_.channels, lanes_))),
+        group_vectors_(static_cast<int>(vectors_ / geometry_.groups)),
+        group_channels_(static_cast<int>(problem.weights.shape[1])),
         padded_(geometry_.pad[0] > 0 || geometry_.pad[1] > 0),
         blocked_(x_.pixel_stride == lanes_ && geometry_.kernel == kOnes &&
                  geometry_.stride == kOnes),
+        band_images_(forward_ ? 1 : ImagesInBand()),
         grid_(ChooseGrid(problem)),
         sums_(problem.weights, forward_ ? TaskGrid() : grid_) {
     const int64_t row_floats = x_.image_stride / x_.height * geometry_.stride[0];
-    band_rows_ = static_cast<int>(std::clamp<int64_t>(kBandFloats / row_floats, 1, y_.height));
-    if (padded_ || make_band_) {
+    // A band's pixels are the depth of the gradient's products, which are slow when shallow.
+    const int64_t fewest_rows = forward_ ? 1 : std::max(kDepthPiece / y_.width, 1);
+    band_rows_ = static_cast<int>(
+        std::min<int64_t>(std::max(kBandFloats / row_floats, fewest_rows), y_.height));
+    if (padded_ || make_band_.run) {
       const Shape band = {1, x_.channels, InputRows(band_rows_), x_.width + 2 * geometry_.pad[1]};
       source_ = Planes({band, DType::kF32, problem.x.layout});
-      band_at_ = scratch_.Add(source_.image_stride);
+      band_at_ = scratch_.Add(band_images_ * source_.image_stride);
     }
+    if (band_images_ > 1) joined_at_ = scratch_.Add(band_images_ * y_.image_stride);
+    maker_at_ = scratch_.Add(make_band_.scratch_floats);
     bias_at_ = scratch_.Add(int64_t{vectors_} * lanes_);
-    ListOffsets(HasWholeBlocks(problem) ? lanes_ : x_.channels);
+    ListOffsets(HasWholeBlocks(problem) ? lanes_ : group_channels_);
+    const int64_t slabs = std::max<int64_t>(
+        row_floats * band_rows_ * band_images_ / geometry_.groups / kBandFloats, 1);
+    slab_taps_ = static_cast<int>(RoundUp(CeilDiv(std::ssize(taps_), slabs), kSlabUnit));
   }
 
   size_t workspace_bytes() const { return sums_.workspace_bytes(); }
+  int tasks() const { return grid_.tasks(); }
 
-  void Run(const Launch& launch) const {
+  void Run(const Launch& launch, const PieceVisitor& visit) const {
     const std::span scratch = TaskScratch(grid_.tasks(), scratch_.floats());
     ForEachTask(grid_.tasks(), [&](int index) {
-      const Task task = {launch, grid_.part(index),
+      const Task task = {launch, index, grid_.part(index),
                          Range{0, vectors_}.Part(grid_.share(index), grid_.shares),
                          scratch[index].data<float>()};
-      forward_ ? Forward(task) : WeightGradient(task);
+      forward_ ? Forward(task, visit) : WeightGradient(task);
     });
     sums_.AddUp(launch);
   }
@@ -69,18 +85,27 @@ class DirectPlan {
  private:
   struct Task {
     const Launch& launch;
-    int part;
+    int index, part;
     Range vectors;
     float* scratch;
   };
 
+  int ImagesInBand() const {
+    const int64_t padded_image = int64_t{x_.channels + lanes_} *
+                                 (x_.height + 2 * geometry_.pad[0]) *
+                                 (x_.width + 2 * geometry_.pad[1]);
+    const int64_t images = std::min(kDepthPiece / (int64_t{y_.height} * y_.width),
+                                    INT32_MAX / std::max(padded_image, x_.image_stride) / 2);
+    return static_cast<int>(std::clamp<int64_t>(images, 1, y_.batch));
+  }
+
   TaskGrid ChooseGrid(const ConvProblem& problem) const {
-    const int rows = y_.batch * y_.height;
+    const int rows = y_.batch * y_.height, unit = band_images_ > 1 ? y_.height : 1;
     const auto taps = static_cast<double>(problem.weights.shape.count(1));
-    return CheapestGrid(problem.threads(), rows, vectors_, [&](TaskGrid grid) {
+    return CheapestGrid(problem.threads(), rows / unit, vectors_, [&](TaskGrid grid) {
       // Two vectors are multiplied in a cycle. Weights are fetched meanwhile, but neighbouring
       // layers cut images by position, so a share of the channels means waiting for other cores.
-      const auto pixels = static_cast<double>(CeilDiv(rows, grid.parts) * y_.width);
+      const auto pixels = static_cast<double>(CeilDiv(rows / unit, grid.parts) * unit * y_.width);
       const double weights = static_cast<double>(CeilDiv(vectors_, grid.shares)) * taps;
       const double images = (static_cast<double>(problem.x.shape.count()) +
                              static_cast<double>(problem.y.shape.count()) / grid.shares) /
@@ -100,14 +125,16 @@ class DirectPlan {
     const auto offset = [&](int64_t row, int64_t column) {
       return row * source_.row_stride + column * source_.pixel_stride;
     };
-    pixels_.resize(size_t{1} * band_rows_ * y_.width);
+    const int band_pixels = band_rows_ * y_.width;
+    pixels_.resize(size_t{1} * band_images_ * band_pixels);
     for (int i = 0; i < std::ssize(pixels_); ++i) {
-      pixels_[i] = static_cast<int32_t>(
-          offset(i / y_.width * geometry_.stride[0], i % y_.width * geometry_.stride[1]));
+      pixels_[i] = static_cast<int32_t>(i / band_pixels * source_.image_stride +
+                                        offset(i % band_pixels / y_.width * geometry_.stride[0],
+                                               i % y_.width * geometry_.stride[1]));
     }
     const int64_t width = geometry_.kernel[1];
     const int64_t places = geometry_.kernel[0] * width;
-    taps_.resize(places * x_.channels);
+    taps_.resize(places * group_channels_);
     for (int i = 0; i < std::ssize(taps_); ++i) {
       const int64_t place = i / group % places;
       taps_[i] = static_cast<int32_t>(
@@ -139,7 +166,9 @@ class DirectPlan {
   const float* FetchBand(const float* image, Range rows) const {
     const int64_t floats = InputRows(rows.size()) * x_.row_stride;
     image += rows.begin * geometry_.stride[0] * x_.row_stride;
-    for (int64_t block = 0; block < x_.image_stride; block += x_.block_stride) {
+    // The gradient reads each block in order, and a blocked product fetches for itself.
+    for (int64_t block = 0; forward_ && !blocked_ && block < x_.image_stride;
+         block += x_.block_stride) {
       PrefetchRange<PrefetchToRead>(image + block, floats);
     }
     return image;
@@ -147,28 +176,35 @@ class DirectPlan {
 
   const float* InputOf(const Task& task, int image, Range rows) const {
     float* band = task.scratch + band_at_;
-    if (make_band_) {
-      make_band_(task.launch, image, rows, source_, band);
+    if (make_band_.run) {
+      make_band_.run(task.launch, image, rows, source_, band, task.scratch + maker_at_);
       return band;
     }
     const float* x = task.launch.in<float>(0) + image * x_.image_stride;
     return padded_ ? CopyBand(x, rows, band) : FetchBand(x, rows);
   }
 
-  // Calls `visit(input, offset in y, pixels)` for each band of a task.
+  // The width of the panel that starts at vector `v`, which stays within one group.
+  int WidthAt(int v, Range vectors) const {
+    return PanelWidth(std::min(vectors.end - v, group_vectors_ - v % group_vectors_));
+  }
+  int64_t GroupOffset(int v) const {
+    return source_.ChannelOffset(int64_t{v} / group_vectors_ * group_channels_);
+  }
+
+  // Calls `visit(input, image, pixels of y)` for each band of a task.
   template <typename Visit>
   void ForEachBand(const Task& task, const Visit& visit) const {
     ForEachImageOf(y_, task.part, grid_.parts, [&](int image, Range all_rows) {
       const int64_t bands = CeilDiv(all_rows.size(), band_rows_);
       for (int64_t band = 0; band < bands; ++band) {
         const Range rows = all_rows.Part(band, bands);
-        visit(InputOf(task, image, rows), image * y_.image_stride + rows.begin * y_.row_stride,
-              rows.size() * y_.width);
+        visit(InputOf(task, image, rows), image, Range{rows.begin * y_.width, rows.end * y_.width});
       }
     });
   }
 
-  void Forward(const Task& task) const {
+  void Forward(const Task& task, const PieceVisitor& visit) const {
     const Launch& launch = task.launch;
     const Range vectors = task.vectors;
     const auto depth = static_cast<int>(taps_.size());
@@ -180,20 +216,21 @@ class DirectPlan {
     float* bias = task.scratch + bias_at_;
     CopyBias(launch.in<float>(Convolution::kBias), y_.channels, vectors, lanes_, bias);
 
-    ForEachBand(task, [&](const float* input, int64_t at, int pixels) {
+    ForEachBand(task, [&](const float* input, int image, Range pixels) {
+      const int64_t at = image * y_.image_stride + pixels.begin * y_.pixel_stride;
       for (int v = vectors.begin, width = 0; v < vectors.end; v += width) {
-        width = PanelWidth(vectors.end - v);
+        width = WidthAt(v, vectors);
         const float* weights = launch.in<float>(Convolution::kWeights) + v * vector_floats;
         const int64_t place = at + v * y_.vector_stride(lanes_);
         float* y = launch.out<float>() + place;
-        const int64_t upcoming = PanelWidth(vectors.end - v - width) * vector_floats / pieces;
+        const int64_t upcoming = WidthAt(v + width, vectors) * vector_floats / pieces;
         for (int piece = 0; piece < pieces; ++piece) {
           const Range taps = {piece * piece_depth, std::min((piece + 1) * piece_depth, depth)};
           const float* first_addend = addend != nullptr ? addend + place : nullptr;
-          Multiply({.rows = pixels,
+          Multiply({.rows = pixels.size(),
                     .depth = taps.size(),
                     .vectors = width,
-                    .a = input,
+                    .a = input + GroupOffset(v),
                     .row_offsets = blocked_ ? nullptr : pixels_.data(),
                     .depth_offsets = taps_.data() + taps.begin,
                     .b = weights + int64_t{taps.begin} * lanes_,
@@ -205,42 +242,74 @@ class DirectPlan {
                     .addend = piece == 0 ? first_addend : y,
                     .relu = relu_ && piece == pieces - 1,
                     .cold = piece == 0,
+                    .cold_a = v == vectors.begin,
                     .upcoming = weights + width * vector_floats + piece * upcoming,
                     .upcoming_bytes = upcoming * sizeof(float)});
         }
+        for (int done = v; visit && done < v + width; ++done)
+          visit(task.index, image, done, pixels);
       }
     });
   }
 
   void WeightGradient(const Task& task) const {
-    float* sums = sums_.Of(task.part, task.launch);
-    const Range vectors = task.vectors;
-    const int64_t vector_floats = std::ssize(taps_) * lanes_;
-    std::fill(sums + vectors.begin * vector_floats, sums + vectors.end * vector_floats, 0.0F);
-
-    ForEachBand(task, [&](const float* input, int64_t at, int pixels) {
-      const int64_t pieces = CeilDiv(pixels, kDepthPiece);
-      for (int v = vectors.begin, width = 0; v < vectors.end; v += width) {
-        width = PanelWidth(vectors.end - v);
-        const float* dy =
-            task.launch.in<float>(ConvolutionWeightGrad::kDy) + at + v * y_.block_stride;
-        for (int piece = 0; piece < pieces; ++piece) {
-          const Range range = Range{0, pixels}.Part(piece, pieces);
-          Multiply({.rows = static_cast<int>(taps_.size()),
-                    .depth = range.size(),
-                    .vectors = width,
-                    .a = input,
-                    .row_offsets = taps_.data(),
-                    .depth_offsets = pixels_.data() + range.begin,
-                    .b = dy + int64_t{range.begin} * lanes_,
-                    .b_vector_stride = y_.block_stride,
-                    .c = sums + v * vector_floats,
-                    .c_row_stride = lanes_,
-                    .c_vector_stride = vector_floats,
-                    .addend = sums + v * vector_floats});
+    const auto* dy = task.launch.in<float>(ConvolutionWeightGrad::kDy);
+    bool first = true;
+    if (band_images_ == 1) {
+      return ForEachBand(task, [&](const float* input, int image, Range pixels) {
+        AddToGradient(task, input, dy + image * y_.image_stride + int64_t{pixels.begin} * lanes_,
+                      y_.block_stride, pixels.size(), std::exchange(first, false));
+      });
+    }
+    const Range all = Range{0, y_.batch}.Part(task.part, grid_.parts);
+    const int64_t bands = CeilDiv(all.size(), band_images_);
+    float* joined = task.scratch + joined_at_;
+    for (int64_t band = 0; band < bands; ++band) {
+      const Range images = all.Part(band, bands);
+      const int64_t stride = images.size() * y_.block_stride;
+      const float* x = task.launch.in<float>(0) + images.begin * x_.image_stride;
+      float* padded = task.scratch + band_at_;
+      for (int i = 0; i < images.size(); ++i) {
+        if (padded_)
+          CopyBand(x + i * x_.image_stride, {0, y_.height}, padded + i * source_.image_stride);
+        for (int v = task.vectors.begin; v < task.vectors.end; ++v) {
+          std::copy_n(dy + (images.begin + i) * y_.image_stride + v * y_.block_stride,
+                      y_.block_stride, joined + v * stride + i * y_.block_stride);
         }
       }
-    });
+      AddToGradient(task, padded_ ? padded : x, joined, stride,
+                    images.size() * y_.height * y_.width, band == 0);
+    }
+  }
+
+  // The taps go by slabs, whose part of the input stays in the cache while all panels sweep it.
+  void AddToGradient(const Task& task, const float* input, const float* dy, int64_t dy_stride,
+                     int pixels, bool first) const {
+    const auto taps = static_cast<int>(taps_.size());
+    const int64_t vector_floats = int64_t{taps} * lanes_;
+    const int64_t pieces = CeilDiv(pixels, kDepthPiece);
+    for (int tap = 0; tap < taps; tap += slab_taps_) {
+      for (int v = task.vectors.begin, width = 0; v < task.vectors.end; v += width) {
+        width = WidthAt(v, task.vectors);
+        float* sums = sums_.Of(task.part, task.launch) + v * vector_floats + int64_t{tap} * lanes_;
+        for (int piece = 0; piece < pieces; ++piece) {
+          const Range range = Range{0, pixels}.Part(piece, pieces);
+          Multiply({.rows = std::min(slab_taps_, taps - tap),
+                    .depth = range.size(),
+                    .vectors = width,
+                    .a = input + GroupOffset(v),
+                    .row_offsets = taps_.data() + tap,
+                    .depth_offsets = pixels_.data() + range.begin,
+                    .b = dy + v * dy_stride + int64_t{range.begin} * lanes_,
+                    .b_vector_stride = dy_stride,
+                    .c = sums,
+                    .c_row_stride = lanes_,
+                    .c_vector_stride = vector_floats,
+                    .addend = first && piece == 0 ? nullptr : sums,
+                    .cold = piece == 0});
+        }
+      }
+    }
   }
 
   int lanes_ = VectorLanes();
@@ -249,26 +318,29 @@ class DirectPlan {
   Planes x_, y_;
   Planes source_;  // What the offsets are in: x, or a band in scratch memory.
   bool forward_, relu_;
-  int vectors_;
+  int vectors_, group_vectors_, group_channels_;
   bool padded_, blocked_;
+  int band_images_;  // Only the gradient joins small images.
   TaskGrid grid_;
   PartialSums sums_;
-  int band_rows_;
+  int band_rows_, slab_taps_;
   ScratchLayout scratch_;  // Of a task.
-  int64_t band_at_ = 0, bias_at_;
+  int64_t band_at_ = 0, joined_at_ = 0, maker_at_, bias_at_;
   std::vector<int32_t> pixels_, taps_;
 };
 
 bool ChooseDirect(ConvProblem& problem) {
-  if (!SuitsOwnKernels(problem) || problem.geometry.groups != 1) return false;
+  if (!SuitsOwnKernels(problem)) return false;
   if (problem.direction == Direction::kData || problem.y.shape.pixels() == 1) return false;
   const int lanes = VectorLanes();
   const Shape& shape = problem.weights.shape;
-  if (shape[0] <= lanes) return false;  // One vector is too narrow a panel.
+  const int64_t groups = problem.geometry.groups, outputs = shape[0] / groups;
+  if (outputs <= lanes) return false;  // One vector is too narrow a panel.
+  if (groups > 1 && (outputs % lanes != 0 || !HasWholeBlocks(problem))) return false;
 
   // Any layout of x will do, but many plain channels would each be a stream through the cache.
   const bool many_planes = problem.x.plain() && problem.x.shape[1] >= lanes;
-  if (many_planes) problem.x = VectorFormat(problem.x, problem.x);
+  if (many_planes || groups > 1) problem.x = VectorFormat(problem.x, problem.x);
   problem.y = problem.direction == Direction::kForward ? VectorFormat(problem.y, problem.x)
                                                        : problem.y.Blocked(lanes, DType::kF32);
   using Tag = dnnl::memory::format_tag;
@@ -278,16 +350,21 @@ bool ChooseDirect(ConvProblem& problem) {
   return true;
 }
 
-Kernel MakeDirect(const ConvProblem& problem) { return MakeDirectOnBands(problem, nullptr); }
+PiecewiseKernel MakeDirectByPieces(const ConvProblem& problem) {
+  return MakeDirectOnBands(problem, {});
+}
+
+Kernel MakeDirect(const ConvProblem& problem) { return MakeDirectByPieces(problem).Whole(); }
 
 }  // namespace
 
-Kernel MakeDirectOnBands(const ConvProblem& problem, BandMaker make_band) {
+PiecewiseKernel MakeDirectOnBands(const ConvProblem& problem, BandMaker make_band) {
   const auto plan = std::make_shared<const DirectPlan>(problem, std::move(make_band));
-  return {[plan](const Launch& launch) { plan->Run(launch); }, plan->workspace_bytes(),
-          std::string("direct, ") + IsaName()};
+  return {plan->tasks(),
+          [plan](const Launch& launch, const PieceVisitor& visit) { plan->Run(launch, visit); },
+          plan->workspace_bytes(), std::string("direct, ") + IsaName()};
 }
 
-const ConvAlgorithm kDirectConvolution = {ChooseDirect, MakeDirect};
+const ConvAlgorithm kDirectConvolution = {ChooseDirect, MakeDirect, MakeDirectByPieces};
 
 }  // namespace caffe::core::cpu

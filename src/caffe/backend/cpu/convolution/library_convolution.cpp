@@ -138,16 +138,22 @@ std::optional<ConvImplementation> BestImplementation(const ConvProblem& problem,
   constexpr ImageFormats kOneDnnsPick = {Format::kAny, Format::kAny};
   constexpr ImageFormats kChannelsLast = {Format::kChannelsLast, Format::kChannelsLast};
   std::vector<ImageFormats> candidates;
+  const int64_t inputs = problem.x.shape[1], outputs = problem.y.shape[1];
   if (direction != Direction::kForward) {
-    // In the forward pass's formats nothing needs converting.
+    // In the forward pass's formats nothing needs converting. Our own kernels pad their blocks.
+    const int lanes = VectorLanes();
+    if (lanes > 0 && problem.factors == DType::kF32 && problem.geometry.rank() == 2 &&
+        (inputs % lanes != 0 || outputs % lanes != 0)) {
+      const Format blocks = lanes == 16 ? Format::kBlock16 : Format::kBlock8;
+      candidates.push_back({blocks, blocks});
+    }
     if (const auto forward = BestImplementation(problem, Direction::kForward)) {
       candidates.push_back(forward->formats);
     }
   }
   // Channels that fill no whole blocks run faster without padding. For the three or fewer of an
   // input image, oneDNN has kernels that read it plain.
-  const int64_t inputs = problem.x.shape[1];
-  if ((inputs > 3 && inputs % 8 != 0) || problem.y.shape[1] % 8 != 0) {
+  if ((inputs > 3 && inputs % 8 != 0) || outputs % 8 != 0) {
     candidates.insert(candidates.end(), {kChannelsLast, kOneDnnsPick});
   } else {
     candidates.insert(candidates.end(), {kOneDnnsPick, kChannelsLast});

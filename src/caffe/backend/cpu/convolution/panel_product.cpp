@@ -7,8 +7,8 @@
 #include <immintrin.h>
 #endif
 
-#include "caffe/backend/cpu/convolution/prefetch.hpp"
 #include "caffe/backend/cpu/loops/parallel.hpp"
+#include "caffe/backend/cpu/loops/prefetch.hpp"
 #include "caffe/backend/cpu/loops/vectors.hpp"
 #include "caffe/base/host_device.hpp"
 
@@ -121,9 +121,14 @@ void MultiplyTile(TileRun& run) {
   const int32_t* const end = offset + p.depth;
   const char* upcoming = run.upcoming;
   const size_t stride = run.fetch_stride;
+  const bool cold_a = kBlocked && p.cold_a;
   for (const int32_t* last = offset + p.depth / kRun * kRun; offset != last; offset += kRun) {
     block = rows[0] + *offset;
     if constexpr (kBlocked) __asm__("" : "+r"(block));  // One pointer, not one for each row.
+    if (cold_a) {
+      Unroll<CeilDiv(kRows * kLanes, 16)>(
+          [&](auto line) { __builtin_prefetch(block + kRows * kLanes + line * 16); });
+    }
     Unroll<kRun>(step);
     b += kRun * kLanes;
     Unroll<kFetchesInRun>([&](auto i) { PrefetchToRead(upcoming + i * stride); });

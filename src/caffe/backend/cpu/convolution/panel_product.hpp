@@ -33,6 +33,8 @@ struct PanelProduct {
   bool relu = false;
   /// Whether c and the addend are likely to be outside this core's caches.
   bool cold = false;
+  /// The same for a blocked `a`, of which each tile then fetches the next one's rows.
+  bool cold_a = false;
 
   /// Memory that the caller needs next, to be fetched into the cache meanwhile.
   const void* upcoming = nullptr;

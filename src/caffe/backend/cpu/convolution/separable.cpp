@@ -50,14 +50,20 @@ bool ChooseSeparable(const Separable& op, const Target&, Signature& signature) {
 
 Kernel MakeSeparable(const Separable& op, const Target&, const Signature& signature) {
   const SeparableProblem problem = SplitSeparable(op, signature).value();
-  const auto make_band = [plan = DepthwisePlan(problem.depthwise)](const Launch& launch, int image,
-                                                                   Range rows, const Planes& planes,
-                                                                   float* band) {
-    plan.Run({launch.in<float>(Convolution::kX), launch.in<float>(Separable::kDepthwiseWeights),
-              launch.in<float>(Separable::kDepthwiseBias)},
-             image, rows, plan.all_vectors, band, planes.block_stride);
+  const DepthwisePlan plan(problem.depthwise);
+  const auto make_band = [plan](const Launch& launch, int image, Range rows, const Planes& planes,
+                                float* band, float* scratch) {
+    const DepthwisePlan::Operands operands = {
+        .source = launch.in<float>(Convolution::kX),
+        .weights = launch.in<float>(Separable::kDepthwiseWeights),
+        .bias = launch.in<float>(Separable::kDepthwiseBias),
+        .origin = -rows.begin * planes.row_stride,
+        .vector_stride = planes.block_stride,
+        .target = band,
+        .scratch = scratch};
+    for (int v = 0; v < plan.vectors; ++v) plan.Run(operands, image, v, rows);
   };
-  return MakeDirectOnBands(problem.pointwise, make_band);
+  return MakeDirectOnBands(problem.pointwise, {make_band, plan.scratch_floats()}).Whole();
 }
 
 const bool kSeparableProvided = Provide<Separable>(Backend::kCpu, ChooseSeparable, MakeSeparable);

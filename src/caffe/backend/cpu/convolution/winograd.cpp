@@ -2,10 +2,10 @@
 #include <memory>
 
 #include "caffe/backend/cpu/convolution/panel_product.hpp"
-#include "caffe/backend/cpu/convolution/prefetch.hpp"
 #include "caffe/backend/cpu/convolution/winograd_plan.hpp"
 #include "caffe/backend/cpu/convolution/winograd_transforms.hpp"
 #include "caffe/backend/cpu/loops/parallel.hpp"
+#include "caffe/backend/cpu/loops/prefetch.hpp"
 #include "caffe/backend/cpu/onednn/formats.hpp"
 
 namespace caffe::core::cpu {
@@ -34,14 +34,14 @@ struct PanelSpectra {
 template <int kLanes, int kKernel>
 class WinogradTask {
  public:
-  WinogradTask(const WinogradPlan& plan, const Launch& launch, int64_t task, float* scratch)
+  WinogradTask(const WinogradPlan& plan, const Launch& launch, int task, float* scratch)
       : plan_(plan),
         launch_(launch),
         task_(task),
         scratch_(scratch),
         vectors_(plan.VectorsOf(task)) {}
 
-  void Forward() {
+  void Forward(const PieceVisitor& visit) {
     float* bias = scratch_ + plan_.bias_offset;
     CopyBias(launch_.in<float>(Convolution::kBias), plan_.y.channels, vectors_, kLanes, bias);
     ForEachChunk([&] {
@@ -49,11 +49,12 @@ class WinogradTask {
       ForEachPanel([&] {
         MultiplyByWeights();
         WriteResult(bias);
+        if (visit) ReportChunk(visit);
       });
     });
   }
 
-  void DataGradient() {
+  void DataGradient(const PieceVisitor& visit) {
     ZeroDataGradient();
     ForEachChunk([&] {
       ExpandSource<Result>(launch_.in<float>(ConvolutionDataGrad::kDy));
@@ -62,6 +63,11 @@ class WinogradTask {
         AddToDataGradient();
       });
     });
+    const Range tiles = plan_.TilesOf(task_);
+    for (int n = tiles.begin / plan_.image_tiles; visit && n < tiles.end / plan_.image_tiles; ++n) {
+      for (int v = vectors_.begin; v < vectors_.end; ++v)
+        visit(task_, n, v, {0, plan_.x.height * plan_.x.width});
+    }
   }
 
   void WeightGradient(float* sums) {
@@ -279,6 +285,25 @@ class WinogradTask {
     });
   }
 
+  // Whole rows of tiles are one run of pixels. A part of one has a run in each row of pixels.
+  void ReportChunk(const PieceVisitor& visit) const {
+    const int side = plan_.tile, across = plan_.tiles_across, width = plan_.y.width;
+    for (int tile = tiles_.begin, count = 0; tile < tiles_.end; tile += count) {
+      const int image = tile / plan_.image_tiles, within = tile % plan_.image_tiles;
+      const int column = within % across, top = within / across * side;
+      const int rest = std::min(tiles_.end - tile, plan_.image_tiles - within);
+      const bool whole = column == 0 && rest >= across;
+      count = whole ? rest / across * across : std::min(rest, across - column);
+      const int bottom = std::min(top + (whole ? count / across : 1) * side, plan_.y.height);
+      const Range columns = {column * side, std::min((column + count) * side, width)};
+      for (int v = panel_.begin; v < panel_.end; ++v) {
+        if (whole) visit(task_, image, v, {top * width, bottom * width});
+        for (int row = top; !whole && row < bottom; ++row)
+          visit(task_, image, v, {row * width + columns.begin, row * width + columns.end});
+      }
+    }
+  }
+
   void ZeroDataGradient() const {
     const Planes& x = plan_.x;
     const Range tiles = plan_.TilesOf(task_);
@@ -315,7 +340,7 @@ class WinogradTask {
 
   const WinogradPlan& plan_;
   const Launch& launch_;
-  int64_t task_;
+  int task_;
   float* scratch_;
   Range vectors_;
   // The chunk of tiles and the panel that are being computed.
@@ -324,13 +349,13 @@ class WinogradTask {
 };
 
 template <int kKernel, Direction kDirection>
-void RunWinograd(const WinogradPlan& plan, const Launch& launch) {
+void RunWinograd(const WinogradPlan& plan, const Launch& launch, const PieceVisitor& visit) {
   const std::span scratch = TaskScratch(plan.grid.tasks(), plan.scratch.floats());
   ForEachTask(plan.grid.tasks(), [&](int index) {
     WithLanes([&](auto lanes) {
       WinogradTask<lanes, kKernel> task(plan, launch, index, scratch[index].data<float>());
-      if constexpr (kDirection == Direction::kForward) task.Forward();
-      if constexpr (kDirection == Direction::kData) task.DataGradient();
+      if constexpr (kDirection == Direction::kForward) task.Forward(visit);
+      if constexpr (kDirection == Direction::kData) task.DataGradient(visit);
       if constexpr (kDirection == Direction::kWeights) {
         task.WeightGradient(plan.sums.Of(plan.grid.part(index), launch));
       }
@@ -375,16 +400,20 @@ bool ChooseWinograd(ConvProblem& problem) {
   return kLeastGain * plan.Cycles(plan.grid) < direct_cycles;
 }
 
-Kernel MakeWinograd(const ConvProblem& problem) {
+PiecewiseKernel MakeWinogradByPieces(const ConvProblem& problem) {
   const auto plan = std::make_shared<const WinogradPlan>(problem);
   auto* const run =
       plan->kernel == 3 ? WinogradRunner<3>(plan->direction) : WinogradRunner<5>(plan->direction);
-  return {[plan, run](const Launch& launch) { run(*plan, launch); }, plan->sums.workspace_bytes(),
-          std::string("winograd, ") + IsaName()};
+  return {
+      plan->grid.tasks(),
+      [plan, run](const Launch& launch, const PieceVisitor& visit) { run(*plan, launch, visit); },
+      plan->sums.workspace_bytes(), std::string("winograd, ") + IsaName()};
 }
+
+Kernel MakeWinograd(const ConvProblem& problem) { return MakeWinogradByPieces(problem).Whole(); }
 
 }  // namespace
 
-const ConvAlgorithm kWinogradConvolution = {ChooseWinograd, MakeWinograd};
+const ConvAlgorithm kWinogradConvolution = {ChooseWinograd, MakeWinograd, MakeWinogradByPieces};
 
 }  // namespace caffe::core::cpu

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "caffe/backend/cpu/kernels/shuffle.hpp"
 #include "caffe/backend/cpu/loops/layouts.hpp"
 #include "caffe/backend/cpu/loops/parallel.hpp"
 #include "caffe/ops/movement/movement.hpp"
@@ -97,7 +98,31 @@ Kernel MakeSlice(const Slice& op, const Target&, const Signature& signature) {
   return {run, 0, "copy"};
 }
 
+// Parts that end within a vector of channels are moved as by a shuffle with one group.
+template <typename OpT>
+bool ProvideAsShuffle() {
+  const auto choose = [](const OpT& op, const Target&, Signature& signature) {
+    const int lanes = VectorLanes();
+    const auto in_vectors = [&](const TensorDesc& desc) {
+      return desc.layout.block == lanes && desc.shape.pixels() > 1;
+    };
+    if (op.axis != 1 || std::ranges::none_of(signature.in, in_vectors) ||
+        std::ranges::all_of(op.sizes, [&](int64_t size) { return size % lanes == 0; })) {
+      return false;
+    }
+    SetBlock(signature, lanes);
+    return true;
+  };
+  const auto make = [](const OpT& op, const Target&, const Signature& signature) {
+    ShuffleChannels shuffle = {1, op.sizes, {std::reduce(op.sizes.begin(), op.sizes.end())}};
+    if (std::is_same_v<OpT, Slice>) std::swap(shuffle.input_sizes, shuffle.output_sizes);
+    return ShuffleVectors(shuffle, signature);
+  };
+  return Provide<OpT>(Backend::kCpu, choose, make);
+}
+
 const bool kConcatProvided =
+    ProvideAsShuffle<Concat>() && ProvideAsShuffle<Slice>() &&
     Provide<Concat>(Backend::kCpu, ChooseConcatLayout<Concat>, MakeConcat) &&
     Provide<Slice>(Backend::kCpu, ChooseConcatLayout<Slice>, MakeSlice);
 

@@ -4,84 +4,11 @@
 
 #include <cmath>
 
-#include "caffe/backend/cpu/loops/channel_tiles.hpp"
+#include "caffe/backend/cpu/kernels/moments.hpp"
 #include "caffe/backend/cpu/loops/layouts.hpp"
 
 namespace caffe::core::cpu {
 namespace {
-
-// The workspace. Once the moments are known, they are the first entries of the two tables.
-struct MomentTables {
-  MomentTables(const ChannelTiles& tiles, void* workspace)
-      : mean(static_cast<double*>(workspace)),
-        variance(mean + tiles.table_size()),
-        residue(variance + tiles.table_size()),
-        centre(reinterpret_cast<float*>(residue + tiles.table_size())),
-        scale(centre + tiles.table_size()) {}
-
-  static size_t Bytes(const ChannelTiles& tiles) {
-    return tiles.table_size() * (3 * sizeof(double) + sizeof(float)) +
-           tiles.channels() * sizeof(float);
-  }
-
-  double *mean, *variance, *residue;
-  float *centre, *scale;
-};
-
-void AddDeviations(const float* x, const float* centre, int64_t length, float* sums,
-                   float* squares) {
-#pragma omp simd
-  for (int64_t i = 0; i < length; ++i) {
-    const float deviation = x[i] - centre[i];
-    sums[i] += deviation;
-    squares[i] += deviation * deviation;
-  }
-}
-
-// Leaves a tile's mean, and its sum of squared deviations from that. Squares of x itself would
-// cancel where the mean is large, so a first sweep finds a centre, while the tile is in the cache.
-void MeasureTile(const ChannelTiles& tiles, const ChannelTiles::Tile& tile, const float* x,
-                 const MomentTables& tables) {
-  const int64_t row = tile.part() * tiles.channels();
-  const double share = 1.0 / static_cast<double>(tiles.PartSize(tile.part()));
-  float* sums = tile.Zeros(0);
-  tile.ForEachRow([&](int64_t at, int64_t length) { AddRow(x + at, length, sums); });
-  tile.ReduceLanes(sums, tables.mean);
-  for (int64_t i = row + tile.first_channel(); i < row + tile.end_channel(); ++i) {
-    tables.centre[i] = static_cast<float>(tables.mean[i] * share);
-  }
-
-  const float* centre = tile.Broadcast(1, tables.centre + row);
-  float* squares = tile.Zeros(2);
-  sums = tile.Zeros(0);
-  tile.ForEachRow(
-      [&](int64_t at, int64_t length) { AddDeviations(x + at, centre, length, sums, squares); });
-  tile.ReduceLanes(sums, tables.residue);
-  tile.ReduceLanes(squares, tables.variance);
-  for (int64_t i = row + tile.first_channel(); i < row + tile.end_channel(); ++i) {
-    const double miss = tables.residue[i] * share;
-    tables.mean[i] = tables.centre[i] + miss;
-    tables.variance[i] = std::max(tables.variance[i] - miss * tables.residue[i], 0.0);
-  }
-}
-
-void MeasureBatch(const ChannelTiles& tiles, const float* x, const MomentTables& tables) {
-  tiles.ForEach([&](const ChannelTiles::Tile& tile) { MeasureTile(tiles, tile, x, tables); });
-  // Merges the parts by the rule of Chan, Golub and LeVeque.
-  const int64_t channels = tiles.channels();
-  auto merged = static_cast<double>(tiles.PartSize(0));
-  for (int64_t part = 1; part < tiles.parts(); ++part) {
-    const auto members = static_cast<double>(tiles.PartSize(part));
-    const double share = members / (merged + members);
-    for (int64_t c = 0; c < channels; ++c) {
-      const double step = tables.mean[part * channels + c] - tables.mean[c];
-      tables.mean[c] += step * share;
-      tables.variance[c] += tables.variance[part * channels + c] + step * step * merged * share;
-    }
-    merged += members;
-  }
-  for (int64_t c = 0; c < channels; ++c) tables.variance[c] /= merged;
-}
 
 void ReadStoredMoments(const Launch& launch, int64_t channels, const MomentTables& tables) {
   const auto* weight_sum = launch.in<float>(Normalize::kWeightSum);
@@ -146,7 +73,7 @@ void MaskRow(const float* y, int64_t length, uint8_t* mask) {
 void RunNormalize(const Normalize& op, const ChannelTiles& tiles, const Launch& launch) {
   const auto* x = launch.in<float>(Normalize::kX);
   const MomentTables tables(tiles, launch.workspace);
-  if (op.statistics == Normalize::Statistics::kBatch) MeasureBatch(tiles, x, tables);
+  if (op.statistics == Normalize::Statistics::kBatch) MeasureMoments(tiles, 1, x, tables);
   if (op.statistics == Normalize::Statistics::kStored)
     ReadStoredMoments(launch, tiles.channels(), tables);
   if (launch.outputs.size() > Normalize::kNewMeanSum &&

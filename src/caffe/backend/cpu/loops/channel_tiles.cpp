@@ -4,7 +4,7 @@
 
 namespace caffe::core::cpu {
 
-ChannelTiles::ChannelTiles(const TensorDesc& desc) : at_(desc.indexer()) {
+ChannelTiles::ChannelTiles(const TensorDesc& desc, bool by_image) : at_(desc.indexer()) {
   // A tile stays in the cache from one sweep to the next, and a lane adds up so few terms that
   // float holds their sum well. Beyond a tile, sums are doubles.
   constexpr int64_t kRowWidth = 128;
@@ -12,13 +12,16 @@ ChannelTiles::ChannelTiles(const TensorDesc& desc) : at_(desc.indexer()) {
   constexpr int64_t kMinRows = 32;
   constexpr int64_t kWidestVector = 16;
 
-  if (desc.channels_last()) at_ = {1, at_.channels, at_.batch * at_.pixels, at_.channels, 1};
+  if (desc.channels_last()) {
+    const int64_t images = by_image ? at_.batch : 1;
+    at_ = {images, at_.channels, at_.batch / images * at_.pixels, at_.channels, 1};
+  }
   const int64_t period = at_.block < kRowWidth ? std::lcm(at_.block, kWidestVector) : at_.block;
   width_ = std::min(RoundUp(kRowWidth, period), at_.pixels * at_.block);
 
   const int64_t rows = std::clamp(kTileElements / width_, kMinRows, kTileElements / kRowWidth);
   const int64_t image_rows = CeilDiv(at_.pixels * at_.block, width_);
-  images_ = std::max<int64_t>(rows / image_rows, 1);
+  images_ = by_image ? 1 : std::max<int64_t>(rows / image_rows, 1);
   piece_pixels_ = CeilDiv(image_rows, CeilDiv(image_rows, rows)) * (width_ / at_.block);
   pieces_ = CeilDiv(at_.pixels, piece_pixels_);
 }

@@ -20,7 +20,8 @@ class ChannelTiles {
  public:
   class Tile;
 
-  explicit ChannelTiles(const TensorDesc& desc);
+  /// With `by_image`, no part has pixels of two images.
+  explicit ChannelTiles(const TensorDesc& desc, bool by_image = false);
 
   int64_t channels() const { return at_.channels; }
   /// The number of elements in one channel.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <bit>
+#include <cmath>
 #include <cstdint>
 
 namespace caffe::core {
@@ -28,15 +29,73 @@ class VectorMath {
     return e / (e + 2);
   }
 
+  /// Where the result is denormal, it may be 0.
+  static float Sigmoid(float x) {
+    // At the upper limit the power's exponent is 255, which makes it infinite.
+    constexpr float kBiasedRounder = kRounder + 127;
+    x = x > 87 ? 87 : x;
+    x = x < -89 ? -89 : x;
+    const float shifted = kBiasedRounder - x * kLog2E;
+    const float whole = kBiasedRounder - shifted;
+    const float r = whole * kLn2Head - x + whole * kLn2Tail;
+    const float power = std::bit_cast<float>(std::bit_cast<uint32_t>(shifted) << 23);
+    const float mantissa =
+        Polynomial(r, 1.F, 0.999999702F, 0.499991506F, 0.166676357F, 0.0418979339F, 0.00829030294F);
+    return 1 / (mantissa * power + 1);
+  }
+
+  static float Log(float x) {
+    constexpr int32_t kRootOfHalf = 0x3f3504f3;
+    const bool denormal = x < 0x1p-126F;
+    const auto bits = std::bit_cast<uint32_t>(denormal ? x * 0x1p23F : x);
+    // x = m * 2^k, where m is within a factor of the root of 2 from 1.
+    const int32_t k = static_cast<int32_t>(bits - kRootOfHalf) >> 23;
+    const float m = std::bit_cast<float>(bits - (static_cast<uint32_t>(k) << 23));
+    const float whole = static_cast<float>(k) - (denormal ? 23.F : 0.F);
+    const float s = (m - 1) / (m + 1);  // log m = 2 artanh s
+    const float tail = s * s * s * Polynomial(s * s, 2.F / 3, 2.F / 5, 2.F / 7, 2.F / 9);
+    const float value = whole * kLn2Head + (2 * s + (tail + whole * kLn2Tail));
+    const float otherwise = x == 0 ? -INFINITY : x < 0 ? NAN : x;
+    return IsPositiveAndFinite(x) ? value : otherwise;
+  }
+
+  static float Log1p(float x) {
+    const float sum = 1 + x;
+    const float lost = (x - (sum - 1)) / sum;
+    return Log(sum) + (IsPositiveAndFinite(sum) ? lost : 0);
+  }
+
+  static float Erf(float x) {
+    const float size = std::fabs(x) > 4 ? 4 : std::fabs(x);
+    const float near =
+        size * Polynomial(size * size, 1.12837911F, -0.37612626F, 0.112836003F, -0.0268544443F,
+                          0.00518953474F, -0.000802083581F, 7.88910111e-05F);
+    const float log_of_rest =
+        Polynomial(size - 1, -1.84960556F, -2.63896561F, -0.843135238F, -0.0414251648F,
+                   0.0097503569F, -0.00171428302F, 0.00015436321F);
+    const float far = 1 - Exp(log_of_rest);
+    return std::copysign(size > 1 ? far : near, x);
+  }
+
  private:
+  static constexpr float kRounder = 0x1.8p23F;  // Adding it leaves an integer in the low bits.
+  static constexpr float kLog2E = 1.44269504F, kLn2Head = 0x1.62ep-1F, kLn2Tail = 3.19461849e-5F;
+
+  static bool IsPositiveAndFinite(float x) { return std::bit_cast<uint32_t>(x) - 1 < 0x7f7fffffU; }
+
+  /// The coefficients start with the constant term. Those above are series, or minimax fits.
+  template <typename... Rest>
+  static float Polynomial([[maybe_unused]] float x, float first, Rest... rest) {
+    if constexpr (sizeof...(rest) > 0) first += x * Polynomial(x, rest...);
+    return first;
+  }
+
   /// e^x = (1 + expm1) * 2^k. The power is in two factors, each of which a float can hold.
   struct Reduced {
     float expm1, low_power, high_power;
   };
 
   static Reduced Reduce(float x) {
-    constexpr float kRounder = 0x1.8p23F;  // Adding it leaves the nearest integer in the low bits.
-    constexpr float kLog2E = 1.44269504F, kLn2Head = 0x1.62ep-1F, kLn2Tail = 3.19461849e-5F;
     x = x < -105 ? -105 : x > 90 ? 90 : x;
     const float shifted = x * kLog2E + kRounder;
     const float whole = shifted - kRounder;

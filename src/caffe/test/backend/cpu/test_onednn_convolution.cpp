@@ -12,7 +12,7 @@
 #include "caffe/backend/cpu/loops/parallel.hpp"
 #include "caffe/device/memory.hpp"
 #include "caffe/error.hpp"
-#include "caffe/ops/product/convolution.hpp"
+#include "caffe/ops/product/fused_product.hpp"
 #include "caffe/test/support/kernel_comparison.hpp"
 
 namespace caffe::core {
@@ -123,18 +123,92 @@ TEST_P(OwnConvolution, DirectMatchesTheReference) {
         CompareConvolutions({{1, 4}, {3, 1}, {2, 0}, {1, 2}}, {2, 7, 9, 19}, 33, false, block),
         direct);
   }
+  // Several bands of several images, and several slabs of taps.
+  EXPECT_THAT(CompareConvolutions(SquareConv(1, 2, 0), {11, 200, 14, 13}, 24, false), direct);
+  // Groups of three vectors or of six, and of 48 inputs.
+  for (const int block : {16, kAllChannels})
+    EXPECT_THAT(CompareConvolutions(SquareConv(3, 2, 1, 3), {2, 144, 9, 8}, 144, true, block),
+                direct);
 }
 
+// Windows that the stride skips, that lie wholly in the padding, and that leave pixels unread.
+const std::vector<ConvGeometry> kStencils = {SquareConv(3, 1, 1),
+                                             SquareConv(3, 2, 0),
+                                             SquareConv(5, 2, 2),
+                                             SquareConv(1, 3, 2),
+                                             {{2, 7}, {3, 1}, {0, 9}, {2, 3}},
+                                             {{4, 3}, {2, 4}, {1, 2}, {1, 2}}};
+
 TEST_P(OwnConvolution, DepthwiseMatchesTheReference) {
-  for (const int64_t stride : {1, 2}) {
-    for (const auto& [image, pad] : {std::pair<Shape, int64_t>{{2, 36, 24, 21}, 1},
-                                     {{1, 1024, 7, 8}, 1},
-                                     {{1, 16, 5, 3}, 0},
-                                     {{2, 17, 4, 1}, 1}}) {
-      const ConvGeometry geometry = SquareConv(3, stride, pad, image[1]);
-      EXPECT_THAT(CompareConvolutions(geometry, image, image[1], pad == 1)[0],
-                  StartsWith("depthwise"));
+  const auto depthwise = Each(StartsWith("depthwise"));
+  for (ConvGeometry geometry : kStencils) {
+    for (const auto& [image, group] : {std::pair<Shape, int64_t>{{2, 36, 24, 21}, 1},
+                                       {{3, 3, 3, 3}, 1},
+                                       {{1, 10, 5, 8}, 2},
+                                       {{3, 20, 9, 15}, 4},
+                                       {{1, 24, 16, 7}, 8}}) {
+      geometry.groups = image[1] / group;
+      EXPECT_THAT(CompareConvolutions(geometry, image, image[1], group != 2), depthwise);
     }
+  }
+  // Threads that share out channels, several bands, and images of one pixel.
+  EXPECT_THAT(CompareConvolutions(SquareConv(3, 1, 1, 1024), {1, 1024, 5, 8}, 1024, true),
+              depthwise);
+  EXPECT_THAT(CompareConvolutions(SquareConv(3, 2, 1, 9), {1, 9, 45, 150}, 9, true), depthwise);
+  EXPECT_THAT(CompareConvolutions(SquareConv(3, 1, 1, 16), {2, 32, 1, 1}, 32, true), depthwise);
+}
+
+TEST_P(OwnConvolution, NarrowMatchesTheReference) {
+  const auto narrow = StartsWith("narrow");
+  for (int64_t few = 1; const ConvGeometry& geometry : kStencils) {
+    EXPECT_THAT(CompareConvolutions(geometry, {2, 35, 19, 14}, few, few % 2 == 0),
+                ElementsAre(narrow, testing::_, narrow));
+    EXPECT_THAT(CompareConvolutions(geometry, {2, ++few, 11, 17}, 20, true)[1], narrow);
+  }
+  // Several bands and tasks.
+  EXPECT_THAT(CompareConvolutions(SquareConv(5, 1, 2), {1, 32, 23, 90}, 3, true, kAllChannels),
+              ElementsAre(narrow, testing::_, narrow));
+}
+
+// Returns the kernel's note.
+std::string CompareEpilogues(const ConvGeometry& geometry, const Shape& image, int64_t outputs,
+                             bool transposed = false) {
+  const Shape y = geometry.OutputShape(image, outputs), &result = transposed ? image : y;
+  SCOPED_TRACE(Text(image, " to ", y, transposed ? ", transposed" : ""));
+  const Extent domain = Extent::Of(result), channels = Extent::PerChannel(result[1]);
+  const Expr product({0, domain}), other({1, domain}), bias({2, channels});
+  const std::vector<TestTensor> inputs = {
+      NormalTensor(transposed ? y : image),
+      NormalTensor(Shape{outputs, image[1] / geometry.groups}.Join(Shape(geometry.kernel)), 0,
+                   0.1F),
+      {},
+      NormalTensor(result),
+      NormalTensor({result[1]})};
+  const Expr value = product * Sigmoid(product) + other + bias;
+  std::string note;
+  // A piece that ran twice, or never, would show in a value that is stored in place, and in a sum.
+  for (const Expr& first : {product, value}) {
+    const Region region =
+        Region::Of(domain, {{first, domain}, {value * value, domain}, {Abs(value), channels, true}})
+            .first;
+    note = ExpectLikeReference(FusedProduct{geometry, transposed, region, 0}, 1, inputs,
+                               {ResultOf(result), ResultOf(result), ResultOf({result[1]})}, 3e-5F)
+               .note;
+  }
+  return note;
+}
+
+TEST_P(OwnConvolution, EpiloguesMatchTheReference) {
+  const auto in_cache = [](const std::string& name) { return name + ", " + cpu::IsaName(); };
+  EXPECT_EQ(CompareEpilogues(SquareConv(1, 1, 0), {2, 300, 15, 13}, 42), in_cache("direct"));
+  for (const bool transposed : {false, true}) {
+    // Chunks of tiles that start within rows, and span images.
+    EXPECT_EQ(CompareEpilogues(SquareConv(3, 1, 1), {4, 48, 26, 19}, 46, transposed),
+              in_cache("winograd"));
+    EXPECT_EQ(CompareEpilogues(SquareConv(5, 2, 2, 35), {3, 35, 23, 20}, 35, transposed),
+              in_cache("depthwise"));
+    EXPECT_THAT(CompareEpilogues(SquareConv(3, 1, 1, 3), {2, 9, 5, 6}, 15, transposed),
+                testing::EndsWith("then a pass"));
   }
 }
 

@@ -10,10 +10,12 @@
 #include "caffe/ops/elementwise.hpp"
 #include "caffe/ops/expression/region.hpp"
 #include "caffe/ops/movement/movement.hpp"
+#include "caffe/ops/movement/shuffle.hpp"
 #include "caffe/ops/normalization/normalize.hpp"
 #include "caffe/ops/pooling/pooling.hpp"
 #include "caffe/ops/product/convolution.hpp"
 #include "caffe/ops/random.hpp"
+#include "caffe/ops/reduce.hpp"
 #include "caffe/test/support/kernel_comparison.hpp"
 
 namespace caffe::core {
@@ -158,6 +160,92 @@ TEST_P(OneDnnLayoutTest, ElementwiseOpsKeepPaddingZero) {
     Compare(Region::Of(domain, {{x / y + slope, domain}, {y * slope, channels, true}}).first,
             {a, b, NormalTensor({shape.channels()})},
             {ResultOf(shape), ResultOf({shape.channels()})});
+  }
+}
+
+TEST_P(OneDnnLayoutTest, RegionsJoinAndHoistTheirInstructions) {
+  for (const Shape& shape : shapes_) {
+    const Extent domain = Extent::Of(shape), channels = Extent::PerChannel(shape.channels());
+    const Extent planes = {shape.batch(), shape.channels(), 1};
+    const Expr x({0, domain}), y({1, domain}), slope({2, channels}), gate({3, planes});
+    const Expr product = x * y, hoisted = Exp(slope) * 2;
+    const Expr shared = Select(x < y, hoisted + x * slope, Rectified(y * gate + product));
+    const std::vector<Region::Output> outputs = {
+        {shared, domain},        {Erf(shared) + Log(Abs(product) + 1), domain},
+        {shared, domain},        {y, domain},
+        {hoisted, domain},       {hoisted, channels},
+        {product, planes, true}, {gate * gate, {}, true}};
+    const TestTensor whole = ResultOf(shape);
+    ExpectLikeReference(Region::Of(domain, outputs).first, GetParam(),
+                        {NormalTensor(shape), NormalTensor(shape), NormalTensor({shape.channels()}),
+                         NormalTensor({shape.batch(), shape.channels()})},
+                        {whole, whole, whole, whole, whole, ResultOf({shape.channels()}),
+                         ResultOf({shape.batch(), shape.channels()}), ResultOf({1})});
+  }
+}
+
+TEST_P(OneDnnLayoutTest, TakesMomentsAroundALargeMean) {
+  for (const Shape& shape : shapes_) {
+    const TestTensor x = NormalTensor(shape, 1e4F);
+    const Extent domain = Extent::Of(shape);
+    for (const Extent& kept : {Extent::PerChannel(domain.channels), Extent{domain.batch, 1, 1},
+                               Extent{domain.batch, domain.channels, 1}}) {
+      const Moments op{domain, kept};
+      std::vector<double> means(kept.count()), variances(kept.count());
+      const auto place = [&](int64_t i) {
+        const int64_t plane = i / domain.pixels;
+        return plane / domain.channels % kept.batch * kept.channels + plane % kept.channels;
+      };
+      for (int64_t i = 0; i < domain.count(); ++i) means[place(i)] += x.values[i] * op.share();
+      for (int64_t i = 0; i < domain.count(); ++i)
+        variances[place(i)] += std::pow(x.values[i] - means[place(i)], 2) * op.share();
+      const TestTensor each = ResultOf({kept.batch, kept.channels});
+      const KernelRun run = RunKernel(op, /*tuned=*/true, GetParam(), {x}, {each, each});
+      for (int64_t i = 0; i < kept.count(); ++i) {
+        ASSERT_NEAR(run.outputs[Moments::kMean].values[i], means[i], 1e-3) << shape;
+        ASSERT_NEAR(run.outputs[Moments::kVariance].values[i], variances[i], 1e-5) << shape;
+      }
+    }
+  }
+}
+
+TEST_P(OneDnnLayoutTest, ReducesFromEachAxis) {
+  using enum Reduce::Term;
+  for (const Shape& shape : shapes_) {
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      for (const auto term : {kPlain, kAbsolute, kSquare}) {
+        ExpectLikeReference(Reduce{shape.count(0, axis), shape.count(axis), term, 0.5}, GetParam(),
+                            {NormalTensor(shape, 1)}, {ResultOf({shape.count(0, axis)})});
+      }
+    }
+  }
+}
+
+TEST(OneDnnSoftmax, MatchesTheReferenceOverSeveralTiles) {
+  const cpu::TeamSize team(3);
+  for (const ClassAxes axes : {ClassAxes{700, 37, 1}, {3, 9001, 1}, {3, 5, 601}, {2, 300, 70}}) {
+    TestTensor scores = NormalTensor({axes.outer, axes.classes, axes.inner}, 0, 30);
+    scores.values[1] = -INFINITY;
+    TestTensor labels = NormalTensor({axes.outer, axes.inner}, 0, 1e4F);
+    for (float& label : labels.values)
+      label = std::fmod(std::abs(label), static_cast<float>(axes.classes));
+    const SoftmaxLoss loss{axes, {true, 2}, {true, 1}};
+    const KernelRun run = ExpectLikeReference(loss, 1, {scores, labels},
+                                              {ResultOf({}), ResultOf(scores.shape), ResultOf({})});
+    ExpectLikeReference(Grad<SoftmaxLoss>{loss}, 1,
+                        {NormalTensor({}), run.outputs[1], labels, run.outputs[2]},
+                        {ResultOf(scores.shape)});
+    scores.values.back() = NAN;
+    ExpectLikeReference(Softmax{axes}, 1, {scores}, {ResultOf(scores.shape)});
+  }
+}
+
+TEST_P(OneDnnLayoutTest, ShufflesChannels) {
+  for (const int64_t groups : {2, 3, 29}) {
+    const ShuffleChannels op{groups, {58, 29, 87}, {100, 3, 71}};
+    const auto image = [](int64_t channels) { return Shape{3, channels, 19, 15}; };
+    ExpectLikeReference(op, GetParam(), {NormalTensor(image(58)), {}, NormalTensor(image(87))},
+                        {ResultOf(image(100)), {}, ResultOf(image(71))}, 0);
   }
 }
 
