@@ -68,7 +68,7 @@ Rewrites Rewrites::For(const Target& target) {
     if (target.precision != Precision::kFp32) rewrites.fold_batch = BatchFoldingPays(target);
   }
   if (target.tuned && target.device == Device::kCpu && target.real == DType::kF32) {
-    rewrites.shortcuts = true;
+    rewrites.shortcuts = rewrites.keep_probabilities = true;
     rewrites.separable = target.precision == Precision::kFp32;
     rewrites.recompute = rewrites.moments_kernel = CpuHasTunedKernels();
     rewrites.epilogue_regions = rewrites.contiguous_views = CpuHasTunedKernels();
@@ -92,7 +92,7 @@ void RewriteAfterGradients(Graph& graph, const Rewrites& rewrites) {
   // Without a backward pass, this runs only now, after normalisations were folded into weights.
   if (rewrites.recompute && std::ranges::none_of(graph.nodes(), &Node::backward))
     ExpandIntoRegions(graph);
-  if (rewrites.recompute) RecomputeProbabilities(graph);
+  if (rewrites.recompute && !rewrites.keep_probabilities) RecomputeProbabilities(graph);
   if (rewrites.chained_gradients) ChainDataGradients(graph);
   if (rewrites.fuse) FuseAfterGradients(graph);
   if (rewrites.gated_lrn) FuseGatesIntoLrn(graph);

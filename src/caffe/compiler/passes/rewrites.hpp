@@ -26,6 +26,8 @@ struct Rewrites {
   bool epilogue_regions = false;
   /// Whether the back end has a kernel for Moments, which then stays as it is.
   bool moments_kernel = false;
+  /// Whether a softmax loss stores them despite `recompute`, since exponentials cost more there.
+  bool keep_probabilities = false;
   /// Only where nodes run one at a time. CAFFE_SKIP_PASSES calls this `views`.
   bool contiguous_views = false;
 };

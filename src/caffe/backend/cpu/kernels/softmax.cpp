@@ -100,9 +100,9 @@ struct TileLoss {
   double sum, counted;
 };
 
-TileLoss LossOfTile(const SoftmaxLoss& op, const SampleTile& tile, const Launch& launch) {
+TileLoss LossOfTile(const SoftmaxLoss& op, const SampleTile& tile, const float* probabilities,
+                    const Launch& launch) {
   const float* labels = launch.in<float>(SoftmaxLoss::kLabels) + tile.first_sample;
-  const float* probabilities = launch.out<float>(SoftmaxLoss::kProbabilities) + tile.start;
   float chosen[SampleTile::kMostSamples];
   int64_t counted = 0;
   for (int64_t i = 0; i < tile.samples; ++i) {
@@ -116,14 +116,16 @@ TileLoss LossOfTile(const SoftmaxLoss& op, const SampleTile& tile, const Launch&
   return {sum, static_cast<double>(counted)};
 }
 
-Kernel MakeSoftmaxLoss(const SoftmaxLoss& op, const Target&, const Signature&) {
+Kernel MakeSoftmaxLoss(const SoftmaxLoss& op, const Target&, const Signature& signature) {
+  const bool kept = signature.has_out(SoftmaxLoss::kProbabilities);
   const SampleTiles tiles(op.axes);
-  const auto run = [op, tiles](const Launch& launch) {
+  const auto run = [op, tiles, kept](const Launch& launch) {
     const std::span losses(static_cast<TileLoss*>(launch.workspace), tiles.count());
+    float* probabilities = kept ? launch.out<float>(SoftmaxLoss::kProbabilities)
+                                : reinterpret_cast<float*>(losses.data() + losses.size());
     tiles.ForEach([&](const SampleTile& tile) {
-      SoftmaxOfTile(op.axes, tile, launch.in<float>(SoftmaxLoss::kScores),
-                    launch.out<float>(SoftmaxLoss::kProbabilities));
-      losses[tile.index] = LossOfTile(op, tile, launch);
+      SoftmaxOfTile(op.axes, tile, launch.in<float>(SoftmaxLoss::kScores), probabilities);
+      losses[tile.index] = LossOfTile(op, tile, probabilities + tile.start, launch);
     });
     TileLoss all = {};
     for (const TileLoss& each : losses) all = {all.sum + each.sum, all.counted + each.counted};
@@ -131,7 +133,8 @@ Kernel MakeSoftmaxLoss(const SoftmaxLoss& op, const Target&, const Signature&) {
     *launch.out<float>(SoftmaxLoss::kDivisor) = divisor;
     *launch.out<float>(SoftmaxLoss::kLoss) = static_cast<float>(all.sum / divisor);
   };
-  return {run, tiles.count() * sizeof(TileLoss), IsaName()};
+  const size_t room = kept ? 0 : signature.in[SoftmaxLoss::kScores].bytes();
+  return {run, tiles.count() * sizeof(TileLoss) + room, IsaName()};
 }
 
 void LossGradientOfTile(const SoftmaxLoss& op, const SampleTile& tile, const Launch& launch) {

@@ -12,6 +12,7 @@
 #include "caffe/ops/movement/movement.hpp"
 #include "caffe/ops/movement/shuffle.hpp"
 #include "caffe/ops/normalization/normalize.hpp"
+#include "caffe/ops/pooling/interpolate.hpp"
 #include "caffe/ops/pooling/pooling.hpp"
 #include "caffe/ops/product/convolution.hpp"
 #include "caffe/ops/random.hpp"
@@ -205,6 +206,22 @@ TEST_P(OneDnnLayoutTest, TakesMomentsAroundALargeMean) {
         ASSERT_NEAR(run.outputs[Moments::kMean].values[i], means[i], 1e-3) << shape;
         ASSERT_NEAR(run.outputs[Moments::kVariance].values[i], variances[i], 1e-5) << shape;
       }
+    }
+  }
+}
+
+TEST_P(OneDnnLayoutTest, InterpolatesAlongEachAxis) {
+  for (const Shape& x : {Shape{2, 21, 5, 9, 13}, Shape{3, 16, 1, 1}, Shape{2, 3, 60, 47}}) {
+    for (int axis = 2; axis < x.rank(); ++axis) {
+      Shape y = x;
+      y[axis] = 2 * x[axis] + 3;
+      const Interpolate op{.axis = axis,
+                           .sources = static_cast<int>(x[axis]),
+                           .positions = {0.5, 1, 2.3, -0.5},
+                           .filter = Interpolate::Filter::kCubic,
+                           .cubic_coefficient = -0.75};
+      Compare(op, {NormalTensor(x)}, {ResultOf(y)});
+      Compare(Grad<Interpolate>{op}, {NormalTensor(y)}, {ResultOf(x)});
     }
   }
 }
