@@ -84,6 +84,8 @@ const vector<LayerCase> kResamplingCases = {
                    {HalfPixel(10, 2), HalfPixel(10, 1.75)}),
     InterpolateRow("BySize", "size: [3, 13]", kPicture,
                    {HalfPixel(3, 3 / 5.0), HalfPixel(13, 13 / 6.0)}),
+    InterpolateRow("RowsThatStraddlePacks", "scale: [2, 3]", {2, 21, 3, 3},
+                   {HalfPixel(6, 2), HalfPixel(9, 3)}),
     InterpolateRow("DecimalScale", "scale: 0.7", {1, 2, 10}, {HalfPixel(7, 0.7F)}),
     InterpolateRow("Volume", "scale: [2, 1, 0.5]", {2, 2, 3, 4, 7},
                    {HalfPixel(6, 2), HalfPixel(4, 1), HalfPixel(3, 0.5)}),

@@ -22,40 +22,63 @@ struct SparseProduct {
   const int* starts;
   const SparseTerm* terms;
   Divisor rows;
-  int columns, inner;
+  int columns, inner, x_count;
   /// How many threads share one row of y, and how many there are in all.
   Divisor lanes;
   unsigned threads;
 };
 
-/// Without packs, a thread still takes kWide elements, which lie `lanes` apart.
-template <typename T, int V>
+template <typename T>
+constexpr int kPackOf = sizeof(uint4) / sizeof(T);
+
+/// The 16 bytes from any element on, out of the two aligned packs that they lie in. What is not
+/// among the `count` elements of `x` is undefined.
+template <typename T>
+__device__ Pack<T, kPackOf<T>> LoadUnaligned(const T* x, int count, int at) {
+  const int skipped = at & (kPackOf<T> - 1), first = at - skipped, second = first + kPackOf<T>;
+  const auto* packs = reinterpret_cast<const uint4*>(x + first);
+  const uint4 low = first >= 0 ? packs[0] : uint4{};
+  const uint4 high = skipped > 0 && second < count ? packs[1] : uint4{};
+  uint32_t words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+  const int bytes = skipped * sizeof(T);
+#pragma unroll
+  for (int by = 2; by > 0; by /= 2) {
+#pragma unroll
+    for (int i = 0; i < 4 + by; ++i) words[i] = bytes & 4 * by ? words[i + by] : words[i];
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) words[i] = __funnelshift_r(words[i], words[i + 1], 8 * bytes);
+  Pack<T, kPackOf<T>> pack;
+  memcpy(&pack, words, sizeof(pack));
+  return pack;
+}
+
+/// A thread takes the part of a row that lies in one aligned pack of y.
+template <typename T>
 __global__ void SparseProductKernel(DependentLaunch dependency, SparseProduct p, const T* x, T* y) {
-  constexpr int kPacks = kWide / V;
+  constexpr int kPack = kPackOf<T>;
   dependency.Wait();
   if (ThreadIndex() >= p.threads) return;
   int outer = static_cast<int>(ThreadIndex());
-  const int first = p.lanes.DivMod(outer) * V, apart = p.lanes.value() * V;
+  const int lane = p.lanes.DivMod(outer), first = lane * kPack - outer * p.inner % kPack;
+  if (first >= p.inner) return;
   y += outer * p.inner + first;
   const int row = p.rows.DivMod(outer);
-  x += outer * p.columns * p.inner + first;
 
-  float sums[kPacks][V] = {};
+  float sums[kPack] = {};
   const int end = p.starts[row + 1];
 #pragma unroll 2
   for (int at = p.starts[row]; at < end; ++at) {
     const SparseTerm term = p.terms[at];
+    const auto values =
+        LoadUnaligned(x, p.x_count, (outer * p.columns + term.column) * p.inner + first);
 #pragma unroll
-    for (int k = 0; k < kPacks; ++k) {
-      const Pack<T, V> values =
-          LoadIf<V>(first + k * apart < p.inner, x + term.column * p.inner + k * apart);
-#pragma unroll
-      for (int i = 0; i < V; ++i) sums[k][i] += term.weight * values[i];
-    }
+    for (int i = 0; i < kPack; ++i) sums[i] += term.weight * values[i];
   }
+  if (first >= 0 && first + kPack <= p.inner) return Store(y, sums);
 #pragma unroll
-  for (int k = 0; k < kPacks; ++k) {
-    if (first + k * apart < p.inner) Store(y + k * apart, sums[k]);
+  for (int i = 0; i < kPack; ++i) {
+    if (first + i >= 0 && first + i < p.inner) y[i] = static_cast<T>(sums[i]);
   }
 }
 
@@ -87,15 +110,22 @@ Kernel MakeInterpolation(const Interpolate& op, bool transposed, const Signature
   // An axis of one pixel can make one side plain, where that is the same as channels-last.
   const int64_t inner =
       y.shape.count(op.axis + 1) * (x.plain() && y.plain() ? 1 : y.shape.channels());
-  const int64_t lanes = CeilDiv(inner, kWide), threads = y.shape.count() / inner * lanes;
-  return WithPack(x.dtype, inner, [&]<typename T>(T, auto width) {
-    const auto multiply = SparseProductKernel<T, width>;
-    return Kernel{[=, columns = x.shape[op.axis]](const Launch& launch) {
-      const SparseProduct product{
-          starts_on_gpu.data<int>(),     terms_on_gpu.data<SparseTerm>(), Divisor(rows),
-          static_cast<int>(columns),     static_cast<int>(inner),         Divisor(lanes),
-          static_cast<unsigned>(threads)};
-      LaunchEach(multiply, threads, launch.stream, product, launch.in<T>(0), launch.out<T>());
+  return WithType(x.dtype, [&]<typename T>(T) {
+    // A row starts at a multiple of this within a pack.
+    const int64_t alignment = std::gcd<int64_t>(inner, kPackOf<T>);
+    const int64_t lanes = CeilDiv(inner + kPackOf<T> - alignment, kPackOf<T>);
+    const int64_t threads = y.shape.count() / inner * lanes;
+    return Kernel{[=, columns = x.shape[op.axis], x_count = x.shape.count()](const Launch& launch) {
+      const SparseProduct product{starts_on_gpu.data<int>(),
+                                  terms_on_gpu.data<SparseTerm>(),
+                                  Divisor(rows),
+                                  static_cast<int>(columns),
+                                  static_cast<int>(inner),
+                                  static_cast<int>(x_count),
+                                  Divisor(lanes),
+                                  static_cast<unsigned>(threads)};
+      LaunchEach(SparseProductKernel<T>, threads, launch.stream, product, launch.in<T>(0),
+                 launch.out<T>());
     }};
   });
 }
