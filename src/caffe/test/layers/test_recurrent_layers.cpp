@@ -112,7 +112,6 @@ const vector<LayerCase> kRecurrentCases = {
                  {Reals({2, 2, 5}), kCarriedOn, Reals({2, 4}), kFirstState,
                   Given({1, 2, 3}, {2, 1, -1, 0.5, 0, 3})},
                  SequenceFormula(true, true, true)),
-    // In half precision, a GPU runs even widths in one kernel.
     SequenceCase("LSTMOfSeveralBlocks", "type: 'LSTM' recurrent_param { num_output: 42 }",
                  {Reals({6, 19, 3}), Restarts(6, 19)}, SequenceFormula(true)),
     SequenceCase("RNNOfSeveralBlocks", "type: 'RNN' recurrent_param { num_output: 72 }",
@@ -245,7 +244,7 @@ TEST(RecurrentLayers, EveryTilingOfThePersistentKernelAgreesWithFp32) {
   const std::tuple<string, int, int> sizes[] = {
       {"LSTM", 100, 512}, {"LSTM", 256, 1},   {"LSTM", 512, 64},   {"LSTM", 512, 128},
       {"LSTM", 512, 300}, {"LSTM", 1000, 30}, {"LSTM", 1024, 100}, {"LSTM", 1024, 200},
-      {"RNN", 512, 128},  {"RNN", 2000, 20}};
+      {"RNN", 512, 128},  {"RNN", 2000, 20},  {"LSTM", 511, 100}};
   for (const auto& [type, width, streams] : sizes) {
     const vector<Values> expected =
         LargeSequenceResults(type, width, streams, TargetNamed("GpuFp32"));

@@ -61,9 +61,23 @@ class RecurrencePass {
     return LoadIf<1>(units.exists && time < a_.steps,
                      In<float>(kFlags) + time * a_.streams + units.stream)[0];
   }
+
+  /// The values of `unit` and the next one, or zeros. With an odd width, a pair may not be aligned,
+  /// and the last one is half padding.
   template <typename E>
-  __device__ static void StoreIf(E* sequence, int at, const float (&values)[2]) {
-    if (sequence != nullptr) Store(sequence + at, values);
+  __device__ static Pack<E, 2> LoadPair(bool wanted, int unit, const E* from) {
+    if constexpr (kWidth % 2 == 0) return LoadIf<2>(wanted, from);
+    return Narrow<E, 2>(
+        {LoadIf<1>(wanted, from)[0], LoadIf<1>(wanted && unit + 1 < kWidth, from + 1)[0]});
+  }
+  /// Does nothing for an output that is absent.
+  template <typename E>
+  __device__ static void StorePair(const UnitPair& units, E* output, int at,
+                                   const float (&values)[2]) {
+    if (output == nullptr) return;
+    if constexpr (kWidth % 2 == 0) return Store(output + at, values);
+    output[at] = static_cast<E>(values[0]);
+    if (units.unit + 1 < kWidth) output[at + 1] = static_cast<E>(values[1]);
   }
 
   const RecurrenceArguments& a_;
@@ -73,7 +87,7 @@ class RecurrencePass {
 template <typename T, typename Cell, int kWidth>
 class ForwardRecurrence : public RecurrencePass<T, Cell, kWidth> {
   using Base = RecurrencePass<T, Cell, kWidth>;
-  using Base::a_, Base::At, Base::Flag, Base::GateAt, Base::kGates, Base::StoreIf;
+  using Base::a_, Base::At, Base::Flag, Base::GateAt, Base::kGates, Base::LoadPair, Base::StorePair;
   enum Input { kDrive, kFirstH = 3, kFirstC };
   enum Output { kH, kLastH, kLastC, kSums, kCarriedH, kCarriedC };
 
@@ -92,13 +106,15 @@ class ForwardRecurrence : public RecurrencePass<T, Cell, kWidth> {
     Pack<T, 8> pack;
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-      pack.pairs[i] = LoadIf<2>(unit < kWidth && term + 2 * i < kWidth, from + 2 * i).pairs[0];
+      pack.pairs[i] =
+          LoadPair(unit < kWidth && term + 2 * i < kWidth, term + 2 * i, from + 2 * i).pairs[0];
     return pack;
   }
 
   template <typename Send>
   __device__ void Begin(const UnitPair& units, Send send) const {
-    const auto h = LoadIf<2>(units.exists, this->template In<float>(kFirstH) + At(units));
+    const auto h =
+        LoadPair(units.exists, units.unit, this->template In<float>(kFirstH) + At(units));
     Carry(units, 0, Flag(units, 0), h.at, send);
   }
 
@@ -107,12 +123,12 @@ class ForwardRecurrence : public RecurrencePass<T, Cell, kWidth> {
 #pragma unroll
     for (int gate = 0; gate < kGates; ++gate) {
       const T* drive = this->In(kDrive);
-      operands.drive[gate] = LoadIf<2>(units.exists, drive + GateAt(units, time, gate));
+      operands.drive[gate] = LoadPair(units.exists, units.unit, drive + GateAt(units, time, gate));
       if (units.exists && time + 1 < a_.steps) Prefetch(drive + GateAt(units, time + 1, gate));
     }
     const float* c =
         time == 0 ? this->template In<float>(kFirstC) : this->template Out<float>(kLastC);
-    operands.c = LoadIf<2>(Cell::kHasC && units.exists, c + At(units));
+    operands.c = LoadPair(Cell::kHasC && units.exists, units.unit, c + At(units));
     return operands;
   }
 
@@ -135,13 +151,13 @@ class ForwardRecurrence : public RecurrencePass<T, Cell, kWidth> {
     }
     if (time + 1 < a_.steps) Carry(units, time + 1, operands.next_flag, h, send);
     if (!units.exists) return;
-    StoreIf(this->template Out<float>(kLastC), At(units), c);
-    if (time + 1 == a_.steps) Store(this->template Out<float>(kLastH) + At(units), h);
-    Store(this->Out(kH) + At(units, time), h);
-    StoreIf(this->Out(kCarriedC), At(units, time), kept);
+    StorePair(units, this->template Out<float>(kLastC), At(units), c);
+    if (time + 1 == a_.steps) StorePair(units, this->template Out<float>(kLastH), At(units), h);
+    StorePair(units, this->Out(kH), At(units, time), h);
+    StorePair(units, this->Out(kCarriedC), At(units, time), kept);
 #pragma unroll
     for (int gate = 0; gate < kGates; ++gate)
-      StoreIf(this->Out(kSums), GateAt(units, time, gate), {sums[0][gate], sums[1][gate]});
+      StorePair(units, this->Out(kSums), GateAt(units, time, gate), {sums[0][gate], sums[1][gate]});
   }
 
  private:
@@ -150,7 +166,7 @@ class ForwardRecurrence : public RecurrencePass<T, Cell, kWidth> {
                         Send send) const {
     const float carried[2] = {Carried(flag, h[0]), Carried(flag, h[1])};
     send(Narrow<T>(carried).pairs);
-    if (units.exists) StoreIf(this->Out(kCarriedH), At(units, time), carried);
+    if (units.exists) StorePair(units, this->Out(kCarriedH), At(units, time), carried);
   }
 };
 
@@ -158,7 +174,7 @@ class ForwardRecurrence : public RecurrencePass<T, Cell, kWidth> {
 template <typename T, typename Cell, int kWidth>
 class BackwardRecurrence : public RecurrencePass<T, Cell, kWidth> {
   using Base = RecurrencePass<T, Cell, kWidth>;
-  using Base::a_, Base::At, Base::Flag, Base::GateAt, Base::kGates;
+  using Base::a_, Base::At, Base::Flag, Base::GateAt, Base::kGates, Base::LoadPair, Base::StorePair;
   enum Input { kDh, kSavedSums = 3, kSavedC };
 
  public:
@@ -194,7 +210,7 @@ class BackwardRecurrence : public RecurrencePass<T, Cell, kWidth> {
     const auto load = [&](int input, int at, int per_step) {
       const T* from = this->In(input) + at;
       if (units.exists && time > 0) Prefetch(from - per_step * a_.streams);
-      return LoadIf<2>(units.exists, from);
+      return LoadPair(units.exists, units.unit, from);
     };
     Operands operands{.dh = load(kDh, At(units, time), kWidth), .next_flag = Flag(units, time + 1)};
 #pragma unroll
@@ -202,7 +218,7 @@ class BackwardRecurrence : public RecurrencePass<T, Cell, kWidth> {
       operands.sums[gate] = load(kSavedSums, GateAt(units, time, gate), kGates * kWidth);
     if constexpr (Cell::kHasC) {
       operands.kept = load(kSavedC, At(units, time), kWidth);
-      operands.dc = LoadIf<2>(units.exists && step > 0, a_.dc + At(units));
+      operands.dc = LoadPair(units.exists && step > 0, units.unit, a_.dc + At(units));
     }
     return operands;
   }
@@ -229,10 +245,10 @@ class BackwardRecurrence : public RecurrencePass<T, Cell, kWidth> {
       pairs[gate] = Narrow<T, 2>({dsums[0][gate], dsums[1][gate]}).pairs[0];
     if (time > 0) send(pairs);
     if (!units.exists) return;
-    if (Cell::kHasC) Store(a_.dc + At(units), dc);
+    if (Cell::kHasC) StorePair(units, a_.dc, At(units), dc);
 #pragma unroll
     for (int gate = 0; gate < kGates; ++gate)
-      *reinterpret_cast<uint32_t*>(this->Out(0) + GateAt(units, time, gate)) = pairs[gate];
+      StorePair(units, this->Out(0), GateAt(units, time, gate), {dsums[0][gate], dsums[1][gate]});
   }
 };
 

@@ -9,8 +9,7 @@ namespace caffe::core::cuda {
 
 KernelSource PersistentRecurrenceSource(const RecurrenceTiling& tiling, DType dtype);
 
-/// None unless `dtype` has 16 bits, the width is even, and the weights fit into the GPU's
-/// registers.
+/// None unless `dtype` has 16 bits and the weights fit into the GPU's registers.
 std::vector<Candidate> PersistentRecurrences(const Recurrence& op, bool backward, DType dtype);
 
 }  // namespace caffe::core::cuda
