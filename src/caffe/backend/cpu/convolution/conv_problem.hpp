@@ -68,7 +68,7 @@ extern const ConvAlgorithm kBf16Convolution;
 extern const ConvAlgorithm kWinogradConvolution;
 /// For two spatial axes, and one group or groups of whole vectors, but not for the data's gradient.
 extern const ConvAlgorithm kDirectConvolution;
-/// For two spatial axes, and groups of 1, 2, 4 or 8 channels on both sides.
+/// For two spatial axes, and groups that have one size on both sides, which divides a vector.
 extern const ConvAlgorithm kDepthwiseConvolution;
 /// For two spatial axes and one group, from a vector of channels or more to fewer.
 extern const ConvAlgorithm kNarrowConvolution;

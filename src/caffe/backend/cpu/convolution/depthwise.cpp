@@ -1,5 +1,6 @@
 // Convolution whose groups lie within a vector of channels, so that each vector of the result comes
-// from one of the source. Depthwise convolution is the case of groups of one.
+// from one of the source. Depthwise convolution is the case of groups of one. A larger group has
+// as many sets of weights, and the sums of set k move from lane i to lane i ^ k at the end.
 #include "caffe/backend/cpu/convolution/depthwise.hpp"
 
 #include <cmath>
@@ -10,24 +11,47 @@
 namespace caffe::core::cpu {
 namespace {
 
-// Beyond this, copying a group's lanes costs more than broadcasting them in a product.
-constexpr int64_t kWidestLaneGroup = 8;
-
-// Packed weights are places x the group's inputs x lanes of outputs.
-const float* TransposeGroups(const DepthwisePlan& plan, const float* weights, float* transposed) {
-  const int group = plan.stencil.group, lanes = plan.stencil.lanes;
-  for (int64_t place = 0; place < plan.vector_weights; place += int64_t{group} * lanes) {
-    for (int k = 0; k < group; ++k) {
-      for (int lane = 0; lane < lanes; ++lane) {
-        transposed[place + k * lanes + lane] =
-            weights[place + (lane & (group - 1)) * lanes + (lane & -group) + k];
+// From places x a group's inputs x lanes of outputs, to passes x places x kSets x lanes.
+template <int kLanes, int kSets>
+void ArrangeSets(const DepthwisePlan& plan, const float* weights, float* sets) {
+  const int group = plan.group;
+  const int64_t places = plan.set_weights / kLanes;
+  Ints<kLanes> lanes;
+  NumberLanes<kLanes>(lanes);
+  for (int64_t place = 0; place < places; ++place, weights += group * kLanes) {
+    for (int set = 0; set < group; ++set) {
+      const Ints<kLanes> partners = lanes ^ set;
+      Floats<kLanes> chosen = {}, of_input;
+      for (int input = 0; input < group; ++input) {
+        LoadLanes(of_input, weights + input * kLanes);
+        chosen = (partners & (group - 1)) == input ? of_input : chosen;
       }
+      // So far each weight is in its output's lane, which only the transpose reads.
+      if (!plan.transposed) PermuteLanes(chosen, chosen, partners);
+      StoreLanes(chosen, sets + ((set / kSets * places + place) * kSets + set % kSets) * kLanes);
     }
   }
-  return transposed;
 }
 
-template <int kLanes, int kColumns>
+template <int kLanes, int kSets, int kColumns>
+void AddTile(const DepthwisePlan& plan, const Stencil::Phase& phase, const float* band,
+             const float* weights, Floats<kLanes> (&totals)[1][kColumns]) {
+  if constexpr (kSets == 1) return AddTaps<kLanes>(phase.taps, band, weights, totals);
+  for (int first = 0; first < plan.group; first += kSets, weights += plan.set_weights * kSets) {
+    Floats<kLanes> sums[kSets][kColumns];
+    Unroll<kSets * kColumns>([&](auto i) { sums[i / kColumns][i % kColumns] = Floats<kLanes>{}; });
+    AddTaps<kLanes>(phase.taps, band, weights, sums);
+    Ints<kLanes> lanes;
+    NumberLanes<kLanes>(lanes);
+    Unroll<kSets * kColumns>([&](auto i) {
+      Floats<kLanes> moved;
+      PermuteLanes(moved, sums[i / kColumns][i % kColumns], lanes ^ (first + i / kColumns));
+      totals[0][i % kColumns] += moved;
+    });
+  }
+}
+
+template <int kLanes, int kSets, int kColumns>
 void SweepPlane(const DepthwisePlan& plan, const DepthwisePlan::Operands operands, int image,
                 int vector, Range all_rows) {
   const Stencil& stencil = plan.stencil;
@@ -35,8 +59,11 @@ void SweepPlane(const DepthwisePlan& plan, const DepthwisePlan::Operands operand
   const float* plane =
       operands.source + image * source.image_stride + vector * source.vector_stride(kLanes);
   float* const band = operands.scratch;
-  const float* weights = operands.weights + vector * plan.vector_weights;
-  if (plan.transposed) weights = TransposeGroups(plan, weights, band + stencil.band_floats());
+  const float* weights = operands.weights + vector * plan.group * plan.set_weights;
+  if constexpr (kSets > 1) {
+    ArrangeSets<kLanes, kSets>(plan, weights, band + stencil.band_floats());
+    weights = band + stencil.band_floats();
+  }
   float biases[kLanes];
   for (int lane = 0, c = vector * kLanes; lane < kLanes; ++lane, ++c)
     biases[lane] = operands.bias != nullptr && c < target.channels ? operands.bias[c] : 0;
@@ -66,7 +93,7 @@ void SweepPlane(const DepthwisePlan& plan, const DepthwisePlan::Operands operand
           PrefetchRange<PrefetchToRead>(std::exchange(upcoming, upcoming + fetched), fetched);
           Floats<kLanes> sums[1][kColumns];
           Unroll<kColumns>([&](auto column) { sums[0][column] = bias; });
-          AddTaps<kLanes>(phase.taps, values, weights, sums);
+          AddTile<kLanes, kSets>(plan, phase, values, weights, sums);
           Unroll<kColumns>([&](auto column) {
             if (column >= left) return;
             Floats<kLanes> value = sums[0][column];
@@ -87,7 +114,7 @@ void SweepPlane(const DepthwisePlan& plan, const DepthwisePlan::Operands operand
 bool ChooseDepthwise(ConvProblem& problem) {
   const int64_t group = problem.weights.shape[1];
   if (!SuitsOwnKernels(problem) || problem.x.shape[1] != problem.y.shape[1] ||
-      kWidestLaneGroup % group != 0) {
+      VectorLanes() % group != 0) {
     return false;
   }
   const int lanes = VectorLanes();
@@ -100,8 +127,8 @@ bool ChooseDepthwise(ConvProblem& problem) {
 
 PiecewiseKernel MakeDepthwiseByPieces(const ConvProblem& problem) {
   const DepthwisePlan plan(problem);
-  const TaskGrid grid = plan.stencil.Grid(
-      ThreadsForElements(problem.x.shape.count() * plan.stencil.group), plan.vectors);
+  const TaskGrid grid =
+      plan.stencil.Grid(ThreadsForElements(problem.x.shape.count() * plan.group), plan.vectors);
   const auto run = [plan, grid](const Launch& launch, const PieceVisitor& visit) {
     const Planes& target = plan.stencil.target;
     const int step = plan.stencil.rows.target_step;
@@ -138,19 +165,22 @@ Kernel MakeDepthwise(const ConvProblem& problem) {
 }  // namespace
 
 DepthwisePlan::DepthwisePlan(const ConvProblem& problem)
-    : stencil(problem, static_cast<int>(problem.weights.shape[1])),
+    : stencil(problem),
       relu(problem.relu),
-      transposed(problem.direction == Direction::kData && stencil.group > 1),
+      transposed(problem.direction == Direction::kData),
+      group(static_cast<int>(problem.weights.shape[1])),
       vectors(static_cast<int>(CeilDiv(stencil.target.channels, stencil.lanes))),
-      vector_weights(problem.weights.shape.count(1) * stencil.lanes) {}
+      set_weights(problem.weights.shape.count(2) * stencil.lanes) {}
 
 void DepthwisePlan::Run(const Operands& operands, int image, int vector, Range rows) const {
-  // Either width of a tile nearly keeps the units busy, so the one with less waste is taken.
   const int columns = stencil.columns.positions;
   WithLanes([&](auto lanes) {
+    if (group > 2) return SweepPlane<lanes, 4, 3>(*this, operands, image, vector, rows);
+    if (group == 2) return SweepPlane<lanes, 2, 6>(*this, operands, image, vector, rows);
+    // Either width nearly keeps the units busy, so the one with less waste is taken.
     if (CeilDiv(columns, 7) == CeilDiv(columns, 8))
-      return SweepPlane<lanes, 7>(*this, operands, image, vector, rows);
-    SweepPlane<lanes, 8>(*this, operands, image, vector, rows);
+      return SweepPlane<lanes, 1, 7>(*this, operands, image, vector, rows);
+    SweepPlane<lanes, 1, 8>(*this, operands, image, vector, rows);
   });
 }
 

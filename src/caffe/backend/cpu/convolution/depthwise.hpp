@@ -19,17 +19,17 @@ struct DepthwisePlan {
 
   explicit DepthwisePlan(const ConvProblem& problem);
 
-  int64_t scratch_floats() const { return stencil.band_floats() + vector_weights; }
+  int64_t scratch_floats() const { return stencil.band_floats() + group * set_weights; }
 
   /// Writes one vector of one image, in some rows of each of the stencil's phases.
   void Run(const Operands& operands, int image, int vector, Range rows) const;
 
   Stencil stencil;
-  bool relu;
-  /// Whether a group's inputs and outputs change places in the weights.
-  bool transposed;
-  int vectors;
-  int64_t vector_weights;
+  bool relu, transposed;
+  /// The channels of a group, and the vectors of an image.
+  int group, vectors;
+  /// The floats of a vector of weights for each place in the kernel.
+  int64_t set_weights;
 };
 
 }  // namespace caffe::core::cpu

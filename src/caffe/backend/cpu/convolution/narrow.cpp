@@ -12,7 +12,7 @@ namespace {
 class NarrowPlan {
  public:
   explicit NarrowPlan(const ConvProblem& problem)
-      : stencil_(problem, 1),
+      : stencil_(problem),
         transposed_(problem.direction == Direction::kData),
         relu_(problem.relu),
         outputs_(stencil_.target.channels),

@@ -41,16 +41,15 @@ std::vector<std::vector<AxisTap>> PlanAxis(const ConvProblem& problem, int index
 
 }  // namespace
 
-Stencil::Stencil(const ConvProblem& problem, int group)
+Stencil::Stencil(const ConvProblem& problem)
     : source(problem.direction == Direction::kData ? problem.y : problem.x),
       target(problem.direction == Direction::kData ? problem.x : problem.y),
-      group(group),
       lanes(VectorLanes()) {
   const auto row_phases = PlanAxis(problem, 0, target.height, rows);
   const auto column_phases = PlanAxis(problem, 1, target.width, columns);
   const int step = columns.source_step;
   pitch = columns.positions + (columns.reach - 1) / step;
-  row_floats = int64_t{step} * group * pitch * lanes;
+  row_floats = int64_t{step} * pitch * lanes;
   step_floats = rows.source_step * row_floats;
   // The rows that two bands share are copied twice, so they are kept to a third of one.
   const int64_t fitting = (kStencilBandFloats / row_floats - rows.reach) / rows.source_step + 1;
@@ -64,12 +63,8 @@ Stencil::Stencil(const ConvProblem& problem, int group)
       for (const AxisTap& down : row_phases[row]) {
         for (const AxisTap& across : column_phases[column]) {
           const int64_t place = down.place * problem.geometry.kernel[1] + across.place;
-          for (int k = 0; k < group; ++k) {
-            const int64_t line = across.offset % step * group + k;
-            taps.push_back(
-                {down.offset * row_floats + (line * pitch + across.offset / step) * lanes,
-                 (place * group + k) * lanes});
-          }
+          const int64_t vector = across.offset % step * int64_t{pitch} + across.offset / step;
+          taps.push_back({down.offset * row_floats + vector * lanes, place * lanes});
         }
       }
     }

@@ -34,9 +34,7 @@ struct Stencil {
     std::vector<Tap> taps;
   };
 
-  /// `group` is the number of adjacent lanes that a result reads. A band has that many copies of
-  /// each row, and in copy k, each lane holds lane k of its group.
-  Stencil(const ConvProblem& problem, int group);
+  explicit Stencil(const ConvProblem& problem);
 
   int64_t band_floats() const;
   /// The target, with the rows of one phase in the place of its own, for ForEachImageOf.
@@ -57,8 +55,8 @@ struct Stencil {
 
   Planes source, target;
   Axis rows, columns;
-  int group, lanes;
-  /// The vectors in one line of a band. A row of the source has a line for each copy and phase.
+  int lanes;
+  /// The vectors in one line of a band. A row of the source has a line for each phase.
   int pitch;
   /// In a band, from one row of the source to the next, and from one of a phase to the next.
   int64_t row_floats, step_floats;
@@ -70,28 +68,19 @@ template <int kLanes>
 void Stencil::CopyBand(const float* plane, Range target_rows, float* band) const {
   const int top = target_rows.begin * rows.source_step - rows.before;
   const int bottom = top + (target_rows.size() - 1) * rows.source_step + rows.reach;
-  const int step = columns.source_step, first_column = -columns.before, copies = group;
+  const int step = columns.source_step, first_column = -columns.before;
   const int64_t line_floats = int64_t{pitch} * kLanes, pixel_stride = source.pixel_stride;
-  Ints<kLanes> leaders;
-  for (int lane = 0; lane < kLanes; ++lane) leaders[lane] = lane & -copies;
   for (int row = top; row < bottom; ++row) {
     const bool inside = row >= 0 && row < source.height;
     const unsigned width = inside ? source.width : 0;
     const float* from = plane + (inside ? row : 0) * source.row_stride;
-    const auto copy_line = [&](int column, const auto& arrange) {
+    for (int phase = 0; phase < step; ++phase) {
+      int column = first_column + phase;
       for (const float* end = band + line_floats; band != end; band += kLanes, column += step) {
         Floats<kLanes> value = {};
         if (static_cast<unsigned>(column) < width) [[likely]]
           LoadLanes(value, from + column * pixel_stride);
-        arrange(value);
         StoreLanes(value, band);
-      }
-    };
-    for (int column = first_column; column < first_column + step; ++column) {
-      if (copies == 1) copy_line(column, [](auto&) {});
-      for (int k = 0; copies > 1 && k < copies; ++k) {
-        const Ints<kLanes> places = leaders + k;
-        copy_line(column, [&](auto& value) { PermuteLanes(value, value, places); });
       }
     }
   }
@@ -102,15 +91,19 @@ template <int kLanes, int kOutputs, int kColumns>
 void AddTaps(std::span<const Stencil::Tap> taps, const float* band, const float* weights,
              Floats<kLanes> (&sums)[kOutputs][kColumns]) {
   for (const Stencil::Tap& tap : taps) {
-    Floats<kLanes> factors[kOutputs];
     const float* values = band + tap.offset;
+    const float* factors = weights + tap.weight * kOutputs;
     __asm__("" : "+r"(values));  // One pointer, not one for each column.
-    Unroll<kOutputs>(
-        [&](auto k) { LoadLanes(factors[k], weights + tap.weight * kOutputs + k * kLanes); });
-    Unroll<kColumns>([&](auto column) {
-      Floats<kLanes> value;
-      LoadLanes(value, values + column * kLanes);
-      Unroll<kOutputs>([&](auto k) { sums[k][column] += value * factors[k]; });
+    // The registers hold the sums, the shorter side of the tile, and one vector of the other.
+    constexpr bool kWide = kColumns > kOutputs;
+    Floats<kLanes> held[kWide ? kOutputs : kColumns];
+    Unroll<(kWide ? kOutputs : kColumns)>(
+        [&](auto i) { LoadLanes(held[i], (kWide ? factors : values) + i * kLanes); });
+    Unroll<(kWide ? kColumns : kOutputs)>([&](auto j) {
+      Floats<kLanes> other;
+      LoadLanes(other, (kWide ? values : factors) + j * kLanes);
+      Unroll<(kWide ? kOutputs : kColumns)>(
+          [&](int i) { sums[kWide ? i : j][kWide ? j : i] += held[i] * other; });
     });
   }
 }

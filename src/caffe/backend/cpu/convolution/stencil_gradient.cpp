@@ -8,17 +8,20 @@
 namespace caffe::core::cpu {
 namespace {
 
-// Depthwise, a vector of x meets its own vector of dy. If narrow, it meets each channel of dy.
-template <bool kNarrow>
+// What a vector of x is multiplied by, for output k: the vector of dy with the same channels, that
+// with lane i moved to i ^ k, or channel k of dy.
+enum class Partner { kOwnVector, kPermuted, kChannel };
+
+template <Partner kPartner>
 class StencilGradient {
  public:
   explicit StencilGradient(const ConvProblem& problem)
-      : stencil_(problem, kNarrow ? 1 : static_cast<int>(problem.weights.shape[1])),
+      : stencil_(problem),
         taps_(std::ssize(stencil_.phases[0].taps)),
-        outputs_(kNarrow ? stencil_.target.channels : 1),
+        outputs_(static_cast<int>(problem.weights.shape[kNarrow ? 0 : 1])),
         vectors_(static_cast<int>(CeilDiv(stencil_.source.channels, stencil_.lanes))),
         vector_sums_(outputs_ * taps_ * stencil_.lanes),
-        grid_(stencil_.Grid(ThreadsForElements(problem.x.shape.count()), vectors_)) {}
+        grid_(stencil_.Grid(ThreadsForElements(problem.x.shape.count() * outputs_), vectors_)) {}
 
   size_t workspace_bytes() const { return grid_.parts * vectors_ * vector_sums_ * sizeof(double); }
 
@@ -42,6 +45,7 @@ class StencilGradient {
   }
 
  private:
+  static constexpr bool kNarrow = kPartner == Partner::kChannel;
   // As many sums as keep the units busy, and a whole 3x3 kernel.
   static constexpr int kTileTaps = 9;
   static constexpr int64_t kRunPixels = 256;
@@ -59,19 +63,22 @@ class StencilGradient {
         const float* first_row =
             dy + y.ChannelOffset(kNarrow ? k : vector * kLanes) + rows.begin * y.row_stride;
         for (int64_t tap = 0; tap < taps_; tap += kTileTaps)
-          AddTile<kLanes>(band, first_row, rows.size(), tap, sums + k * taps_ * kLanes);
+          AddTile<kLanes>(band, first_row, rows.size(), k, tap, sums + k * taps_ * kLanes);
       }
     });
   }
 
   template <int kLanes>
-  void AddTile(const float* band, const float* dy, int rows, int64_t first_tap,
+  void AddTile(const float* band, const float* dy, int rows, int output, int64_t first_tap,
                double* totals) const {
     const int64_t width = stencil_.target.width, pixel_stride = stencil_.target.pixel_stride;
     const float* values[kTileTaps];
     Unroll<kTileTaps>([&](auto t) {
       values[t] = band + stencil_.phases[0].taps[std::min(first_tap + t, taps_ - 1)].offset;
     });
+    Ints<kLanes> places;
+    NumberLanes<kLanes>(places);
+    places ^= output;
     totals += first_tap * kLanes;
     const int64_t count = std::min<int64_t>(kTileTaps, taps_ - first_tap) * kLanes;
     for (int64_t row = 0, column = 0; row < rows;) {
@@ -81,7 +88,7 @@ class StencilGradient {
         const int64_t pixels = std::min(room, width - column);
         int64_t at = row * stencil_.step_floats + column * kLanes;
         for (const int64_t end = at + pixels * kLanes; at != end; at += kLanes, dy += pixel_stride)
-          AddPixel<kLanes>(values, at, dy, sums);
+          AddPixel<kLanes>(values, at, dy, places, sums);
         room -= pixels;
         column = column + pixels == width ? 0 : column + pixels;
         if (column == 0) ++row;
@@ -95,9 +102,10 @@ class StencilGradient {
 
   template <int kLanes>
   static void AddPixel(const float* const (&values)[kTileTaps], int64_t at, const float* dy,
-                       Floats<kLanes> (&sums)[kTileTaps]) {
+                       const Ints<kLanes>& places, Floats<kLanes> (&sums)[kTileTaps]) {
     Floats<kLanes> gradient = *dy - Floats<kLanes>{};
     if constexpr (!kNarrow) LoadLanes(gradient, dy);
+    if constexpr (kPartner == Partner::kPermuted) PermuteLanes(gradient, gradient, places);
     Unroll<kTileTaps>([&](auto t) {
       Floats<kLanes> value;
       LoadLanes(value, values[t] + at);
@@ -105,7 +113,7 @@ class StencilGradient {
     });
   }
 
-  // Depthwise weights are packed as the sums are. Narrow ones are plain.
+  // Depthwise weights are vectors x places x a group's inputs x lanes. Narrow ones are plain.
   void Finish(double* tables, float* result) const {
     const int64_t count = vectors_ * vector_sums_, channels = stencil_.source.channels;
     const int lanes = stencil_.lanes;
@@ -113,8 +121,17 @@ class StencilGradient {
       for (int part = 1; part < grid_.parts; ++part) {
         for (int64_t i = begin; i < end; ++i) tables[i] += tables[part * count + i];
       }
-      if constexpr (!kNarrow) std::copy(tables + begin, tables + end, result + begin);
+      if constexpr (kPartner == Partner::kOwnVector)
+        std::copy(tables + begin, tables + end, result + begin);
     });
+    for (int64_t row = 0; kPartner == Partner::kPermuted && row < count / lanes; ++row) {
+      const int64_t output = row / taps_ % outputs_;
+      float* place = result + (row / taps_ / outputs_ * taps_ + row % taps_) * outputs_ * lanes;
+      for (int lane = 0; lane < lanes; ++lane) {
+        place[(lane & (outputs_ - 1)) * lanes + (lane ^ output)] =
+            static_cast<float>(tables[row * lanes + lane]);
+      }
+    }
     for (int64_t row = 0; kNarrow && row < outputs_ * channels; ++row) {
       const int64_t c = row % channels;
       const double* sums = tables + c / lanes * vector_sums_ + row / channels * taps_ * lanes;
@@ -130,16 +147,22 @@ class StencilGradient {
   TaskGrid grid_;
 };
 
+template <Partner kPartner>
+Kernel MakeStencilGradient(const ConvProblem& problem, const std::string& name) {
+  const StencilGradient<kPartner> gradient(problem);
+  return {gradient, gradient.workspace_bytes(), name + ", " + IsaName()};
+}
+
 }  // namespace
 
 Kernel MakeDepthwiseGradient(const ConvProblem& problem) {
-  const StencilGradient<false> gradient(problem);
-  return {gradient, gradient.workspace_bytes(), std::string("depthwise, ") + IsaName()};
+  return problem.weights.shape[1] == 1
+             ? MakeStencilGradient<Partner::kOwnVector>(problem, "depthwise")
+             : MakeStencilGradient<Partner::kPermuted>(problem, "depthwise");
 }
 
 Kernel MakeNarrowGradient(const ConvProblem& problem) {
-  const StencilGradient<true> gradient(problem);
-  return {gradient, gradient.workspace_bytes(), std::string("narrow, ") + IsaName()};
+  return MakeStencilGradient<Partner::kChannel>(problem, "narrow");
 }
 
 }  // namespace caffe::core::cpu

@@ -21,4 +21,10 @@ namespace caffe::core::cpu {
 }
 #endif
 
+/// Lane i gets the number i.
+template <int kLanes>
+void NumberLanes(Ints<kLanes>& numbers) {
+  Unroll<kLanes>([&](int lane) { numbers[lane] = lane; });
+}
+
 }  // namespace caffe::core::cpu
