@@ -30,7 +30,7 @@ void RunBiasGrad(const ChannelTiles& tiles, const Launch& launch) {
     tile.ReduceLanes(sums, table);
   });
   if (auto* dbias = launch.out<float>(BiasGrad::kDBias)) {
-    tiles.Total(table);
+    tiles.Total(table, 0, tiles.channels());
     for (int64_t c = 0; c < tiles.channels(); ++c) dbias[c] = static_cast<float>(table[c]);
   }
 }

@@ -16,9 +16,9 @@ void AddDeviations(const float* x, const float* centre, int64_t length, float* s
   }
 }
 
-// Leaves a tile's mean, and its sum of squared deviations from that. Squares of x itself would
-// cancel where the mean is large, so a first sweep finds a centre, while the tile is in the cache.
-void MeasureTile(const ChannelTiles& tiles, const ChannelTiles::Tile& tile, const float* x,
+// Squares of x itself would cancel where the mean is large, so a first sweep finds a centre, while
+// the tile is in the cache.
+void MeasureRows(const ChannelTiles& tiles, const ChannelTiles::Tile& tile, const float* x,
                  const MomentTables& tables) {
   const int64_t row = tile.part() * tiles.channels();
   const double share = 1.0 / static_cast<double>(tiles.PartSize(tile.part()));
@@ -55,11 +55,15 @@ void MergeMoments(const MomentTables& tables, int64_t into, double merged, int64
 
 void RunMoments(const Moments& op, const ChannelTiles& tiles, const Launch& launch) {
   const MomentTables tables(tiles, launch.workspace);
-  MeasureMoments(tiles, op.kept.batch, launch.in<float>(0), tables);
+  tiles.ForEach([&](const ChannelTiles::Tile& tile) {
+    MeasureTile(tiles, tile, launch.in<float>(0), tables);
+  });
+  const int64_t parts = tiles.parts() / op.kept.batch;
+  for (int64_t first = 0; first < tiles.parts(); first += parts)
+    MergeParts(tiles, first, parts, 0, tiles.channels(), tables);
   const int64_t pooled = tiles.channels() / op.kept.channels;
   for (int64_t i = 0; i < op.kept.count(); ++i) {
-    const int64_t row = i / op.kept.channels * (tiles.parts() / op.kept.batch);
-    const int64_t at = row * tiles.channels() + i % op.kept.channels;
+    const int64_t at = i / op.kept.channels * parts * tiles.channels() + i % op.kept.channels;
     // Channels are of one size, so each counts as one value, with its variance as its squares.
     for (int64_t c = 1; c < pooled; ++c)
       MergeMoments(tables, at, static_cast<double>(c), at + c, 1);
@@ -94,21 +98,23 @@ const bool kMomentsProvided = Provide<Moments>(
 
 }  // namespace
 
-void MeasureMoments(const ChannelTiles& tiles, int64_t groups, const float* x,
-                    const MomentTables& tables) {
-  tiles.ForEach([&](const ChannelTiles::Tile& tile) { MeasureTile(tiles, tile, x, tables); });
+// Kept out of its callers, which are compiled for each instruction set already.
+[[gnu::noinline]] void MeasureTile(const ChannelTiles& tiles, const ChannelTiles::Tile& tile,
+                                   const float* x, const MomentTables& tables) {
+  ParallelFor(1, 0, [&](int64_t, int64_t) { MeasureRows(tiles, tile, x, tables); });
+}
+
+void MergeParts(const ChannelTiles& tiles, int64_t first, int64_t count, int64_t begin, int64_t end,
+                const MomentTables& tables) {
   const int64_t channels = tiles.channels();
-  const int64_t parts = tiles.parts() / groups;
-  for (int64_t first = 0; first < tiles.parts(); first += parts) {
-    auto merged = static_cast<double>(tiles.PartSize(first));
-    for (int64_t part = first + 1; part < first + parts; ++part) {
-      const auto members = static_cast<double>(tiles.PartSize(part));
-      for (int64_t c = 0; c < channels; ++c)
-        MergeMoments(tables, first * channels + c, merged, part * channels + c, members);
-      merged += members;
-    }
-    for (int64_t c = 0; c < channels; ++c) tables.variance[first * channels + c] /= merged;
+  auto merged = static_cast<double>(tiles.PartSize(first));
+  for (int64_t part = first + 1; part < first + count; ++part) {
+    const auto members = static_cast<double>(tiles.PartSize(part));
+    for (int64_t c = begin; c < end; ++c)
+      MergeMoments(tables, first * channels + c, merged, part * channels + c, members);
+    merged += members;
   }
+  for (int64_t c = begin; c < end; ++c) tables.variance[first * channels + c] /= merged;
 }
 
 }  // namespace caffe::core::cpu

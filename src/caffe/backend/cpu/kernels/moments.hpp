@@ -24,9 +24,13 @@ struct MomentTables {
   float *centre, *scale;
 };
 
-/// Measures `groups` equal runs of the tiles' parts, each by itself. A group's means and biased
-/// variances end up in the row of its first part.
-void MeasureMoments(const ChannelTiles& tiles, int64_t groups, const float* x,
-                    const MomentTables& tables);
+/// Leaves a tile's means, and its sums of squared deviations from those.
+void MeasureTile(const ChannelTiles& tiles, const ChannelTiles::Tile& tile, const float* x,
+                 const MomentTables& tables);
+
+/// Merges `count` measured parts from `first` on, for the channels [begin, end). Their means and
+/// biased variances end up in the row of that first part.
+void MergeParts(const ChannelTiles& tiles, int64_t first, int64_t count, int64_t begin, int64_t end,
+                const MomentTables& tables);
 
 }  // namespace caffe::core::cpu

@@ -61,36 +61,32 @@ void AddProjections(const float* dz, const float* x, const float* mean, int64_t 
 }
 
 // Also writes dshortcut.
-void SumGradients(const ChannelTiles& tiles, const Incoming& incoming, const Launch& launch,
+void SumGradients(const ChannelTiles::Tile& tile, const Incoming& incoming, const Launch& launch,
                   const GradientTables& tables) {
   const auto* x = launch.in<float>(Normalize::kGradX);
   auto* dshortcut = launch.out<float>(Normalize::kDShortcut);
-  tiles.ForEach([&](const ChannelTiles::Tile& tile) {
-    const float* mean = tile.Broadcast(0, launch.in<float>(Normalize::kGradMoments));
-    float* total = tile.Zeros(1);
-    float* projection = tile.Zeros(2);
-    tile.ForEachRow([&](int64_t at, int64_t length) {
-      float* room = dshortcut != nullptr ? dshortcut + at : tile.Scratch(3);
-      const float* dz = incoming.Row(at, length, room);
-      if (dshortcut != nullptr && dz != room) std::copy_n(dz, length, room);
-      AddProjections(dz, x != nullptr ? x + at : mean, mean, length, total, projection);
-    });
-    tile.ReduceLanes(total, tables.total);
-    tile.ReduceLanes(projection, tables.projection);
+  const float* mean = tile.Broadcast(0, launch.in<float>(Normalize::kGradMoments));
+  float* total = tile.Zeros(1);
+  float* projection = tile.Zeros(2);
+  tile.ForEachRow([&](int64_t at, int64_t length) {
+    float* room = dshortcut != nullptr ? dshortcut + at : tile.Scratch(3);
+    const float* dz = incoming.Row(at, length, room);
+    if (dshortcut != nullptr && dz != room) std::copy_n(dz, length, room);
+    AddProjections(dz, x != nullptr ? x + at : mean, mean, length, total, projection);
   });
-  tiles.Total(tables.total);
-  tiles.Total(tables.projection);
+  tile.ReduceLanes(total, tables.total);
+  tile.ReduceLanes(projection, tables.projection);
 }
 
 // Writes dgamma and dbeta, and the coefficients of dx.
 void FinishChannels(const ChannelTiles& tiles, bool through_moments, const Launch& launch,
-                    const GradientTables& tables) {
+                    int64_t begin, int64_t end, const GradientTables& tables) {
   const auto* gamma = launch.in<float>(Normalize::kGradGamma);
   const auto* moments = launch.in<float>(Normalize::kGradMoments);
   auto* dgamma = launch.out<float>(Normalize::kDGamma);
   auto* dbeta = launch.out<float>(Normalize::kDBeta);
   const double share = 1.0 / static_cast<double>(tiles.members());
-  for (int64_t c = 0; c < tiles.channels(); ++c) {
+  for (int64_t c = begin; c < end; ++c) {
     const double inverse = moments != nullptr ? moments[tiles.channels() + c] : 1;
     const double gain = gamma != nullptr ? gamma[c] * inverse : inverse;
     tables.gain[c] = static_cast<float>(gain);
@@ -120,18 +116,23 @@ void RunNormalizeGrad(const Normalize& op, const ChannelTiles& tiles, const Laun
   auto* dx = launch.out<float>(Normalize::kDx);
   const auto* dshortcut = launch.out<float>(Normalize::kDShortcut);
   const bool through_moments = op.statistics == Normalize::Statistics::kBatch;
-  Incoming incoming = {launch.in<float>(Normalize::kDy), launch.in<float>(Normalize::kDy2),
-                       launch.in<uint8_t>(Normalize::kGradMask)};
+  const Incoming incoming = {launch.in<float>(Normalize::kDy), launch.in<float>(Normalize::kDy2),
+                             launch.in<uint8_t>(Normalize::kGradMask)};
+  const Incoming gated = dshortcut != nullptr ? Incoming{dshortcut, nullptr, nullptr} : incoming;
+  const bool summed = through_moments || dshortcut != nullptr ||
+                      launch.out(Normalize::kDGamma) != nullptr ||
+                      launch.out(Normalize::kDBeta) != nullptr;
 
-  if (through_moments || dshortcut != nullptr || launch.out(Normalize::kDGamma) != nullptr ||
-      launch.out(Normalize::kDBeta) != nullptr) {
-    SumGradients(tiles, incoming, launch, tables);
-  }
-  FinishChannels(tiles, through_moments, launch, tables);
-  if (dx == nullptr) return;
-
-  if (dshortcut != nullptr) incoming = {dshortcut, nullptr, nullptr};
-  tiles.ForEach([&](const ChannelTiles::Tile& tile) {
+  const auto sum = [&](const ChannelTiles::Tile& tile) {
+    if (summed) SumGradients(tile, incoming, launch, tables);
+  };
+  const auto finish = [&](int64_t begin, int64_t end) {
+    if (summed) tiles.Total(tables.total, begin, end);
+    if (summed) tiles.Total(tables.projection, begin, end);
+    FinishChannels(tiles, through_moments, launch, begin, end, tables);
+  };
+  tiles.SweepTwice(sum, finish, [&](const ChannelTiles::Tile& tile) {
+    if (dx == nullptr) return;
     const float* zeros = tile.Zeros(0);
     GradientLanes lanes = {tile.Broadcast(1, tables.gain), zeros, zeros, zeros};
     if (through_moments) {
@@ -140,8 +141,10 @@ void RunNormalizeGrad(const Normalize& op, const ChannelTiles& tiles, const Laun
       lanes.offset = tile.Broadcast(4, tables.offset);
     }
     tile.ForEachRow([&](int64_t at, int64_t length) {
-      const float* dz = incoming.Row(at, length, tile.Scratch(5));
+      const float* dz = gated.Row(at, length, tile.Scratch(5));
       InputGradientRow(dz, through_moments ? x + at : zeros, lanes, length, dx + at);
+      tile.FetchNextBlock(incoming.dy + at, length);
+      if (through_moments) tile.FetchNextBlock(x + at, length);
     });
   });
 }

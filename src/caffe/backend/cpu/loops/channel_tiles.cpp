@@ -31,10 +31,10 @@ int64_t ChannelTiles::PartSize(int64_t part) const {
          std::min(piece_pixels_, at_.pixels - part % pieces_ * piece_pixels_);
 }
 
-void ChannelTiles::Total(double* table) const {
+void ChannelTiles::Total(double* table, int64_t begin, int64_t end) const {
   for (int64_t part = 1; part < parts(); ++part) {
     const double* sums = table + part * channels();
-    for (int64_t c = 0; c < channels(); ++c) table[c] += sums[c];
+    for (int64_t c = begin; c < end; ++c) table[c] += sums[c];
   }
 }
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "caffe/backend/cpu/loops/parallel.hpp"
+#include "caffe/backend/cpu/loops/prefetch.hpp"
 #include "caffe/base/tensor_desc.hpp"
 
 namespace caffe::core::cpu {
@@ -32,12 +33,17 @@ class ChannelTiles {
 
   /// The size of a table with a sum for each part and channel.
   int64_t table_size() const { return parts() * channels(); }
-  /// Adds all parts of such a table into its first `channels()` entries.
-  void Total(double* table) const;
+  /// Adds all parts of such a table into its first, for the channels [begin, end).
+  void Total(double* table, int64_t begin, int64_t end) const;
 
   /// Calls `body(tile)` for each tile, in parallel.
   template <typename Body>
   void ForEach(const Body& body) const;
+  /// Calls `first(tile)` for each tile of some channels, then `between(begin, end)` for those
+  /// channels, then `second(tile)`. Where threads can share out the blocks, it goes block by block,
+  /// so that the second sweep finds its tiles in the cache.
+  template <typename First, typename Between, typename Second>
+  void SweepTwice(const First& first, const Between& between, const Second& second) const;
 
  private:
   Indexer at_;
@@ -72,6 +78,12 @@ class ChannelTiles::Tile {
     }
   }
 
+  /// Prefetches the same row of the next block, for a second sweep that leaves memory idle.
+  void FetchNextBlock(const float* row, int64_t length) const {
+    if (tiles_.at_.blocks > 1)
+      PrefetchRange<PrefetchToRead>(row + tiles_.at_.pixels * tiles_.at_.block, length);
+  }
+
   float* Scratch(int slot) const { return scratch_ + slot * tiles_.width_; }
   float* Zeros(int slot) const;
   /// A row with each lane's entry of `per_channel`. It is 0 for padding, and if that is null.
@@ -91,6 +103,30 @@ void ChannelTiles::ForEach(const Body& body) const {
   ParallelFor(parts() * at_.blocks, members() * channels(), [&](int64_t begin, int64_t end) {
     std::vector<float> scratch(Tile::kSlots * width_);
     for (int64_t index = begin; index < end; ++index) body(Tile(*this, index, scratch.data()));
+  });
+}
+
+template <typename First, typename Between, typename Second>
+void ChannelTiles::SweepTwice(const First& first, const Between& between,
+                              const Second& second) const {
+  const int threads = ThreadsForElements(members() * channels());
+  // The slowest thread may have a tenth more than its share.
+  if (10 * RoundUp(at_.blocks, threads) > 11 * at_.blocks) {
+    ForEach(first);
+    between(0, channels());
+    return ForEach(second);
+  }
+  ParallelFor(at_.blocks, members() * channels(), [&](int64_t begin, int64_t end) {
+    std::vector<float> scratch(Tile::kSlots * width_);
+    for (int64_t block = begin; block < end; ++block) {
+      const auto sweep = [&](const auto& body) {
+        for (int64_t part = 0; part < parts(); ++part)
+          body(Tile(*this, part * at_.blocks + block, scratch.data()));
+      };
+      sweep(first);
+      between(block * at_.block, std::min((block + 1) * at_.block, channels()));
+      sweep(second);
+    }
   });
 }
 
