@@ -5,13 +5,20 @@ set(jit_headers
     columns.cuh
     convolution/depthwise.cuh
     convolution/epilogue.cuh
+    convolution/few_channels.cuh
+    hopper/halo.cuh
+    hopper/halo_grad.cuh
+    hopper/halo_shape.cuh
     hopper/instructions.cuh
     hopper/pipeline.cuh
+    hopper/ring.cuh
+    hopper/staged_epilogue.cuh
     hopper/tiled.cuh
     hopper/window_axis.hpp
     jit/prelude.cuh
     mma.cuh
     packs.cuh
+    pitched.cuh
     recurrence/messages.cuh
     recurrence/passes.cuh
     recurrence/persistent.cuh

@@ -11,14 +11,27 @@ Signature RegionSignature(const FusedProduct& op, const Signature& signature) {
   return part;
 }
 
-static Kernel MakePart(const Op& op, const Target& target, const Signature& signature) {
+Signature ProductSignature(const FusedPrologue& op, const Signature& signature) {
+  return {{signature.in.begin(), signature.in.end() - std::ssize(op.region.inputs)}, signature.out};
+}
+
+Signature RegionSignature(const FusedPrologue& op, const Signature& signature) {
+  Signature part{{signature.in.end() - std::ssize(op.region.inputs), signature.in.end()},
+                 {signature.in[0]}};
+  part.in[op.tensor] = signature.in[0];
+  part.out[0].layout.pitch = 0;
+  return part;
+}
+
+Kernel MakePart(const Op& op, const Target& target, const Signature& signature) {
   Signature proposal = signature;
   return ChooseProvider(op, target, proposal).make(op, target, signature);
 }
 
-Kernel ProductThenRegion(const FusedProduct& op, const Target& target, const Signature& signature) {
+Kernel ProductThenRegion(const FusedProduct& op, const Target& target, const Signature& signature,
+                         const PartMaker& make) {
   Kernel both =
-      MakePart(op.product(), target, {{signature.in[0], signature.in[1]}, {signature.out[0]}});
+      make(op.product(), target, {{signature.in[0], signature.in[1]}, {signature.out[0]}});
   // Output 0 comes last, because a kernel may compute the outputs one after another.
   Region region = op.region;
   Signature operands = RegionSignature(op, signature);
@@ -31,7 +44,7 @@ Kernel ProductThenRegion(const FusedProduct& op, const Target& target, const Sig
     region.outputs.pop_back();
     operands.out.pop_back();
   }
-  const Kernel epilogue = MakePart(region, target, operands);
+  const Kernel epilogue = make(region, target, operands);
 
   both.workspace_bytes = std::max(both.workspace_bytes, epilogue.workspace_bytes);
   both.note += ", then a pass";
@@ -49,6 +62,50 @@ Kernel ProductThenRegion(const FusedProduct& op, const Target& target, const Sig
     epilogue.run(part);
   };
   return both;
+}
+
+/// Runs `first` into the workspace, and then `product` with that as its input `slot`. The last
+/// `count` inputs are those of `first`, whose input `shared`, if not -1, is the launch's own
+/// `slot`.
+static Kernel Chained(const Kernel& first, ptrdiff_t count, int shared, size_t bytes,
+                      const Kernel& product, int slot) {
+  const auto own =
+      RoundUp(static_cast<int64_t>(std::max(product.workspace_bytes, first.workspace_bytes)), 256);
+  Kernel both = product;
+  both.workspace_bytes = own + bytes;
+  both.note += ", after a pass";
+  both.run = [=](const Launch& launch) {
+    void* const between = static_cast<std::byte*>(launch.workspace) + own;
+    std::vector<void*> inputs(launch.inputs.end() - count, launch.inputs.end());
+    if (shared >= 0) inputs[shared] = launch.inputs[slot];
+    first.run(
+        {launch.device, launch.stream, inputs, {&between, 1}, launch.workspace, launch.fault});
+    inputs.assign(launch.inputs.begin(), launch.inputs.end() - count);
+    inputs[slot] = between;
+    product.run(
+        {launch.device, launch.stream, inputs, launch.outputs, launch.workspace, launch.fault});
+  };
+  return both;
+}
+
+Kernel RegionThenProduct(const FusedPrologue& op, const Target& target, const Signature& signature,
+                         const PartMaker& make) {
+  const Signature of_region = RegionSignature(op, signature);
+  Signature of_product = ProductSignature(op, signature);
+  of_product.in[0] = of_region.out[0];
+  return Chained(make(op.region, target, of_region), std::ssize(of_region.in), op.tensor,
+                 of_region.out[0].bytes(), make(op.product, target, of_product), 0);
+}
+
+Kernel OneProductThenTheOther(const JoinedProducts& op, const Target& target,
+                              const Signature& signature, const PartMaker& make) {
+  const auto middle = signature.in.begin() + JoinedProducts::kX;
+  const Signature first{{middle, signature.in.end()}, {signature.out[0]}};
+  Signature second{{signature.in.begin(), middle}, signature.out};
+  second.in[ConvolutionDataGrad::kAddend] = signature.out[0];
+  return Chained(make(Convolution{op.product.geometry}, target, first), std::ssize(first.in), -1,
+                 signature.out[0].bytes(), make(op.product, target, second),
+                 ConvolutionDataGrad::kAddend);
 }
 
 }  // namespace caffe::core

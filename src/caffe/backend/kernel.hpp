@@ -95,6 +95,9 @@ struct Provider {
   /// Gets the chosen signature, less the optional outputs that nothing reads. May take its time.
   /// It is not called for a node whose outputs are all empty.
   std::function<Kernel(const Op&, const Target&, const Signature&)> make;
+  /// Optional. It is called for all of a program's nodes before `make` is for any, and builds the
+  /// kernels that `make` will need and that compile in the background. Those are kept until then.
+  std::function<std::vector<Kernel>(const Op&, const Target&, const Signature&)> prepare;
 };
 
 /// Providers for one op and back end are asked in the order of their registration.
@@ -104,14 +107,15 @@ void RegisterProvider(std::type_index op, Provider provider);
 /// `choose` is bool(const T&, const Target&, Signature&), and
 /// `make` is Kernel(const T&, const Target&, const Signature&).
 template <typename T, typename Choose, typename Make>
-bool Provide(Backend backend, Choose choose, Make make) {
+bool Provide(Backend backend, Choose choose, Make make, decltype(Provider::prepare) prepare = {}) {
   RegisterProvider(typeid(T), {backend,
                                [choose](const Op& op, const Target& target, Signature& signature) {
                                  return choose(op.As<T>(), target, signature);
                                },
                                [make](const Op& op, const Target& target, const Signature& chosen) {
                                  return make(op.As<T>(), target, chosen);
-                               }});
+                               },
+                               std::move(prepare)});
   return true;
 }
 

@@ -39,6 +39,11 @@ inline TensorDesc MaskFor(const TensorDesc& x) {
   return {{x.shape.count() / (x.shape.channels() % 8 == 0 ? 8 : 1)}, DType::kU8};
 }
 
+inline bool HasViews(const Signature& signature) {
+  const auto is_view = [](const TensorDesc& desc) { return desc.layout.pitch != 0; };
+  return std::ranges::any_of(signature.in, is_view) || std::ranges::any_of(signature.out, is_view);
+}
+
 /// Whether a kernel would have nothing to read. The reference kernels deal with that.
 inline bool AnyEmpty(const Signature& signature) {
   return std::ranges::any_of(signature.in, [](const TensorDesc& desc) {

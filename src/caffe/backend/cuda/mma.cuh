@@ -23,16 +23,27 @@ inline constexpr bool kHasTensorCores = std::is_same_v<T, __half>;
 
 /// Four matrices of 8 rows of 16 bytes; lanes 8 * i to 8 * i + 7 name the rows of the i-th.
 template <bool kTransposed>
-__device__ void LoadMatrices(uint32_t (&to)[4], const void* row) {
+__device__ void LoadMatrices(uint32_t (&to)[4], uint32_t row) {
   if constexpr (kTransposed) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                 : "r"(SharedAddress(row)));
+                 : "r"(row));
   } else {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                 : "r"(SharedAddress(row)));
+                 : "r"(row));
   }
+}
+
+template <bool kTransposed>
+__device__ void LoadMatrices(uint32_t (&to)[4], const void* row) {
+  LoadMatrices<kTransposed>(to, SharedAddress(row));
+}
+
+/// Transposes a matrix of 8 x 8 16-bit elements, of which each lane holds two.
+__device__ inline uint32_t Transposed(uint32_t pair) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+  return pair;
 }
 
 /// Rounds to the nearest tf32. Without this, tensor cores would truncate.

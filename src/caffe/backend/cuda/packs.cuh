@@ -95,6 +95,16 @@ __device__ void Store(T* to, const float (&values)[V]) {
   *reinterpret_cast<Pack<T, V>*>(to) = Narrow<T>(values);
 }
 
+/// The greater of the two, or NaN if `value` is.
+__device__ inline float AtLeast(float value, float least) {
+#if __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(least));
+  return value;
+#else
+  return value < least ? least : value;
+#endif
+}
+
 /// Combines the values of the lanes that are a multiple of `kApart` from each other.
 template <int kApart = 1, typename Combine>
 __device__ float AcrossWarp(float value, Combine combine) {

@@ -104,15 +104,25 @@ void RunRegion(const Region& op, const Signature& /*operands*/, const Launch& la
   }
 }
 
+template <typename T>
+static bool ProvideInParts(Kernel (*unfused)(const T&, const Target&, const Signature&,
+                                             const PartMaker&)) {
+  return Provide<T>(
+      Backend::kReference,
+      [](const T&, const Target& target, Signature& signature) {
+        MakePlain(target, signature);
+        return true;
+      },
+      [unfused](const T& op, const Target& target, const Signature& signature) {
+        return unfused(op, target, signature, MakePart);
+      });
+}
+
 [[maybe_unused]] static const bool kRegionKernels[] = {
     Register<Region>(RunRegion<float>, RunRegion<double>, PartialSums),
-    Provide<FusedProduct>(
-        Backend::kReference,
-        [](const FusedProduct&, const Target& target, Signature& signature) {
-          MakePlain(target, signature);
-          return true;
-        },
-        ProductThenRegion),
+    ProvideInParts(ProductThenRegion),
+    ProvideInParts(RegionThenProduct),
+    ProvideInParts(OneProductThenTheOther),
 };
 
 }  // namespace caffe::core::reference

@@ -8,7 +8,7 @@
 #include "caffe/compiler/passes/passes.hpp"
 #include "caffe/ops/elementwise.hpp"
 #include "caffe/ops/normalization/pooled_normalize.hpp"
-#include "caffe/ops/product/convolution.hpp"
+#include "caffe/ops/product/fused_product.hpp"
 
 namespace caffe::core {
 namespace {
@@ -118,14 +118,6 @@ bool HasWholeBytesOfChannels(const Graph& graph, ValueId result) {
   return shape.rank() == 4 && shape.channels() % 8 == 0 && shape.count() > 0;
 }
 
-/// Whether a value stems from a convolution, and so is of that op's type already.
-bool FollowsConvolution(const Uses& uses, ValueId value) {
-  const Node* node = uses.Producer(value);
-  while (node != nullptr && !node->Is<Convolution>())
-    node = node->in(0) == kAbsent ? nullptr : uses.Producer(node->in(0));
-  return node != nullptr;
-}
-
 ValueId AddSums(Graph& graph, ValueId of) {
   return graph.AddValue({.desc = {{2, graph.value(of).desc.shape.channels()}, graph.real()}});
 }
@@ -212,7 +204,43 @@ void GateInDataGrad(Uses& uses, Node& grad) {
   uses.Replace(grad, std::move(fused), {source});
 }
 
+/// The gradient of a folded BatchNorm's statistics is such an addend.
+void JoinAddendProduct(Uses& uses, Node& grad) {
+  if (!grad.Is<DataGrad>() || !grad.op.As<DataGrad>().geometry.is_product() ||
+      grad.in(DataGrad::kAddend) == kAbsent) {
+    return;
+  }
+  Node* addend = PrivateProducer<Convolution>(uses, grad.inputs[DataGrad::kAddend], grad);
+  if (addend == nullptr || !addend->op.As<Convolution>().geometry.is_product() ||
+      addend->op.As<Convolution>().relu || addend->in(Convolution::kAddend) != kAbsent) {
+    return;
+  }
+  Node fused = grad;
+  fused.op = JoinedProducts{grad.op.As<DataGrad>()};
+  fused.inputs[DataGrad::kAddend] = kAbsent;
+  for (int i = Convolution::kX; i <= Convolution::kBias; ++i)
+    fused.set_in(JoinedProducts::kX + i, addend->in(i));
+  uses.Replace(grad, std::move(fused), {addend});
+}
+
 }  // namespace
+
+bool FollowsConvolution(const Uses& uses, ValueId value) {
+  const auto convolves = [](const Node& node) {
+    return node.Is<Convolution>() || node.Is<FusedProduct>() || node.Is<FusedPrologue>();
+  };
+  const Node* node = uses.Producer(value);
+  while (node != nullptr && !convolves(*node)) {
+    ValueId source = node->in(0);
+    if (node->Is<Region>()) {
+      const auto& op = node->op.As<Region>();
+      const auto tensor = std::ranges::find(op.inputs, op.domain, &Operand::extent);
+      source = tensor == op.inputs.end() ? kAbsent : node->inputs[tensor->id];
+    }
+    node = source == kAbsent ? nullptr : uses.Producer(source);
+  }
+  return node != nullptr;
+}
 
 ValueId TakeSumsInConvolution(Graph& graph, Node& node) {
   if (!node.Is<Convolution>() || !HasWholeBytesOfChannels(graph, node.outputs[0])) return kAbsent;
@@ -222,6 +250,8 @@ ValueId TakeSumsInConvolution(Graph& graph, Node& node) {
 }
 
 void FuseShortcuts(Graph& graph) { ApplyRules(graph, {AbsorbShortcut}); }
+
+void JoinProducts(Graph& graph) { ApplyRules(graph, {JoinAddendProduct}); }
 
 void ChainDataGradients(Graph& graph) {
   ExpandNodes(graph, ChainOf);

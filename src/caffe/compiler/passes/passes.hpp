@@ -26,6 +26,10 @@ using FoldingPays = std::function<bool(const ConvGeometry&, int64_t inputs, cons
 /// Folds BatchNorms that use the batch's statistics into the 1x1 convolutions before them.
 void FoldBatchStatistics(Graph& graph, const FoldingPays& pays);
 
+/// A global average pool of a 1x1 convolution's result becomes that convolution of its pooled
+/// input.
+void PoolBeforeProducts(Graph& graph);
+
 /// Writes global average pools as regions, and each Normalize that can then fuse with a region.
 void ExpandIntoRegions(Graph& graph);
 
@@ -56,6 +60,12 @@ void FuseSumsIntoConvolutions(Graph& graph);
 /// Convolution::kSums of that node, which is added if need be. Absent if the node cannot take them.
 ValueId TakeSumsInConvolution(Graph& graph, Node& node);
 
+/// Whether a value stems from a convolution, and so is of that op's type already.
+bool FollowsConvolution(const Uses& uses, ValueId value);
+
+/// The BatchNorms after Concats of channels get their sums from those of the parts.
+void ShareChannelSums(Graph& graph);
+
 /// Writes each Moments as regions. With `raw_sums`, those of a product's result take one sweep.
 void ExpandMoments(Graph& graph, bool raw_sums);
 
@@ -63,14 +73,25 @@ void ExpandMoments(Graph& graph, bool raw_sums);
 void JoinElementwiseOpsToRegions(Graph& graph);
 
 /// Regions compute the values between them in place of reading them. With `recompute`, several may
-/// compute the same one, in both directions, where that moves less memory.
-void InlineRegions(Graph& graph, bool recompute);
+/// compute the same one, in both directions, where that moves less memory. With `keep_by_image`,
+/// values for each image are stored, since a product's region would compute them for each pixel.
+void InlineRegions(Graph& graph, bool recompute, bool keep_by_image);
 
 /// Regions over the same tensors become one.
 void MergeRegions(Graph& graph);
 
-/// A region becomes the epilogue of the convolution whose result it reads.
-void FuseRegionsIntoProducts(Graph& graph);
+/// A region becomes the epilogue of the convolution whose result it reads. With `by_image`, it may
+/// read values for each image.
+void FuseRegionsIntoProducts(Graph& graph, bool by_image);
+
+/// The 1x1 convolution, with or without an epilogue, that alone reads a value, as its image.
+Node* SolePointwiseReader(const Uses& uses, ValueId image);
+
+/// A region becomes the prologue of the 1x1 convolution that reads its result.
+void FusePrologues(Graph& graph);
+
+/// A 1x1 data gradient takes in the 1x1 convolution that is its addend.
+void JoinProducts(Graph& graph);
 
 /// A depthwise convolution joins the 1x1 one after it, where the CPU has a kernel for the pair.
 void FuseSeparableConvolutions(Graph& graph);

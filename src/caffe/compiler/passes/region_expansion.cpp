@@ -24,14 +24,39 @@ bool FeedsRegion(const Uses& uses, const Node& node) {
   });
 }
 
-std::vector<Node> ExpandGlobalPool(const Uses& uses, const Node& pool) {
-  if (!pool.Is<AveragePool>()) return {};
-  const Shape x = uses.graph().value(pool.inputs[0]).desc.shape;
+bool IsGlobalPool(const Graph& graph, const Node& pool) {
+  if (!pool.Is<AveragePool>()) return false;
+  const Shape& x = graph.value(pool.inputs[0]).desc.shape;
   const auto [rows, columns] = pool.op.As<AveragePool>().geometry;
-  if (int64_t{rows.kernel} * columns.kernel != x.pixels() || columns.kernel != x[x.rank() - 1] ||
-      rows.pad + columns.pad != 0) {
+  return int64_t{rows.kernel} * columns.kernel == x.pixels() && columns.kernel == x[x.rank() - 1] &&
+         rows.pad + columns.pad == 0;
+}
+
+/// Both are linear. In a squeeze-and-excitation block the wide result then has one reader, which
+/// can be the convolution's epilogue.
+std::vector<Node> PoolBeforeProduct(const Uses& uses, const Node& pool) {
+  if (!IsGlobalPool(uses.graph(), pool)) return {};
+  const Node* product = uses.Producer(pool.inputs[0]);
+  if (product == nullptr || !product->Is<Convolution>()) return {};
+  const auto& op = product->op.As<Convolution>();
+  Shape pooled = uses.graph().value(pool.outputs[0]).desc.shape;
+  const int64_t inputs = ExtentOf(uses.graph(), product->inputs[0]).channels;
+  if (!op.geometry.is_product() || op.relu || product->in(Convolution::kAddend) != kAbsent ||
+      inputs > pooled[1]) {
     return {};
   }
+  pooled[1] = inputs;
+  Expansion out(uses.graph(), pool);
+  std::vector<ValueId> operands = product->inputs;
+  operands[0] = out.Add(pool.op, {operands[0]}, {pooled}).front();
+  out.Add(op, operands, {});
+  out.nodes.back().outputs = pool.outputs;
+  return std::move(out.nodes);
+}
+
+std::vector<Node> ExpandGlobalPool(const Uses& uses, const Node& pool) {
+  if (!IsGlobalPool(uses.graph(), pool)) return {};
+  const Shape x = uses.graph().value(pool.inputs[0]).desc.shape;
   const Moments mean{Extent::Of(x), {x.batch(), x.channels(), 1}};
   Expansion out(uses.graph(), pool);
   out.Define(pool.outputs[0], mean.domain,
@@ -116,13 +141,18 @@ std::vector<Node> ExpandNormalize(const Uses& uses, const Node& norm) {
   const ValueId moments = norm.out(Normalize::kMoments);
   if (moments != kAbsent && !uses.Readers(moments).empty()) return {};
   const auto& op = norm.op.As<Normalize>();
-  const bool follows = op.statistics != Normalize::Statistics::kBatch &&
-                       ComesFromRegion(uses, norm, norm.inputs[Normalize::kX]);
+  const Node* source = uses.Producer(norm.inputs[Normalize::kX]);
+  const ValueId y = norm.outputs[Normalize::kY];
+  const bool joins =
+      op.statistics != Normalize::Statistics::kBatch &&
+      (ComesFromRegion(uses, norm, norm.inputs[Normalize::kX]) ||
+       (source != nullptr && source->Is<ConvolutionDataGrad>()) ||
+       (!uses.graph().value(y).needs_gradient && SolePointwiseReader(uses, y) != nullptr));
   const Extent x = ExtentOf(uses.graph(), norm.inputs[Normalize::kX]);
   // A layer by itself must read its parameters as they are in the backward pass, not saved copies.
   const bool pairs =
       x.channels % 8 != 0 && x.channels % 2 == 0 && x.pixels > 1 && !norm.fused_layers.empty();
-  if (!follows && !pairs && (op.relu || !FeedsRegion(uses, norm))) return {};
+  if (!joins && !pairs && (op.relu || !FeedsRegion(uses, norm))) return {};
   return NormalizeExpander(uses.graph(), norm).Expand();
 }
 
@@ -168,6 +198,11 @@ void JoinNeighbouringRegion(Uses& uses, Node& node) {
 }
 
 }  // namespace
+
+void PoolBeforeProducts(Graph& graph) {
+  ExpandNodes(graph, PoolBeforeProduct);
+  RemoveDeadCode(graph);
+}
 
 void ExpandIntoRegions(Graph& graph) {
   ExpandNodes(graph, ExpandGlobalPool);

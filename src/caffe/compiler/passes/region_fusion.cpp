@@ -130,10 +130,10 @@ std::optional<Expr> ResultOfProduct(const Node& node, const Extent& domain) {
   return node.op.As<Convolution>().relu ? Rectified(sum) : sum;
 }
 
-bool CanBeEpilogue(const Region& region, bool transposed) {
+bool CanBeEpilogue(const Region& region, bool transposed, bool by_image) {
   const Extent per_channel = Extent::PerChannel(region.domain.channels);
   const auto readable = [&](const Operand& input) {
-    return input.extent == region.domain || input.extent == per_channel || input.extent == Extent{};
+    return input.extent == region.domain || input.extent.batch == 1 || by_image;
   };
   const auto writable = [&](const Region::Output& output) {
     return output.extent == (output.summed ? per_channel : region.domain);
@@ -147,7 +147,8 @@ bool CanBeEpilogue(const Region& region, bool transposed) {
 }
 
 /// The product with the region as its epilogue, if that can be.
-std::optional<Node> WithEpilogue(const Uses& uses, const Node& product, const Node& node) {
+std::optional<Node> WithEpilogue(const Uses& uses, const Node& product, const Node& node,
+                                 bool by_image) {
   const Extent domain = node.op.As<Region>().domain;
   const ValueId y = product.outputs[0];
   const Shape& shape = uses.graph().value(y).desc.shape;
@@ -179,7 +180,8 @@ std::optional<Node> WithEpilogue(const Uses& uses, const Node& product, const No
   }
   auto [region, inputs] = Region::Of(domain, std::move(outputs));
   const bool transposed = product.Is<ConvolutionDataGrad>();
-  if (!CanBeEpilogue(region, transposed) || std::ranges::count(inputs, y) != 1) return std::nullopt;
+  if (!CanBeEpilogue(region, transposed, by_image) || std::ranges::count(inputs, y) != 1)
+    return std::nullopt;
   const auto position = static_cast<int>(std::ranges::find(inputs, y) - inputs.begin());
   inputs[position] = kAbsent;
   fused.op = FusedProduct{transposed ? product.op.As<ConvolutionDataGrad>().geometry
@@ -190,6 +192,7 @@ std::optional<Node> WithEpilogue(const Uses& uses, const Node& product, const No
   return fused;
 }
 
+template <bool kByImage>
 void BecomeEpilogue(Uses& uses, Node& node) {
   if (!node.Is<Region>()) return;
   std::set<Node*, std::greater<>> producers;
@@ -198,7 +201,7 @@ void BecomeEpilogue(Uses& uses, Node& node) {
     if (product == nullptr || product->backward != node.backward) continue;
     Node* place = PlaceForBoth(uses, *product, node);
     if (place == nullptr) continue;
-    if (std::optional<Node> fused = WithEpilogue(uses, *product, node)) {
+    if (std::optional<Node> fused = WithEpilogue(uses, *product, node, kByImage)) {
       ReplaceBoth(uses, *place, *product, node, std::move(*fused));
       return;
     }
@@ -209,6 +212,8 @@ void BecomeEpilogue(Uses& uses, Node& node) {
 
 void MergeRegions(Graph& graph) { ApplyRules(graph, {MergeWithRelatives}); }
 
-void FuseRegionsIntoProducts(Graph& graph) { ApplyRules(graph, {BecomeEpilogue}); }
+void FuseRegionsIntoProducts(Graph& graph, bool by_image) {
+  ApplyRules(graph, {by_image ? BecomeEpilogue<true> : BecomeEpilogue<false>});
+}
 
 }  // namespace caffe::core

@@ -49,13 +49,14 @@ class Inliner {
 
   /// Values that broadcast, such as a channel's coefficients. A kernel hoists them out of its loop,
   /// which saves a launch. The backward pass reads what the forward pass stored.
-  void InlineBroadcastValues() {
+  void InlineBroadcastValues(bool keep_by_image) {
     ForEachRegion([&](Node& node) {
       Inline(
           node,
           [&](const Node& producer) {
-            return producer.backward == node.backward &&
-                   producer.op.As<Region>().domain != node.op.As<Region>().domain;
+            const Extent &from = producer.op.As<Region>().domain, &to = node.op.As<Region>().domain;
+            return producer.backward == node.backward && from != to &&
+                   !(keep_by_image && from.batch > 1 && to.pixels > 1);
           },
           /*through_peers=*/true);
     });
@@ -133,12 +134,12 @@ class Inliner {
 
 }  // namespace
 
-void InlineRegions(Graph& graph, bool recompute) {
+void InlineRegions(Graph& graph, bool recompute, bool keep_by_image) {
   ExpandNodes(graph, OneRegionForEachOutput);
   RemoveDeadCode(graph);
   Inliner inliner(graph, recompute);
   inliner.InlineWholeTensors();
-  inliner.InlineBroadcastValues();
+  inliner.InlineBroadcastValues(keep_by_image);
   RemoveDeadCode(graph);
 }
 

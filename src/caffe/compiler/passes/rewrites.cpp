@@ -42,6 +42,7 @@ void SkipPass(Rewrites& rewrites, const std::string& name) {
                                                  {"separable", &rewrites.separable},
                                                  {"epilogue_sums", &rewrites.epilogue_sums},
                                                  {"recompute", &rewrites.recompute},
+                                                 {"prologues", &rewrites.prologues},
                                                  {"views", &rewrites.contiguous_views},
                                                  {"epilogue_regions", &rewrites.epilogue_regions}};
   if (name == "fold_batch") {
@@ -64,7 +65,8 @@ Rewrites Rewrites::For(const Target& target) {
     rewrites.shortcuts = rewrites.chained_gradients = rewrites.recompute = true;
     // Sums of raw squares in fp32 are exact enough only for 16-bit values.
     rewrites.epilogue_sums = IsHalf(target.compute());
-    rewrites.channel_views = rewrites.epilogue_regions = IsHalf(target.compute());
+    rewrites.channel_views = rewrites.epilogue_regions = rewrites.prologues =
+        IsHalf(target.compute());
     if (target.precision != Precision::kFp32) rewrites.fold_batch = BatchFoldingPays(target);
   }
   if (target.tuned && target.device == Device::kCpu && target.real == DType::kF32) {
@@ -80,7 +82,7 @@ Rewrites Rewrites::For(const Target& target) {
   return rewrites;
 }
 
-void RewriteBeforeGradients(Graph& graph, const Rewrites& rewrites, bool backward) {
+static void RewriteBeforeGradients(Graph& graph, const Rewrites& rewrites, bool backward) {
   if (rewrites.fuse) FuseBeforeGradients(graph);
   if (rewrites.fuse) FuseShuffles(graph);
   if (rewrites.pooled_normalize) FusePoolsIntoNormalize(graph);
@@ -88,10 +90,11 @@ void RewriteBeforeGradients(Graph& graph, const Rewrites& rewrites, bool backwar
   if (rewrites.recompute && backward) ExpandIntoRegions(graph);
 }
 
-void RewriteAfterGradients(Graph& graph, const Rewrites& rewrites) {
+static void RewriteAfterGradients(Graph& graph, const Rewrites& rewrites) {
+  const bool inference = std::ranges::none_of(graph.nodes(), &Node::backward);
+  if (rewrites.prologues && inference) PoolBeforeProducts(graph);
   // Without a backward pass, this runs only now, after normalisations were folded into weights.
-  if (rewrites.recompute && std::ranges::none_of(graph.nodes(), &Node::backward))
-    ExpandIntoRegions(graph);
+  if (rewrites.recompute && inference) ExpandIntoRegions(graph);
   if (rewrites.recompute && !rewrites.keep_probabilities) RecomputeProbabilities(graph);
   if (rewrites.chained_gradients) ChainDataGradients(graph);
   if (rewrites.fuse) FuseAfterGradients(graph);
@@ -99,17 +102,31 @@ void RewriteAfterGradients(Graph& graph, const Rewrites& rewrites) {
   if (rewrites.shortcuts) FuseShortcuts(graph);
   if (rewrites.separable) FuseSeparableConvolutions(graph);
   if (rewrites.epilogue_sums) FuseSumsIntoConvolutions(graph);
+  if (rewrites.epilogue_sums) ShareChannelSums(graph);
   if (!rewrites.moments_kernel) ExpandMoments(graph, rewrites.epilogue_sums);
   if (!rewrites.fuse) return;
   JoinElementwiseOpsToRegions(graph);
-  InlineRegions(graph, rewrites.recompute);
+  InlineRegions(graph, rewrites.recompute, rewrites.prologues && inference);
   MergeRegions(graph);
-  if (rewrites.epilogue_regions) FuseRegionsIntoProducts(graph);
+  if (rewrites.epilogue_regions) FuseRegionsIntoProducts(graph, rewrites.prologues);
+  if (rewrites.prologues) FusePrologues(graph);
+  if (rewrites.prologues) JoinProducts(graph);
 }
 
-void RewriteAfterFormats(Graph& graph, const Rewrites& rewrites) {
+std::vector<Folding> RunPasses(Graph& graph, const Target& target, const Rewrites& rewrites,
+                               const PassOptions& options, const Blame& blame) {
+  RemoveIdentities(graph);
+  RewriteBeforeGradients(graph, rewrites, options.backward);
+  if (options.backward) AddGradients(graph, blame);
+  RemoveIdentities(graph);
+  RemoveDeadCode(graph);
+  std::vector<Folding> foldings;
+  if (target.tuned && !options.backward) foldings = FoldIntoWeights(graph, options.first_new_port);
+  RewriteAfterGradients(graph, rewrites);
+  ChooseFormats(graph, target, options.editable, blame);
   if (rewrites.channel_views) PlaceInChannelViews(graph);
   if (rewrites.contiguous_views) PlaceInContiguousViews(graph);
+  return foldings;
 }
 
 }  // namespace caffe::core

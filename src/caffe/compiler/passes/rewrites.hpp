@@ -1,6 +1,7 @@
 // Which of the passes that only make a graph faster are run.
 #pragma once
 
+#include "caffe/compiler/passes/folding.hpp"
 #include "caffe/compiler/passes/passes.hpp"
 
 namespace caffe::core {
@@ -18,12 +19,14 @@ struct Rewrites {
   bool epilogue_sums = false;
   /// Empty for never.
   FoldingPays fold_batch;
-  /// Lets convolutions use parts of a Concat in place. CAFFE_SKIP_PASSES calls this `windows`.
+  /// Lets kernels use the parts of a Concat in place. CAFFE_SKIP_PASSES calls this `windows`.
   bool channel_views = false;
   /// Only for the tuned CPU back end.
   bool separable = false;
   bool recompute = false;
   bool epilogue_regions = false;
+  /// Also lets a product's regions read values for each image, and joins products.
+  bool prologues = false;
   /// Whether the back end has a kernel for Moments, which then stays as it is.
   bool moments_kernel = false;
   /// Whether a softmax loss stores them despite `recompute`, since exponentials cost more there.
@@ -32,11 +35,17 @@ struct Rewrites {
   bool contiguous_views = false;
 };
 
-/// Runs the chosen passes that precede differentiation. `backward` tells whether that will follow.
-void RewriteBeforeGradients(Graph& graph, const Rewrites& rewrites, bool backward);
-/// Runs the chosen passes for a graph that has all its gradients, if any, and holds no dead code.
-void RewriteAfterGradients(Graph& graph, const Rewrites& rewrites);
-/// Runs the chosen passes for a graph whose formats have been chosen.
-void RewriteAfterFormats(Graph& graph, const Rewrites& rewrites);
+struct PassOptions {
+  bool backward;
+  /// As for ChooseFormats.
+  bool editable;
+  /// As for FoldIntoWeights.
+  PortId first_new_port;
+};
+
+/// Takes a lowered graph through all passes, until each node has a provider and each value a
+/// format. Returns what was folded into weights.
+std::vector<Folding> RunPasses(Graph& graph, const Target& target, const Rewrites& rewrites,
+                               const PassOptions& options, const Blame& blame);
 
 }  // namespace caffe::core

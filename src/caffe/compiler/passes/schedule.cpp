@@ -65,8 +65,6 @@ class Scheduler {
         for (const ValueId id : Owners(*operands))
           lifetimes_[id].users.at[schedule_.slots[i].lane] = i;
       }
-      for (const ValueId id : Owners(nodes_[i].outputs))
-        lifetimes_[id].writers.at[schedule_.slots[i].lane] = i;
     }
     PlaceAndOrder();
     return std::move(schedule_);
@@ -77,6 +75,8 @@ class Scheduler {
     /// A value that is written through channel views has several writers; `producer` is the last.
     int producer = -1;
     int last_reader = -1;
+    /// `writers` has only those that are already in order, since a view is read before the parts
+    /// beside it are written.
     VectorClock writers, users;
     /// Once the value is placed in the arena, the nodes that used its memory before it.
     std::optional<VectorClock> previous_users;
@@ -102,23 +102,21 @@ class Scheduler {
   /// which case it starts a branch on the lane that has been idle longest.
   void AssignLanes() {
     std::array<int, kLeafLane> tails{};
+    std::vector<int> producers(graph_.value_count(), -1);
     for (int i = 0; i < std::ssize(nodes_); ++i) {
       const Node& node = nodes_[i];
       if (i == 0 || node.backward != nodes_[i - 1].backward) tails.fill(-1);
       int& lane = schedule_.slots[i].lane;
-      if (IsLeaf(node)) {
-        lane = kLeafLane;
-        continue;
-      }
-      lane = kLanes;
-      for (const ValueId id : Owners(node.inputs)) {
-        const int producer = lifetimes_[id].producer;
+      lane = IsLeaf(node) ? kLeafLane : kLanes;
+      for (const ValueId id : IsLeaf(node) ? std::vector<ValueId>() : Owners(node.inputs)) {
+        const int producer = producers[id];
         if (producer < 0) continue;
         const int from = schedule_.slots[producer].lane;
         if (from != kLeafLane && tails[from] == producer) lane = std::min(lane, from);
       }
       if (lane == kLanes) lane = static_cast<int>(std::ranges::min_element(tails) - tails.begin());
-      tails[lane] = i;
+      if (lane != kLeafLane) tails[lane] = i;
+      for (const ValueId id : Owners(node.outputs)) producers[id] = i;
     }
   }
 
@@ -161,6 +159,7 @@ class Scheduler {
       }
 
       Schedule::Slot& slot = schedule_.slots[i];
+      for (const ValueId id : Owners(nodes_[i].outputs)) lifetimes_[id].writers.at[slot.lane] = i;
       VectorClock& seen = known[slot.lane];
       for (int lane = 0; lane < kLanes; ++lane) {
         const int other = needs.at[lane];

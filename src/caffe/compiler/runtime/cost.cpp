@@ -13,7 +13,8 @@ static double ProductOperations(const TensorDesc& weights, const TensorDesc& y) 
 }
 
 static double OperationsOf(const Op& op, const Signature& s) {
-  if (op.Is<Convolution>() || op.Is<InnerProduct>()) return ProductOperations(s.in[1], s.out[0]);
+  if (op.Is<Convolution>() || op.Is<InnerProduct>() || op.Is<FusedPrologue>())
+    return ProductOperations(s.in[1], s.out[0]);
   if (op.Is<ConvolutionDataGrad>() || op.Is<InnerProductDataGrad>()) {
     return ProductOperations(s.in[1], s.in[0]);
   }
@@ -24,6 +25,10 @@ static double OperationsOf(const Op& op, const Signature& s) {
     return ProductOperations(s.in[Recurrence::kWeights], s.out[0]);
   if (op.Is<FusedProduct>())
     return ProductOperations(s.in[1], op.As<FusedProduct>().transposed ? s.in[0] : s.out[0]);
+  if (op.Is<JoinedProducts>()) {
+    return ProductOperations(s.in[1], s.in[0]) +
+           ProductOperations(s.in[JoinedProducts::kWeights], s.out[0]);
+  }
   if (op.Is<SeparableConvolution>()) {
     return ProductOperations(s.in[1], s.out[0]) +
            ProductOperations(s.in[SeparableConvolution::kDepthwiseWeights], s.out[0]);

@@ -67,15 +67,8 @@ Program::Program(Graph graph, const Target& target, const ProgramOptions& option
       precision_(target.precision),
       layer_name_(options.layer_name) {
   const Rewrites rewrites = options.rewrites != nullptr ? *options.rewrites : Rewrites::For(target);
-  RemoveIdentities(graph_);
-  RewriteBeforeGradients(graph_, rewrites, options.backward);
-  if (options.backward) AddGradients(graph_, blame);
-  RemoveIdentities(graph_);
-  RemoveDeadCode(graph_);
-  if (target.tuned && !options.backward) foldings_ = FoldIntoWeights(graph_, options.ports);
-  RewriteAfterGradients(graph_, rewrites);
-  ChooseFormats(graph_, target, /*editable=*/options.keep_saved, blame);
-  RewriteAfterFormats(graph_, rewrites);
+  foldings_ = RunPasses(graph_, target, rewrites,
+                        {options.backward, options.keep_saved, options.ports}, blame);
   const bool use_lanes = device_ == Device::kGpu && target.tuned;
   schedule_ = MakeSchedule(graph_, {use_lanes, options.keep_saved});
 
@@ -104,17 +97,26 @@ void Program::MakeKernels(const Target& target, const Blame& blame) {
   kernels_.resize(nodes.size());
   done_.resize(nodes.size());
   bound_.resize(graph_.value_count());
-  for (size_t step = 0; step < nodes.size(); ++step) {
-    const Signature signature = SignatureOf(graph_, nodes[step]);
+  const auto unless_empty = [&](const Node& node, const auto& use) {
+    const Signature signature = SignatureOf(graph_, node);
     const auto holds_something = [](const TensorDesc& desc) { return desc.bytes() > 0; };
     try {
       RequireIndexable(signature, device_);
-      if (std::ranges::any_of(signature.out, holds_something)) {
-        kernels_[step] = nodes[step].provider->make(nodes[step].op, target, signature);
-      }
+      if (std::ranges::any_of(signature.out, holds_something)) use(*node.provider, signature);
     } catch (const Error&) {
-      blame(nodes[step].layer);
+      blame(node.layer);
     }
+  };
+  std::vector<std::vector<Kernel>> prepared;
+  for (const Node& node : nodes) {
+    unless_empty(node, [&](const Provider& provider, const Signature& signature) {
+      if (provider.prepare) prepared.push_back(provider.prepare(node.op, target, signature));
+    });
+  }
+  for (size_t step = 0; step < nodes.size(); ++step) {
+    unless_empty(nodes[step], [&](const Provider& provider, const Signature& signature) {
+      kernels_[step] = provider.make(nodes[step].op, target, signature);
+    });
     const Schedule::Slot& slot = schedule_.slots[step];
     // A profile runs every step on lane 0.
     for (const int lane : {0, slot.lane}) {

@@ -10,7 +10,7 @@ namespace caffe::core {
 /// The outputs are the region's.
 ///
 /// Beside the result, the region reads only as many whole tensors as MostTensors allows, and values
-/// for each channel or for all. Output 0 is a whole tensor. The others are too, or are one of
+/// without pixels. Output 0 is a whole tensor. The others are too, or are one of
 /// kMostSums sums for each channel.
 struct FusedProduct {
   static constexpr std::string_view kName = "FusedProduct";
@@ -28,6 +28,29 @@ struct FusedProduct {
   Op product() const {
     return transposed ? Op(ConvolutionDataGrad{geometry}) : Op(Convolution{geometry});
   }
+};
+
+/// A region whose result only a 1x1 convolution reads, as that convolution's prologue. The region
+/// reads one whole tensor, which takes the place of the product's image among the inputs. Then come
+/// the product's other inputs, and the region's, of which that tensor is absent.
+struct FusedPrologue {
+  static constexpr std::string_view kName = "FusedPrologue";
+
+  Region region;
+  /// Which of the region's inputs is the whole tensor.
+  int tensor;
+  /// A Convolution or a FusedProduct. The outputs are its own.
+  Op product;
+};
+
+/// A 1x1 data gradient whose addend is a 1x1 convolution: one product over the channels of both
+/// images. Its operands are the data gradient's, with the addend absent, and then the
+/// convolution's.
+struct JoinedProducts {
+  static constexpr std::string_view kName = "JoinedProducts";
+  enum In { kX = ConvolutionDataGrad::kPartner + 1, kWeights, kBias };
+
+  ConvolutionDataGrad product;
 };
 
 }  // namespace caffe::core

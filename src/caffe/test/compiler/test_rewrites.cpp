@@ -54,6 +54,11 @@ class Blocks {
     return Relu(
         Sum(shortcut, Norm(Conv(Unit(Unit(x, narrow, 1), narrow, 3, strided), 4 * narrow, 1))));
   }
+  string DenseBlock(string x) {
+    for (int i = 0; i < 3; ++i)
+      x = Add({x, Conv(Unit(Relu(Norm(x)), 16, 1), 8, 3)}, "type: 'Concat'");
+    return Conv(Relu(Norm(x)), 16, 1);
+  }
   string Add(const vector<string>& bottoms, const string& layer) {
     string top = Text("b", ++count_);
     text_ += Text("layer { name: '", top, "' top: '", top, "' ", layer);
@@ -86,7 +91,12 @@ const vector<RewriteCase> kRewriteCases = {
        const string first = b.Bottleneck(b.Bottleneck(b.Unit("x", 16, 3), 8, 1, true), 8, 1, false);
        b.Bottleneck(first, 24, 2, true);
      },
-     {{"FoldBatch", 5}, {"FoldBatchGrad", 5}, {"Normalize", 7}, {"Sum", 0}, {"BiasGrad", 1}}},
+     {{"FoldBatch", 5},
+      {"FoldBatchGrad", 5},
+      {"Normalize", 7},
+      {"Sum", 0},
+      {"BiasGrad", 1},
+      {"JoinedProducts", 5}}},
     {"FoldedWithOddParts",
      8,
      [](Blocks& b) {
@@ -135,6 +145,34 @@ const vector<RewriteCase> kRewriteCases = {
          x = b.Add({x, b.Conv(b.Relu(b.Norm(x)), 8, 3)}, "type: 'Concat'");
      },
      {{"Normalize", 3}, {"Sum", 0}}},
+    {"DenseLayersAfterAPool",
+     8,
+     [](Blocks& b) { b.DenseBlock(b.Pool(b.Conv("x", 16, 3), "kernel_size: 2")); },
+     {{"Normalize", 7}, {"Region", 1}, {"Sum", 0}}},
+    {"DenseInference",
+     8,
+     [](Blocks& b) { b.DenseBlock(b.Pool(b.Conv("x", 16, 3), "kernel_size: 2")); },
+     {{"Normalize", 0}, {"Region", 0}, {"FusedPrologue", 4}},
+     TEST},
+    {"SkipConnections",
+     8,
+     [](Blocks& b) {
+       const string skip = b.Unit("x", 16, 3);
+       const string deep = b.Unit(b.Pool(skip, "kernel_size: 2"), 24, 3);
+       const string raised = b.Add(
+           {deep}, "type: 'Deconvolution' convolution_param { num_output: 8 kernel_size: 2 }");
+       b.Conv(b.Add({skip, raised, "x"}, "type: 'Concat'"), 8, 3);
+     },
+     {{"Normalize", 2}, {"FusedProduct", 1}}},
+    {"ExcitedInference",
+     16,
+     [](Blocks& b) {
+       const string x = b.Unit("x", 32, 3);
+       const string y = b.Relu(b.Sum(x, b.Excited(b.Norm(b.Conv(b.Unit(x, 8, 3), 32, 1)), 32)));
+       b.Conv(b.Excited(b.Swish(b.Conv(y, 32, 3, "group: 32")), 32), 8, 1);
+     },
+     {{"FusedProduct", 1}, {"FusedPrologue", 1}, {"Sum", 0}},
+     TEST},
     {"PooledStems",
      3,
      [](Blocks& b) {
@@ -286,7 +324,7 @@ TEST_P(ForcedRewriteTest, KeepsTheResults) {
   const vector<Values> plain = with({.fuse = true}, nullptr);
   const vector<Values> actual =
       with({true, target.tuned(), target.tuned(), true, true, sums, widens, sums,
-            /*separable=*/false, /*recompute=*/true, /*epilogue_regions=*/sums},
+            /*separable=*/false, /*recompute=*/true, /*epilogue_regions=*/sums, /*prologues=*/sums},
            &steps);
 
   for (const auto& [step, count] : sums ? row.steps : StepCounts())

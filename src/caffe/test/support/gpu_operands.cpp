@@ -114,11 +114,10 @@ vector<Values> RunOn(const vector<Buffer>& inputs, const Kernel& kernel, const S
 
 }  // namespace
 
-GpuOperands::GpuOperands(Signature signature, bool same) : signature_(std::move(signature)) {
+GpuOperands::GpuOperands(Signature signature) : signature_(std::move(signature)) {
   std::mt19937 random(1);
   values_.reserve(signature_.in.size());
   for (const TensorDesc& desc : signature_.in) {
-    if (same) random.seed(1);
     const Values values = ExactValues(desc.present() ? desc.shape.count() : 0, -1, 1, random);
     values_.emplace_back(values.begin(), values.end());
   }

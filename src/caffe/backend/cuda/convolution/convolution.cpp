@@ -5,12 +5,13 @@
 #include <utility>
 
 #include "caffe/backend/cuda/convolution/batch_parts.hpp"
-#include "caffe/backend/cuda/convolution/channel_view_copy.hpp"
 #include "caffe/backend/cuda/convolution/depthwise.hpp"
+#include "caffe/backend/cuda/convolution/few_channels.hpp"
 #include "caffe/backend/cuda/convolution/nested_launch.hpp"
 #include "caffe/backend/cuda/convolution/small_images.hpp"
 #include "caffe/backend/cuda/convolution/space_to_depth.hpp"
 #include "caffe/backend/cuda/convolution/widening.hpp"
+#include "caffe/backend/cuda/kernels/channel_view_copy.hpp"
 #include "caffe/backend/cuda/matmul.hpp"
 #include "caffe/backend/cuda/portable/kernels.hpp"
 #include "caffe/backend/cuda/tuning/engines.hpp"
@@ -53,7 +54,9 @@ std::vector<Candidate> ThroughMatmul(const Problem& p, const Target& target) {
     matmul = {pixels, in, out, {0, false}, {1, false}};
     if (p.epilogue.addend) matmul.addend = ConvolutionDataGrad::kAddend;
   }
-  (p.direction == Direction::kForward ? matmul.result_pitch : matmul.left_pitch) = p.y.layout.pitch;
+  matmul.left_pitch = (p.direction == Direction::kForward ? p.x : p.y).layout.pitch;
+  if (p.direction != Direction::kWeightGrad) matmul.result_pitch = p.finished().layout.pitch;
+  if (p.direction == Direction::kWeightGrad && p.x.layout.pitch != 0) return {};
   return MatmulCandidates(matmul, target);
 }
 
@@ -75,6 +78,14 @@ bool MayHangCudnn(const Problem& p) {
   return false;
 }
 
+/// A family that only some problems gain from is not worth its compiler's time for a small one.
+Family CompiledIfLarge(const std::string& name, const Problem& p,
+                       std::vector<Candidate> (*candidates)(const Problem&)) {
+  constexpr double kWorthCompiling = 5e8;
+  return {name, [=] { return candidates(p); }, p.operations() >= kWorthCompiling ? 4 : 0, "",
+          /*compiles=*/true};
+}
+
 /// The families that run the problem as it is. Where nothing is timed, the first usable one is
 /// taken.
 std::vector<Family> DirectFamilies(const Problem& p, const Target& target, Engine engine) {
@@ -82,9 +93,15 @@ std::vector<Family> DirectFamilies(const Problem& p, const Target& target, Engin
   if (MayHangCudnn(p)) engine = Engine::kCaffe;
   const bool ours = engine != Engine::kCudnn;
   std::vector<Family> families;
-  if (ours && optional.hopper != nullptr)
-    families.push_back({"Hopper", [=] { return optional.hopper(p); }});
-  if (p.fused_region) return families;
+  if (ours && optional.hopper != nullptr) {
+    if (!p.prologue) {
+      families.push_back({.name = "Hopper",
+                          .list = [=] { return optional.hopper(p); },
+                          .compiles = p.fused_region != nullptr});
+    }
+    if (!p.joined.present()) families.push_back(CompiledIfLarge("halo", p, optional.halo));
+  }
+  if (p.fused()) return families;
   if (p.geometry.is_product() && (ours || NeedsMorePrecisionThanCudnn(p))) {
     const auto through = [target](const Problem& part) { return ThroughMatmul(part, target); };
     families.push_back({p.epilogue.Head().empty() ? "cuBLASLt" : "fused cuBLASLt",
@@ -120,7 +137,7 @@ std::vector<Family> SpaceToDepthFamilies(const Problem& p, const Target& target,
   const ConvGeometry& g = p.geometry;
   if (p.direction == Direction::kDataGrad || g.rank() != 2 || g.groups != 1 || p.x.shape[1] >= 8 ||
       g.dilation != std::vector<int64_t>{1, 1} || target.precision == Precision::kFp32 ||
-      p.weights.dtype != p.x.dtype ||
+      p.weights.dtype != p.x.dtype || p.prologue ||
       (p.direction == Direction::kWeightGrad && !p.epilogue.empty())) {
     return {};
   }
@@ -133,11 +150,12 @@ std::vector<Family> SpaceToDepthFamilies(const Problem& p, const Target& target,
       continue;
     const Problem rearranged{p.direction, to_depth.geometry(), to_depth.image(), to_depth.weights(),
                              p.y,         p.epilogue,          p.fused_region};
-    Append(families,
-           Transform(DirectFamilies(rearranged, target, engine),
-                     Text(patch[0], 'x', patch[1], " patches, "), [=](const Kernel& kernel) {
-                       return WithSpaceToDepth(to_depth, rearranged.direction, kernel);
-                     }));
+    std::vector<Family> direct = DirectFamilies(rearranged, target, engine);
+    std::erase_if(direct, [](const Family& family) { return family.name == "halo"; });
+    Append(families, Transform(std::move(direct), Text(patch[0], 'x', patch[1], " patches, "),
+                               [=](const Kernel& kernel) {
+                                 return WithSpaceToDepth(to_depth, rearranged.direction, kernel);
+                               }));
   }
   return families;
 }
@@ -162,21 +180,24 @@ std::vector<Family> WidenedFamilies(const Problem& p, const Target& target) {
 std::vector<Candidate> DepthwiseCandidates(const Problem& p) {
   std::vector<Candidate> candidates;
   for (const DepthwiseTiling& tile : DepthwiseTilings(p))
-    candidates.push_back(Built(MakeDepthwise(p, tile)));
+    candidates.emplace_back([=] { return MakeDepthwise(p, tile); });
   if (p.epilogue.Tail().empty()) return candidates;
   const Problem bare = p.With({});
-  candidates.push_back(Built(WithEpiloguePass(MakeDepthwise(bare, DepthwiseTilings(bare).front()),
-                                              p.direction, p.epilogue, p.finished())));
+  candidates.emplace_back([=] {
+    return WithEpiloguePass(MakeDepthwise(bare, DepthwiseTilings(bare).front()), p.direction,
+                            p.epilogue, p.finished());
+  });
   return candidates;
 }
 
-std::vector<Family> DenseFamilies(const Problem& p, const Target& target, Engine engine) {
+std::vector<Family> AllFamilies(const Problem& p, const Target& target, Engine engine) {
   std::vector<Family> families;
   if (engine != Engine::kCudnn) {
     if (!DepthwiseTilings(p.With({})).empty())
-      families.push_back({"depthwise", [=] { return DepthwiseCandidates(p); }});
-    if (!p.fused_region)
-      families.push_back({"small images", [=] { return SmallImageCandidates(p); }});
+      families.push_back(
+          {.name = "depthwise", .list = [=] { return DepthwiseCandidates(p); }, .compiles = true});
+    families.push_back(CompiledIfLarge("few channels", p, FewChannelCandidates));
+    if (!p.fused()) families.push_back({"small images", [=] { return SmallImageCandidates(p); }});
   }
   Append(families, SpaceToDepthFamilies(p, target, engine));
   Append(families, DirectFamilies(p, target, engine));
@@ -184,32 +205,41 @@ std::vector<Family> DenseFamilies(const Problem& p, const Target& target, Engine
   return families;
 }
 
-/// Runs `inner`, a kernel for a dense y, on a dense copy of the channel view y in the workspace.
-Kernel WithDenseCopy(const Problem& p, const Kernel& inner) {
-  return WrapKernel(inner, {p.y.bytes()}, [=](NestedLaunch& nested) {
+/// Runs `inner`, a kernel for dense images, on copies of the channel views in the workspace.
+Kernel WithDenseCopies(const Problem& p, const Kernel& inner) {
+  // The two inputs, then the result.
+  std::array<TensorDesc, 3> operands = {p.x, p.weights, p.y};
+  if (p.direction == Direction::kDataGrad) std::swap(operands[0], operands[2]);
+  if (p.direction == Direction::kWeightGrad) std::swap(operands[1], operands[2]);
+  std::vector<size_t> bytes;
+  for (const TensorDesc& desc : operands)
+    bytes.push_back(desc.layout.pitch != 0 ? desc.bytes() : 0);
+  return WrapKernel(inner, bytes, [=](NestedLaunch& nested) {
     const Launch& launch = nested.launch;
-    void* const dense = nested.scratch[0];
-    if (p.direction == Direction::kForward) {
-      nested.outputs[0] = dense;
-      nested.run_inner();
-      return CopyIntoChannelView(p.y, launch.out(), dense, launch.stream);
+    for (int i = 0; i < 2; ++i) {
+      if (bytes[i] == 0) continue;
+      nested.inputs[i] = nested.scratch[i];
+      CopyOutOfChannelView(operands[i], launch.in(i), nested.scratch[i], launch.stream);
     }
-    void*& dy = nested.inputs[p.direction == Direction::kDataGrad ? 0 : 1];
-    CopyOutOfChannelView(p.y, std::exchange(dy, dense), dense, launch.stream);
+    if (bytes[2] == 0) return nested.run_inner();
+    nested.outputs[0] = nested.scratch[2];
     nested.run_inner();
+    CopyIntoChannelView(operands[2], launch.out(), nested.scratch[2], launch.stream);
   });
 }
 
-std::vector<Family> ChannelViewFamilies(const Problem& p, const Target& target, Engine engine) {
+/// For the kernels that cannot work on a problem's channel views, or only slowly.
+std::vector<Family> CopyingFamilies(const Problem& p, const Target& target, Engine engine) {
+  if (p.fused()) return {};
   Problem dense = p;
-  dense.y.layout.pitch = 0;
-  std::vector<Family> families = DirectFamilies(p, target, engine);
-  for (Family& copied : Transform(DenseFamilies(dense, target, engine), "copied, ",
-                                  [=](const Kernel& kernel) { return WithDenseCopy(p, kernel); })) {
-    copied.tries = 1;
-    families.push_back(std::move(copied));
-  }
-  return families;
+  dense.x.layout.pitch = dense.y.layout.pitch = 0;
+  std::vector<Family> families = AllFamilies(dense, target, engine);
+  std::erase_if(families, [](const Family& family) {
+    return family.name == "Hopper" || family.name == "halo" || family.name == "portable";
+  });
+  for (Family& family : families) family.tries = std::min(family.tries, 1);
+  return Transform(std::move(families), "copied, ",
+                   [=](const Kernel& kernel) { return WithDenseCopies(p, kernel); });
 }
 
 }  // namespace
@@ -217,9 +247,7 @@ std::vector<Family> ChannelViewFamilies(const Problem& p, const Target& target, 
 CandidateList WithRestOfEpilogue(const Problem& p, bool does_head, const CandidatesFor& product) {
   const Problem part = p.With(does_head ? p.epilogue.Head() : Epilogue{});
   const Epilogue rest = does_head ? p.epilogue.Tail() : p.epilogue;
-  return [=]() -> std::vector<Candidate> {
-    if (!rest.empty() && p.finished().layout.pitch != 0)
-      return {};  // The pass cannot write a view.
+  return [=] {
     return Transform(product(part), [=](const Kernel& kernel) {
       return WithEpiloguePass(kernel, p.direction, rest, p.finished());
     });
@@ -228,7 +256,7 @@ CandidateList WithRestOfEpilogue(const Problem& p, bool does_head, const Candida
 
 std::vector<Family> FamiliesFor(const Problem& problem, const Target& target, int halvings) {
   if (halvings > 0) {
-    if (problem.fused_region) return {};
+    if (problem.fused()) return {};
     const std::optional<Problem> part = BatchPart(problem, halvings);
     if (!part) return {};
     return Transform(FamiliesFor(*part, target), "", [problem, part](const Kernel& kernel) {
@@ -236,8 +264,10 @@ std::vector<Family> FamiliesFor(const Problem& problem, const Target& target, in
     });
   }
   const Engine engine = EngineFor(problem, target);
-  return problem.y.layout.pitch != 0 ? ChannelViewFamilies(problem, target, engine)
-                                     : DenseFamilies(problem, target, engine);
+  if (problem.joined.present()) return DirectFamilies(problem, target, engine);
+  std::vector<Family> families = AllFamilies(problem, target, engine);
+  if (problem.HasView()) Append(families, CopyingFamilies(problem, target, engine));
+  return families;
 }
 
 }  // namespace caffe::core::cuda

@@ -32,7 +32,7 @@ std::vector<DepthwiseTiling> DepthwiseTilings(const ConvolutionProblem& p) {
   constexpr int64_t kMostTaps = 121, kMostStride = 4;
   const ConvGeometry& g = p.geometry;
   if (g.rank() != 2 || p.x.shape[1] != g.groups || p.y.shape[1] != g.groups || g.groups == 1 ||
-      TapsOf(p) > kMostTaps || p.epilogue.mask || p.weights.dtype != p.x.dtype) {
+      TapsOf(p) > kMostTaps || p.epilogue.mask || p.weights.dtype != p.x.dtype || p.ReadsView()) {
     return {};
   }
   for (const int axis : {0, 1}) {

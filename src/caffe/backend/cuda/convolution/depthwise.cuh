@@ -132,7 +132,7 @@ struct DepthwisePass : DepthwiseOperands<Finish> {
   __device__ void Use(const State& state, int, int offset, Sums<2, V>& sums) const {
     const Finish finisher = this->finisher.Specialized();
     const Tile tile(this->shape, offset);
-    if (finisher.addend != nullptr || finisher.partner != nullptr) {
+    if (finisher.addend != nullptr || finisher.partner.memory != nullptr) {
 #pragma unroll
       for (int k = 0; k < Tile::kResults; ++k) finisher.Prefetch(max(tile.Offset(k), 0));
     }

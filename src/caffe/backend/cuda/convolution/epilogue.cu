@@ -10,7 +10,7 @@ struct EpiloguePass {
     Pack<T, V> product;
     FinisherRow<T, V> operands;
   };
-  const T* product;
+  Pitched<const T> product;
   Finisher<T, kForward> finisher;
 
   __device__ Pack<T, V> Begin(int column) const { return finisher.template Bias<V>(column); }
@@ -26,11 +26,13 @@ struct EpiloguePass {
 };
 
 template <typename T, int V, bool kForward>
-void RunEpiloguePass(const Epilogue& epilogue, const ColumnTiling& tiling, const void* product,
-                     const Launch& launch) {
-  EpiloguePass<T, V, kForward> pass{static_cast<const T*>(product), {epilogue, launch}};
+void RunEpiloguePass(const Epilogue& epilogue, const ColumnTiling& tiling, const TensorDesc& format,
+                     const void* product, const Launch& launch) {
+  EpiloguePass<T, V, kForward> pass{
+      WithPitch(static_cast<const T*>(product), tiling.channels, format.layout.pitch),
+      {epilogue, format, launch}};
   const bool gates = epilogue.gate != Epilogue::Gate::kNone && !epilogue.gate_only_sums;
-  if (epilogue.Head().empty() && !gates) pass.finisher.result = nullptr;
+  if (epilogue.Head().empty() && !gates) pass.finisher.result.memory = nullptr;
   RunColumns<V, Sweep::kDown>(tiling, pass, static_cast<float*>(launch.workspace), launch.stream);
   FinishSums(epilogue, tiling.row_blocks, tiling.channels, launch);
 }
@@ -48,8 +50,8 @@ Kernel WithEpiloguePass(const Kernel& product, Direction direction, const Epilog
     Kernel both = product;
     both.run = [=, multiply = product.run](const Launch& launch) {
       multiply(launch);
-      run(epilogue, tiling, direction == Direction::kWeightGrad ? launch.in(1) : launch.out(),
-          launch);
+      run(epilogue, tiling, result,
+          direction == Direction::kWeightGrad ? launch.in(1) : launch.out(), launch);
     };
     both.workspace_bytes = std::max(product.workspace_bytes, tiling.partials(2) * sizeof(float));
     both.note += ", then a pass";

@@ -17,10 +17,14 @@ struct Epilogue {
   bool gate_only_sums = false;
   /// How many sums of each channel go to output 1. A weight gradient may have one, that of dy.
   int sums = 0;
+  /// Layout::pitch of the data gradient's partner, or of the values that are its gate.
+  int partner_pitch = 0;
 
   /// Head is the part of the epilogue that cuDNN and cuBLASLt can fuse, and Tail is the rest.
   Epilogue Head() const { return {bias, addend, relu}; }
-  Epilogue Tail() const { return {false, false, false, mask, gate, gate_only_sums, sums}; }
+  Epilogue Tail() const {
+    return {false, false, false, mask, gate, gate_only_sums, sums, partner_pitch};
+  }
   bool empty() const { return *this == Epilogue{}; }
   bool operator==(const Epilogue&) const = default;
 };

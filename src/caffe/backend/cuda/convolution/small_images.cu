@@ -268,15 +268,16 @@ std::optional<Kernel> MakeSmall(const ConvolutionProblem& p, const SmallShape& s
 
   const Epilogue head = p.epilogue.Head();
   const auto weight_count = static_cast<int>(p.weights.shape.count());
-  const auto run = [=, direction = p.direction, dtype = p.weights.dtype](const Launch& launch) {
+  const auto run = [=, direction = p.direction, dtype = p.weights.dtype,
+                    result = p.finished()](const Launch& launch) {
     const auto start = [&](auto kernel, const auto& last) {
       LaunchGrid(kernel, grid, launch.stream, s, Divisor(s.plane_cells), launch.in<T>(0),
                  launch.in<T>(1), last);
     };
     if (direction == Direction::kForward)
-      return start(SmallCorrelateKernel<T, true>, Finisher<T, true>(head, launch));
+      return start(SmallCorrelateKernel<T, true>, Finisher<T, true>(head, result, launch));
     if (direction == Direction::kDataGrad)
-      return start(SmallCorrelateKernel<T, false>, Finisher<T, false>(head, launch));
+      return start(SmallCorrelateKernel<T, false>, Finisher<T, false>(head, result, launch));
     auto* partials = static_cast<float*>(launch.workspace);
     start(SmallWeightGradKernel<T>, partials);
     SumPartials({partials, batch, weight_count}, launch.out(), dtype, launch.stream);
@@ -288,7 +289,8 @@ std::optional<Kernel> MakeSmall(const ConvolutionProblem& p, const SmallShape& s
 }  // namespace
 
 std::vector<Candidate> SmallImageCandidates(const ConvolutionProblem& p) {
-  if (!IsHalf(p.x.dtype) || (p.x.shape[1] % 8 == 0 && p.y.shape[1] % 8 == 0)) return {};
+  if (!IsHalf(p.x.dtype) || p.ReadsView() || (p.x.shape[1] % 8 == 0 && p.y.shape[1] % 8 == 0))
+    return {};
   const std::optional<SmallShape> shape = SmallShapeOf(p);
   if (!shape) return {};
   const auto make = p.x.dtype == DType::kF16 ? MakeSmall<__half> : MakeSmall<__nv_bfloat16>;

@@ -77,16 +77,19 @@ std::vector<Widening> Widening::Of(const ConvolutionProblem& p) {
   constexpr int64_t kWideEnough = 64, kMostDepth = 1024;
   const ConvGeometry& g = p.geometry;
   const int64_t inputs = p.weights.shape[1], outputs = p.weights.shape[0] / g.groups;
-  if (g.rank() != 2 || !IsHalf(p.x.dtype) || p.weights.dtype != p.x.dtype ||
-      p.y.layout.pitch != 0 || (p.direction == Direction::kWeightGrad && !p.epilogue.empty())) {
+  if (g.rank() != 2 || !IsHalf(p.x.dtype) || p.weights.dtype != p.x.dtype || p.HasView() ||
+      p.prologue || (p.direction == Direction::kWeightGrad && !p.epilogue.empty())) {
     return {};
   }
   std::vector<Widening> found;
   if (g.groups > 1) {
-    int64_t groups = std::min(g.groups, kWideEnough / std::max(inputs, outputs));
-    while (groups > 1 && (g.groups % groups != 0 || std::gcd(inputs, outputs) * groups % 8 != 0))
-      --groups;
-    if (groups > 1 && inputs > 1) found.push_back(Widening(p, groups, 1));
+    for (const int64_t channels : {kWideEnough, kWideEnough / 2}) {
+      int64_t groups = std::min(g.groups, channels / std::max(inputs, outputs));
+      while (groups > 1 && (g.groups % groups != 0 || std::gcd(inputs, outputs) * groups % 8 != 0))
+        --groups;
+      if (groups > 1 && inputs > 1 && (found.empty() || found.back().groups_ != groups))
+        found.push_back(Widening(p, groups, 1));
+    }
     return found;
   }
   const int64_t row = g.is_product() ? p.y.shape.batch() * p.y.shape.pixels() : p.y.shape[3];

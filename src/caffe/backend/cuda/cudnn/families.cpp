@@ -76,7 +76,7 @@ std::vector<Family> CudnnFamilies(const ConvolutionProblem& p, const Target& tar
   const bool inexact_on_planes = p.direction == Direction::kWeightGrad &&
                                  p.geometry.kernel == std::vector<int64_t>{5, 5} &&
                                  p.geometry.stride == std::vector<int64_t>{1, 1};
-  if (true_fp32 && !inexact_on_planes && p.y.layout.pitch == 0) {
+  if (true_fp32 && !inexact_on_planes && !p.HasView()) {
     families.push_back({"cuDNN on planes",
                         WithRestOfEpilogue(p, /*does_head=*/false,
                                            [target](const ConvolutionProblem& part) {

@@ -11,7 +11,9 @@ namespace {
 
 std::vector<Candidate> Candidates(const ConvolutionProblem& p) {
   const std::optional<Operands> found = Operands::Of(p);
-  if (CurrentGpuInfo().capability != 90 || !found) return {};
+  if (CurrentGpuInfo().capability != 90 || !found ||
+      (p.joined.present() && p.joined.shape[1] % 8 != 0))
+    return {};
   const Operands& o = *found;
   const int64_t units = o.taps() * CeilDiv(o.channels / o.groups, kBox);
   std::vector<Candidate> candidates;
@@ -25,7 +27,7 @@ std::vector<Candidate> Candidates(const ConvolutionProblem& p) {
 
   const int64_t columns = o.results / o.groups;
   for (const bool wide : {true, false}) {
-    if (columns > kBox || !wide) candidates.push_back(Built(MakeTiled(p, o, wide)));
+    if (columns > kBox || !wide) candidates.emplace_back([=] { return MakeTiled(p, o, wide); });
   }
   if (p.direction != Direction::kForward || p.fused_region || !p.epilogue.Tail().empty())
     return candidates;
@@ -37,7 +39,11 @@ std::vector<Candidate> Candidates(const ConvolutionProblem& p) {
   return candidates;
 }
 
-const bool kHopperRegistered = (OptionalKernels::Get().hopper = Candidates) != nullptr;
+const bool kHopperRegistered = [] {
+  OptionalKernels::Get().hopper = Candidates;
+  OptionalKernels::Get().halo = HaloCandidates;
+  return true;
+}();
 
 }  // namespace
 }  // namespace caffe::core::cuda::hopper

@@ -70,6 +70,15 @@ __device__ inline void LoadBox(uint32_t to, Barrier full, const CUtensorMap& map
       : "memory");
 }
 
+__device__ inline void LoadBox(uint32_t to, Barrier full, const CUtensorMap& map, int4 at,
+                               int outermost) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(to),
+      "l"(&map), "r"(full.address), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(outermost)
+      : "memory");
+}
+
 /// `at` is the channel, column, row and image of the first window's corner.
 __device__ inline void LoadWindows(uint32_t to, Barrier full, const CUtensorMap& map, int4 at,
                                    uint16_t across, uint16_t down) {
@@ -101,28 +110,33 @@ __device__ inline void StoreInCluster(int block, uint32_t address, float first, 
       : "memory");
 }
 
-/// Describes 16 terms of the sum, from the `16 * part`-th on, in swizzled boxes of 64 x 64 that
-/// follow each other from `address`.
-template <Major kMajor>
+/// Waits for `threads` threads at one of the block's barriers other than __syncthreads' 0.
+__device__ inline void SyncThreads(int barrier, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+/// Describes 16 terms of the sum, from the `16 * part`-th on, in swizzled boxes that follow each
+/// other from `address`. A box has kRows rows of kRun elements.
+template <Major kMajor, int kRun = 64, int kRows = 64>
 __device__ uint64_t Factor(uint32_t address, int part) {
-  constexpr uint64_t kSwizzled = uint64_t{1} << 62;
-  constexpr uint64_t kBetweenEights = uint64_t{1024 / 16} << 32;
-  constexpr uint64_t kBetweenBoxes = uint64_t{kMajor == Major::kMn ? 8192 / 16 : 1} << 16;
-  const uint32_t start = ((address & 0x3FFFF) >> 4) + part * (kMajor == Major::kMn ? 128 : 2);
+  constexpr uint64_t kSwizzled = uint64_t{kRun == 64 ? 1 : kRun == 32 ? 2 : 3} << 62;
+  constexpr uint64_t kBetweenEights = uint64_t{kRun} << 32;  // These count in 16 bytes.
+  constexpr uint64_t kBetweenBoxes = uint64_t{kMajor == Major::kMn ? kRows * kRun / 8 : 1} << 16;
+  const uint32_t start = ((address & 0x3FFFF) >> 4) + part * (kMajor == Major::kMn ? 2 * kRun : 2);
   return kSwizzled | kBetweenEights | kBetweenBoxes | start;
 }
 
 // clang-format off
 #define CAFFE_SUMS4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
 #define CAFFE_SUMS16(i) CAFFE_SUMS4(i), CAFFE_SUMS4(i + 4), CAFFE_SUMS4(i + 8), CAFFE_SUMS4(i + 12)
-#define CAFFE_FIRST32 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
-#define CAFFE_SECOND32 "%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define CAFFE_FIRST16 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
+#define CAFFE_FIRST32 CAFFE_FIRST16 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define CAFFE_FIRST64 CAFFE_FIRST32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 #define CAFFE_WGMMA_AS(type, columns, registers, adds, factors, majors, ...)                       \
   asm volatile("{\n.reg .pred adds;\nsetp.ne.b32 adds, " adds ", 0;\n"                             \
                "wgmma.mma_async.sync.aligned.m64n" columns "k16.f32." type "." type                \
                " {" registers "}, " factors ", adds, 1, 1, " majors ";\n}"                         \
-               : __VA_ARGS__                                                                       \
-               : "r"(int{accumulate}), "l"(left), "l"(right), "n"(int(kLeft)), "n"(int(kRight)))
+               : __VA_ARGS__ : CAFFE_FACTORS)
 #define CAFFE_WGMMA(...)                                                                           \
   if constexpr (std::is_same_v<T, __half>) CAFFE_WGMMA_AS("f16", __VA_ARGS__);                     \
   else CAFFE_WGMMA_AS("bf16", __VA_ARGS__)
@@ -132,21 +146,41 @@ __device__ uint64_t Factor(uint32_t address, int part) {
 /// 8 * j + 2 * (lane % 4) + e.
 template <typename T, Major kLeft, Major kRight, int kCount>
 __device__ void StartProduct(float (&sums)[kCount], uint64_t left, uint64_t right, bool accumulate) {
+#define CAFFE_FACTORS "r"(int{accumulate}), "l"(left), "l"(right), "n"(int(kLeft)), "n"(int(kRight))
   if constexpr (kCount == 4) {
     CAFFE_WGMMA("8", "%0,%1,%2,%3", "%4", "%5, %6", "%7, %8", CAFFE_SUMS4(0));
   } else if constexpr (kCount == 32) {
     CAFFE_WGMMA("64", CAFFE_FIRST32, "%32", "%33, %34", "%35, %36", CAFFE_SUMS16(0), CAFFE_SUMS16(16));
   } else {
     static_assert(kCount == 64);
-    CAFFE_WGMMA("128", CAFFE_FIRST32 "," CAFFE_SECOND32, "%64", "%65, %66", "%67, %68",
+    CAFFE_WGMMA("128", CAFFE_FIRST64, "%64", "%65, %66", "%67, %68",
                 CAFFE_SUMS16(0), CAFFE_SUMS16(16), CAFFE_SUMS16(32), CAFFE_SUMS16(48));
   }
+#undef CAFFE_FACTORS
+}
+
+/// Likewise adds a product whose left factor is in registers, as LoadMatrices leaves it. Those must
+/// not change before the product is done.
+template <typename T, Major kRight, int kCount>
+__device__ void StartProduct(float (&sums)[kCount], const uint32_t (&left)[4], uint64_t right) {
+#define CAFFE_FACTORS "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right), "n"(int(kRight))
+  if constexpr (kCount == 16) {
+    CAFFE_WGMMA("32", CAFFE_FIRST16, "1", "{%16,%17,%18,%19}, %20", "%21", CAFFE_SUMS16(0));
+  } else if constexpr (kCount == 32) {
+    CAFFE_WGMMA("64", CAFFE_FIRST32, "1", "{%32,%33,%34,%35}, %36", "%37", CAFFE_SUMS16(0), CAFFE_SUMS16(16));
+  } else {
+    static_assert(kCount == 64);
+    CAFFE_WGMMA("128", CAFFE_FIRST64, "1", "{%64,%65,%66,%67}, %68", "%69",
+                CAFFE_SUMS16(0), CAFFE_SUMS16(16), CAFFE_SUMS16(32), CAFFE_SUMS16(48));
+  }
+#undef CAFFE_FACTORS
 }
 
 #undef CAFFE_WGMMA
 #undef CAFFE_WGMMA_AS
-#undef CAFFE_SECOND32
+#undef CAFFE_FIRST64
 #undef CAFFE_FIRST32
+#undef CAFFE_FIRST16
 #undef CAFFE_SUMS16
 #undef CAFFE_SUMS4
 // clang-format on

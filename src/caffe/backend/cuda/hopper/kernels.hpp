@@ -10,6 +10,15 @@ Kernel MakeTiled(const ConvolutionProblem& problem, const Operands& operands, bo
 /// That kernel, for a problem whose epilogue is a region.
 KernelSource TiledSource(const ConvolutionProblem& problem, bool wide);
 
+/// Direct convolutions, with any prologue.
+std::vector<Candidate> HaloCandidates(const ConvolutionProblem& problem);
+/// Their kernels, for a GPU with so many multiprocessors.
+std::vector<KernelSource> HaloSources(const ConvolutionProblem& problem, int multiprocessors);
+
+/// Those of the weights' gradient, and their kernel.
+std::vector<Candidate> HaloGradCandidates(const ConvolutionProblem& problem);
+KernelSource HaloGradSource(const ConvolutionProblem& problem);
+
 /// The forward direction for few pixels, with no more epilogue than a library's. Each tile's sum is
 /// shared among 1, 2, 4 or 8 blocks, at most as many as it has units.
 Kernel MakeSplit(const ConvolutionProblem& problem, const Operands& operands, int splits);

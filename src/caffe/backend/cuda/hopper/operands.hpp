@@ -21,7 +21,8 @@ class Operands {
   /// Boxes of 64 outputs, for one tap and group.
   CUtensorMap Weights(const void* memory) const;
   /// A matrix with a row for each place of the window and `results` columns, in boxes of `rows`.
-  CUtensorMap Result(const void* memory, int rows) const;
+  /// `pitch` is that of its layout.
+  CUtensorMap Result(const void* memory, int rows, int pitch) const;
 
   /// Whether the image is a matrix with a row for each place.
   bool flat() const {
@@ -37,7 +38,7 @@ class Operands {
   /// The image's channels, and how far apart its pixels and rows are. Where pixels are narrow, a
   /// row of the window counts as one wide pixel, and those overlap.
   int channels, pixel_pitch, row_pitch;
-  int results, result_pitch;
+  int results;
   /// The input and output channels of one group of the weights.
   int inputs, outputs;
 };

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "caffe/backend/cuda/hopper/instructions.cuh"
+#include "caffe/backend/cuda/hopper/staged_epilogue.cuh"
 #include "caffe/backend/cuda/hopper/window_axis.hpp"
 
 #ifndef __CUDACC_RTC__
@@ -64,10 +65,10 @@ class Pipeline {
     if (threadIdx.x % 32 == 0) Empty(stage).Arrive();
   }
 
-  /// Sums the products of the next `steps` stages, at least one. `also(i, factor, accumulate)` may
-  /// start more products with the i-th left box.
+  /// Sums the products of the next `steps` stages, at least one, and to `tile` if `adds`. `also(i,
+  /// factor, accumulate)` may start more products with the i-th left box.
   template <typename T, Major kLeftMajor, Major kRightMajor, typename Also>
-  __device__ void Multiply(Tile& tile, int steps, Also also) {
+  __device__ void Multiply(Tile& tile, int steps, bool adds, Also also) {
     int before = 0;
 #pragma unroll 1
     for (int step = 0; step < steps; ++step) {
@@ -79,8 +80,8 @@ class Pipeline {
 #pragma unroll
         for (int i = 0; i < kLeft; ++i) {
           const uint64_t factor = Factor<kLeftMajor>(left() + i * kBoxBytes, part);
-          StartProduct<T, kLeftMajor, kRightMajor>(tile[i], factor, right, step + part > 0);
-          also(i, factor, step + part > 0);
+          StartProduct<T, kLeftMajor, kRightMajor>(tile[i], factor, right, adds || step + part > 0);
+          also(i, factor, adds || step + part > 0);
         }
       }
       CommitProducts();
@@ -95,8 +96,8 @@ class Pipeline {
     for (int i = 0; i < kLeft; ++i) Pin(tile[i]);
   }
   template <typename T, Major kLeftMajor, Major kRightMajor>
-  __device__ void Multiply(Tile& tile, int steps) {
-    Multiply<T, kLeftMajor, kRightMajor>(tile, steps, [](int, uint64_t, bool) {});
+  __device__ void Multiply(Tile& tile, int steps, bool adds = false) {
+    Multiply<T, kLeftMajor, kRightMajor>(tile, steps, adds, [](int, uint64_t, bool) {});
   }
 
  private:
@@ -125,7 +126,7 @@ __device__ inline bool IsProducerWarp() {
   return __shfl_sync(~0U, threadIdx.x, 0) >= kConsumerThreads;
 }
 
-__device__ inline void SyncConsumers() { asm volatile("bar.sync 1, 128;" ::: "memory"); }
+__device__ inline void SyncConsumers() { SyncThreads(1, kConsumerThreads); }
 
 /// Finds boxes in the image. A unit is one box of one tap's channels, within a group.
 struct Windows {
@@ -166,22 +167,6 @@ struct Windows {
   Divisor chunks;
   int units;
 };
-
-/// The swizzled column of two neighbouring accumulators in a row that is staged in shared memory.
-/// It avoids bank conflicts, both when they are written in wgmma's layout and when they are read
-/// eight at a time.
-__device__ inline int StagedColumn(int row, int eight, int within) {
-  return 8 * (eight ^ (row & 3)) + (within ^ (eight & 4));
-}
-
-__device__ inline void ReadStaged(const float* staged_row, int row, int eight, float (&values)[8]) {
-#pragma unroll
-  for (int first = 0; first < 8; first += 4) {
-    const Pack<float, 4> four = Load<4>(staged_row + StagedColumn(row, eight, first));
-#pragma unroll
-    for (int i = 0; i < 4; ++i) values[first + i] = four[i];
-  }
-}
 
 #ifndef __CUDACC_RTC__
 /// Calls `use(T{})` with the C++ type of bf16 or fp16.

@@ -13,7 +13,7 @@ using SplitPipeline = Pipeline<1, 1, kBox * kBox * sizeof(float)>;
 
 struct SplitShape {
   Windows windows;
-  int places, result_pitch, group_results;
+  int places, results, group_results;
   Divisor splits, group_tiles, groups;  ///< A block's number is (row tile, group, tile, split).
   Divisor own_rows;                     ///< How many rows of a tile each block finishes.
 };
@@ -69,7 +69,7 @@ __global__ void __launch_bounds__(kBlockThreads, kBlocksAtOnce)
     const int place = tile * kBox + split * own_rows + row(pass);
     const bool real =
         row(pass) < own_rows && place < shape.places && within + eight * 8 < shape.group_results;
-    return real ? place * shape.result_pitch + column : -1;
+    return real ? place * shape.results + column : -1;
   };
   const Pack<T, 8> bias = finisher.template Bias<8>(offset(0) >= 0 ? column : 0);
   FinisherRow<T, 8> operands[kPasses];
@@ -84,10 +84,11 @@ __global__ void __launch_bounds__(kBlockThreads, kBlocksAtOnce)
   for (int row_group = 0; row_group < 2; ++row_group) {
     int owner = threadIdx.x / 32 * 16 + row_group * 8 + lane / 4;
     const int own_row = shape.own_rows.DivMod(owner);
-    const float* inbox = pipeline.scratch() + (split * own_rows + own_row) * kBox;
+    const float* inbox = pipeline.scratch() + split * own_rows * kBox;
 #pragma unroll
     for (int j = 0; j < kBox / 8; ++j) {
-      StoreInCluster(owner, SharedAddress(inbox + StagedColumn(own_row, j, lane % 4 * 2)),
+      StoreInCluster(owner,
+                     SharedAddress(inbox + StagedRows<kBox>::At(own_row, 8 * j + lane % 4 * 2)),
                      products[0][4 * j + 2 * row_group], products[0][4 * j + 2 * row_group + 1]);
     }
   }
@@ -99,9 +100,9 @@ __global__ void __launch_bounds__(kBlockThreads, kBlocksAtOnce)
   for (int pass = 0; pass < kPasses; ++pass) {
     if (offset(pass) < 0) continue;
     float values[8] = {};
-    for (int from = row(pass); from < kBox; from += own_rows) {
+    for (int from = 0; from < kBox; from += own_rows) {
       float part[8];
-      ReadStaged(pipeline.scratch() + from * kBox, row(pass), eight, part);
+      StagedRows<kBox>{pipeline.scratch() + from * kBox}.Read(row(pass), 8 * eight, part);
 #pragma unroll
       for (int i = 0; i < 8; ++i) values[i] += part[i];
     }
@@ -115,14 +116,14 @@ Kernel MakeSplit(const ConvolutionProblem& problem, const Operands& operands, in
   const int group_results = operands.results / operands.groups;
   const int64_t group_tiles = CeilDiv(group_results, kBox);
   const SplitShape shape{
-      Windows(operands), operands.places(),    operands.result_pitch,    group_results,
+      Windows(operands), operands.places(),    operands.results,         group_results,
       Divisor(splits),   Divisor(group_tiles), Divisor(operands.groups), Divisor(kBox / splits)};
   const Grid grid{dim3(CeilDiv(operands.places(), kBox) * operands.groups * group_tiles * splits),
                   kBlockThreads, SplitPipeline::kSharedBytes, static_cast<unsigned>(splits)};
   return WithHalf(operands.dtype, [&]<typename T>(T) {
-    const auto run = [=, epilogue = problem.epilogue](const Launch& launch) {
+    const auto run = [=, epilogue = problem.epilogue, y = problem.y](const Launch& launch) {
       LaunchGrid(SplitKernel<T>, grid, launch.stream, operands.Image(launch.in(0), kBox),
-                 operands.Weights(launch.in(1)), shape, Finisher<T, true>(epilogue, launch));
+                 operands.Weights(launch.in(1)), shape, Finisher<T, true>(epilogue, y, launch));
     };
     return Kernel{run, 0, "64x64 in " + std::to_string(splits)};
   });

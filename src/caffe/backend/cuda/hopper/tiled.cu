@@ -1,4 +1,5 @@
 #include "caffe/backend/cuda/hopper/kernels.hpp"
+#include "caffe/backend/cuda/hopper/tensor_map.hpp"
 #include "caffe/backend/cuda/hopper/tiled.cuh"
 #include "caffe/backend/cuda/region/launch.cuh"
 #include "caffe/error.hpp"
@@ -14,7 +15,6 @@ TiledShape ShapeOf(const Operands& operands, int columns) {
   return {Windows(operands),
           operands.places(),
           operands.results,
-          operands.result_pitch,
           group_results,
           operands.taps(),
           Divisor(group_tiles),
@@ -50,15 +50,28 @@ Kernel MakeTiled(const ConvolutionProblem& problem, const Operands& operands, bo
     kernel = [compiled = JitKernel(TiledSource(problem, wide))] { return compiled.get(); };
   const Grid grid{dim3(shape.teams * shape.group_tiles.value() * operands.groups), kTiledThreads,
                   size_t(wide ? TiledPipeline<2>::kSharedBytes : TiledPipeline<1>::kSharedBytes)};
-  const auto run = [=](const Launch& launch) {
+  const auto run = [=, joined = problem.joined](const Launch& launch) {
     // A precompiled kernel takes only its first part, the plain Finisher.
     const JitEpilogue::Arguments finisher = epilogue.Bind(launch);
-    const auto beside = [&](const void* operand) {
-      return operand != nullptr ? operands.Result(operand, kTileRows) : CUtensorMap{};
+    const auto beside = [&](const void* operand, int gap) {
+      return operand != nullptr ? operands.Result(operand, kTileRows, operands.results + gap)
+                                : CUtensorMap{};
     };
-    const TiledMaps maps{operands.Image(launch.in(0), kTileRows), operands.Weights(launch.in(1)),
-                         beside(finisher.addend), beside(finisher.partner)};
-    LaunchCompiled(kernel(), grid, launch.stream, maps, shape, finisher, launch.workspace);
+    TiledMaps maps{operands.Image(launch.in(0), kTileRows), operands.Weights(launch.in(1)),
+                   beside(finisher.addend, 0),
+                   beside(finisher.partner.memory, finisher.partner.gap)};
+    TiledShape bound = shape;
+    if (joined.present()) {
+      const auto matrix = [&](int input, int rows, int box_rows) {
+        return TiledMap(joined.dtype, launch.in(input), {{joined.shape[1], kBox}, {rows, box_rows}},
+                        joined.shape[1]);
+      };
+      maps.joined_image = matrix(JoinedProducts::kX, shape.places, kTileRows);
+      maps.joined_weights = matrix(JoinedProducts::kWeights, shape.results, kBox);
+      bound.joined_units = static_cast<int>(CeilDiv(joined.shape[1], kBox));
+      bound.joined_bias = launch.in(JoinedProducts::kBias);
+    }
+    LaunchCompiled(kernel(), grid, launch.stream, maps, bound, finisher, launch.workspace);
     epilogue.FinishSums(shape.teams, launch);
   };
   return {run, epilogue.summed() ? sizeof(float) * shape.teams * 2 * operands.results : 0,

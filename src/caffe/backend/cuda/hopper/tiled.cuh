@@ -18,14 +18,17 @@ using TiledPipeline = Pipeline<2, kRight, 4 * 8 * kRight * kBox * sizeof(float)>
 
 struct TiledShape {
   Windows windows;
-  int places, results, result_pitch, group_results, taps;
+  int places, results, group_results, taps;
   /// A block's number is (team, group, tile of the group's channels).
   Divisor group_tiles, groups;
   int teams, row_tiles;
+  /// The second product of a JoinedProducts: its boxes of channels, and its bias.
+  int joined_units;
+  const void* joined_bias;
 };
 
 struct TiledMaps {
-  CUtensorMap image, weights, addend, partner;
+  CUtensorMap image, weights, addend, partner, joined_image, joined_weights;
 };
 
 template <typename T, bool kForward, int kRight, typename Finish>
@@ -41,7 +44,7 @@ struct TiledBlock {
   }
 
   __device__ bool has_addend() const { return finisher.addend != nullptr; }
-  __device__ bool has_partner() const { return !kForward && finisher.partner != nullptr; }
+  __device__ bool has_partner() const { return !kForward && finisher.partner.memory != nullptr; }
   __device__ int first_column() const { return group * shape.group_results + within; }
   __device__ int last_tile() const { return shape.row_tiles - 1 - team; }
 
@@ -61,6 +64,15 @@ struct TiledBlock {
                     kForward ? int4{term, tap, column, group}
                              : int4{column, shape.taps - 1 - tap, term, group});
           }
+        });
+      }
+      for (int unit = 0; !kForward && unit < shape.joined_units; ++unit) {
+        pipeline.Fill([&](uint32_t left, uint32_t right, Barrier full) {
+          LoadBox(left, full, maps.joined_image, int2{unit * kBox, origin.y});
+#pragma unroll
+          for (int j = 0; j < kRight; ++j)
+            LoadBox(right + j * kBoxBytes, full, maps.joined_weights,
+                    int2{unit * kBox, within + j * kBox});
         });
       }
       if (has_addend()) LoadOperand(maps.addend, origin);
@@ -96,12 +108,14 @@ struct TiledBlock {
     const int column = first_column() + eight * 8;
     const bool real = within + eight * 8 < shape.group_results;
     const auto bias = finisher.template Bias<8>(real ? column : 0);
-    float* staged = pipeline.scratch() + threadIdx.x / 32 * 8 * kColumns;
+    const StagedRows<kColumns> staged{pipeline.scratch() + threadIdx.x / 32 * 8 * kColumns};
+    const Pack<T, 8> joined_bias = LoadIf<8>(!kForward && real && shape.joined_bias != nullptr,
+                                             static_cast<const T*>(shape.joined_bias) + column);
     Sums<2, 8> sums{};
     for (int tile = last_tile(); tile >= 0; tile -= shape.teams) {
       const int rows = real ? shape.places - tile * kTileRows : 0;
       const auto offset = [&](int row) {
-        return (tile * kTileRows + row) * shape.result_pitch + column;
+        return (tile * kTileRows + row) * shape.results + column;
       };
       unsigned gates[4 * kPasses];
 #pragma unroll
@@ -114,16 +128,21 @@ struct TiledBlock {
       typename TiledPipeline<kRight>::Tile products;
       pipeline.template Multiply<T, Major::kK, kForward ? Major::kK : Major::kMn>(
           products, shape.windows.units);
+      if (!kForward && shape.joined_units > 0)
+        pipeline.template Multiply<T, Major::kK, Major::kK>(products, shape.joined_units,
+                                                            /*adds=*/true);
       const int addend = has_addend() ? pipeline.Take() : 0;
       const int partner = has_partner() ? pipeline.Take() : 0;
 #pragma unroll
       for (int part = 0; part < 4; ++part) {
-        StageRows(products[part / 2], part % 2, staged);
+        staged.Write(products[part / 2], part % 2);
 #pragma unroll
         for (int pass = 0; pass < kPasses; ++pass) {
           const int row = RowOf(part, pass);
           float values[8];
-          ReadStaged(staged + row % 8 * kColumns, row, eight, values);
+          staged.Read(row % 8, 8 * eight, values);
+#pragma unroll
+          for (int i = 0; !kForward && i < 8; ++i) values[i] += joined_bias[i];
           const FinisherRow<T, 8> operands{ReadOperand(has_addend(), addend, row, eight),
                                            ReadOperand(has_partner(), partner, row, eight),
                                            gates[part * kPasses + pass]};
@@ -143,35 +162,13 @@ struct TiledBlock {
       Prefetch(finisher.gate + (row * shape.results + first_column()) / 8);
   }
 
-  /// Passes eight of a warp's rows through shared memory, so that each thread can read eight
-  /// neighbouring channels.
-  __device__ static void StageRows(const float (&products)[kColumns / 2], int row_group,
-                                   float* staged) {
-    const int lane = threadIdx.x % 32;
-#pragma unroll
-    for (int j = 0; j < kColumns / 8; ++j) {
-      const float pair[2] = {products[4 * j + 2 * row_group], products[4 * j + 2 * row_group + 1]};
-      Store(staged + lane / 4 * kColumns + StagedColumn(lane / 4, j, lane % 4 * 2), pair);
-    }
-    __syncwarp();
-  }
-
   __device__ void WriteSums(const Sums<2, 8>& sums, float* partials) const {
-    float* shared = pipeline.scratch();
+    const BlockSums<kColumns> block{pipeline.scratch(), kConsumerThreads / 32};
     SyncConsumers();
-#pragma unroll
-    for (int k = 0; k < 2; ++k)
-      Store(shared + (k * kConsumerThreads + threadIdx.x) * 8, sums.at[k]);
+    block.template Stage<kLanesAcross>(sums, threadIdx.x % kLanesAcross * 8);
     SyncConsumers();
-    for (int job = threadIdx.x; job < 2 * kColumns; job += kConsumerThreads) {
-      const int k = job / kColumns, c = job % kColumns;
-      float sum = 0;
-#pragma unroll
-      for (int at = 0; at < kConsumerThreads * 8; at += kColumns)
-        sum += shared[k * kConsumerThreads * 8 + at + c];
-      if (within + c < shape.group_results)
-        partials[(team * 2 + k) * shape.results + first_column() + c] = sum;
-    }
+    block.Write(partials + team * 2 * shape.results + first_column(), shape.group_results - within,
+                shape.results);
   }
 
   const TiledShape& shape;

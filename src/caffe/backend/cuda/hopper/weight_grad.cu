@@ -66,7 +66,7 @@ __global__ void __launch_bounds__(kBlockThreads, kBlocksAtOnce)
   float sums[kLeft][4];
   const uint64_t ones = Factor<Major::kK>(SharedAddress(Stages::scratch()), 0);
   pipeline.template Multiply<T, Major::kMn, Major::kMn>(
-      products, (shape.steps - 1 - team) / shape.teams + 1,
+      products, (shape.steps - 1 - team) / shape.teams + 1, /*adds=*/false,
       [&](int i, uint64_t factor, bool accumulate) {
         if constexpr (kSums)
           StartProduct<T, Major::kMn, Major::kK>(sums[i], factor, ones, accumulate);
@@ -99,6 +99,26 @@ __global__ void __launch_bounds__(kBlockThreads, kBlocksAtOnce)
   }
 }
 
+/// Enough teams to fill the GPU; or more, if a team is so large that the last wave of blocks would
+/// be nearly empty. A tile has so many `boxes`.
+int BestTeams(int64_t team_size, int64_t steps, int boxes, int64_t weights) {
+  constexpr double kBoxCycles = 160, kPartialsPerCycle = 200;
+  const int multiprocessors = CurrentGpuInfo().multiprocessors;
+  const auto cycles = [&](int64_t teams) {
+    // A block that is alone on its multiprocessor does not run twice as fast.
+    const int64_t blocks = CeilDiv(teams * team_size, multiprocessors);
+    const double turns = static_cast<double>(blocks) + (blocks % kBlocksAtOnce != 0 ? 0.3 : 0);
+    return turns * static_cast<double>(CeilDiv(steps, teams) * boxes) * kBoxCycles +
+           static_cast<double>(teams * weights) / kPartialsPerCycle;
+  };
+  const int64_t most = CeilDiv(steps, 4);
+  int64_t best = std::clamp<int64_t>(multiprocessors * kBlocksAtOnce / team_size, 1, most);
+  for (int64_t teams = best + 1; teams <= std::min<int64_t>(most, 8); ++teams) {
+    if (cycles(teams) < cycles(best)) best = teams;
+  }
+  return static_cast<int>(best);
+}
+
 template <typename T, int kLeft, int kRight, bool kSums>
 Kernel WeightGradAs(const ConvolutionProblem& problem, const Operands& operands) {
   const Windows windows(operands);
@@ -106,9 +126,8 @@ Kernel WeightGradAs(const ConvolutionProblem& problem, const Operands& operands)
   const int64_t output_tiles = CeilDiv(operands.outputs, kLeft * kBox);
   const int64_t team_size = unit_tiles * output_tiles * operands.groups;
   const int64_t steps = CeilDiv(operands.places(), kBox);
-  const auto teams = static_cast<int>(std::clamp<int64_t>(
-      CurrentGpuInfo().multiprocessors * kBlocksAtOnce / team_size, 1, CeilDiv(steps, 4)));
   const auto weight_count = static_cast<int>(problem.weights.shape.count());
+  const int teams = BestTeams(team_size, steps, kLeft * kRight, weight_count);
   const GradShape shape{windows,
                         operands.outputs,
                         operands.taps(),
@@ -119,13 +138,14 @@ Kernel WeightGradAs(const ConvolutionProblem& problem, const Operands& operands)
                         static_cast<int>(steps),
                         weight_count,
                         weight_count + (kSums ? operands.results : 0)};
-  const auto run = [=, dtype = problem.weights.dtype](const Launch& launch) {
+  const auto run = [=, dtype = problem.weights.dtype,
+                    pitch = problem.y.layout.pitch](const Launch& launch) {
     auto* partials = static_cast<float*>(launch.workspace);
     LaunchGrid(
         WeightGradKernel<T, kLeft, kRight, kSums>,
         {dim3(teams * team_size), kBlockThreads, GradPipeline<kLeft, kRight, kSums>::kSharedBytes},
-        launch.stream, operands.Image(launch.in(0), kBox), operands.Result(launch.in(1), kBox),
-        shape, partials);
+        launch.stream, operands.Image(launch.in(0), kBox),
+        operands.Result(launch.in(1), kBox, pitch), shape, partials);
     SumPartials({partials, teams, weight_count, shape.pitch}, launch.out(), dtype, launch.stream);
     if (kSums) {
       SumPartials({partials + weight_count, teams, operands.results, shape.pitch}, launch.out(1),

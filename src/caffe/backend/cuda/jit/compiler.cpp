@@ -5,12 +5,14 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <fstream>
 #include <future>
 #include <map>
 #include <mutex>
 
 #include "caffe/backend/cuda/tuning/tuning_cache.hpp"
+#include "caffe/device/cpus.hpp"
 #include "caffe/device/cuda_check.hpp"
 #include "caffe/device/device.hpp"
 #include "caffe/error.hpp"
@@ -107,6 +109,27 @@ std::string CubinName(const KernelSource& source, int capability) {
   return Text(common, '-', capability, '-', Digest(ProgramText(source)), ".cubin");
 }
 
+/// Holds one of the CPUs for a compiler. They are given out in the order in which they were asked
+/// for, which is that in which the kernels are needed.
+class CompilerSlot {
+ public:
+  CompilerSlot() {
+    static const int cpus = CpusPerRank(1);
+    static std::atomic<int> tickets = 0;
+    const int ticket = tickets++;
+    for (int seen = finished; ticket - seen >= cpus; seen = finished) finished.wait(seen);
+  }
+  CompilerSlot(const CompilerSlot&) = delete;
+  CompilerSlot& operator=(const CompilerSlot&) = delete;
+  ~CompilerSlot() {
+    ++finished;
+    finished.notify_all();
+  }
+
+ private:
+  static inline std::atomic<int> finished = 0;
+};
+
 }  // namespace
 
 const char* TypeName(DType dtype) {
@@ -149,8 +172,11 @@ JitKernel::JitKernel(const KernelSource& source) {
   if (!known) {
     const std::filesystem::path folder = CacheFolder();
     known = std::make_shared<Entry>();
-    known->cubin = std::async(std::launch::async, CompileKernel, source, capability,
-                              folder.empty() ? folder : folder / "kernels");
+    known->cubin = std::async(std::launch::async, [=] {
+      UnbindThread();
+      const CompilerSlot slot;
+      return CompileKernel(source, capability, folder.empty() ? folder : folder / "kernels");
+    });
   }
   // No compiler may be left running when the process exits.
   entry_ = {known.get(), [](Entry* entry) { entry->cubin.wait(); }};

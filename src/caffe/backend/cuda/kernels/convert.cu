@@ -1,5 +1,6 @@
 // Changes of dtype and layout.
 #include "caffe/backend/cuda/indexing.cuh"
+#include "caffe/backend/cuda/kernels/channel_view_copy.hpp"
 #include "caffe/device/memory.hpp"
 #include "caffe/ops/movement/movement.hpp"
 
@@ -108,6 +109,14 @@ bool ChooseConvert(const Convert&, const Target&, Signature& signature) {
 Kernel MakeConvert(const Convert& op, const Target&, const Signature& signature) {
   const TensorDesc source = signature.in[0];
   const TensorDesc target = signature.out[0];
+  if (source.layout.pitch != 0)
+    return {[=](const Launch& launch) {
+      CopyOutOfChannelView(source, launch.in(0), launch.out(), launch.stream);
+    }};
+  if (target.layout.pitch != 0)
+    return {[=](const Launch& launch) {
+      CopyIntoChannelView(target, launch.out(), launch.in(0), launch.stream);
+    }};
   const auto run = WithType(source.dtype, [&](auto from) {
     return WithType(target.dtype,
                     [](auto to) { return &RunConvert<decltype(from), decltype(to)>; });

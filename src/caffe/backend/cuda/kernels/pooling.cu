@@ -1,7 +1,7 @@
 // Pooling, channels last. A thread owns V channels of one pixel of the result, so gradients are
 // gathered and need no atomics. A maximum's position is a byte: its place within its window.
 #include "caffe/backend/cuda/formats.hpp"
-#include "caffe/backend/cuda/packs.cuh"
+#include "caffe/backend/cuda/pitched.cuh"
 #include "caffe/ops/pooling/pooling.hpp"
 
 namespace caffe::core::cuda {
@@ -43,8 +43,8 @@ __device__ PoolAxis Fixed(PoolAxis axis) {
 }
 
 template <typename T, int V, int kKernel, int kStride>
-__global__ void MaxPoolKernel(DependentLaunch dependency, PoolShape shape, const T* x, T* y,
-                              uint8_t* argmax) {
+__global__ void MaxPoolKernel(DependentLaunch dependency, PoolShape shape, Pitched<const T> x,
+                              Pitched<T> y, uint8_t* argmax) {
   dependency.Wait();
   if (ThreadIndex() >= shape.threads) return;
   const Site site = Site::Of<V>(shape);
@@ -88,8 +88,8 @@ __global__ void MaxPoolKernel(DependentLaunch dependency, PoolShape shape, const
 }
 
 template <typename T, int V, int kKernel, int kStride>
-__global__ void MaxPoolGradKernel(DependentLaunch dependency, PoolShape shape, const T* dy,
-                                  const uint8_t* argmax, T* dx) {
+__global__ void MaxPoolGradKernel(DependentLaunch dependency, PoolShape shape, Pitched<const T> dy,
+                                  const uint8_t* argmax, Pitched<T> dx) {
   dependency.Wait();
   if (ThreadIndex() >= shape.threads) return;
   const Site site = Site::Of<V>(shape);
@@ -122,7 +122,8 @@ __global__ void MaxPoolGradKernel(DependentLaunch dependency, PoolShape shape, c
 }
 
 template <typename T, int V>
-__global__ void AveragePoolKernel(DependentLaunch dependency, PoolShape shape, const T* x, T* y) {
+__global__ void AveragePoolKernel(DependentLaunch dependency, PoolShape shape, Pitched<const T> x,
+                                  Pitched<T> y) {
   dependency.Wait();
   if (ThreadIndex() >= shape.threads) return;
   const Site site = Site::Of<V>(shape);
@@ -144,8 +145,8 @@ __global__ void AveragePoolKernel(DependentLaunch dependency, PoolShape shape, c
 }
 
 template <typename T, int V>
-__global__ void AveragePoolGradKernel(DependentLaunch dependency, PoolShape shape, const T* dy,
-                                      T* dx) {
+__global__ void AveragePoolGradKernel(DependentLaunch dependency, PoolShape shape,
+                                      Pitched<const T> dy, Pitched<T> dx) {
   dependency.Wait();
   if (ThreadIndex() >= shape.threads) return;
   const Site site = Site::Of<V>(shape);
@@ -184,21 +185,23 @@ PoolShape ShapeOf(const PoolGeometry& geometry, const Signature& signature, bool
 }
 
 template <typename T, int V, int kKernel, int kStride>
-void RunMaxPool(const PoolShape& shape, bool backward, const Launch& launch) {
+void RunMaxPool(const PoolShape& shape, bool backward, const PitchedOperands& operands) {
+  const Launch& launch = operands.launch;
   if (backward) {
     LaunchEach(MaxPoolGradKernel<T, V, kKernel, kStride>, shape.threads, launch.stream, shape,
-               launch.in<T>(0), launch.in<uint8_t>(1), launch.out<T>());
+               operands.in<T>(0), launch.in<uint8_t>(1), operands.out<T>());
   } else {
     LaunchEach(MaxPoolKernel<T, V, kKernel, kStride>, shape.threads, launch.stream, shape,
-               launch.in<T>(0), launch.out<T>(),
+               operands.in<T>(0), operands.out<T>(),
                launch.outputs.size() > 1 ? launch.out<uint8_t>(MaxPool::kArgmax) : nullptr);
   }
 }
 
 template <typename T, int V>
-void RunAveragePool(const PoolShape& shape, bool backward, const Launch& launch) {
+void RunAveragePool(const PoolShape& shape, bool backward, const PitchedOperands& operands) {
+  const Launch& launch = operands.launch;
   LaunchEach(backward ? AveragePoolGradKernel<T, V> : AveragePoolKernel<T, V>, shape.threads,
-             launch.stream, shape, launch.in<T>(0), launch.out<T>());
+             launch.stream, shape, operands.in<T>(0), operands.out<T>());
 }
 
 template <typename T, int V>
@@ -222,7 +225,7 @@ Kernel MakePool(const PoolGeometry& geometry, const Signature& signature, bool m
     using T = decltype(element);
     const auto run = maximum ? MaxPoolRunner<T, width>(geometry) : RunAveragePool<T, width>;
     const PoolShape shape = ShapeOf(geometry, signature, backward, width);
-    return Kernel{[=](const Launch& launch) { run(shape, backward, launch); }};
+    return Kernel{[=](const Launch& launch) { run(shape, backward, {signature, launch}); }};
   });
 }
 

@@ -9,42 +9,49 @@ namespace {
 
 using N = Normalize;
 
-template <typename T, int V>
+template <typename T, int V, bool kShortcut>
 struct Affine {
-  static constexpr int kSums = 0, kUnroll = Unroll<T, V>(4);
+  static constexpr int kSums = 0, kUnroll = Unroll<T, V>(kShortcut ? 2 : 4);
   struct State : ChannelMap<V> {
-    Pack<T, V> centre;
+    /// What the ReLU makes of a negative value, once the centre is subtracted.
+    float least[V];
   };
   struct Row {
     Pack<T, V> x, shortcut;
   };
   Statistics<T> statistics;
   ColumnTiling tiling;
-  const T *x, *shortcut;
+  Pitched<const T> x;
+  const T* shortcut;
   bool relu;
-  T* y;
+  Pitched<T> y;
   uint8_t* mask;
   float* centre;
 
   __device__ State Begin(int column) const {
     Pack<float, V> beta = LoadOr<V>(centre != nullptr ? statistics.beta : nullptr, column, 0);
+    State state{statistics.template Map<V>(column, tiling.Leads())};
 #pragma unroll
-    for (float& each : beta.at)
-      each = static_cast<float>(static_cast<T>(relu ? Rectify(each) : each));
+    for (int i = 0; i < V; ++i) {
+      beta.at[i] = static_cast<float>(static_cast<T>(relu ? Rectify(beta[i]) : beta[i]));
+      state.shift[i] -= beta[i];
+      state.least[i] = relu ? 0 - beta[i] : -INFINITY;
+    }
     if (centre != nullptr && tiling.Leads()) Store(centre + column, beta.at);
-    return {statistics.template Map<V>(column, tiling.Leads()), Narrow<T>(beta.at)};
+    return state;
   }
   __device__ Row Read(int offset) const {
-    return {Load<V>(x + offset), LoadIf<V>(shortcut != nullptr, shortcut + offset)};
+    return {Load<V>(x + offset), LoadIf<V>(kShortcut, shortcut + offset)};
   }
   __device__ void Use(const State& state, const Row& row, int offset, Sums<0, V>&) const {
     float out[V];
     unsigned bits = 0;
 #pragma unroll
     for (int i = 0; i < V; ++i) {
-      out[i] = row.x[i] * state.scale[i] + state.shift[i] + row.shortcut[i];
-      bits |= static_cast<unsigned>(out[i] > 0) << i;
-      out[i] = (relu ? Rectify(out[i]) : out[i]) - state.centre[i];
+      out[i] = row.x[i] * state.scale[i] + state.shift[i];
+      if constexpr (kShortcut) out[i] += row.shortcut[i];
+      bits |= static_cast<unsigned>(out[i] > state.least[i]) << i;
+      out[i] = AtLeast(out[i], state.least[i]);
     }
     Store(y + offset, out);
     if (mask != nullptr) mask[static_cast<unsigned>(offset) / V] = bits;
@@ -58,12 +65,12 @@ struct GradientSource {
     Pack<T, V> dy, dy2, x;
     unsigned bits;
   };
-  const T *dy, *dy2, *x;
+  Pitched<const T> dy, dy2, x;
   const uint8_t* mask;
 
   __device__ Row Read(int offset) const {
-    return {Load<V>(dy + offset), LoadIf<V>(dy2 != nullptr, dy2 + offset),
-            LoadIf<V>(x != nullptr, x + offset),
+    return {Load<V>(dy + offset), LoadIf<V>(dy2.memory != nullptr, dy2 + offset),
+            LoadIf<V>(x.memory != nullptr, x + offset),
             mask != nullptr ? mask[static_cast<unsigned>(offset) / V] : ~0U};
   }
   __device__ float Gradient(const Row& row, int i) const {
@@ -101,14 +108,14 @@ struct InputGradient {
   GradientSource<T, V> source;
   StatisticsGrad statistics;
   ColumnTiling tiling;
-  const T* addend;
+  Pitched<const T> addend;
   T* dx;
 
   __device__ GradientMap<V> Begin(int column) const {
     return statistics.Map<V>(column, tiling.Leads());
   }
   __device__ Row Read(int offset) const {
-    return {source.Read(offset), LoadIf<V>(addend != nullptr, addend + offset)};
+    return {source.Read(offset), LoadIf<V>(addend.memory != nullptr, addend + offset)};
   }
   __device__ void Use(const GradientMap<V>& map, const Row& row, int offset, Sums<0, V>&) const {
     float out[V];
@@ -121,23 +128,26 @@ struct InputGradient {
   }
 };
 
-template <typename T, int V>
-void RunNormalize(const N& op, const ColumnTiling& tiling, const Launch& launch) {
-  const Affine<T, V> affine{FindStatistics<T, V>(op, tiling, launch),
-                            tiling,
-                            launch.in<T>(N::kX),
-                            launch.in<T>(N::kShortcut),
-                            op.relu,
-                            launch.out<T>(N::kY),
-                            launch.out<uint8_t>(N::kMask),
-                            launch.out<float>(N::kCentre)};
+template <typename T, int V, bool kShortcut>
+void RunNormalize(const N& op, const ColumnTiling& tiling, const PitchedOperands& operands) {
+  const Launch& launch = operands.launch;
+  const Affine<T, V, kShortcut> affine{
+      FindStatistics<T, V>(op, tiling, launch, operands.in<T>(N::kX)),
+      tiling,
+      operands.in<T>(N::kX),
+      launch.in<T>(N::kShortcut),
+      op.relu,
+      operands.out<T>(N::kY),
+      launch.out<uint8_t>(N::kMask),
+      launch.out<float>(N::kCentre)};
   RunColumns<V, Sweep::kUp>(tiling, affine, nullptr, launch.stream);
 }
 
 template <typename T, int V>
-void RunNormalizeGrad(const N& op, const ColumnTiling& tiling, const Launch& launch) {
-  GradientSource<T, V> source{launch.in<T>(N::kDy), launch.in<T>(N::kDy2), launch.in<T>(N::kGradX),
-                              launch.in<uint8_t>(N::kGradMask)};
+void RunNormalizeGrad(const N& op, const ColumnTiling& tiling, const PitchedOperands& operands) {
+  const Launch& launch = operands.launch;
+  GradientSource<T, V> source{operands.in<T>(N::kDy), operands.in<T>(N::kDy2),
+                              operands.in<T>(N::kGradX), launch.in<uint8_t>(N::kGradMask)};
   T* dshortcut = launch.out<T>(N::kDShortcut);
   StatisticsGrad statistics(op, tiling.rows, tiling.channels, launch);
   if (statistics.sums == nullptr && (statistics.needs_sums() || dshortcut != nullptr)) {
@@ -145,11 +155,11 @@ void RunNormalizeGrad(const N& op, const ColumnTiling& tiling, const Launch& lau
         SumColumns<V>(tiling, GradientSums<T, V>{source, statistics.moments, dshortcut}, launch);
   }
   if (launch.out(N::kDx) == nullptr) return statistics.WriteParameterGradients(launch.stream);
-  if (dshortcut != nullptr) source = {dshortcut, nullptr, source.x, nullptr};
-  if (!statistics.batch) source.x = nullptr;
+  if (dshortcut != nullptr) source = {{dshortcut}, {}, source.x, nullptr};
+  if (!statistics.batch) source.x = {};
   RunColumns<V, Sweep::kUp>(
       tiling,
-      InputGradient<T, V>{source, statistics, tiling, launch.in<T>(N::kGradAddend),
+      InputGradient<T, V>{source, statistics, tiling, operands.in<T>(N::kGradAddend),
                           launch.out<T>(N::kDx)},
       nullptr, launch.stream);
 }
@@ -171,12 +181,17 @@ bool ChooseNormalizeGrad(const Grad<N>&, const Target&, Signature& signature) {
   return true;
 }
 
-Kernel MakeEither(const N& op, const TensorDesc& x, bool backward) {
+Kernel MakeEither(const N& op, const Signature& signature, bool backward) {
+  const TensorDesc& x = signature.in[backward ? int{N::kGradX} : N::kX];
   return WithPack(x.dtype, x.shape.channels(), [&](auto element, auto width) {
     using T = decltype(element);
-    const auto run = backward ? RunNormalizeGrad<T, width> : RunNormalize<T, width>;
+    const auto run = backward                         ? RunNormalizeGrad<T, width>
+                     : signature.has_in(N::kShortcut) ? RunNormalize<T, width, true>
+                                                      : RunNormalize<T, width, false>;
     const ColumnTiling tiling(x.shape, width);
-    return Kernel{[=](const Launch& launch) { run(op, tiling, launch); },
+    return Kernel{[=](const Launch& launch) {
+                    run(op, tiling, {signature, launch});
+                  },
                   SumColumnsBytes(tiling, 2)};
   });
 }
@@ -184,11 +199,11 @@ Kernel MakeEither(const N& op, const TensorDesc& x, bool backward) {
 const bool kNormalizeProvided =
     Provide<N>(Backend::kCuda, ChooseNormalize,
                [](const N& op, const Target&, const Signature& signature) {
-                 return MakeEither(op, signature.in[N::kX], false);
+                 return MakeEither(op, signature, false);
                }) &&
     Provide<Grad<N>>(Backend::kCuda, ChooseNormalizeGrad,
                      [](const Grad<N>& op, const Target&, const Signature& signature) {
-                       return MakeEither(op.forward, signature.in[N::kGradX], true);
+                       return MakeEither(op.forward, signature, true);
                      });
 
 __global__ void ParameterGradientsKernel(DependentLaunch dependency, StatisticsGrad statistics) {

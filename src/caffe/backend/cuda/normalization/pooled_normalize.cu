@@ -178,14 +178,15 @@ Kernel MakePooled(const P& op, const Shape& x, const Shape& y) {
   const ColumnTiling whole(x, V), pooled(y, V, kWindowBlocks);
   const Pooling pooling{op.geometry, Image(x), Image(y)};
   const auto run = [=](const Launch& launch) {
-    const PoolAndMap<T> pass{pooling,
-                             FindStatistics<T, V>(op.normalize, whole, launch),
-                             pooled,
-                             op.normalize.relu,
-                             launch.in<T>(N::kX),
-                             launch.out<T>(N::kY),
-                             launch.out<T>(P::kWinners),
-                             launch.out<uint8_t>(N::kMask)};
+    const PoolAndMap<T> pass{
+        pooling,
+        FindStatistics<T, V>(op.normalize, whole, launch, {launch.in<T>(N::kX)}),
+        pooled,
+        op.normalize.relu,
+        launch.in<T>(N::kX),
+        launch.out<T>(N::kY),
+        launch.out<T>(P::kWinners),
+        launch.out<uint8_t>(N::kMask)};
     RunColumns<V, Sweep::kUp, kWindowBlocks>(pooled, pass, nullptr, launch.stream);
   };
   return {run, SumColumnsBytes(whole, 2)};

@@ -146,7 +146,7 @@ template <typename T, int V>
 void RunAcrossRanks(const RankNormalize& op, const ColumnTiling& tiling, const Launch& launch) {
   const T* x = launch.in<T>(RankNormalize::kX);
   const RankSums sums = RankSumsIn(launch, tiling);
-  SumOverRanks<V>(op, tiling, MomentSums<T, V>{x},
+  SumOverRanks<V>(op, tiling, MomentSums<T, V>{{x}},
                   StoreUnshifted<T>{x, sums, static_cast<double>(tiling.rows)}, launch);
   const auto moments = RankMoments<float>::Of(op, sums, launch);
   LaunchEach(RankMomentsKernel, tiling.channels, launch.stream, moments);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "caffe/backend/cuda/columns.cuh"
+#include "caffe/backend/cuda/pitched.cuh"
 #include "caffe/ops/elementwise.hpp"
 #include "caffe/ops/normalization/normalize.hpp"
 
@@ -21,7 +22,7 @@ __device__ Pack<float, V> LoadOr(const float* values, int column, float otherwis
 template <typename T, int V>
 struct MomentSums {
   static constexpr int kSums = 2, kUnroll = Unroll<T, V>(8);
-  const T* x;
+  Pitched<const T> x;
 
   __device__ Pack<T, V> Begin(int column) const { return Load<V>(x + column); }
   __device__ Pack<T, V> Read(int offset) const { return Load<V>(x + offset); }
@@ -115,14 +116,14 @@ struct Statistics {
 
 /// Takes the batch's sums if they are needed and not given, in a workspace of SumColumnsBytes.
 template <typename T, int V>
-Statistics<T> FindStatistics(const Normalize& op, const ColumnTiling& tiling,
-                             const Launch& launch) {
+Statistics<T> FindStatistics(const Normalize& op, const ColumnTiling& tiling, const Launch& launch,
+                             Pitched<const T> x) {
   using N = Normalize;
   const auto* sums = launch.in<float>(N::kSums);
   const T* pivot = nullptr;
   if (op.statistics == N::Statistics::kBatch && sums == nullptr) {
-    pivot = launch.in<T>(N::kX);
-    sums = SumColumns<V>(tiling, MomentSums<T, V>{pivot}, launch);
+    pivot = x.memory;
+    sums = SumColumns<V>(tiling, MomentSums<T, V>{x}, launch);
   }
   return {op.statistics,
           static_cast<float>(op.epsilon),

@@ -146,9 +146,10 @@ Kernel MakeCorrelate(const ConvolutionProblem& p, const Target& target, bool wid
                     CorrelateProduct<T, exact, kForward, columns>::kSharedBytes};
     const auto kernel = CorrelateKernel<T, exact, kForward, columns>;
     const auto channels = static_cast<int>(p.finished().shape[1]);
-    const auto run = [=, epilogue = p.epilogue](const Launch& launch) {
+    const auto run = [=, epilogue = p.epilogue, result = p.finished()](const Launch& launch) {
       LaunchGrid(kernel, grid, launch.stream, shape, launch.in<T>(0), launch.in<T>(1),
-                 Finisher<T, kForward>(epilogue, launch), static_cast<float*>(launch.workspace));
+                 Finisher<T, kForward>(epilogue, result, launch),
+                 static_cast<float*>(launch.workspace));
       FinishSums(epilogue, static_cast<int>(2 * parts), channels, launch);
     };
     return Kernel{run, p.epilogue.sums > 0 ? sizeof(float) * 2 * parts * 2 * channels : 0};

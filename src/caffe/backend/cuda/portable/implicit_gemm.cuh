@@ -89,7 +89,9 @@ struct ImplicitGemm {
     depth = Divisor(source.shape[1] / p.geometry.groups);
     source_pitch = static_cast<int>(source.pitch());
     results = Divisor(p.finished().shape[1] / p.geometry.groups);
-    result_pitch = static_cast<int>(p.finished().pitch());
+    // A Finisher counts as in a dense result. The weights' gradient reads dy in its place.
+    result_pitch = static_cast<int>(p.direction == Direction::kWeightGrad ? p.y.pitch()
+                                                                          : p.finished().shape[1]);
     const int missing = kAxes - p.geometry.rank();
     for (int i = missing; i < kAxes; ++i) {
       axes[i] = Axis(p, i - missing);

@@ -69,10 +69,10 @@ std::optional<Kernel> MakeNarrowCorrelate(const ConvolutionProblem& p) {
   const ImplicitGemm gemm(p);
   const int64_t threads = int64_t{gemm.places} * gemm.phases * p.finished().shape[1];
   if (threads > kMostGpuElements) return std::nullopt;
-  return Kernel{[=, epilogue = p.epilogue](const Launch& launch) {
+  return Kernel{[=, epilogue = p.epilogue, result = p.finished()](const Launch& launch) {
     LaunchEach(NarrowCorrelateKernel<T, kForward>, threads, launch.stream, gemm,
                Divisor(gemm.phases), launch.in<T>(0), launch.in<T>(1),
-               Finisher<T, kForward>(epilogue, launch));
+               Finisher<T, kForward>(epilogue, result, launch));
   }};
 }
 

@@ -10,13 +10,22 @@ struct RegionArguments {
   const void* inputs[kMostInputs];
   void* outputs[kMostOutputs];
   float constants[kMostConstants];
-  /// As the ColumnTiling has them; an epilogue has only the channels.
+  /// As the ColumnTiling has them; a product's region has only the channels.
   int channels, across;
+  Divisor domain_channels, domain_pixels;
+  /// For operands that are channel views, as Pitched has them.
+  int input_gaps[kMostInputs], output_gaps[kMostOutputs];
 };
 
 /// The base of a region that is a product's epilogue. Its tensors come as the addend and partner.
 template <typename T, bool kForward>
 struct RegionFinisher : Finisher<T, kForward> {
+  RegionArguments arguments;
+};
+
+/// Stands in for the region before a product, where there is none.
+struct NoPrologue {
+  struct State {};
   RegionArguments arguments;
 };
 

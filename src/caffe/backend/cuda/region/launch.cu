@@ -22,6 +22,7 @@ struct SumJobs {
 __global__ void RegionSumsKernel(DependentLaunch dependency, const __grid_constant__ SumJobs jobs,
                                  RegionPartials shape, const float* partials) {
   dependency.Wait();
+  dependency.Trigger();
   __shared__ float shared[kThreads];
   const SumJob& job = jobs.at[blockIdx.y];
   const int across = kThreads / job.slices;
@@ -61,11 +62,18 @@ __global__ void RegionSumsKernel(DependentLaunch dependency, const __grid_consta
 
 RegionArguments ArgumentsOf(const Region& op, const Signature& signature, const RegionCode& code,
                             std::span<void* const> inputs, std::span<void* const> outputs) {
-  RegionArguments arguments{};
+  RegionArguments arguments{.channels = static_cast<int>(op.domain.channels),
+                            .domain_channels = Divisor(op.domain.channels),
+                            .domain_pixels = Divisor(op.domain.pixels)};
+  const auto gap = [](const TensorDesc& desc) {
+    return static_cast<int>(desc.pitch() - desc.shape.channels());
+  };
   for (const Operand& input : op.inputs) {
     arguments.inputs[input.id] = static_cast<const std::byte*>(inputs[input.id]) +
                                  input.offset * SizeOf(signature.in[input.id].dtype);
+    arguments.input_gaps[input.id] = gap(signature.in[input.id]);
   }
+  std::ranges::transform(signature.out, arguments.output_gaps, gap);
   std::ranges::copy(outputs, arguments.outputs);
   std::ranges::copy(code.constants, arguments.constants);
   return arguments;
@@ -93,7 +101,7 @@ void FinishRegionSums(const Region& op, const Signature& signature, const Region
 JitEpilogue::JitEpilogue(const ConvolutionProblem& problem, int width)
     : epilogue_(problem.epilogue),
       forward_(problem.direction == Direction::kForward),
-      channels_(static_cast<int>(problem.finished().shape[1])),
+      result_(problem.finished()),
       fused_region_(problem.fused_region) {
   if (fused_region_) {
     signature_ = RegionSignature(fused_region_->op, fused_region_->signature);
@@ -108,9 +116,12 @@ JitEpilogue::JitEpilogue(const ConvolutionProblem& problem, int width)
   code_.text = Text(
       "struct Generated : RegionFinisher<", TypeName(problem.x.dtype), ", ", forward_, "> {\n",
       code_.text, "  __device__ Generated Specialized() const {\n    Generated known = *this;\n",
-      pointer("result", true), pointer("bias", e.bias), pointer("mask", e.mask),
+      result_.layout.pitch == 0 ? "    known.result.gap = 0;\n" : "",
+      e.partner_pitch == 0 ? "    known.partner.gap = 0;\n" : "", pointer("result.memory", true),
+      pointer("bias", e.bias), pointer("mask", e.mask),
       pointer("addend", e.addend || !code_.tensors.empty()),
-      pointer("partner", gated_by_values || (!forward_ && e.sums == 2) || code_.tensors.size() > 1),
+      pointer("partner.memory",
+              gated_by_values || (!forward_ && e.sums == 2) || code_.tensors.size() > 1),
       pointer("gate", e.gate == Epilogue::Gate::kMask), "    known.summed = ", summed(),
       ";\n    known.relu = ", e.relu, ";\n    known.partner_gates = ", gated_by_values,
       ";\n    return known;\n  }\n};\n");
@@ -118,8 +129,8 @@ JitEpilogue::JitEpilogue(const ConvolutionProblem& problem, int width)
 
 JitEpilogue::Arguments JitEpilogue::Bind(const Launch& launch) const {
   using Plain = Finisher<float, false>;
-  Arguments bound{forward_ ? std::bit_cast<Plain>(Finisher<float, true>(epilogue_, launch))
-                           : Plain(epilogue_, launch)};
+  Arguments bound{forward_ ? std::bit_cast<Plain>(Finisher<float, true>(epilogue_, result_, launch))
+                           : Plain(epilogue_, result_, launch)};
   if (!fused_region_) return bound;
   const std::span<void* const> inputs = launch.inputs.subspan(FusedProduct::kRegionInputs);
   bound.arguments =
@@ -127,16 +138,27 @@ JitEpilogue::Arguments JitEpilogue::Bind(const Launch& launch) const {
   const auto tensor = [&](size_t i) {
     return i < code_.tensors.size() ? static_cast<const float*>(inputs[code_.tensors[i]]) : nullptr;
   };
-  bound.arguments.channels = static_cast<int>(fused_region_->op.region.domain.channels);
   bound.addend = tensor(0);
-  bound.partner = tensor(1);
+  bound.partner.memory = tensor(1);
   bound.summed = summed();
   return bound;
 }
 
 void JitEpilogue::FinishSums(int count, const Launch& launch) const {
-  if (!fused_region_) return cuda::FinishSums(epilogue_, count, channels_, launch);
-  FinishRegionSums(fused_region_->op.region, signature_, code_, {1, count, 2, channels_}, launch);
+  const auto channels = static_cast<int>(result_.shape.channels());
+  if (!fused_region_) return cuda::FinishSums(epilogue_, count, channels, launch);
+  FinishRegionSums(fused_region_->op.region, signature_, code_, {1, count, 2, channels}, launch);
+}
+
+JitPrologue::JitPrologue(const ConvolutionProblem& problem) : prologue_(problem.prologue) {
+  if (prologue_) code_ = GeneratePrologue(prologue_->op.region, prologue_->signature);
+}
+
+RegionArguments JitPrologue::Bind(const Launch& launch) const {
+  if (!prologue_) return {};
+  const Region& region = prologue_->op.region;
+  return ArgumentsOf(region, prologue_->signature, code_, launch.inputs.last(region.inputs.size()),
+                     {});
 }
 
 }  // namespace caffe::core::cuda

@@ -38,10 +38,26 @@ class JitEpilogue {
  private:
   Epilogue epilogue_;
   bool forward_;
-  int channels_;
+  TensorDesc result_;
   std::shared_ptr<const FusedRegion> fused_region_;
   Signature signature_;
   RegionCode code_;
+};
+
+/// A problem's prologue, if it has one, for a kernel that NVRTC compiles.
+class JitPrologue {
+ public:
+  explicit JitPrologue(const ConvolutionProblem& problem);
+
+  /// The code that defines `Prologue`.
+  const std::string& text() const { return code_.text; }
+  /// The size of its State.
+  int state_bytes() const { return code_.state_bytes; }
+  RegionArguments Bind(const Launch& launch) const;
+
+ private:
+  std::shared_ptr<const PrologueRegion> prologue_;
+  RegionCode code_{"using Prologue = NoPrologue;\n"};
 };
 
 }  // namespace caffe::core::cuda

@@ -1,6 +1,4 @@
 // A region as a kernel of its own: one pass over columns, whose body is generated.
-#include <numeric>
-
 #include "caffe/backend/cuda/formats.hpp"
 #include "caffe/backend/cuda/region/launch.cuh"
 #include "caffe/ops/expression/instructions.hpp"
@@ -50,18 +48,13 @@ bool ChooseRegion(const Region& op, const Target& /*target*/, Signature& signatu
 
 Kernel MakeRegion(const Region& op, const Target& /*target*/, const Signature& signature) {
   const Extent& domain = op.domain;
-  const bool flat = op.flat() && std::ranges::none_of(op.outputs, [](const Region::Output& output) {
-                      return output.summed && output.extent != Extent{};
-                    });
-  int64_t run = flat ? domain.count() : domain.channels;
-  for (const Operand& input : op.inputs) run = std::gcd(run, input.offset);
-  const auto width = static_cast<int>(std::gcd<int64_t>(run, kWide));
-  const RegionCode code = GeneratePass(op, signature, width);
+  const RegionCode code = GeneratePass(op, signature);
+  const bool flat = IsOneRun(op, signature);
+  const int width = code.width;
   const Shape shape = flat ? Shape{domain.count() / width, width}
                            : Shape{domain.batch, domain.channels, domain.pixels};
   const ColumnTiling tiling(shape, width, code.resident_blocks, !flat && NeedsImages(op));
-  // A pass that only sums comes between two that go up, and so finds part of its input cached.
-  const JitKernel kernel(PassSource(code, width, !code.sums.empty()));
+  const JitKernel kernel(PassSource(code));
   const auto sums = static_cast<int>(code.sums.size());
   return {[=](const Launch& launch) {
             RegionArguments arguments =
@@ -76,7 +69,11 @@ Kernel MakeRegion(const Region& op, const Target& /*target*/, const Signature& s
           tiling.partials(sums) * sizeof(float), "generated"};
 }
 
-const bool kRegionProvided = Provide<Region>(Backend::kCuda, ChooseRegion, MakeRegion);
+const bool kRegionProvided =
+    Provide<Region>(Backend::kCuda, ChooseRegion, MakeRegion,
+                    [](const Op& op, const Target& target, const Signature& signature) {
+                      return std::vector{MakeRegion(op.As<Region>(), target, signature)};
+                    });
 
 }  // namespace
 }  // namespace caffe::core::cuda

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <set>
 
+#include "caffe/backend/cuda/formats.hpp"
 #include "caffe/backend/fused_product.hpp"
 #include "caffe/error.hpp"
 #include "caffe/ops/expression/instructions.hpp"
@@ -23,8 +25,10 @@ constexpr const char* kEachLane = "#pragma unroll\n    for (int i = 0; i < V; ++
 /// `Begin` that computes it, and the body of a function that does the rest for one pixel.
 class RegionWriter {
  public:
-  RegionWriter(const Region& op, const Signature& signature, int width)
-      : op_(op), signature_(signature), width_(width), code_(Values()) {
+  /// In a product, a thread's pixels are of several images.
+  RegionWriter(const Region& op, const Signature& signature, int width, bool in_product)
+      : op_(op), signature_(signature), width_(width), in_product_(in_product), code_(Values()) {
+    result_.width = width;
     for (size_t j = 0; j < outputs_.size(); ++j) {
       if (op.outputs[outputs_[j]].summed) result_.sums.push_back(outputs_[j]);
       if (OnEachPixel(j)) NeedInLoop(code_.results[j]);
@@ -36,7 +40,8 @@ class RegionWriter {
         result_.constants.push_back(static_cast<float>(each.constant));
       }
       if (!Varies(i)) continue;
-      if (each.primitive == Primitive::kOperand) tensors_.push_back(each.operand.id);
+      if (each.primitive == Primitive::kOperand)
+        (each.extent == op.domain ? tensors_ : by_image_).push_back(each.operand.id);
       for (const int argument : each.arguments) NeedInLoop(argument);
     }
   }
@@ -46,7 +51,7 @@ class RegionWriter {
     int64_t row_bytes = 0;
     for (const int input : tensors_) {
       row += Text(" Pack<", TypeName(signature_.in[input].dtype), ", V> in", input, ';');
-      loads += Text("Load<V>(", Input(input), " + offset), ");
+      loads += Text("Load<V>(", Element(Input(input), signature_.in[input], "input", input), "), ");
       lanes_[input] = Text("row.in", input, "[i]");
       row_bytes += width_ * static_cast<int64_t>(SizeOf(signature_.in[input].dtype));
     }
@@ -74,12 +79,28 @@ class RegionWriter {
     }
     lanes_[product.result] = "values[i]";
     const char* type = TypeName(signature_.out[0].dtype);
+    const std::string by_image =
+        "    int pixel = offset;\n"
+        "    const int column = arguments.domain_channels.DivMod(pixel);\n" +
+        LoadsByImage();
     result_.text =
         Text(Begin(),
              "  template <int> __device__ State Bias(int column) const { return Begin(column % "
              "arguments.channels); }\n"
              "  __device__ void Finish(float (&values)[V], const State& state, const FinisherRow<",
-             type, ", V>& row, int offset, Sums<2, V>& sums) const {\n", Body(), "  }\n");
+             type, ", V>& row, int offset, Sums<2, V>& sums) const {\n", by_image, Body(), "  }\n");
+    return std::move(result_);
+  }
+
+  RegionCode Prologue() && {
+    lanes_[tensors_.front()] = "values[i]";
+    result_.state_bytes = std::max(static_cast<int>(hoisted_.size() * sizeof(float)) * width_, 8);
+    const std::string by_image = LoadsByImage();
+    result_.text = Text(
+        "struct Prologue {\n  RegionArguments arguments;\n", Begin(),
+        "  __device__ void Apply(float (&values)[V], const State& state, int pixel, int column) "
+        "const {\n",
+        by_image, Body(/*in_place=*/true), "  }\n};\n");
     return std::move(result_);
   }
 
@@ -95,7 +116,9 @@ class RegionWriter {
   }
 
   bool Varies(int i) const {
-    return code_.list[i].extent == op_.domain && code_.list[i].primitive != Primitive::kConstant;
+    const Instruction& each = code_.list[i];
+    return (each.extent == op_.domain || (in_product_ && each.extent.batch > 1)) &&
+           each.primitive != Primitive::kConstant;
   }
   bool OnEachPixel(size_t j) const {
     return op_.outputs[outputs_[j]].summed || op_.outputs[outputs_[j]].extent == op_.domain;
@@ -111,6 +134,25 @@ class RegionWriter {
   std::string Output(int k) const {
     return Text("static_cast<", TypeName(signature_.out[k].dtype), "*>(arguments.outputs[", k,
                 "])");
+  }
+  /// The address of element `offset` of a tensor with the domain's extent.
+  static std::string Element(const std::string& pointer, const TensorDesc& desc, const char* kind,
+                             int index) {
+    if (desc.layout.pitch == 0) return pointer + " + offset";
+    return Text("Pitched{", pointer, ", arguments.domain_channels, arguments.", kind, "_gaps[",
+                index, "]} + offset");
+  }
+  /// Loads what differs from image to image, given the variables `pixel` and `column`.
+  std::string LoadsByImage() {
+    std::string loads;
+    for (const int input : by_image_) {
+      const bool wide = op_.inputs[input].extent.channels > 1;
+      loads += Text("    const auto in", input, " = Load<", wide ? "V" : "1", ">(", Input(input),
+                    " + (arguments.domain_pixels.Divide(pixel)",
+                    wide ? " * arguments.channels + column" : "", "));\n");
+      lanes_[input] = Text("in", input, wide ? "[i]" : "[0]");
+    }
+    return loads;
   }
   /// Where a thread's part of a tensor without pixels starts.
   static std::string Place(const Extent& extent) {
@@ -166,14 +208,15 @@ class RegionWriter {
                      extent.batch > 1 ? "" : " && blockIdx.z == 0", wide ? "" : " && column == 0",
                      ") Store(", Output(outputs_[j]), Place(extent), ", out", j, ");\n");
     }
-    return Text("  static constexpr int V = ", width_, ";\n  using T = float;\n  struct State {",
-                state,
+    return Text("  static constexpr int V = ", width_,
+                ";\n  using T = float;\n  struct alignas(V > 1 ? 8 : 4) State {", state,
                 " };\n  __device__ State Begin(int column) const {\n"
                 "    using Math = ExactMath;\n    State state;\n",
                 loads, kEachLane, lanes, "    }\n", stores, "    return state;\n  }\n");
   }
 
-  std::string Body() const {
+  /// With `in_place`, the one output replaces the array `values`.
+  std::string Body(bool in_place = false) const {
     std::string arrays, lanes, stores;
     std::map<int, DType> stored_as;
     bool half =
@@ -203,9 +246,15 @@ class RegionWriter {
         lanes += Text("      sums.at[", sum++, "][i] += ", value, ";\n");
         continue;
       }
+      if (in_place) {
+        lanes += Text("      values[i] = ", value, ";\n");
+        continue;
+      }
+      const int k = outputs_[j];
       arrays += Text("    float out", j, "[V];\n");
       lanes += Text("      out", j, "[i] = ", value, ";\n");
-      stores += Text("    Store(", Output(outputs_[j]), " + offset, out", j, ");\n");
+      stores += Text("    Store(", Element(Output(k), signature_.out[k], "output", k), ", out", j,
+                     ");\n");
     }
     return Text("    using Math = ", half ? "FastMath" : "ExactMath", ";\n", arrays, kEachLane,
                 lanes, "    }\n", stores);
@@ -214,9 +263,11 @@ class RegionWriter {
   const Region& op_;
   const Signature& signature_;
   int width_;
+  bool in_product_;
   std::vector<int> outputs_;  // Those that are present.
   Instructions code_;
   std::vector<int> tensors_;          // The inputs that have the domain's extent.
+  std::vector<int> by_image_;         // In a product, those that have no pixels but a batch.
   std::set<int> hoisted_;             // The instructions that the State holds.
   std::map<int, int> constants_;      // An instruction's place among the arguments' constants.
   std::map<int, std::string> lanes_;  // An input's element in lane i.
@@ -225,19 +276,33 @@ class RegionWriter {
 
 }  // namespace
 
-RegionCode GeneratePass(const Region& op, const Signature& signature, int width) {
-  return RegionWriter(op, signature, width).Pass();
+bool IsOneRun(const Region& op, const Signature& signature) {
+  const auto keeps_axes = [](const Region::Output& output) {
+    return output.summed && output.extent != Extent{};
+  };
+  return op.flat() && !HasViews(signature) && std::ranges::none_of(op.outputs, keeps_axes);
 }
 
-KernelSource PassSource(const RegionCode& code, int width, bool backwards) {
+RegionCode GeneratePass(const Region& op, const Signature& signature) {
+  int64_t width = std::gcd(IsOneRun(op, signature) ? op.domain.count() : op.domain.channels, 8);
+  for (const Operand& input : op.inputs) width = std::gcd(width, input.offset);
+  return RegionWriter(op, signature, static_cast<int>(width), /*in_product=*/false).Pass();
+}
+
+KernelSource PassSource(const RegionCode& code) {
+  // A pass that sums comes between two that go up, and so finds part of its input cached.
   return {"caffe/backend/cuda/region/device.cuh", code.text,
-          Text("ColumnKernel<", width, ", Sweep::", backwards ? "kDown" : "kUp", ", ",
+          Text("ColumnKernel<", code.width, ", Sweep::", code.sums.empty() ? "kUp" : "kDown", ", ",
                code.resident_blocks, ", Generated>")};
 }
 
 RegionCode GenerateEpilogue(const FusedProduct& op, const Signature& signature, int width) {
   const Signature operands = RegionSignature(op, signature);
-  return RegionWriter(op.region, operands, width).Epilogue(op);
+  return RegionWriter(op.region, operands, width, /*in_product=*/true).Epilogue(op);
+}
+
+RegionCode GeneratePrologue(const Region& op, const Signature& signature) {
+  return RegionWriter(op, signature, 2, /*in_product=*/true).Prologue();
 }
 
 }  // namespace caffe::core::cuda

@@ -15,16 +15,25 @@ struct RegionCode {
   std::vector<int> sums;
   /// The inputs of an epilogue that its Finisher holds as the addend, and then as the partner.
   std::vector<int> tensors;
+  /// How many neighbouring channels a thread takes.
+  int width = 0;
   /// How many blocks of a kernel of its own fit on a multiprocessor.
   int resident_blocks = 0;
+  /// What a prologue keeps for each pair of channels.
+  int state_bytes = 0;
 };
 
-/// A pass for ColumnKernel (columns.cuh), with `width` channels to a thread.
-RegionCode GeneratePass(const Region& op, const Signature& signature, int width);
-KernelSource PassSource(const RegionCode& code, int width, bool backwards);
+/// Whether the region's tensors can be taken as one run of elements, whatever their channels.
+bool IsOneRun(const Region& op, const Signature& signature);
+/// A pass for ColumnKernel (columns.cuh).
+RegionCode GeneratePass(const Region& op, const Signature& signature);
+KernelSource PassSource(const RegionCode& code);
 
 /// Only the members that make a RegionFinisher run the region. `signature` is that of the whole op.
 /// A column beyond the last channel is one of the next pixel.
 RegionCode GenerateEpilogue(const FusedProduct& op, const Signature& signature, int width);
+
+/// The struct `Prologue`, whose `Apply` runs the region on two neighbouring channels of a pixel.
+RegionCode GeneratePrologue(const Region& op, const Signature& signature);
 
 }  // namespace caffe::core::cuda

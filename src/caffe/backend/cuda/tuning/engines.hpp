@@ -23,8 +23,9 @@ struct OptionalKernels {
 
   std::vector<Family> (*cudnn)(const ConvolutionProblem&, const Target&) = nullptr;
   CudnnVersion (*cudnn_versions)() = nullptr;
-  /// Gives none on another GPU, or for a problem that they cannot do.
+  /// These give none on another GPU than Hopper, or for a problem that they cannot do.
   std::vector<Candidate> (*hopper)(const ConvolutionProblem&) = nullptr;
+  std::vector<Candidate> (*halo)(const ConvolutionProblem&) = nullptr;
 };
 
 /// The compute capability whose instructions our kernels use on the current GPU: 80 on an H100, if

@@ -21,6 +21,10 @@ constexpr double kWorthTiming = 2e7;
 
 constexpr double kNever = std::numeric_limits<double>::infinity();
 
+bool IsTimed(const Target& target, double operations) {
+  return operations >= kWorthTiming && !target.policy.deterministic;
+}
+
 /// Times kernels on operands of its own. Those are random, because zeros run faster than real data.
 class KernelTimer {
  public:
@@ -85,7 +89,7 @@ class KernelTimer {
 /// engine and the build.
 std::string CacheKey(const std::string& problem, const Target& target, const Signature& signature,
                      const std::vector<Family>& families) {
-  constexpr int kRevision = 5;  // Of our own kernels; a new one has them all timed again.
+  constexpr int kRevision = 6;  // Of our own kernels; a new one has them all timed again.
   std::string names;
   for (const Family& family : families) names += family.name + '/';
   const std::optional<CudnnVersion> cudnn = CudnnVersions();
@@ -130,6 +134,7 @@ class Search {
   }
 
   std::optional<Kernel> Autotune(KernelTimer timer) const {
+    const std::vector<Kernel> compiling = StartCompiling(families_(0));
     std::optional<Kernel> winner;
     TuningCache::Choice won;
     double best = kNever;
@@ -199,6 +204,24 @@ class Search {
 
 }  // namespace
 
+std::vector<Kernel> StartCompiling(const std::vector<Family>& families) {
+  std::vector<Kernel> kernels;
+  for (const Family& family : families) {
+    if (!family.compiles) continue;
+    const std::vector<Candidate> candidates = family.list();
+    for (int i = 0; i < std::min<int64_t>(std::ssize(candidates), family.tries); ++i) {
+      if (std::optional<Kernel> kernel = candidates[i]()) kernels.push_back(std::move(*kernel));
+    }
+  }
+  return kernels;
+}
+
+bool NeedsTuning(const std::string& problem, const Target& target, const Signature& signature,
+                 double operations, const FamilyList& families) {
+  return IsTimed(target, operations) &&
+         !TuningCache::Default().Find(CacheKey(problem, target, signature, families(0)));
+}
+
 Kernel Tune(const std::string& problem, const Target& target, const Signature& signature,
             double operations, const FamilyList& families) {
   const std::string key = CacheKey(problem, target, signature, families(0));
@@ -209,7 +232,7 @@ Kernel Tune(const std::string& problem, const Target& target, const Signature& s
   std::shared_ptr<const Kernel> shared = alive[place].lock();
   if (!shared) {
     const Search search(key, target, families);
-    const bool timed = operations >= kWorthTiming && !target.policy.deterministic;
+    const bool timed = IsTimed(target, operations);
     std::optional<Kernel> kernel = timed ? search.FromCache() : search.First();
     if (!kernel && timed) kernel = search.Autotune(KernelTimer(target, signature));
     if (!kernel) {

@@ -10,12 +10,6 @@ namespace caffe::core::cuda {
 /// Builds a kernel, or finds that it cannot.
 using Candidate = std::function<std::optional<Kernel>()>;
 
-/// Wraps a kernel that is already built. Kernels for NVRTC are built before any is timed, so that
-/// they compile in parallel.
-inline Candidate Built(const Kernel& kernel) {
-  return [kernel] { return kernel; };
-}
-
 /// Lists candidates, with the one most likely to be fastest first. The order must be the same in
 /// every process.
 using CandidateList = std::function<std::vector<Candidate>()>;
@@ -28,6 +22,8 @@ struct Family {
   int tries = 8;
   /// For Kernel::engine.
   std::string engine;
+  /// Whether NVRTC compiles its kernels, which starts in the background when one is built.
+  bool compiles = false;
 };
 
 /// The families for the whole batch, or for parts of it after so many halvings. Those have the same
@@ -39,6 +35,12 @@ using FamilyList = std::function<std::vector<Family>(int halvings)>;
 /// DeviceError if none can.
 Kernel Tune(const std::string& problem, const Target& target, const Signature& signature,
             double operations, const FamilyList& families);
+
+/// Builds, and so starts to compile, those of the families' kernels that come from NVRTC.
+std::vector<Kernel> StartCompiling(const std::vector<Family>& families);
+/// Whether Tune would time anything.
+bool NeedsTuning(const std::string& problem, const Target& target, const Signature& signature,
+                 double operations, const FamilyList& families);
 
 /// Wraps every kernel that the candidates build.
 std::vector<Candidate> Transform(std::vector<Candidate> candidates,

@@ -59,6 +59,12 @@ const TunedConvolution kTunedConvolutions[] = {
     {"Upsampling", {2, 21, 20, 24}, 21, 8, 4, 2, 1},
     {"Line", {4, 16, 301}, 24, 5, 2, 1, 1},
     {"Volume", {2, 8, 6, 7, 5}, 72, 3, 2, 1, 1},
+    {"VolumeStem", {2, 3, 5, 9, 8}, 64, 3, 1, 1, 1},
+    {"Stem9", {2, 3, 12, 22}, 32, 9, 1, 4, 1},
+    {"ManyTilesOfStrips", {17, 16, 45, 70}, 16, 3, 1, 1, 1},
+    {"ManyTilesOfWeights", {72, 64, 14, 13}, 136, 5, 1, 2, 1},
+    {"FarDilated", {2, 72, 30, 41}, 40, 3, 1, 12, 1, 12},
+    {"OddOutputs", {3, 48, 9, 11}, 75, 1, 1, 0, 1},
 };
 
 class GpuConvolutionCandidates
@@ -74,26 +80,18 @@ class GpuConvolutionCandidates
     y_ = Native(geometry_.OutputShape(c.x, c.outputs));
   }
 
-  void ExpectAllAgree(const Op& op, Direction direction, const Epilogue& epilogue,
-                      const Signature& signature) {
+  static void ExpectAllAgree(const Op& op, const Signature& signature) {
     SCOPED_TRACE(Text(op.name(), " of ", signature.in.size(), " inputs and ", signature.out.size(),
                       " outputs"));
-    const GpuOperands operands(signature, /*same=*/op.Is<Gram>());
+    const GpuOperands operands(signature);
     const vector<Values> expected = operands.RunReference(op);
-    const TensorDesc& weights = direction == Direction::kWeightGrad ? signature.out[0] : w_;
-    const TensorDesc& y = op.Is<Gram>() ? x_ : y_;
-    ConvolutionProblem problem{direction, geometry_, x_, weights, y, epilogue};
-    vector<Family> families;
-    if (op.Is<FusedProduct>()) {
-      const auto& fused = op.As<FusedProduct>();
-      problem.fused_region = std::make_shared<const FusedRegion>(FusedRegion{fused, signature});
-      families.push_back({"unfused", [&] {
-                            return vector{Built(ProductThenRegion(fused, target(), signature))};
-                          }});
+    vector<Family> families = FamiliesOfOp(op, target(), signature);
+    for (Family& family : families) {
+      if (family.compiles) family.tries = 4;  // Also those that are only for large problems.
     }
-    std::ranges::move(FamiliesFor(problem, target()), std::back_inserter(families));
-    for (Family& in_parts : FamiliesFor(problem, target(), /*halvings=*/1)) {
-      in_parts.tries = in_parts.name.ends_with("compiled") ? 0 : 1;
+    const vector<Kernel> compiling = StartCompiling(families);
+    for (Family& in_parts : FamiliesOfOp(op, target(), signature, /*halvings=*/1)) {
+      in_parts.tries = in_parts.name.ends_with("compiled") ? 0 : std::min(in_parts.tries, 1);
       families.push_back(in_parts);
     }
     int ours = 0;
@@ -139,30 +137,33 @@ class GpuConvolutionCandidates
 };
 
 TEST_P(GpuConvolutionCandidates, Forward) {
-  constexpr Direction kForward = Direction::kForward;
   const TensorDesc bias = Native({y_.shape[1]});
   const Convolution rectified{geometry_, true};
-  ExpectAllAgree(Convolution{geometry_}, kForward, {}, {{x_, w_}, {y_}});
-  ExpectAllAgree(rectified, kForward, {.bias = true, .addend = true, .relu = true},
-                 {{x_, w_, bias, y_}, {y_}});
+  ExpectAllAgree(Convolution{geometry_}, {{x_, w_}, {y_}});
+  ExpectAllAgree(rectified, {{x_, w_, bias, y_}, {y_}});
   if (y_.shape[1] % 8 != 0 || !IsHalf(y_.dtype)) return;
-  ExpectAllAgree(Convolution{geometry_}, kForward, {.bias = true, .sums = 2},
-                 {{x_, w_, bias}, {y_, Sums({2, y_.shape[1]})}});
+  ExpectAllAgree(Convolution{geometry_}, {{x_, w_, bias}, {y_, Sums({2, y_.shape[1]})}});
   if (!geometry_.is_product()) return;
-  ExpectAllAgree(rectified, kForward, {.bias = true, .relu = true, .mask = true},
-                 {{x_, w_, bias}, {y_, {}, Mask(y_)}});
+  ExpectAllAgree(rectified, {{x_, w_, bias}, {y_, {}, Mask(y_)}});
 }
 
 TEST_P(GpuConvolutionCandidates, DataGrad) {
-  constexpr Direction kBack = Direction::kDataGrad;
   const ConvolutionDataGrad op{geometry_};
-  ExpectAllAgree(op, kBack, {}, {{y_, w_}, {x_}});
-  ExpectAllAgree(op, kBack, {.addend = true}, {{y_, w_, x_}, {x_}});
+  ExpectAllAgree(op, {{y_, w_}, {x_}});
+  ExpectAllAgree(op, {{y_, w_, x_}, {x_}});
   if (x_.shape[1] % 8 != 0 || !IsHalf(x_.dtype)) return;
-  ExpectAllAgree(op, kBack, {.addend = true, .gate = Epilogue::Gate::kMask, .sums = 2},
-                 {{y_, w_, x_, Mask(x_), x_}, {x_, Sums({2, x_.shape[1]})}});
-  ExpectAllAgree(op, kBack, {.gate = Epilogue::Gate::kValues, .sums = 1},
-                 {{y_, w_, {}, x_}, {x_, Sums({x_.shape[1]})}});
+  ExpectAllAgree(op, {{y_, w_, x_, Mask(x_), x_}, {x_, Sums({2, x_.shape[1]})}});
+  ExpectAllAgree(op, {{y_, w_, {}, x_}, {x_, Sums({x_.shape[1]})}});
+  if (!geometry_.is_product()) return;
+  ExpectAllAgree(JoinedProducts{op}, {{y_,
+                                       w_,
+                                       {},
+                                       Mask(x_),
+                                       x_,
+                                       y_,
+                                       Native({x_.shape[1], y_.shape[1], 1, 1}),
+                                       Native({x_.shape[1]})},
+                                      {x_, Sums({2, x_.shape[1]})}});
 }
 
 TEST_P(GpuConvolutionCandidates, WithARegion) {
@@ -177,35 +178,57 @@ TEST_P(GpuConvolutionCandidates, WithARegion) {
     Signature signature{{transposed ? y_ : x_, w_, {}, Sums({domain.channels}), result},
                         {result, result, Sums({domain.channels})}};
     if (transposed) signature.in.push_back(result);
-    ExpectAllAgree(FusedProduct{geometry_, transposed, region, 0},
-                   transposed ? Direction::kDataGrad : Direction::kForward, {}, signature);
+    ExpectAllAgree(FusedProduct{geometry_, transposed, region, 0}, signature);
     Region without_sums = region;
     without_sums.outputs.pop_back();
     signature.out.pop_back();
-    ExpectAllAgree(FusedProduct{geometry_, transposed, without_sums, 0},
-                   transposed ? Direction::kDataGrad : Direction::kForward, {}, signature);
+    ExpectAllAgree(FusedProduct{geometry_, transposed, without_sums, 0}, signature);
   }
 }
 
-TEST_P(GpuConvolutionCandidates, InAWindow) {
-  if (y_.shape[1] % 8 != 0 || !IsHalf(y_.dtype)) GTEST_SKIP() << "no pass makes such a window";
+TEST_P(GpuConvolutionCandidates, WithAPrologueAndValuesForEachImage) {
+  if (!IsHalf(y_.dtype) || !geometry_.is_product()) GTEST_SKIP() << "no pass makes such a prologue";
+  const Extent before = Extent::Of(x_.shape), after = Extent::Of(y_.shape);
+  const auto by_image = [](const Extent& extent) {
+    return Extent{extent.batch, extent.channels, 1};
+  };
+  const Expr x = Expr({0, before}) * Expr({1, Extent::PerChannel(before.channels)});
+  const Region prologue =
+      Region::Of(before, {{Sigmoid(x) * Expr({2, by_image(before)}), before}}).first;
+  const Region epilogue =
+      Region::Of(after, {{Expr({0, after}) * Expr({1, by_image(after)}), after}}).first;
+  if (x_.shape[1] % 8 == 0) x_.layout.pitch = static_cast<int>(x_.shape[1]) + 8;
+  ExpectAllAgree(FusedPrologue{prologue, 0, FusedProduct{geometry_, false, epilogue, 0}},
+                 {{x_,
+                   w_,
+                   {},
+                   Native({after.batch, after.channels}),
+                   {},
+                   Sums({before.channels}),
+                   Native({before.batch, before.channels})},
+                  {y_}});
+}
+
+TEST_P(GpuConvolutionCandidates, OnChannelViews) {
+  if (y_.shape[1] % 8 != 0 || !IsHalf(y_.dtype)) GTEST_SKIP() << "no pass makes such a view";
+  const TensorDesc dense = x_;
   y_.layout.pitch = static_cast<int>(y_.shape[1]) + 24;
-  ExpectAllAgree(Convolution{geometry_, true}, Direction::kForward, {.bias = true, .relu = true},
-                 {{x_, w_, Native({y_.shape[1]})}, {y_}});
-  ExpectAllAgree(ConvolutionDataGrad{geometry_}, Direction::kDataGrad, {.addend = true},
-                 {{y_, w_, x_}, {x_}});
-  ExpectAllAgree(ConvolutionWeightGrad{geometry_}, Direction::kWeightGrad, {}, {{x_, y_}, {w_}});
+  if (x_.shape[1] % 8 == 0) x_.layout.pitch = static_cast<int>(x_.shape[1]) + 16;
+  ExpectAllAgree(Convolution{geometry_, true},
+                 {{x_, w_, Native({y_.shape[1]})}, {y_, Sums({2, y_.shape[1]})}});
+  ExpectAllAgree(ConvolutionWeightGrad{geometry_}, {{x_, y_}, {w_}});
+  ExpectAllAgree(ConvolutionDataGrad{geometry_}, {{y_, w_}, {x_}});
+  if (x_ == dense) return;
+  ExpectAllAgree(ConvolutionDataGrad{geometry_},
+                 {{y_, w_, dense, Mask(x_), x_}, {dense, Sums({2, x_.shape[1]})}});
 }
 
 TEST_P(GpuConvolutionCandidates, WeightGrad) {
-  constexpr Direction kWeights = Direction::kWeightGrad;
-  ExpectAllAgree(ConvolutionWeightGrad{geometry_}, kWeights, {}, {{x_, y_}, {w_}});
+  ExpectAllAgree(ConvolutionWeightGrad{geometry_}, {{x_, y_}, {w_}});
   if (!geometry_.is_product()) return;
-  ExpectAllAgree(ConvolutionWeightGrad{geometry_, true}, kWeights, {},
-                 {{x_, y_}, {Sums(w_.shape)}});
+  ExpectAllAgree(ConvolutionWeightGrad{geometry_, true}, {{x_, y_}, {Sums(w_.shape)}});
   const int64_t channels = x_.shape[1];
-  ExpectAllAgree(Gram{}, kWeights, {.sums = 1},
-                 {{x_, x_}, {Sums({channels, channels, 1, 1}), Sums({channels})}});
+  ExpectAllAgree(Gram{}, {{x_}, {Sums({channels, channels, 1, 1}), Sums({channels})}});
 }
 
 INSTANTIATE_TEST_SUITE_P(

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "caffe/backend/cuda/convolution/depthwise.hpp"
+#include "caffe/backend/cuda/convolution/few_channels.hpp"
 #include "caffe/backend/cuda/recurrence/persistent.hpp"
 #include "caffe/backend/cuda/region/source.hpp"
 #include "caffe/error.hpp"
@@ -15,7 +16,7 @@
 namespace caffe::core::cuda {
 namespace {
 
-const Extent kImages{4, 16, 35}, kChannels = Extent::PerChannel(16), kPlanes{4, 16, 1};
+const Extent kImages{4, 16, 35}, kChannels = Extent::PerChannel(16);
 
 TensorDesc DescOf(const Extent& extent, DType dtype) {
   const TensorDesc desc{{extent.batch, extent.channels, extent.pixels, 1}, dtype};
@@ -31,19 +32,19 @@ Signature SignatureOfRegion(const Region& op, DType dtype) {
 }
 
 /// It has every primitive, and every kind of operand and of output.
-KernelSource EverythingSource(DType dtype, int width) {
-  const Expr x({0, kImages}), slope({1, kChannels}), gate({2, kPlanes}), scalar({3, {}});
+KernelSource EverythingSource(DType dtype, int64_t channels) {
+  const Extent images{4, channels, 35}, each = Extent::PerChannel(channels), planes{4, channels, 1};
+  const Expr x({0, images}), slope({1, each}), gate({2, planes}), scalar({3, {}});
   const Expr y = ParseFormula(
       "where(x < a, abs(-x) / g, sqrt(x) + exp(x) * expm1(x)) - log(x) * log1p(x) + pow(x, s) + "
       "tanh(x) * sigmoid(a) * erf(x) + sin(x) * cos(x) * (x <= 2) * (x == 3)",
       {{"x", x}, {"a", slope}, {"g", gate}, {"s", scalar}});
-  const Region op = Region::Of(kImages, {{y, kImages},
-                                         {y, kChannels, true},
-                                         {x, kPlanes, true},
-                                         {slope * 2, kChannels},
-                                         {scalar + 1, {}}})
-                        .first;
-  return PassSource(GeneratePass(op, SignatureOfRegion(op, dtype), width), width, false);
+  const Region op =
+      Region::Of(
+          images,
+          {{y, images}, {y, each, true}, {x, planes, true}, {slope * 2, each}, {scalar + 1, {}}})
+          .first;
+  return PassSource(GeneratePass(op, SignatureOfRegion(op, dtype)));
 }
 
 void ExpectCompiles(const KernelSource& source, int capability = 90) {
@@ -52,19 +53,20 @@ void ExpectCompiles(const KernelSource& source, int capability = 90) {
 }
 
 TEST(GeneratedKernels, RegionsCompile) {
-  ExpectCompiles(EverythingSource(DType::kF32, 1));
+  ExpectCompiles(EverythingSource(DType::kF32, 3));
   ExpectCompiles(EverythingSource(DType::kBF16, 2));
   ExpectCompiles(EverythingSource(DType::kF16, 2), 75);
 }
 
+TensorDesc Native(const Shape& shape) {
+  return TensorDesc{shape, DType::kF32}.ChannelsLast(DType::kBF16);
+}
+
 ConvolutionProblem DepthwiseProblem(Direction direction, int64_t kernel, int64_t stride) {
   const ConvGeometry geometry{{kernel, kernel}, {stride, stride}, {1, 1}, {1, 1}, 16};
-  const auto native = [](const Shape& shape) {
-    return TensorDesc{shape, DType::kF32}.ChannelsLast(DType::kBF16);
-  };
   const Shape x{4, 16, 7, 5};
-  return {direction, geometry, native(x), native({16, 1, kernel, kernel}),
-          native(geometry.OutputShape(x, 16))};
+  return {direction, geometry, Native(x), Native({16, 1, kernel, kernel}),
+          Native(geometry.OutputShape(x, 16))};
 }
 
 /// A data gradient whose epilogue is that of a PReLU after a residual fork.
@@ -106,10 +108,20 @@ TEST(GeneratedKernels, RecurrencesCompile) {
   ExpectCompiles(PersistentRecurrenceSource({true, 1, 72, 32, 8}, DType::kBF16), 80);
 }
 
+TEST(GeneratedKernels, FewChannelConvolutionsCompile) {
+  for (const Direction direction : {Direction::kForward, Direction::kWeightGrad}) {
+    const ConvGeometry geometry{{3, 3}, {2, 2}, {1, 1}, {1, 1}};
+    const Shape x{4, 3, 8, 8};
+    ExpectCompiles(*FewChannelSource({direction, geometry, Native(x), Native({32, 3, 3, 3}),
+                                      Native(geometry.OutputShape(x, 32))}),
+                   80);
+  }
+}
+
 TEST(GeneratedKernels, ADamagedCacheIsRebuilt) {
   const std::filesystem::path cache =
       std::filesystem::path(testing::TempDir()) / Text("kernels", getpid());
-  const KernelSource source = EverythingSource(DType::kF32, 1);
+  const KernelSource source = EverythingSource(DType::kF32, 3);
   const std::string cubin = CompileKernel(source, 80, cache);
   const std::filesystem::path file = std::filesystem::directory_iterator(cache)->path();
   const auto size = std::filesystem::file_size(file);

@@ -1,4 +1,4 @@
-#include "caffe/backend/cuda/convolution/channel_view_copy.hpp"
+#include "caffe/backend/cuda/kernels/channel_view_copy.hpp"
 #include "caffe/backend/cuda/packs.cuh"
 
 namespace caffe::core::cuda {
