@@ -14,6 +14,9 @@ void RemoveIdentities(Graph& graph);
 /// Fusions that change the backward pass too: BatchNorm, Scale, Eltwise and ReLU become one op.
 void FuseBeforeGradients(Graph& graph);
 
+/// Writes each Normalize across ranks as regions, which is the only way in which it can run.
+void ExpandAcrossRanks(Graph& graph);
+
 /// A channel shuffle takes in the Concat before it and the Slice after it.
 void FuseShuffles(Graph& graph);
 

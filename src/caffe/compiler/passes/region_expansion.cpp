@@ -3,6 +3,7 @@
 #include "caffe/compiler/passes/passes.hpp"
 #include "caffe/ops/elementwise.hpp"
 #include "caffe/ops/normalization/normalize.hpp"
+#include "caffe/ops/normalization/rank_moments.hpp"
 #include "caffe/ops/pooling/pooling.hpp"
 #include "caffe/ops/product/convolution.hpp"
 
@@ -102,13 +103,18 @@ class NormalizeExpander {
 
   std::pair<Expr, Expr> BatchMoments() {
     const Shape each{kept_.channels};
-    const std::vector<ValueId> moments =
+    const int64_t members = domain_.batch * domain_.pixels;
+    std::vector<ValueId> moments =
         out_.Add(Moments{domain_, kept_}, {node_.inputs[Normalize::kX]}, {each, each});
+    if (op_.ranks != nullptr)
+      moments = out_.Add(RankMoments{op_.ranks, members}, moments, {each, each, each, {1}});
     const Expr mean({moments[Moments::kMean], kept_}),
         variance({moments[Moments::kVariance], kept_});
-    const auto members = static_cast<double>(domain_.batch * domain_.pixels);
-    const std::array<Expr, 3> news = {mean, variance * (members > 1 ? members / (members - 1) : 1),
-                                      1};
+    const Expr unbiased =
+        op_.ranks != nullptr
+            ? Expr({moments[RankMoments::kUnbiasedVariance], kept_})
+            : variance * (members > 1 ? 1 + 1 / static_cast<double>(members - 1) : 1);
+    const std::array<Expr, 3> news = {mean, unbiased, 1};
     for (int i = 0; i < std::ssize(news); ++i) {
       const ValueId updated = node_.out(Normalize::kNewMeanSum + i);
       if (updated == kAbsent) continue;
@@ -198,6 +204,13 @@ void JoinNeighbouringRegion(Uses& uses, Node& node) {
 }
 
 }  // namespace
+
+void ExpandAcrossRanks(Graph& graph) {
+  ExpandNodes(graph, [&](const Uses& /*uses*/, const Node& node) -> std::vector<Node> {
+    if (!node.Is<Normalize>() || node.op.As<Normalize>().ranks == nullptr) return {};
+    return NormalizeExpander(graph, node).Expand();
+  });
+}
 
 void PoolBeforeProducts(Graph& graph) {
   ExpandNodes(graph, PoolBeforeProduct);

@@ -84,6 +84,7 @@ Rewrites Rewrites::For(const Target& target) {
 
 static void RewriteBeforeGradients(Graph& graph, const Rewrites& rewrites, bool backward) {
   if (rewrites.fuse) FuseBeforeGradients(graph);
+  ExpandAcrossRanks(graph);
   if (rewrites.fuse) FuseShuffles(graph);
   if (rewrites.pooled_normalize) FusePoolsIntoNormalize(graph);
   if (rewrites.fold_batch && backward) FoldBatchStatistics(graph, rewrites.fold_batch);

@@ -1,6 +1,5 @@
 #include "caffe/layers/batch_norm_layer.hpp"
 #include "caffe/layers/common_lowering.hpp"
-#include "caffe/ops/normalization/rank_normalize.hpp"
 
 namespace caffe {
 namespace {
@@ -25,24 +24,7 @@ ValueId StoredSum(core::Lowering& layer, int index) {
                      ConstantFill(starts_at_one ? 1 : 0));
 }
 
-ValueId NormalizeAcrossRanks(core::Lowering& layer, const Normalize& op) {
-  using core::RankNormalize;
-  const Shape x = layer.BottomShape();
-  std::vector<ValueId> inputs = {layer.Bottom()};
-  std::vector<core::Result> results = {{x}, {{2, x.channels()}}};
-  for (int i = 0; i < kStoredSums; ++i) {
-    inputs.push_back(StoredSum(layer, i));
-    results.push_back({.shape = layer.shape(inputs.back()), .optional = true});
-  }
-  const std::vector<ValueId> outputs = layer.EmitAll(
-      RankNormalize{layer.ranks(), op.epsilon, op.decay, op.batch_weight}, inputs, results);
-  for (int i = 0; i < kStoredSums; ++i) {
-    layer.UpdateParam(i, outputs[RankNormalize::kNewMeanSum + i]);
-  }
-  return outputs[RankNormalize::kY];
-}
-
-ValueId NormalizeWithinRank(core::Lowering& layer, const Normalize& op) {
+ValueId EmitNormalize(core::Lowering& layer, const Normalize& op) {
   const Shape x = layer.BottomShape();
   const bool stored = op.statistics == Normalize::Statistics::kStored;
   std::vector<ValueId> inputs = {layer.Bottom(), kAbsent, kAbsent, kAbsent};
@@ -72,8 +54,8 @@ void LowerBatchNorm(core::Lowering& layer) {
     op.epsilon = std::max(p.eps(), 1e-5F);  // NVCaffe's floor.
     op.batch_weight = 1 - op.decay;
   }
-  const bool across_ranks = !stored && p.across_ranks() && layer.ranks() != nullptr;
-  const ValueId y = across_ranks ? NormalizeAcrossRanks(layer, op) : NormalizeWithinRank(layer, op);
+  if (!stored && p.across_ranks()) op.ranks = layer.ranks();
+  const ValueId y = EmitNormalize(layer, op);
   if (!HasScaleAndBias(p)) return layer.SetTop(0, y);
   const Shape channels{layer.BottomShape().channels()};
   const ValueId scale =

@@ -4,6 +4,8 @@
 
 namespace caffe::core {
 
+class Communicator;
+
 /// BatchNorm, a per-channel Scale, a residual Eltwise and a ReLU, any of which may be missing:
 ///
 ///   y = relu(gamma * (x - mean) * inverse_deviation + beta + shortcut)
@@ -62,6 +64,9 @@ struct Normalize {
   bool relu = false;
   /// 1 - decay makes the stored sums moving averages.
   double batch_weight = 1;
+  /// If not null, kBatch means the batches of all these ranks. No kernel does that, so a pass
+  /// writes such an op as regions around a RankMoments.
+  Communicator* ranks = nullptr;
 
   /// The results for an input of this shape, without the three new sums.
   static std::vector<Result> Results(const Shape& x) {
