@@ -38,6 +38,13 @@ caffe_program(predictor_overhead EXCLUDE_FROM_ALL programs/predictor_overhead.cp
 set_target_properties(run_ranks predictor_overhead PROPERTIES
                       RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/test")
 
+# .ci/run runs this.
+if(caffe_hopper_kernels)
+  caffe_program(compile_kernels programs/compile_kernels.cpp)
+  target_include_directories(compile_kernels SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  set_target_properties(compile_kernels PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/test")
+endif()
+
 # python/tests/fake_gpus.py preloads this. Its name makes libcaffe take it for NCCL too.
 if(USE_NCCL)
   add_library(fake_gpus MODULE programs/fake_gpus.cpp)

@@ -43,10 +43,11 @@ class Twins {
  public:
   /// `mean` is that of the inputs. A large one makes some results ill-conditioned, so a third net
   /// then shows how much the plain fp32 formulas lose, and the tested one may lose about as much.
-  Twins(unsigned seed, const TestTarget& target, double mean = 0, bool smooth = false)
+  Twins(unsigned seed, const TestTarget& target, double mean = 0, bool smooth = false,
+        std::span<const LayerRecipe> recipes = {})
       : random_(seed),
         mean_(mean),
-        written_(seed, smooth || target.precision != Precision::kFp32),
+        written_(seed, smooth || target.precision != Precision::kFp32, recipes),
         param_(ParseNet(written_.prototxt, seed % 4 == 3 ? TEST : TRAIN)),
         tested_(param_, target),
         yardstick_(param_, Yardstick()) {
@@ -363,6 +364,22 @@ TEST_P(RandomNetTest, LosesAboutAsMuchToALargeMeanAsThePlainFormulas) {
     SCOPED_TRACE(Text("net ", seed, ":\n", twins.written().prototxt));
     for (const Drive drive : {Drive::kWhole, Drive::kLeanInOneLaunch}) twins.RunAndCompare(drive);
     if (HasFailure()) return;
+  }
+}
+
+TEST_P(RandomNetTest, AgreesWithEveryTypeOfLayerInIt) {
+  constexpr size_t kInEachNet = 3;
+  const TestTarget& target = GetParam();
+  vector<LayerRecipe> recipes(LayerRecipes().begin(), LayerRecipes().end());
+  for (const unsigned round : NetSeeds(target.mode == Caffe::CPU && target.tuned() ? 4 : 1)) {
+    std::mt19937 random(round);
+    std::ranges::shuffle(recipes, random);
+    for (size_t first = 0; first < recipes.size() && !HasFailure(); first += kInEachNet) {
+      Twins twins(random(), target, /*mean=*/0, /*smooth=*/false,
+                  std::span(recipes).subspan(first, std::min(kInEachNet, recipes.size() - first)));
+      SCOPED_TRACE(twins.written().prototxt);
+      for (const Drive drive : {Drive::kWhole, Drive::kLeanInOneLaunch}) twins.RunAndCompare(drive);
+    }
   }
 }
 

@@ -1,5 +1,7 @@
 #include "caffe/test/support/random_net.hpp"
 
+#include <boost/algorithm/string/replace.hpp>
+
 namespace caffe {
 namespace {
 
@@ -40,14 +42,21 @@ class NetWriter {
   NetWriter(RandomNet& net, unsigned seed, bool smooth)
       : net_(net), random_(seed), smooth_(smooth) {}
 
-  void Write() {
+  void Write(std::span<const LayerRecipe> recipes) {
     net_.channels = AnyChannels();
     net_.prototxt = Text(
         "force_backward: ", OneIn(2), "\n",
         "layer { name: 'in' type: 'Input' top: 'data' top: 'label' input_param { shape { dim: [4, ",
         net_.channels, ", 5, 5] } shape { dim: 4 } } }\n");
     blobs_ = {{"data", net_.channels, grids_}};
-    for (int steps = 3 + Below(10); steps > 0; --steps) {
+    for (const LayerRecipe& recipe : recipes) {
+      Known image = *std::find_if(blobs_.rbegin(), blobs_.rend(),
+                                  [](const Known& blob) { return blob.grid != kRows; });
+      if (OneIn(2)) image = Weighted(image, AnyChannels());
+      if (!smooth_ || !recipe.kinked) Follow(recipe, image);
+      if (OneIn(2)) Grow(blobs_.back());
+    }
+    for (int steps = recipes.empty() ? 3 + Below(10) : 1; steps > 0; --steps) {
       // Mostly chains, with a fork now and then.
       Grow(blobs_[OneIn(3) ? Below(std::ssize(blobs_)) : blobs_.size() - 1]);
     }
@@ -199,6 +208,21 @@ class NetWriter {
     // clang-format on
   }
 
+  void Follow(const LayerRecipe& recipe, const Known& x) {
+    const string top = Text("top", ++layers_);
+    string text = "layer { " + recipe.layers + " }\n";
+    const map<string, string> words = {
+        {" | ", " }\nlayer { "}, {"$x", x.name},    {"$y", top},      {"$c", Text(x.channels)},
+        {"$a", top + 'a'},       {"$b", top + 'b'}, {"$d", top + 'd'}};
+    for (const auto& [word, meaning] : words) boost::replace_all(text, word, meaning);
+    net_.prototxt += text;
+    std::ranges::find(blobs_, x.name, &Known::name)->read = true;
+    if (recipe.result == LayerRecipe::kLoss) return;
+    // A view, or a top that the layer's gradient reads, must not be overwritten in place.
+    blobs_.push_back({top, x.channels * (recipe.result == LayerRecipe::kTwiceTheChannels ? 2 : 1),
+                      recipe.result == LayerRecipe::kOtherSize ? ++grids_ : x.grid, /*read=*/true});
+  }
+
   void AddLoss(const Known& x) {
     const size_t known = blobs_.size();
     if (OneIn(3)) {
@@ -225,6 +249,8 @@ class NetWriter {
 
 }  // namespace
 
-RandomNet::RandomNet(unsigned seed, bool smooth) { NetWriter(*this, seed, smooth).Write(); }
+RandomNet::RandomNet(unsigned seed, bool smooth, std::span<const LayerRecipe> recipes) {
+  NetWriter(*this, seed, smooth).Write(recipes);
+}
 
 }  // namespace caffe

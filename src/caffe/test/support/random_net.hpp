@@ -1,5 +1,6 @@
 #pragma once
 
+#include "caffe/test/support/layer_recipes.hpp"
 #include "caffe/test/support/net_fixture.hpp"
 
 namespace caffe {
@@ -9,8 +10,9 @@ namespace caffe {
 struct RandomNet {
   static constexpr int kClasses = 3;
 
-  /// If `smooth`, it has no kinks, across which rounding could move a value.
-  RandomNet(unsigned seed, bool smooth);
+  /// If `smooth`, it has no kinks, across which rounding could move a value. It has the
+  /// layers of `recipes` among its others.
+  RandomNet(unsigned seed, bool smooth, std::span<const LayerRecipe> recipes = {});
 
   string prototxt;
   /// Of "data".

@@ -131,20 +131,22 @@ class HaloGradPlanner {
   int cells_;
 };
 
+/// With more outputs, the wider tiles of weight_grad.cu are faster.
+bool SuitsHaloGrad(const ConvolutionProblem& p) {
+  const int64_t outputs = p.weights.shape[0] / p.geometry.groups;
+  return IsHalf(p.x.dtype) && p.geometry.stride == std::vector<int64_t>{1, 1} &&
+         p.weights.shape.pixels() > 1 && p.weights.shape[1] % 8 == 0 && outputs % 8 == 0 &&
+         outputs <= 64;
+}
+
 }  // namespace
 
-KernelSource HaloGradSource(const ConvolutionProblem& problem) {
-  return HaloGradPlanner(problem).Source();
+std::optional<KernelSource> HaloGradSource(const ConvolutionProblem& p) {
+  return SuitsHaloGrad(p) ? std::optional(HaloGradPlanner(p).Source()) : std::nullopt;
 }
 
 std::vector<Candidate> HaloGradCandidates(const ConvolutionProblem& p) {
-  const ConvGeometry& g = p.geometry;
-  // With more outputs, the wider tiles of weight_grad.cu are faster.
-  if (!IsHalf(p.x.dtype) || p.weights.shape[0] / g.groups > 64 ||
-      g.stride != std::vector<int64_t>{1, 1} || p.weights.shape.pixels() == 1 ||
-      p.weights.shape[1] % 8 != 0 || p.weights.shape[0] / g.groups % 8 != 0) {
-    return {};
-  }
+  if (!SuitsHaloGrad(p)) return {};
   return {[planner = HaloGradPlanner(p)]() -> std::optional<Kernel> {
     const std::optional<HaloGradShape> shape = planner.Plan(CurrentGpuInfo().multiprocessors);
     return shape ? std::optional(planner.Make(*shape)) : std::nullopt;

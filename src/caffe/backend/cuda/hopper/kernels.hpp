@@ -17,7 +17,7 @@ std::vector<KernelSource> HaloSources(const ConvolutionProblem& problem, int mul
 
 /// Those of the weights' gradient, and their kernel.
 std::vector<Candidate> HaloGradCandidates(const ConvolutionProblem& problem);
-KernelSource HaloGradSource(const ConvolutionProblem& problem);
+std::optional<KernelSource> HaloGradSource(const ConvolutionProblem& problem);
 
 /// The forward direction for few pixels, with no more epilogue than a library's. Each tile's sum is
 /// shared among 1, 2, 4 or 8 blocks, at most as many as it has units.

@@ -1,0 +1,159 @@
+#include "caffe/test/support/layer_recipes.hpp"
+
+#include <vector>
+
+namespace caffe {
+
+std::span<const LayerRecipe> LayerRecipes() {
+  using enum LayerRecipe::Result;
+  static const std::vector<LayerRecipe> recipes = {
+      {"type: 'BNLL' bottom: '$x' top: '$y'"},
+      {"type: 'Sigmoid' bottom: '$x' top: '$y'"},
+      {"type: 'Softmax' bottom: '$x' top: '$y'"},
+      {"type: 'Swish' bottom: '$x' top: '$y'"},
+      {"type: 'TanH' bottom: '$x' top: '$y'"},
+      {"type: 'ELU' bottom: '$x' top: '$y'"},
+      {"type: 'AbsVal' bottom: '$x' top: '$y'", kSameShape, true},
+      {"type: 'PReLU' bottom: '$x' top: '$y'", kSameShape, true},
+      {"type: 'ReLU6' bottom: '$x' top: '$y'", kSameShape, true},
+      {"type: 'Clip' bottom: '$x' top: '$y' clip_param { min: -0.7 max: 0.9 }", kSameShape, true},
+      {"type: 'TanH' bottom: '$x' top: '$a' | "
+       "type: 'Exp' bottom: '$a' top: '$b' | "
+       "type: 'Log' bottom: '$b' top: '$d' log_param { shift: 1 } | "
+       "type: 'Power' bottom: '$d' top: '$y' power_param { power: 1.5 shift: 0.5 }"},
+      {"type: 'Formula' bottom: '$x' top: '$y' formula_param { expression: 'a * x * "
+       "tanh(softplus(x))' parameter { name: 'a' } }"},
+      {"type: 'MVN' bottom: '$x' top: '$y' mvn_param { eps: 0.3 }"},
+      {"type: 'Normalize' bottom: '$x' top: '$y' norm_param { across_spatial: false eps: 0.1 }"},
+      {"type: 'BN' bottom: '$x' top: '$y' bn_param { eps: 0.1 }"},
+      {"type: 'Pooling' bottom: '$x' top: '$a' pooling_param { pool: AVE global_pooling: true } | "
+       "type: 'Axpy' bottom: '$a' bottom: '$x' bottom: '$x' top: '$y'"},
+      {"type: 'Threshold' bottom: '$x' top: '$a' threshold_param { threshold: 0.1234 } "
+       "propagate_down: false | "
+       "type: 'Eltwise' bottom: '$x' bottom: '$a' top: '$y' propagate_down: [true, false]",
+       kSameShape, true},
+      {"type: 'ArgMax' bottom: '$x' top: '$a' argmax_param { axis: 1 } propagate_down: false | "
+       "type: 'Silence' bottom: '$a' | "
+       "type: 'Split' bottom: '$x' top: '$y'",
+       kSameShape, true},
+      {"type: 'Tile' bottom: '$x' top: '$a' tile_param { tiles: 2 } | "
+       "type: 'ShuffleChannel' bottom: '$a' top: '$y' shuffle_channel_param { group: 2 }",
+       kTwiceTheChannels},
+      {"type: 'Permute' bottom: '$x' top: '$y' permute_param { order: [0, 1, 3, 2] }", kOtherSize},
+      {"type: 'Deconvolution' bottom: '$x' top: '$a' convolution_param { num_output: $c "
+       "kernel_size: 4 stride: 2 } | "
+       "type: 'Crop' bottom: '$a' bottom: '$x' top: '$y' crop_param { offset: 1 }"},
+      {"type: 'ConvolutionDepthwise' bottom: '$x' top: '$y' convolution_param { num_output: $c "
+       "group: $c kernel_size: 5 pad: 2 }"},
+      {"type: 'DepthwiseConvolution' bottom: '$x' top: '$y' convolution_param { num_output: $c "
+       "group: $c kernel_size: 5 pad: 2 }"},
+      {"type: 'Reshape' bottom: '$x' top: '$a' reshape_param { axis: 2 num_axes: 0 shape { dim: 1 "
+       "} } | "
+       "type: 'NdConvolution' bottom: '$a' top: '$b' convolution_param { num_output: $c "
+       "kernel_shape { dim: [3, 3, 3] } pad_shape { dim: [1, 1, 1] } stride_shape { dim: [1, 1, 1] "
+       "} } | "
+       "type: 'NdPooling' bottom: '$b' top: '$d' pooling_param { pool: AVE kernel_shape { dim: [1, "
+       "1, 1] } stride_shape { dim: [1, 1, 1] } } | "
+       "type: 'Flatten' bottom: '$d' top: '$y' flatten_param { axis: 1 end_axis: 2 }"},
+      {"type: 'Im2col' bottom: '$x' top: '$a' convolution_param { kernel_size: 3 pad: 1 } | "
+       "type: 'Convolution' bottom: '$a' top: '$y' convolution_param { num_output: $c kernel_size: "
+       "1 }"},
+      {"type: 'Interp' bottom: '$x' top: '$y' interp_param { zoom_factor: 2 }", kOtherSize},
+      {"type: 'Interpolate' bottom: '$x' top: '$y' interpolate_param { scale: 1.5 mode: CUBIC }",
+       kOtherSize},
+      {"type: 'Upsample' bottom: '$x' top: '$a' upsample_param { scale: 2 } | "
+       "type: 'Tile' bottom: '$a' top: '$b' tile_param { tiles: 4 } | "
+       "type: 'Reorg' bottom: '$b' top: '$d' reorg_param { stride: 2 } | "
+       "type: 'Convolution' bottom: '$d' top: '$y' convolution_param { num_output: $c kernel_size: "
+       "1 }"},
+      {"type: 'SPP' bottom: '$x' top: '$a' spp_param { pyramid_height: 1 pool: AVE } | "
+       "type: 'InnerProduct' bottom: '$a' top: '$b' inner_product_param { num_output: $c } | "
+       "type: 'Bias' bottom: '$x' bottom: '$b' top: '$y' bias_param { axis: 0 }"},
+      {"type: 'Reduction' bottom: '$x' top: '$a' reduction_param { axis: 2 operation: MEAN } | "
+       "type: 'Bias' bottom: '$x' bottom: '$a' top: '$y' bias_param { axis: 0 }"},
+      {"type: 'Embed' bottom: 'label' top: '$a' embed_param { input_dim: 3 num_output: $c } "
+       "propagate_down: false | "
+       "type: 'Bias' bottom: '$x' bottom: '$a' top: '$y' bias_param { axis: 0 }"},
+      {"type: 'BatchReindex' bottom: '$x' bottom: 'label' top: '$y' propagate_down: [true, false]"},
+      {"type: 'Parameter' top: '$a' parameter_param { shape { dim: $c } } | "
+       "type: 'DummyData' top: '$b' dummy_data_param { shape { dim: $c } data_filler { value: 0.5 "
+       "} } | "
+       "type: 'Eltwise' bottom: '$a' bottom: '$b' top: '$d' | "
+       "type: 'Scale' bottom: '$x' bottom: '$d' top: '$y'"},
+      {"type: 'Reduction' bottom: '$x' top: '$a' reduction_param { axis: 2 operation: MEAN } | "
+       "type: 'Reshape' bottom: '$a' top: '$b' reshape_param { shape { dim: [0, 1, -1] } } | "
+       "type: 'Threshold' bottom: 'label' top: '$y0' propagate_down: false | "
+       "type: 'Reshape' bottom: '$y0' top: '$y1' reshape_param { shape { dim: [0, 1] } } | "
+       "type: 'LSTM' bottom: '$b' bottom: '$y1' top: '$d' recurrent_param { num_output: $c } "
+       "propagate_down: [true, false] | "
+       "type: 'Flatten' bottom: '$d' top: '$y2' | "
+       "type: 'Bias' bottom: '$x' bottom: '$y2' top: '$y' bias_param { axis: 0 }"},
+      {"type: 'Reduction' bottom: '$x' top: '$a' reduction_param { axis: 2 operation: MEAN } | "
+       "type: 'Reshape' bottom: '$a' top: '$b' reshape_param { shape { dim: [0, 1, -1] } } | "
+       "type: 'Threshold' bottom: 'label' top: '$y0' propagate_down: false | "
+       "type: 'Reshape' bottom: '$y0' top: '$y1' reshape_param { shape { dim: [0, 1] } } | "
+       "type: 'RNN' bottom: '$b' bottom: '$y1' top: '$d' recurrent_param { num_output: $c } "
+       "propagate_down: [true, false] | "
+       "type: 'Flatten' bottom: '$d' top: '$y2' | "
+       "type: 'Bias' bottom: '$x' bottom: '$y2' top: '$y' bias_param { axis: 0 }"},
+      {"type: 'Reduction' bottom: '$x' top: '$a' reduction_param { axis: 2 operation: MEAN } | "
+       "type: 'Reshape' bottom: '$a' top: '$b' reshape_param { shape { dim: [1, -1, $c] } } | "
+       "type: 'Tile' bottom: '$b' top: '$d' tile_param { axis: 2 tiles: 4 } | "
+       "type: 'Threshold' bottom: 'label' top: '$y0' propagate_down: false | "
+       "type: 'Reshape' bottom: '$y0' top: '$y1' reshape_param { shape { dim: [1, -1] } } | "
+       "type: 'LSTMUnit' bottom: '$b' bottom: '$d' bottom: '$y1' top: '$y2' top: '$y3' "
+       "propagate_down: [true, true, false] | "
+       "type: 'Eltwise' bottom: '$y2' bottom: '$y3' top: '$y4' | "
+       "type: 'Reshape' bottom: '$y4' top: '$y5' reshape_param { shape { dim: [-1, $c] } } | "
+       "type: 'Bias' bottom: '$x' bottom: '$y5' top: '$y' bias_param { axis: 0 }"},
+      {"type: 'TanH' bottom: '$x' top: '$a' | "
+       "type: 'EuclideanLoss' bottom: '$x' bottom: '$a' top: '$y' loss_weight: 0.05",
+       kLoss},
+      {"type: 'Sigmoid' bottom: '$x' top: '$a' | "
+       "type: 'L1Loss' bottom: '$x' bottom: '$a' top: '$y' loss_weight: 0.05",
+       kLoss, true},
+      {"type: 'Sigmoid' bottom: '$x' top: '$a' | "
+       "type: 'SmoothL1Loss' bottom: '$x' bottom: '$a' top: '$y' loss_weight: 0.05",
+       kLoss},
+      {"type: 'Sigmoid' bottom: '$x' top: '$a' | "
+       "type: 'SmoothL1LossOHEM' bottom: '$x' bottom: '$a' top: '$y' loss_weight: 0.05",
+       kLoss},
+      {"type: 'Sigmoid' bottom: '$x' top: '$a' | "
+       "type: 'SigmoidCrossEntropyLoss' bottom: '$x' bottom: '$a' top: '$y' loss_weight: 0.05 "
+       "propagate_down: [true, false]",
+       kLoss},
+      {"type: 'Pooling' bottom: '$x' top: '$a' pooling_param { pool: AVE global_pooling: true } | "
+       "type: 'InnerProduct' bottom: '$a' top: '$b' inner_product_param { num_output: 3 } | "
+       "type: 'HingeLoss' bottom: '$b' bottom: 'label' top: '$y' hinge_loss_param { norm: L2 }",
+       kLoss},
+      {"type: 'Pooling' bottom: '$x' top: '$a' pooling_param { pool: AVE global_pooling: true } | "
+       "type: 'InnerProduct' bottom: '$a' top: '$b' inner_product_param { num_output: 3 } | "
+       "type: 'Softmax' bottom: '$b' top: '$d' | "
+       "type: 'MultinomialLogisticLoss' bottom: '$d' bottom: 'label' top: '$y'",
+       kLoss},
+      {"type: 'Pooling' bottom: '$x' top: '$a' pooling_param { pool: AVE global_pooling: true } | "
+       "type: 'InnerProduct' bottom: '$a' top: '$b' inner_product_param { num_output: 3 } | "
+       "type: 'DummyData' top: '$d' dummy_data_param { shape { dim: [1, 1, 3, 3] } data_filler { "
+       "value: 0.5 } } | "
+       "type: 'InfogainLoss' bottom: '$b' bottom: 'label' bottom: '$d' top: '$y' propagate_down: "
+       "[true, false, false]",
+       kLoss},
+      {"type: 'Pooling' bottom: '$x' top: '$a' pooling_param { pool: AVE global_pooling: true } | "
+       "type: 'InnerProduct' bottom: '$a' top: '$b' inner_product_param { num_output: 3 } | "
+       "type: 'SoftmaxWithLossOHEM' bottom: '$b' bottom: 'label' top: '$y'",
+       kLoss},
+      {"type: 'Pooling' bottom: '$x' top: '$a' pooling_param { pool: AVE global_pooling: true } | "
+       "type: 'InnerProduct' bottom: '$a' top: '$b' inner_product_param { num_output: 3 } | "
+       "type: 'CenterLoss' bottom: '$b' bottom: 'label' top: '$y' center_loss_param { num_output: "
+       "3 } loss_weight: 1",
+       kLoss},
+      {"type: 'Pooling' bottom: '$x' top: '$a' pooling_param { pool: AVE global_pooling: true } | "
+       "type: 'InnerProduct' bottom: '$a' top: '$b' inner_product_param { num_output: 3 } | "
+       "type: 'TanH' bottom: '$b' top: '$d' | "
+       "type: 'ContrastiveLoss' bottom: '$b' bottom: '$d' bottom: 'label' top: '$y'",
+       kLoss, true},
+  };
+  return recipes;
+}
+
+}  // namespace caffe
