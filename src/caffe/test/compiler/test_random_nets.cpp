@@ -79,10 +79,10 @@ class Twins {
   void DrawParams() {
     const vector<BlobBase*> ours = Params(tested_);
     for (size_t i = 0; i < ours.size(); ++i) {
-      const double bound = ours[i]->num_axes() > 1 ? 2 / std::sqrt(ours[i]->count(1)) : 1;
+      const bool matrix = ours[i]->num_axes() > 1 && ours[i]->count() != ours[i]->shape(1);
+      const double bound = matrix ? 2 / std::sqrt(ours[i]->count(1)) : 1;
       // Vectors are positive, since some are variances.
-      const Values values =
-          ExactValues(ours[i]->count(), ours[i]->num_axes() > 1 ? -bound : 0.5, bound, random_);
+      const Values values = ExactValues(ours[i]->count(), matrix ? -bound : 0.5, bound, random_);
       for (TestNet* net : nets_) SetData(*Params(*net)[i], values);
     }
   }
