@@ -77,12 +77,24 @@ struct RoiGrids {
     return (image * channels + channel) * height * width;
   }
 
+  /// The rows of its plane that a worker has, of `bands` for each plane.
+  CAFFE_HOST_DEVICE PixelSpan Band(int64_t worker, int64_t bands) const {
+    return {static_cast<int>(worker % bands * height / bands),
+            static_cast<int>((worker % bands + 1) * height / bands)};
+  }
+
   OpT op;
   const T* regions;
   LabelFault* fault;
   int64_t count, images, channels;
   int height, width, rows, columns;
 };
+
+/// Each worker visits all regions, so the CPU has only as many as its threads need.
+static int64_t BandsOfPlane(const Launch& launch, const Shape& images) {
+  if (launch.device == Device::kGpu) return images[2];
+  return std::min(CeilDiv(kParallelWork, images.count(0, 2)), images[2]);
+}
 
 template <typename T>
 void RunRoiMaxPool(const RoiMaxPool& op, const Signature& operands, const Launch& launch) {
@@ -119,11 +131,12 @@ void RunRoiMaxPoolGrad(const Grad<RoiMaxPool>& grad, const Signature& operands,
   const T* dy = launch.in<T>(0);
   const int* argmax = launch.in<int>(2);
   T* dx = launch.out<T>();
-  ForEach(launch, shape.count(0, 3), [=] CAFFE_HOST_DEVICE(int64_t line) {
-    const auto row = static_cast<int>(line % grids.height);
-    const int64_t image = line / grids.height / grids.channels;
-    const int64_t channel = line / grids.height % grids.channels;
-    const PixelSpan own{row * grids.width, (row + 1) * grids.width};
+  const int64_t bands = BandsOfPlane(launch, shape);
+  ForEach(launch, shape.count(0, 2) * bands, [=] CAFFE_HOST_DEVICE(int64_t worker) {
+    const PixelSpan band = grids.Band(worker, bands);
+    const int64_t image = worker / bands / grids.channels;
+    const int64_t channel = worker / bands % grids.channels;
+    const PixelSpan own{band.begin * grids.width, band.end * grids.width};
     T* plane = dx + grids.Plane(image, channel);
     for (int at = own.begin; at < own.end; ++at) plane[at] = 0;
     for (int64_t region = 0; region < grids.count; ++region) {
@@ -131,8 +144,9 @@ void RunRoiMaxPoolGrad(const Grad<RoiMaxPool>& grad, const Signature& operands,
       const int64_t first = (region * grids.channels + channel) * grids.cells();
       for (int64_t cell = 0; cell < grids.cells(); cell += grids.columns) {
         const PixelSpan rows = grids.Rows(region, cell);
-        if (rows.begin > row) break;
-        for (int64_t i = first + cell; i < first + cell + grids.columns && row < rows.end; ++i) {
+        if (rows.begin >= band.end) break;
+        for (int64_t i = first + cell; i < first + cell + grids.columns && band.begin < rows.end;
+             ++i) {
           if (own.Holds(argmax[i])) plane[argmax[i]] += dy[i];
         }
       }
@@ -168,19 +182,25 @@ void RunPsRoiPoolGrad(const Grad<PsRoiPool>& grad, const Signature& operands,
   const RoiGrids<PsRoiPool, T> grids(grad.forward, shape, operands.in[0].shape, launch);
   const T* dy = launch.in<T>(0);
   T* dx = launch.out<T>();
-  ForEach(launch, shape.count(0, 3), [=] CAFFE_HOST_DEVICE(int64_t line) {
-    const int64_t image = line / grids.height / grids.channels;
-    const int64_t channel = line / grids.height % grids.channels;
-    T* own = dx + line * grids.width;
-    for (int at = 0; at < grids.width; ++at) own[at] = 0;
+  const int64_t bands = BandsOfPlane(launch, shape);
+  ForEach(launch, shape.count(0, 2) * bands, [=] CAFFE_HOST_DEVICE(int64_t worker) {
+    const PixelSpan band = grids.Band(worker, bands);
+    const int64_t image = worker / bands / grids.channels;
+    const int64_t channel = worker / bands % grids.channels;
+    T* plane = dx + grids.Plane(image, channel);
+    for (int at = band.begin * grids.width; at < band.end * grids.width; ++at) plane[at] = 0;
     for (int64_t region = 0; region < grids.count; ++region) {
       if (grids.Image(region) != image) continue;
       const PixelSpan rows = grids.Rows(region, channel);
-      if (!rows.Holds(static_cast<int>(line % grids.height))) continue;
+      const PixelSpan own{rows.begin > band.begin ? rows.begin : band.begin,
+                          rows.end < band.end ? rows.end : band.end};
+      if (own.size() == 0) continue;
       const PixelSpan columns = grids.Columns(region, channel);
       const T share =
           dy[region * grids.channels + channel] / static_cast<T>(rows.size() * columns.size());
-      for (int at = columns.begin; at < columns.end; ++at) own[at] += share;
+      for (int row = own.begin; row < own.end; ++row) {
+        for (int at = columns.begin; at < columns.end; ++at) plane[row * grids.width + at] += share;
+      }
     }
   });
 }

@@ -1,7 +1,5 @@
 // Convolution to fewer channels than a vector holds, such as an image's three. The lanes take the
 // source's channels, so each result is a vector of partial sums, which are added up at the end.
-#include <numeric>
-
 #include "caffe/backend/cpu/convolution/stencil.hpp"
 #include "caffe/backend/cpu/loops/parallel.hpp"
 #include "caffe/ops/elementwise.hpp"
@@ -108,6 +106,17 @@ class NarrowPlan {
         each([](auto& sum, float* at) { StoreLanes(sum, at); });
         stored += Stencil::kWidestTile * kLanes;
       });
+      if (v + 1 == vectors_) AddUpLanes<kLanes>(memory + sums_at_, stored - (memory + sums_at_));
+    }
+  }
+
+  // Halves the sums until one is left of each vector. A store trails the loads that it could spoil.
+  template <int kLanes>
+  static void AddUpLanes(float* sums, int64_t count) {
+    for (int lanes = kLanes; lanes > 1; lanes /= 2) {
+      count /= 2;
+#pragma omp simd
+      for (int64_t i = 0; i < count; ++i) sums[i] = sums[2 * i] + sums[2 * i + 1];
     }
   }
 
@@ -116,19 +125,19 @@ class NarrowPlan {
     const auto* bias = launch.in<float>(Convolution::kBias);
     const auto* addend = launch.in<float>(Convolution::kAddend);
     auto* result = launch.out<float>();
-    const int lanes = stencil_.lanes, step = stencil_.columns.target_step;
+    const int step = stencil_.columns.target_step;
     const int tile_columns = Stencil::kWidestTile / tile_outputs_;
     ForEachTile(rows, [&](const Tile& tile) {
-      const float* tile_sums = std::exchange(sums, sums + Stencil::kWidestTile * lanes);
+      const float* tile_sums = std::exchange(sums, sums + Stencil::kWidestTile);
       const int row = tile.row * stencil_.rows.target_step + tile.phase.row;
       const int columns = std::min(tile_columns, tile.phase.columns - tile.column);
       const int end = std::min(tile.first_output + tile_outputs_, outputs_);
       for (int k = tile.first_output; k < end && row < target.height; ++k) {
-        const float* terms = std::exchange(tile_sums, tile_sums + tile_columns * lanes);
+        const float* terms = std::exchange(tile_sums, tile_sums + tile_columns);
         int64_t at = image * target.image_stride + k * target.block_stride +
                      row * target.row_stride + tile.column * step + tile.phase.column;
-        for (int column = 0; column < columns; ++column, terms += lanes, at += step) {
-          float value = std::reduce(terms, terms + lanes, bias != nullptr ? bias[k] : 0.0F);
+        for (int column = 0; column < columns; ++column, at += step) {
+          float value = terms[column] + (bias != nullptr ? bias[k] : 0.0F);
           if (addend != nullptr) value += addend[at];
           result[at] = relu_ ? Rectify(value) : value;
         }

@@ -50,18 +50,25 @@ class SampleTiles {
   int64_t length_, size_, pieces_;
 };
 
-void SoftmaxOfRow(const float* x, int64_t classes, float* y) {
-  float largest = -INFINITY;
+// The exponentials are one loop over all rows, since a row may be shorter than a vector.
+void SoftmaxOfRows(const float* x, int64_t classes, int64_t samples, float* y) {
+  for (int64_t row = 0; row < samples * classes; row += classes) {
+    float largest = -INFINITY;
 #pragma omp simd reduction(max : largest)
-  for (int64_t c = 0; c < classes; ++c) largest = x[c] > largest ? x[c] : largest;
+    for (int64_t at = row; at < row + classes; ++at) largest = x[at] > largest ? x[at] : largest;
 #pragma omp simd
-  for (int64_t c = 0; c < classes; ++c) y[c] = VectorMath::Exp(x[c] - largest);
-  double sum = 0;
+    for (int64_t at = row; at < row + classes; ++at) y[at] = x[at] - largest;
+  }
+#pragma omp simd
+  for (int64_t at = 0; at < samples * classes; ++at) y[at] = VectorMath::Exp(y[at]);
+  for (float* row = y; row != y + samples * classes; row += classes) {
+    double sum = 0;
 #pragma omp simd reduction(+ : sum)
-  for (int64_t c = 0; c < classes; ++c) sum += y[c];
-  const auto total = static_cast<float>(sum);
+    for (int64_t c = 0; c < classes; ++c) sum += row[c];
+    const auto total = static_cast<float>(sum);
 #pragma omp simd
-  for (int64_t c = 0; c < classes; ++c) y[c] /= total;
+    for (int64_t c = 0; c < classes; ++c) row[c] /= total;
+  }
 }
 
 void SoftmaxOfColumns(const float* x, const ClassAxes axes, int64_t samples, float* y) {
@@ -83,8 +90,7 @@ void SoftmaxOfColumns(const float* x, const ClassAxes axes, int64_t samples, flo
 
 void SoftmaxOfTile(const ClassAxes& axes, const SampleTile& tile, const float* x, float* y) {
   if (axes.inner > 1) return SoftmaxOfColumns(x + tile.start, axes, tile.samples, y + tile.start);
-  for (int64_t i = 0, at = tile.start; i < tile.samples; ++i, at += axes.classes)
-    SoftmaxOfRow(x + at, axes.classes, y + at);
+  SoftmaxOfRows(x + tile.start, axes.classes, tile.samples, y + tile.start);
 }
 
 Kernel MakeSoftmax(const Softmax& op, const Target&, const Signature&) {

@@ -13,19 +13,23 @@ class VectorMath {
   static float Divide(float a, float b) { return a / b; }
 
   static float Exp(float x) {
-    const Reduced r = Reduce(x);
-    return (r.expm1 + 1) * r.low_power * r.high_power;
+    // The power is in two factors, each of which a float can hold.
+    const Reduced r = Reduce(std::fabs(x) > 105 ? std::copysign(105.F, x) : x);
+    const int32_t half = r.exponent >> 1;
+    return (r.expm1 + 1) * PowerOfTwo(half) * PowerOfTwo(r.exponent - half);
   }
 
   static float Expm1(float x) {
-    const Reduced r = Reduce(x);
-    const float power = r.low_power * r.high_power;
-    return x > 40 ? Exp(x) : r.expm1 * power + (power - 1);
+    const Reduced r = Reduce(std::fabs(x) > 105 ? std::copysign(105.F, x) : x);
+    const int32_t half = r.exponent >> 1;
+    const float low = PowerOfTwo(half), high = PowerOfTwo(r.exponent - half);
+    return (r.expm1 * low + (low - PowerOfTwo(half - r.exponent))) * high;
   }
 
   static float Tanh(float x) {
     constexpr float kSaturated = 10;
-    const float e = Expm1(2 * (x > kSaturated ? kSaturated : x));
+    const Reduced r = Reduce(2 * (std::fabs(x) > kSaturated ? std::copysign(kSaturated, x) : x));
+    const float power = PowerOfTwo(r.exponent), e = r.expm1 * power + (power - 1);
     return e / (e + 2);
   }
 
@@ -90,23 +94,23 @@ class VectorMath {
     return first;
   }
 
-  /// e^x = (1 + expm1) * 2^k. The power is in two factors, each of which a float can hold.
+  /// e^x = (1 + expm1) * 2^exponent
   struct Reduced {
-    float expm1, low_power, high_power;
+    float expm1;
+    int32_t exponent;
   };
 
   static Reduced Reduce(float x) {
-    x = x < -105 ? -105 : x > 90 ? 90 : x;
     const float shifted = x * kLog2E + kRounder;
     const float whole = shifted - kRounder;
-    const auto k =
-        static_cast<int32_t>(std::bit_cast<uint32_t>(shifted) - std::bit_cast<uint32_t>(kRounder));
     const float r = x - whole * kLn2Head - whole * kLn2Tail;
-    const float tail = 1.F / 24 + r * (1.F / 120 + r * (1.F / 720 + r * (1.F / 5040)));
-    const auto power = [](int32_t exponent) {
-      return std::bit_cast<float>((static_cast<uint32_t>(exponent) + 127) << 23);
-    };
-    return {r + r * r * (0.5F + r * (1.F / 6 + r * tail)), power(k >> 1), power(k - (k >> 1))};
+    return {
+        r + r * r * Polynomial(r, 0.5F, 1.F / 6, 1.F / 24, 1.F / 120, 1.F / 720, 1.F / 5040),
+        static_cast<int32_t>(std::bit_cast<uint32_t>(shifted) - std::bit_cast<uint32_t>(kRounder))};
+  }
+
+  static float PowerOfTwo(int32_t exponent) {
+    return std::bit_cast<float>((static_cast<uint32_t>(exponent) + 127) << 23);
   }
 };
 

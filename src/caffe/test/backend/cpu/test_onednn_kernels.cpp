@@ -9,6 +9,7 @@
 #include "caffe/backend/cpu/loops/threads.hpp"
 #include "caffe/ops/elementwise.hpp"
 #include "caffe/ops/expression/region.hpp"
+#include "caffe/ops/loss/loss.hpp"
 #include "caffe/ops/movement/movement.hpp"
 #include "caffe/ops/movement/shuffle.hpp"
 #include "caffe/ops/normalization/normalize.hpp"
@@ -235,6 +236,20 @@ TEST_P(OneDnnLayoutTest, ReducesFromEachAxis) {
                             {NormalTensor(shape, 1)}, {ResultOf({shape.count(0, axis)})});
       }
     }
+  }
+}
+
+TEST(OneDnnLosses, MatchTheReferenceOverSeveralPieces) {
+  const cpu::TeamSize team(3);
+  const Shape shape = {3, 5, 61, 47};
+  const TestTensor x = NormalTensor(shape, 0, 20), targets = NormalTensor(shape),
+                   one = ResultOf({});
+  ExpectLikeReference(EuclideanLoss{3}, 1, {x, targets}, {one});
+  for (const bool ignores : {false, true}) {
+    const SigmoidLoss loss{{ignores, -1}, {true, 1}};
+    const KernelRun run = ExpectLikeReference(loss, 1, {x, targets}, {one, one});
+    ExpectLikeReference(Grad<SigmoidLoss>{loss}, 1, {NormalTensor({}), x, targets, run.outputs[1]},
+                        {ResultOf(shape)});
   }
 }
 
