@@ -1,8 +1,9 @@
 // Convolution to fewer channels than a vector holds, such as an image's three. The lanes take the
 // source's channels, so each result is a vector of partial sums, which are added up at the end.
+#include <cmath>
+
 #include "caffe/backend/cpu/convolution/stencil.hpp"
 #include "caffe/backend/cpu/loops/parallel.hpp"
-#include "caffe/ops/elementwise.hpp"
 
 namespace caffe::core::cpu {
 namespace {
@@ -125,6 +126,7 @@ class NarrowPlan {
     const auto* bias = launch.in<float>(Convolution::kBias);
     const auto* addend = launch.in<float>(Convolution::kAddend);
     auto* result = launch.out<float>();
+    const float floor = relu_ ? 0 : -INFINITY;
     const int step = stencil_.columns.target_step;
     const int tile_columns = Stencil::kWidestTile / tile_outputs_;
     ForEachTile(rows, [&](const Tile& tile) {
@@ -139,7 +141,7 @@ class NarrowPlan {
         for (int column = 0; column < columns; ++column, at += step) {
           float value = terms[column] + (bias != nullptr ? bias[k] : 0.0F);
           if (addend != nullptr) value += addend[at];
-          result[at] = relu_ ? Rectify(value) : value;
+          result[at] = std::max(value, floor);
         }
       }
     });

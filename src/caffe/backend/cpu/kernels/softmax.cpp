@@ -6,7 +6,7 @@
 #include <cfloat>
 
 #include "caffe/backend/cpu/loops/layouts.hpp"
-#include "caffe/backend/cpu/loops/parallel.hpp"
+#include "caffe/backend/cpu/loops/row_sums.hpp"
 #include "caffe/backend/cpu/loops/vector_math.hpp"
 
 namespace caffe::core::cpu {
@@ -62,10 +62,8 @@ void SoftmaxOfRows(const float* x, int64_t classes, int64_t samples, float* y) {
 #pragma omp simd
   for (int64_t at = 0; at < samples * classes; ++at) y[at] = VectorMath::Exp(y[at]);
   for (float* row = y; row != y + samples * classes; row += classes) {
-    double sum = 0;
-#pragma omp simd reduction(+ : sum)
-    for (int64_t c = 0; c < classes; ++c) sum += row[c];
-    const auto total = static_cast<float>(sum);
+    const auto total =
+        static_cast<float>(SumInDouble([row](int64_t c) { return row[c]; }, 0, classes));
 #pragma omp simd
     for (int64_t c = 0; c < classes; ++c) row[c] /= total;
   }
@@ -116,10 +114,8 @@ TileLoss LossOfTile(const SoftmaxLoss& op, const SampleTile& tile, const float* 
     if (label >= 0)
       chosen[counted++] = probabilities[i * tile.sample_stride + label * op.axes.inner];
   }
-  double sum = 0;
-#pragma omp simd reduction(+ : sum)
-  for (int64_t i = 0; i < counted; ++i) sum -= VectorMath::Log(std::max(chosen[i], FLT_MIN));
-  return {sum, static_cast<double>(counted)};
+  const auto cost = [&](int64_t i) { return -VectorMath::Log(std::max(chosen[i], FLT_MIN)); };
+  return {SumInDouble(cost, 0, counted), static_cast<double>(counted)};
 }
 
 Kernel MakeSoftmaxLoss(const SoftmaxLoss& op, const Target&, const Signature& signature) {

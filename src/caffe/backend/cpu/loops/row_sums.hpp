@@ -8,6 +8,24 @@
 
 namespace caffe::core::cpu {
 
+/// The sum of `term(i)` over [begin, end). GCC does not vectorise an `omp simd` reduction of floats
+/// into a double.
+template <typename Term>
+double SumInDouble(const Term term, int64_t begin, int64_t end) {
+  constexpr int64_t kChains = 16;
+  double sum = 0;
+  if (end - begin >= 2 * kChains) {
+    double chains[kChains] = {};
+    for (; begin + kChains <= end; begin += kChains) {
+#pragma omp simd
+      for (int64_t i = 0; i < kChains; ++i) chains[i] += term(begin + i);
+    }
+    sum = std::reduce(chains, chains + kChains);
+  }
+  for (; begin < end; ++begin) sum += term(begin);
+  return sum;
+}
+
 /// Sums in double over the rows of a matrix. Rows are cut into pieces whatever the number of
 /// threads, so the sums do not depend on it.
 class RowSums {
@@ -25,10 +43,7 @@ class RowSums {
       for (int64_t piece = begin; piece < end; ++piece) {
         const int64_t within = piece % pieces_ * kPiece, first = piece / pieces_ * length_ + within;
         const int64_t stop = first + std::min(kPiece, length_ - within);
-        double sum = 0;
-#pragma omp simd reduction(+ : sum)
-        for (int64_t i = first; i < stop; ++i) sum += term(i);
-        sums[piece] = sum;
+        sums[piece] = SumInDouble(term, first, stop);
       }
     });
     for (int64_t row = 0; row < rows_; ++row, sums += pieces_)
