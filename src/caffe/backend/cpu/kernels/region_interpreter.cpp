@@ -107,7 +107,11 @@ RegionInterpreter::RegionInterpreter(const RegionCode& code, std::span<void* con
       memory_(code.floats + kChunk),
       sums_(code.sums.size() * code.period),
       rows_(code.offsets.size()),
-      advances_(code.offsets.size(), kChunk) {
+      advances_(code.offsets.size(), kChunk),
+      read_(code.offsets.size()) {
+  for (const RegionCode::Step& step : code.steps) {
+    for (const int slot : step.arguments) read_[slot] = true;
+  }
   void* start = memory_.data();
   size_t bytes = memory_.size() * sizeof(float);
   std::align(kChunk * sizeof(float), code.floats * sizeof(float), start, bytes);
@@ -150,13 +154,15 @@ void RegionInterpreter::Hoist(int64_t n, int64_t first_channel) {
       std::fill_n(row, at.block, static_cast<float>(each.constant));
     } else if (each.primitive == Primitive::kOperand) {
       const float* from = static_cast<const float*>(inputs_[each.operand.id]) + each.operand.offset;
-      for (int64_t lane = 0; lane < at.block; ++lane)
-        row[lane] = from[IndexIn(each.extent, n, std::min(first_channel + lane, at.channels - 1))];
+      from += IndexIn(each.extent, n, first_channel);
+      const int64_t last = each.extent.channels > 1 ? at.channels - 1 - first_channel : 0;
+      for (int64_t lane = 0, lanes = at.block; lane < lanes; ++lane)
+        row[lane] = from[std::min(lane, last)];
     } else {
       const RegionCode::Step step = StepOf(each, i);
       Execute({&step, 1}, at.block);
     }
-    for (int64_t filled = at.block; filled < code_.period; filled *= 2)
+    for (int64_t filled = at.block; read_[i] && filled < code_.period; filled *= 2)
       std::copy_n(row, std::min(filled, code_.period - filled), row + filled);
   }
 }

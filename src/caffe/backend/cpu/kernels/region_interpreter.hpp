@@ -30,6 +30,8 @@ class RegionInterpreter {
   /// For each slot: its present row, and how far that moves from one chunk to the next.
   std::vector<float*> rows_;
   std::vector<int64_t> advances_;
+  /// For each slot, whether a step reads it. A hoisted value needs a whole row only then.
+  std::vector<bool> read_;
   /// What the hoisted rows hold.
   int64_t hoisted_image_ = -1, hoisted_channel_ = -1;
 };
