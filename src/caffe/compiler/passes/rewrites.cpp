@@ -74,6 +74,7 @@ Rewrites Rewrites::For(const Target& target) {
     rewrites.separable = target.precision == Precision::kFp32;
     rewrites.recompute = rewrites.moments_kernel = CpuHasTunedKernels();
     rewrites.epilogue_regions = rewrites.contiguous_views = CpuHasTunedKernels();
+    rewrites.prologues = rewrites.separable && CpuHasTunedKernels();
   }
   if (const char* skipped = std::getenv("CAFFE_SKIP_PASSES")) {
     std::istringstream names(skipped);

@@ -403,6 +403,22 @@ TEST(CpuRewrites, FuseSeparableConvolutionsAndTheirShortcuts) {
   EXPECT_EQ(std::ranges::count(steps, "Sum"), 0);
 }
 
+TEST(CpuRewrites, ComputeAPointwiseConvolutionsInputAsItIsRead) {
+  const auto write = [](Blocks& b) {
+    const string x = b.Conv("x", 20, 1);
+    const string wide = b.Excited(b.Swish(b.Conv(x, 530, 1)), 530);
+    const string sum = b.Pool(b.Relu(b.Sum(x, b.Conv(wide, 20, 1, ""))), "kernel_size: 2");
+    const string narrow = b.Swish(b.Conv(b.Relu(b.Norm(sum)), 42, 1, ""));
+    b.Conv(b.Excited(narrow, 42), 5, 1);
+  };
+  const RewriteCase row = {.channels = 8, .write = write, .phase = TEST};
+  vector<string> steps;
+  const Values expected = ResultsOf(row, Yardstick())[0];
+  const Values actual = ResultsOf(row, TargetNamed("CpuFp32"), nullptr, &steps)[0];
+  EXPECT_LT(DistanceOf(actual, expected), 1e-5 * RootMeanSquare(expected));
+  EXPECT_EQ(std::ranges::count(steps, "FusedPrologue"), 3);
+}
+
 TEST(CpuRewrites, LeaveThePartsOfAConcatOrASliceInPlace) {
   const auto write = [](Blocks& b) {
     const string one =

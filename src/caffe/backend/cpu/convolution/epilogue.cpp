@@ -1,8 +1,9 @@
 // FusedProduct: the region runs on each piece of the product's result while that is in the cache.
 // Where the algorithm does not report its pieces, the region is a pass of its own.
+#include "caffe/backend/cpu/convolution/epilogue.hpp"
+
 #include <memory>
 
-#include "caffe/backend/cpu/convolution/conv_parts.hpp"
 #include "caffe/backend/cpu/kernels/region_interpreter.hpp"
 #include "caffe/backend/cpu/loops/layouts.hpp"
 #include "caffe/backend/cpu/loops/parallel.hpp"
@@ -42,34 +43,7 @@ Kernel MakeWithEpilogue(const ConvAlgorithm& algorithm, const FusedProduct& op,
                         const Target& target, const Signature& signature) {
   if (algorithm.make_by_pieces == nullptr || signature.out[0].layout.block != VectorLanes())
     return ProductThenRegion(op, target, signature);
-
-  Signature operands = RegionSignature(op, signature);
-  const Expr& first = op.region.outputs.front().value;
-  // The product leaves its own result in output 0.
-  if (first.primitive() == Primitive::kOperand && first.operand().id == op.result)
-    operands.out[0] = {};
-  const auto code =
-      std::make_shared<const RegionCode>(op.region, operands, signature.out[0].indexer());
-  const PiecewiseKernel product = algorithm.make_by_pieces(ProductOf(op, target, signature));
-  const auto run = [code, product, result = op.result](const Launch& launch) {
-    std::vector<void*> inputs(launch.inputs.begin() + FusedProduct::kRegionInputs,
-                              launch.inputs.end());
-    inputs[result] = launch.out();
-    auto* tables = static_cast<double*>(launch.workspace);
-    std::fill_n(tables, product.tasks * code->table_size(), 0);
-    // Each task makes its own, so that no two share a cache line.
-    std::vector<std::unique_ptr<RegionInterpreter>> interpreters(product.tasks);
-
-    Launch part = launch;
-    part.inputs = launch.inputs.first(FusedProduct::kRegionInputs);
-    product.run(part, [&](int task, int image, int vector, Range pixels) {
-      std::unique_ptr<RegionInterpreter>& mine = interpreters[task];
-      if (!mine) mine = std::make_unique<RegionInterpreter>(*code, inputs, launch.outputs);
-      mine->Run(image, vector, pixels.begin, pixels.end, tables + task * code->table_size());
-    });
-    code->Total(tables, product.tasks, product.tasks, launch.outputs);
-  };
-  return {run, product.tasks * code->table_size() * sizeof(double), product.note};
+  return WithEpilogue(algorithm.make_by_pieces(ProductOf(op, target, signature)), op, signature);
 }
 
 const bool kEpiloguesProvided = [] {
@@ -87,4 +61,38 @@ const bool kEpiloguesProvided = [] {
 }();
 
 }  // namespace
+
+Kernel WithEpilogue(const PiecewiseKernel& product, const FusedProduct& op,
+                    const Signature& signature) {
+  Signature operands = RegionSignature(op, signature);
+  const Expr& first = op.region.outputs.front().value;
+  // The product leaves its own result in output 0.
+  if (first.primitive() == Primitive::kOperand && first.operand().id == op.result)
+    operands.out[0] = {};
+  const auto code =
+      std::make_shared<const RegionCode>(op.region, operands, signature.out[0].indexer());
+  const auto run = [code, product, result = op.result,
+                    own = std::ssize(signature.in)](const Launch& launch) {
+    const auto further = launch.inputs.begin() + own;
+    std::vector<void*> inputs(launch.inputs.begin() + FusedProduct::kRegionInputs, further);
+    inputs[result] = launch.out();
+    auto* tables = static_cast<double*>(launch.workspace);
+    std::fill_n(tables, product.tasks * code->table_size(), 0);
+    // Each task makes its own, so that no two share a cache line.
+    std::vector<std::unique_ptr<RegionInterpreter>> interpreters(product.tasks);
+
+    std::vector<void*> of_product = {launch.inputs[0], launch.inputs[1], nullptr, nullptr};
+    of_product.insert(of_product.end(), further, launch.inputs.end());
+    Launch part = launch;
+    part.inputs = of_product;
+    product.run(part, [&](int task, int image, int vector, Range pixels) {
+      std::unique_ptr<RegionInterpreter>& mine = interpreters[task];
+      if (!mine) mine = std::make_unique<RegionInterpreter>(*code, inputs, launch.outputs);
+      mine->Run(image, vector, pixels.begin, pixels.end, tables + task * code->table_size());
+    });
+    code->Total(tables, product.tasks, product.tasks, launch.outputs);
+  };
+  return {run, product.tasks * code->table_size() * sizeof(double), product.note};
+}
+
 }  // namespace caffe::core::cpu

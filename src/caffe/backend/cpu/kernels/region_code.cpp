@@ -70,10 +70,13 @@ void RegionCode::ListSteps(const std::vector<int>& results) {
         uses[first] != 1 || !Varies(first)) {
       return;
     }
+    const auto earlier = std::ranges::find(steps, first, &Step::result);
+    if (earlier->form != Form::kPrimitive) return;
     const std::array<int, 3>& inner = instructions[first].arguments;
     step.form = form;
-    step.arguments = {inner[0], inner[1], b, form == Form::kMultiplyAdd ? inner[0] : c};
-    steps.erase(std::ranges::find(steps, first, &Step::result));
+    step.arguments = {inner[0], inner[1] < 0 ? inner[0] : inner[1], b,
+                      step.primitive == Primitive::kSelect ? c : inner[0]};
+    steps.erase(earlier);
   };
   for (int i = 0; i < std::ssize(instructions); ++i) {
     const Instruction& each = instructions[i];
@@ -83,12 +86,15 @@ void RegionCode::ListSteps(const std::vector<int>& results) {
       continue;
     }
     Step step = StepOf(each, i);
-    if (each.primitive == Primitive::kAdd) {
-      if (instructions[step.arguments[1]].primitive == Primitive::kMultiply &&
-          Varies(step.arguments[1])) {
+    const auto absorb_either = [&](Primitive primitive, Form form) {
+      if (instructions[step.arguments[1]].primitive == primitive && Varies(step.arguments[1]))
         std::swap(step.arguments[0], step.arguments[1]);
-      }
-      absorb(step, Primitive::kMultiply, Form::kMultiplyAdd);
+      absorb(step, primitive, form);
+    };
+    if (each.primitive == Primitive::kAdd) {
+      absorb_either(Primitive::kMultiply, Form::kMultiplyAdd);
+    } else if (each.primitive == Primitive::kMultiply) {
+      absorb_either(Primitive::kSigmoid, Form::kGate);
     } else if (each.primitive == Primitive::kSelect) {
       absorb(step, Primitive::kLess, Form::kSelectLess);
       absorb(step, Primitive::kLessEqual, Form::kSelectLessEqual);

@@ -21,6 +21,7 @@ struct RegionCode {
     kPrimitive,
     kCopy,
     kMultiplyAdd,      ///< a * b + c
+    kGate,             ///< sigmoid(a) * c
     kSelectLess,       ///< a < b ? c : d
     kSelectLessEqual,  ///< a <= b ? c : d
     kSum,              ///< Adds to the sum that `result` numbers.

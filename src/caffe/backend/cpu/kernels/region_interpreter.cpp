@@ -88,6 +88,9 @@ void MapStep(const RegionCode::Step& step, const StepRows rows, float* result) {
       return rows.Map(result, [](float a, float, float, float) { return a; });
     case Form::kMultiplyAdd:
       return rows.Map(result, [](float a, float b, float c, float) { return a * b + c; });
+    case Form::kGate:
+      return rows.Map(result,
+                      [](float a, float, float c, float) { return VectorMath::Sigmoid(a) * c; });
     case Form::kSelectLess:
       return rows.Map(result, [](float a, float b, float c, float d) { return a < b ? c : d; });
     case Form::kSelectLessEqual:
@@ -104,20 +107,28 @@ RegionInterpreter::RegionInterpreter(const RegionCode& code, std::span<void* con
     : code_(code),
       inputs_(inputs),
       outputs_(outputs),
-      memory_(code.floats + kChunk),
       sums_(code.sums.size() * code.period),
-      rows_(code.offsets.size()),
-      advances_(code.offsets.size(), kChunk),
-      read_(code.offsets.size()) {
-  for (const RegionCode::Step& step : code.steps) {
-    for (const int slot : step.arguments) read_[slot] = true;
+      rows_{std::vector<float*>(code.offsets.size()),
+            std::vector<int64_t>(code.offsets.size(), kChunk)},
+      hoisted_(rows_) {
+  std::vector<int> hoisted;
+  for (int i = 0; i < std::ssize(code.instructions); ++i) {
+    if (!code.Varies(i)) hoisted.push_back(i);
   }
-  void* start = memory_.data();
+  memory_.resize(kChunk + code.floats + hoisted.size() * code.at.channels);
+  void* aligned = memory_.data();
   size_t bytes = memory_.size() * sizeof(float);
-  std::align(kChunk * sizeof(float), code.floats * sizeof(float), start, bytes);
-  for (int slot = 0; slot < std::ssize(rows_); ++slot) {
-    rows_[slot] = static_cast<float*>(start) + std::max<int64_t>(code.offsets[slot], 0);
-    if (code.periodic && !code.Varies(slot)) advances_[slot] = 0;
+  auto* start = static_cast<float*>(std::align(kChunk * sizeof(float), 0, aligned, bytes));
+  for (size_t slot = 0; slot < code.offsets.size(); ++slot)
+    rows_.starts[slot] = start + std::max<int64_t>(code.offsets[slot], 0);
+  start += code.floats;
+  for (const int i : hoisted) {
+    hoisted_.starts[i] = std::exchange(start, start + code.at.channels);
+    if (code.periodic) rows_.advances[i] = 0;
+    const auto reads = [i](const RegionCode::Step& step) {
+      return std::ranges::count(step.arguments, i) > 0;
+    };
+    if (std::ranges::any_of(code.steps, reads)) spread_.push_back(i);
   }
 }
 
@@ -125,63 +136,75 @@ void RegionInterpreter::Run(int64_t n, int64_t block, int64_t begin, int64_t end
   const Indexer& at = code_.at;
   const int64_t first_channel = block * at.block;
   const int64_t channels = std::min(at.block, at.channels - first_channel);
-  Hoist(n, first_channel);
+  if (n != hoisted_image_) Hoist(n);
+  if (first_channel != spread_channel_) Spread(first_channel, channels);
   for (int64_t pixel = begin; pixel < end; pixel += code_.row_pixels) {
     const int64_t start = ((n * at.blocks + block) * at.pixels + pixel) * at.block;
     for (const RegionCode::Tensor& tensor : code_.tensors) {
       void* data = (tensor.is_output ? outputs_ : inputs_)[tensor.operand];
-      rows_[tensor.slot] = static_cast<float*>(data) + tensor.offset + start;
+      rows_.starts[tensor.slot] = static_cast<float*>(data) + tensor.offset + start;
     }
     const int64_t lanes = std::min(code_.row_pixels, end - pixel) * at.block;
-    Execute(code_.steps, lanes);
+    Execute(code_.steps, rows_, lanes);
     if (channels < at.block) ZeroPadding(channels, lanes);
   }
   AddSums(first_channel, channels, table);
   if (begin == 0) StoreSideResults(n, first_channel, channels);
 }
 
-void RegionInterpreter::Hoist(int64_t n, int64_t first_channel) {
-  const Indexer& at = code_.at;
-  const int64_t last_image = std::exchange(hoisted_image_, n);
-  const int64_t last_channel = std::exchange(hoisted_channel_, first_channel);
+void RegionInterpreter::Hoist(int64_t n) {
+  const int64_t channels = code_.at.channels;
+  const bool first = std::exchange(hoisted_image_, n) < 0;
   for (int i = 0; i < std::ssize(code_.instructions); ++i) {
     const Instruction& each = code_.instructions[i];
-    const bool stale = last_image < 0 || (each.extent.batch > 1 && n != last_image) ||
-                       (each.extent.channels > 1 && first_channel != last_channel);
-    if (!stale || code_.Varies(i)) continue;
-    float* row = rows_[i];
+    if (code_.Varies(i) || (!first && each.extent.batch == 1)) continue;
+    spread_channel_ = -1;
+    float* values = hoisted_.starts[i];
     if (each.primitive == Primitive::kConstant) {
-      std::fill_n(row, at.block, static_cast<float>(each.constant));
+      std::fill_n(values, channels, static_cast<float>(each.constant));
     } else if (each.primitive == Primitive::kOperand) {
-      const float* from = static_cast<const float*>(inputs_[each.operand.id]) + each.operand.offset;
-      from += IndexIn(each.extent, n, first_channel);
-      const int64_t last = each.extent.channels > 1 ? at.channels - 1 - first_channel : 0;
-      for (int64_t lane = 0, lanes = at.block; lane < lanes; ++lane)
-        row[lane] = from[std::min(lane, last)];
+      const float* from = static_cast<const float*>(inputs_[each.operand.id]) +
+                          each.operand.offset + IndexIn(each.extent, n, 0);
+      if (each.extent.channels > 1) {
+        std::copy_n(from, channels, values);
+      } else {
+        std::fill_n(values, channels, *from);
+      }
     } else {
       const RegionCode::Step step = StepOf(each, i);
-      Execute({&step, 1}, at.block);
+      Execute({&step, 1}, hoisted_, channels);
     }
-    for (int64_t filled = at.block; read_[i] && filled < code_.period; filled *= 2)
-      std::copy_n(row, std::min(filled, code_.period - filled), row + filled);
   }
 }
 
-void RegionInterpreter::Execute(std::span<const RegionCode::Step> steps, int64_t lanes) {
+void RegionInterpreter::Spread(int64_t first_channel, int64_t channels) {
+  spread_channel_ = first_channel;
+  const int64_t block = code_.at.block, period = code_.period;
+  for (const int i : spread_) {
+    const float* values = hoisted_.starts[i] + first_channel;
+    float* row = rows_.starts[i];
+    for (int64_t lane = 0; lane < block; ++lane) row[lane] = values[std::min(lane, channels - 1)];
+    for (int64_t filled = block; filled < period; filled *= 2)
+      std::copy_n(row, std::min(filled, period - filled), row + filled);
+  }
+}
+
+void RegionInterpreter::Execute(std::span<const RegionCode::Step> steps, const Rows& slots,
+                                int64_t lanes) {
   ParallelFor(1, lanes, [&](int64_t, int64_t) {
     // Each step fetches the next row of a tensor, the outputs' first.
     auto tensor = code_.tensors.rbegin();
     for (const RegionCode::Step& step : steps) {
       const auto& [a, b, c, d] = step.arguments;
       const StepRows rows = {
-          {rows_[a], rows_[b], rows_[c], rows_[d]},
-          {advances_[a], advances_[b], advances_[c], advances_[d]},
+          {slots.starts[a], slots.starts[b], slots.starts[c], slots.starts[d]},
+          {slots.advances[a], slots.advances[b], slots.advances[c], slots.advances[d]},
           lanes,
-          tensor != code_.tensors.rend() ? rows_[(tensor++)->slot] + lanes : memory_.data()};
+          tensor != code_.tensors.rend() ? rows_.starts[(tensor++)->slot] + lanes : memory_.data()};
       if (step.form == RegionCode::Form::kSum) {
         rows.AddTo(sums_.data() + step.result * code_.period, code_.periodic);
       } else {
-        MapStep(step, rows, rows_[step.result]);
+        MapStep(step, rows, slots.starts[step.result]);
       }
     }
   });
@@ -190,7 +213,7 @@ void RegionInterpreter::Execute(std::span<const RegionCode::Step> steps, int64_t
 void RegionInterpreter::ZeroPadding(int64_t channels, int64_t lanes) const {
   const int64_t block = code_.at.block;
   for (const RegionCode::Tensor& tensor : code_.tensors) {
-    float* row = rows_[tensor.slot];
+    float* row = rows_.starts[tensor.slot];
     for (int64_t c = channels; c < block && tensor.is_output; ++c) {
       for (int64_t lane = c; lane < lanes; lane += block) row[lane] = 0;
     }
@@ -212,7 +235,7 @@ void RegionInterpreter::StoreSideResults(int64_t n, int64_t first_channel, int64
     const int64_t end = n < extent.batch ? std::min(first_channel + channels, extent.channels) : 0;
     for (int64_t c = first_channel; c < end; ++c) {
       static_cast<float*>(outputs_[output])[IndexIn(extent, n, c)] =
-          rows_[instruction][c - first_channel];
+          hoisted_.starts[instruction][c];
     }
   }
 }

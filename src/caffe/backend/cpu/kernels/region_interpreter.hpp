@@ -17,8 +17,15 @@ class RegionInterpreter {
   void Run(int64_t n, int64_t block, int64_t begin, int64_t end, double* table);
 
  private:
-  void Hoist(int64_t n, int64_t first_channel);
-  void Execute(std::span<const RegionCode::Step> steps, int64_t lanes);
+  /// For each slot: its present row, and how far that moves from one chunk to the next.
+  struct Rows {
+    std::vector<float*> starts;
+    std::vector<int64_t> advances;
+  };
+
+  void Hoist(int64_t n);
+  void Spread(int64_t first_channel, int64_t channels);
+  void Execute(std::span<const RegionCode::Step> steps, const Rows& rows, int64_t lanes);
   void ZeroPadding(int64_t channels, int64_t lanes) const;
   void AddSums(int64_t first_channel, int64_t channels, double* table);
   void StoreSideResults(int64_t n, int64_t first_channel, int64_t channels) const;
@@ -27,13 +34,13 @@ class RegionInterpreter {
   std::span<void*const> inputs_, outputs_;
   std::vector<float> memory_;
   std::vector<double> sums_;
-  /// For each slot: its present row, and how far that moves from one chunk to the next.
-  std::vector<float*> rows_;
-  std::vector<int64_t> advances_;
-  /// For each slot, whether a step reads it. A hoisted value needs a whole row only then.
-  std::vector<bool> read_;
-  /// What the hoisted rows hold.
-  int64_t hoisted_image_ = -1, hoisted_channel_ = -1;
+  Rows rows_;
+  /// The hoisted instructions' values for all channels of `hoisted_image_`.
+  Rows hoisted_;
+  int64_t hoisted_image_ = -1;
+  /// The hoisted instructions that steps read, which therefore need rows too.
+  std::vector<int> spread_;
+  int64_t spread_channel_ = -1;
 };
 
 }  // namespace caffe::core::cpu

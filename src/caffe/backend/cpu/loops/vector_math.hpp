@@ -35,10 +35,10 @@ class VectorMath {
 
   /// Where the result is denormal, it may be 0.
   static float Sigmoid(float x) {
-    // At the upper limit the power's exponent is 255, which makes it infinite.
+    // At the lower limit the power's exponent is 255, which makes it infinite.
     constexpr float kBiasedRounder = kRounder + 127;
-    x = x > 87 ? 87 : x;
-    x = x < -89 ? -89 : x;
+    x = highest_logit_ < x ? highest_logit_ : x;
+    x = lowest_logit_ > x ? lowest_logit_ : x;
     const float shifted = kBiasedRounder - x * kLog2E;
     const float whole = kBiasedRounder - shifted;
     const float r = whole * kLn2Head - x + whole * kLn2Tail;
@@ -84,6 +84,10 @@ class VectorMath {
  private:
   static constexpr float kRounder = 0x1.8p23F;  // Adding it leaves an integer in the low bits.
   static constexpr float kLog2E = 1.44269504F, kLn2Head = 0x1.62ep-1F, kLn2Tail = 3.19461849e-5F;
+
+  // Were these constants, GCC would fold the results at the limits and blend them in, at four times
+  // the cost of a minimum and a maximum.
+  static inline float lowest_logit_ = -89, highest_logit_ = 87;
 
   static bool IsPositiveAndFinite(float x) { return std::bit_cast<uint32_t>(x) - 1 < 0x7f7fffffU; }
 
