@@ -8,14 +8,19 @@
 
 namespace caffe::core::cuda {
 
+int AttributeOfGpu(cudaDeviceAttr attribute) {
+  int value = 0;
+  Check(cudaDeviceGetAttribute(&value, attribute, CurrentGpu()));
+  return value;
+}
+
 /// Lets the kernel have all the shared memory that a block can, and returns whether it was compiled
 /// for Hopper or later. Older code has no instruction to wait with, even on a newer GPU.
 static bool PrepareKernel(const void* kernel, bool uses_much_memory) {
   cudaFuncAttributes attributes{};
   Check(cudaFuncGetAttributes(&attributes, kernel));
   if (uses_much_memory) {
-    int most = 0;
-    Check(cudaDeviceGetAttribute(&most, cudaDevAttrMaxSharedMemoryPerBlockOptin, CurrentGpu()));
+    const int most = AttributeOfGpu(cudaDevAttrMaxSharedMemoryPerBlockOptin);
     Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                most - static_cast<int>(attributes.sharedSizeBytes)));
     Check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,

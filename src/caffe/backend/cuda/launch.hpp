@@ -12,7 +12,12 @@ struct Grid {
   size_t shared_bytes = 0;
   /// How many neighbouring blocks run together and reach each other's shared memory.
   unsigned cluster = 1;
+  /// Whether it is known to take only microseconds. See DependentLaunch.
+  bool brief = false;
 };
+
+/// Of the current GPU.
+int AttributeOfGpu(cudaDeviceAttr attribute);
 
 /// Launches a kernel that takes a DependentLaunch (packs.cuh), early if its code is able to wait.
 void LaunchEarly(const void* kernel, const Grid& grid, Stream stream, void** arguments);

@@ -40,12 +40,6 @@ __device__ void LoadMatrices(uint32_t (&to)[4], const void* row) {
   LoadMatrices<kTransposed>(to, SharedAddress(row));
 }
 
-/// Transposes a matrix of 8 x 8 16-bit elements, of which each lane holds two.
-__device__ inline uint32_t Transposed(uint32_t pair) {
-  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
-  return pair;
-}
-
 /// Rounds to the nearest tf32. Without this, tensor cores would truncate.
 __device__ inline void RoundToTf32(uint32_t& bits) {
 #if __CUDA_ARCH__ >= 800

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "caffe/backend/reference/long_loops.hpp"
+#include "caffe/backend/reference/warps.hpp"
 
 namespace caffe::core::reference {
 
@@ -52,23 +53,28 @@ void RunTopK(const TopK& op, const Signature&, const Launch& launch) {
   T* y = launch.out<T>();
   const int64_t inner = op.axes.inner;
   const ClassAxes result{op.axes.outer, op.positions && op.values ? 2 * op.k : op.k, inner};
-  ForEach(launch, op.axes.samples(), [=] CAFFE_HOST_DEVICE(int64_t sample) {
-    const T* scores = x + op.axes.First(sample);
-    T* positions = y + result.First(sample);
-    T* values = positions + (result.classes - op.k) * inner;
-    int64_t previous = -1;
-    for (int64_t place = 0; place < op.k; ++place) {
-      int64_t best = -1;
-      for (int64_t c = 0; c < op.axes.classes; ++c) {
-        const T score = scores[c * inner];
-        if (place > 0 && !Outranks(op, scores[previous * inner], previous, score, c)) continue;
-        if (best < 0 || Outranks(op, score, c, scores[best * inner], best)) best = c;
-      }
-      if (op.positions) positions[place * inner] = static_cast<T>(best);
-      if (op.values) values[place * inner] = scores[best * inner];
-      previous = best;
-    }
-  });
+  ForEachInWarps(launch, op.axes.samples(), op.axes.classes,
+                 [=] CAFFE_HOST_DEVICE(int64_t sample, Warp warp) {
+                   const T* scores = x + op.axes.First(sample);
+                   T* positions = y + result.First(sample);
+                   T* values = positions + (result.classes - op.k) * inner;
+                   const auto better = [&](int64_t a, int64_t b) {
+                     return Outranks(op, scores[a * inner], a, scores[b * inner], b);
+                   };
+                   int64_t previous = -1;
+                   for (int64_t place = 0; place < op.k; ++place) {
+                     int64_t best = -1;
+                     for (int64_t c = warp.member; c < op.axes.classes; c += warp.size) {
+                       if ((place == 0 || better(previous, c)) && (best < 0 || better(c, best)))
+                         best = c;
+                     }
+                     previous = best = warp.Best(best, better);
+                     if (op.positions && warp.member == 0)
+                       positions[place * inner] = static_cast<T>(best);
+                     if (op.values && warp.member == 0)
+                       values[place * inner] = scores[best * inner];
+                   }
+                 });
 }
 
 [[maybe_unused]] static const bool kReduceKernels[] = {

@@ -1,10 +1,10 @@
-// The gradients are deterministic: each row of dx has one worker, which visits the regions in
+// The gradients are deterministic: each plane of dx has one worker, which visits the regions in
 // order.
 #include "caffe/detection/ops/regions.hpp"
 
 #include <cmath>
 
-#include "caffe/backend/reference/loops.hpp"
+#include "caffe/backend/reference/warps.hpp"
 #include "caffe/ops/loss/softmax.hpp"
 
 namespace caffe::core::reference {
@@ -19,7 +19,6 @@ struct PixelSpan {
             end > 0 ? static_cast<int>(fmin(double{end}, last)) : 0};
   }
   CAFFE_HOST_DEVICE int size() const { return end > begin ? end - begin : 0; }
-  CAFFE_HOST_DEVICE bool Holds(int pixel) const { return pixel >= begin && pixel < end; }
 };
 
 // The pixels of one of `cells` along an axis of `size`, for a region from `low` to `high`. Where a
@@ -77,24 +76,12 @@ struct RoiGrids {
     return (image * channels + channel) * height * width;
   }
 
-  /// The rows of its plane that a worker has, of `bands` for each plane.
-  CAFFE_HOST_DEVICE PixelSpan Band(int64_t worker, int64_t bands) const {
-    return {static_cast<int>(worker % bands * height / bands),
-            static_cast<int>((worker % bands + 1) * height / bands)};
-  }
-
   OpT op;
   const T* regions;
   LabelFault* fault;
   int64_t count, images, channels;
   int height, width, rows, columns;
 };
-
-/// Each worker visits all regions, so the CPU has only as many as its threads need.
-static int64_t BandsOfPlane(const Launch& launch, const Shape& images) {
-  if (launch.device == Device::kGpu) return images[2];
-  return std::min(CeilDiv(kParallelWork, images.count(0, 2)), images[2]);
-}
 
 template <typename T>
 void RunRoiMaxPool(const RoiMaxPool& op, const Signature& operands, const Launch& launch) {
@@ -131,27 +118,22 @@ void RunRoiMaxPoolGrad(const Grad<RoiMaxPool>& grad, const Signature& operands,
   const T* dy = launch.in<T>(0);
   const int* argmax = launch.in<int>(2);
   T* dx = launch.out<T>();
-  const int64_t bands = BandsOfPlane(launch, shape);
-  ForEach(launch, shape.count(0, 2) * bands, [=] CAFFE_HOST_DEVICE(int64_t worker) {
-    const PixelSpan band = grids.Band(worker, bands);
-    const int64_t image = worker / bands / grids.channels;
-    const int64_t channel = worker / bands % grids.channels;
-    const PixelSpan own{band.begin * grids.width, band.end * grids.width};
-    T* plane = dx + grids.Plane(image, channel);
-    for (int at = own.begin; at < own.end; ++at) plane[at] = 0;
-    for (int64_t region = 0; region < grids.count; ++region) {
-      if (grids.Image(region) != image) continue;
-      const int64_t first = (region * grids.channels + channel) * grids.cells();
-      for (int64_t cell = 0; cell < grids.cells(); cell += grids.columns) {
-        const PixelSpan rows = grids.Rows(region, cell);
-        if (rows.begin >= band.end) break;
-        for (int64_t i = first + cell; i < first + cell + grids.columns && band.begin < rows.end;
-             ++i) {
-          if (own.Holds(argmax[i])) plane[argmax[i]] += dy[i];
-        }
-      }
-    }
-  });
+  ForEachInWarps(launch, shape.count(0, 2), grids.count * grids.cells(),
+                 [=] CAFFE_HOST_DEVICE(int64_t worker, Warp warp) {
+                   const int64_t image = worker / grids.channels, channel = worker % grids.channels;
+                   T* plane = dx + grids.Plane(image, channel);
+                   for (int at = warp.member; at < grids.height * grids.width; at += warp.size)
+                     plane[at] = 0;
+                   warp.Filter(
+                       grids.count, [&](int64_t region) { return grids.Image(region) == image; },
+                       [&](int64_t region) {
+                         const int64_t first = (region * grids.channels + channel) * grids.cells(),
+                                       end = first + grids.cells();
+                         for (int64_t i = first + warp.member; i - warp.member < end;
+                              i += warp.size)
+                           warp.Scatter(plane, i < end ? argmax[i] : -1, i < end ? dy[i] : T(0));
+                       });
+                 });
 }
 
 template <typename T>
@@ -182,27 +164,26 @@ void RunPsRoiPoolGrad(const Grad<PsRoiPool>& grad, const Signature& operands,
   const RoiGrids<PsRoiPool, T> grids(grad.forward, shape, operands.in[0].shape, launch);
   const T* dy = launch.in<T>(0);
   T* dx = launch.out<T>();
-  const int64_t bands = BandsOfPlane(launch, shape);
-  ForEach(launch, shape.count(0, 2) * bands, [=] CAFFE_HOST_DEVICE(int64_t worker) {
-    const PixelSpan band = grids.Band(worker, bands);
-    const int64_t image = worker / bands / grids.channels;
-    const int64_t channel = worker / bands % grids.channels;
-    T* plane = dx + grids.Plane(image, channel);
-    for (int at = band.begin * grids.width; at < band.end * grids.width; ++at) plane[at] = 0;
-    for (int64_t region = 0; region < grids.count; ++region) {
-      if (grids.Image(region) != image) continue;
-      const PixelSpan rows = grids.Rows(region, channel);
-      const PixelSpan own{rows.begin > band.begin ? rows.begin : band.begin,
-                          rows.end < band.end ? rows.end : band.end};
-      if (own.size() == 0) continue;
-      const PixelSpan columns = grids.Columns(region, channel);
-      const T share =
-          dy[region * grids.channels + channel] / static_cast<T>(rows.size() * columns.size());
-      for (int row = own.begin; row < own.end; ++row) {
-        for (int at = columns.begin; at < columns.end; ++at) plane[row * grids.width + at] += share;
-      }
-    }
-  });
+  const int64_t length = grids.count + shape.count(2);
+  ForEachInWarps(launch, shape.count(0, 2), length,
+                 [=] CAFFE_HOST_DEVICE(int64_t worker, Warp warp) {
+                   const int64_t image = worker / grids.channels, channel = worker % grids.channels;
+                   T* plane = dx + grids.Plane(image, channel);
+                   for (int at = warp.member; at < grids.height * grids.width; at += warp.size)
+                     plane[at] = 0;
+                   warp.Filter(
+                       grids.count, [&](int64_t region) { return grids.Image(region) == image; },
+                       [&](int64_t region) {
+                         const PixelSpan rows = grids.Rows(region, channel),
+                                         columns = grids.Columns(region, channel);
+                         const int area = rows.size() * columns.size();
+                         for (int i = warp.member; i < area; i += warp.size) {
+                           plane[(rows.begin + i / columns.size()) * grids.width + columns.begin +
+                                 i % columns.size()] +=
+                               dy[region * grids.channels + channel] / static_cast<T>(area);
+                         }
+                       });
+                 });
 }
 
 template <typename T>

@@ -56,6 +56,9 @@ struct Finisher {
   __device__ unsigned GateByte(int offset) const {
     return !kForward && gate != nullptr ? gate[static_cast<unsigned>(offset) / 8] : ~0U;
   }
+  __device__ bool reads() const {
+    return addend != nullptr || partner.memory != nullptr || gate != nullptr;
+  }
   /// For a kernel that has no registers to hold a row while it computes.
   __device__ void Prefetch(int offset) const {
     if (addend != nullptr) cuda::Prefetch(addend + offset);

@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "caffe/backend/cuda/convolution/few_channels.cuh"
 #include "caffe/backend/cuda/convolution/few_channels.hpp"
 #include "caffe/backend/cuda/region/launch.cuh"
@@ -17,11 +19,20 @@ struct FewChannelPlan {
   int runs = 0;
 
   int team_warps() const { return static_cast<int>(CeilDiv(window.runs(), runs)); }
-  int warp_sums() const { return window.Steps(runs) * columns / 2; }
+  int warp_sums() const { return window.Sixteens(runs) * columns / 2; }
+  size_t shared_bytes() const {
+    if (runs > 0) {
+      return std::max(2 * kFewChannelGradWarps * kFewChannelGradStages *
+                          (window.runs() * window.pitch() + 16 * (columns + 8)),
+                      4 * 32 * team_warps() * warp_sums());
+    }
+    return 2 * (window.products() * 16 * columns +
+                FewChannelThreads(columns) / 32 * 4 * window.runs() * window.pitch());
+  }
 };
 
 std::optional<FewChannelPlan> FewChannelPlan::Of(const ConvolutionProblem& p) {
-  constexpr int kMostSteps = 20, kMostWarpSums = 96;  // For shared memory, and for registers.
+  constexpr int kMostProducts = 20, kMostWarpSums = 96;  // For the code's size, and for registers.
   const ConvGeometry& g = p.geometry;
   const bool of_weights = p.direction == Direction::kWeightGrad;
   const bool transposed = of_weights ? p.x.shape[1] >= 8 : p.direction == Direction::kDataGrad;
@@ -29,7 +40,8 @@ std::optional<FewChannelPlan> FewChannelPlan::Of(const ConvolutionProblem& p) {
   if (!IsHalf(p.x.dtype) || p.weights.dtype != p.x.dtype || g.groups != 1 || narrow[1] >= 8 ||
       wide[1] % 8 != 0 || Shape(g.dilation).count() != 1 || (g.rank() == 3 && g.kernel[0] == 1) ||
       p.ReadsView() || p.prologue || (of_weights && !p.epilogue.empty()) ||
-      p.weights.shape.pixels() > 16 * kMostSteps || (transposed && Shape(g.stride).count() != 1)) {
+      p.weights.shape.pixels() > 16 * kMostProducts ||
+      (transposed && Shape(g.stride).count() != 1)) {
     return std::nullopt;
   }
   // Along the columns, rows and layers. `unit` is what a step along the columns is worth.
@@ -40,27 +52,29 @@ std::optional<FewChannelPlan> FewChannelPlan::Of(const ConvolutionProblem& p) {
   const auto channels = static_cast<int>(narrow[1]);
   const int3 kernel = each(1, 1, [&](int i) { return g.kernel[i]; });
   const int3 places = each(1, 1, [&](int i) { return wide[2 + i]; });
-  FewChannelShape shape{
-      Divisor(places.x),
-      Divisor(places.y),
-      Divisor(places.z),
-      static_cast<int>(wide.batch() * wide.pixels()),
-      static_cast<int>(wide[1]),
-      each(channels, 1, [&](int i) { return narrow[2 + i]; }),
-      each(channels, 1, [&](int i) { return g.stride[i]; }),
-      each(channels, 0, [&](int i) { return transposed ? g.pad[i] - g.extent(i) + 1 : -g.pad[i]; }),
-      static_cast<int>(narrow.count())};
-  shape.elements_per_place = static_cast<float>(shape.elements) / static_cast<float>(shape.places);
-  const bool pairs = shape.size.x % 2 == 0 && shape.stride.x % 2 == 0;
-  const int skipped = pairs ? shape.origin.x & 1 : 0;
+  const int64_t row_segments = CeilDiv(places.x, 16),
+                segments = wide.count() / wide[1] / places.x * row_segments;
+  FewChannelShape shape{Divisor(row_segments),
+                        Divisor(places.y),
+                        Divisor(places.z),
+                        places.x,
+                        static_cast<int>(segments),
+                        static_cast<int>(wide[1]),
+                        each(channels, 1, [&](int i) { return narrow[2 + i]; }),
+                        each(channels, 1, [&](int i) { return g.stride[i]; }),
+                        each(channels, 0, [&](int i) {
+                          return transposed ? g.pad[i] - g.extent(i) + 1 : -g.pad[i];
+                        })};
+  // A copy lies wholly inside a row, or outside.
+  const int copied = std::gcd(shape.size.x, 8), skipped = shape.origin.x & (copied - 1);
   shape.origin.x -= skipped;
-  FewChannelPlan plan{{channels, kernel.z, kernel.y, kernel.x, pairs ? 2 : 1, skipped, transposed},
-                      shape,
-                      wide[1] <= 32 || wide[1] == 96 ? 32 : 64};
-  if (plan.window.runs() >= 32) return std::nullopt;  // Each has a bit in a mask.
+  FewChannelPlan plan{
+      {channels, kernel.z, kernel.y, kernel.x, shape.stride.x, copied, skipped, transposed},
+      shape,
+      wide[1] <= 32 || wide[1] == 96 ? 32 : 64};
   if (!of_weights)
-    return plan.window.Steps(plan.window.runs()) <= kMostSteps ? std::optional(plan) : std::nullopt;
-  for (int warps = 1; warps <= kFewChannelGradThreads / 32 / 2; ++warps) {
+    return plan.window.products() <= kMostProducts ? std::optional(plan) : std::nullopt;
+  for (int warps = 1; warps <= kFewChannelGradWarps / 2; ++warps) {
     plan.runs = static_cast<int>(CeilDiv(plan.window.runs(), warps));
     if (plan.warp_sums() <= kMostWarpSums) return plan;
   }
@@ -71,7 +85,7 @@ KernelSource SourceOf(const ConvolutionProblem& p, const FewChannelPlan& plan) {
   const NarrowWindow& w = plan.window;
   const std::string arguments =
       Text('<', TypeName(p.x.dtype), ", NarrowWindow{", w.channels, ", ", w.layers, ", ", w.rows,
-           ", ", w.columns, ", ", w.unit, ", ", w.skipped,
+           ", ", w.columns, ", ", w.step, ", ", w.copied, ", ", w.skipped,
            w.transposed ? ", true}, " : ", false}, ", plan.columns, ", ");
   const char* header = "caffe/backend/cuda/convolution/few_channels.cuh";
   if (plan.runs > 0) return {header, "", Text("FewChannelGradKernel", arguments, plan.runs, '>')};
@@ -82,13 +96,12 @@ KernelSource SourceOf(const ConvolutionProblem& p, const FewChannelPlan& plan) {
 dim3 BlocksOf(const FewChannelPlan& plan) {
   const int64_t tiles = CeilDiv(plan.shape.channels, plan.columns);
   return dim3(std::clamp<int64_t>(CurrentGpuInfo().multiprocessors / tiles, 1,
-                                  CeilDiv(plan.shape.places, kThreads)),
+                                  CeilDiv(plan.shape.segments, 16)),
               tiles);
 }
 
 Kernel MakeFewChannelGrad(const ConvolutionProblem& p, const FewChannelPlan& plan) {
-  const Grid grid{BlocksOf(plan), kFewChannelGradThreads,
-                  sizeof(float) * 32 * plan.team_warps() * plan.warp_sums()};
+  const Grid grid{BlocksOf(plan), 32 * kFewChannelGradWarps, plan.shared_bytes()};
   const auto count = static_cast<int>(p.weights.shape.count());
   const auto run = [=, kernel = JitKernel(SourceOf(p, plan)),
                     dtype = p.x.dtype](const Launch& launch) {
@@ -103,7 +116,8 @@ Kernel MakeFewChannelGrad(const ConvolutionProblem& p, const FewChannelPlan& pla
 }
 
 Kernel MakeFewChannels(const ConvolutionProblem& p, const FewChannelPlan& plan) {
-  const Grid grid{BlocksOf(plan), static_cast<unsigned>(FewChannelThreads(plan.columns))};
+  const Grid grid{BlocksOf(plan), static_cast<unsigned>(FewChannelThreads(plan.columns)),
+                  plan.shared_bytes()};
   const JitEpilogue epilogue(p, 8);
   const auto run = [=, kernel = JitKernel(SourceOf(p, plan))](const Launch& launch) {
     LaunchCompiled(kernel.get(), grid, launch.stream, plan.shape, launch.in(0), launch.in(1),
@@ -122,8 +136,13 @@ std::optional<KernelSource> FewChannelSource(const ConvolutionProblem& p) {
 
 std::vector<Candidate> FewChannelCandidates(const ConvolutionProblem& p) {
   const std::optional<FewChannelPlan> plan = FewChannelPlan::Of(p);
-  // Before Ampere, tensor cores have no bf16, and shared memory is smaller.
-  if (!plan || CurrentGpuInfo().capability < 80) return {};
+  constexpr size_t kStaticBytes = 8 << 10;
+  // GPUs before Ampere have no asynchronous copies.
+  if (!plan || CurrentGpuInfo().capability < 80 ||
+      plan->shared_bytes() + kStaticBytes >
+          AttributeOfGpu(cudaDevAttrMaxSharedMemoryPerBlockOptin)) {
+    return {};
+  }
   return {
       [=] { return plan->runs > 0 ? MakeFewChannelGrad(p, *plan) : MakeFewChannels(p, *plan); }};
 }

@@ -113,7 +113,7 @@ class HaloBlock {
       for (int i = 0; i < shape_.tables.phase_count; ++i) {
         const Part& phase = shape_.tables.phases[i];
         const int offset = lane < 16 * kProducts ? ResultOffset(first_place + lane, phase) : -1;
-        epilogue.Prefetch(offset);
+        epilogue.template Prefetch<16 * kProducts>(offset);
         Products products = {};
         Multiply(products, phase, empty, starts, weights, patches, prologue,
                  first_place + lane / 4);

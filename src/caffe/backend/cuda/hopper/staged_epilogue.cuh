@@ -60,11 +60,16 @@ class StagedEpilogue {
   }
 
   /// Lane `i` gives the `offset` of the pixel of the warp's row `i`, or -1 if there is none.
+  template <int kRows>
   __device__ void Prefetch(int offset) const {
+    constexpr int kSectors = kColumns / 16;  // A prefetch may bring only 32 bytes.
+    const Finish finisher = finisher_.Specialized();
+    if (!finisher.reads()) return;
+    const int column = threadIdx.x % kSectors * 16;
 #pragma unroll
-    for (int column = 0; column < kColumns; column += 64) {
-      if (offset >= 0 && column < count_)
-        finisher_.Specialized().Prefetch(offset + first_ + column);
+    for (int start = 0; start < kRows * kSectors; start += 32) {
+      const int pixel = __shfl_sync(~0U, offset, (start + threadIdx.x % 32) / kSectors);
+      if (pixel >= 0 && column < count_) finisher.Prefetch(pixel + first_ + column);
     }
   }
 

@@ -2,17 +2,12 @@
 
 #include <algorithm>
 
+#include "caffe/backend/cuda/launch.hpp"
 #include "caffe/device/cuda_check.hpp"
 #include "caffe/device/memory.hpp"
 
 namespace caffe::core::cuda {
 namespace {
-
-int AttributeOfGpu(cudaDeviceAttr attribute) {
-  int value = 0;
-  Check(cudaDeviceGetAttribute(&value, attribute, CurrentGpu()));
-  return value;
-}
 
 struct PersistentPlan {
   RecurrenceTiling tiling;

@@ -3,6 +3,7 @@
 #include <cfloat>
 
 #include "caffe/backend/reference/long_loops.hpp"
+#include "caffe/backend/reference/warps.hpp"
 #include "caffe/device/memory.hpp"
 
 namespace caffe::core::reference {
@@ -109,23 +110,22 @@ void RunCenterLossGrad(const Grad<CenterLoss>& grad, const Signature& operands,
   }
   T* dcentres = launch.out<T>(1);
   if (dcentres == nullptr) return;
-  ZeroBytes(launch.device, dcentres, operands.out[1].bytes(), launch.stream);
-  // The first item of each class writes for all of them.
-  ForEachRun(launch, op.items, op.width,
-             [=] CAFFE_HOST_DEVICE(int64_t item, int64_t from, int64_t to) {
-               const int label = in.Class(item);
-               if (label < 0) return;
-               T* step = dcentres + label * op.width;
-               int members = 0;
-               for (int64_t other = 0; other < op.items; ++other) {
-                 if (in.Class(other) != label) continue;
-                 if (other < item) return;
-                 ++members;
-                 for (int64_t j = from; j < to; ++j) step[j] -= in.Offset(other * op.width + j);
-               }
-               const auto factor = static_cast<T>(*dloss / op.loss_weight / (members + 1));
-               for (int64_t j = from; j < to; ++j) step[j] *= factor;
-             });
+  ForEachInWarps(launch, operands.out[1].shape.count() / std::max<int64_t>(op.width, 1), op.items,
+                 [=] CAFFE_HOST_DEVICE(int64_t label, Warp warp) {
+                   T* step = dcentres + label * op.width;
+                   for (int64_t j = warp.member; j < op.width; j += warp.size) step[j] = 0;
+                   int members = 0;
+                   warp.Filter(
+                       op.items, [&](int64_t item) { return in.Class(item) == label; },
+                       [&](int64_t item) {
+                         ++members;
+                         for (int64_t j = warp.member; j < op.width; j += warp.size)
+                           step[j] -= in.x[item * op.width + j] - in.centres[label * op.width + j];
+                       });
+                   const auto factor = static_cast<T>(*dloss / op.loss_weight / (members + 1));
+                   for (int64_t j = warp.member; j < op.width && members > 0; j += warp.size)
+                     step[j] *= factor;
+                 });
 }
 
 [[maybe_unused]] static const bool kForkLossKernels[] = {

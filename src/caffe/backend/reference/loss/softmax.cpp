@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "caffe/backend/reference/loops.hpp"
+#include "caffe/backend/reference/warps.hpp"
 #include "caffe/ops/loss/recomputed_softmax.hpp"
 
 namespace caffe::core::reference {
@@ -157,18 +158,21 @@ void RunAccuracy(const Accuracy& op, const Signature& /*operands*/, const Launch
   const T* labels = launch.in<T>(Accuracy::kLabels);
   auto* results = static_cast<SampleResult*>(launch.workspace);
   LabelFault* fault = launch.fault;
-  ForEach(launch, op.axes.samples(), [=] CAFFE_HOST_DEVICE(int64_t sample) {
-    const int label = op.labels.Class(labels[sample], op.axes.classes, fault);
-    results[sample] = {label, 0};
-    if (label < 0) return;
-    const T* score = scores + op.axes.First(sample);
-    const T own = score[label * op.axes.inner];
-    int rivals = 0;
-    for (int64_t c = 0; c < op.axes.classes; ++c) {
-      rivals += c != label && score[c * op.axes.inner] >= own;
-    }
-    results[sample].correct = rivals < op.top_k && !std::isnan(own);
-  });
+  ForEachInWarps(launch, op.axes.samples(), op.axes.classes,
+                 [=] CAFFE_HOST_DEVICE(int64_t sample, Warp warp) {
+                   const int label = op.labels.Class(labels[sample], op.axes.classes, fault);
+                   if (warp.member == 0) results[sample] = {label, 0};
+                   if (label < 0) return;
+                   const T* score = scores + op.axes.First(sample);
+                   const T own = score[label * op.axes.inner];
+                   int rivals = 0;
+                   for (int64_t c = warp.member; c < op.axes.classes; c += warp.size) {
+                     rivals += c != label && score[c * op.axes.inner] >= own;
+                   }
+                   rivals = warp.Sum(rivals);
+                   if (warp.member == 0)
+                     results[sample].correct = rivals < op.top_k && !std::isnan(own);
+                 });
   FractionCorrect(launch, op.axes, false, launch.out<T>(Accuracy::kOverall));
   if (T* shares = launch.out<T>(Accuracy::kPerClass))
     FractionCorrect(launch, op.axes, true, shares);

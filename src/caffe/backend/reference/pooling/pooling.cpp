@@ -4,6 +4,7 @@
 
 #include "caffe/backend/reference/channels.hpp"
 #include "caffe/backend/reference/loops.hpp"
+#include "caffe/backend/reference/warps.hpp"
 #include "caffe/base/random.hpp"
 #include "caffe/ops/pooling/stochastic_pooling.hpp"
 
@@ -90,18 +91,26 @@ void RunMaxPool(const MaxPool& op, const Signature& operands, const Launch& laun
   const T* x = launch.in<T>(0);
   T* y = launch.out<T>(MaxPool::kY);
   auto* argmax = launch.out<int32_t>(MaxPool::kArgmax);
-  ForEach(launch, s.outputs, [=] CAFFE_HOST_DEVICE(int64_t i) {
+  const int64_t area = int64_t{s.rows.kernel} * s.columns.kernel;
+  ForEachInWarps(launch, s.outputs, area, [=] CAFFE_HOST_DEVICE(int64_t i, Warp warp) {
     const Patch window = s.Window(i);
-    T best = 0;
-    int winner = -1;
-    window.Each([&](int at) {
-      const T value = x[window.plane + at];
-      if (winner >= 0 && !(value > best) && !std::isnan(value)) return;
-      best = value;
-      winner = at;
-    });
-    y[i] = best;
-    if (argmax != nullptr) argmax[i] = winner;
+    const T* plane = x + window.plane;
+    // The first of the greatest wins, or else the last NaN.
+    const auto better = [&](int64_t a, int64_t b) {
+      if (std::isnan(plane[a])) return !std::isnan(plane[b]) || a > b;
+      return plane[a] > plane[b] || (plane[a] == plane[b] && a < b);
+    };
+    int64_t winner = -1;
+    for (int row = window.top; row < window.bottom; ++row) {
+      for (int column = window.left + warp.member; column < window.right; column += warp.size) {
+        const int at = row * window.width + column;
+        if (winner < 0 || better(at, winner)) winner = at;
+      }
+    }
+    winner = warp.Best(winner, better);
+    if (warp.member != 0) return;
+    y[i] = winner >= 0 ? plane[winner] : T(0);
+    if (argmax != nullptr) argmax[i] = static_cast<int32_t>(winner);
   });
 }
 

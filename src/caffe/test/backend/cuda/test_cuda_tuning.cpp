@@ -60,6 +60,7 @@ const TunedConvolution kTunedConvolutions[] = {
     {"Line", {4, 16, 301}, 24, 5, 2, 1, 1},
     {"Volume", {2, 8, 6, 7, 5}, 72, 3, 2, 1, 1},
     {"VolumeStem", {2, 3, 5, 9, 8}, 64, 3, 1, 1, 1},
+    {"StemOfWholeCopies", {5, 3, 43, 72}, 96, 7, 2, 3, 1},
     {"Stem9", {2, 3, 12, 22}, 32, 9, 1, 4, 1},
     {"ManyTilesOfStrips", {17, 16, 45, 70}, 16, 3, 1, 1, 1},
     {"ManyTilesOfWeights", {72, 64, 14, 13}, 136, 5, 1, 2, 1},
