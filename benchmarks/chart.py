@@ -6,8 +6,8 @@ from xml.sax.saxutils import escape
 
 from .results import OURS, Result
 
-WIDTH, BARS_LEFT, BARS_WIDTH = 800, 190, 380
-BAR, ROW, HEADING = 13, 36, 38
+WIDTH, BARS_LEFT, BARS_WIDTH = 800, 200, 320
+BAR, ROW, HEADING = 13, 18, 36
 OUR_COLOUR, PEER_COLOUR, INK, FAINT_INK = "#8a4b1f", "#b9bec4", "#1f2328", "#59636e"
 # Results are compared if their numbers are as wide.
 BITS = {"bf16": 16, "fp16": 16, "tf32": 19, "fp32": 32}
@@ -48,16 +48,17 @@ def _milliseconds(ms: float) -> str:
 
 def _row(pair: Comparison, y: int, unit: float) -> Iterator[str]:
     ours, peer = pair.ours, pair.peer
+    baseline = y + BAR - 2
     label = f"{ours.net}, batch {ours.batch}"
-    yield _text(BARS_LEFT - 10, y + BAR + 4, label, f'text-anchor="end" fill="{INK}"')
-    for result, top, colour in ((ours, y, OUR_COLOUR), (peer, y + BAR + 1, PEER_COLOUR)):
-        length = unit * peer.ms / result.ms
-        box = f'x="{BARS_LEFT}" y="{top}" width="{length:.1f}" height="{BAR}"'
-        yield f'<rect {box} fill="{colour}"/>'
-        words = f"{result.runner}, {result.precision}: {_milliseconds(result.ms)}"
-        yield _text(BARS_LEFT + length + 6, top + 11, words, f'font-size="11" fill="{FAINT_INK}"')
+    yield _text(BARS_LEFT - 10, baseline, label, f'text-anchor="end" fill="{INK}"')
+    length = unit * pair.speedup
+    yield f'<rect x="{BARS_LEFT}" y="{y}" width="{length:.1f}" height="{BAR}" fill="{OUR_COLOUR}"/>'
+    yield f'<rect x="{BARS_LEFT}" y="{y + 4}" width="{unit:.1f}" height="5" fill="{PEER_COLOUR}"/>'
+    words = f"{ours.precision}: {_milliseconds(ours.ms)}; {peer.runner}: {_milliseconds(peer.ms)}"
+    left = BARS_LEFT + max(length, unit) + 6
+    yield _text(left, baseline, words, f'font-size="11" fill="{FAINT_INK}"')
     style = f'text-anchor="end" font-weight="bold" fill="{INK}"'
-    yield _text(WIDTH - 16, y + BAR + 4, f"{pair.speedup:.2f}x", style)
+    yield _text(WIDTH - 16, baseline, f"{pair.speedup:.2f}x", style)
 
 
 def draw(compared: list[Comparison]) -> str:
@@ -66,7 +67,7 @@ def draw(compared: list[Comparison]) -> str:
     for pair in compared:
         panels.setdefault(f"{pair.ours.job.capitalize()} on {pair.ours.device}", []).append(pair)
     unit = BARS_WIDTH / max(1, *(pair.speedup for pair in compared))
-    caption = "Images a second, relative to the fastest peer (longer is faster), and time a batch"
+    caption = "Speed of Doppio (brown) and of its fastest peer (gray), and their times for a batch"
     parts, y = [_text(16, 24, caption, f'fill="{FAINT_INK}"')], 30
     for title, panel in panels.items():
         parts.append(_text(16, y + 24, title, f'font-size="15" font-weight="bold" fill="{INK}"'))

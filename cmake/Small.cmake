@@ -7,12 +7,14 @@ endif()
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections;-fdata-sections>")
 add_link_options(LINKER:--gc-sections)
+add_compile_definitions(CAFFE_SMALL)
+add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-align-functions;-fno-align-jumps;-fno-reorder-blocks-and-partition>")
 if(CPU_ONLY AND BUILD_SHARED_LIBS)
   include(CheckIPOSupported)
   check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION LANGUAGES CXX)
 endif()
 set(caffe_library_link_options LINKER:-Bsymbolic-functions LINKER:--sort-section=alignment
-    "LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/small_library.map")
+    "LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/small_library.map" $<$<CXX_COMPILER_ID:GNU>:-flto-partition=one>)
 
 # A linker may write packed relocations for a C library that cannot read them.
 include(CheckCXXSourceCompiles)

@@ -82,7 +82,8 @@ string HandOverToPython(const vector<string>& words) {
   }
   const fs::path holder = PackageHolder(program.parent_path());
 
-  vector<const char*> arguments = {python.c_str(), "-c", kPythonStart, holder.c_str(), program.c_str()};
+  vector<const char*> arguments = {python.c_str(), "-c", kPythonStart, holder.c_str(),
+                                   program.c_str()};
   arguments.reserve(arguments.size() + words.size() + 1);
   for (const string& word : words) arguments.push_back(word.c_str());
   arguments.push_back(nullptr);

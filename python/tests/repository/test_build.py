@@ -255,7 +255,7 @@ def test_optional_libraries_are_not_looked_for_and_change_few_commands(checkout)
     ours = {name: each for name, each in checkout.commands().items() if "/src/caffe/" in name}
     changed = {name for name, each in ours.items() if each != checkout.defaults.get(name)}
     assert changed
-    assert [name for name in changed if not re.search(r"absent\.|/blas/", name)] == []
+    assert [name for name in changed if not re.search(r"absent[._]|/blas/", name)] == []
 
 
 def test_sources_that_test_an_optional_library_include_its_setting():

@@ -12,8 +12,6 @@ struct Grid {
   size_t shared_bytes = 0;
   /// How many neighbouring blocks run together and reach each other's shared memory.
   unsigned cluster = 1;
-  /// Whether it is known to take only microseconds. See DependentLaunch.
-  bool brief = false;
 };
 
 /// Of the current GPU.

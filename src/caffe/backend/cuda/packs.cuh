@@ -154,14 +154,15 @@ struct DependentLaunch {
   __device__ void Wait() const {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
-    if (brief) asm volatile("griddepcontrol.launch_dependents;");
 #endif
   }
-
-  /// Lets the next kernel start at once, and not only as this one's blocks end. Its blocks then
-  /// wait in room that other lanes could use, so this is for kernels that leave the GPU mostly
-  /// idle.
-  bool brief;
+  /// Lets the next kernel start now, and not only as this one's blocks end. Its blocks then wait in
+  /// the room that other lanes could use, so this is for kernels that leave the GPU mostly idle.
+  __device__ void Trigger() const {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+  }
 };
 
 #ifndef __CUDACC_RTC__
@@ -169,9 +170,7 @@ struct DependentLaunch {
 template <typename... Arguments>
 void LaunchCompiled(const void* kernel, const Grid& grid, Stream stream,
                     const Arguments&... arguments) {
-  constexpr unsigned kFewBlocks = 100;
-  const DependentLaunch dependency{grid.brief ||
-                                   grid.blocks.x * grid.blocks.y * grid.blocks.z < kFewBlocks};
+  const DependentLaunch dependency{};
   const void* pointers[] = {&dependency, &arguments...};
   LaunchEarly(kernel, grid, stream, const_cast<void**>(pointers));
 }
@@ -189,7 +188,7 @@ void LaunchEach(void (*kernel)(Parameters...), int64_t threads, Stream stream,
   if (threads == 0) return;
   const auto blocks = static_cast<unsigned>(CeilDiv(threads, kThreads));
   if constexpr ((std::is_same_v<Parameters, DependentLaunch> || ...)) {
-    LaunchGrid(kernel, {blocks, kThreads, 0, 1, /*brief=*/blocks <= 1024}, stream, arguments...);
+    LaunchGrid(kernel, {blocks, kThreads}, stream, arguments...);
   } else {
     kernel<<<blocks, kThreads, 0, stream>>>(arguments...);
     CheckLaunch();

@@ -9,6 +9,7 @@ template <typename T, int V>
 __global__ void SumPartialsKernel(DependentLaunch dependency, Partials partials, int slices,
                                   T* total) {
   dependency.Wait();
+  if (gridDim.x <= 64) dependency.Trigger();
   __shared__ Pack<float, V> shared[kThreads];
   const int across = kThreads / slices;
   const int at = (blockIdx.x * across + threadIdx.x % across) * V;

@@ -21,7 +21,7 @@ namespace caffe::core {
 namespace {
 
 // The numbers of the fields in TensorBoard's messages.
-enum Event { kWallTime = 1, kStep = 2, kFileVersion = 3, kSummary = 5, kSessionLog = 7 };
+enum EventField { kWallTime = 1, kStep = 2, kFileVersion = 3, kSummary = 5, kSessionLog = 7 };
 enum Summary { kValue = 1 };
 enum Value { kTag = 1, kSimpleValue = 2 };
 enum SessionLog { kStatus = 1 };

@@ -1,6 +1,8 @@
 // .solverstate and .solverstate.h5 files. Every failure is a FileError.
 #pragma once
 
+#include <optional>
+
 #include "caffe/blob.hpp"
 
 namespace caffe::core {

@@ -118,9 +118,9 @@ void RegionCode::AddStores(std::vector<Result> whole) {
     result.instruction = steps.back().result;
   }
   std::vector<bool> late(offsets.size());
-  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
-    if (step->form != Form::kSum) late[step->result] = true;
-    if (std::ranges::any_of(step->arguments, is_tensor)) break;
+  for (size_t s = steps.size(); s-- > 0;) {
+    if (steps[s].form != Form::kSum) late[steps[s].result] = true;
+    if (std::ranges::any_of(steps[s].arguments, is_tensor)) break;
   }
   for (const Result& result : whole) {
     int slot = result.instruction;

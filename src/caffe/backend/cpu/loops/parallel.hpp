@@ -47,8 +47,10 @@ template <typename Body>
 void ParallelFor(int64_t count, int64_t elements, const Body& body) {
   auto* run = RunBaseline<Body>;
 #ifdef __x86_64__
-  if (BestIsa() == Isa::kAvx2) run = RunAvx2<Body>;
+  if (BestIsa() != Isa::kBaseline) run = RunAvx2<Body>;
+#ifndef CAFFE_SMALL  // Only the products are worth their size in AVX-512 there.
   if (BestIsa() == Isa::kAvx512) run = RunAvx512<Body>;
+#endif
 #endif
   if (count == 1 || ThreadsForElements(elements) == 1) return run(body, 0, count);
 #pragma omp parallel

@@ -260,8 +260,7 @@ std::optional<Kernel> MakeSmall(const ConvolutionProblem& p, const SmallShape& s
                                        : s.unit_pairs() * 2 * (16 * sizeof(Cell) + sizeof(int));
   const auto batch = static_cast<int>(p.x.shape[0]);
   const Grid grid{dim3(batch, CeilDiv(s.results, 16)), kSmallThreads,
-                  s.image_cells() * sizeof(Cell) + more_bytes, 1,
-                  /*brief=*/batch * CeilDiv(s.results, 16) <= 256};
+                  s.image_cells() * sizeof(Cell) + more_bytes};
 
   if (grid.shared_bytes > kMostSharedBytes || grid.blocks.y > UINT16_MAX ||
       CompiledCapability() < 80)

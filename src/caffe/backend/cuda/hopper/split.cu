@@ -43,6 +43,7 @@ __global__ void __launch_bounds__(kBlockThreads, kBlocksAtOnce)
   ArriveInCluster();  // No block is written to before it has started.
   WaitForCluster();
   dependency.Wait();
+  dependency.Trigger();
 
   if (IsProducerWarp()) {
     const int4 corner = shape.windows.Corner(tile * kBox, group);
@@ -118,8 +119,7 @@ Kernel MakeSplit(const ConvolutionProblem& problem, const Operands& operands, in
       Windows(operands), operands.places(),    operands.results,         group_results,
       Divisor(splits),   Divisor(group_tiles), Divisor(operands.groups), Divisor(kBox / splits)};
   const Grid grid{dim3(CeilDiv(operands.places(), kBox) * operands.groups * group_tiles * splits),
-                  kBlockThreads, SplitPipeline::kSharedBytes, static_cast<unsigned>(splits),
-                  /*brief=*/true};
+                  kBlockThreads, SplitPipeline::kSharedBytes, static_cast<unsigned>(splits)};
   return WithHalf(operands.dtype, [&]<typename T>(T) {
     const auto run = [=, epilogue = problem.epilogue, y = problem.y](const Launch& launch) {
       LaunchGrid(SplitKernel<T>, grid, launch.stream, operands.Image(launch.in(0), kBox),

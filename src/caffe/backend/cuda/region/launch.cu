@@ -22,6 +22,7 @@ struct SumJobs {
 __global__ void RegionSumsKernel(DependentLaunch dependency, const __grid_constant__ SumJobs jobs,
                                  RegionPartials shape, const float* partials) {
   dependency.Wait();
+  dependency.Trigger();
   __shared__ float shared[kThreads];
   const SumJob& job = jobs.at[blockIdx.y];
   const int across = kThreads / job.slices;
@@ -93,8 +94,8 @@ void FinishRegionSums(const Region& op, const Signature& signature, const Region
     jobs.at[j] = {launch.out(k), signature.out[k].dtype, kept.batch > 1, kept.channels > 1, slices};
     blocks = std::max(blocks, CeilDiv(kept.count() * slices, kThreads));
   }
-  LaunchGrid(RegionSumsKernel, {dim3(blocks, code.sums.size()), kThreads, 0, 1, /*brief=*/true},
-             launch.stream, jobs, partials, static_cast<const float*>(launch.workspace));
+  LaunchGrid(RegionSumsKernel, {dim3(blocks, code.sums.size()), kThreads}, launch.stream, jobs,
+             partials, static_cast<const float*>(launch.workspace));
 }
 
 JitEpilogue::JitEpilogue(const ConvolutionProblem& problem, int width)
