@@ -212,6 +212,7 @@ Kernel WithDenseCopies(const Problem& p, const Kernel& inner) {
   if (p.direction == Direction::kDataGrad) std::swap(operands[0], operands[2]);
   if (p.direction == Direction::kWeightGrad) std::swap(operands[1], operands[2]);
   std::vector<size_t> bytes;
+  bytes.reserve(operands.size());
   for (const TensorDesc& desc : operands)
     bytes.push_back(desc.layout.pitch != 0 ? desc.bytes() : 0);
   return WrapKernel(inner, bytes, [=](NestedLaunch& nested) {

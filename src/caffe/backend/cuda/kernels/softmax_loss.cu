@@ -8,13 +8,13 @@ namespace {
 
 /// With the classes innermost, a block's samples are one run of memory. If that fits, the block
 /// copies it into shared memory in whole packs, whatever the number of classes, and works there.
+/// A lone block does not, as it is bound by latency and not by bandwidth.
 struct StagedLayout : ScoreLayout {
   StagedLayout(const ClassAxes& axes, const TensorDesc& scores)
       : ScoreLayout(axes, scores, /*classes_per_lane=*/32) {
-    int most = 0;
-    Check(cudaDeviceGetAttribute(&most, cudaDevAttrMaxSharedMemoryPerBlockOptin, CurrentGpu()));
+    const int most = AttributeOfGpu(cudaDevAttrMaxSharedMemoryPerBlockOptin);
     const size_t bytes = axes.classes * (kThreads / lanes) * SizeOf(scores.dtype) + sizeof(uint4);
-    if (inner.value() == 1 && 2 * bytes <= most) shared_bytes = bytes;
+    if (inner.value() == 1 && threads() > kThreads && 2 * bytes <= most) shared_bytes = bytes;
   }
 
   Grid grid() const {
@@ -107,11 +107,21 @@ __device__ void SumAcrossBlock(Real (&sums)[2]) {
     sums[i % 2] += shared[i % 2][i / 2];
 }
 
-/// Leaves each block's loss, and how many of its samples count, in `partials`.
+struct LossOutputs {
+  __device__ void Set(const SoftmaxLoss& op, double sum, double counted) const {
+    *loss = static_cast<float>(sum / op.divisor(counted));
+    if (divisor != nullptr) *divisor = static_cast<float>(op.divisor(counted));
+  }
+
+  float *loss, *divisor;
+};
+
+/// Leaves each block's loss, and how many of its samples count, in `partials`. A lone block sets
+/// the outputs instead.
 template <typename T, int V, bool kStaged>
 __global__ void SampleLossKernel(DependentLaunch dependency, SoftmaxLoss op, ScoreLayout layout,
                                  const T* scores, const float* labels, float* probabilities,
-                                 float2* partials, LabelFault* fault) {
+                                 float2* partials, LossOutputs outputs, LabelFault* fault) {
   dependency.Wait();
   const SampleSlice slice(layout);
   const bool leads = slice.lane == 0 && slice.classes > 0;
@@ -137,11 +147,13 @@ __global__ void SampleLossKernel(DependentLaunch dependency, SoftmaxLoss op, Sco
     sums[1] = 1;
   }
   SumAcrossBlock(sums);
-  if (threadIdx.x == 0) partials[blockIdx.x] = {sums[0], sums[1]};
+  if (threadIdx.x != 0) return;
+  if (gridDim.x == 1) return outputs.Set(op, sums[0], sums[1]);
+  partials[blockIdx.x] = {sums[0], sums[1]};
 }
 
 __global__ void TotalLossKernel(DependentLaunch dependency, SoftmaxLoss op, const float2* partials,
-                                int count, float* loss, float* divisor) {
+                                int count, LossOutputs outputs) {
   dependency.Wait();
   double sums[2] = {};
 #pragma unroll 8
@@ -150,9 +162,7 @@ __global__ void TotalLossKernel(DependentLaunch dependency, SoftmaxLoss op, cons
     sums[1] += partials[i].y;
   }
   SumAcrossBlock(sums);
-  if (threadIdx.x != 0) return;
-  *loss = static_cast<float>(sums[0] / op.divisor(sums[1]));
-  if (divisor != nullptr) *divisor = static_cast<float>(op.divisor(sums[1]));
+  if (threadIdx.x == 0) outputs.Set(op, sums[0], sums[1]);
 }
 
 template <typename T, int V, bool kStaged>
@@ -207,11 +217,13 @@ Kernel MakeSoftmaxLoss(const SoftmaxLoss& op, const Target&, const Signature& si
     const auto kernel = SampleLossKernel<T, width, staged>;
     const auto run = [=](const Launch& launch) {
       auto* partials = static_cast<float2*>(launch.workspace);
+      const LossOutputs outputs{launch.out<float>(SoftmaxLoss::kLoss),
+                                launch.out<float>(SoftmaxLoss::kDivisor)};
       LaunchGrid(kernel, layout.grid(), launch.stream, op, layout,
                  launch.in<T>(SoftmaxLoss::kScores), launch.in<float>(SoftmaxLoss::kLabels),
-                 launch.out<float>(SoftmaxLoss::kProbabilities), partials, launch.fault);
-      LaunchEach(TotalLossKernel, kThreads, launch.stream, op, partials, blocks,
-                 launch.out<float>(SoftmaxLoss::kLoss), launch.out<float>(SoftmaxLoss::kDivisor));
+                 launch.out<float>(SoftmaxLoss::kProbabilities), partials, outputs, launch.fault);
+      if (blocks > 1)
+        LaunchEach(TotalLossKernel, kThreads, launch.stream, op, partials, blocks, outputs);
     };
     return Kernel{run, blocks * sizeof(float2)};
   });
