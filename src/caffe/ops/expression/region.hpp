@@ -41,8 +41,8 @@ struct Region {
 
 std::vector<Expr> ValuesOf(const std::vector<Region::Output>& outputs);
 
-/// x -> its mean and its biased variance along the axes that `kept` lacks. It has no kernel: a pass
-/// turns it into regions, or into a convolution's sums.
+/// x -> its mean and its biased variance along the axes that `kept` lacks. Only the CPU has a
+/// kernel for it; otherwise a pass turns it into regions, or into a convolution's sums.
 struct Moments {
   static constexpr std::string_view kName = "Moments";
   enum Out { kMean, kVariance };
