@@ -30,3 +30,15 @@ def build_project(source, folder, *settings):
     log = run("cmake", "-S", source, "-B", folder, *settings).stdout
     run("cmake", "--build", folder, "--parallel", "2")
     return log
+
+
+def classifier_layers(conv_std):
+    """The layers of a small net from the blob "data" to seven probabilities."""
+    return """\
+layer { name: "conv" type: "Convolution" bottom: "data" top: "conv" convolution_param {
+        num_output: 4 kernel_size: 3 weight_filler { type: "gaussian" std: STD } } }
+layer { name: "relu" type: "ReLU" bottom: "conv" top: "conv" }
+layer { name: "fc" type: "InnerProduct" bottom: "conv" top: "fc"
+        inner_product_param { num_output: 7 weight_filler { type: "gaussian" std: 0.1 } } }
+layer { name: "prob" type: "Softmax" bottom: "fc" top: "prob" }
+""".replace("STD", str(conv_std))

@@ -6,20 +6,14 @@ from pathlib import Path
 import pytest
 
 import caffe
-from install_support import build_project, needs_cmake, run
+from install_support import build_project, classifier_layers, needs_cmake, run
 from support import ROOT, random
 
 pytestmark = needs_cmake
 
 DEPLOY = """
 input: "data" input_shape { dim: 10 dim: 2 dim: 6 dim: 8 }
-layer { name: "conv" type: "Convolution" bottom: "data" top: "conv" convolution_param {
-        num_output: 4 kernel_size: 3 weight_filler { type: "gaussian" std: 0.3 } } }
-layer { name: "relu" type: "ReLU" bottom: "conv" top: "conv" }
-layer { name: "fc" type: "InnerProduct" bottom: "conv" top: "fc"
-        inner_product_param { num_output: 7 weight_filler { type: "gaussian" std: 0.1 } } }
-layer { name: "prob" type: "Softmax" bottom: "fc" top: "prob" }
-"""
+""" + classifier_layers(conv_std=0.3)
 
 
 @pytest.mark.parametrize(("example", "count"), [("predictor", 8), ("c_api", 1)])

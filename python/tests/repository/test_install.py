@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import caffe
-from install_support import CACHE, build_project, needs_cmake, run
+from install_support import CACHE, build_project, classifier_layers, needs_cmake, run
 from support import BUILD, ROOT
 
 pytestmark = needs_cmake
@@ -19,13 +19,7 @@ pytestmark = needs_cmake
 DEPLOY = """
 layer { name: "in" type: "Input" top: "data"
         input_param { shape { dim: 10 dim: CHANNELS dim: 6 dim: 8 } } }
-layer { name: "conv" type: "Convolution" bottom: "data" top: "conv" convolution_param {
-        num_output: 4 kernel_size: 3 weight_filler { type: "gaussian" std: 0.005 } } }
-layer { name: "relu" type: "ReLU" bottom: "conv" top: "conv" }
-layer { name: "fc" type: "InnerProduct" bottom: "conv" top: "fc"
-        inner_product_param { num_output: 7 weight_filler { type: "gaussian" std: 0.1 } } }
-layer { name: "prob" type: "Softmax" bottom: "fc" top: "prob" }
-"""
+""" + classifier_layers(conv_std=0.005)
 FILES = ["deploy.prototxt", "net.caffemodel", "mean.binaryproto", "labels.txt", "image.pnm"]
 
 # Prints the net's result for an input of ones, and then every layer type.

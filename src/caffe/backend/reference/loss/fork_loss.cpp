@@ -4,7 +4,6 @@
 
 #include "caffe/backend/reference/long_loops.hpp"
 #include "caffe/backend/reference/warps.hpp"
-#include "caffe/device/memory.hpp"
 
 namespace caffe::core::reference {
 
