@@ -85,7 +85,12 @@ static void RemoveAbandoned(const std::vector<std::string>& names, const fs::pat
     std::error_code gone;
     const int mode = fs::is_directory(found, gone) ? O_RDONLY : O_WRONLY;
     const OpenFile file(found, mode | O_NONBLOCK | O_NOFOLLOW);
-    if (file.fd() >= 0 && flock(file.fd(), LOCK_EX | LOCK_NB) == 0) fs::remove_all(found, gone);
+    // If the file was unlinked before its lock came free, its name may be a new file's by now.
+    struct stat status {};
+    if (flock(file.fd(), LOCK_EX | LOCK_NB) == 0 && fstat(file.fd(), &status) == 0 &&
+        status.st_nlink > 0) {
+      fs::remove_all(found, gone);
+    }
   }
 }
 
@@ -126,8 +131,8 @@ StagedFile::StagedFile(std::string path, std::string_view bytes) : path_(std::mo
     if (device.fd() < 0 || !device.Write(bytes)) FailToWrite(path_, errno);
     return;
   }
-  // A rename would replace a write-protected file.
-  if (exists && access(path_.c_str(), W_OK) != 0) FailToWrite(path_, errno);
+  // A rename would replace a write-protected file. Another job may have just moved the file away.
+  if (access(path_.c_str(), W_OK) != 0 && errno != ENOENT) FailToWrite(path_, errno);
 
   target_ = FollowLinks(path_);
   RemoveAbandonedAtFirstListing(target_);
