@@ -95,7 +95,7 @@ size_t PlannedBytes(Net<float>& net, bool backward) {
     const bool both =
         backward && std::any_of(&slots[first], &slots[last] + 1,
                                 [](const auto& slot) { return slot->needs_backward; });
-    core::SectionGraph section(executor.context(), {first, last, both, /*lean=*/true});
+    core::SectionGraph section(executor.context(), {first, last, both, core::Keeps::kPinned});
     for (const core::Port& port : section.ports.ports) {
       if (port.blob == nullptr) continue;
       const bool diff = port.kind == core::Port::Kind::kDiff;

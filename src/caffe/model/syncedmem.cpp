@@ -42,6 +42,7 @@ SyncedMemory::~SyncedMemory() = default;
 size_t SyncedMemory::size() const { return storage_->bytes(); }
 
 SyncedMemory::SyncedHead SyncedMemory::head() const {
+  storage_->Realize();
   if (storage_->zero()) return UNINITIALIZED;
   const bool on_host = storage_->held_on(Device::kCpu);
   const bool on_gpu = storage_->held_on(Device::kGpu);

@@ -197,10 +197,22 @@ void Executor::ForwardStage(Stage& stage, bool save) {
 void Executor::Forward(int first, int last, bool lean, uint64_t key) {
   if (first > last) return;
   BeginForward(first, last, lean);
+  // A backward pass that a user starts reads the blobs, and may follow edits of any of them.
+  const Keeps keeps = lean ? Keeps::kPinned : expect_backward_ ? Keeps::kAll : Keeps::kOnDemand;
   for (int layer = first; layer <= last; layer = stages_->Of(layer).last + 1) {
     Stage& stage = stages_->Of(layer);
-    stage.record->pass = {++clock_, key, lean};
+    stage.record->pass = {++clock_, key, keeps};
     WithMemoryAdvice(expect_backward_, [&] { ForwardStage(stage, expect_backward_); });
+  }
+}
+
+void Executor::SaveDeferredBlobs() {
+  for (int layer = first_backward_; layer <= context_.last_layer();) {
+    const std::shared_ptr<ForwardRecord> record = stages_->Of(layer).record;
+    layer = stages_->Of(layer).last + 1;
+    if (record->SaveDeferred(context_)) continue;
+    stages_->CutEverywhere(record->first, record->last);  // As after an edit, but just this once.
+    merge_stages_ = true;
   }
 }
 
@@ -245,6 +257,7 @@ void Executor::Backward(int last, int first) {
   RequireRange(first, last);
   expect_backward_ = true;
   if (last < first_backward_) return;
+  SaveDeferredBlobs();
   CutForBackward(last + 1);
   // The layers before first_backward_ do nothing, so leaving them out needs no cut.
   if (first > first_backward_) CutForBackward(first);
@@ -262,7 +275,8 @@ void Executor::RunLayers(const Pass& pass) {
   if (last >= 0) BeginForward(0, last, pass.lean);
   for (int layer = 0; layer <= last; layer = stages_->Of(layer).last + 1) {
     Stage& stage = stages_->Of(layer);
-    stage.record->pass = {++clock_, pass.key, pass.lean, /*replayable=*/!pass.lean};
+    stage.record->pass = {++clock_, pass.key, pass.lean ? Keeps::kPinned : Keeps::kOnDemand,
+                          /*replayable=*/!pass.lean};
     const bool rest_is_here = stage.last == last && !(pass.backward && first_backward_ < layer);
     if (stage.section && rest_is_here)
       return stage.section->Run(*stage.record, pass.backward, TailOf(pass));

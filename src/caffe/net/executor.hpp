@@ -19,7 +19,7 @@ struct Stage;
 /// A pass over the whole net.
 struct Pass {
   /// Keeps only the net's inputs, outputs, losses and pinned blobs, and nothing that a later
-  /// Backward could start from.
+  /// Backward could start from. Otherwise the other blobs are computed on demand.
   bool lean = false;
   bool backward = false;
   /// Keys the random numbers that ops draw.
@@ -92,6 +92,7 @@ class Executor {
   void RequireRange(int first, int last) const;
   void BeginForward(int first, int last, bool lean);
   void ForwardStage(Stage& stage, bool save);
+  void SaveDeferredBlobs();
   void CutForBackward(int layer);
   void BackwardStages(int last, int first, bool after_edits);
   void RunLayers(const Pass& pass);

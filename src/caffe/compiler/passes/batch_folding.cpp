@@ -88,6 +88,7 @@ class BatchFolder {
     if (UsesBatchStatistics(source) && source->in(Normalize::kShortcut) == kAbsent &&
         uses_.SoleReader(input) == &convolution_ &&
         FoldableConvolution(uses_, *source) == nullptr) {
+      graph_.RemoveTaps(input);
       source->set_out(Normalize::kCentre, graph_.AddValue({.desc = {{channels}, graph_.real()}}));
       return {Subsampled(input, result), source->outputs[Normalize::kCentre]};
     }

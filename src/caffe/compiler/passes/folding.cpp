@@ -38,6 +38,7 @@ std::vector<Folding> FoldIntoWeights(Graph& graph, PortId first_port) {
     Folding& folding = foldings.emplace_back(Folding{.op = {op.epsilon}, .layer = product->layer});
     for (const ValueId id : operands)
       folding.inputs.push_back(id == kAbsent ? Value{} : graph.value(id));
+    graph.RemoveTaps(x);
     const Shape weights = graph.value(operands[0]).desc.shape;
     product->inputs[1] = graph.AddInput(weights, first_port++);
     product->inputs[2] = graph.AddInput({weights[0]}, first_port++);

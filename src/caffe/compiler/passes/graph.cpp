@@ -59,6 +59,10 @@ std::vector<bool> Graph::Aliased() const {
   return aliased;
 }
 
+void Graph::RemoveTaps(ValueId value) {
+  std::erase_if(taps_, [&](const Tap& tap) { return tap.value == value; });
+}
+
 Uses::Uses(Graph& graph)
     : graph_(graph), producers_(graph.value_count()), readers_(graph.value_count()) {
   for (Node& node : graph.nodes()) Link(node);

@@ -44,6 +44,15 @@ struct Value {
   }
 };
 
+/// A port that can get a copy of a value, should the passes leave that in memory. Since they take
+/// no notice of it, it changes no result.
+struct Tap {
+  ValueId value;
+  PortId port;
+  /// Whether the copy is made.
+  bool open = false;
+};
+
 struct Node {
   Op op;
   std::vector<ValueId> inputs, outputs;
@@ -107,10 +116,16 @@ class Graph {
   /// For each value, whether another is a view of it. Readers of that are not among its own.
   std::vector<bool> Aliased() const;
 
+  std::vector<Tap>& taps() { return taps_; }
+  const std::vector<Tap>& taps() const { return taps_; }
+  /// A pass that makes a value hold something else must call this.
+  void RemoveTaps(ValueId value);
+
  private:
   DType real_;
   std::deque<Value> values_;
   std::vector<Node> nodes_;
+  std::vector<Tap> taps_;
 };
 
 /// Who computes and who reads each value, for as long as no node is added or swept.

@@ -113,6 +113,9 @@ void PlaceInChannelViews(Graph& graph);
 /// Removes the Concats and Slices whose parts are each one range of the whole's memory.
 void PlaceInContiguousViews(Graph& graph);
 
+/// Removes the taps whose values the forward pass does not store, and serves the open ones.
+void CopyTappedValues(Graph& graph, const Target& target);
+
 /// The formats of a node's operands.
 Signature SignatureOf(const Graph& graph, const Node& node);
 

@@ -128,6 +128,7 @@ std::vector<Folding> RunPasses(Graph& graph, const Target& target, const Rewrite
   ChooseFormats(graph, target, options.editable, blame);
   if (rewrites.channel_views) PlaceInChannelViews(graph);
   if (rewrites.contiguous_views) PlaceInContiguousViews(graph);
+  CopyTappedValues(graph, target);
   return foldings;
 }
 

@@ -23,6 +23,7 @@ void RemoveIdentities(Graph& graph) {
     stand_in[node.outputs[0]] = node.inputs[0];
     node.erased = true;
   }
+  for (Tap& tap : graph.taps()) tap.value = stand_in[tap.value];
   graph.Sweep();
 }
 

@@ -57,6 +57,8 @@ class Program {
 
   size_t arena_bytes() const { return schedule_.arena_bytes; }
   const std::vector<Folding>& foldings() const { return foldings_; }
+  /// Those of the graph's taps that it can serve.
+  const std::vector<Tap>& taps() const { return graph_.taps(); }
   /// Reads come before writes.
   const std::vector<Binding>& bindings(bool backward) const {
     return directions_[backward].bindings;

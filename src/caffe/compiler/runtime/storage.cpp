@@ -11,8 +11,9 @@
 
 namespace caffe::core {
 
-void Storage::RequireKept() const {
+void Storage::RequireKept() {
   if (discarded()) throw Error(discard_reason_);
+  Realize();
 }
 
 uint64_t Storage::NewVersion() {
@@ -23,6 +24,7 @@ uint64_t Storage::NewVersion() {
 static std::mutex observers_mutex;
 
 void Storage::AddObserver(Observer& observer, Device device) {
+  Realize();  // Outside the lock, since it may end other observers.
   const std::scoped_lock lock(observers_mutex);
   if (!zero() && !held_on(device)) ValidCanonical(device);
   observers_.push_back(&observer);
@@ -40,6 +42,7 @@ void Storage::Invalidate() {
   host_.valid = host_.read = gpu_.valid = gpu_.read = false;
   for (Copy& copy : natives_) copy.valid = copy.read = copy.written = false;
   discard_reason_.clear();
+  compute_ = nullptr;
 }
 
 bool Storage::IsCanonical(Device device, const TensorDesc& desc) const {
@@ -56,7 +59,7 @@ size_t Storage::gpu_bytes() const {
 }
 
 bool Storage::zero() const {
-  return !host_.valid && !gpu_.valid && std::ranges::none_of(natives_, &Copy::valid);
+  return !host_.valid && !gpu_.valid && !deferred() && std::ranges::none_of(natives_, &Copy::valid);
 }
 
 bool Storage::held_on(Device device) const {
@@ -246,6 +249,7 @@ void Storage::Swap(Storage& other) {
   std::swap(observers_, other.observers_);
   std::swap(version_, other.version_);
   std::swap(discard_reason_, other.discard_reason_);
+  std::swap(compute_, other.compute_);
   std::swap(leased_, other.leased_);
 }
 
@@ -265,6 +269,23 @@ void Storage::Adopt(Device device, void* memory) {
 void Storage::Discard(std::string reason) {
   Invalidate();
   discard_reason_ = std::move(reason);
+}
+
+void Storage::Defer(std::function<void(Storage&)> compute) {
+  Invalidate();
+  compute_ = std::move(compute);
+}
+
+void Storage::Realize() {
+  if (!deferred()) return;
+  demanded_ = true;
+  const auto compute = std::exchange(compute_, nullptr);
+  try {
+    compute(*this);
+  } catch (...) {
+    Defer(compute);
+    throw;
+  }
 }
 
 void Storage::Expose(Device device, bool writable) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -94,6 +95,13 @@ class Storage {
   /// Until the next Write or Zero, every access throws an Error with this message.
   void Discard(std::string reason);
   bool discarded() const { return !discard_reason_.empty(); }
+  /// Until the next Write or Zero, the first access calls `compute`, which must do one of those.
+  void Defer(std::function<void(Storage&)> compute);
+  bool deferred() const { return compute_ != nullptr; }
+  /// Computes deferred contents now.
+  void Realize();
+  /// Whether deferred contents have ever been asked for.
+  bool demanded() const { return demanded_; }
 
   // Caffe's pointers to the device that computes are live: a user may keep one, and read or write
   // through it at any time. Whoever runs kernels calls BeforePass and AfterPass to keep that so.
@@ -129,7 +137,7 @@ class Storage {
   bool host_exposed() const { return host_.exposed || leased_; }
   static uint64_t NewVersion();
   void Invalidate();
-  void RequireKept() const;
+  void RequireKept();
 
   size_t bytes_;
   DType dtype_;
@@ -140,6 +148,8 @@ class Storage {
   std::vector<Observer*> observers_;
   uint64_t version_ = NewVersion();
   std::string discard_reason_;
+  std::function<void(Storage&)> compute_;
+  bool demanded_ = false;
   bool leased_ = false;
 };
 

@@ -26,6 +26,10 @@ struct ExecutionContext {
   const BlobBase& BlobOf(const Port& port) const {
     return port.blob != nullptr ? *port.blob : layers[port.layer]->param_blob(port.param);
   }
+  /// Its data or its diff, whichever the port stands for.
+  const shared_ptr<SyncedMemory>& MemoryOf(const Port& port) const {
+    return port.is_data() ? BlobOf(port).data() : BlobOf(port).diff();
+  }
   bool NeedsBackward(int first, int last) const;
   /// The number of elements in the tops of layers [first, last], and at least 1.
   double TopElements(int first, int last) const;

@@ -2,36 +2,60 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "caffe/backend/reference/arrays.hpp"
 
 namespace caffe::core {
 
 void ForwardRecord::Release() {
-  for (auto& [place, entry] : entries_) entry.value->Release();
+  for (auto& [place, entry] : entries_) {
+    if (entry.value.use_count() > 1) std::swap(entry.value, entry.spare);
+    if (entry.value.use_count() > 1) entry.value = nullptr;
+    if (entry.value) entry.value->Release();
+  }
+  deferred_.clear();
   results_.clear();
   pass = {};
 }
 
-void ForwardRecord::Save(ExecutionContext& context, const Port& port) {
-  const BlobBase& blob = context.BlobOf(port);
-  Entry& entry = entries_[KeyOf(port)];
-  entry = {port, blob.count(), entry.value ? entry.value : std::make_shared<SavedValue>()};
-  entry.value->Save(blob, context.target.device);
-  if (!port.overwriter) return;
-  entry.value->Copy();
-  context.overwritten.Add(*port.overwriter, blob.data_storage(), entry.value, pass.time);
+const std::shared_ptr<SavedValue>& ForwardRecord::Save(ExecutionContext& context,
+                                                       const Port& port) {
+  Entry& entry = entries_[port.key()];
+  entry.port = port;
+  entry.count = context.BlobOf(port).count();
+  if (entry.value.use_count() != 1) std::swap(entry.value, entry.spare);
+  if (entry.value.use_count() != 1) entry.value = std::make_shared<SavedValue>();
+  if (entry.spare.use_count() == 1) entry.spare->Release();
+  const shared_ptr<SyncedMemory>& memory = context.MemoryOf(port);
+  // Were this left to the launch, it would count as a change, and cost a copy.
+  if (!port.written) memory->storage().BeforePass(context.target.device);
+  entry.value->Save(memory, context.target.device);
+  if (port.overwriter) {
+    entry.value->Copy();
+    context.overwritten.Add(*port.overwriter, memory->storage(), entry.value, pass.time);
+  }
+  return entry.value;
+}
+
+bool ForwardRecord::SaveDeferred(ExecutionContext& context) {
+  const std::vector<Port> ports = std::exchange(deferred_, {});
+  const auto untouched = [&](const Port& port) {
+    return context.MemoryOf(port)->storage().deferred();
+  };
+  if (!std::ranges::all_of(ports, untouched)) return false;
+  for (const Port& port : ports) Save(context, port);
+  return true;
 }
 
 void ForwardRecord::Set(const ExecutionContext& context, const Port& port,
                         std::shared_ptr<SavedValue> value) {
-  entries_[KeyOf(port)] = {port, context.BlobOf(port).count(), std::move(value)};
+  entries_[port.key()] = {port, context.BlobOf(port).count(), std::move(value)};
 }
 
 Storage& ForwardRecord::ValueOf(const ExecutionContext& context, const Port& port) const {
-  const auto found = entries_.find(KeyOf(port));
-  if (found != entries_.end() && found->second.value->saved())
-    return found->second.value->contents();
+  const auto found = entries_.find(port.key());
+  if (found != entries_.end() && found->second.saved()) return found->second.value->contents();
   return context.BlobOf(port).data_storage();
 }
 
@@ -42,7 +66,7 @@ void ForwardRecord::DropOutputs() {
 ReplayValues ForwardRecord::Inputs(const ExecutionContext& context) const {
   ReplayValues values;
   for (const auto& [place, entry] : entries_) {
-    if (entry.port.written || !entry.value->saved()) continue;
+    if (entry.port.written || !entry.port.is_data() || !entry.saved()) continue;
     const BlobBase& blob = context.BlobOf(entry.port);
     if (blob.count() == entry.count) values[&blob.data_storage()] = entry.value;
   }
@@ -65,7 +89,7 @@ bool ForwardRecord::EditedSince(const ExecutionContext& context, int from, int t
   if (original) return original->EditedSince(context, from, to, flag);
   if (results_.empty()) {
     for (const auto& [place, entry] : entries_) {
-      if (entry.value->saved()) results_[entry.value->source()] = entry.value.get();
+      if (entry.saved()) results_[entry.value->source()] = entry.value.get();
     }
   }
   // Handing out a writable pointer counts as a change, so only the bytes can tell.

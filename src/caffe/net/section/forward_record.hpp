@@ -6,6 +6,13 @@
 
 namespace caffe::core {
 
+/// Which blobs a pass leaves readable.
+enum class Keeps {
+  kAll,       ///< It writes them all.
+  kOnDemand,  ///< It runs as for kPinned, and the others are computed when they are asked for.
+  kPinned,    ///< Only inputs, outputs and pinned blobs: a lean pass.
+};
+
 /// The values that stand in for blobs and parameters during a replay, by their real memory.
 using ReplayValues = std::unordered_map<Storage*, std::shared_ptr<SavedValue>>;
 
@@ -21,7 +28,7 @@ class ForwardRecord {
     uint64_t time = 0;
     /// Keys the random numbers that ops draw.
     uint64_t key = 0;
-    bool lean = false;
+    Keeps keeps = Keeps::kAll;
     /// False for the passes that must not spend time or memory on saving their inputs and weights.
     bool replayable = true;
   };
@@ -31,9 +38,15 @@ class ForwardRecord {
   /// Forgets the pass, and keeps the memory of its copies for the next one.
   void Release();
 
-  /// Saves the present value of a data port. That of an input which will be overwritten in place is
-  /// copied at once, and added to the context's overwritten values.
-  void Save(ExecutionContext& context, const Port& port);
+  /// Saves the present value of a port. That of an input which will be overwritten in place is
+  /// copied at once, and added to the context's overwritten values. The result stays as it is for
+  /// as long as the caller keeps it.
+  const std::shared_ptr<SavedValue>& Save(ExecutionContext& context, const Port& port);
+  /// Notes a result that the pass has deferred.
+  void NoteDeferred(const Port& port) { deferred_.push_back(port); }
+  /// Saves those, before a backward pass that a user may have edited them for. Returns false if
+  /// one has been accessed already, so that nothing can tell.
+  bool SaveDeferred(ExecutionContext& context);
   /// Takes `value` as that of a data port.
   void Set(const ExecutionContext& context, const Port& port, std::shared_ptr<SavedValue> value);
   /// The saved value of a data port, or else the data of its blob.
@@ -56,12 +69,14 @@ class ForwardRecord {
     Port port;
     int count = 0;
     std::shared_ptr<SavedValue> value;
+    /// Takes turns with `value` while that is still kept elsewhere, so that no pass allocates.
+    std::shared_ptr<SavedValue> spare;
+
+    bool saved() const { return value && value->saved(); }
   };
-  using Key = std::tuple<bool, const BlobBase*, int, int>;  // Inputs come first.
 
-  static Key KeyOf(const Port& port) { return {port.written, port.blob, port.layer, port.param}; }
-
-  std::map<Key, Entry> entries_;
+  std::map<Port::Key, Entry> entries_;
+  std::vector<Port> deferred_;
   /// What the pass left in each storage. It is made on first use.
   mutable std::unordered_map<const Storage*, SavedValue*> results_;
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <optional>
 #include <utility>
 
@@ -10,6 +11,16 @@ namespace caffe::core {
 /// The memory outside a section's graph that a PortId stands for.
 struct Port {
   enum class Kind { kData, kDiff, kParam, kParamDiff, kKey, kFolded };
+  /// What identifies a port in any graph of the same layers.
+  struct Key {
+    bool written;  // First, so that inputs sort before results.
+    Kind kind;
+    const BlobBase* blob;
+    int layer, param;
+
+    auto operator<=>(const Key&) const = default;
+  };
+
   Kind kind;
   int layer = 0;
   /// The blob of kData and kDiff. Parameters go by layer and index, as users may replace them.
@@ -25,6 +36,7 @@ struct Port {
 
   /// Whether it stands for the data of a blob or of a parameter.
   bool is_data() const { return kind == Kind::kData || kind == Kind::kParam; }
+  Key key() const { return {written, kind, blob, blob != nullptr ? 0 : layer, param}; }
 };
 
 }  // namespace caffe::core

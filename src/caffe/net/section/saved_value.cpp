@@ -4,12 +4,12 @@
 
 namespace caffe::core {
 
-void SavedValue::Save(const BlobBase& blob, Device device) {
+void SavedValue::Save(const shared_ptr<SyncedMemory>& memory, Device device) {
   Release();
-  Storage& storage = blob.data_storage();
+  Storage& storage = memory->storage();
   if (storage.discarded()) return;
   storage.AddObserver(*this, device);
-  source_ = blob.data();
+  source_ = memory;
   device_ = device;
   if (storage.writable_by_user(device)) Copy();
 }

@@ -9,7 +9,8 @@
 
 namespace caffe::core {
 
-/// The data that a blob held at some moment. It is copied only once the blob is about to change.
+/// What a blob's data or diff held at some moment. It is copied only once the blob is about to
+/// change.
 class SavedValue final : Storage::Observer {
  public:
   SavedValue() = default;
@@ -17,7 +18,7 @@ class SavedValue final : Storage::Observer {
   explicit SavedValue(const Storage& model) : copy_(model.bytes(), model.dtype()), copied_(true) {}
   ~SavedValue() { Release(); }
 
-  void Save(const BlobBase& blob, Device device);
+  void Save(const shared_ptr<SyncedMemory>& memory, Device device);
   /// Makes the copy now, unless there is one.
   void Copy();
   /// Forgets the value, and keeps the copy's memory for the next one.

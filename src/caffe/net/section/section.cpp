@@ -11,9 +11,15 @@ namespace caffe::core {
 struct Section::Compiled {
   std::vector<int64_t> key;
   SectionRequest request;
+  /// What `key` was made for, which may be less than it keeps.
+  Keeps asked;
   Communicator* ranks;
   SectionPorts ports;
   Program program;
+  /// Null unless it leaves blobs to be computed on demand.
+  std::shared_ptr<Recomputation> recomputation;
+  /// The ports that are taps, and that it does not write.
+  std::set<PortId> unwritten;
   /// By port: where a parameter's gradient is written when it has to be added to an earlier one.
   std::map<PortId, Buffer> spares;
   /// For each of the program's foldings.
@@ -59,18 +65,24 @@ class Section::Direction : public Work {
     ForEachStorage([&](Storage& storage, bool written) {
       if (written) storage.AfterPass(device());
     });
-    if (replays_) return;
+    if (replays_ || compiled_.recomputation) return;
     const SectionPorts& ports = compiled_.ports;
-    for (const auto& [layer, index] : backward_ ? ports.dropped_diffs : ports.dropped_data) {
-      const LayerSlot& slot = *context_.layers[layer];
-      Storage& storage =
-          backward_ ? slot.bottoms[index]->diff_storage() : slot.tops[index]->data_storage();
+    for (const auto& [port, index, tap] : backward_ ? ports.dropped_diffs : ports.dropped_data) {
+      const LayerSlot& slot = *context_.layers[port.layer];
+      Storage& storage = context_.MemoryOf(port)->storage();
       if (storage.discarded()) continue;
       storage.Discard(Text("the ", backward_ ? "diff" : "data", " of blob \"",
                            backward_ ? slot.param().bottom(index) : slot.param().top(index),
                            "\" was not kept, because the last pass was lean; pin the blob, or run "
                            "a pass with lean off"));
     }
+  }
+
+  /// Computes what it reads and an earlier pass has deferred. During Bind, that would be too late.
+  void RealizeInputs() const {
+    ForEachStorage([](Storage& storage, bool written) {
+      if (!written) storage.Realize();
+    });
   }
 
  private:
@@ -220,7 +232,7 @@ void Section::Reshape() {
 }
 
 std::vector<int64_t> Section::Key(const SectionRequest& request) const {
-  std::vector<int64_t> key = {request.backward, request.lean};
+  std::vector<int64_t> key = {request.backward, static_cast<int64_t>(request.keeps)};
   key.reserve(blobs_seen_.size() * 2);
   for (int layer = first_; layer <= last_; ++layer) {
     const LayerSlot& slot = *context_.layers[layer];
@@ -240,18 +252,49 @@ bool Section::Matches(const Compiled& compiled, const std::vector<int64_t>& key)
          (!compiled.ports.depends_on_ranks || compiled.ranks == context_.ranks);
 }
 
-Section::Compiled& Section::Compile(bool lean, bool backward) {
-  constexpr size_t kMostPrograms = 16;
+constexpr size_t kMostPrograms = 16;
+
+Section::Compiled& Section::Compile(Keeps keeps, bool backward) {
   const SectionRequest request{first_, last_, backward && context_.NeedsBackward(first_, last_),
-                               lean};
+                               keeps};
   std::vector<int64_t> key = Key(request);
+  const auto forget = [&](auto compiled) {
+    if (saved_ == &*compiled) saved_ = nullptr;
+    programs_.erase(compiled);
+  };
   const auto known =
       std::ranges::find_if(programs_, [&](const Compiled& each) { return Matches(each, key); });
   if (known != programs_.end()) {
-    programs_.splice(programs_.begin(), programs_, known);
-    return programs_.front();
+    const auto should_open = [&](const Tap& tap) {
+      return !tap.open && context_.MemoryOf(known->ports.ports[tap.port])->storage().demanded();
+    };
+    if (std::ranges::none_of(known->program.taps(), should_open)) {
+      programs_.splice(programs_.begin(), programs_, known);
+      return programs_.front();
+    }
+    forget(known);
   }
+  programs_.push_front(Build(request, std::move(key)));
+  AddFoldedPorts(programs_.front());
+  if (programs_.size() > kMostPrograms) forget(std::prev(programs_.end()));
+  return programs_.front();
+}
+
+Section::Compiled Section::Build(SectionRequest request, std::vector<int64_t> key) {
   SectionGraph built(context_, request);
+  std::shared_ptr<Recomputation> recomputation;
+  if (request.keeps == Keeps::kOnDemand) {
+    const SectionRequest whole{first_, last_, request.backward};
+    // A rank cannot repeat by itself what it has computed with the others.
+    if ((built.ports.depends_on_ranks && context_.ranks != nullptr) ||
+        (built.ports.dropped_data.empty() && built.ports.dropped_diffs.empty())) {
+      Compiled compiled = Build(whole, std::move(key));
+      compiled.asked = request.keeps;
+      return compiled;
+    }
+    recomputation = std::make_shared<Recomputation>(context_, built, SectionGraph(context_, whole),
+                                                    request.backward);
+  }
   const Blame blame = [&](int layer) { LayerSlot::RethrowFrom(context_.layers[layer]->site); };
   // Where shapes keep changing, timing kernels for each would cost far more than it gains.
   Target target = context_.target;
@@ -259,20 +302,27 @@ Section::Compiled& Section::Compile(bool lean, bool backward) {
   Program program(
       std::move(built.graph), target,
       {.backward = request.backward,
-       .keep_saved = !request.lean,
+       .keep_saved = !request.lean(),
        .ports = static_cast<PortId>(built.ports.ports.size()),
        .rewrites = context_.rewrites,
        .layer_name = [this](int layer) { return context_.layers[layer]->param().name(); },
        .planned = [&](const Program& plan) { CheckMemory(plan, built.ports); }},
       blame);
-  programs_.push_front(
-      {std::move(key), request, context_.ranks, std::move(built.ports), std::move(program)});
-  AddFoldedPorts(programs_.front());
-  if (programs_.size() > kMostPrograms) {
-    if (saved_ == &programs_.back()) saved_ = nullptr;
-    programs_.pop_back();
+  std::set<PortId> unwritten;
+  for (const SectionPorts::Dropped& dropped : built.ports.dropped_data)
+    unwritten.insert(dropped.tap);
+  for (const Tap& tap : program.taps()) {
+    if (tap.open) unwritten.erase(tap.port);
   }
-  return programs_.front();
+  if (recomputation) recomputation->Follow(target, program.taps());
+  return {std::move(key),
+          request,
+          request.keeps,
+          context_.ranks,
+          std::move(built.ports),
+          std::move(program),
+          std::move(recomputation),
+          std::move(unwritten)};
 }
 
 /// Gives up before kernels are timed, which at a batch that is far too large would take minutes.
@@ -317,7 +367,32 @@ void Section::AddFoldedPorts(Compiled& compiled) {
   }
 }
 
-void Section::Launch(Compiled& compiled, const ForwardRecord& record, Mode mode,
+void Section::Defer(const Compiled& compiled, ForwardRecord& record, Mode mode) {
+  const auto defer = [&](const Port& port) {
+    deferred_->Defer(context_.MemoryOf(port)->storage(), port);
+  };
+  // First, since that ends the last pass's hold on its saved values, whose memory then serves
+  // again.
+  if (mode != Mode::kBackward) {
+    deferred_ = std::make_shared<DeferredPass>(compiled.recomputation, context_.target.device,
+                                               record.pass.key);
+    for (const SectionPorts::Dropped& dropped : compiled.ports.dropped_data) {
+      if (!compiled.unwritten.contains(dropped.tap)) continue;
+      defer(dropped.port);
+      record.NoteDeferred(dropped.port);
+    }
+  }
+  if (mode == Mode::kForward) return;
+  for (const SectionPorts::Dropped& dropped : compiled.ports.dropped_diffs) defer(dropped.port);
+  std::set<PortId> seeds;
+  for (const Program::Binding& binding : compiled.program.bindings(/*backward=*/true)) {
+    const Port& port = compiled.ports.ports[binding.port];
+    if (port.kind == Port::Kind::kDiff && !binding.write && seeds.insert(binding.port).second)
+      deferred_->AddInput(port, record.Save(context_, port));
+  }
+}
+
+void Section::Launch(Compiled& compiled, ForwardRecord& record, Mode mode,
                      std::span<Work* const> then) {
   const Device device = context_.target.device;
   const bool forward = mode != Mode::kBackward;
@@ -326,6 +401,7 @@ void Section::Launch(Compiled& compiled, const ForwardRecord& record, Mode mode,
   if (forward) arena_.Reserve(device, compiled.program.arena_bytes());
   Direction forward_work(*this, compiled, record, /*backward=*/false, mode == Mode::kReplay);
   Direction backward_work(*this, compiled, record, /*backward=*/true, /*replays=*/false);
+  (forward ? forward_work : backward_work).RealizeInputs();
   std::vector<Work*> sequence;
   if (forward) sequence.push_back(&forward_work);
   if (backward) sequence.push_back(&backward_work);
@@ -335,7 +411,14 @@ void Section::Launch(Compiled& compiled, const ForwardRecord& record, Mode mode,
       [&] { launcher_.Run(device, sequence, context_.trace.get(), may_capture, context_.ranks); });
   ran_backward_ = backward;
   // A lean backward pass reuses the memory of what it has finished with.
-  if (!backward || !compiled.request.lean) saved_ = &compiled;
+  if (!backward || !compiled.request.lean()) saved_ = &compiled;
+  if (!compiled.recomputation) return;
+  // Whoever holds a pointer or a view must find the new contents there.
+  for (const bool diffs : {false, true}) {
+    if (!(diffs ? backward : forward)) continue;
+    for (const auto& dropped : diffs ? compiled.ports.dropped_diffs : compiled.ports.dropped_data)
+      context_.MemoryOf(dropped.port)->storage().AfterPass(device);
+  }
 }
 
 void Section::LaunchAndRecord(Compiled& compiled, ForwardRecord& record, Mode mode,
@@ -343,50 +426,58 @@ void Section::LaunchAndRecord(Compiled& compiled, ForwardRecord& record, Mode mo
   // A single layer cannot be cut, so if it keeps its state it is not replayed. Neither can it fuse
   // with another, so nothing has to know whether its tops have been edited.
   const bool single = first_ == last_;
-  const bool keeps_state = compiled.request.backward && !record.pass.lean;
+  const bool keeps_state = compiled.request.backward && !compiled.request.lean();
   const bool may_replay = record.pass.replayable && !context_.lone && !(single && keeps_state) &&
                           context_.NeedsBackward(first_, last_);
-  for (const Port& port : compiled.ports.ports) {
-    if (!port.overwriter && !(may_replay && port.is_data() && !port.written)) continue;
-    context_.layers[port.layer]->Blame([&] { record.Save(context_, port); });
+  deferred_ = nullptr;
+  if (compiled.recomputation) Defer(compiled, record, mode);
+  const std::vector<Port>& ports = compiled.ports.ports;
+  for (const Port& port : ports) {
+    if (!port.overwriter && !((may_replay || deferred_) && port.is_data() && !port.written))
+      continue;
+    context_.layers[port.layer]->Blame([&] {
+      const std::shared_ptr<SavedValue>& value = record.Save(context_, port);
+      if (deferred_) deferred_->AddInput(port, value);
+    });
   }
   Launch(compiled, record, mode, then);
   if (!may_replay || single) return;
-  for (const Port& port : compiled.ports.ports) {
-    if (port.written) record.Save(context_, port);
+  for (PortId port = 0; port < std::ssize(ports); ++port) {
+    if (ports[port].written && !compiled.unwritten.contains(port))
+      record.Save(context_, ports[port]);
   }
 }
 
-Section::Compiled& Section::CompileForward(bool lean, bool save) {
+Section::Compiled& Section::CompileForward(Keeps keeps, bool save) {
   Reshape();
   try {
-    if (save && can_save_) return Compile(lean, /*backward=*/true);
+    if (save && can_save_) return Compile(keeps, /*backward=*/true);
   } catch (const NetError&) {
     // Perhaps a layer has no gradient. That is an error only once a backward pass is asked for,
     // which then compiles again; any other error comes up again right away.
     can_save_ = false;
   }
-  return Compile(lean, /*backward=*/false);
+  return Compile(keeps, /*backward=*/false);
 }
 
-void Section::CompileBackward(bool lean) {
+void Section::CompileBackward(Keeps keeps) {
   Reshape();
-  Compile(lean, /*backward=*/true);
+  Compile(keeps, /*backward=*/true);
   can_save_ = true;
 }
 
 void Section::Forward(ForwardRecord& record, bool save) {
-  LaunchAndRecord(CompileForward(record.pass.lean, save), record, Mode::kForward, {});
+  LaunchAndRecord(CompileForward(record.pass.keeps, save), record, Mode::kForward, {});
 }
 
 void Section::Run(ForwardRecord& record, bool backward, std::span<Work* const> then) {
   Reshape();
-  Compiled& compiled = Compile(record.pass.lean, backward);
+  Compiled& compiled = Compile(record.pass.keeps, backward);
   LaunchAndRecord(compiled, record, compiled.request.backward ? Mode::kBoth : Mode::kForward, then);
 }
 
 void Section::Replay(ForwardRecord& record, bool save, ReplayValues& values) {
-  Compiled& compiled = CompileForward(record.pass.lean, save);
+  Compiled& compiled = CompileForward(record.pass.keeps, save);
   // A graph's written ports come after all that it reads.
   for (const Port& port : compiled.ports.ports) {
     if (!port.is_data()) continue;
@@ -404,13 +495,17 @@ void Section::Replay(ForwardRecord& record, bool save, ReplayValues& values) {
 
 bool Section::ReadyForBackward() const {
   return saved_ != nullptr &&
-         Matches(*saved_, Key({first_, last_, /*backward=*/true, saved_->request.lean}));
+         Matches(*saved_, Key({first_, last_, /*backward=*/true, saved_->asked}));
 }
 
-void Section::Backward(ForwardRecord& record) { Launch(*saved_, record, Mode::kBackward); }
+void Section::Backward(ForwardRecord& record) {
+  if (saved_->recomputation) Defer(*saved_, record, Mode::kBackward);
+  Launch(*saved_, record, Mode::kBackward);
+}
 
 void Section::ReleaseArena() {
   saved_ = nullptr;
+  deferred_ = nullptr;
   arena_ = {};
 }
 

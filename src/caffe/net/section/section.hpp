@@ -3,8 +3,7 @@
 #include <list>
 
 #include "caffe/compiler/runtime/program.hpp"
-#include "caffe/net/section/forward_record.hpp"
-#include "caffe/net/section/section_graph.hpp"
+#include "caffe/net/section/deferred_pass.hpp"
 #include "caffe/net/shared_weights.hpp"
 
 namespace caffe::core {
@@ -29,7 +28,7 @@ class Section {
   /// Whether the last forward pass or replay has kept what Backward needs.
   bool ReadyForBackward() const;
   /// Throws NetError if a layer lacks the gradient that it is asked for.
-  void CompileBackward(bool lean);
+  void CompileBackward(Keeps keeps);
   void Backward(ForwardRecord& record);
 
   /// Frees the arena, and with it what has been kept for a backward pass. The programs stay.
@@ -48,14 +47,17 @@ class Section {
   void Reshape();
   std::vector<int64_t> Key(const SectionRequest& request) const;
   bool Matches(const Compiled& compiled, const std::vector<int64_t>& key) const;
-  Compiled& Compile(bool lean, bool backward);
-  Compiled& CompileForward(bool lean, bool save);
+  Compiled& Compile(Keeps keeps, bool backward);
+  Compiled Build(SectionRequest request, std::vector<int64_t> key);
+  Compiled& CompileForward(Keeps keeps, bool save);
   void CheckMemory(const Program& program, const SectionPorts& ports);
   void AddFoldedPorts(Compiled& compiled);
   void LaunchAndRecord(Compiled& compiled, ForwardRecord& record, Mode mode,
                        std::span<Work* const> then);
-  void Launch(Compiled& compiled, const ForwardRecord& record, Mode mode,
+  void Launch(Compiled& compiled, ForwardRecord& record, Mode mode,
               std::span<Work* const> then = {});
+  /// Leaves the blobs that a launch drops to `deferred_`, and gives that what the launch reads.
+  void Defer(const Compiled& compiled, ForwardRecord& record, Mode mode);
   /// Holds nothing unless the weights are shared.
   std::unique_lock<std::mutex> LockWeights() const;
 
@@ -64,6 +66,7 @@ class Section {
   std::vector<int64_t> blobs_seen_;  // The shapes and memories that the layers were reshaped for.
   std::list<Compiled> programs_;     // The most recently used first.
   Compiled* saved_ = nullptr;        // The program whose forward pass the arena holds.
+  std::shared_ptr<DeferredPass> deferred_;  // The last forward pass, if it was on demand.
   bool ran_backward_ = false;
   bool can_save_ = true;
   FoldedWeightsByLayer folded_;  // Unless they are shared.

@@ -119,10 +119,11 @@ ValueId SectionGraph::ReadBottom(int layer, int index) {
   propagated_to_.insert(id);
   // Along an in-place chain, the gradient that stays in the blob is that of its earliest version.
   if (has_gradient_.insert(blob).second) {
-    if (!request_.lean || inputs_.contains(blob) || context_.kept_diffs.contains(blob)) {
+    if (!request_.lean() || inputs_.contains(blob) || context_.kept_diffs.contains(blob) ||
+        (request_.keeps == Keeps::kOnDemand && ReadLater(blob))) {
       value.gradient_to = DiffPort(blob, layer);
     } else if (!ReadLater(blob)) {
-      ports.dropped_diffs.emplace_back(layer, index);
+      ports.dropped_diffs.push_back({{Port::Kind::kDiff, layer, blob}, index});
     }
   }
   return id;
@@ -162,22 +163,25 @@ void SectionGraph::WriteTop(int layer, int index, ValueId value) {
 void SectionGraph::ConnectData() {
   std::set<const Storage*> kept;
   for (const auto& [blob, value] : values_) {
-    if (!request_.lean || ReadLater(blob)) kept.insert(&blob->data_storage());
+    if (!request_.lean() || ReadLater(blob)) kept.insert(&blob->data_storage());
   }
   for (const auto& [storage, write] : last_writes_) {
     const auto [first_input, last_input] = input_ports_.equal_range(storage);
+    const BlobBase* blob = context_.layers[write.layer]->tops[write.index];
+    const Port port{Port::Kind::kData, write.layer, blob, 0, /*written=*/true};
     // An input is written back even by a lean pass, as it would otherwise show a stale value.
     if (!kept.contains(storage) && first_input == last_input) {
-      ports.dropped_data.emplace_back(write.layer, write.index);
+      auto& dropped = ports.dropped_data.emplace_back(SectionPorts::Dropped{port, write.index});
+      if (request_.keeps != Keeps::kOnDemand) continue;
+      dropped.tap = AddPort(port);
+      graph.taps().push_back({write.value, dropped.tap, storage->demanded()});
       continue;
     }
     const Write& first = first_writes_.at(storage);
     for (auto input = first_input; input != last_input; ++input) {
       ports.ports[input->second].overwriter = {first.layer, first.index};
     }
-    const BlobBase* blob = context_.layers[write.layer]->tops[write.index];
-    graph.value(write.value).port =
-        AddPort({Port::Kind::kData, write.layer, blob, 0, /*written=*/true});
+    graph.value(write.value).port = AddPort(port);
   }
   for (const auto& [storage, write] : param_writes_) {
     graph.value(write.value).port =
@@ -189,7 +193,10 @@ void SectionGraph::ConnectSeeds() {
   for (const auto& [blob, id] : values_) {
     Value& value = graph.value(id);
     if (!value.needs_gradient || propagated_to_.contains(id)) continue;
-    if (!request_.lean || ReadLater(blob)) value.gradient_from = DiffPort(blob, request_.last);
+    // A user may have put a gradient into a diff that no layer writes.
+    const bool users = request_.keeps == Keeps::kOnDemand && !has_gradient_.contains(blob);
+    if (!request_.lean() || ReadLater(blob) || users)
+      value.gradient_from = DiffPort(blob, request_.last);
   }
 }
 

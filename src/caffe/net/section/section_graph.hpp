@@ -7,7 +7,7 @@
 #include <unordered_map>
 
 #include "caffe/compiler/passes/graph.hpp"
-#include "caffe/net/section/execution_context.hpp"
+#include "caffe/net/section/forward_record.hpp"
 
 namespace caffe::core {
 
@@ -15,13 +15,24 @@ namespace caffe::core {
 struct SectionRequest {
   int first, last;
   bool backward = false;
-  bool lean = false;
+  Keeps keeps = Keeps::kAll;
+
+  /// Whether the program leaves blobs out.
+  bool lean() const { return keeps != Keeps::kAll; }
 };
 
 struct SectionPorts {
+  struct Dropped {
+    Port port;
+    /// Of the top whose data it is, or of the bottom whose diff it is.
+    int index;
+    /// The number that `port` has as a tap.
+    PortId tap = kNoPort;
+  };
+
   std::vector<Port> ports;
-  /// The layers and tops whose data, and the layers and bottoms whose diffs, a lean pass drops.
-  std::vector<std::pair<int, int>> dropped_data, dropped_diffs;
+  /// What a lean program does not write, unless through a tap.
+  std::vector<Dropped> dropped_data, dropped_diffs;
   /// Whether a layer has asked for the ranks, so that the graph serves only with the present ones.
   bool depends_on_ranks = false;
 };

@@ -48,7 +48,8 @@ void Stages::CutBefore(int layer) {
         first, last, MakeSection(first, last),
         whole.record->pass.time != 0 ? whole.record : std::make_shared<ForwardRecord>(first, last)};
   }
-  if (whole.record->pass.lean && whole.section->arena_bytes() > 0) Retire(std::move(whole.section));
+  if (whole.record->pass.keeps == Keeps::kPinned && whole.section->arena_bytes() > 0)
+    Retire(std::move(whole.section));
   cut_ = true;
 }
 
@@ -75,8 +76,10 @@ void Stages::ResetRecord(Stage& stage) {
 void Stages::Replay(Stage& stage) {
   const std::shared_ptr<const ForwardRecord> ran = stage.record;
   // A partial backward pass keeps every blob, as a partial forward pass does.
-  const bool lean = ran->pass.lean && ran->first == stage.first && ran->last == stage.last;
-  stage.section->CompileBackward(lean);
+  const bool lean =
+      ran->pass.keeps == Keeps::kPinned && ran->first == stage.first && ran->last == stage.last;
+  const Keeps keeps = lean ? Keeps::kPinned : Keeps::kAll;
+  stage.section->CompileBackward(keeps);
   if (!ran->pass.replayable) {
     throw Error(
         "the last forward pass was a lean one of a solver or a tool, which keeps nothing for a "
@@ -89,7 +92,7 @@ void Stages::Replay(Stage& stage) {
   for (int layer = ran->first; layer <= last; layer = Of(layer).last + 1) {
     Stage& piece = Of(layer);
     const auto record = std::make_shared<ForwardRecord>(piece.first, piece.last);
-    record->pass = {ran->pass.time, ran->pass.key, lean};
+    record->pass = {ran->pass.time, ran->pass.key, keeps};
     record->original = ran->original ? ran->original : ran;
     if (piece.record == ran) {
       piece.section->Replay(*record, /*save=*/true, values);

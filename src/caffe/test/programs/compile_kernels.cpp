@@ -47,7 +47,7 @@ void ListKernels(const string& file, Phase phase, map<string, KernelSource>& ker
   Net<float> net(file, phase);
   const ExecutionContext& context = net.executor().context();
   const bool backward = phase == TRAIN;
-  SectionGraph section(context, {0, context.last_layer(), backward, /*lean=*/true});
+  SectionGraph section(context, {0, context.last_layer(), backward, Keeps::kPinned});
   const Target target{Device::kGpu, DType::kF32, Precision::kBf16};
   RunPasses(section.graph, target, Rewrites::For(target),
             {backward, /*editable=*/false, static_cast<PortId>(section.ports.ports.size())},
