@@ -197,8 +197,10 @@ void Executor::ForwardStage(Stage& stage, bool save) {
 void Executor::Forward(int first, int last, bool lean, uint64_t key) {
   if (first > last) return;
   BeginForward(first, last, lean);
-  // A backward pass that a user starts reads the blobs, and may follow edits of any of them.
-  const Keeps keeps = lean ? Keeps::kPinned : expect_backward_ ? Keeps::kAll : Keeps::kOnDemand;
+  // A backward pass that a user starts reads the blobs, and may follow edits of any of them. All
+  // tops of a layer that is called by itself are wanted.
+  const bool whole = expect_backward_ || context_.lone;
+  const Keeps keeps = lean ? Keeps::kPinned : whole ? Keeps::kAll : Keeps::kOnDemand;
   for (int layer = first; layer <= last; layer = stages_->Of(layer).last + 1) {
     Stage& stage = stages_->Of(layer);
     stage.record->pass = {++clock_, key, keeps};

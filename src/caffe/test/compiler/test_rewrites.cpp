@@ -260,7 +260,8 @@ const vector<RewriteCase> kRewriteCases = {
      TEST},
 };
 
-/// The output, then each parameter and its gradient, after a lean pass over random values.
+/// After a pass over random values: the output, each parameter and its gradient, and every blob,
+/// both as it is computed on demand and as the next pass then writes it.
 vector<Values> ResultsOf(const RewriteCase& row, const TestTarget& target,
                          const core::Rewrites* rewrites = nullptr,
                          vector<string>* steps = nullptr) {
@@ -269,7 +270,6 @@ vector<Values> ResultsOf(const RewriteCase& row, const TestTarget& target,
   TestNet net(ParseNet("force_backward: true " + blocks.text(), row.phase), target);
   const vector<BlobBase*> params = net.With([&](auto& each) {
     each.executor().set_rewrites(rewrites);
-    each.set_lean(!target.reference);
     return vector<BlobBase*>(each.learnable_params().begin(), each.learnable_params().end());
   });
   std::mt19937 random(1);
@@ -282,15 +282,20 @@ vector<Values> ResultsOf(const RewriteCase& row, const TestTarget& target,
   BlobBase& output = net.blob(net.output_names().back());
   SetData(net.blob("x"), ExactValues(net.blob("x").count(), -1, 2, random));
   SetDiff(output, ExactValues(output.count(), -1, 2, random));
-  net.With(
-      [&](auto& each) { each.Run({.lean = !target.reference, .backward = row.phase == TRAIN}); });
+  const auto run = [&](auto& each) { each.Run({.backward = row.phase == TRAIN}); };
+  net.With(run);
   if (steps != nullptr) *steps = net.StepNames();
 
   vector<Values> results = {DataOf(output)};
-  if (row.phase == TEST) return results;
-  results.push_back(DiffOf(net.blob("x")));
-  for (const BlobBase* param : params)
-    results.insert(results.end(), {DataOf(*param), DiffOf(*param)});
+  if (row.phase == TRAIN) {
+    results.push_back(DiffOf(net.blob("x")));
+    for (const BlobBase* param : params)
+      results.insert(results.end(), {DataOf(*param), DiffOf(*param)});
+  }
+  for (const bool again : {false, true}) {
+    if (again) net.With(run);
+    for (const string& name : net.blob_names()) results.push_back(DataOf(net.blob(name)));
+  }
   return results;
 }
 
