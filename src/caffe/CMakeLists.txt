@@ -63,13 +63,14 @@ endif()
 caffe_sources(sources backend/cpu EXCEPT backend/cpu/[^/]*)
 list(APPEND kernels ${sources})
 if(USE_ONEDNN)
-  caffe_sources(sources backend/cpu/convolution backend/cpu/kernels backend/cpu/loops backend/cpu/onednn)
+  caffe_sources(sources backend/cpu/convolution backend/cpu/kernels backend/cpu/loops backend/cpu/onednn
+                detection/cpu)
 else()
   caffe_sources(sources backend/cpu/blas)
 endif()
 list(APPEND kernels ${sources})
 if(CPU_ONLY AND CMAKE_BUILD_TYPE STREQUAL MinSizeRel)  # Inference spends little of its time in the rest.
-  list(FILTER sources EXCLUDE REGEX "/([a-z_]*_grad(ient)?|losses|random)\\.cpp$")
+  list(FILTER sources EXCLUDE REGEX "/([a-z_]*_grad(ient)?|losses|random|roi_pooling)\\.cpp$")
   list(REMOVE_ITEM kernels ${sources})
   target_sources(caffe_core PRIVATE ${kernels})
   set(kernels ${sources})
@@ -80,7 +81,7 @@ target_compile_options(caffe_kernels PRIVATE
 
 # Caffe's API, its file formats and its data pipeline.
 caffe_sources(sources format model net data layers detection train predictor diagnosis plugin compat
-              program EXCEPT format/proto/merge detection/kernels)
+              program EXCEPT format/proto/merge detection/cpu detection/kernels)
 caffe_split_formats(sources format_sources)
 caffe_objects(caffe_api ${sources})
 add_dependencies(caffe_api caffe_proto)

@@ -6,6 +6,12 @@ namespace caffe {
 
 std::span<const LayerRecipe> LayerRecipes() {
   using enum LayerRecipe::Result;
+  // Leaves a region for each item in $b, whose image and corners follow from its label.
+  const std::string regions =
+      "type: 'Reshape' bottom: 'label' top: '$a' reshape_param { shape { dim: [0, 1] } } "
+      "propagate_down: false | "
+      "type: 'Power' bottom: '$a' top: '$y0' power_param { scale: 2 shift: 3 } | "
+      "type: 'Concat' bottom: ['$a', '$a', '$a', '$y0', '$y0'] top: '$b' | ";
   static const std::vector<LayerRecipe> recipes = {
       {"type: 'BNLL' bottom: '$x' top: '$y'"},
       {"type: 'Sigmoid' bottom: '$x' top: '$y'"},
@@ -75,6 +81,21 @@ std::span<const LayerRecipe> LayerRecipes() {
        "propagate_down: false | "
        "type: 'Bias' bottom: '$x' bottom: '$a' top: '$y' bias_param { axis: 0 }"},
       {"type: 'BatchReindex' bottom: '$x' bottom: 'label' top: '$y' propagate_down: [true, false]"},
+      {regions + "type: 'ROIPooling' bottom: '$x' bottom: '$b' top: '$y' "
+                 "roi_pooling_param { pooled_h: 3 pooled_w: 4 } propagate_down: [true, false]",
+       kOtherSize, true},
+      {regions + "type: 'Tile' bottom: '$x' top: '$d' tile_param { tiles: 9 } | "
+                 "type: 'PSROIPooling' bottom: '$d' bottom: '$b' top: '$y' psroi_pooling_param { "
+                 "spatial_scale: 1 output_dim: $c group_size: 3 } propagate_down: [true, false]",
+       kOtherSize},
+      {"type: 'PriorBox' bottom: '$x' bottom: 'data' top: '$a' prior_box_param { min_size: 2 } "
+       "propagate_down: [false, false] | "
+       "type: 'Reduction' bottom: '$a' top: '$b' reduction_param { operation: MEAN } | "
+       "type: 'Scale' bottom: '$x' bottom: '$b' top: '$y' propagate_down: [true, false]"},
+      {"type: 'Filter' bottom: '$x' bottom: 'label' top: '$a' propagate_down: [true, false] | "
+       "type: 'Reduction' bottom: '$a' top: '$y' reduction_param { operation: SUMSQ } "
+       "loss_weight: 0.05",
+       kLoss},
       {"type: 'Parameter' top: '$a' parameter_param { shape { dim: $c } } | "
        "type: 'DummyData' top: '$b' dummy_data_param { shape { dim: $c } data_filler { value: 0.5 "
        "} } | "
