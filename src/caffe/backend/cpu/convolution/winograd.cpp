@@ -364,11 +364,19 @@ void RunWinograd(const WinogradPlan& plan, const Launch& launch, const PieceVisi
   plan.sums.AddUp(launch);
 }
 
+#ifdef CAFFE_SMALL
+constexpr bool kWinogradGradients = false;  // That build is for inference.
+#else
+constexpr bool kWinogradGradients = true;
+#endif
+
 template <int kKernel>
-auto* WinogradRunner(Direction direction) {
-  if (direction == Direction::kForward) return RunWinograd<kKernel, Direction::kForward>;
-  return direction == Direction::kData ? RunWinograd<kKernel, Direction::kData>
-                                       : RunWinograd<kKernel, Direction::kWeights>;
+auto* WinogradRunner([[maybe_unused]] Direction direction) {
+  if constexpr (kWinogradGradients) {
+    if (direction == Direction::kData) return RunWinograd<kKernel, Direction::kData>;
+    if (direction == Direction::kWeights) return RunWinograd<kKernel, Direction::kWeights>;
+  }
+  return RunWinograd<kKernel, Direction::kForward>;
 }
 
 bool ChooseWinograd(ConvProblem& problem) {
@@ -379,6 +387,7 @@ bool ChooseWinograd(ConvProblem& problem) {
       (geometry.kernel != Sizes{3, 3} && geometry.kernel != Sizes{5, 5})) {
     return false;
   }
+  if (!kWinogradGradients && problem.direction != Direction::kForward) return false;
   const int lanes = VectorLanes();
   const Shape& shape = problem.weights.shape;
   if (std::min(shape[0], shape[1]) < 16) return false;
