@@ -55,6 +55,8 @@ void DeferredPass::Fill(Storage& storage, const Port::Key& port) {
   Recomputation& from = *recomputation_;
   const bool tapped = from.tappable_.contains(port);
   const bool is_diff = port.kind == Port::Kind::kDiff;
+  if (!(is_diff ? backward_done_ : forward_done_))
+    throw Error("the pass that was to compute this blob has failed; run the net again");
   std::optional<Results>& results = tapped ? tapped_ : is_diff ? diffs_ : data_;
   if (!results) results = Recompute(tapped ? from.tapped_ : from.whole_, tapped, is_diff);
   const auto result = results->find(port);

@@ -56,6 +56,8 @@ class DeferredPass : public std::enable_shared_from_this<DeferredPass> {
   void Defer(Storage& storage, const Port& port);
   /// Keeps what the pass read from a port.
   void AddInput(const Port& port, std::shared_ptr<SavedValue> value);
+  /// Notes that the pass has run forward, or also backward. Until then, those blobs are an error.
+  void SetDone(bool backward) { (backward ? backward_done_ : forward_done_) = true; }
 
  private:
   struct Tensor {
@@ -70,6 +72,7 @@ class DeferredPass : public std::enable_shared_from_this<DeferredPass> {
   std::shared_ptr<Recomputation> recomputation_;
   int gpu_;
   uint64_t key_;
+  bool forward_done_ = false, backward_done_ = false;
   std::vector<std::pair<Port::Key, std::shared_ptr<SavedValue>>> inputs_;
   std::optional<Results> tapped_, data_, diffs_;
 };
