@@ -52,7 +52,7 @@ set_target_properties(pycaffe_core PROPERTIES OUTPUT_NAME _core UNITY_BUILD ON U
 
 add_custom_command(OUTPUT "${staged}/caffe.desc"
   COMMAND "${CMAKE_COMMAND}" -E make_directory "${staged}"
-  COMMAND protobuf::protoc "--descriptor_set_out=${staged}/caffe.desc"
+  COMMAND protobuf::protoc "--descriptor_set_out=${staged}/caffe.desc" --include_source_info
           "-I${PROJECT_BINARY_DIR}/include" caffe/proto/caffe.proto
   DEPENDS caffe_headers "${PROJECT_BINARY_DIR}/include/caffe/proto/caffe.proto")
 add_custom_command(OUTPUT "${staged}/ilsvrc_2012_mean.npy"

@@ -64,10 +64,11 @@ class Net {
   void set_precision(std::optional<Precision> precision) { precision_ = precision; }
   /// If neither has been chosen, a net whose default_forward_type is FLOAT16 takes fp16 on a GPU.
   Precision precision() const;
-  /// Whole passes of a lean net keep only its inputs, outputs and pinned blobs, so they fuse more
-  /// and need less memory. Reading another blob afterwards throws.
+  /// Whole passes of a lean net keep only its inputs, outputs and pinned blobs. Reading another
+  /// blob afterwards throws, where otherwise it would be computed on demand.
   void set_lean(bool lean) { lean_ = lean; }
   bool lean() const { return lean_; }
+  /// Makes passes write the blob's data and diff, even if they could fuse it away.
   void Pin(const string& blob);
   /// Runs one layer at a time on the plain kernels, in fp32 or fp64: slow, but a check on the rest.
   void set_reference(bool reference) { reference_ = reference; }
@@ -125,6 +126,8 @@ class Net {
 
   const string& name() const { return name_; }
   Phase phase() const { return phase_; }
+  /// What it was built from: the layers that its state includes, without their weights.
+  const NetParameter& definition() const { return definition_; }
 
   const vector<shared_ptr<Layer<Dtype>>>& layers() const { return layers_; }
   const vector<string>& layer_names() const { return layer_names_; }
@@ -207,15 +210,18 @@ class Net {
 
   int last_layer() const { return static_cast<int>(layers_.size()) - 1; }
   void Configure();
+  void WarnOfZeroWeights() const;
   void RunForward(int first, int last, bool lean, uint64_t key);
   void LogForward(int layer) const;
   void LogBackward(int layer) const;
   void LogParameterNorms() const;
 
+  NetParameter definition_;
   std::unique_ptr<const core::RunOptions> options_;
   std::unique_ptr<core::Executor> executor_;
   std::optional<Precision> precision_;
   bool asks_for_fp16_ = false;
+  bool has_run_ = false;
   bool lean_ = false;
   bool reference_ = false;
 

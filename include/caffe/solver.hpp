@@ -55,6 +55,10 @@ class Solver {
   /// Trains for some iterations, whatever `max_iter` is. Afterwards every blob can be read, and
   /// the diffs of parameters hold the last update, unless net()->lean() is set.
   void Step(int iterations);
+  /// Like Step, for as long as `feed` returns true, or up to `max_iter` if that is set. `feed`
+  /// fills the net's inputs before each of an iteration's `iter_size` passes, and may end only at
+  /// the first.
+  void Fit(const std::function<bool(int pass)>& feed);
   /// Changes the weights by the gradients in their diffs. It does not advance iter().
   virtual void ApplyUpdate() = 0;
 

@@ -113,6 +113,14 @@ void Save(const FloatNet& net, const string& file) {
   WriteProtoToBinaryFile(weights, file);
 }
 
+vector<BlobRef> LearnableParams(const FloatNet& net) {
+  vector<BlobRef> owners;
+  for (size_t i = 0; i < net.params().size(); ++i) {
+    if (net.param_owners()[i] < 0) owners.emplace_back(net.params()[i]);
+  }
+  return owners;
+}
+
 void SetPrecision(FloatNet& net, const std::optional<string>& name) {
   net.set_precision(name ? std::optional(ParsePrecision(*name)) : std::nullopt);
 }
@@ -133,6 +141,9 @@ void BindNet(py::module_& module) {
   py::class_<NetHook>(module, "NetHook");  // NOLINT(bugprone-unused-raii)
   py::class_<FloatNet, shared_ptr<FloatNet>>(module, "Net")
       .def(py::init(&MakeNet))
+      .def("definition",
+           [](const FloatNet& net) { return py::bytes(net.definition().SerializeAsString()); })
+      .def("learnable_params", &LearnableParams)
       .def("layer_names", &FloatNet::layer_names)
       .def("blob_names", &FloatNet::blob_names)
       .def("layers", [](const FloatNet& net) { return Refs(net.layers()); })

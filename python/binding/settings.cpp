@@ -3,6 +3,7 @@
 #include "binding.hpp"
 #include "caffe/base/log.hpp"
 #include "caffe/device/device.hpp"
+#include "caffe/device/on_gpu.hpp"
 #include "caffe/diagnosis/doctor.hpp"
 
 namespace caffe::python {
@@ -26,6 +27,7 @@ static void BindDevice(py::module_& module) {
              "Chooses this thread's GPU. Raises DeviceError if there is no such one.");
   module.def("gpu_count", &core::GpuCount,
              "The number of usable GPUs. This starts the CUDA driver, so do not fork afterwards.");
+  module.def("gpu_capability", &core::CapabilityOf);
   module.def(
       "doctor", [] { return Decoded(core::DoctorsReport()); },
       "What `caffe doctor` prints, for this process and thread. It starts CUDA.");
@@ -79,7 +81,26 @@ static void BindRank(py::module_& module) {
              "Says that each rank is a process of its own.");
 }
 
+static bool log_started = false;
+
+/// Between `Enter` and `Exit`, only warnings are logged, unless the user has set the log up.
+class QuietLog {
+ public:
+  void Enter() {
+    if (log_started || std::getenv("GLOG_minloglevel") != nullptr) return;
+    if (FLAGS_minloglevel < google::GLOG_WARNING)
+      before_ = std::exchange(FLAGS_minloglevel, google::GLOG_WARNING);
+  }
+  void Exit(const py::args& /*exception*/) const {
+    if (before_) FLAGS_minloglevel = *before_;
+  }
+
+ private:
+  std::optional<int> before_;
+};
+
 static void StartLog(std::optional<int> level, std::optional<bool> to_stderr) {
+  log_started = true;
   if (level) FLAGS_minloglevel = *level;
   if (to_stderr) FLAGS_logtostderr = *to_stderr;
   InitLogging("pycaffe");
@@ -99,6 +120,10 @@ void BindSettings(py::module_& module) {
   module.def(
       "log", [](const string& text) { CAFFE_LOG_VERBATIM(INFO) << text; }, "text"_a,
       "Writes a line to Caffe's log.");
+  py::class_<QuietLog>(module, "QuietLog")
+      .def(py::init())
+      .def("__enter__", &QuietLog::Enter)
+      .def("__exit__", &QuietLog::Exit);
   py::class_<Timer>(module, "Timer", py::dynamic_attr(),
                     "Measures wall time. In GPU mode it includes the work that has been started.")
       .def(py::init())

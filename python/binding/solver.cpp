@@ -1,3 +1,5 @@
+#include <pybind11/functional.h>
+
 #include <chrono>
 
 #include "binding.hpp"
@@ -106,6 +108,7 @@ void BindSolver(py::module_& module) {
       .def("request_stop", &FloatSolver::RequestStop)
       .def("add_callback", &AddCallback)
       .def("step", &FloatSolver::Step, WithoutGil())
+      .def("fit", &FloatSolver::Fit, WithoutGil())
       .def("solve", &Solve, WithoutGil())
       .def("apply_update", &FloatSolver::ApplyUpdate, WithoutGil())
       .def("snapshot", &FloatSolver::Snapshot, WithoutGil())

@@ -1,17 +1,18 @@
-"""Where the definition of a net or solver comes from: a file, a text, a message or a NetSpec."""
+"""Where a net or a solver is defined: in a file, a text, a message, a dict or a NetSpec."""
 
 import os
 import re
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from google.protobuf.message import Message
 
 from . import _core
-from .net_spec import NetSpec
+from .net_spec import NetSpec, assign_proto
 from .proto import caffe_pb2
 
 Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
-Source: TypeAlias = Path | Message | NetSpec
+Source: TypeAlias = Path | Message | Mapping[str, Any] | NetSpec
 
 # What a prototxt has and a path lacks: a line break, or after its first name a brace, a value that
 # is quoted or follows a blank, or a value and another field.
@@ -34,6 +35,10 @@ def resolve(source: Any, schema: str) -> tuple[str, bytes]:
     """Returns ("file", path), ("text", prototxt) or ("message", serialised `schema` message)."""
     if isinstance(source, NetSpec):
         source = source.to_proto()
+    if isinstance(source, Mapping):
+        fields, source = source, getattr(caffe_pb2, schema)()
+        for name, value in fields.items():
+            assign_proto(source, name, value)
     if isinstance(source, Message):
         if source.DESCRIPTOR.name != schema:
             raise TypeError(f"got a {source.DESCRIPTOR.name} where a {schema} is needed")

@@ -17,6 +17,9 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import Message
 
+from . import _core
+from ._field_docs import layer_help
+from ._wrappers._display import counted, html_table
 from .proto import caffe_pb2
 
 
@@ -64,7 +67,9 @@ def _scalar(field: Any, value: Any) -> Any:
 
 
 def _fill(message: Message, value: Any) -> None:
-    if isinstance(value, Message):
+    if isinstance(value, NetSpec):
+        message.MergeFrom(value.to_proto())
+    elif isinstance(value, Message):
         message.MergeFrom(value)
     elif isinstance(value, Mapping):
         for name, item in value.items():
@@ -96,6 +101,9 @@ class Top:
 
     def __init__(self, fn: "Function", n: int) -> None:
         self.fn, self.n = fn, n
+
+    def __repr__(self) -> str:
+        return f"<Top {self.n} of a {self.fn.type_name} layer>"
 
     def to_proto(self) -> caffe_pb2.NetParameter:
         """The net that computes this top."""
@@ -207,6 +215,16 @@ class NetSpec:
     __getitem__ = __getattr__
     __delitem__ = __delattr__
 
+    def __repr__(self) -> str:
+        return f"<NetSpec of {counted(len(self.tops), 'top')}: {', '.join(self.tops)}>"
+
+    def _repr_html_(self) -> str:
+        rows = (
+            (layer.name, layer.type, ", ".join(layer.bottom), ", ".join(layer.top))
+            for layer in self.to_proto().layer
+        )
+        return html_table("NetSpec", ("Layer", "Type", "Bottoms", "Tops"), rows)
+
     def __contains__(self, name: str) -> bool:
         return name in self.tops
 
@@ -230,7 +248,7 @@ class Layers:
     """
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        if name.startswith("__"):
+        if name.startswith("_"):
             raise AttributeError(name)
 
         def describe(*bottoms: Top, **fields: Any) -> Any:
@@ -239,7 +257,15 @@ class Layers:
                 return function
             return function.tops[0] if function.ntop == 1 else function.tops
 
+        own = caffe_pb2.LayerParameter.DESCRIPTOR.fields_by_name.get(
+            f"{_param_names.get(name)}_param"
+        )
+        describe.__name__ = describe.__qualname__ = name
+        describe.__doc__ = layer_help(name, own.message_type if own else None)
         return describe
+
+    def __dir__(self) -> list[str]:
+        return _core.layer_types()
 
 
 class Parameters:

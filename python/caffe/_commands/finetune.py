@@ -10,6 +10,7 @@ weights.caffemodel and labels.txt.
 
 import argparse
 import math
+import os
 import re
 from pathlib import Path
 
@@ -79,11 +80,19 @@ def _choose_gpu(flags: argparse.Namespace) -> int | None:
     return int(flags.gpu)
 
 
+def _fastest_precision(gpu: int) -> str:
+    """Half precision, if the GPU has tensor cores."""
+    capability = _core.gpu_capability(gpu)
+    return "bf16" if capability >= 80 else "fp16" if capability >= 70 else "fp32"
+
+
 def _prepare(flags: argparse.Namespace) -> None:
     _check(flags)
     gpu = _choose_gpu(flags)
     if gpu is None and flags.precision in ("tf32", "fp16"):
         raise Error(f"--precision {flags.precision} needs a GPU")
+    if gpu is not None and not flags.precision and not os.environ.get("CAFFE_PRECISION"):
+        flags.precision = _fastest_precision(gpu)
     _core.set_precision("fp32")  # CAFFE_PRECISION is meant for the training's device.
     model = _trained.open_trained(flags.model, flags.transform, flags.rgb)
     known = [] if flags.random_weights else model.known_classes()

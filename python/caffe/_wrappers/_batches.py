@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ._blob import Array
+from ._dlpack import to_numpy
 
 
 def fit(name: str, values: ArrayLike, shape: tuple[int, ...]) -> NDArray[Any]:
     """One batch for the blob `name`, broadcast to its shape."""
-    array = np.asarray(values)
+    array = to_numpy(values)
     if array.shape == shape:
         return array
     if not shape and array.size == 1:

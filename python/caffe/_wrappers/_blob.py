@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any, Literal, SupportsIndex, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from .. import _core
 from ._dlpack import DLPackSource
@@ -37,6 +37,10 @@ class Blob:
     def __repr__(self) -> str:
         return f"<caffe.Blob {self.shape}>"
 
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        """`np.asarray(blob)` is `blob.data`."""
+        return self.data.astype(np.float32 if dtype is None else dtype, copy=bool(copy))
+
     @property
     def data(self) -> Array:
         """The values, as a writable view: assign to `blob.data[...]`.
@@ -44,14 +48,12 @@ class Blob:
         The view keeps its memory alive. In CPU mode it follows every pass, until the blob grows;
         in GPU mode, ask again after each pass.
         """
-        with self._guard.viewing(self._handle, False):
-            return self._handle.view(False)
+        return self._guard.view(self._handle, False)
 
     @property
     def diff(self) -> Array:
         """The gradients, as a view like `data`."""
-        with self._guard.viewing(self._handle, True):
-            return self._handle.view(True)
+        return self._guard.view(self._handle, True)
 
     @property
     def shape(self) -> IntVec:
@@ -112,12 +114,14 @@ class Blob:
 
     @property
     def _gpu_data_ptr(self) -> int:
-        with self._guard.viewing(self._handle, False):
+        with self._guard.lock:
+            self._guard.before_view(self._handle, False)
             return self._handle.gpu_address(False)
 
     @property
     def _gpu_diff_ptr(self) -> int:
-        with self._guard.viewing(self._handle, True):
+        with self._guard.lock:
+            self._guard.before_view(self._handle, True)
             return self._handle.gpu_address(True)
 
 

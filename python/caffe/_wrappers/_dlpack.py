@@ -1,6 +1,9 @@
-"""The producer's side of the DLPack protocol."""
+"""Both sides of the DLPack protocol."""
 
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from .. import _core
 from ._guard import Guard
@@ -8,6 +11,15 @@ from ._guard import Guard
 _CPU, _CUDA = 1, 2
 # A consumer that names one of these needs no event: it asks for no ordering, or uses our stream.
 _NO_ORDERING, _DEFAULT_STREAM = -1, 1
+
+
+def to_numpy(values: Any) -> NDArray[Any]:
+    """An array of anything that NumPy takes, or of another library's tensor on any device."""
+    if isinstance(values, np.ndarray) or not hasattr(values, "__dlpack__"):
+        return np.asarray(values)
+    if values.__dlpack_device__()[0] == _CUDA:
+        return np.from_dlpack(values, device="cpu")
+    return np.asarray(values) if hasattr(values, "__array__") else np.from_dlpack(values)
 
 
 class DLPackSource:
@@ -38,7 +50,8 @@ class DLPackSource:
                 raise BufferError(f"a blob is on the CPU or its own GPU, not on {dl_device}")
         if copy:
             raise BufferError("a blob is exported without a copy; copy the tensor that you get")
-        with self._guard.viewing(self._blob, self._diff):
+        with self._guard.lock:
+            self._guard.before_view(self._blob, self._diff)
             if not gpu:
                 request = {"max_version": max_version} if max_version else {}
                 return self._blob.view(self._diff).__dlpack__(**request)  # type: ignore[arg-type]

@@ -1,11 +1,17 @@
 """Orders the use of a net's memory among threads and libraries."""
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from .. import _core
 from . import _shutdown
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 class Guard:
@@ -28,42 +34,65 @@ class Guard:
             other._exports.extend(self._exports)
         self.lock, self._exports = other.lock, other._exports
 
-    @contextmanager
-    def running(self, stop: _shutdown.Stop = None) -> Iterator[None]:
+    def running(self, stop: _shutdown.Stop = None) -> "_Run":
         """Surrounds anything that may read or write the blobs. `stop` can cut it short."""
-        with self.lock:
-            for export in self._exports:
-                export.before_pass()
-            self._exports[:] = self._live_exports()
-            call = _shutdown.enter(stop)
-            try:
-                yield
-            finally:
-                _shutdown.leave(call)
-                for export in self._live_exports():
-                    export.after_pass()
+        return _Run(self, stop)
 
-    def calling_back(self, function: Callable[[], object]) -> Callable[[], None]:
+    def calling_back(
+        self, function: Callable[_Arguments, _Result]
+    ) -> Callable[_Arguments, _Result]:
         """Wraps a function that is called while the net is `running`, and may use GPU tensors."""
 
-        def call() -> None:
+        def call(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
             for export in self._live_exports():
                 export.after_pass()
             try:
-                function()
+                return function(*arguments, **keywords)
             finally:
                 for export in self._exports:
                     export.before_pass()
 
         return call
 
-    @contextmanager
-    def viewing(self, blob: _core.Blob, diff: bool) -> Iterator[None]:
-        """Surrounds the making of a view, which must show what GPU tensors have written."""
+    def before_view(self, blob: _core.Blob, diff: bool) -> None:
+        """With `lock` held, makes a blob show what GPU tensors have written."""
+        for export in self._exports:
+            export.before_view(blob, diff)
+
+    def view(self, blob: _core.Blob, diff: bool) -> NDArray[np.float32]:
         with self.lock:
-            for export in self._exports:
-                export.before_view(blob, diff)
-            yield
+            self.before_view(blob, diff)
+            return blob.view(diff)
 
     def _live_exports(self) -> list[_core.ExportTracker]:
         return [export for export in self._exports if export.alive()]
+
+
+class _Run:
+    """Not a generator, which would cost as much as a small net's pass."""
+
+    __slots__ = ("_call", "_guard", "_lock", "_stop")
+
+    def __init__(self, guard: Guard, stop: _shutdown.Stop) -> None:
+        self._guard, self._lock, self._stop = guard, guard.lock, stop
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+        try:
+            if exports := self._guard._exports:
+                for export in exports:
+                    export.before_pass()
+                exports[:] = self._guard._live_exports()
+            self._call = _shutdown.enter(self._stop)
+        except BaseException:
+            self._lock.release()
+            raise
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            _shutdown.leave(self._call)
+            for export in self._guard._exports:
+                if export.alive():
+                    export.after_pass()
+        finally:
+            self._lock.release()

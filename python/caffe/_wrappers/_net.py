@@ -1,6 +1,5 @@
 """Nets."""
 
-import copy
 import operator
 import os
 import weakref
@@ -15,13 +14,17 @@ from .. import _core
 from .._layer import Layer, wrap_layer
 from .._sources import Path, Source, is_path, resolve
 from ..proto import caffe_pb2
-from . import _batches
+from . import _batches, _display, _feeding, _pickling
 from ._blob import Array, Blob, BlobVec
 from ._guard import Guard
 from ._int_vec import IntVec
 from ._nccl import NCCL
 
 Hook = Callable[[int], object]
+
+
+def _copies(views: Mapping[str, Array]) -> dict[str, Array]:
+    return {name: view.copy() for name, view in views.items()}
 
 
 def weak_callback(function: Callable[..., object], keeper: list[object]) -> Any:
@@ -42,7 +45,7 @@ class Net:
     """Layers joined by named blobs.
 
     Args:
-        network_file: A prototxt's path or text, a NetParameter or a NetSpec.
+        network_file: A prototxt's path or text, a NetParameter or a dict of one, or a NetSpec.
         phase: caffe.TRAIN or caffe.TEST.
         level: With `stages` and `phase`, chooses among layers that have `include` or `exclude`.
         weights: A .caffemodel or HDF5 file, or a NetParameter, to copy weights from.
@@ -59,6 +62,8 @@ class Net:
         bottom_names: The names of each layer's bottoms, by the layer's name; `top_names` likewise.
         blob_loss_weights: Each blob's weight in the loss, by name.
     """
+
+    __module__ = "caffe"  # The name that pickles hold.
 
     @overload
     def __init__(
@@ -91,7 +96,7 @@ class Net:
         kind, definition = resolve(network_file, "NetParameter")
         level = 0 if level is None else operator.index(level)
         guard = Guard()
-        with guard.running():
+        with guard.running(), _display.without_setup_log():
             handle = _core.Net(kind, definition, operator.index(phase), level, stages or [])
         self._attach(handle, guard)
         if weights is not None:
@@ -104,7 +109,9 @@ class Net:
         return net
 
     def _attach(self, handle: _core.Net, guard: Guard) -> None:
+        others = set(vars(self))
         self._caffe_handle, self._caffe_guard = handle, guard
+        self._caffe_settings: dict[str, Any] = {}
         self._caffe_hooks: list[object] = []
         self._caffe_fed: tuple[Array, Array] | None = None
 
@@ -131,7 +138,44 @@ class Net:
             self.bottom_names[name] = [names[blob] for blob in handle.bottom_ids(index)]
             self.top_names[name] = [names[blob] for blob in handle.top_ids(index)]
 
+        self._caffe_attached = {*vars(self), "_caffe_attached"} - others
+
+    def __repr__(self) -> str:
+        if "_caffe_attached" not in vars(self):
+            return super().__repr__()
+        return f"<{type(self).__name__} {_display.net_summary(self)}>"
+
+    def _repr_html_(self) -> str:
+        return _display.net_table(self, repr(self)[1:-1])
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self._caffe_guard.lock:
+            return _pickling.state_of(self)
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        definition = caffe_pb2.NetParameter.FromString(state["definition"])
+        Net.__init__(self, definition, definition.state.phase, definition.state.level)
+        _pickling.restore(self, state)
+
     # Running.
+
+    def __call__(self, *arrays: ArrayLike, **named: ArrayLike) -> Array | dict[str, Array]:
+        """Reshapes the inputs to these arrays, given in order or by name, and runs forward.
+
+        Returns:
+            A copy of the output, or with several outputs a dict of them. So unlike `forward`, it
+            is safe from several threads, which take turns.
+        """
+        given = dict(zip(self.inputs, arrays, strict=False), **named)
+        if len(given) != len(arrays) + len(named):
+            raise ValueError(f"got too many arrays; the inputs are {self.inputs}")
+        batch = _feeding.by_name(given, self.inputs) if given else {}
+        with self._caffe_guard.lock:
+            _feeding.feed(self.blobs, batch)
+            self._forward(0, len(self.layers) - 1)
+            if len(self.outputs) == 1:
+                return self.blobs[self.outputs[0]].data.copy()
+            return {name: self.blobs[name].data.copy() for name in self.outputs}
 
     def forward(
         self,
@@ -151,7 +195,8 @@ class Net:
         """
         first, last = self._layer_index(start, 0), self._layer_index(end, len(self.layers) - 1)
         wanted = self.outputs if end is None else self.top_names[end] + self._blob_called(end)
-        wanted = wanted + self._known_blobs(blobs)
+        if blobs is not None:
+            wanted = wanted + self._known_blobs(blobs)
         with self._caffe_guard.lock:
             self._assign(inputs, self.inputs, "data")
             self._forward(first, last)
@@ -194,7 +239,7 @@ class Net:
         results = []
         for batch in self._batch(inputs):
             with self._caffe_guard.lock:
-                results.append(copy.deepcopy(self.forward(wanted, None, None, **batch)))
+                results.append(_copies(self.forward(wanted, None, None, **batch)))
         return _batches.join(results, inputs, self._batch_size(inputs))
 
     def forward_backward_all(
@@ -214,8 +259,8 @@ class Net:
         for batch in self._batch(arrays):
             inputs = {name: batch.pop(name) for name in self.inputs if name in batch}
             with self._caffe_guard.lock:
-                data.append(copy.deepcopy(self.forward(wanted, None, None, **inputs)))
-                gradients.append(copy.deepcopy(self.backward(wanted_diffs, None, None, **batch)))
+                data.append(_copies(self.forward(wanted, None, None, **inputs)))
+                gradients.append(_copies(self.backward(wanted_diffs, None, None, **batch)))
         return _batches.join(data, arrays, size), _batches.join(gradients, arrays, size)
 
     def reshape(self) -> None:
@@ -253,25 +298,29 @@ class Net:
         """Overrides `caffe.precision()` for this net; None follows it again."""
         with self._caffe_guard.lock:
             self._caffe_handle.set_precision(name)
+            self._caffe_settings["precision"] = name
 
     def set_lean(self, lean: bool = True) -> None:
-        """Makes whole passes keep only inputs, outputs and pinned blobs, to save time and memory.
+        """Makes whole passes keep only inputs, outputs and pinned blobs.
 
-        Reading another blob after such a pass raises an Error.
+        Reading another blob after such a pass raises an Error, in place of computing it on demand.
         """
         with self._caffe_guard.lock:
             self._caffe_handle.set_lean(lean)
+            self._caffe_settings["lean"] = lean
 
     def pin(self, *blobs: str) -> None:
-        """Makes lean passes keep these blobs."""
+        """Makes passes write the data and diffs of these blobs, and never fuse them away."""
         with self._caffe_guard.lock:
             for name in self._known_blobs(blobs):
                 self._caffe_handle.pin(name)
+                self._caffe_settings.setdefault("pinned", set()).add(name)
 
     def set_reference(self, reference: bool = True) -> None:
         """Runs one layer at a time on the plain fp32 kernels: slow, but a reference."""
         with self._caffe_guard.lock:
             self._caffe_handle.set_reference(reference)
+            self._caffe_settings["reference"] = reference
 
     def before_forward(self, hook: Hook) -> None:
         """Calls `hook(layer_index)` before each layer runs. With hooks, layers are not fused."""
@@ -359,6 +408,9 @@ class Net:
 
     # Helpers.
 
+    def _definition(self) -> caffe_pb2.NetParameter:
+        return caffe_pb2.NetParameter.FromString(self._caffe_handle.definition())
+
     def _batch_size(self, arrays: Mapping[str, ArrayLike]) -> int:
         if not arrays:
             raise ValueError(f"give samples for the net's inputs: {', '.join(self.inputs)}")
@@ -393,11 +445,11 @@ class Net:
         """Copies arrays into the data or diff of blobs: all of them, or on an error none."""
         if not given:
             return
-        if set(given) != set(needed):
+        if given.keys() != set(needed):
             role = "inputs" if side == "data" else "outputs"
             raise ValueError(f"got arrays for {sorted(given)}, but the {role} are {sorted(needed)}")
         fitted = {
-            name: _batches.fit(name, values, tuple(self.blobs[name].shape))
+            name: _batches.fit(name, values, tuple(self.blobs[name]._handle.shape()))
             for name, values in given.items()
         }
         for name, values in fitted.items():

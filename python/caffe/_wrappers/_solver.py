@@ -4,14 +4,17 @@ import math
 import operator
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, SupportsIndex
+
+from numpy.typing import ArrayLike
 
 from .. import _core
 from .._sources import Path, Source, resolve
 from ..net_spec import NetSpec
 from ..proto import caffe_pb2
+from . import _display, _feeding
 from ._guard import Guard
 from ._nccl import NCCL
 from ._net import Net, weak_callback
@@ -59,7 +62,7 @@ class Solver:
     """Trains a net, on the device of the thread's mode: `solver_mode` is for the command line.
 
     Args:
-        source: A solver prototxt's path or text, or a SolverParameter.
+        source: A solver prototxt's path or text, or a SolverParameter or a dict of its fields.
         net: Replaces the nets that `source` names: a prototxt's path or text, a NetParameter or a
             NetSpec.
 
@@ -83,12 +86,24 @@ class Solver:
 
     def _start(self, param: caffe_pb2.SolverParameter, file: bytes) -> None:
         self._caffe_guard = guard = Guard()
-        with guard.running():
+        with guard.running(), _display.without_setup_log():
             self._caffe_handle = handle = _core.Solver(param.SerializeToString(), file)
         self._caffe_hooks: list[object] = []
         self.net = Net._of(handle.net(), guard)
         self.test_nets = [Net._of(net, guard) for net in handle.test_nets()]
         self.param = SolverParameter(handle)
+
+    def __repr__(self) -> str:
+        if "param" not in vars(self):
+            return super().__repr__()
+        end = f" of {self.param.max_iter:,}" if self.param.max_iter else ""
+        return (
+            f"<{type(self).__name__} at iteration {self.iter:,}{end}, "
+            f"base_lr {self.param.base_lr:g}, loss {self.loss:g}; {_display.net_summary(self.net)}>"
+        )
+
+    def _repr_html_(self) -> str:
+        return _display.net_table(self.net, repr(self)[1:-1])
 
     @property
     def iter(self) -> int:
@@ -113,16 +128,36 @@ class Solver:
     def lr(self, rate: float | None) -> None:
         self._caffe_handle.set_learning_rate(None if rate is None else _rate(rate))
 
-    def step(self, iterations: SupportsIndex) -> None:
+    def step(self, iterations: SupportsIndex = 1, **inputs: ArrayLike) -> None:
         """Trains for some iterations, whatever `max_iter` is, testing and saving as scheduled.
 
         Ctrl-C raises KeyboardInterrupt between two iterations, and training can go on afterwards.
         SIGTERM saves a snapshot before it ends the process.
+
+        Args:
+            inputs: An array or a DLPack tensor for each of the net's inputs, which take their
+                shapes. Every pass of these iterations gets the same.
         """
         if not 0 <= operator.index(iterations) < 2**31:
             raise ValueError(f"cannot train for {iterations} iterations")
+        with self._caffe_guard.lock:
+            if inputs:
+                _feeding.feed(self.net.blobs, _feeding.by_name(inputs, self.net.inputs))
+            with self._caffe_sigterm_saves(), self._caffe_guard.running(self.stop):
+                self._caffe_handle.step(operator.index(iterations))
+
+    def fit(self, batches: Iterable[_feeding.Batch]) -> None:
+        """Like `step`, on each of `batches` in turn, until they end or `max_iter` is reached.
+
+        A batch has an array or a DLPack tensor for each of the net's inputs: a dict, or a sequence
+        in their order, as a PyTorch DataLoader gives. An iteration takes `iter_size` batches, and
+        fewer than that at the end are dropped.
+        """
+        feeder = _feeding.BatchFeeder(
+            self.net.blobs, self.net.inputs, iter(batches), self.param.iter_size
+        )
         with self._caffe_sigterm_saves(), self._caffe_guard.running(self.stop):
-            self._caffe_handle.step(operator.index(iterations))
+            self._caffe_handle.fit(self._caffe_guard.calling_back(feeder))
 
     def solve(self, resume_file: Path | None = None) -> None:
         """Trains up to `max_iter`, from a saved state if one is given, then saves and tests."""
@@ -137,7 +172,7 @@ class Solver:
         return saving_on_sigterm(self.stop, (lambda: None) if saves_itself else self.snapshot)
 
     def stop(self) -> None:
-        """Makes the running `step` or `solve` return after its current iteration.
+        """Makes the running `step`, `fit` or `solve` return after its current iteration.
 
         Callbacks, Python layers and other threads may call it.
         """

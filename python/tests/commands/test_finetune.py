@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import caffe
+import fake_gpus
 from project import replace
 from run_support import folder_contents
 from support import BUILD, ROOT, assert_close, random, run
@@ -128,6 +129,16 @@ def test_the_cpu_flag_overrides_the_device_of_a_prepared_run(capfd):
     command("finetune", "--resume", "--cpu")
     assert "Accuracy on 3 held-out images" in capfd.readouterr().out
     command("classify", "--cpu", "--model", "finetuned", "photos/red")
+
+
+@fake_gpus.needs_fake_gpus
+@pytest.mark.parametrize(("flags", "written"), [([], "bf16"), (["--precision=fp32"], "fp32")])
+def test_a_gpu_gets_half_precision_without_being_used(flags, written, tmp_path):
+    words = [sys.executable, "-m", "caffe", *FINETUNE, "--prepare_only", *flags]
+    with fake_gpus.start(words, tmp_path) as job:
+        job.wait()
+    assert f'precision: "{written}"' in lines("solver.prototxt")
+    assert not any(map(fake_gpus.gpus_used, fake_gpus.logs(tmp_path)))
 
 
 def test_a_stopped_run_saves_and_resumes():

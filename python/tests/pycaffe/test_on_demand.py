@@ -113,6 +113,17 @@ def test_a_partial_pass_starts_from_them(device):
     assert_same_blobs(net, reference)
 
 
+def test_a_failed_pass_leaves_an_error_and_not_made_up_values():
+    net = twins()[0]
+    net.set_lean()
+    net.forward()
+    net.set_lean(False)
+    with pytest.raises(caffe.Error, match='"conv" was not kept'):
+        net.forward(start="norm")
+    with pytest.raises(caffe.Error, match="has failed"):
+        _ = net.blobs["pool"].data
+
+
 def test_reading_changes_no_bit_of_any_result(device):
     net = twins()[0]
     first = contents(net)

@@ -106,6 +106,7 @@ def test_the_committed_chart_is_that_of_the_committed_table(tmp_path):
         (["first-result", "--build=absent", "--model=a", "--weights=b", "--shape=1"], "absent/"),
         (["growth", "absent"], "there is no net absent"),
         (["input-pipeline", "absent", "out", "--pytorch=none"], "holds no JPEG"),
+        (["interfaces", "--train=absent.prototxt"], "names no file"),
         (["scaling", "absent.prototxt"], "names no file"),
         (["snapshots", "--net=absent.prototxt"], "names no file"),
     ],
@@ -142,6 +143,14 @@ def leave_marks(wait_for_turn, before, after):
     wait_for_turn()
     Path(after).touch()
     return after
+
+
+def test_every_interface_is_timed(deploy):
+    flags = [f"--caffe={BUILD}/tools/caffe", "--rounds=1", "--train", deploy, "--infer", deploy]
+    rows = re.findall(
+        r"(?m)^\| (`.*) \| \S+ \(\+\d+%\) \|$", benchmarks("interfaces", *flags).stdout
+    )
+    assert {"`caffe train`", "`solver.fit`", "`caffe_predictor_run`", "`net(x)`"} < set(rows)
 
 
 def test_snapshots_are_timed_and_leave_no_files(deploy):

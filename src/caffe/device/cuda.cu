@@ -71,6 +71,12 @@ static std::shared_ptr<T> OwnOnCurrentGpu(T* raw) {
           }};
 }
 
+int CapabilityOf(int gpu) {
+  cudaDeviceProp properties{};
+  Check(cudaGetDeviceProperties(&properties, gpu));
+  return properties.major * 10 + properties.minor;
+}
+
 std::optional<int> GpuOfMemory(const void* pointer) {
   cudaPointerAttributes where{};
   if (cudaPointerGetAttributes(&where, pointer) != cudaSuccess) {

@@ -18,6 +18,7 @@ int GpuCount() { return 0; }
 void SelectGpu(int) { RefuseGpu(); }
 int CurrentGpu() { RefuseGpu(); }
 void OnGpu(int gpu, const std::function<void()>& work) { gpu < 0 ? work() : RefuseGpu(); }
+int CapabilityOf(int) { RefuseGpu(); }
 std::optional<int> GpuOfMemory(const void*) { RefuseGpu(); }
 const GpuInfo& CurrentGpuInfo() { RefuseGpu(); }
 size_t GpuBytesInUse() { RefuseGpu(); }

@@ -13,6 +13,9 @@ namespace caffe::core {
 /// that the process may never have used.
 void OnGpu(int gpu, const std::function<void()>& work);
 
+/// Its compute capability, such as 90. This creates no context on it.
+int CapabilityOf(int gpu);
+
 /// The GPU that holds this memory. Nothing if it is the host's, or if CUDA does not know it.
 std::optional<int> GpuOfMemory(const void* pointer);
 

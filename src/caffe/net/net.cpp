@@ -74,7 +74,26 @@ void Net<Dtype>::Pin(const string& blob) {
 }
 
 template <typename Dtype>
+void Net<Dtype>::WarnOfZeroWeights() const {
+  bool has_weights = false;
+  for (const Blob<Dtype>* param : learnable_params_) {
+    if (param->num_axes() < 2) continue;
+    const core::Storage& storage = param->data_storage();
+    const auto is_zero = [](Dtype value) { return value == 0; };
+    if (!storage.zero() && (storage.held_on(core::Device::kGpu) ||
+                            !std::ranges::all_of(param->host_data(), is_zero))) {
+      return;
+    }
+    has_weights = true;
+  }
+  LOG_IF(WARNING, has_weights)
+      << "All weights of the " << Phase_Name(phase_) << " net are zero. Load trained ones, or give "
+      << "its layers a weight_filler: hidden layers that start at zero learn nothing";
+}
+
+template <typename Dtype>
 void Net<Dtype>::Configure() {
+  if (!std::exchange(has_run_, true) && options_->logs()) WarnOfZeroWeights();
   executor_->set_target({core::ModeDevice(), core::kDTypeOf<Dtype>,
                          reference_ ? Precision::kFp32 : precision(), !reference_,
                          Caffe::kernel_policy()});

@@ -121,7 +121,10 @@ class Net<Dtype>::Builder {
         core::LayerSlot::RethrowFrom(LayerSite(lines, index, source.layer(index)));
       }
     }
-    Echo(filtered);
+    net.definition_ = filtered;
+    for (LayerParameter& layer : *net.definition_.mutable_layer()) layer.clear_blobs();
+    net.definition_ = NetParameter(net.definition_);  // Clearing has kept the blobs' memory.
+    Echo();
     vector<int> origins;
     InsertSplits(filtered, &param_, &origins);
     for (int i = 0; i < param_.layer_size(); ++i) {
@@ -156,11 +159,10 @@ class Net<Dtype>::Builder {
   }
 
  private:
-  void Echo(NetParameter net) const {
+  void Echo() const {
     if (FLAGS_minloglevel > google::GLOG_INFO || !logs_) return;
-    for (LayerParameter& layer : *net.mutable_layer()) layer.clear_blobs();
     CAFFE_LOG_VERBATIM(INFO) << "Initializing net from parameters: \n"
-                             << core::PrintTextMessage(net);
+                             << core::PrintTextMessage(net_.definition_);
   }
 
   /// A Split's tops share their bottom's memory, unless a later layer overwrites one in place.
@@ -456,6 +458,7 @@ void Net<Dtype>::Init(const NetParameter& param, const SourceLines& lines) {
         net_input_blob_indices_, net_output_blob_indices_, params_, param_owners_,
         learnable_param_ids_, param_display_names_, param_names_index_, learnable_params_,
         params_lr_, params_weight_decay_, has_params_lr_, has_params_decay_);
+  has_run_ = false;
   asks_for_fp16_ = std::is_same_v<Dtype, float> && core::AsksForFp16(param);
   Builder(*this, param, lines).Build();
   core::PairDataLayers(*this);

@@ -2,6 +2,7 @@
 #include "caffe/solver.hpp"
 
 #include "caffe/base/random.hpp"
+#include "caffe/base/scope_guards.hpp"
 #include "caffe/format/proto/text_format.hpp"
 #include "caffe/train/report/solver_log.hpp"
 #include "caffe/train/solver/setting_error.hpp"
@@ -231,6 +232,13 @@ void Solver<Dtype>::RequestStop() {
 template <typename Dtype>
 void Solver<Dtype>::set_snapshot_on_stop(bool enabled) {
   parts_->controls.snapshot_on_stop = enabled;
+}
+
+template <typename Dtype>
+void Solver<Dtype>::Fit(const std::function<bool(int pass)>& feed) {
+  parts_->controls.feed = feed;
+  const core::ScopeExit end([&] { parts_->controls.feed = nullptr; });
+  Step(std::max(0, (param_.max_iter() > 0 ? param_.max_iter() : INT_MAX) - iter_));
 }
 
 template <typename Dtype>

@@ -148,7 +148,7 @@ void TrainingLoop<Dtype>::Train(int iterations) {
   BeginSteps(iterations);
   const int end = end_iter_;
   int& iter = solver_.iter_;
-  while (iter < end && !solver_.requested_early_exit_) {
+  while (iter < end && !solver_.requested_early_exit_ && FeedFirstPass()) {
     if (Due(param_.test_interval()) && (iter > 0 || param_.test_initialization())) {
       last_tests_ = end - iter <= param_.test_interval();
       if (Caffe::root_solver() || replica_ != nullptr) TestAll();
@@ -169,6 +169,16 @@ void TrainingLoop<Dtype>::Train(int iterations) {
   WaitForDevice();
   ReportStep();
   ApplyRequests(losses_.TakeRequests(/*all=*/true));
+}
+
+template <typename Dtype>
+bool TrainingLoop<Dtype>::FeedFirstPass() {
+  try {
+    return !controls_.feed || controls_.feed(0);
+  } catch (...) {
+    interruption_ = std::current_exception();
+    return false;
+  }
 }
 
 template <typename Dtype>
@@ -202,7 +212,7 @@ bool TrainingLoop<Dtype>::HasUserCallbacks() const {
 
 template <typename Dtype>
 bool TrainingLoop<Dtype>::MayBeLean(const Net<Dtype>& net, bool observed) const {
-  return net.lean() || (!observed && !HasUserCallbacks());
+  return net.lean() || (!observed && !HasUserCallbacks() && !controls_.feed);
 }
 
 template <typename Dtype>
@@ -255,6 +265,7 @@ bool TrainingLoop<Dtype>::AveragesInPass() const {
 
 template <typename Dtype>
 void TrainingLoop<Dtype>::RunPass(int index, Updater* then) {
+  if (index > 0 && controls_.feed) controls_.feed(index);
   Pass pass{.lean = lean_, .backward = true, .key = TrainKey(index)};
   if (index + 1 == param_.iter_size()) {
     pass.then = then;

@@ -19,6 +19,8 @@ struct LoopControls {
   std::atomic<bool> stop_requested = false;
   bool snapshot_on_stop = false;
   std::function<void()> poll_hook;
+  /// During Solver::Fit.
+  std::function<bool(int pass)> feed;
   std::vector<std::shared_ptr<Watcher>> watchers;
 };
 
@@ -63,6 +65,8 @@ class TrainingLoop {
 
   void BeginSteps(int iterations);
   void Train(int iterations);
+  /// Whether there is a batch for the next iteration.
+  bool FeedFirstPass();
   void DisplayFinalLoss();
   void Iterate(bool display);
   void RunPass(int index, Updater* then);
