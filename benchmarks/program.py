@@ -60,16 +60,23 @@ class Program:
 
         Returns the milliseconds of a step in each round, and the log.
         """
-        solver = net.with_name("solver.prototxt")
-        solver.write_text(
-            f'net: "{net.resolve()}" lr_policy: "fixed" base_lr: {RATE}\n'
-            f"momentum: {MOMENTUM} weight_decay: {DECAY} snapshot_after_train: false\n"
-            f"display: {steps} max_iter: {steps * (rounds + 1) + 1}\n"
+        solver = write_solver(
+            net, "solver.prototxt", f"display: {steps} max_iter: {steps * (rounds + 1) + 1}"
         )
         log = self.run("train", f"--solver={solver}")
         return [
             1000 / rate for rate in numbers(r"Iteration \d+ \((\S+) iter/s", log)[-rounds:]
         ], log
+
+
+def write_solver(net: Path, name: str, settings: str = "") -> Path:
+    """Beside the net, with these further settings."""
+    solver = net.with_name(name)
+    solver.write_text(
+        f'net: "{net.resolve()}" lr_policy: "fixed" base_lr: {RATE}\n'
+        f"momentum: {MOMENTUM} weight_decay: {DECAY} snapshot_after_train: false\n{settings}\n"
+    )
+    return solver
 
 
 def add_caffe_argument(parser: argparse.ArgumentParser) -> None:

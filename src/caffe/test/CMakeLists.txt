@@ -35,7 +35,9 @@ add_dependencies(caffe_test caffe_tool
 caffe_program(run_ranks programs/run_ranks.cpp)
 # docs/performance.md has its figures.
 caffe_program(predictor_overhead EXCLUDE_FROM_ALL programs/predictor_overhead.cpp)
-set_target_properties(run_ranks predictor_overhead PROPERTIES
+# benchmarks/commands/interfaces.py runs this.
+caffe_program(time_interfaces programs/time_interfaces.cpp)
+set_target_properties(run_ranks predictor_overhead time_interfaces PROPERTIES
                       RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/test")
 
 # .ci/run runs this.
