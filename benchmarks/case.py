@@ -17,6 +17,14 @@ def steps_in_round(step_ms: float) -> int:
     return math.ceil(ROUND_MS / max(step_ms, 0.05))
 
 
+def use_device(gpu: int | None, precision: "caffe._core.Precision") -> None:
+    """For pycaffe in this thread. A `gpu` of None stands for the CPU."""
+    caffe.set_precision(precision)
+    if gpu is not None:
+        caffe.set_device(gpu)
+        caffe.set_mode_gpu()
+
+
 @dataclasses.dataclass(frozen=True)
 class Case:
     """One net and job on one device.

@@ -16,7 +16,7 @@ import numpy as np
 import caffe
 
 from .. import ROOT, BenchmarkError, nets
-from ..case import Case, steps_in_round
+from ..case import Case, steps_in_round, use_device
 from ..program import Program, add_caffe_argument, numbers, write_solver
 
 # Makes so many calls, and returns the milliseconds of one.
@@ -153,10 +153,7 @@ def _print_table(job: str, columns: dict[str, dict[str, float]]) -> None:
 
 def run(args: argparse.Namespace) -> None:
     caffe.init_log(2, to_stderr=True)
-    caffe.set_precision(args.precision)
-    if args.gpu is not None:
-        caffe.set_device(args.gpu)
-        caffe.set_mode_gpu()
+    use_device(args.gpu, args.precision)
     program = args.caffe.on(args.gpu, args.precision)
     jobs = (("training", args.train, _training_ways), ("inference", args.infer, _inference_ways))
     for job, specs, ways_of in jobs:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import caffe
 
 from .. import ROOT, nets
-from ..case import ROUNDS
+from ..case import ROUNDS, use_device
 
 
 def milliseconds(work: Callable[[], None]) -> float:
@@ -28,10 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     caffe.init_log(1, to_stderr=True)
-    caffe.set_precision(args.precision)
-    if args.gpu is not None:
-        caffe.set_device(args.gpu)
-        caffe.set_mode_gpu()
+    use_device(args.gpu, args.precision)
     net, steps = nets.load(args.net, caffe.TRAIN), args.steps
     with tempfile.TemporaryDirectory() as folder:
         settings = f"""base_lr: 0.001 momentum: 0.9 lr_policy: "fixed" snapshot: {2 * steps}

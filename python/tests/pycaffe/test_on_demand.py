@@ -68,6 +68,15 @@ def test_they_are_those_of_the_pass_after_inputs_and_weights_have_changed(device
     assert_same_blobs(net, reference)
 
 
+def test_they_are_those_of_the_pass_after_a_tensor_has_overwritten_the_input(device):
+    net, reference = twins()
+    blob = net.blobs["data"]
+    images = blob.data if device == "cpu" else pytest.importorskip("torch").from_dlpack(blob)
+    net.forward()
+    images[...] = 5
+    assert_close(net.blobs["conv"].data, reference.blobs["conv"].data, 1e-4)
+
+
 def test_they_outlive_their_net(device):
     net, reference = twins()
     blobs = dict(net.blobs)

@@ -301,8 +301,8 @@ std::shared_ptr<void> Storage::Lease(Device device) {
 }
 
 bool Storage::writable_by_user(Device device) const {
-  return canonical(device).exposed_writable ||
-         (device == Device::kCpu && leased_ && host_.buffer.owner().use_count() > 1);
+  const Copy& copy = canonical(device);
+  return copy.exposed_writable || copy.buffer.owner().use_count() > 1;  // A lease shares it.
 }
 
 void Storage::BeforePass(Device device) {

@@ -85,6 +85,13 @@ TEST_P(StorageTest, RefusesReadersFromDiscardToTheNextWrite) {
   EXPECT_NO_THROW(ReadAs(padded_));
 }
 
+TEST_P(StorageTest, IsWritableByAUserWhileALeaseLives) {
+  std::shared_ptr<void> lease = storage_.Lease(GetParam());
+  EXPECT_TRUE(storage_.writable_by_user(GetParam()));
+  lease = nullptr;
+  EXPECT_FALSE(storage_.writable_by_user(GetParam()));
+}
+
 TEST(StorageOnGpu, GivesKernelsAnAlignedCopyOfAdoptedMemory) {
   if (GpuCount() == 0) GTEST_SKIP() << "no GPU";
   const std::vector<float> values = {0, 1, 2, 3};
