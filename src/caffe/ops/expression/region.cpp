@@ -33,6 +33,8 @@ std::pair<Region, std::vector<ValueId>> Region::Of(const Extent& domain,
   Region region{domain};
   std::vector<ValueId> values;
   std::map<Operand, int> positions;
+  // Kernels take a sum to run along some axis, which a batch of one may not have.
+  for (Output& output : outputs) output.summed = output.summed && output.extent != domain;
   region.outputs = WithOperands(std::move(outputs), [&](const Operand& operand) {
     const auto [entry, added] = positions.try_emplace(operand, static_cast<int>(values.size()));
     if (added) {
