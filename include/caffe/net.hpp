@@ -170,6 +170,11 @@ class Net {
   const vector<float>& params_weight_decay() const { return params_weight_decay_; }
   const vector<bool>& has_params_lr() const { return has_params_lr_; }
   const vector<bool>& has_params_decay() const { return has_params_decay_; }
+  /// Multiplies the `lr_mult` and `decay_mult` of one of learnable_params().
+  void ScaleMultipliers(int id, float lr, float decay) {
+    params_lr_.at(id) *= lr;
+    params_weight_decay_.at(id) *= decay;
+  }
 
   /// Copies `param` without the layers that its state excludes.
   static void FilterNet(const NetParameter& param, NetParameter* filtered);

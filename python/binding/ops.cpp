@@ -10,13 +10,18 @@
 #include "caffe/ops/expression/instructions.hpp"
 #include "caffe/ops/movement/gather.hpp"
 #include "caffe/ops/movement/movement.hpp"
+#include "caffe/ops/movement/reverse.hpp"
 #include "caffe/ops/movement/shuffle.hpp"
 #include "caffe/ops/movement/transpose.hpp"
+#include "caffe/ops/normalization/layer_norm.hpp"
 #include "caffe/ops/normalization/unit_length.hpp"
 #include "caffe/ops/pooling/interpolate.hpp"
 #include "caffe/ops/pooling/stochastic_pooling.hpp"
+#include "caffe/ops/product/attention.hpp"
 #include "caffe/ops/product/im2col.hpp"
+#include "caffe/ops/product/mat_mul.hpp"
 #include "caffe/ops/random.hpp"
+#include "caffe/ops/recurrent.hpp"
 #include "caffe/ops/reduce.hpp"
 
 namespace caffe::python {
@@ -51,6 +56,7 @@ class Attributes {
     SetMovement();
     SetWindows();
     SetReductions();
+    SetProducts();
   }
 
   py::dict fields;
@@ -86,7 +92,8 @@ class Attributes {
   }
 
   void SetMovement() {
-    if (const auto* op = If<core::Concat>()) Set("axis", op->axis);
+    if (const auto* op = If<core::Concat>()) Set("axis", op->axis).Set("sizes", op->sizes);
+    if (const auto* op = If<core::Reverse>()) Set("axis", op->axis);
     if (const auto* op = If<core::Slice>()) Set("axis", op->axis);
     if (const auto* op = If<core::Tile>()) Set("outer", op->outer).Set("tiles", op->tiles);
     if (const auto* op = If<core::ShuffleChannels>()) Set("groups", op->groups);
@@ -134,7 +141,19 @@ class Attributes {
     }
   }
 
+  void SetProducts() {
+    if (const auto* op = If<core::MatMul>())
+      Set("transposed", vector<bool>{op->transpose_a, op->transpose_b});
+    if (const auto* op = If<core::Attention>()) {
+      Set("heads", op->heads).Set("scale", op->scale);
+      Set("window", op->window).Set("shift", op->shift);
+    }
+    if (const auto* op = If<core::Recurrence>()) Set("cell", static_cast<int>(op->cell));
+  }
+
   void SetReductions() {
+    if (const auto* op = If<core::LayerNorm>())
+      Set("epsilon", op->epsilon).Set("centred", op->centred);
     if (const auto* op = If<core::Normalize>())
       Set("statistics", static_cast<int>(op->statistics)).Set("epsilon", op->epsilon);
     if (const auto* op = If<core::Moments>())

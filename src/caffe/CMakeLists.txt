@@ -63,8 +63,8 @@ endif()
 caffe_sources(sources backend/cpu EXCEPT backend/cpu/[^/]*)
 list(APPEND kernels ${sources})
 if(USE_ONEDNN)
-  caffe_sources(sources backend/cpu/convolution backend/cpu/kernels backend/cpu/loops backend/cpu/onednn
-                detection/cpu)
+  caffe_sources(sources backend/cpu/attention backend/cpu/convolution backend/cpu/kernels backend/cpu/loops
+                backend/cpu/onednn detection/cpu)
 else()
   caffe_sources(sources backend/cpu/blas)
 endif()

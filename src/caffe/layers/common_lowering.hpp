@@ -17,6 +17,27 @@ inline core::ValueId ScaleChannels(core::Lowering& layer, core::ValueId x, core:
   return layer.EmitAll(core::Normalize{}, inputs, core::Normalize::Results(layer.shape(x))).front();
 }
 
+/// The blobs of a normalisation whose settings have `eps`, `scale_term` and `bias_term`. Either may
+/// be absent.
+template <typename Settings>
+std::pair<core::ValueId, core::ValueId> ScaleAndBiasTerms(core::Lowering& layer, const Settings& p,
+                                                          const core::Shape& shape) {
+  if (!(p.eps() >= 0)) throw Error("eps is ", p.eps(), "; use 0 or more");
+  const auto scale = p.scale_term() ? layer.Param(0, shape, ConstantFill(1)) : core::kAbsent;
+  if (!p.bias_term()) return {scale, core::kAbsent};
+  return {scale, layer.Param(p.scale_term() ? 1 : 0, shape, ConstantFill(0))};
+}
+
+/// batch x tokens... x channels -> batch x channels x tokens..., and back. A pass cancels these
+/// between neighbouring layers.
+core::ValueId ChannelsFirst(core::Lowering& layer, core::ValueId tokens);
+core::ValueId ChannelsLast(core::Lowering& layer, core::ValueId image);
+
+/// Nothing unless they have as many axes, and differ only where one has a size of 1.
+std::optional<core::Shape> BroadcastShape(const core::Shape& a, const core::Shape& b);
+/// Repeats x along its axes of size 1, to a shape that it broadcasts to.
+core::ValueId Expand(core::Lowering& layer, core::ValueId x, const core::Shape& shape);
+
 inline void RequireOneBottomShape(const core::Lowering& layer) {
   for (int i = 1; i < layer.bottom_count(); ++i) {
     if (layer.BottomShape(i) == layer.BottomShape(0)) continue;

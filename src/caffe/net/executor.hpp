@@ -64,6 +64,9 @@ class Executor {
   void set_shared_weights(SharedWeights* shared) { context_.shared = shared; }
   /// Before the first pass. Keeps built-in layers from updating statistics, such as BatchNorm's.
   void FreezeStatistics() { context_.frozen_statistics = true; }
+  /// Before the first pass. Passes that run both ways keep few activations, and compute the others
+  /// again.
+  void CheckpointActivations() { context_.checkpoints = true; }
   /// Runs on these streams and workspaces, and not on those of the calling thread.
   void set_lanes(Lanes* lanes) { context_.lanes = lanes; }
   /// Before the first pass. Compiles with these optional passes, whatever suits the target.

@@ -45,7 +45,8 @@ std::string MemoryAdvice(const MemoryDemand& demand) {
       static_cast<int64_t>(std::clamp(share, 0.0, kUsable) * static_cast<double>(demand.batch));
   if (fits < 1) return need + "Not even a batch size of 1 would fit.";
   return Text(need, "A batch size of ", fits,
-              " would fit; in training, iter_size makes up for it.");
+              " would fit; in training, iter_size makes up for it, or the solver's "
+              "recompute_activations: true saves memory.");
 }
 
 }  // namespace caffe::core

@@ -43,7 +43,7 @@ bool ReadsSettings(const string& type, string field) {
                                                       {"SoftmaxWithLoss", "softmax_param"},
                                                       {"SoftmaxWithLossOHEM", "softmax_param"}};
   if (field == "loss_param") return type.ends_with("Loss") || type.ends_with("LossOHEM");
-  if (field == "recurrent_param") return type == "LSTM" || type == "RNN";
+  if (field == "recurrent_param") return type == "LSTM" || type == "RNN" || type == "GRU";
   if (kBorrowed.contains({type, field})) return true;
   std::erase(field, '_');
   return std::ranges::equal(field, type + "param", {}, {},

@@ -11,12 +11,14 @@ namespace caffe::core {
 ///   sums = drive + carry(h) * transposed weights
 ///   kTanh:  h = tanh(sums)
 ///   kLstm:  c = sigmoid(f) * carry(c) + sigmoid(i) * tanh(g),  h = sigmoid(o) * tanh(c)
+///   kGru:   h = c = (1 - sigmoid(z)) * tanh(a + sigmoid(r) * b) + sigmoid(z) * carry(c)
 ///
-/// where an LSTM's sums are those of the gates i, f, o and g, one gate after the other. Only an
-/// LSTM has the operands for c. As in Caffe, no gradient passes through a first or a last state.
+/// where an LSTM's sums are those of the gates i, f, o and g, one gate after the other, and a GRU's
+/// those of r, z, a and b. kTanh has no operands for c. As in Caffe, no gradient passes through a
+/// first or a last state.
 struct Recurrence {
   static constexpr std::string_view kName = "Recurrence";
-  enum class Cell { kTanh, kLstm };
+  enum class Cell { kTanh, kLstm, kGru };
   enum In {
     kDrive,    ///< (steps * streams) x (gates * width)
     kWeights,  ///< (gates * width) x width
@@ -41,14 +43,14 @@ struct Recurrence {
   Cell cell;
   int64_t steps, streams, width;
 
-  int gates() const { return cell == Cell::kLstm ? 4 : 1; }
+  int gates() const { return cell == Cell::kTanh ? 1 : 4; }
 
   void Differentiate(Tape& tape) const {
     RefuseGradient(tape, kFlags, "continuation flags");
     if (tape.dy() == kAbsent) return;
     tape.Emit(Grad<Recurrence>{*this},
               {tape.dy(), tape.in(kWeights), tape.in(kFlags), tape.out(kSums),
-               cell == Cell::kLstm ? tape.out(kCarriedC) : kAbsent, tape.out(kCarriedH)},
+               cell != Cell::kTanh ? tape.out(kCarriedC) : kAbsent, tape.out(kCarriedH)},
               {kDrive, kWeights});
   }
 };

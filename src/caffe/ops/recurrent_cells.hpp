@@ -59,4 +59,30 @@ struct LstmCell {
   Real input, forget, output, candidate, carried_c, c, squashed, h;
 };
 
+template <typename Real, typename Math>
+struct GruCell {
+  static constexpr int kGates = 4;
+  static constexpr bool kHasC = true;
+
+  CAFFE_HOST_DEVICE GruCell(const Real* sums, Real carried_c)
+      : reset(Math::Sigmoid(sums[0])),
+        update(Math::Sigmoid(sums[1])),
+        feedback(sums[3]),
+        candidate(Math::Tanh(sums[2] + reset * feedback)),
+        carried_c(carried_c),
+        c(candidate + update * (carried_c - candidate)),
+        h(c) {}
+
+  CAFFE_HOST_DEVICE Real Backward(Real dh, Real dc, Real* dsums) const {
+    dc += dh;
+    dsums[2] = dc * (1 - update) * (1 - candidate * candidate);
+    dsums[0] = dsums[2] * feedback * reset * (1 - reset);
+    dsums[1] = dc * (carried_c - candidate) * update * (1 - update);
+    dsums[3] = dsums[2] * reset;
+    return dc * update;
+  }
+
+  Real reset, update, feedback, candidate, carried_c, c, h;
+};
+
 }  // namespace caffe::core

@@ -199,13 +199,15 @@ void RunBackwardSteps(const Recurrence& op, const StepProduct& product, const La
 template <typename Stored, typename Real, typename Cells = PlainCells>
 Kernel MakeRecurrenceSteps(const Recurrence& op, bool backward, const Target& target,
                            const Signature& operands) {
-  using Lstm = LstmCell<Real, Cells>;
+  using Steps = void (*)(const Recurrence&, const StepProduct&, const Launch&);
   using Tanh = TanhCell<Real, Cells>;
-  const bool lstm = op.cell == Recurrence::Cell::kLstm;
-  const auto run = backward ? (lstm ? RunBackwardSteps<Stored, Real, Lstm, Cells>
-                                    : RunBackwardSteps<Stored, Real, Tanh, Cells>)
-                            : (lstm ? RunForwardSteps<Stored, Real, Lstm, Cells>
-                                    : RunForwardSteps<Stored, Real, Tanh, Cells>);
+  using Lstm = LstmCell<Real, Cells>;
+  using Gru = GruCell<Real, Cells>;
+  constexpr Steps kByCell[][2] = {
+      {RunForwardSteps<Stored, Real, Tanh, Cells>, RunBackwardSteps<Stored, Real, Tanh, Cells>},
+      {RunForwardSteps<Stored, Real, Lstm, Cells>, RunBackwardSteps<Stored, Real, Lstm, Cells>},
+      {RunForwardSteps<Stored, Real, Gru, Cells>, RunBackwardSteps<Stored, Real, Gru, Cells>}};
+  const Steps run = kByCell[static_cast<int>(op.cell)][backward ? 1 : 0];
   const StepProduct product(op, backward, target, operands);
   return {[=](const Launch& launch) { run(op, product, launch); }, product.workspace_bytes()};
 }

@@ -8,6 +8,7 @@
 #include "caffe/ops/expression/expr.hpp"
 #include "caffe/ops/movement/gather.hpp"
 #include "caffe/ops/movement/movement.hpp"
+#include "caffe/ops/movement/transpose.hpp"
 #include "caffe/ops/random.hpp"
 
 namespace caffe::core {
@@ -34,6 +35,7 @@ class FormatChooser {
       if (input != kAbsent && !Computed(input)) InheritFormat(input);
     }
     if (node.Is<View>()) return VisitView(node);
+    if (node.Is<Transpose>() && target_.tuned && TransposeByLayout(node)) return;
     for (const ValueId output : node.outputs) {
       if (output != kAbsent) InheritFormat(output);
     }
@@ -98,7 +100,7 @@ class FormatChooser {
 
   void VisitView(const Node& node) {
     ValueId source = node.inputs[0];
-    Value& result = graph_.value(node.outputs[0]);
+    const Value& result = graph_.value(node.outputs[0]);
     TensorDesc desc = graph_.value(source).desc;
     if (Extent::Of(desc.shape) == Extent::Of(result.desc.shape) && desc.layout.opaque == 0) {
       desc.shape =
@@ -107,7 +109,31 @@ class FormatChooser {
       source = As(source, desc.Plain(desc.dtype), node);
       desc = {result.desc.shape, desc.dtype};
     }
-    if (result.port == kNoPort && !node.op.As<View>().copy) {
+    Alias(node, source, desc, node.op.As<View>().copy);
+  }
+
+  /// A channels-last image is the memory of its transposition, which puts the channels last.
+  bool TransposeByLayout(const Node& node) {
+    const std::optional<Shape> matrices = node.op.As<Transpose>().AsMatrices();
+    if (!matrices || matrices->count() == 0) return false;
+    const TensorDesc from = graph_.value(node.inputs[0]).desc;
+    const TensorDesc to{graph_.value(node.outputs[0]).desc.shape, from.dtype};
+    const auto [batch, rows, columns] = Extent::Of(*matrices);
+    const bool from_image = Extent::Of(from.shape) == Extent{batch, rows, columns};
+    if (Extent::Of(to.shape) == Extent{batch, columns, rows} && (from.plain() || !from_image)) {
+      Alias(node, As(node.inputs[0], from.Plain(from.dtype), node), to.ChannelsLast(to.dtype));
+    } else if (from_image) {
+      Alias(node, As(node.inputs[0], from.ChannelsLast(from.dtype), node), to);
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  /// Makes the node's result the memory of `source`, or a copy of that.
+  void Alias(const Node& node, ValueId source, const TensorDesc& desc, bool copy = false) {
+    Value& result = graph_.value(node.outputs[0]);
+    if (result.port == kNoPort && !copy) {
       result.alias_of = source;
       return Define(node.outputs[0], desc);
     }

@@ -11,6 +11,10 @@ struct ConvGeometry;
 /// Makes the readers of a View that changes nothing, and that nobody outside sees, read its input.
 void RemoveIdentities(Graph& graph);
 
+/// Moves Transposes from images to tokens past the ops that follow, until they cancel. Inner
+/// products over tokens thereby become 1x1 convolutions, and fuse as those do.
+void SinkTransposes(Graph& graph);
+
 /// Fusions that change the backward pass too: BatchNorm, Scale, Eltwise and ReLU become one op.
 void FuseBeforeGradients(Graph& graph);
 
@@ -99,12 +103,16 @@ void JoinProducts(Graph& graph);
 /// A depthwise convolution joins the 1x1 one after it, where the CPU has a kernel for the pair.
 void FuseSeparableConvolutions(Graph& graph);
 
+/// Activation checkpointing: cuts the forward pass into segments, and has the backward pass compute
+/// the values inside each again, from those between them.
+void CheckpointActivations(Graph& graph);
+
 /// Removes the nodes, and the optional results, on which no port depends.
 void RemoveDeadCode(Graph& graph);
 
 /// Gives each node a provider and each value a format, and puts a Convert wherever two disagree.
-/// Views become aliases, or copies. If the ports are `editable` between the two directions, each
-/// converts them for itself.
+/// Views become aliases, or copies, and so does a Transpose that a layout can stand for. If the
+/// ports are `editable` between the two directions, each converts them for itself.
 void ChooseFormats(Graph& graph, const Target& target, bool editable, const Blame& blame);
 
 /// Removes the Concats and Slices of channels whose parts can be channel views of the whole.

@@ -34,6 +34,7 @@ FoldingPays BatchFoldingPays(const Target& target) {
 
 void SkipPass(Rewrites& rewrites, const std::string& name) {
   const std::map<std::string, bool*> switches = {{"fuse", &rewrites.fuse},
+                                                 {"tokens", &rewrites.tokens},
                                                  {"pooled_normalize", &rewrites.pooled_normalize},
                                                  {"gated_lrn", &rewrites.gated_lrn},
                                                  {"windows", &rewrites.channel_views},
@@ -59,7 +60,7 @@ void SkipPass(Rewrites& rewrites, const std::string& name) {
 }  // namespace
 
 Rewrites Rewrites::For(const Target& target) {
-  Rewrites rewrites{.fuse = target.tuned};
+  Rewrites rewrites{.fuse = target.tuned, .tokens = target.tuned};
   if (target.tuned && target.device == Device::kGpu && target.real == DType::kF32) {
     rewrites.pooled_normalize = rewrites.gated_lrn = true;
     rewrites.shortcuts = rewrites.chained_gradients = rewrites.recompute = true;
@@ -84,6 +85,7 @@ Rewrites Rewrites::For(const Target& target) {
 }
 
 static void RewriteBeforeGradients(Graph& graph, const Rewrites& rewrites, bool backward) {
+  if (rewrites.tokens) SinkTransposes(graph);
   if (rewrites.fuse) FuseBeforeGradients(graph);
   ExpandAcrossRanks(graph);
   if (rewrites.fuse) FuseShuffles(graph);
@@ -125,6 +127,7 @@ std::vector<Folding> RunPasses(Graph& graph, const Target& target, const Rewrite
   std::vector<Folding> foldings;
   if (target.tuned && !options.backward) foldings = FoldIntoWeights(graph, options.first_new_port);
   RewriteAfterGradients(graph, rewrites);
+  if (options.checkpoints && !options.editable) CheckpointActivations(graph);
   ChooseFormats(graph, target, options.editable, blame);
   if (rewrites.channel_views) PlaceInChannelViews(graph);
   if (rewrites.contiguous_views) PlaceInContiguousViews(graph);

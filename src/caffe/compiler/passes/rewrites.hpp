@@ -33,6 +33,7 @@ struct Rewrites {
   bool keep_probabilities = false;
   /// Only where nodes run one at a time. CAFFE_SKIP_PASSES calls this `views`.
   bool contiguous_views = false;
+  bool tokens = false;
 };
 
 struct PassOptions {
@@ -41,6 +42,8 @@ struct PassOptions {
   bool editable;
   /// As for FoldIntoWeights.
   PortId first_new_port;
+  /// Whether to run CheckpointActivations.
+  bool checkpoints = false;
 };
 
 /// Takes a lowered graph through all passes, until each node has a provider and each value a

@@ -1,6 +1,8 @@
 #include "caffe/compiler/runtime/cost.hpp"
 
+#include "caffe/backend/attention_problem.hpp"
 #include "caffe/ops/product/fused_product.hpp"
+#include "caffe/ops/product/mat_mul.hpp"
 #include "caffe/ops/product/separable.hpp"
 #include "caffe/ops/recurrent.hpp"
 
@@ -12,7 +14,17 @@ static double ProductOperations(const TensorDesc& weights, const TensorDesc& y) 
          static_cast<double>(y.shape.batch() * y.shape.pixels());
 }
 
+/// Those of the forward pass. The backward pass needs twice as many.
+static double AttentionOperations(const AttentionProblem& p) {
+  return 2.0 * p.batch * p.heads * p.queries.tokens * p.WindowSize(p.keys) *
+         (p.keys.depth + p.values.depth);
+}
+
 static double OperationsOf(const Op& op, const Signature& s) {
+  if (op.Is<Attention>()) return AttentionOperations({op.As<Attention>(), s.in});
+  if (op.Is<Grad<Attention>>())
+    return 2 * AttentionOperations({op.As<Grad<Attention>>().forward, s.in});
+  if (op.Is<MatMul>()) return 2.0 * s.out[0].shape.count() * op.As<MatMul>().depth;
   if (op.Is<Convolution>() || op.Is<InnerProduct>() || op.Is<FusedPrologue>())
     return ProductOperations(s.in[1], s.out[0]);
   if (op.Is<ConvolutionDataGrad>() || op.Is<InnerProductDataGrad>()) {

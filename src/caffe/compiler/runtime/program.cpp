@@ -67,8 +67,9 @@ Program::Program(Graph graph, const Target& target, const ProgramOptions& option
       precision_(target.precision),
       layer_name_(options.layer_name) {
   const Rewrites rewrites = options.rewrites != nullptr ? *options.rewrites : Rewrites::For(target);
-  foldings_ = RunPasses(graph_, target, rewrites,
-                        {options.backward, options.keep_saved, options.ports}, blame);
+  foldings_ =
+      RunPasses(graph_, target, rewrites,
+                {options.backward, options.keep_saved, options.ports, options.checkpoints}, blame);
   const bool use_lanes = device_ == Device::kGpu && target.tuned;
   schedule_ = MakeSchedule(graph_, {use_lanes, options.keep_saved});
 

@@ -19,6 +19,8 @@ struct ProgramOptions {
   bool backward = false;
   /// See ScheduleOptions.
   bool keep_saved = false;
+  /// Whether the backward pass computes activations again, so that few of them are kept.
+  bool checkpoints = false;
   /// How many ports the graph has; the outputs of foldings get the next ones.
   PortId ports = 0;
   /// If not null, the optional passes to run in place of those that suit the target.

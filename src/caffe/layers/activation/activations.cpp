@@ -1,4 +1,6 @@
 // Layers that apply one function to each element.
+#include <numbers>
+
 #include "caffe/layers/absval_layer.hpp"
 #include "caffe/layers/bnll_layer.hpp"
 #include "caffe/layers/clip_layer.hpp"
@@ -86,6 +88,32 @@ static void LowerSwish(Lowering& layer) {
   layer.SetTop(0, WithDerivative(x * gate, x, gate * (1 + beta * x * (1 - gate))));
 }
 
+static void LowerGELU(Lowering& layer) {
+  constexpr double kDensity = std::numbers::inv_sqrtpi / std::numbers::sqrt2, kCubic = 0.044715;
+  const Expr x = layer.Bottom();
+  if (layer.param().gelu_param().approximate() == GELUParameter::TANH) {
+    // (1 + tanh(u)) / 2 is sigmoid(2 u).
+    return layer.SetTop(0, x * Sigmoid(x * (4 * kDensity * kCubic * (x * x) + 4 * kDensity)));
+  }
+  const Expr share = 0.5 * Erf(x * (1 / std::numbers::sqrt2)) + 0.5;
+  layer.SetTop(0, WithDerivative(x * share, x, share + kDensity * x * Exp(-0.5 * (x * x))));
+}
+
+static void LowerHardSigmoid(Lowering& layer) {
+  const HardSigmoidParameter& p = layer.param().hard_sigmoid_param();
+  layer.SetTop(0, Clamp(p.alpha() * layer.Bottom() + p.beta(), 0, 1));
+}
+
+static void LowerHardSwish(Lowering& layer) {
+  const Expr x = layer.Bottom();
+  layer.SetTop(0, x * Clamp(1.0 / 6 * x + 0.5, 0, 1));
+}
+
+static void LowerMish(Lowering& layer) {
+  const Expr x = layer.Bottom();
+  layer.SetTop(0, x * Tanh(Softplus(x)));
+}
+
 static void LowerThreshold(core::Lowering& layer) {
   const Expr above = BottomElements(layer) > layer.param().threshold_param().threshold();
   layer.SetTop(0, EmitFormula(layer, above, layer.BottomShape(), /*has_gradient=*/false));
@@ -100,6 +128,10 @@ static void LowerPReLU(Lowering& layer) {
   layer.SetTop(0, Leaky(layer.Bottom(), slope));
 }
 
+REGISTER_OP_LAYER(GELU, LowerGELU);
+REGISTER_OP_LAYER(HardSigmoid, LowerHardSigmoid);
+REGISTER_OP_LAYER(HardSwish, LowerHardSwish);
+REGISTER_OP_LAYER(Mish, LowerMish);
 REGISTER_OP_LAYER_CLASS(AbsVal, LowerUnary<core::Abs>);
 REGISTER_OP_LAYER_CLASS(BNLL, LowerUnary<core::Softplus>);
 REGISTER_OP_LAYER_CLASS(Clip, LowerClip);

@@ -1,6 +1,7 @@
-// RNN and LSTM: one matrix product for the inputs of all steps, and then a Recurrence.
+// RNN, LSTM and GRU: one matrix product for the inputs of all steps, and then a Recurrence.
 #include "caffe/base/limits.hpp"
 #include "caffe/layers/common_lowering.hpp"
+#include "caffe/layers/gru_layer.hpp"
 #include "caffe/layers/lstm_layer.hpp"
 #include "caffe/layers/rnn_layer.hpp"
 #include "caffe/ops/movement/movement.hpp"
@@ -15,7 +16,7 @@ using core::Recurrence;
 using core::Shape;
 using core::ValueId;
 
-/// What RNN and LSTM have in common. The last bottoms and tops are the states.
+/// What the recurrent layers have in common. The last bottoms and tops are the states.
 class RecurrentLowering {
  public:
   RecurrentLowering(core::Lowering& layer, Recurrence::Cell cell)
@@ -29,17 +30,17 @@ class RecurrentLowering {
   /// Sets the tops of the states, and returns h, with a row for each step and stream.
   ValueId Recur() {
     const ValueId drive = Drive();
-    std::vector<ValueId> inputs = {drive, Weights(op_.gates() * op_.width, op_.width),
-                                   layer_.Bottom(1)};
+    std::vector<ValueId> inputs = {drive, Weights(learned_sums(), op_.width), layer_.Bottom(1)};
     for (int i = first_state_; i < layer_.bottom_count(); ++i) inputs.push_back(layer_.Bottom(i));
+    if (is_gru()) SeparateFeedback(inputs);
     const Shape rows{op_.steps * op_.streams, op_.width};
     const auto if_read = [](const Shape& shape) { return core::Result{shape, {}, true}; };
     const std::vector<ValueId> results =
         layer_.EmitAll(op_, inputs,
                        {{rows},
                         {state_shape()},
-                        {.shape = state_shape(), .optional = op_.cell != Recurrence::Cell::kLstm},
-                        if_read(layer_.shape(drive)),
+                        {.shape = state_shape(), .optional = op_.cell == Recurrence::Cell::kTanh},
+                        if_read(layer_.shape(inputs[Recurrence::kDrive])),
                         if_read(rows),
                         if_read(rows)});
     for (int top = 1; top < layer_.top_count(); ++top) layer_.SetTop(top, results[top]);
@@ -59,6 +60,25 @@ class RecurrentLowering {
  private:
   bool has_static_input() const { return first_state_ == 3; }
   Shape state_shape() const { return {1, op_.streams, op_.width}; }
+
+  bool is_gru() const { return op_.cell == Recurrence::Cell::kGru; }
+  /// The rows of the layer's weights.
+  int64_t learned_sums() const { return (is_gru() ? 3 : op_.gates()) * op_.width; }
+
+  /// A GRU's reset gate multiplies only what h adds to the candidate, so that is a sum of its own,
+  /// with the layer's last blob as its bias.
+  void SeparateFeedback(std::vector<ValueId>& inputs) {
+    const int64_t width = op_.width, rows = op_.steps * op_.streams;
+    const ValueId bias = layer_.Param(params_++, {width}, settings_.bias_filler());
+    ValueId &drive = inputs[Recurrence::kDrive], &weights = inputs[Recurrence::kWeights];
+    const ValueId biases = Expand(layer_, layer_.Reshaped(bias, {1, width}), {rows, width});
+    drive = layer_.Emit(core::Concat{1, {3 * width, width}}, {drive, biases}, {rows, 4 * width});
+    const std::vector<ValueId> parts = layer_.EmitAll(core::Slice{0, {2 * width, width}}, {weights},
+                                                      {{{2 * width, width}}, {{width, width}}});
+    weights = layer_.Emit(core::Concat{0, {2 * width, width, width}},
+                          {parts[0], core::kAbsent, parts[1]}, {4 * width, width});
+    inputs.push_back(inputs[Recurrence::kFirstH]);
+  }
 
   void ReadShapes() {
     const Shape x = layer_.BottomShape(0);
@@ -90,7 +110,7 @@ class RecurrentLowering {
   /// What the inputs add to the gates, with a row for each step and stream.
   ValueId Drive() {
     const Shape rows{op_.steps * op_.streams, layer_.BottomShape(0).count(2)};
-    const int64_t sums = op_.gates() * op_.width;
+    const int64_t sums = learned_sums();
     const ValueId drive = Project(layer_.Reshaped(layer_.Bottom(0), rows), sums);
     if (!has_static_input()) return drive;
     const Shape fixed{op_.streams, layer_.BottomShape(2).count(1)};
@@ -129,6 +149,11 @@ void LowerLSTM(core::Lowering& layer) {
   lstm.SetOutput(lstm.Recur());
 }
 
+void LowerGRU(core::Lowering& layer) {
+  RecurrentLowering gru(layer, Recurrence::Cell::kGru);
+  gru.SetOutput(gru.Recur());
+}
+
 void LowerLSTMUnit(core::Lowering& layer) {
   const Shape c = layer.BottomShape(0);
   if (c.rank() != 3 || c[0] != 1) {
@@ -162,6 +187,7 @@ void LowerLSTMUnit(core::Lowering& layer) {
 
 }  // namespace
 
+REGISTER_OP_LAYER_CLASS(GRU, LowerGRU);
 REGISTER_OP_LAYER_CLASS(LSTM, LowerLSTM);
 REGISTER_OP_LAYER_CLASS(LSTMUnit, LowerLSTMUnit);
 REGISTER_OP_LAYER_CLASS(RNN, LowerRNN);

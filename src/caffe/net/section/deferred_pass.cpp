@@ -14,6 +14,7 @@ Recomputation::Recomputation(const ExecutionContext& context, const SectionGraph
                              SectionGraph whole, bool backward)
     : rewrites_(context.rewrites != nullptr ? *context.rewrites : Rewrites::For(context.target)),
       backward_(backward),
+      checkpoints_(context.checkpoints),
       layer_count_(context.layers.size()),
       tapped_{lean.graph, lean.ports.ports},
       whole_{std::move(whole.graph), std::move(whole.ports.ports)} {
@@ -29,6 +30,7 @@ Program& Recomputation::Compile(Plan& plan, bool lean) const {
   if (plan.program) return *plan.program;
   const ProgramOptions options{.backward = backward_,
                                .keep_saved = !lean,
+                               .checkpoints = checkpoints_,
                                .ports = static_cast<PortId>(plan.ports.size()),
                                .rewrites = &rewrites_};
   return plan.program.emplace(plan.graph, target_, options, [](int /*layer*/) { throw; });

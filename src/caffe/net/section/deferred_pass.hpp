@@ -37,7 +37,7 @@ class Recomputation {
 
   Target target_;
   Rewrites rewrites_;
-  bool backward_;
+  bool backward_, checkpoints_;
   size_t layer_count_;
   /// A blob that can be tapped always comes from `tapped_`, so that it has the same bits whether
   /// the pass wrote it or not.

@@ -54,6 +54,7 @@ struct ExecutionContext {
   SharedWeights* shared = nullptr;
   /// Whether forward passes leave parameters, such as BatchNorm's sums, unchanged.
   bool frozen_statistics = false;
+  bool checkpoints = false;
   /// During a Pass that sends gradients while its backward pass still runs.
   GradientBuckets* overlapped = nullptr;
 

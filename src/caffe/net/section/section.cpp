@@ -114,6 +114,7 @@ Section::Compiled Section::Build(SectionRequest request, std::vector<int64_t> ke
       std::move(built.graph), target,
       {.backward = request.backward,
        .keep_saved = !request.lean(),
+       .checkpoints = context_.checkpoints,
        .ports = static_cast<PortId>(built.ports.ports.size()),
        .rewrites = context_.rewrites,
        .layer_name = [this](int layer) { return context_.layers[layer]->param().name(); },

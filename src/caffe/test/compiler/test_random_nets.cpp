@@ -76,6 +76,10 @@ class Twins {
     tested_.With([](auto& net) { net.executor().ForgetPrograms(); });
   }
 
+  void CheckpointActivations() {
+    tested_.With([](auto& net) { net.executor().CheckpointActivations(); });
+  }
+
   void DrawParams() {
     const vector<BlobBase*> ours = Params(tested_);
     for (size_t i = 0; i < ours.size(); ++i) {
@@ -380,6 +384,19 @@ TEST_P(RandomNetTest, AgreesWithEveryTypeOfLayerInIt) {
       SCOPED_TRACE(twins.written().prototxt);
       for (const Drive drive : {Drive::kWhole, Drive::kLeanInOneLaunch}) twins.RunAndCompare(drive);
     }
+  }
+}
+
+TEST_P(RandomNetTest, GivesTheSameWhenActivationsAreComputedAgain) {
+  const std::span<const LayerRecipe> recipes = LayerRecipes();
+  for (const unsigned seed : NetSeeds(GetParam().tuned() ? 40 : 4)) {
+    const size_t first = size_t{3} * seed % (recipes.size() - 2);
+    Twins twins(seed, GetParam(), /*mean=*/0, /*smooth=*/false,
+                recipes.subspan(first, seed % 2 * 3));
+    SCOPED_TRACE(Text("net ", seed, ":\n", twins.written().prototxt));
+    twins.CheckpointActivations();
+    for (int pass = 0; pass < 2; ++pass) twins.RunAndCompare(Drive::kLeanInOneLaunch);
+    if (HasFailure()) return;
   }
 }
 

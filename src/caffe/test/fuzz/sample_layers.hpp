@@ -15,6 +15,7 @@ layer { type: "Input" top: "small" input_param { shape { dim: [2, 4, 3, 3] } } }
 layer { type: "Input" top: "flags" input_param { shape { dim: [2, 4] } } }
 layer { type: "Input" top: "cell" input_param { shape { dim: [1, 2, 1] } } }
 layer { type: "Input" top: "gates" input_param { shape { dim: [1, 2, 4] } } }
+layer { type: "Input" top: "one" input_param { shape { dim: [1, 12] } } }
 layer { type: "Input" top: "flag" input_param { shape { dim: [1, 2] } } }
 layer { type: "DummyData" top: "regions"
         dummy_data_param { shape { dim: [2, 5] } data_filler { type: "uniform" max: 1.4 } } }
@@ -46,6 +47,21 @@ layer { name: "forward" type: "Reduction" bottom: "x" loss_weight: 1
         reduction_param { operation: SUMSQ axis: 0 } }
 layer { type: "Convolution" bottom: "x" bottom: "same" top: "a" top: "b" convolution_param {
   num_output: 8 kernel_h: 1 kernel_w: 2 stride_h: 2 stride_w: 1 pad_h: 0 pad_w: 1 group: 4 axis: 1 } }
+layer { type: "Attention" bottom: "x" attention_param {
+  heads: 2 scale: 1 window: 3 shift: 1 relative_position_bias: true } }
+layer { type: "Attention" bottom: "small" bottom: "small" bottom: "small" bottom: "one"
+        attention_param { heads: 1 } }
+layer { type: "DropPath" bottom: "x" drop_path_param { ratio: 0.5 } }
+layer { type: "GELU" bottom: "x" gelu_param { approximate: TANH } }
+layer { type: "GroupNorm" bottom: "x" group_norm_param { group: 2 eps: 1 scale_term: true } }
+layer { type: "GRU" bottom: "x" bottom: "flags" recurrent_param { num_output: 2 } }
+layer { type: "HardSigmoid" bottom: "x" hard_sigmoid_param { alpha: 1 beta: 1 } }
+layer { type: "HardSwish" bottom: "x" }
+layer { type: "LayerNorm" bottom: "x" layer_norm_param { axis: 2 num_axes: 2 bias_term: true } }
+layer { type: "MatMul" bottom: "x" bottom: "map" mat_mul_param { transpose_a: true } }
+layer { type: "Mish" bottom: "x" }
+layer { type: "Reverse" bottom: "x" reverse_param { axis: 1 } }
+layer { type: "RMSNorm" bottom: "x" rms_norm_param { axis: 1 num_axes: 1 eps: 1 } }
 layer { type: "Deconvolution" bottom: "x" convolution_param {
   num_output: 2 kernel_size: 2 stride: 2 pad: 0 dilation: 1 weight_filler { type: "bilinear" } } }
 layer { type: "Im2col" bottom: "x" convolution_param { kernel_size: 2 stride: 1 pad: 1 dilation: 2 } }

@@ -32,6 +32,25 @@ const vector<LayerCase> kActivationCases = {
      "type: 'Exp' exp_param { base: 2 scale: -0.5 shift: 1 }",
      {Reals({33})},
      Each([](double x) { return std::pow(2, 1 - x / 2); })},
+    {"GELU", "type: 'GELU'", {Reals({2, 3, 5, 7}, -6, 6)}, Each([](double x) {
+       return x * std::erfc(-x / std::sqrt(2)) / 2;
+     })},
+    {"GELUByTanh",
+     "type: 'GELU' gelu_param { approximate: TANH }",
+     {kActivationInput},
+     Each([](double x) {
+       return x / 2 * (1 + std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * std::pow(x, 3))));
+     })},
+    {"HardSigmoid",
+     "type: 'HardSigmoid' hard_sigmoid_param { alpha: 0.5 }",
+     {kActivationInput},
+     Each([](double x) { return std::clamp(x + 1, 0.0, 2.0) / 2; })},
+    {"HardSwish", "type: 'HardSwish'", {Reals({2, 3, 5, 7}, -4, 4)}, Each([](double x) {
+       return x * std::clamp(x + 3, 0.0, 6.0) / 6;
+     })},
+    {"Mish", "type: 'Mish'", {kActivationInput}, Each([](double x) {
+       return x * std::tanh(std::log1p(std::exp(x)));
+     })},
     {"Log", "type: 'Log'", {Reals({2, 3, 5, 7}, 0.5, 4)}, Each([](double x) {
        return std::log(x);
      })},
@@ -76,6 +95,10 @@ const vector<LayerCase> kActivationCases = {
      TRAIN,
      1,
      2},
+    {"AfterTheBiasOfOneItem",
+     "layer { type: 'InnerProduct' bottom: 'x0' top: 'y' inner_product_param { num_output: 4 } }"
+     "layer { type: 'Swish' bottom: 'y' top: 'y' }",
+     {Reals({1, 8})}},
     {"PReLU", "type: 'PReLU'", {kActivationInput}, PreluFormula},
     {"PReLUOfAMatrix", "type: 'PReLU'", {Reals({4, 9})}, PreluFormula},
     {"PReLUShared",

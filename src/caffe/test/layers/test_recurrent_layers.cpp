@@ -61,6 +61,29 @@ Formula SequenceFormula(bool lstm, bool with_static = false, bool exposed = fals
   };
 }
 
+/// The first state is the last input, if there are three, and else 0.
+Tensors GruFormula(const Tensors& in, const Tensors& params) {
+  const int steps = in[0].shape[0], streams = in[0].shape[1], width = params[2].shape[1];
+  Tensor y = Tensor::OfShape({steps, streams, width});
+  Tensor state = in.size() == 3 ? in[2] : Tensor::OfShape({1, streams, width});
+  for (int i = 0; i < steps * streams; ++i) {
+    const int t = i / streams, n = i % streams;
+    double* h = &state.at({0, n});
+    if (in[1].at({t, n}) == 0) std::fill_n(h, width, 0);
+    Values of_x = params[1].values, of_h(of_x.size());
+    AddProduct(of_x, params[0], &in[0].values[in[0].Offset({t, n})]);
+    AddProduct(of_h, params[2], h);
+    for (int j = 0; j < width; ++j) {
+      const double reset = SigmoidOf(of_x[j] + of_h[j]);
+      const double update = SigmoidOf(of_x[width + j] + of_h[width + j]);
+      const double fresh =
+          std::tanh(of_x[2 * width + j] + reset * (of_h[2 * width + j] + params[3].values[j]));
+      y.at({t, n, j}) = h[j] = (1 - update) * fresh + update * h[j];
+    }
+  }
+  return in.size() == 3 ? Tensors{y, state} : Tensors{y};
+}
+
 Tensors LstmUnitFormula(const Tensors& in, const Tensors&) {
   Tensor c = Tabulate(in[0].shape,
                       [&](const vector<int>& at) { return in[0].at(at) * in[2].values[at[1]]; });
@@ -102,6 +125,12 @@ const vector<LayerCase> kRecurrentCases = {
         "layer { type: 'RNN' bottom: 'x0' bottom: 'x1' top: 'y' recurrent_param { num_output: 5 } }"
         "layer { type: 'Exp' bottom: 'y' top: 'y' }",
         {Reals({4, 3, 7}), kFreshStarts}, {}),
+    SequenceCase("GRU", "type: 'GRU' recurrent_param { num_output: 5 }",
+                 {Reals({4, 3, 7}), kFreshStarts}, GruFormula),
+    SequenceCase(
+        "GRUExposed",
+        "type: 'GRU' top: 'y' top: 'h' recurrent_param { num_output: 3 expose_hidden: true }",
+        {Reals({2, 2, 5}), kCarriedOn, kFirstState}, GruFormula),
     SequenceCase("LSTM", "type: 'LSTM' recurrent_param { num_output: 5 }",
                  {Reals({4, 3, 7}), kFreshStarts}, SequenceFormula(true)),
     SequenceCase("LSTMOfOneStep", "type: 'LSTM' recurrent_param { num_output: 8 }",

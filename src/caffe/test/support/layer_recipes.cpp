@@ -12,6 +12,19 @@ std::span<const LayerRecipe> LayerRecipes() {
       "propagate_down: false | "
       "type: 'Power' bottom: '$a' top: '$y0' power_param { scale: 2 shift: 3 } | "
       "type: 'Concat' bottom: ['$a', '$a', '$a', '$y0', '$y0'] top: '$b' | ";
+  const auto recurrent = [](const std::string& type) -> LayerRecipe {
+    return {
+        "type: 'Reduction' bottom: '$x' top: '$a' reduction_param { axis: 2 operation: MEAN } | "
+        "type: 'Reshape' bottom: '$a' top: '$b' reshape_param { shape { dim: [0, 1, -1] } } | "
+        "type: 'Threshold' bottom: 'label' top: '$y0' propagate_down: false | "
+        "type: 'Reshape' bottom: '$y0' top: '$y1' reshape_param { shape { dim: [0, 1] } } | "
+        "type: '" +
+        type +
+        "' bottom: '$b' bottom: '$y1' top: '$d' recurrent_param { num_output: $c } "
+        "propagate_down: [true, false] | "
+        "type: 'Flatten' bottom: '$d' top: '$y2' | "
+        "type: 'Bias' bottom: '$x' bottom: '$y2' top: '$y' bias_param { axis: 0 }"};
+  };
   static const std::vector<LayerRecipe> recipes = {
       {"type: 'BNLL' bottom: '$x' top: '$y'"},
       {"type: 'Sigmoid' bottom: '$x' top: '$y'"},
@@ -29,6 +42,30 @@ std::span<const LayerRecipe> LayerRecipes() {
        "type: 'Power' bottom: '$d' top: '$y' power_param { power: 1.5 shift: 0.5 }"},
       {"type: 'Formula' bottom: '$x' top: '$y' formula_param { expression: 'a * x * "
        "tanh(softplus(x))' parameter { name: 'a' } }"},
+      {"type: 'GELU' bottom: '$x' top: '$a' | "
+       "type: 'Mish' bottom: '$a' top: '$b' | "
+       "type: 'DropPath' bottom: '$b' top: '$y' drop_path_param { ratio: 0.25 }"},
+      {"type: 'HardSigmoid' bottom: '$x' top: '$a' | "
+       "type: 'HardSwish' bottom: '$x' top: '$b' | "
+       "type: 'Eltwise' bottom: '$a' bottom: '$b' top: '$y'",
+       kSameShape, true},
+      {"type: 'LayerNorm' bottom: '$x' top: '$y' layer_norm_param { axis: 1 eps: 0.3 }"},
+      {"type: 'GroupNorm' bottom: '$x' top: '$y' group_norm_param { group: 1 eps: 0.3 }"},
+      {"type: 'Reverse' bottom: '$x' top: '$a' reverse_param { axis: 2 } | "
+       "type: 'MatMul' bottom: '$a' bottom: '$x' top: '$b' mat_mul_param { transpose_b: true } | "
+       "type: 'Softmax' bottom: '$b' top: '$d' softmax_param { axis: -1 } | "
+       "type: 'MatMul' bottom: '$d' bottom: '$x' top: '$y'"},
+      {"type: 'Permute' bottom: '$x' top: '$a' permute_param { order: [0, 2, 3, 1] } | "
+       "type: 'RMSNorm' bottom: '$a' top: '$b' rms_norm_param { eps: 0.3 } | "
+       "type: 'InnerProduct' bottom: '$b' top: '$d' inner_product_param { num_output: 48 axis: 3 } "
+       "| "
+       "type: 'Attention' bottom: '$d' top: '$y0' attention_param { heads: 2 window: 3 shift: 1 "
+       "relative_position_bias: true } | "
+       "type: 'InnerProduct' bottom: '$y0' top: '$y1' inner_product_param { num_output: $c axis: 3 "
+       "} | "
+       "type: 'Scale' bottom: '$y1' top: '$y1' scale_param { axis: 3 } | "
+       "type: 'Eltwise' bottom: '$a' bottom: '$y1' top: '$y2' | "
+       "type: 'Permute' bottom: '$y2' top: '$y' permute_param { order: [0, 3, 1, 2] }"},
       {"type: 'MVN' bottom: '$x' top: '$y' mvn_param { eps: 0.3 }"},
       {"type: 'Normalize' bottom: '$x' top: '$y' norm_param { across_spatial: false eps: 0.1 }"},
       {"type: 'BN' bottom: '$x' top: '$y' bn_param { eps: 0.1 }"},
@@ -101,22 +138,9 @@ std::span<const LayerRecipe> LayerRecipes() {
        "} } | "
        "type: 'Eltwise' bottom: '$a' bottom: '$b' top: '$d' | "
        "type: 'Scale' bottom: '$x' bottom: '$d' top: '$y'"},
-      {"type: 'Reduction' bottom: '$x' top: '$a' reduction_param { axis: 2 operation: MEAN } | "
-       "type: 'Reshape' bottom: '$a' top: '$b' reshape_param { shape { dim: [0, 1, -1] } } | "
-       "type: 'Threshold' bottom: 'label' top: '$y0' propagate_down: false | "
-       "type: 'Reshape' bottom: '$y0' top: '$y1' reshape_param { shape { dim: [0, 1] } } | "
-       "type: 'LSTM' bottom: '$b' bottom: '$y1' top: '$d' recurrent_param { num_output: $c } "
-       "propagate_down: [true, false] | "
-       "type: 'Flatten' bottom: '$d' top: '$y2' | "
-       "type: 'Bias' bottom: '$x' bottom: '$y2' top: '$y' bias_param { axis: 0 }"},
-      {"type: 'Reduction' bottom: '$x' top: '$a' reduction_param { axis: 2 operation: MEAN } | "
-       "type: 'Reshape' bottom: '$a' top: '$b' reshape_param { shape { dim: [0, 1, -1] } } | "
-       "type: 'Threshold' bottom: 'label' top: '$y0' propagate_down: false | "
-       "type: 'Reshape' bottom: '$y0' top: '$y1' reshape_param { shape { dim: [0, 1] } } | "
-       "type: 'RNN' bottom: '$b' bottom: '$y1' top: '$d' recurrent_param { num_output: $c } "
-       "propagate_down: [true, false] | "
-       "type: 'Flatten' bottom: '$d' top: '$y2' | "
-       "type: 'Bias' bottom: '$x' bottom: '$y2' top: '$y' bias_param { axis: 0 }"},
+      recurrent("GRU"),
+      recurrent("LSTM"),
+      recurrent("RNN"),
       {"type: 'Reduction' bottom: '$x' top: '$a' reduction_param { axis: 2 operation: MEAN } | "
        "type: 'Reshape' bottom: '$a' top: '$b' reshape_param { shape { dim: [1, -1, $c] } } | "
        "type: 'Tile' bottom: '$b' top: '$d' tile_param { axis: 2 tiles: 4 } | "

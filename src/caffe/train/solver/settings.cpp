@@ -98,6 +98,8 @@ void CheckSettings(const SolverParameter& solver) {
   RequireSetting(!std::isnan(clip), "clip_gradients", clip, "a number");
   const float start = solver.warmup_start_factor();
   RequireSetting(start >= 0 && start <= 1, "warmup_start_factor", start, "from 0 to 1");
+  const float share = solver.layer_decay();
+  RequireSetting(share > 0 && share <= 1, "layer_decay", share, "above 0 and at most 1");
   const float bucket = solver.reduce_bucket_mb();
   RequireSetting(bucket >= 0 && bucket <= 1e6, "reduce_bucket_mb", bucket, "from 0 to 1e6");
   RequireChoice("regularization_type", solver.regularization_type(), {"L1", "L2"});

@@ -9,6 +9,7 @@
 #include "caffe/net/feeds/class_names.hpp"
 #include "caffe/net/feeds/data_seeds.hpp"
 #include "caffe/train/report/solver_log.hpp"
+#include "caffe/train/solver/multipliers.hpp"
 #include "caffe/train/solver/preflight.hpp"
 #include "caffe/util/upgrade_proto.hpp"
 
@@ -97,7 +98,10 @@ static shared_ptr<Net<Dtype>> BuildSolverNet(const SolverParameter& solver, cons
 
 template <typename Dtype>
 shared_ptr<Net<Dtype>> BuildTrainNet(const SolverParameter& solver) {
-  return BuildSolverNet<Dtype>(solver, TrainNetOf(solver), /*for_training=*/true);
+  auto net = BuildSolverNet<Dtype>(solver, TrainNetOf(solver), /*for_training=*/true);
+  ApplyMultipliers(solver, *net);
+  if (solver.recompute_activations()) net->executor().CheckpointActivations();
+  return net;
 }
 
 template <typename Dtype>

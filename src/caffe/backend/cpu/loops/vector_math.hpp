@@ -70,15 +70,17 @@ class VectorMath {
   }
 
   static float Erf(float x) {
-    const float size = std::fabs(x) > 4 ? 4 : std::fabs(x);
-    const float near =
-        size * Polynomial(size * size, 1.12837911F, -0.37612626F, 0.112836003F, -0.0268544443F,
-                          0.00518953474F, -0.000802083581F, 7.88910111e-05F);
-    const float log_of_rest =
-        Polynomial(size - 1, -1.84960556F, -2.63896561F, -0.843135238F, -0.0414251648F,
-                   0.0097503569F, -0.00171428302F, 0.00015436321F);
-    const float far = 1 - Exp(log_of_rest);
-    return std::copysign(size > 1 ? far : near, x);
+    x = erf_limit_ < x ? erf_limit_ : x;
+    x = -erf_limit_ > x ? -erf_limit_ : x;
+    const float square = x * x;
+    float y = x *
+              Polynomial(square, 1.12837911F, 0.193545505F, 0.0531018078F, 0.00388336461F,
+                         0.00028456669F, 1.98678276e-06F) /
+              Polynomial(square, 1.F, 0.504857779F, 0.115350187F, 0.0152072916F, 0.00118557678F,
+                         3.74202209e-05F);
+
+    y = one_ < y ? one_ : y;
+    return -one_ > y ? -one_ : y;
   }
 
  private:
@@ -87,7 +89,7 @@ class VectorMath {
 
   // Were these constants, GCC would fold the results at the limits and blend them in, at four times
   // the cost of a minimum and a maximum.
-  static inline float lowest_logit_ = -89, highest_logit_ = 87;
+  static inline float lowest_logit_ = -89, highest_logit_ = 87, erf_limit_ = 4, one_ = 1;
 
   static bool IsPositiveAndFinite(float x) { return std::bit_cast<uint32_t>(x) - 1 < 0x7f7fffffU; }
 

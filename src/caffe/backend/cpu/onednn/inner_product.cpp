@@ -1,14 +1,16 @@
-// The inner product in its three directions, by oneDNN's sgemm on plain matrices. Its weights are
-// large and are used once in a pass, so packing them would cost more than it saves.
+// MatMul, and the inner product in its three directions, by oneDNN's sgemm on plain matrices.
+// Weights are large and are used once in a pass, so packing them would cost more than it saves.
 #include <oneapi/dnnl/dnnl.h>
 
 #include <algorithm>
+#include <atomic>
 
 #include "caffe/backend/cpu/loops/parallel.hpp"
 #include "caffe/backend/kernel.hpp"
 #include "caffe/error.hpp"
 #include "caffe/ops/elementwise.hpp"
 #include "caffe/ops/product/convolution.hpp"
+#include "caffe/ops/product/mat_mul.hpp"
 
 namespace caffe::core::cpu {
 namespace {
@@ -31,17 +33,30 @@ Factor FactorOf(const Signature& signature, const Launch& launch, int input) {
   return {launch.in<float>(input), shape[0], shape.count(1)};
 }
 
-void Multiply(const Factor& a, const Factor& b, float* product) {
+/// With a `batch`, further matrices follow each of the three.
+void Multiply(const Factor& a, const Factor& b, float* product, int64_t batch = 1) {
   // A product with few rows takes as long as reading its other factor, whatever their number.
-  const auto rows = static_cast<double>(std::max<int64_t>(a.rows, 16));
-  const TeamSize team(ThreadsForProducts(rows * static_cast<double>(b.rows * b.columns)));
+  const auto rows = static_cast<double>(batch * std::max<int64_t>(a.rows, 16));
+  const int threads = ThreadsForProducts(rows * static_cast<double>(b.rows * b.columns));
+  const TeamSize team(threads);
   const FlushDenormals flush;
-  const dnnl_status_t status =
-      dnnl_sgemm(a.code(), b.code(), a.rows, b.columns, a.columns, 1, a.data, a.stride(), b.data,
-                 b.stride(), 0, product, b.columns);
+  std::atomic<dnnl_status_t> status = dnnl_success;
+  const auto multiply = [&](int64_t i) {
+    const dnnl_status_t own =
+        dnnl_sgemm(a.code(), b.code(), a.rows, b.columns, a.columns, 1,
+                   a.data + i * a.rows * a.columns, a.stride(), b.data + i * b.rows * b.columns,
+                   b.stride(), 0, product + i * a.rows * b.columns, b.columns);
+    if (own != dnnl_success) status = own;
+  };
+  if (batch == 1 || batch < threads) {
+    for (int64_t i = 0; i < batch; ++i) multiply(i);
+  } else {
+#pragma omp parallel for
+    for (int64_t i = 0; i < batch; ++i) multiply(i);
+  }
   if (status != dnnl_success) {
     throw Error("oneDNN could not multiply a ", a.rows, "x", a.columns, " by a ", b.rows, "x",
-                b.columns, " matrix: status ", static_cast<int>(status));
+                b.columns, " matrix: status ", static_cast<int>(status.load()));
   }
 }
 
@@ -86,6 +101,12 @@ void RunProduct(const InnerProductWeightGrad& op, const Signature& signature,
            launch.out<float>());
 }
 
+void RunProduct(const MatMul& op, const Signature& /*signature*/, const Launch& launch) {
+  Multiply({launch.in<float>(MatMul::kA), op.rows, op.depth, op.transpose_a},
+           {launch.in<float>(MatMul::kB), op.depth, op.columns, op.transpose_b},
+           launch.out<float>(), op.batch);
+}
+
 template <typename OpT>
 bool ProvideProduct() {
   return Provide<OpT>(
@@ -101,7 +122,7 @@ bool ProvideProduct() {
       });
 }
 
-const bool kProductsProvided = ProvideProduct<InnerProduct>() &&
+const bool kProductsProvided = ProvideProduct<MatMul>() && ProvideProduct<InnerProduct>() &&
                                ProvideProduct<InnerProductDataGrad>() &&
                                ProvideProduct<InnerProductWeightGrad>();
 

@@ -55,7 +55,10 @@ std::vector<Candidate> PersistentRecurrences(const Recurrence& op, bool backward
   // With more rounds, a product for each step is faster.
   constexpr int kMostRegisters = 128, kMostRounds = 4;
   const int multiprocessors = CurrentGpuInfo().multiprocessors;
-  if (!IsHalf(dtype) || AttributeOfGpu(cudaDevAttrCooperativeLaunch) == 0) return {};
+  if (op.cell == Recurrence::Cell::kGru || !IsHalf(dtype) ||
+      AttributeOfGpu(cudaDevAttrCooperativeLaunch) == 0) {
+    return {};
+  }
   std::vector<PersistentPlan> plans;
   for (const int streams : {8, 16}) {
     for (const int units : {16, 32}) {

@@ -1,6 +1,7 @@
 #include "caffe/ops/movement/transpose.hpp"
 
 #include "caffe/backend/reference/long_loops.hpp"
+#include "caffe/ops/movement/reverse.hpp"
 
 namespace caffe::core::reference {
 
@@ -45,7 +46,22 @@ void RunTranspose(const Transpose& op, const Signature&, const Launch& launch) {
              });
 }
 
-[[maybe_unused]] static const bool kTransposeKernel =
-    Register<Transpose>(RunTranspose<float>, RunTranspose<double>);
+template <typename T>
+void RunReverse(const Reverse& op, const Signature& operands, const Launch& launch) {
+  const Shape& shape = operands.in[0].shape;
+  const int64_t size = shape[op.axis], inner = shape.count(op.axis + 1);
+  const T* x = launch.in<T>(0);
+  T* y = launch.out<T>();
+  ForEachRun(launch, shape.count(0, op.axis + 1), inner,
+             [=] CAFFE_HOST_DEVICE(int64_t row, int64_t from, int64_t to) {
+               const T* source = x + (row + size - 1 - 2 * (row % size)) * inner;
+               for (int64_t j = from; j < to; ++j) y[row * inner + j] = source[j];
+             });
+}
+
+[[maybe_unused]] static const bool kReorderingKernels[] = {
+    Register<Transpose>(RunTranspose<float>, RunTranspose<double>),
+    Register<Reverse>(RunReverse<float>, RunReverse<double>),
+};
 
 }  // namespace caffe::core::reference
