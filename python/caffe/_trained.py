@@ -11,12 +11,15 @@ from ._command_line import quoted, say
 from ._definitions import for_inference
 from ._errors import Error, FileError
 from ._sources import read_net
-from ._zoo import cards, store
-from ._zoo.store import DEPLOY, LABELS, TRAIN_VAL
+from ._zoo import cards, hub_models, store
+from ._zoo.families.writer import FEATURES
+from ._zoo.store import DEPLOY, LABELS, TRAIN_VAL, WEIGHTS
 from .proto import caffe_pb2
 
-WEIGHTS, SNAPSHOTS = "weights.caffemodel", "snapshots"
-MODEL_HELP = "a name from `caffe zoo list`, a folder with a deploy.prototxt, or a deploy net"
+SNAPSHOTS = "snapshots"
+MODEL_HELP = (
+    "a name from `caffe zoo list`, timm/NAME, a folder with a deploy.prototxt, or a deploy net"
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,12 @@ class Trained:
     #: Where its weights and labels are, unless it is a lone prototxt.
     folder: Path | None
     card: cards.Card | None
+
+    @property
+    def gives_features(self) -> bool:
+        """Whether it ends as those of the zoo's models do that have no classifier."""
+        last = self.definition.layer[-1]
+        return last.type == "Flatten" and last.top == [FEATURES]
 
     def weights(self) -> Path:
         """Its own, which for a model of the zoo may mean a download."""
@@ -119,8 +128,11 @@ def _input_shape(deploy: Path, definition: caffe_pb2.NetParameter) -> tuple[int,
 
 
 def open_trained(model: str, transform: str | None = None, rgb: bool = False) -> Trained:
-    """Downloads nothing. `transform` and `rgb` are those flags of `add_flags`."""
-    path, card = Path(model), None
+    """Downloads only a timm/NAME, whose net follows from its weights.
+
+    `transform` and `rgb` are those flags of `add_flags`.
+    """
+    path, card = hub_models.get(model) if hub_models.is_name(model) else Path(model), None
     if path.suffix == ".onnx":
         raise Error(f"{model} needs `caffe import` first; then give the folder that it writes")
     if path.is_file() or (path / DEPLOY).is_file():

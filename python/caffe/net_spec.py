@@ -35,6 +35,7 @@ def param_name_dict() -> dict[str, str]:
 # Some types have no message of their own name.
 _param_names = param_name_dict() | {
     "Deconvolution": "convolution",
+    "GRU": "recurrent",
     "Im2col": "convolution",
     "LSTM": "recurrent",
     "RNN": "recurrent",

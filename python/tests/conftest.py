@@ -17,7 +17,11 @@ def pytest_addoption(parser):
     """The inputs of the long checks, which docs/internals/testing.md lists."""
     add = parser.getgroup("long checks").addoption
     paths = {"type": lambda path: Path(path).absolute(), "metavar": "PATH"}
-    add("--full-length", action="store_true", help="run the memory jobs whole, in bf16 on a GPU")
+    add(
+        "--full-length",
+        action="store_true",
+        help="run the memory jobs whole, and timm's large nets",
+    )
     add("--deploy-nets", action="append", **paths, help="a deploy net or a folder of them")
     add("--gradients-net", action="append", **paths, help="PROTOTXT[:BATCH] of a classifier")
     add("--photograph", action="append", **paths, help="FILE[=WORD], with a word of its class")

@@ -95,6 +95,8 @@ def _softmax(scores: Array) -> Array:
 
 
 def _load(model: _trained.Trained, weights: Path | None) -> Net:
+    if model.gives_features:
+        raise Error(f"{model.deploy} gives features, not classes; caffe finetune adds a classifier")
     net = Net(model.deploy, caffe_pb2.TEST)
     shapes = [tuple(net.blobs[name].shape) for name in net.outputs]
     if len(shapes) != 1 or len(shapes[0]) < 2 or any(size != 1 for size in shapes[0][2:]):

@@ -10,13 +10,16 @@ from pathlib import Path
 from .._command_line import show
 from .._errors import Error
 from .._trained import weights_beside
+from .._zoo import hub_models
 from .._zoo.store import DEPLOY
 from . import _onnx
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--model", required=True, help="a deploy net, or a folder with a deploy.prototxt")
+    add(
+        "--model", required=True, help="a deploy net, a folder with a deploy.prototxt, or timm/NAME"
+    )
     add("--weights", help="its weights; by default those beside it")
     add("--output", required=True, help="the ONNX file to write")
     _onnx.add_shared_arguments(parser)
@@ -28,7 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(flags: argparse.Namespace) -> None:
     from ..onnx import export_net
 
-    model = Path(flags.model, DEPLOY) if os.path.isdir(flags.model) else Path(flags.model)
+    model = hub_models.get(flags.model) if hub_models.is_name(flags.model) else Path(flags.model)
+    model = model / DEPLOY if model.is_dir() else model
     weights = flags.weights or weights_beside(model)
     for given in filter(None, (model, weights)):
         if os.path.realpath(given) == os.path.realpath(flags.output):

@@ -35,6 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--epochs", type=positive, metavar="N", help="default: 10, or more to make 100 steps")
     add("--batch_size", type=positive, default=32, metavar="N", help="default: 32")
     add("--base_lr", type=float, metavar="X", help="default: 0.001; without BatchNorm 0.0001")
+    add("--layer_decay", type=float, metavar="X", help="each block's share of the next one's rate")
+    add("--recompute", action="store_true", help="save memory by computing activations twice")
     add("--size", type=positive, metavar="N", help="the input's side; a smaller one is faster")
     add("--head", metavar="LAYER", help="default: the last InnerProduct or Convolution")
     start = parser.add_mutually_exclusive_group().add_argument
@@ -65,6 +67,8 @@ def _check(flags: argparse.Namespace) -> None:
         raise Error(f"--val_share is {flags.val_share}; give 0 or more, and less than 1")
     if flags.base_lr is not None and not 0 < flags.base_lr < math.inf:
         raise Error(f"--base_lr is {flags.base_lr}; give a positive number")
+    if flags.layer_decay is not None and not 0 < flags.layer_decay <= 1:
+        raise Error(f"--layer_decay is {flags.layer_decay}; give a number above 0, and at most 1")
     if not 0 <= flags.seed < 2**32:
         raise Error(f"--seed is {flags.seed}; give a number from 0 to {2**32 - 1}")
     if flags.random_weights and flags.weights:

@@ -3,6 +3,7 @@
   caffe zoo list
   caffe zoo get resnet18
   caffe zoo get resnet18 --source /media/models
+  caffe zoo get timm/efficientnet_b0.ra_in1k
   caffe zoo get models/bvlc_reference_caffenet
 
 `get` prints the path of the weights. Those of a name go into the cache, beside
@@ -15,13 +16,18 @@ from pathlib import Path
 
 from .._command_line import show
 from .._errors import Error
-from .._zoo import cards, store
+from .._zoo import cards, hub_models, store
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("action", choices=("list", "get"))
-    add("models", nargs="*", metavar="MODEL", help="get: a name from the list, or a folder")
+    add(
+        "models",
+        nargs="*",
+        metavar="MODEL",
+        help="get: a name from the list, timm/NAME or a folder",
+    )
     add(
         "--source",
         type=Path,
@@ -59,7 +65,13 @@ def run(flags: argparse.Namespace) -> None:
         return
     if not flags.models:
         raise Error(f"name a model to get: {', '.join(cards.catalogue())}")
-    for card, folder in [_card_and_folder(model) for model in flags.models]:
+    # A wrong name is found before any download.
+    carded = {name: _card_and_folder(name) for name in flags.models if not hub_models.is_name(name)}
+    for name in flags.models:
+        if name not in carded:
+            show(hub_models.get(name, flags.source) / store.WEIGHTS)
+            continue
+        card, folder = carded[name]
         weights = store.get_weights(card, folder, flags.source)
         store.get_labels(card, folder, flags.source)
         show(weights)

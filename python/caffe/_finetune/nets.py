@@ -9,6 +9,7 @@ from .. import _preprocessing
 from .._errors import Error, FileError
 from .._trained import Trained
 from .._wrappers._net import Net
+from .._zoo.families.writer import FEATURES
 from ..proto import caffe_pb2
 from ..proto.caffe_pb2 import TEST, TRAIN, LayerParameter, NetParameter
 
@@ -61,6 +62,10 @@ class Retargeted:
         dims = self._input.input_param.shape[0].dim
         dims[:] = [1, dims[1], size or dims[2], size or dims[3]]
 
+        if head is None and model.gives_features:
+            self._body.append(
+                LayerParameter(name="head", type="InnerProduct", bottom=[FEATURES], top=["head"])
+            )
         place = self._replace_head(classes, head)
         self._taken = {n for layer in (self._input, *self._body) for n in (layer.name, *layer.top)}
         self.head = self._body[place].name

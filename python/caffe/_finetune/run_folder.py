@@ -14,10 +14,10 @@ from .._command_line import printable, quoted
 from .._errors import Error, FileError
 from .._files import write_whole
 from .._image_files import image_list
-from .._trained import SNAPSHOTS, WEIGHTS
+from .._trained import SNAPSHOTS
 from .._wrappers import _solver
 from .._wrappers._net import Net
-from .._zoo.store import DEPLOY, LABELS, TRAIN_VAL
+from .._zoo.store import DEPLOY, LABELS, TRAIN_VAL, WEIGHTS
 from ..proto import caffe_pb2
 from .dataset import Dataset
 from .nets import Retargeted
@@ -42,6 +42,9 @@ def _solver_settings(folder: Path, flags: Namespace, images: int) -> caffe_pb2.S
         base_lr=flags.base_lr,
         momentum=0.9,
         weight_decay=0.01,
+        decay_norms_and_biases=False,
+        layer_decay=flags.layer_decay,
+        recompute_activations=flags.recompute or None,
         lr_policy="cosine",
         max_iter=interval * rounds,
         warmup_iter=interval * rounds // 10,

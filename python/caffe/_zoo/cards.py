@@ -92,5 +92,7 @@ def catalogue() -> dict[str, Card]:
 def card_named(name: str) -> Card:
     cards = catalogue()
     if name not in cards:
-        raise Error(f'"{name}" is no path, and none of the zoo\'s models: {", ".join(cards)}')
+        raise Error(
+            f'"{name}" is no path, and none of the zoo\'s models: {", ".join(cards)}, or timm/NAME'
+        )
     return cards[name]

@@ -21,6 +21,23 @@ def digest_of(path: Path, algorithm: str = "sha256") -> str:
     return str(need("pooch", "pooch", "The zoo").file_hash(path, algorithm))
 
 
+@contextmanager
+def _naming_failures(url: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The errors of the HTTP clients have no other base.
+        raise FileError(f"cannot download {url}: {' '.join(str(error).split())}") from None
+
+
+def from_hub(repository: str, name: str, revision: str = "main") -> Path:
+    """A file of Hugging Face, in its client's cache."""
+    # The client would otherwise make a request of its own, and report on the user's tools.
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    hub = need("huggingface_hub", "huggingface_hub", "Downloading")
+    with _naming_failures(f"https://huggingface.co/{repository}/resolve/{revision}/{name}"):
+        return Path(hub.hf_hub_download(repository, name, revision=revision))
+
+
 @dataclass(frozen=True)
 class Remote:
     """A published file."""
@@ -59,21 +76,16 @@ class Remote:
     def _download(self, scratch: str) -> Path:
         say(f"Fetching {self.url}")
         on_hub = _HUB_FILE.fullmatch(self.url)
-        client = "huggingface_hub" if on_hub else "pooch"
-        # The client would otherwise make a request of its own, and report on the user's tools.
-        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-        library = need(client, client, "Downloading")
-        try:
-            if on_hub:
-                repository, revision, name = map(unquote, on_hub.group(1, 2, 3))
-                path = Path(library.hf_hub_download(repository, name, revision=revision))
-            else:
-                files = library.create(
+        if on_hub:
+            repository, revision, name = map(unquote, on_hub.group(1, 2, 3))
+            path = from_hub(repository, name, revision)
+        else:
+            pooch = need("pooch", "pooch", "Downloading")
+            with _naming_failures(self.url):
+                files = pooch.create(
                     scratch, "", registry={"file": None}, urls={"file": self.url}, retry_if_failed=2
                 )
                 path = Path(files.fetch("file", progressbar=sys.stderr.isatty()))
-        except Exception as error:  # The errors of their HTTP clients have no other base.
-            raise FileError(f"cannot download {self.url}: {' '.join(str(error).split())}") from None
         if not self.matches(path):
             advice = f"; to fetch it again, delete {path.resolve()}" if on_hub else ""
             raise FileError(

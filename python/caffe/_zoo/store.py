@@ -12,6 +12,7 @@ from .cards import Card
 from .download import Remote, digest_of
 
 DEPLOY, TRAIN_VAL, LABELS = "deploy.prototxt", "train_val.prototxt", "labels.txt"
+WEIGHTS = "weights.caffemodel"
 
 # Its id2label has the names of ImageNet's classes. The licence is Apache-2.0.
 _IMAGENET_LABELS = Remote(
@@ -23,12 +24,16 @@ _IMAGENET_LABELS = Remote(
 )
 
 
-def cache_folder(card: Card) -> Path:
+def cache_root() -> Path:
     if chosen := os.environ.get("CAFFE_CACHE_DIR"):
         root = Path(chosen)
     else:
         root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "doppio")
-    return root / "zoo" / card.name
+    return root / "zoo"
+
+
+def cache_folder(card: Card) -> Path:
+    return cache_root() / card.name
 
 
 def _checksum_file(weights: Path) -> Path:
@@ -50,7 +55,9 @@ def _is_verified(card: Card, weights: Path) -> bool:
 def _fetch_weights(card: Card, weights: Path, source: Path | None) -> None:
     with card.remote.local_copy(source, weights.parent) as published:
         if card.is_safetensors:
-            torch_weights.convert(published, card.folder / DEPLOY, weights)
+            torch_weights.convert(
+                torch_weights.read_floats(published), card.folder / DEPLOY, weights
+            )
             _checksum_file(weights).unlink(missing_ok=True)  # It could be a link to a user's file.
             write_whole(_checksum_file(weights), _sums(card, weights))
         else:
@@ -81,8 +88,14 @@ def get_weights(card: Card, folder: Path, source: Path | None = None) -> Path:
 
 
 def get_labels(card: Card, folder: Path, source: Path | None = None) -> None:
-    """Writes `folder`'s labels.txt if the card has one. A model works without, so it only warns."""
-    if not card.has_imagenet_labels or os.path.lexists(folder / LABELS):
+    """Writes `folder`'s labels.txt if the card has one."""
+    if card.has_imagenet_labels:
+        get_imagenet_labels(folder, source)
+
+
+def get_imagenet_labels(folder: Path, source: Path | None = None) -> None:
+    """A model works without them, so a failure is only a warning."""
+    if os.path.lexists(folder / LABELS):
         return
     try:
         folder.mkdir(parents=True, exist_ok=True)

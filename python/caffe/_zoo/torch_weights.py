@@ -42,9 +42,9 @@ def _tensor_names(definition: caffe_pb2.NetParameter) -> Iterator[tuple[str, lis
         before = layer
 
 
-def convert(tensors_file: Path, deploy: Path, output: Path) -> None:
+def convert(tensors: dict[str, Array], deploy: Path, output: Path) -> None:
     """The layers of `deploy` are named as the modules. The result takes BGR in place of RGB."""
-    tensors = read_floats(tensors_file)
+    tensors = dict(tensors)
     net = Net(deploy, caffe_pb2.TEST)
     for layer, names in _tensor_names(read_net(deploy)):
         for blob, name in zip(net.params.get(layer, ()), names, strict=False):

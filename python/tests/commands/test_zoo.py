@@ -252,5 +252,7 @@ def test_tensors_that_do_not_fit_are_refused(contents, message):
     Path("t").write_bytes(contents)
     Path("deploy.prototxt").write_text(DEPLOY)
     with pytest.raises(caffe.FileError, match=message):
-        torch_weights.convert(Path("t"), Path("deploy.prototxt"), Path("out"))
+        torch_weights.convert(
+            torch_weights.read_floats(Path("t")), Path("deploy.prototxt"), Path("out")
+        )
     assert not Path("out").exists()
