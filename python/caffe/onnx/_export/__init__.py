@@ -14,6 +14,7 @@ from ..._wrappers._net import Net
 from ...proto import caffe_pb2
 from .._conversion import Conversion, ConversionError, ConversionWarning
 from . import (  # noqa: F401
+    attention_ops,
     detection_ops,
     expression_ops,
     moving_ops,

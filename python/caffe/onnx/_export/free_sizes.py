@@ -93,7 +93,7 @@ def free_axes(layers: list[caffe_pb2.LayerParameter], net: Net) -> FreeAxes:
     for layer in layers:
         if layer.type == "ROIPooling" and layer.bottom[1] in axes:
             regions.append((layer.bottom[1], axes.pop(layer.bottom[1])))
-        elif layer.type in ("LSTM", "RNN", "LSTMUnit"):
+        elif layer.type in ("GRU", "LSTM", "RNN", "LSTMUnit"):
             markers = layer.bottom[2 if layer.type == "LSTMUnit" else 1]
             if markers in shapes:
                 steps, streams = shapes[markers]

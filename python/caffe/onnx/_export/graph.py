@@ -30,6 +30,7 @@ class Graph:
         self._constants: dict[str, NDArray[Any]] = {}
         self._known: dict[Hashable, str] = {}
         self._results: dict[str, list[str]] = {}
+        self._transposed: dict[str, tuple[str, Sequence[int]]] = {}
 
     def add(
         self, stem: str, op: str, operands: Iterable[Operand], results: int, **attributes: Any
@@ -41,6 +42,22 @@ class Graph:
             outputs = self._results[key] = [self._names.new(f"{stem}/{op}") for _ in range(results)]
             self._nodes.append(helper.make_node(op, inputs, outputs, outputs[0], **attributes))
         return [*self._results[key]]
+
+    def transposed(self, stem: str, x: Operand, order: Sequence[int]) -> str:
+        """It skips a Transpose that made `x`, so one that undoes another adds no node."""
+        x = self._value(stem, x)
+        source, before = self._transposed.get(x, (x, range(len(order))))
+        order = [before[axis] for axis in order]
+        if order == sorted(order):
+            return source
+        (y,) = self.add(stem, "Transpose", [source], 1, perm=order)
+        self._transposed[y] = source, order
+        return y
+
+    def input_with(self, size: Free) -> tuple[str, int] | None:
+        """An input that has this size, and the axis."""
+        places = ((name, x.index(size)) for name, x in self._inputs.items() if size in x)
+        return next(places, None)
 
     def _value(self, stem: str, operand: Operand) -> str:
         if isinstance(operand, str):

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from ... import _core
 from ..._errors import Error
 from ..._wrappers._net import Net
@@ -82,6 +84,13 @@ def _lower_layer(
     for place, number in lowered["blobs"]:
         blob = net.layers[index].blobs[place].data.reshape(lowered["shapes"][number])
         values[number].tensor = Tensor(blob, blob.shape)
+
+    # Resize lacks antialiasing, which position embeddings need, so a constant is resampled here.
+    resamples_constant = layer.type == "Interpolate" and bottoms[0].constant is not None
+    if resamples_constant and not any(isinstance(x, Free) for x in lowered["shapes"][-1]):
+        source = net._blobs[net._bottom_ids(index)[0]].data
+        source[...] = np.reshape(np.asarray(bottoms[0].constant), source.shape)
+        lowered["ops"] = [(name, [], *rest) for name, _, *rest in lowered["ops"]]
 
     ops, constants = [], {_ABSENT}
     for name, inputs, outputs, fields in lowered["ops"]:

@@ -1,6 +1,9 @@
 """Ops that move or copy elements, and compute nothing."""
 
 import itertools
+from collections.abc import Sequence
+
+import numpy as np
 
 from .free_sizes import Free, Shape, product
 from .op import END, Data, Op, Tensor, exports
@@ -13,7 +16,14 @@ def _view(op: Op) -> Tensor:
 
 @exports("Concat")
 def _concat(op: Op) -> str:
-    return op.add("Concat", *op.inputs_from(0), axis=op["axis"])
+    axis, shape = op["axis"], op.result_shape
+    parts = (
+        op.input(index)
+        if op.has(index)
+        else np.zeros(op.fixed([*shape[:axis], size, *shape[axis + 1 :]]))
+        for index, size in enumerate(op["sizes"])
+    )
+    return op.add("Concat", *parts, axis=axis)
 
 
 @exports("Slice")
@@ -28,8 +38,19 @@ def _slice(op: Op) -> list[Data]:
 
 @exports("Tile")
 def _tile(op: Op) -> str:
-    sizes = zip(op.shape, op.result_shape, strict=True)
-    return op.add("Tile", op.x, [1 if old == new else op["tiles"] for old, new in sizes])
+    tiles = op["tiles"]
+    changes = [old != new for old, new in zip(op.shape, op.result_shape, strict=True)]
+    if isinstance(tiles, Free) and (source := op.graph.input_with(tiles)):
+        name, axis = source
+        size = op.slice(op.add("Shape", name), 0, axis, axis + 1)
+        counts = op.add("Concat", *(size if each else [1] for each in changes), axis=0)
+        return op.add("Tile", op.x, counts)
+    return op.add("Tile", op.x, op.fixed(tiles if each else 1 for each in changes))
+
+
+@exports("Reverse")
+def _reverse(op: Op) -> str:
+    return op.add("Slice", op.x, [-1], [-END], [op["axis"]], [-1])
 
 
 @exports("Gather")
@@ -37,9 +58,22 @@ def _gather(op: Op) -> str:
     return op.add("Gather", op.x, op.as_indices(op.input(1)))
 
 
-def _transposed(op: Op, shape: Shape, order: list[int]) -> Tensor:
-    y = op.add("Transpose", op.input(0, shape), perm=order)
+def _reordered(op: Op, x: Data, shape: Shape, order: Sequence[int]) -> Tensor:
+    y = op.graph.transposed(op.layer.name or op.layer.type, x, order)
     return Tensor(y, tuple(shape[axis] for axis in order))
+
+
+def channels_last(op: Op, image: Tensor, shape: Shape) -> Tensor:
+    return _reordered(op, op.reshape(image, shape), shape, [0, *range(2, len(shape)), 1])
+
+
+def channels_first(op: Op, tokens: Tensor) -> Tensor:
+    last = len(tokens.shape) - 1
+    return _reordered(op, *tokens, [0, last, *range(1, last)])
+
+
+def _transposed(op: Op, shape: Shape, order: list[int]) -> Tensor:
+    return _reordered(op, op.input(0, shape), shape, order)
 
 
 @exports("Transpose")

@@ -4,6 +4,7 @@ import numpy as np
 
 from .expression_ops import broadcast_shape, lay_out
 from .free_sizes import Free, product
+from .moving_ops import channels_first, channels_last
 from .op import END, Data, Op, Tensor, exports
 
 # Normalize's statistics and operands, and Reduce's terms.
@@ -53,6 +54,20 @@ def _normalize(op: Op) -> Tensor:
         if op.has(index):
             y = op.add(kind, y, op.input(index, (channels,) + (1,) * (len(shape) - 2)))
     return Tensor(y, shape)
+
+
+@exports("LayerNorm")
+def _layer_norm(op: Op) -> Tensor:
+    """In the form that runtimes know, along the last axis."""
+    y, shape = channels_last(op, op.tensor(0), op.shape)
+    if op["centred"]:
+        y = op.add("Sub", y, op.add("ReduceMean", y, axes=[-1]))
+    variance = op.add("ReduceMean", op.add("Pow", y, 2.0), axes=[-1])
+    y = op.add("Div", y, op.add("Sqrt", op.add("Add", variance, op["epsilon"])))
+    for kind, index in (("Mul", _GAMMA), ("Add", _BETA)):
+        if op.has(index):
+            y = op.add(kind, y, op.input(index, shape[-1:]))
+    return channels_first(op, Tensor(y, shape))
 
 
 @exports("Moments")

@@ -42,5 +42,25 @@ def _im2col(op: Op) -> Tensor:
 
 
 @exports("InnerProduct")
-def _inner_product(op: Op) -> str:
-    return op.add("Gemm", *op.inputs_from(0), transB=int(not op["transposed"]))
+def _inner_product(op: Op) -> Tensor:
+    tokens = op.tensor(0)
+    if len(tokens.shape) < 3 or tokens.shape[-1] != op.shape[-1] or op.value(1).constant is None:
+        y = op.add("Gemm", *op.inputs_from(0), transB=int(not op["transposed"]))
+        return Tensor(y, op.result_shape)
+    weights = np.asarray(op.input(1))
+    y = op.add("MatMul", tokens.data, weights if op["transposed"] else weights.T)
+    if op.has(2):
+        y = op.add("Add", y, op.input(2))
+    return Tensor(y, (*tokens.shape[:-1], op.result_shape[-1]))
+
+
+@exports("MatMul")
+def _matmul(op: Op) -> str:
+    def factor(index: int) -> Data:
+        *batch, rows, columns = range(len(op.value(index).shape))
+        x = op.input(index)
+        return (
+            op.add("Transpose", x, perm=[*batch, columns, rows]) if op["transposed"][index] else x
+        )
+
+    return op.add("MatMul", factor(0), factor(1))

@@ -16,16 +16,19 @@ from .._conversion import Conversion, ConversionError, ConversionWarning
 from . import (  # noqa: F401
     activation_ops,
     arithmetic_ops,
+    attention_ops,
     moving_ops,
     normalizing_ops,
     pooling_ops,
+    recurrent_ops,
     resizing_ops,
     weighted_ops,
 )
 from .constants import SHAPE_READERS, can_evaluate, evaluate
 from .draft import Blob, Draft
-from .fixed_sizes import Shapes, fixed_axes, fixed_batch, require_size, reshape_error
+from .fixed_sizes import Shapes, fixed_axes, for_any_batch, require_size, reshape_error
 from .node import IMPORTERS, Node, Value, describe, op_name
+from .patterns import find_layer
 from .source import initial_values, input_shapes, read_model, reads, stored_floats
 from .tidying import tidy
 
@@ -82,8 +85,9 @@ def import_net(
                 "it; for another size, import the model with that shape"
             )
             warnings.warn(message, ConversionWarning, stacklevel=2)
-    if fixed := fixed + fixed_batch(inputs, [x for x in inputs if (x, 0) in free], translate):
-        draft = translate(inputs, fixed)
+    batched = [x for x in inputs if (x, 0) in free]
+    draft = for_any_batch(inputs, batched, fixed, translate)
+    _warn_of_folding(graph)
     net = _build(draft, name)
     _load(net, draft)
     _warn_of_fixed_batch(net)
@@ -144,7 +148,7 @@ def _translate(
                         x for each in operands for x in draft.stored.get(each, ())
                     }
             elif op in IMPORTERS:
-                results = IMPORTERS[op](node)
+                results = _import(node, values)
             else:
                 _refuse_all([proto])
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
@@ -153,6 +157,36 @@ def _translate(
         values.update(zip(proto.output, listed, strict=False))
         if any(proto.output[len(listed) :]):
             node.refuse(f"its output {len(listed) + 1}")
+
+
+def _import(node: Node, values: dict[str, Value]) -> Value | Sequence[Value]:
+    proto, draft = node.proto, node.draft
+    results = IMPORTERS[op_name(proto)](node)
+    draft.imported.update(dict.fromkeys(proto.output, proto))
+    if draft.portable or not isinstance(results, Blob):
+        return results
+    values[proto.output[0]] = results
+    return find_layer(Node(proto, values, draft, node.opset), results) or results
+
+
+def _warn_of_folding(graph: onnx.GraphProto) -> None:
+    """PyTorch's exporters leave these traces on a convolution that took in a BatchNorm."""
+    folded = sum(
+        (len(node.input) == 3 and all(name.startswith("onnx::Conv") for name in node.input[1:]))
+        or any(
+            x.key.endswith("class_hierarchy") and "BatchNorm" in x.value
+            for x in node.metadata_props
+        )
+        for node in graph.node
+        if node.op_type == "Conv"
+    )
+    if folded:
+        message = (
+            f"the exporter has folded {folded} BatchNorms into their convolutions, so the net would "
+            "train without them; to keep them, give torch.onnx.export dynamo=False and "
+            "do_constant_folding=False"
+        )
+        warnings.warn(message, ConversionWarning, stacklevel=3)
 
 
 def _build(draft: Draft, name: str = "") -> Net:

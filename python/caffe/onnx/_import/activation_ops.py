@@ -56,6 +56,9 @@ _ATTRIBUTES: dict[str, dict[str, float]] = {
 @imports(*_FORMULAS)
 def _by_formula(node: Node) -> Blob:
     op = node.proto.op_type
+    if op in ("HardSigmoid", "HardSwish", "Mish") and not node.draft.portable:
+        fields = {name: node.get(name, x) for name, x in _ATTRIBUTES.get(op, {}).items()}
+        return node.add(op, node.x, **fields)
     values = dict(zip("xyz", map(node.input, range(len(node.inputs))), strict=False))
     for name, default in _ATTRIBUTES.get(op, {}).items():
         values[name] = np.array(node.get(name, default))
@@ -119,13 +122,18 @@ def _clip(node: Node) -> Blob:
 
 @imports("Swish")
 def _swish(node: Node) -> Blob:
+    if not node.draft.portable:
+        return node.add("Swish", node.x, beta=node.get("alpha", 1))
     gate = node.add("Sigmoid", power(node, node.x, scale=node.get("alpha", 1)))
     return multiply(node, node.x, gate)
 
 
 @imports("Gelu")
 def _gelu(node: Node) -> Blob:
-    if node.get("approximate") == "tanh":
+    by_tanh = node.get("approximate") == "tanh"
+    if not node.draft.portable:
+        return node.add("GELU", node.x, approximate="TANH") if by_tanh else node.add("GELU", node.x)
+    if by_tanh:
         curve = "tanh(0.7978845608 * (x + 0.044715 * x * x * x))"
     else:
         curve = "erf(x * 0.7071067812)"

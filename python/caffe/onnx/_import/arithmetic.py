@@ -43,7 +43,11 @@ def multiply(node: Node, a: Value, b: Value, learns: bool = False) -> Blob:
 
 def eltwise(node: Node, operation: str, *blobs: Blob) -> Blob:
     shape = np.broadcast_shapes(*(blob.shape for blob in blobs))
-    return node.add("Eltwise", *(moves.expand(node, x, shape) for x in blobs), operation=operation)
+    if node.draft.portable:
+        bottoms = [moves.expand(node, x, shape) for x in blobs]
+    else:
+        bottoms = [moves.with_rank(node, x, len(shape)) for x in blobs]
+    return node.add("Eltwise", *bottoms, top=shape, operation=operation)
 
 
 def _combine(node: Node, kind: str, operation: str, a: Value, b: Value, learns: bool) -> Blob:

@@ -36,7 +36,11 @@ class Draft:
         producer: The name of the program that wrote the model.
         stored: For a constant, the names of the model's initializers that it is computed from.
         evaluated: For a constant that a node computes, that node.
+        imported: For a value that is a blob, the node that computes it.
+        moved: For a blob that is another one's elements, that one, and the order of its axes or
+            None for a reshape.
         zero_padded: For a blob that is another with zeros around it, that one and the padding.
+        shapes: That of each layer's first top, by the layer's name.
         owners: For each of the model's weights, the first layer that has them.
     """
 
@@ -48,6 +52,9 @@ class Draft:
         self.weights: dict[str, list[NDArray[np.float32]]] = {}
         self.stored: dict[str, set[str]] = {}
         self.evaluated: dict[str, onnx.NodeProto] = {}
+        self.imported: dict[str, onnx.NodeProto] = {}
+        self.moved: dict[Blob, tuple[Blob, Sequence[int] | None]] = {}
+        self.shapes: dict[str, Shape] = {}
         self.zero_padded: dict[Blob, tuple[Blob, Pads]] = {}
         self.owners: dict[str, caffe_pb2.LayerParameter] = {}
         self._layer_names, self._blob_names = Names([]), Names([*inputs, *outputs])
@@ -82,6 +89,6 @@ class Draft:
         if sum(learned) < len(weights) and kind != "BatchNorm":
             for learns in learned or [False] * len(weights):
                 layer.param.add(**({} if learns else {"lr_mult": 0, "decay_mult": 0}))
-        return [
-            Blob(top, tuple(map(int, shape))) for top, shape in zip(layer.top, shapes, strict=True)
-        ]
+        tops = [Blob(top, tuple(map(int, x))) for top, x in zip(layer.top, shapes, strict=True)]
+        self.shapes[layer.name] = tops[0].shape
+        return tops

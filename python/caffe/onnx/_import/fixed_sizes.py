@@ -44,16 +44,32 @@ def fixed_axes(
     return fixed
 
 
-def fixed_batch(
-    inputs: Shapes, free: list[str], translate: Callable[[Shapes], Draft]
-) -> list[tuple[str, int]]:
-    """Likewise for axis 0 of the `free` inputs, where the model computes with the batch size."""
-    # A batch of 1, or one that equals another size, may get other layers that work for any batch.
+def for_any_batch(
+    inputs: Shapes,
+    free: list[str],
+    fixed: list[tuple[str, int]],
+    translate: Callable[[Shapes, list[tuple[str, int]]], Draft],
+) -> Draft:
+    """The net for all sizes of axis 0 of the `free` inputs, or else one that refuses others."""
+    # A size of 1, or one that equals another, would not show where the batch is.
     trials = ({**inputs, **{x: resized(inputs[x], 0, size) for x in free}} for size in (11, 13))
     try:
-        return [] if not free or _are_alike(*map(translate, trials)) else [(x, 0) for x in free]
+        first, second = (translate(shapes, fixed) for shapes in trials) if free else (None, None)
     except ConversionError:
-        return []
+        first = second = None
+    if first is None or second is None:
+        return translate(inputs, fixed)
+    for ours, theirs in zip(first.layers, second.layers, strict=False):
+        if ours.type == "Input":
+            ours.input_param.shape[0].dim[:] = inputs[ours.top[0]]
+        elif ours.type == theirs.type == "Reshape" and ours != theirs:
+            sizes = zip(first.shapes[ours.name], second.shapes[theirs.name], strict=False)
+            dims = [size if size == other else -1 for size, other in sizes]
+            if dims.count(-1) == 1:
+                ours.reshape_param.shape.dim[:] = theirs.reshape_param.shape.dim[:] = dims
+    if _are_alike(first, second):
+        return first
+    return translate(inputs, fixed + [(x, 0) for x in free])
 
 
 def require_size(draft: Draft, x: Blob, name: str, axis: int) -> Blob:

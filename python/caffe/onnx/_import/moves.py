@@ -2,8 +2,10 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .draft import Blob, Pads, Shape
 from .node import Node
@@ -24,16 +26,29 @@ def axis_of(x: Blob, axis: int) -> int:
 
 def reshape(node: Node, x: Blob, shape: Sequence[int], rest: int | None = None) -> Blob:
     """The batch is taken to lie in axis 0. The axis `rest` may be left to take what remains."""
-    shape = tuple(shape)
-    if shape == x.shape:
-        return x
-    if shape[:1] == x.shape[:1] and rest != 0:
-        if len(shape) == 2 and x.ndim > 1:
-            return node.add("Flatten", x, top=shape)
+    shape, source = tuple(map(int, shape)), x
+    while source.shape != shape and node.draft.moved.get(source, (x, ()))[1] is None:
+        source = node.draft.moved[source][0]
+    if source.shape == shape:
+        return source
+    keeps_batch = shape[:1] == x.shape[:1] and rest != 0
+    if keeps_batch and len(shape) == 2 and x.ndim > 1:
+        y = node.add("Flatten", x, top=shape)
+    elif keeps_batch:
         dims = (0, *(shape if rest is None else resized(shape, rest, -1))[1:])
+        y = node.add("Reshape", x, top=shape, shape={"dim": dims})
     else:
-        dims = (-1, *shape[1:]) if shape else ()
-    return node.add("Reshape", x, top=shape, shape={"dim": dims})
+        y = node.add("Reshape", x, top=shape, shape={"dim": (-1, *shape[1:]) if shape else ()})
+    node.draft.moved[y] = x, None
+    return y
+
+
+def parameter(node: Node, values: NDArray[Any], learns: bool) -> Blob:
+    """A constant as a blob."""
+    shape = values.shape
+    return node.add(
+        "Parameter", top=shape, weights=[values], learned=[learns], shape={"dim": shape}
+    )
 
 
 def split(node: Node, x: Blob, axis: int, cuts: Sequence[int]) -> list[Blob]:
@@ -41,7 +56,7 @@ def split(node: Node, x: Blob, axis: int, cuts: Sequence[int]) -> list[Blob]:
         return [x]
     sizes = np.diff([0, *cuts, x.shape[axis]])
     tops = [resized(x.shape, axis, size) for size in sizes]
-    return node.add_many("Slice", x, tops, axis=axis, slice_point=list(cuts))
+    return node.add_many("Slice", [x], tops, axis=axis, slice_point=list(cuts))
 
 
 def concat(node: Node, parts: Sequence[Blob], axis: int) -> Blob:
@@ -64,6 +79,12 @@ def take(node: Node, x: Blob, axis: int, places: Sequence[int]) -> Blob:
     starts = sorted(edges)[:-1]
     parts = dict(zip(starts, split(node, x, axis, starts[1:]), strict=True))
     return concat(node, [parts[place] for place in places if place in parts], axis)
+
+
+def reverse(node: Node, x: Blob, axis: int) -> Blob:
+    if node.draft.portable:
+        return take(node, x, axis, range(x.shape[axis])[::-1])
+    return node.add("Reverse", x, axis=axis)
 
 
 def tile(node: Node, x: Blob, axis: int, copies: int) -> Blob:
@@ -115,9 +136,14 @@ def crop(node: Node, x: Blob, starts: Sequence[int], sizes: Sequence[int]) -> Bl
 
 def transpose(node: Node, x: Blob, order: Sequence[int]) -> Blob:
     shape = [x.shape[axis] for axis in order]
+    source, before = node.draft.moved.get(x, (x, None))
+    if before is not None:
+        x, order = source, [before[axis] for axis in order]
     moving = [axis for axis in order if x.shape[axis] > 1]
     if order[0] == 0 and moving == sorted(moving):
         return reshape(node, x, shape)
     if node.draft.portable:
         node.refuse("a transposition among BVLC's layers, which lack Permute")
-    return node.add("Permute", x, top=shape, order=list(order))
+    y = node.add("Permute", x, top=shape, order=list(order))
+    node.draft.moved[y] = x, order
+    return y

@@ -15,10 +15,13 @@ from .draft import Blob, Draft, Shape
 Value: TypeAlias = Blob | NDArray[Any]
 
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
-_WEIGHTED = ("BatchNormalization", "Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu")
+_WEIGHTED = (
+    *("BatchNormalization", "LayerNormalization", "RMSNormalization"),
+    *("Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu"),
+)
 _PARAMETER = re.compile(r"(?<![a-z])(weight|bias|gamma|beta|layer_scale|embed|token)[^./]*$", re.I)
 # Layers that as a rule only help a node's main layer, and so leave its name to that.
-_HELPERS = ("Concat", "Flatten", "Permute", "Reshape", "Slice", "Tile")
+_HELPERS = ("Concat", "Flatten", "Parameter", "Permute", "Reshape", "Reverse", "Slice", "Tile")
 
 
 def op_name(node: onnx.NodeProto) -> str:
@@ -89,6 +92,18 @@ class Node:
             self.refuse(f'its input "{self.proto.input[index]}" depending on the data')
         return value
 
+    def maker(self, name: str) -> "Node | None":
+        """The node that computes the blob of that name. Those that change nothing are skipped."""
+        proto = self.draft.imported.get(name)
+        if proto is None:
+            return None
+        if self.values[name] is self.values.get(proto.input[0]):
+            return self.maker(proto.input[0])
+        return Node(proto, self.values, self.draft, self.opset)
+
+    def with_inputs(self, *names: str) -> "Node":
+        return Node(onnx.NodeProto(input=names), self.values, self.draft, self.opset)
+
     def is_stored(self, index: int) -> bool:
         """Whether an input comes from the model's initializers, which is where parameters are."""
         return bool(self.draft.stored.get(self.proto.input[index]))
@@ -126,11 +141,18 @@ class Node:
         `learned` says for each of the `weights` whether it learns. By default none does.
         """
         shape = bottoms[0].shape if top is None else tuple(top)
-        name = self._name_for(kind)
-        return self.draft.add(name, kind, bottoms, [shape], weights, learned, fields)[0]
+        return self.add_many(kind, bottoms, [shape], weights, learned, **fields)[0]
 
-    def add_many(self, kind: str, bottom: Blob, tops: list[Shape], **fields: Any) -> list[Blob]:
-        return self.draft.add(self._name_for(kind), kind, [bottom], tops, (), (), fields)
+    def add_many(
+        self,
+        kind: str,
+        bottoms: Sequence[Blob],
+        tops: Sequence[Shape],
+        weights: Sequence[NDArray[Any]] = (),
+        learned: Sequence[bool] = (),
+        **fields: Any,
+    ) -> list[Blob]:
+        return self.draft.add(self._name_for(kind), kind, bottoms, tops, weights, learned, fields)
 
     def _name_for(self, kind: str) -> str:
         if kind in _HELPERS:

@@ -43,14 +43,26 @@ def _standardize(node: Node, x: Blob, axes: Sequence[int]) -> Blob:
     return multiply(node, centred, power(node, variance, -0.5, shift=node.get("epsilon", 1e-5)))
 
 
+def layer_norm(node: Node, kind: str, x: Blob, first: int, count: int, eps: float) -> Blob:
+    """Without a scale or a bias. Those that follow join it when the net is tidied."""
+    fields = {} if first == x.ndim - 1 else {"axis": first, "num_axes": count}
+    return node.add(kind, x, eps=eps, scale_term=False, bias_term=False, **fields)
+
+
+def group_norm(node: Node, x: Blob, groups: int, eps: float) -> Blob:
+    return node.add("GroupNorm", x, group=groups, eps=eps, scale_term=False, bias_term=False)
+
+
 @imports("InstanceNormalization", "GroupNormalization")
 def _instance_norm(node: Node) -> Blob:
     batch, channels, *image = node.x.shape
-    groups = node.get("num_groups", channels)
-    x = node.x
-    if groups != channels:
-        x = moves.reshape(node, x, (batch, groups, math.prod(x.shape[1:]) // groups, 1))
-    y = moves.reshape(node, _standardize(node, x, range(2, x.ndim)), node.x.shape)
+    x, groups = node.x, node.get("num_groups", channels)
+    if node.draft.portable:
+        if groups != channels:
+            x = moves.reshape(node, x, (batch, groups, math.prod(x.shape[1:]) // groups, 1))
+        y = moves.reshape(node, _standardize(node, x, range(2, x.ndim)), node.x.shape)
+    else:
+        y = group_norm(node, x, groups, node.get("epsilon", 1e-5))
     scale, shift = (
         np.repeat(each, channels // each.size).reshape(channels, *[1] * len(image))
         for each in (node.constant(1), node.constant(2))
@@ -58,10 +70,17 @@ def _instance_norm(node: Node) -> Blob:
     return add(node, multiply(node, y, scale, node.is_stored(1)), shift, node.is_stored(2))
 
 
-@imports("LayerNormalization")
+@imports("LayerNormalization", "RMSNormalization")
 def _layer_norm(node: Node) -> Blob:
-    axes = range(moves.axis_of(node.x, node.get("axis", -1)), node.x.ndim)
-    y = multiply(node, _standardize(node, node.x, axes), node.input(1), node.is_stored(1))
+    x, kind = node.x, node.proto.op_type.removesuffix("alization")
+    first = moves.axis_of(x, node.get("axis", -1))
+    if not node.draft.portable:
+        y = layer_norm(node, kind, x, first, x.ndim - first, node.get("epsilon", 1e-5))
+    elif kind == "LayerNorm":
+        y = _standardize(node, x, range(first, x.ndim))
+    else:
+        node.refuse("RMSNorm among BVLC's layers")
+    y = multiply(node, y, node.input(1), node.is_stored(1))
     return add(node, y, node.input(2), node.is_stored(2)) if node.has(2) else y
 
 

@@ -14,6 +14,11 @@ _BIASED = {
     "InnerProduct": "inner_product_param",
     "Scale": "scale_param",
 }
+_NORMS = {
+    "GroupNorm": "group_norm_param",
+    "LayerNorm": "layer_norm_param",
+    "RMSNorm": "rms_norm_param",
+}
 # Which layers may overwrite whose top. In BVLC Caffe, any other pair may spoil a gradient.
 _LINEAR = (*_BIASED, "BatchNorm", "Bias")
 _IN_PLACE_AFTER = {
@@ -47,8 +52,7 @@ def tidy(draft: Draft, outputs: Mapping[str, Blob]) -> list[Layer]:
     for layer in net.layers:
         _skip_flatten(net, layer)
         _join_bias(net, layer, draft)
-        if not draft.portable:
-            _join_swish(net, layer)
+        _join_norm_terms(net, layer, draft)
 
     net = _Net(draft, outputs)
     blobs = {name: name for name in net.writers}
@@ -96,14 +100,28 @@ def _join_bias(net: _Net, layer: Layer, draft: Draft) -> None:
         net.writers[writer.top[0]] = writer
 
 
-def _join_swish(net: _Net, layer: Layer) -> None:
-    if layer.type != "Eltwise" or layer.eltwise_param.operation != layer.eltwise_param.PROD:
+def _join_norm_terms(net: _Net, layer: Layer, draft: Draft) -> None:
+    """A Scale or a Bias becomes that term of the normalisation before it."""
+    if layer.type not in ("Scale", "Bias") or len(layer.bottom) != 1 or not layer.top:
         return
-    for x, gate in (layer.bottom, layer.bottom[::-1]):
-        if net.writers[gate].type == "Sigmoid" and net.writers[gate].bottom[0] == x:
-            layer.type, layer.bottom[:] = "Swish", [x]
-            layer.ClearField("eltwise_param")
-            return
+    writer = net.private_writer(layer.bottom[0])
+    if not writer or writer.type not in _NORMS:
+        return
+    p, own = getattr(writer, _NORMS[writer.type]), getattr(layer, f"{layer.type.lower()}_param")
+    rank = len(draft.shapes[layer.name])
+    span = (1, 1) if writer.type == "GroupNorm" else (p.axis % rank, p.num_axes)
+    term = f"{layer.type.lower()}_term"
+    if span != (own.axis, own.num_axes) or p.bias_term or getattr(p, term):
+        return
+    p.ClearField(term)
+    if not getattr(p, term):
+        setattr(p, term, True)
+    while layer.param and len(writer.param) < len(draft.weights[writer.name]):
+        writer.param.add()
+    writer.param.extend(layer.param)
+    draft.weights[writer.name] += draft.weights[layer.name]
+    writer.top[0] = layer.top.pop()
+    net.writers[writer.top[0]] = writer
 
 
 def _may_work_in_place(net: _Net, layer: Layer) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import arithmetic, moves
+from .attention_ops import find_attention, matmul
 from .draft import Blob
 from .node import Node, imports
 from .windows import absorb_padding, read_steps, read_windows, split_padding, window_fields
@@ -122,14 +123,23 @@ def _inner_product(node: Node, matrix: NDArray[Any]) -> Blob:
 
 @imports("Gemm")
 def _gemm(node: Node) -> Blob:
-    if node.get("transA"):
-        node.refuse("transA")
+    if node.get("transA") or isinstance(node.input(1), Blob) or not isinstance(node.input(0), Blob):
+        transposed = bool(node.get("transA")), bool(node.get("transB"))
+        y = matmul(node, node.input(0), node.input(1), transposed)
+        y = arithmetic.power(node, y, scale=node.get("alpha", 1))
+        if not node.has(2):
+            return y
+        addend, beta = node.input(2), node.get("beta", 1)
+        if isinstance(addend, Blob):
+            return arithmetic.add(node, y, arithmetic.power(node, addend, scale=beta))
+        return arithmetic.add(node, y, addend * beta, node.is_stored(2))
     matrix = node.constant(1) if node.get("transB") else node.constant(1).T
     return _inner_product(node, matrix * node.get("alpha") if node.get("alpha", 1) != 1 else matrix)
 
 
 @imports("MatMul")
 def _matmul(node: Node) -> Blob:
-    if node.constant(1).ndim != 2:
-        node.refuse(f"weights with {node.constant(1).ndim} axes")
-    return _inner_product(node, node.constant(1).T)
+    a, b = node.input(0), node.input(1)
+    if isinstance(a, Blob) and not isinstance(b, Blob) and b.ndim == 2:
+        return _inner_product(node, b.T)
+    return (find_attention(node) if len(node.blobs) == 2 else None) or matmul(node, a, b)
