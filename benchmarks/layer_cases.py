@@ -338,12 +338,46 @@ def proposal(draw: Draw) -> LayerCase:
     )
 
 
-PLAIN = "AbsVal BNLL BatchNorm Dropout ELU Exp PReLU ReLU6 Sigmoid Swish TanH"
+def tokens(draw: Draw, width: int, cost: float = 1) -> Shape:
+    rows = max(int(draw.size / max(cost, 1)) // width, 4)
+    count = draw.between(4, min(rows, 600))
+    return (rows // count, count, width)
+
+
+def axes_norm(draw: Draw, settings: str) -> LayerCase:
+    if draw.pick(0, 1):
+        return LayerCase((tokens(draw, draw.channels()),))
+    return LayerCase((draw.image(),), f"{settings} {{ axis: 1 }}")
+
+
+def group_norm(draw: Draw) -> LayerCase:
+    groups = draw.pick(1, 8, 32)
+    image = draw.image(groups * draw.between(1, 16))
+    return LayerCase((image,), f"group_norm_param {{ group: {groups} }}")
+
+
+def attention(draw: Draw) -> LayerCase:
+    heads, depth = draw.between(1, 12), draw.pick(20, 32, 64, 64, 80)
+    return LayerCase((tokens(draw, 3 * heads * depth),), f"attention_param {{ heads: {heads} }}")
+
+
+def mat_mul(draw: Draw) -> LayerCase:
+    depth, columns = draw.channels(), draw.channels()
+    left = tokens(draw, depth, columns / depth)
+    batch = min(left[0], draw.size // (depth * columns) + 1)
+    return LayerCase(((batch, *left[1:]), (batch, depth, columns)))
+
+
+PLAIN = (
+    "AbsVal BNLL BatchNorm DropPath Dropout ELU Exp HardSigmoid HardSwish Mish PReLU ReLU6 Sigmoid "
+    "Swish TanH"
+)
 
 CASES: dict[str, Callable[[Draw], LayerCase]] = {
     **{name: each_element() for name in PLAIN.split()},
     "Accuracy": accuracy,
     "ArgMax": arg_max,
+    "Attention": attention,
     "Axpy": axpy,
     "BN": each_element("bn_param { slope_filler { value: 1 } }"),
     "BatchReindex": lambda draw: select_items(draw, by_index=True),
@@ -370,6 +404,9 @@ CASES: dict[str, Callable[[Draw], LayerCase]] = {
         'formula_param { expression: "x * (1 + erf(x / sqrt(2))) / 2" }',
         'formula_param { expression: "x + a * sin(x)^2" parameter { name: "a" } }',
     ),
+    "GELU": one_of("", "gelu_param { approximate: TANH }"),
+    "GRU": recurrent,
+    "GroupNorm": group_norm,
     "HingeLoss": matrix_loss,
     "Im2col": enlarged(9, "convolution_param { kernel_size: 3 pad: 1 }"),
     "InfogainLoss": infogain_loss,
@@ -383,8 +420,10 @@ CASES: dict[str, Callable[[Draw], LayerCase]] = {
     "LRN": one_of("", "lrn_param { local_size: 3 norm_region: WITHIN_CHANNEL }"),
     "LSTM": recurrent,
     "LSTMUnit": lstm_unit,
+    "LayerNorm": lambda draw: axes_norm(draw, "layer_norm_param"),
     "Log": each_element("log_param { shift: 100 }"),
     "MVN": one_of("", "mvn_param { across_channels: true }"),
+    "MatMul": mat_mul,
     "MultinomialLogisticLoss": matrix_loss,
     "NdConvolution": nd_convolution,
     "NdPooling": nd_pooling,
@@ -394,6 +433,7 @@ CASES: dict[str, Callable[[Draw], LayerCase]] = {
     "Pooling": pooling,
     "Power": one_of("power_param { power: 2 }", "power_param { power: 0.75 shift: 100 }"),
     "Proposal": proposal,
+    "RMSNorm": lambda draw: axes_norm(draw, "rms_norm_param"),
     "RNN": recurrent,
     "ROIPooling": lambda draw: region_pooling(draw, position_sensitive=False),
     "ReLU": one_of("", "relu_param { negative_slope: 0.1 }"),
@@ -402,6 +442,7 @@ CASES: dict[str, Callable[[Draw], LayerCase]] = {
         (draw.image(4 * draw.between(1, 64), step=2),), "reorg_param { stride: 2 }"
     ),
     "Reshape": each_element("reshape_param { shape { dim: [0, 0, -1, 1] } }"),
+    "Reverse": one_of("", "reverse_param { axis: 3 }"),
     "SPP": lambda draw: LayerCase(
         (draw.image(step=4),), "spp_param { pyramid_height: 3 }", top_rank=2
     ),

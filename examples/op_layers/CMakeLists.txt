@@ -3,4 +3,4 @@ cmake_minimum_required(VERSION 3.18)
 project(Activations LANGUAGES CXX)
 
 find_package(Caffe REQUIRED)
-caffe_add_plugin(activations mish_layer.cpp acon_layer.cpp SCHEMA acon.proto)
+caffe_add_plugin(activations serf_layer.cpp acon_layer.cpp SCHEMA acon.proto)

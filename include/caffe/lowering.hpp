@@ -1,10 +1,10 @@
 // An element-wise layer as one function, which a net compiles together with its neighbours:
 //
-//   static void LowerMish(caffe::Lowering& layer) {
+//   static void LowerSerf(caffe::Lowering& layer) {
 //     const caffe::Expr x = layer.Bottom();
-//     layer.SetTop(0, x * Tanh(Softplus(x)));
+//     layer.SetTop(0, x * Erf(Softplus(x)));
 //   }
-//   REGISTER_OP_LAYER(Mish, LowerMish);
+//   REGISTER_OP_LAYER(Serf, LowerSerf);
 //
 // docs/reference/plugins.md describes it.
 #pragma once

@@ -38,7 +38,7 @@ class Trained:
     def gives_features(self) -> bool:
         """Whether it ends as those of the zoo's models do that have no classifier."""
         last = self.definition.layer[-1]
-        return last.type == "Flatten" and last.top == [FEATURES]
+        return (last.type, *last.top) == ("Flatten", FEATURES)
 
     def weights(self) -> Path:
         """Its own, which for a model of the zoo may mean a download."""

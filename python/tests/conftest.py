@@ -25,6 +25,7 @@ def pytest_addoption(parser):
     add("--deploy-nets", action="append", **paths, help="a deploy net or a folder of them")
     add("--gradients-net", action="append", **paths, help="PROTOTXT[:BATCH] of a classifier")
     add("--photograph", action="append", **paths, help="FILE[=WORD], with a word of its class")
+    add("--timm-seed", type=int, help="draws the architectures of timm to import")
     add("--nvcaffe", **paths, help="a checkout of NVIDIA/caffe")
     add("--fashion-mnist", **paths, help="the folder of Fashion-MNIST's .gz files")
 

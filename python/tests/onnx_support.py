@@ -72,3 +72,23 @@ def model(body, opset=18, x="N, 4, 7, 6", outputs="y", **constants):
         array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
         made.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
     return made
+
+
+def losses(prototxt, weights, batch=8, steps=20, rate=1e-4):
+    """Trains on one batch of noise, and returns the first loss and the last."""
+    net = caffe.read_net(prototxt)
+    images, scores = net.layer[0].top[0], net.layer[-1].top[0]
+    net.layer[0].input_param.shape[0].dim[0] = batch
+    net.layer.add(name="label", type="Input", top=["label"]).input_param.shape.add(dim=[batch])
+    net.layer.add(name="loss", type="SoftmaxWithLoss", bottom=[scores, "label"], top=["loss"])
+    settings = f'type: "Adam" base_lr: {rate} momentum: 0.9 lr_policy: "fixed" random_seed: 1'
+    solver = caffe.get_solver(settings, net=net)
+    solver.net.copy_from(weights)
+    solver.net.set_lean()
+    blobs = solver.net.blobs
+    blobs[images].data[...] = np.random.default_rng(0).standard_normal(tuple(blobs[images].shape))
+    blobs["label"].data[...] = np.arange(batch) % 10
+    solver.step(1)
+    first = blobs["loss"].data.item()
+    solver.step(steps - 1)
+    return first, blobs["loss"].data.item()

@@ -81,6 +81,7 @@ def test_op_layers_have_gradients_and_parameters_and_are_exported(built, device)
     pytest.importorskip("onnxruntime")
     Path("net.prototxt").write_text(ACTIVATED)
     built.python(f"""
+        import math
         import caffe.onnx
         caffe.load_plugin({str(built.activations)!r})
         caffe.set_mode_{device}()
@@ -97,7 +98,7 @@ def test_op_layers_have_gradients_and_parameters_and_are_exported(built, device)
         def check(got, want):
             assert np.linalg.norm(got - want) < 1e-5 * np.linalg.norm(want)
 
-        check(net.blobs["a"].data, plain * np.tanh(np.log1p(np.exp(plain))))
+        check(net.blobs["a"].data, plain * np.vectorize(math.erf)(np.log1p(np.exp(plain))))
         b = net.blobs["b"].data
         gap = (upper - lower) * b
         gate = 1 / (1 + np.exp(-1.5 * gap))
@@ -119,9 +120,9 @@ def test_an_op_layer_is_inside_the_convolution_wherever_a_builtin_one_is(built, 
         return re.findall(r"\bconv\d(?: \+ \w+)*", done.stdout)
 
     layers = layers_of_convolutions(ACTIVATED)
-    assert layers == layers_of_convolutions(ACTIVATED.replace('"Mish"', '"ELU"'))
+    assert layers == layers_of_convolutions(ACTIVATED.replace('"Serf"', '"ELU"'))
     # A CPU without tuned kernels fuses neither.
-    assert "conv1 + mish" in layers or (device == "cpu" and "conv1" in layers)
+    assert "conv1 + serf" in layers or (device == "cpu" and "conv1" in layers)
 
 
 def test_an_op_layers_error_names_the_line(built):

@@ -45,6 +45,28 @@ LAYERS = [
     ("Eltwise", "eltwise_param { coeff: [1, -2, 0.5] }", [IMAGE] * 3),
     ("Eltwise", "eltwise_param { operation: PROD }", [IMAGE] * 2),
     ("Eltwise", "eltwise_param { operation: MAX }", [IMAGE] * 3),
+    ("Eltwise", "eltwise_param { operation: PROD }", [(2, 1, 7, 1), (2, 4, 1, 6)]),
+    *((kind, "") for kind in ("GELU", "HardSwish", "Mish", "DropPath", "LayerNorm", "RMSNorm")),
+    ("GELU", "gelu_param { approximate: TANH }"),
+    ("HardSigmoid", "hard_sigmoid_param { alpha: 0.4 beta: 0.3 }"),
+    ("LayerNorm", "layer_norm_param { axis: 1 eps: 0.1 bias_term: false }"),
+    ("LayerNorm", "layer_norm_param { axis: 2 num_axes: -1 scale_term: false }"),
+    ("GroupNorm", "group_norm_param { group: 2 }"),
+    ("GroupNorm", "group_norm_param { group: 4 }"),
+    ("MatMul", "mat_mul_param { transpose_b: true }", [IMAGE, (2, 1, 5, 6)]),
+    ("MatMul", "mat_mul_param { transpose_a: true }", [(2, 3, 4), (2, 3, 5)]),
+    ("Attention", "attention_param { heads: 2 }", [(2, 5, 12)]),
+    (
+        "Attention",
+        "attention_param { scale: 0.3 }",
+        [(2, 5, 4), (2, 3, 4), (2, 3, 6), (2, 1, 5, 3)],
+    ),
+    *(
+        ("Attention", f"attention_param {{ heads: 2 {more} }}", [(2, 4, 7, 12)])
+        for more in ("", "window: 2", "window: 3 shift: 1 relative_position_bias: true")
+    ),
+    ("Reverse", "reverse_param { axis: 2 }"),
+    ("Tile", "tile_param { axis: 2 }", [(2, 4, 1, 6), IMAGE]),
     ("Convolution", conv("kernel_size: 3 stride: 2 pad: 2 dilation: 2 group: 2")),
     ("Convolution", conv("kernel_h: 1 kernel_w: 3 pad_w: 1 bias_term: false"), [IMAGE] * 2, 2),
     ("Convolution", conv("kernel_size: [2, 3, 1] stride: [1, 2, 1]"), [(2, 2, 4, 5, 3)]),
@@ -100,6 +122,8 @@ LAYERS = [
     ("LSTM", recurrent("expose_hidden: true"), [(4, 2, 5), (4, 2), (2, 6), *[(1, 2, 3)] * 2], 3),
     ("RNN", recurrent(), [(4, 2, 5), (4, 2), (2, 6)]),
     ("RNN", recurrent("expose_hidden: true"), [(1, 2, 5), (1, 2), (1, 2, 3)], 2),
+    ("GRU", recurrent(), [(4, 2, 5), (4, 2), (2, 6)]),
+    ("GRU", recurrent("expose_hidden: true"), [(3, 2, 5), (3, 2), (1, 2, 3)], 2),
     ("LSTMUnit", "", [(1, 2, 3), (1, 2, 12), (1, 2)], 2),
 ]
 

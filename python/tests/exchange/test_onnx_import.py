@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 import caffe
-from onnx_support import assert_agrees, exported, model
+from onnx_support import assert_agrees, exported, model, one_layer
 from support import ROOT
 
 onnx = pytest.importorskip("onnx")
 pytestmark = pytest.mark.filterwarnings("error::caffe.onnx.ConversionWarning")
 
 BVLC_LACKS = ("Clip", "Swish", "Permute", "round_mode", "Interpolate", "prefer_first", "Formula")
+BVLC_LACKS += ("GELU", "HardSigmoid", "Mish")
 
 
 def row(*body, **settings):
@@ -104,6 +105,30 @@ GRAPHS = [
     row("y = InstanceNormalization <epsilon = 0.1> (x, s, b)", s=(4,), b=(4,)),
     row("y = GroupNormalization <num_groups = 2> (x, s, b)", opset=21, s=(4,), b=(4,)),
     row("y = LayerNormalization <axis = -2> (x, s, b)", s=(7, 6), b=(7, 6)),
+    row("y = RMSNormalization(x, s)", opset=23, s=(6,)),
+    row("t = Transpose <perm = [0, 1, 3, 2]> (x)", "y = MatMul(x, t)"),
+    row("y = MatMul(w, x)", w=(4, 2, 7)),
+    row("y = MatMul(x, w)", w=(6,)),
+    row('y = Einsum <equation = "nchw,ncvw->nvch"> (x, x)'),
+    row("y = Attention <is_causal = 1> (x, x, x)", opset=23),
+    row("y = Attention <scale = 0.3> (x, x, x, m)", opset=23, m=(4, 7, 7)),
+    *(
+        row(
+            "t = Transpose <perm = [1, 0, 2]> (x)",
+            f's = {op} <hidden_size = 3, direction = "{way}"{more}> (t, w, r, b)',
+            "y = Transpose <perm = [2, 0, 1, 3]> (s)",
+            x="N, 4, 5",
+            w=(ways, 3 * gates, 5),
+            r=(ways, 3 * gates, 3),
+            b=(ways, 6 * gates),
+        )
+        for op, gates, more in [
+            ("LSTM", 4, ""),
+            ("GRU", 3, ""),
+            ("GRU", 3, ", linear_before_reset = 1"),
+        ]
+        for way, ways in [("forward", 1), ("reverse", 1), ("bidirectional", 2)]
+    ),
     row("y = LRN <size = 3, alpha = 0.5, bias = 2.0> (x)"),
     *(row(f"y = {op}(x)", opset=opset) for op in ("Softmax", "LogSoftmax") for opset in (11, 13)),
     row("big = Mul(x, c)", "y = LogSoftmax <axis = 1> (big)", c=200.0),
@@ -203,20 +228,51 @@ def test_portable_net_has_nothing_that_bvlc_lacks():
 
 
 @pytest.mark.parametrize(
-    "body",
+    ("body", "kind"),
     [
-        *(f"y = {op}(x)" for op in ("HardSigmoid", "HardSwish", "Mish", "Softsign")),
-        'y = Gelu <approximate = "tanh"> (x)',
-        "e = Exp(x) y = Div(x, e)",
-        "e = Tanh(x) y = Min(x, e)",
+        *((f"y = {op}(x)", op) for op in ("HardSigmoid", "HardSwish", "Mish")),
+        ('y = Gelu <approximate = "tanh"> (x)', "GELU"),
+        ("y = Softsign(x)", "Formula"),
+        ("e = Exp(x) y = Div(x, e)", "Formula"),
+        ("e = Tanh(x) y = Min(x, e)", "Formula"),
     ],
 )
-def test_op_without_a_layer_is_one_formula_or_if_portable_older_layers(body):
+def test_op_is_one_layer_or_if_portable_older_layers(body, kind):
     source = model(body, opset=20)
-    assert types(caffe.onnx.import_net(source))[body.count(") y") :] == ["Formula"]
+    assert types(caffe.onnx.import_net(source))[body.count(") y") :] == [kind]
     portable = caffe.onnx.import_net(source, portable=True)
     assert not any(word in str(portable.definition) for word in BVLC_LACKS)
     assert_agrees(portable, batch=2)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        ("GELU",),
+        ("GELU", "gelu_param { approximate: TANH }"),
+        ("Mish",),
+        ("HardSwish",),
+        ("LayerNorm",),
+        ("LayerNorm", "layer_norm_param { axis: 1 }"),
+        ("RMSNorm",),
+        ("Attention", "attention_param { heads: 2 }", [(2, 5, 12)]),
+        ("Attention", "", [(2, 5, 4), (2, 3, 4), (2, 3, 6)]),
+    ],
+    ids=lambda layer: layer[0],
+)
+def test_a_layer_that_is_spelled_out_is_found_again(layer):
+    back = caffe.onnx.import_net(exported(one_layer(*layer)).model)
+    moves = ("Input", "Permute", "Reshape")
+    assert [kind for kind in types(back) if kind not in moves] == [layer[0]]
+    assert_agrees(back, batch=3)
+
+
+def test_it_says_when_batch_norms_have_been_folded_away():
+    source = model("y = Conv(x, w, b)", **FILTERS)
+    for index, tensor in enumerate(source.graph.initializer, 1):
+        source.graph.node[0].input[index] = tensor.name = f"onnx::Conv_{index}"
+    with pytest.warns(caffe.onnx.ConversionWarning, match="folded 1 .*do_constant_folding=False"):
+        caffe.onnx.import_net(source)
 
 
 def test_portable_net_refuses_what_only_a_formula_can_say():
@@ -320,7 +376,8 @@ def test_batch_that_cannot_be_freed_is_reported():
         ("e = Ceil(x) f = Ceil(e) y = Floor(f)", {}, r'of Ceil \(node "e"\), Floor \(node "y"\)$'),
         ("y = my.Relu(x)", {}, r'my\.Relu \(node "y"\)'),
         ("n = RandomNormal <shape = [1]> () y = Add(x, n)", {}, "RandomNormal"),
-        ("y = MatMul(x, x)", {}, r'MatMul \(node "y"\).*"x" depending on the data'),
+        ("y = Conv(x, x)", {}, r'Conv \(node "y"\).*"x" depending on the data'),
+        ("y = MatMul(x, x)", {}, r'MatMul \(node "y"\) does not fit.*row of 6 meets a column of 7'),
         ("y = Cast <to = 7> (x)", {}, "a cast to INT64"),
         ("p, y = MaxPool <kernel_shape = [2, 2]> (x)", {}, "MaxPool.*its output 2"),
         ("y = MaxPool <kernel_shape = [2, 2], dilations = [2, 2]> (x)", {}, "dilated"),

@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 
 import caffe
+from onnx_support import losses
 
 torch = pytest.importorskip("torch")
 torchvision = pytest.importorskip("torchvision")
-pytest.importorskip("caffe.onnx", exc_type=ImportError)
 
 SIZE = 64
-SOLVER = 'type: "Adam" base_lr: 0.0001 momentum: 0.9 lr_policy: "fixed" random_seed: 1'
 MODELS = ["resnet18", "mobilenet_v2", "squeezenet1_1", "densenet121"]
 FREE = {"input_names": ["data"], "dynamic_axes": {"data": {0: "batch"}}}
 EXPORTERS = {
@@ -39,25 +38,6 @@ def random_model(name):
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 0.1
     return model.eval()
-
-
-def losses(prototxt, weights, batch=8, steps=20):
-    """Trains on one batch of noise, and returns the first loss and the last."""
-    net = caffe.read_net(prototxt)
-    images, scores = net.layer[0].top[0], net.layer[-1].top[0]
-    net.layer[0].input_param.shape[0].dim[0] = batch
-    net.layer.add(name="label", type="Input", top=["label"]).input_param.shape.add(dim=[batch])
-    net.layer.add(name="loss", type="SoftmaxWithLoss", bottom=[scores, "label"], top=["loss"])
-    solver = caffe.get_solver(SOLVER, net=net)
-    solver.net.copy_from(weights)
-    solver.net.set_lean()
-    blobs = solver.net.blobs
-    blobs[images].data[...] = np.random.default_rng(0).standard_normal(tuple(blobs[images].shape))
-    blobs["label"].data[...] = np.arange(batch) % 10
-    solver.step(1)
-    first = blobs["loss"].data.item()
-    solver.step(steps - 1)
-    return first, blobs["loss"].data.item()
 
 
 @pytest.mark.filterwarnings("ignore")

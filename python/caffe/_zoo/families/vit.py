@@ -2,6 +2,7 @@
 
 import math
 import re
+from typing import Any
 
 import numpy as np
 
@@ -44,7 +45,7 @@ def _tokens(net: Writer, x: Top, antialias: bool) -> Top:
 
     table = net.parameter("pos_embed", grid.swapaxes(1, 2).reshape(1, -1, side, side))
     sharpness = {"antialias": True, "cubic_coefficient": -0.5, "exclude_outside": True}
-    fields = sharpness if antialias else {}
+    fields: dict[str, Any] = sharpness if antialias else {}
     table = net.add("pos_embed.resized", "Interpolate", table, patches, mode="CUBIC", **fields)
     x = net.add("patches", "Eltwise", patches, table)
     x = net.add("patches.flat", "Flatten", x, axis=2)
@@ -64,9 +65,10 @@ def _encoder(net: Writer, x: Top, heads: int, eps: float, antialias: bool) -> To
 
     is_distilled = net.has("head_dist")
     if is_distilled:  # The mean of two heads is one product with both tokens.
-        both = [net.take(f"{head}.weight", 2) for head in ("head", "head_dist")]
-        net.tensors["head.weight"] = np.concatenate(both, axis=1) / 2
-        net.tensors["head.bias"] = (net.take("head.bias", 1) + net.take("head_dist.bias", 1)) / 2
+        halves = [net.take(f"{head}.weight", 2) / 2 for head in ("head", "head_dist")]
+        net.tensors["head.weight"] = np.concatenate(halves, axis=1, dtype=np.float32)
+        biases = [net.take(f"{head}.bias", 1) for head in ("head", "head_dist")]
+        net.tensors["head.bias"] = np.mean(biases, axis=0)
     x = net.first_tokens("class_token", x, 2 if is_distilled else 1)
     return net.classifier("head", blocks.norm("norm", x))
 

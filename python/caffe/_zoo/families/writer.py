@@ -126,8 +126,8 @@ class Writer:
         return self._product(module, "InnerProduct", x, outputs, **fields)
 
     def first_tokens(self, name: str, x: Top, count: int) -> Top:
-        first: Top
-        first, rest = layers.Slice(x, slice_point=count, ntop=2)
+        parts: tuple[Top, Top] = layers.Slice(x, slice_point=count, ntop=2)
+        first, rest = parts
         self.spec[name], self.spec[f"{name}.rest"] = first, rest
         self.spec[f"{name}.unused"] = layers.Silence(rest, ntop=0)
         self.channels[first] = self.channels[x]

@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 
 from ... import _core
 from .._names import Names
-from .free_sizes import Free, Shape
+from .free_sizes import Free, Shape, product
 
 # The first in which Softmax takes one axis. Older runtimes read it, and its file version.
 OPSET, IR_VERSION = 13, 7
@@ -54,10 +54,15 @@ class Graph:
         self._transposed[y] = source, order
         return y
 
-    def input_with(self, size: Free) -> tuple[str, int] | None:
-        """An input that has this size, and the axis."""
-        places = ((name, x.index(size)) for name, x in self._inputs.items() if size in x)
-        return next(places, None)
+    def input_with(self, size: Free) -> tuple[str, int, int] | None:
+        """An input and an axis whose size, times a factor, is this one; and that factor."""
+        for name, shape in self._inputs.items():
+            for axis, own in enumerate(shape):
+                if isinstance(own, Free):
+                    factor = size.trials[0] // own.trials[0]
+                    if product([own, factor]) == size:
+                        return name, axis, factor
+        return None
 
     def _value(self, stem: str, operand: Operand) -> str:
         if isinstance(operand, str):

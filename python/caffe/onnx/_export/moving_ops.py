@@ -41,8 +41,9 @@ def _tile(op: Op) -> str:
     tiles = op["tiles"]
     changes = [old != new for old, new in zip(op.shape, op.result_shape, strict=True)]
     if isinstance(tiles, Free) and (source := op.graph.input_with(tiles)):
-        name, axis = source
+        name, axis, factor = source
         size = op.slice(op.add("Shape", name), 0, axis, axis + 1)
+        size = size if factor == 1 else op.add("Mul", size, [factor])
         counts = op.add("Concat", *(size if each else [1] for each in changes), axis=0)
         return op.add("Tile", op.x, counts)
     return op.add("Tile", op.x, op.fixed(tiles if each else 1 for each in changes))

@@ -182,8 +182,8 @@ def _warn_of_folding(graph: onnx.GraphProto) -> None:
     )
     if folded:
         message = (
-            f"the exporter has folded {folded} BatchNorms into their convolutions, so the net would "
-            "train without them; to keep them, give torch.onnx.export dynamo=False and "
+            f"the exporter has folded {folded} BatchNorms into their convolutions, so the net "
+            "would train without them; to keep them, give torch.onnx.export dynamo=False and "
             "do_constant_folding=False"
         )
         warnings.warn(message, ConversionWarning, stacklevel=3)

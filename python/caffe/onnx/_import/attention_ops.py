@@ -1,5 +1,6 @@
 """Products of two blobs, and the attention that they often spell out."""
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -24,16 +25,17 @@ def matmul(node: Node, a: Value, b: Value, transposed: tuple[bool, bool] = (Fals
     factors, shapes = [], []
     for value, stretched, swap in zip((a, b), (0, 1), transposed, strict=True):
         x = value if isinstance(value, Blob) else moves.parameter(node, value, node.has_parameter())
-        factors.append(
-            moves.reshape(node, x, np.insert(x.shape, stretched, 1)) if x.ndim == 1 else x
-        )
-        *batch, rows, columns = factors[-1].shape
+        if x.ndim == 1:
+            x = moves.reshape(node, x, np.insert(x.shape, stretched, 1).tolist())
+        factors.append(x)
+        *batch, rows, columns = x.shape
         shapes.append((batch, (columns, rows) if swap else (rows, columns)))
     (first, (rows, depth)), (second, (other_depth, columns)) = shapes
     if depth != other_depth:
         raise ValueError(f"a row of {depth} meets a column of {other_depth}")
     outer = np.broadcast_shapes(tuple(first), tuple(second))
-    fields = {f"transpose_{x}": True for x, swap in zip("ab", transposed, strict=True) if swap}
+    swapped = itertools.compress(("transpose_a", "transpose_b"), transposed)
+    fields: dict[str, Any] = dict.fromkeys(swapped, True)
     y = node.add("MatMul", *factors, top=(*outer, rows, columns), **fields)
     return moves.reshape(node, y, [*outer, *[rows] * (a.ndim > 1), *[columns] * (b.ndim > 1)])
 
@@ -130,7 +132,7 @@ def _attend(
     top = (*bottoms[0].shape[:2], bottoms[-1].shape[2] // parts)
     is_usual = math.isclose(scale**-2, bottoms[0].shape[2] / parts / heads, rel_tol=1e-5)
     biases = [_bias(node, terms, bottoms[0], learns)] if terms else []
-    fields = {} if is_usual and scale > 0 else {"scale": scale}
+    fields: dict[str, Any] = {} if is_usual and scale > 0 else {"scale": scale}
     return node.add("Attention", *bottoms, *biases, top=top, heads=heads, **fields)
 
 
@@ -168,7 +170,7 @@ def find_attention(node: Node) -> Blob | None:
     if {x.shape[:-2] for x in parts} != {softmax.x.shape[:-2]}:
         return None
     heads = parts[0].shape[1] if rank == 4 else 1
-    orders = (
+    orders: list[tuple[int, ...]] = (
         [_BY_TOKEN, (0, 3, 1, 2), _BY_TOKEN] if rank == 4 else [(0, 1, 2), (0, 2, 1), (0, 1, 2)]
     )
     bottoms, factor = _bottoms(node, [*product.proto.input, node.proto.input[1]], orders)
@@ -226,14 +228,15 @@ def _einsum(node: Node) -> Blob:
     sizes = dict(zip(a + b, node.input(0).shape + node.input(1).shape, strict=True))
     batch, rows = ([x for x in result if x in a and (x in b) == both] for both in (True, False))
     columns, depth = [x for x in result if x not in a], [x for x in a if x not in result]
-    factors = []
+    factors: list[Value] = []
     for index, groups in enumerate(((rows, depth), (depth, columns))):
-        x, order = node.input(index), [letters[index].index(c) for c in batch + sum(groups, [])]
+        x = node.input(index)
+        order = [letters[index].index(c) for c in itertools.chain(batch, *groups)]
         shape = [sizes[c] for c in batch] + [math.prod(sizes[c] for c in run) for run in groups]
         if isinstance(x, Blob):
             factors.append(moves.reshape(node, moves.transpose(node, x, order), shape))
         else:
             factors.append(x.transpose(order).reshape(shape))
     made = batch + rows + columns
-    y = moves.reshape(node, matmul(node, *factors), [sizes[c] for c in made])
+    y = moves.reshape(node, matmul(node, factors[0], factors[1]), [sizes[c] for c in made])
     return moves.transpose(node, y, [made.index(c) for c in result])

@@ -45,7 +45,7 @@ def _standardize(node: Node, x: Blob, axes: Sequence[int]) -> Blob:
 
 def layer_norm(node: Node, kind: str, x: Blob, first: int, count: int, eps: float) -> Blob:
     """Without a scale or a bias. Those that follow join it when the net is tidied."""
-    fields = {} if first == x.ndim - 1 else {"axis": first, "num_axes": count}
+    fields: dict[str, Any] = {} if first == x.ndim - 1 else {"axis": first, "num_axes": count}
     return node.add(kind, x, eps=eps, scale_term=False, bias_term=False, **fields)
 
 

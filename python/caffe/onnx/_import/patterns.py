@@ -7,7 +7,7 @@ that value, a name of _PARTS for any of its patterns, and any other name for one
 import ast
 import functools
 from collections.abc import Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -36,7 +36,7 @@ _GELU = [
     "Mul(x, Mul(0.5, Add({}, 1)))",
     "Mul(x, Add(Mul({}, 0.5), 0.5))",
 ]
-_ACTIVATIONS: list[tuple[str, str, dict[str, str]]] = [
+_ACTIVATIONS: list[tuple[str, str, dict[str, Any]]] = [
     *((form.format("erf"), "GELU", {}) for form in _GELU),
     *((form.format("tanh"), "GELU", {"approximate": "TANH"}) for form in _GELU),
     (
@@ -125,7 +125,7 @@ def find_layer(node: Node, result: Value) -> Blob | None:
         if both := next(filter(None, map(found, patterns)), None):
             return _norm(node, kind, *both)
     if both := found("Reshape(InstanceNormalization(Reshape(x), 1, 0))"):
-        (x, bound), (norm,) = both, _makers(node, both[1], "InstanceNormalization")
+        x, (norm,) = both[0], _makers(node, both[1], "InstanceNormalization")
         batch, groups = norm.x.shape[:2]
         if x.ndim > 1 and batch == x.shape[0] and x.shape[1] % groups == 0:
             return group_norm(node, x, groups, norm.get("epsilon", 1e-5))

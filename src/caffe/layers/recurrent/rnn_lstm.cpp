@@ -77,7 +77,7 @@ class RecurrentLowering {
                                                       {{{2 * width, width}}, {{width, width}}});
     weights = layer_.Emit(core::Concat{0, {2 * width, width, width}},
                           {parts[0], core::kAbsent, parts[1]}, {4 * width, width});
-    inputs.push_back(inputs[Recurrence::kFirstH]);
+    if (inputs.size() > Recurrence::kFirstH) inputs.push_back(inputs[Recurrence::kFirstH]);
   }
 
   void ReadShapes() {
