@@ -437,6 +437,7 @@ CASES: dict[str, Callable[[Draw], LayerCase]] = {
     "RNN": recurrent,
     "ROIPooling": lambda draw: region_pooling(draw, position_sensitive=False),
     "ReLU": one_of("", "relu_param { negative_slope: 0.1 }"),
+    "Quantize": each_element("quantize_param { scale: 0.02 zero_point: 128 }"),
     "Reduction": reduction,
     "Reorg": lambda draw: LayerCase(
         (draw.image(4 * draw.between(1, 64), step=2),), "reorg_param { stride: 2 }"

@@ -42,9 +42,16 @@ typedef struct caffe_options {
   const char* const* outputs;  ///< Names of blobs, ended by a null.
 } caffe_options;
 
+/// An image file's contents, or pixels of 8 bits. The fields are those of Predictor::Picture.
+typedef struct caffe_picture {
+  const void* bytes;
+  size_t size;
+  int height, width, channels, rgb;
+} caffe_picture;
+
 typedef struct caffe_predictor caffe_predictor;
 
-/// `options` may be null, and so may the weights of a net that needs none.
+/// `options` may be null, and so may the weights of a model's folder or of a net that needs none.
 caffe_status caffe_predictor_open(const char* model_file, const char* weights_file,
                                   const caffe_options* options, caffe_predictor** predictor);
 caffe_status caffe_predictor_from_memory(const char* model, size_t model_bytes, const void* weights,
@@ -62,6 +69,13 @@ caffe_status caffe_predictor_input(const caffe_predictor* predictor, size_t inde
 caffe_status caffe_predictor_output(const caffe_predictor* predictor, size_t index,
                                     const char** name, caffe_tensor* tensor);
 
+/// The name of a class, which lasts as long as the predictor. Null if it has none.
+const char* caffe_predictor_label(const caffe_predictor* predictor, size_t index);
+/// Makes the net's input of a batch of pictures. It allocates the values, for caffe_tensor_free.
+caffe_status caffe_predictor_prepare(const caffe_predictor* predictor,
+                                     const caffe_picture* pictures, size_t count,
+                                     caffe_tensor* input);
+
 /// Sets the shapes of `outputs` from those of `inputs`, and runs nothing.
 caffe_status caffe_predictor_shapes(const caffe_predictor* predictor, const caffe_tensor* inputs,
                                     size_t input_count, caffe_tensor* outputs, size_t output_count);
@@ -70,7 +84,7 @@ caffe_status caffe_predictor_shapes(const caffe_predictor* predictor, const caff
 caffe_status caffe_predictor_run(const caffe_predictor* predictor, const caffe_tensor* inputs,
                                  size_t input_count, caffe_tensor* outputs, size_t output_count,
                                  void* stream);
-/// Frees values that caffe_predictor_run allocated, and makes them null again.
+/// Frees values that one of these calls allocated, and makes them null again.
 void caffe_tensor_free(caffe_tensor* tensor);
 
 #ifdef __cplusplus

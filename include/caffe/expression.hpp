@@ -65,6 +65,8 @@ Expr Sigmoid(const Expr& x);
 Expr Erf(const Expr& x);
 Expr Sin(const Expr& x);
 Expr Cos(const Expr& x);
+/// The nearest whole number, or of two the even one. It passes no gradient.
+Expr Round(const Expr& x);
 
 /// `value`, with `derivative` in the place of its derivative by `x`, and no other.
 Expr WithDerivative(const Expr& value, const Expr& x, const Expr& derivative);

@@ -58,9 +58,24 @@ class Predictor {
     std::vector<float> values;
   };
 
-  /// `weights_file` is a .caffemodel or an HDF5 model. It may be empty if the net needs none.
-  Predictor(const std::string& model_file, const std::string& weights_file);
-  Predictor(const std::string& model_file, const std::string& weights_file, const Options& options);
+  /// The caller's memory: an image file's contents, or pixels of 8 bits.
+  struct Picture {
+    const void* bytes = nullptr;
+    /// Of a file. For pixels, the bytes from one row to the next; 0 if there is no gap.
+    std::size_t size = 0;
+    /// Both 0 for a file.
+    int height = 0, width = 0;
+    /// 1, 3, or 4 with the alpha last, which is ignored.
+    int channels = 3;
+    /// Whether red comes first. Otherwise blue does, as in OpenCV.
+    bool rgb = false;
+  };
+
+  /// `model` is a model's folder, a name that `caffe zoo get` has fetched, or a prototxt.
+  /// `weights_file` is a .caffemodel or an HDF5 model; if it is empty, a folder's own are taken.
+  explicit Predictor(const std::string& model) : Predictor(model, "") {}
+  Predictor(const std::string& model, const std::string& weights_file);
+  Predictor(const std::string& model, const std::string& weights_file, const Options& options);
   /// From the contents of a prototxt and of a .caffemodel, which are not needed afterwards.
   static Predictor FromMemory(std::string_view model, std::string_view weights);
   static Predictor FromMemory(std::string_view model, std::string_view weights,
@@ -73,6 +88,8 @@ class Predictor {
   /// The tops of the Input layers, in the prototxt's order.
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
+  /// The lines of the folder's labels.txt, if it has one.
+  const std::vector<std::string>& labels() const;
   /// What inputs of these shapes give. A layer whose top depends on the data, such as
   /// DetectionOutput, has only a placeholder here.
   std::vector<Shape> OutputShapes(const std::vector<Shape>& inputs) const;
@@ -83,6 +100,11 @@ class Predictor {
   /// With only GPU memory on both sides it does not wait: the work is ordered on `stream`.
   void Run(const std::vector<Input>& inputs, std::vector<Output>& outputs,
            CUstream_st* stream = nullptr) const;
+
+  /// The input for a batch of pictures of any sizes, resized and normalised as in training's tests.
+  Tensor Prepare(const std::vector<Picture>& pictures) const;
+  /// Runs the net on that input.
+  std::vector<Tensor> RunPictures(const std::vector<Picture>& pictures) const;
 
  private:
   class Model;

@@ -26,6 +26,13 @@ inline py::str Decoded(const string& text) {
   return py::bytes(text).attr("decode")("utf-8", "backslashreplace");
 }
 
+template <typename Message>
+Message Parsed(const string& bytes) {
+  Message message;
+  if (!message.ParseFromString(bytes)) throw Error("the message does not fit Caffe's schema");
+  return message;
+}
+
 /// A shared or a borrowed reference to an object of the library.
 template <typename T>
 class Ref {
@@ -90,6 +97,7 @@ void BindBlob(py::module_& module);
 void BindDlpack(py::module_& module);
 void BindImages(py::module_& module);
 void BindLayer(py::module_& module);
+void BindModels(py::module_& module);
 void BindNet(py::module_& module);
 void BindOps(py::module_& module);
 void BindParallel(py::module_& module);

@@ -67,6 +67,7 @@ PYBIND11_MODULE(_core, module) {
   BindDlpack(module);
   BindImages(module);
   BindLayer(module);
+  BindModels(module);
   BindNet(module);
   BindOps(module);
   BindSolver(module);

@@ -35,7 +35,7 @@ NetParameter ReadNet(const string& kind, const string& source, SourceLines* line
   } else if (kind == "text") {
     ParseNetText(source, "<string>", &net, lines);
   } else {
-    if (!net.ParseFromString(source)) throw Error("the message does not fit Caffe's schema");
+    net = Parsed<NetParameter>(source);
     UpgradeNetAsNeeded("<message>", &net);
   }
   return net;
@@ -44,8 +44,7 @@ NetParameter ReadNet(const string& kind, const string& source, SourceLines* line
 /// The kernel sizes, strides, pads and dilations of a serialized convolution or pooling layer.
 /// Without the `image`'s spatial sizes, it has as many axes as its settings show.
 vector<vector<int64_t>> ReadWindow(const string& serialized, std::optional<vector<int>> image) {
-  LayerParameter layer;
-  if (!layer.ParseFromString(serialized)) throw Error("the message does not fit Caffe's schema");
+  const auto layer = Parsed<LayerParameter>(serialized);
   if (!layer.type().ends_with("Pooling")) {
     const ConvolutionParameter& p = layer.convolution_param();
     const bool has_pair = p.has_kernel_h() || p.has_stride_h() || p.has_pad_h();

@@ -20,6 +20,7 @@
 #include "caffe/ops/product/attention.hpp"
 #include "caffe/ops/product/im2col.hpp"
 #include "caffe/ops/product/mat_mul.hpp"
+#include "caffe/ops/quantize.hpp"
 #include "caffe/ops/random.hpp"
 #include "caffe/ops/recurrent.hpp"
 #include "caffe/ops/reduce.hpp"
@@ -78,6 +79,8 @@ class Attributes {
     if (const auto* op = If<core::Linear>()) Set("scale", op->scale).Set("shift", op->shift);
     if (const auto* op = If<core::WeightedSum>())
       Set("weights", vector<double>{op->weight_a, op->weight_b});
+    if (const auto* op = If<core::Quantize>())
+      Set("scale", op->grid.scale).Set("zero_point", op->grid.zero_point);
     if (const auto* op = If<core::Fill>()) Set("uniform", op->kind == core::Fill::Kind::kUniform);
     if (const auto* op = If<core::Region>()) {
       vector<vector<int64_t>> extents;
@@ -148,6 +151,8 @@ class Attributes {
       Set("heads", op->heads).Set("scale", op->scale);
       Set("window", op->window).Set("shift", op->shift);
     }
+    if (const auto* op = If<core::QuantizeWeights>())
+      Set("bits", op->bits).Set("scales", op->scales);
     if (const auto* op = If<core::Recurrence>()) Set("cell", static_cast<int>(op->cell));
   }
 
@@ -235,8 +240,7 @@ py::dict LowerLayer(const LayerRef& layer, const vector<vector<int>>& bottom_sha
 void BindOps(py::module_& module) {
   module.def("is_builtin_layer_type", &core::IsBuiltinLayerType);
   module.def("is_op_layer", [](const string& serialized) {
-    LayerParameter param;
-    if (!param.ParseFromString(serialized)) throw Error("the message does not fit Caffe's schema");
+    const auto param = Parsed<LayerParameter>(serialized);
     return OpsOf(*LayerRegistry<float>::CreateLayer(param)) != nullptr;
   });
   module.def("lower_layer", &LowerLayer);

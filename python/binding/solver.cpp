@@ -53,7 +53,7 @@ py::bytes ReadSolver(const string& kind, const string& source) {
   } else if (kind == "text") {
     ParseSolverText(source, "<string>", &param);
   } else {
-    if (!param.ParseFromString(source)) throw Error("the message does not fit Caffe's schema");
+    param = Parsed<SolverParameter>(source);
     UpgradeSolverAsNeeded("<message>", &param);
   }
   return param.SerializeAsString();

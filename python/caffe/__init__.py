@@ -52,6 +52,7 @@ from ._wrappers._blob import Blob
 from ._wrappers._nccl import NCCL, use_launcher_rank
 from ._wrappers._net import Net
 from ._wrappers._plugins import load_plugin
+from ._wrappers._predictor import Predictor
 from ._wrappers._solver import (
     AdaDeltaSolver,
     AdaGradSolver,
@@ -93,6 +94,7 @@ __all__ = [
     "Net",
     "NetError",
     "NetSpec",
+    "Predictor",
     "RMSPropSolver",
     "RankError",
     "SGDSolver",

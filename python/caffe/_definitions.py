@@ -4,7 +4,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from . import _core
+from ._names import Names
 from .proto import caffe_pb2
+
+# Layers that only move, select or average their bottoms' values.
+_KEEP_PROBABILITIES = frozenset(
+    "Clip Concat Dropout Eltwise Flatten Permute Pooling Power Reduction ReLU Reshape Slice "  # noqa: SIM905
+    "Split Quantize".split()
+)
 
 
 class Window(NamedTuple):
@@ -61,3 +68,32 @@ def for_inference(
         if layer.detection_output_param.HasField("save_output_param"):
             layer.detection_output_param.ClearField("save_output_param")
     return definition
+
+
+def without_in_place(definition: caffe_pb2.NetParameter) -> caffe_pb2.NetParameter:
+    """A copy in which each blob has one writer. An input keeps its name, and else the last one."""
+    net = caffe_pb2.NetParameter()
+    net.CopyFrom(definition)
+    keepers = {top: index for index, layer in enumerate(net.layer) for top in layer.top}
+    keepers |= {top: i for i, x in enumerate(net.layer) if x.type == "Input" for top in x.top}
+    names, latest = Names(keepers), dict[str, str]()
+    for index, layer in enumerate(net.layer):
+        layer.bottom[:] = [latest.get(name, name) for name in layer.bottom]
+        for place, top in enumerate(layer.top):
+            own = top if keepers[top] == index else names.new(f"{layer.name}/out")
+            latest[top] = layer.top[place] = own
+    return net
+
+
+def gives_probabilities(layers: Sequence[caffe_pb2.LayerParameter], output: str) -> bool:
+    """Whether all of the output comes from Softmax or Sigmoid layers."""
+    blobs = {output}
+    for layer in reversed(layers):
+        if blobs.isdisjoint(layer.top):
+            continue
+        blobs.difference_update(layer.top)
+        if layer.type in _KEEP_PROBABILITIES and layer.power_param.power == 1:
+            blobs.update(layer.bottom)
+        elif layer.type not in ("Softmax", "Sigmoid"):
+            return False
+    return True

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from . import _core
+from ._command_line import say
 from ._errors import Error, FileError
 from ._wrappers._blob import Array
 from .proto import caffe_pb2
@@ -59,3 +60,12 @@ def read_images(paths: Sequence[Path], reader: caffe_pb2.LayerParameter) -> Iter
                 yield FileError(image.decode("utf-8", "backslashreplace"))
             else:
                 yield image
+
+
+def readable(paths: list[Path], reader: caffe_pb2.LayerParameter) -> Iterator[tuple[Path, Array]]:
+    """Likewise, but it leaves out the files that cannot be read, and says why."""
+    for path, image in zip(paths, read_images(paths, reader), strict=True):
+        if isinstance(image, Error):
+            say(str(image))
+        else:
+            yield path, image

@@ -1,12 +1,13 @@
 """How a trained net's images are prepared, as the settings of an ImageData layer."""
 
+import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from google.protobuf import text_format
 
-from ._definitions import is_in_phase
-from ._errors import Error, FileError
-from ._sources import read_net
+from . import _core
+from ._errors import Error
 from ._wrappers._blob import Array
 from .io import blobproto_to_array
 from .proto import caffe_pb2
@@ -15,7 +16,6 @@ PRESETS = {
     "caffe": "mean_value: [104, 117, 123]",
     "torch": "mean_value: [103.53, 116.28, 123.675] std_value: [57.375, 57.12, 58.395]",
 }
-_RANDOM = ("mirror", "random_resized_crop", "color_jitter", "random_erasing")
 
 
 def with_margin(side: int) -> int:
@@ -40,44 +40,39 @@ def _of_text(text: str, height: int, width: int) -> caffe_pb2.LayerParameter:
             f'--transform is "{text}"; give {", ".join(PRESETS)}, or the fields of a '
             f"transform_param ({error})"
         ) from None
+    reader.input_param.rgb = text == "torch"
     if text in PRESETS and height == width:
         reader.transform_param.crop_size = height
     return reader
 
 
-def _of_training_net(path: Path) -> caffe_pb2.LayerParameter:
-    for layer in read_net(path).layer:
-        if layer.type in ("Data", "ImageData") and is_in_phase(layer, caffe_pb2.TEST):
-            reader = caffe_pb2.LayerParameter(transform_param=layer.transform_param)
-            reader.image_data_param.new_height = layer.image_data_param.new_height
-            reader.image_data_param.new_width = layer.image_data_param.new_width
-            return reader
-    raise FileError(f"{path} has no Data or ImageData layer for TEST; give --transform")
-
-
 def reader_for(
-    source: str | Path, channels: int, height: int, width: int
-) -> caffe_pb2.LayerParameter:
-    """Without anything random, and with a size for images of any size.
+    definition: caffe_pb2.NetParameter, file: Path, shape: Sequence[int], text: str | None = None
+) -> caffe_pb2.LayerParameter | None:
+    """Without anything random, and with a size for images of any size. None if nothing says how.
 
     Args:
-        source: A preset, the text of a `transform_param`, or the path of a training net.
+        shape: The input's channels, height and width.
+        text: A preset or the fields of a `transform_param`, in place of the net's own.
     """
-    if isinstance(source, Path):
-        reader = _of_training_net(source)
+    channels, height, width = shape
+    if text is None:
+        settings = _core.find_preprocessing(definition.SerializeToString(), os.fsencode(file))
     else:
-        reader = _of_text(source, height, width)
-    reader.image_data_param.is_color = channels == 3
-    transform = reader.transform_param
-    for field in (*_RANDOM, "force_color", "force_gray"):
-        transform.ClearField(field)
-    if transform.resize_shorter:
-        transform.crop_size = transform.crop_size or min(height, width)
-    elif not transform.resize_height and not reader.image_data_param.new_height:
-        if transform.mean_file:
-            transform.resize_height, transform.resize_width = read_mean(transform).shape[1:]
-        elif transform.crop_size and not transform.pad:
-            transform.resize_shorter = with_margin(transform.crop_size)
-        else:
-            transform.resize_height, transform.resize_width = height, width
-    return reader
+        settings = _of_text(text, height, width).SerializeToString()
+    if settings is None:
+        return None
+    return caffe_pb2.LayerParameter.FromString(
+        _core.for_any_picture(settings, channels, height, width)
+    )
+
+
+def attach(reader: caffe_pb2.LayerParameter, layer: caffe_pb2.LayerParameter) -> None:
+    """Makes an Input layer say how its pictures are prepared."""
+    layer.transform_param.CopyFrom(reader.transform_param)
+    layer.ClearField("image_data_param")
+    if (images := reader.image_data_param).new_height:
+        layer.image_data_param.new_height = images.new_height
+        layer.image_data_param.new_width = images.new_width
+    if reader.input_param.rgb:
+        layer.input_param.rgb = True

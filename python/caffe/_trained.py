@@ -13,7 +13,7 @@ from ._errors import Error, FileError
 from ._sources import read_net
 from ._zoo import cards, hub_models, store
 from ._zoo.families.writer import FEATURES
-from ._zoo.store import DEPLOY, LABELS, TRAIN_VAL, WEIGHTS
+from ._zoo.store import DEPLOY, LABELS, WEIGHTS
 from .proto import caffe_pb2
 
 SNAPSHOTS = "snapshots"
@@ -29,10 +29,13 @@ class Trained:
     definition: caffe_pb2.NetParameter
     #: The settings of an ImageData layer that prepares its images.
     reader: caffe_pb2.LayerParameter
-    takes_rgb: bool
     #: Where its weights and labels are, unless it is a lone prototxt.
     folder: Path | None
     card: cards.Card | None
+
+    @property
+    def takes_rgb(self) -> bool:
+        return bool(self.reader.input_param.rgb and self.reader.image_data_param.is_color)
 
     @property
     def gives_features(self) -> bool:
@@ -69,20 +72,25 @@ class Trained:
 
 def read_labels(path: Path) -> list[str]:
     """A name for each line, but for the blank lines at either end."""
-    return [name.strip() for name in os.fsdecode(_core.read_text(bytes(path))).strip().split("\n")]
+    return [os.fsdecode(name) for name in _core.read_labels(bytes(path))]
+
+
+def add_preprocessing_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--transform",
+        metavar="TEXT",
+        help="how images are prepared, in place of the model's own way: torch, caffe, "
+        "or the fields of a transform_param",
+    )
+    add("--rgb", action="store_true", help="the net takes RGB, not BGR; --transform torch says so")
 
 
 def add_flags(parser: argparse.ArgumentParser, default_device: str) -> None:
     """Those of the weights, the preprocessing and the device."""
     add = parser.add_argument
     add("--weights", type=Path, metavar="FILE", help="in place of the model's own")
-    add(
-        "--transform",
-        metavar="TEXT",
-        help="how images are prepared, in place of the model's train_val.prototxt: torch, caffe, "
-        "or the fields of a transform_param",
-    )
-    add("--rgb", action="store_true", help="the net takes RGB, not BGR; --transform torch says so")
+    add_preprocessing_flags(parser)
     device = parser.add_mutually_exclusive_group().add_argument
     device("--gpu", type=int, metavar="N", help=f"the GPU to use (default: {default_device})")
     device("--cpu", action="store_true", help="use the CPU, also for a run that began on a GPU")
@@ -91,22 +99,14 @@ def add_flags(parser: argparse.ArgumentParser, default_device: str) -> None:
 
 def weights_beside(deploy: Path) -> Path | None:
     """net.caffemodel for net.prototxt, or else its folder's weights.caffemodel or only weights."""
-    folder, namesake = deploy.parent, deploy.with_suffix(".caffemodel")
-    weights = folder / WEIGHTS
-    if namesake.is_file() and not (deploy.name == DEPLOY and weights.is_file()):
-        return namesake
-    if weights.is_file():
+    folder, weights = deploy.parent, Path(os.fsdecode(_core.weights_beside(bytes(deploy))))
+    if weights.name == WEIGHTS:
         snapshots = folder.glob(f"{SNAPSHOTS}/*_iter_*.caffemodel")
         latest = max([weights, *snapshots], key=os.path.getmtime)
         if latest != weights and not filecmp.cmp(latest, weights, shallow=False):
             say(f"Warning: using {weights}, though {latest} is newer; see --weights")
+    if weights.name:
         return weights
-    found = sorted([*folder.glob("*.caffemodel"), *folder.glob("*.caffemodel.h5")])
-    if len(found) == 1:
-        return found[0]
-    if found:
-        names = ", ".join(path.name for path in found)
-        raise Error(f"{folder} has several weights ({names}); choose with --weights")
     if (folder / SNAPSHOTS).is_dir():
         raise Error(
             f"{folder} is not trained yet; run caffe finetune --resume --output {quoted(folder)}"
@@ -114,7 +114,32 @@ def weights_beside(deploy: Path) -> Path | None:
     return None
 
 
-def _input_shape(deploy: Path, definition: caffe_pb2.NetParameter) -> tuple[int, int, int]:
+def model_folder(model: str) -> Path | None:
+    """The folder that `model` is, or that of a name in the zoo, which may mean a download."""
+    if os.path.isfile(os.path.join(model, DEPLOY)):
+        return Path(model)
+    if hub_models.is_name(model):
+        return hub_models.get(model)
+    card = None if os.path.exists(model) or "." in model else cards.catalogue().get(model)
+    if card is None:
+        return None
+    folder = store.cache_folder(card)
+    store.get_weights(card, folder)
+    store.get_labels(card, folder)
+    return folder
+
+
+def net_in(folder: Path, phase: int) -> Path:
+    return folder / (store.TRAIN_VAL if phase == caffe_pb2.TRAIN else DEPLOY)
+
+
+def labels_beside(deploy: Path) -> list[str]:
+    labels = deploy.with_name(LABELS)
+    return read_labels(labels) if deploy.name == DEPLOY and labels.is_file() else []
+
+
+def picture_shape(deploy: Path, definition: caffe_pb2.NetParameter) -> tuple[int, int, int]:
+    """That of one image. Raises FileError unless images are the net's only input."""
     inputs = [layer for layer in definition.layer if layer.type == "Input"]
     count = sum(len(layer.top) for layer in inputs)
     if count != 1 or not inputs[0].input_param.shape:
@@ -127,11 +152,36 @@ def _input_shape(deploy: Path, definition: caffe_pb2.NetParameter) -> tuple[int,
     return dims[1], dims[2], dims[3]
 
 
-def open_trained(model: str, transform: str | None = None, rgb: bool = False) -> Trained:
-    """Downloads only a timm/NAME, whose net follows from its weights.
+def require_reader(
+    deploy: Path, definition: caffe_pb2.NetParameter, transform: str | None, rgb: bool
+) -> caffe_pb2.LayerParameter:
+    """`transform` and `rgb` are the flags of `add_preprocessing_flags`."""
+    shape = picture_shape(deploy, definition)
+    reader = _preprocessing.reader_for(definition, deploy, shape, transform)
+    if reader is None:
+        raise Error(
+            f"nothing says how the images of {deploy} are prepared; give --transform torch for "
+            "a net from PyTorch, --transform caffe for BGR less ImageNet's mean, or the fields "
+            'of a transform_param, as in --transform "scale: 0.00390625"'
+        )
+    reader.input_param.rgb |= rgb
+    return reader
 
-    `transform` and `rgb` are those flags of `add_flags`.
-    """
+
+def optional_reader(
+    deploy: Path, definition: caffe_pb2.NetParameter, transform: str | None, rgb: bool
+) -> caffe_pb2.LayerParameter | None:
+    """Likewise, but without those flags it is None for a net that does not say."""
+    try:
+        return require_reader(deploy, definition, transform, rgb)
+    except Error:
+        if transform is not None or rgb:
+            raise
+        return None
+
+
+def open_trained(model: str, transform: str | None = None, rgb: bool = False) -> Trained:
+    """Downloads only a timm/NAME, whose net follows from its weights."""
     path, card = hub_models.get(model) if hub_models.is_name(model) else Path(model), None
     if path.suffix == ".onnx":
         raise Error(f"{model} needs `caffe import` first; then give the folder that it writes")
@@ -143,16 +193,6 @@ def open_trained(model: str, transform: str | None = None, rgb: bool = False) ->
     else:
         card = cards.card_named(model)
         deploy, folder = card.folder / DEPLOY, store.cache_folder(card)
-
     definition = for_inference(read_net(deploy))
-    shape = _input_shape(deploy, definition)
-    train_val = deploy.with_name(TRAIN_VAL)
-    if transform is None and (folder is None or not train_val.is_file()):
-        raise Error(
-            f"nothing says how the images of {deploy} are prepared; give --transform torch for "
-            "a net from PyTorch, --transform caffe for BGR less ImageNet's mean, or the fields "
-            'of a transform_param, as in --transform "scale: 0.00390625"'
-        )
-    takes_rgb = shape[0] == 3 and (rgb or transform == "torch")
-    reader = _preprocessing.reader_for(train_val if transform is None else transform, *shape)
-    return Trained(deploy, definition, reader, takes_rgb, folder, card)
+    reader = require_reader(deploy, definition, transform, rgb)
+    return Trained(deploy, definition, reader, folder, card)

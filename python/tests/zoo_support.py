@@ -8,6 +8,7 @@ from PIL import Image
 
 import caffe
 from caffe import _commands
+from caffe import layers as L
 
 BODY = """
 layer { name: "conv" type: "Convolution" bottom: "data" top: "conv"
@@ -80,3 +81,25 @@ def classified(capfd, *words):
     command("classify", *words)
     rows = [line.split("\t") for line in capfd.readouterr().out.splitlines()]
     return [(path, float(probability), name) for path, probability, name in rows]
+
+
+def write_residual_model(folder="model"):
+    """Likewise, with labels, a shortcut, and weights that keep the values in scale."""
+    n = caffe.NetSpec()
+    n.data = L.Input(shape={"dim": [1, 3, 8, 8]})
+    n.stem = L.Convolution(n.data, num_output=48, kernel_size=3, bias_term=False)
+    n.bn = L.BatchNorm(n.stem, in_place=True)
+    n.bn_scale = L.Scale(n.bn, bias_term=True, in_place=True)
+    n.relu = L.ReLU(n.bn_scale, in_place=True)
+    n.wide = L.Convolution(n.relu, num_output=64, kernel_size=3, pad=1)
+    n.narrow = L.Convolution(L.ReLU(n.wide), num_output=48, kernel_size=3, pad=1)
+    n.pool = L.Pooling(L.ReLU(L.Eltwise(n.relu, n.narrow)), pool="AVE", global_pooling=True)
+    n.fc = L.InnerProduct(n.pool, num_output=5)
+    n.prob = L.Softmax(n.fc)
+    net = write_model(folder, str(n.to_proto()))
+    for name in ("stem", "wide", "narrow", "fc"):
+        weights = net.params[name][0].data
+        weights[...] = (weights - 0.25) * 3 / np.sqrt(weights[0].size)
+    net.save(f"{folder}/tiny.caffemodel")
+    Path(folder, "labels.txt").write_text("".join(f"class {index}\n" for index in range(5)))
+    return net

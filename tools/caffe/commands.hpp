@@ -64,6 +64,9 @@ std::optional<Phase> PhaseFromFlags();
 /// Judges by the layer's type and `loss_weight`, without making it.
 bool IsLoss(const LayerParameter& layer);
 
+/// If --model is a model's folder or a zoo name, sets it to the net there, and --weights likewise.
+void UseModelFolder(bool needs_data, bool needs_weights);
+
 struct Model {
   NetParameter param;
   SourceLines lines;

@@ -4,6 +4,7 @@
 #include "caffe/base/log.hpp"
 #include "caffe/device/device.hpp"
 #include "caffe/diagnosis/doctor.hpp"
+#include "caffe/format/file/model_folder.hpp"
 #include "caffe/program/plugin_flag.hpp"
 #include "caffe/program/program.hpp"
 #include "commands.hpp"
@@ -11,7 +12,7 @@
 DEFINE_string(gpu, "",
               "The GPU to use, by number; train and device_query also take a list, or \"all\".");
 DEFINE_bool(cpu, false, "Uses the CPU, whatever a solver's solver_mode says.");
-DEFINE_string(model, "", "The net's prototxt.");
+DEFINE_string(model, "", "The net's prototxt, a model's folder, or a name in the zoo.");
 DEFINE_string(weights, "", "Weights to load. A comma separates several files.");
 DEFINE_string(precision, "", "fp32, tf32, bf16 or fp16. Overrides the solver and CAFFE_PRECISION.");
 DEFINE_string(engine, "", "Who computes convolutions on a GPU: auto, cudnn or caffe.");
@@ -116,6 +117,15 @@ bool IsLoss(const LayerParameter& layer) {
 
 static bool IsForTraining(const LayerParameter& layer) {
   return IsLoss(layer) || layer.include_size() > 0 || layer.exclude_size() > 0;
+}
+
+void UseModelFolder(bool needs_data, bool needs_weights) {
+  const std::optional<std::filesystem::path> folder = core::FindModelFolder(FLAGS_model);
+  if (!folder) return;
+  needs_data |= FlagIsGiven("phase") && PhaseFromFlags() == TRAIN;
+  FLAGS_model = *folder / (needs_data ? core::kTrainValFile : core::kDeployFile);
+  if (needs_weights && FLAGS_weights.empty())
+    FLAGS_weights = core::WeightsBeside(*folder / core::kDeployFile);
 }
 
 Model ReadModel(std::optional<Phase> phase) {

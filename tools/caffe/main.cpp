@@ -44,6 +44,8 @@ const vector<Command>& Commands() {
       {"finetune", "Trains a pretrained model on images with a folder for each class",
        "--from resnet18 --data photos/"},
       {"classify", "Labels images", "--model resnet18 cat.jpg"},
+      {"quantize", "Makes a model a quarter the size, which runs in int8",
+       "--model finetuned --data photos/"},
       {"zoo", "Lists and downloads pretrained models", "get resnet18"},
       {"export", "Writes a net and its weights as ONNX",
        "--model deploy.prototxt --weights net.caffemodel --output net.onnx"},
@@ -130,6 +132,9 @@ int RunCaffeCommand(const vector<string>& words) {
   }
   UseKernelFlags();
   core::SetNetsReadOnly(!command->nets_write);
+  if (command->Takes("model"))
+    UseModelFolder(command->run == TestCommand || command->run == PreviewCommand,
+                   command->Takes("weights"));
   command->run();
   return 0;
 }

@@ -20,7 +20,7 @@ from .. import _command_line, _core
 from .._errors import Error
 from .._wrappers._plugins import load_plugin
 
-_READ_NETS = ("classify", "export", "finetune")
+_READ_NETS = ("classify", "export", "finetune", "quantize")
 
 
 class _Parser(argparse.ArgumentParser):

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 # Of an output's largest value. Rounding stays far below this, and a wrong layer far above.
 TOLERANCE = 1e-3
+# With values of 8 or 16 bits, a sum that falls on the other side of a step moves all after it.
+_COARSE_TOLERANCE = 0.25
 
 
 def words(text: str) -> list[str]:
@@ -52,6 +54,12 @@ def plain_warnings() -> Iterator[None]:
         say(f"Warning: {each.message}")
 
 
+def _is_coarse(conversion: "Conversion") -> bool:
+    graph = conversion.model.graph
+    has_halves = any(tensor.data_type == tensor.FLOAT16 for tensor in graph.initializer)
+    return has_halves or any(node.op_type == "QuantizeLinear" for node in graph.node)
+
+
 def check(conversion: "Conversion") -> None:
     """Compares the two sides on noise, if possible at another batch size than they were made at."""
     if importlib.util.find_spec("onnxruntime") is None:
@@ -66,6 +74,6 @@ def check(conversion: "Conversion") -> None:
     worst = max(differences, key=differences.__getitem__)
     shapes = ", ".join("x".join(map(str, each)) for each in conversion.input_shapes(batch).values())
     found = f"{differences[worst]:.1e} of the largest value"
-    if not differences[worst] <= TOLERANCE:
+    if not differences[worst] <= (_COARSE_TOLERANCE if _is_coarse(conversion) else TOLERANCE):
         raise Error(f'on {shapes} noise, "{worst}" differs in ONNX Runtime by {found}')
     show(f"On {shapes} noise, ONNX Runtime gives the same outputs to {found}.")

@@ -11,25 +11,20 @@ are prepared by the model's own data layer, as in its tests during training.
 import argparse
 import io
 import sys
-from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from .. import _core, _image_files, _trained
-from .._command_line import positive, say, show
+from .._command_line import positive, show
+from .._definitions import gives_probabilities
 from .._errors import Error, FileError
 from .._wrappers._blob import Array
 from .._wrappers._net import Net
 from ..proto import caffe_pb2
 
 _BATCH = 16
-# Layers that only move, select or average their bottoms' values.
-_KEEP_PROBABILITIES = frozenset(
-    "Clip Concat Dropout Eltwise Flatten Permute Pooling Power Reduction ReLU Reshape Slice "  # noqa: SIM905
-    "Split".split()
-)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,14 +46,6 @@ def _image_paths(path: Path) -> list[Path]:
     raise FileError(f"{path} holds no images")
 
 
-def _readable(paths: list[Path], reader: caffe_pb2.LayerParameter) -> Iterator[tuple[Path, Array]]:
-    for path, image in zip(paths, _image_files.read_images(paths, reader), strict=True):
-        if isinstance(image, Error):
-            say(str(image))
-        else:
-            yield path, image
-
-
 def _class_names(labels: Path | None, count: int) -> list[str]:
     if labels is None:
         return [str(label) for label in range(count)]
@@ -66,20 +53,6 @@ def _class_names(labels: Path | None, count: int) -> list[str]:
     if len(names) != count:
         raise FileError(f"{labels} has {len(names)} lines, but the net has {count} classes")
     return names
-
-
-def _gives_probabilities(definition: caffe_pb2.NetParameter, output: str) -> bool:
-    """Whether all of the output comes from Softmax or Sigmoid layers."""
-    blobs = {output}
-    for layer in reversed(definition.layer):
-        if blobs.isdisjoint(layer.top):
-            continue
-        blobs.difference_update(layer.top)
-        if layer.type in _KEEP_PROBABILITIES and layer.power_param.power == 1:
-            blobs.update(layer.bottom)
-        elif layer.type not in ("Softmax", "Sigmoid"):
-            return False
-    return True
 
 
 def _scores(net: Net, images: Array) -> Array:
@@ -122,9 +95,9 @@ def run(flags: argparse.Namespace) -> None:
     net = _load(model, flags.weights)
     names = _class_names(flags.labels or model.labels(), net.blobs[net.outputs[0]].shape[1])
 
-    needs_softmax = not _gives_probabilities(model.definition, net.outputs[0])
+    needs_softmax = not gives_probabilities(model.definition.layer, net.outputs[0])
     unread = len(paths)
-    images = _readable(paths, model.reader)
+    images = _image_files.readable(paths, model.reader)
     while batch := list(islice(images, _BATCH)):
         unread -= len(batch)
         pixels = np.stack([image for _, image in batch])

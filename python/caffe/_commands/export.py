@@ -1,39 +1,42 @@
 """Writes a deploy net and its weights as an ONNX model, whose batch size is free.
 
+caffe export --model finetuned --preprocess --output net.onnx
 caffe export --model deploy.prototxt --weights net.caffemodel --output net.onnx
 """
 
 import argparse
+import json
 import os
 from pathlib import Path
 
+from .. import _trained
 from .._command_line import show
 from .._errors import Error
-from .._trained import weights_beside
-from .._zoo import hub_models
 from .._zoo.store import DEPLOY
 from . import _onnx
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "--model", required=True, help="a deploy net, a folder with a deploy.prototxt, or timm/NAME"
-    )
+    add("--model", required=True, help=_trained.MODEL_HELP)
     add("--weights", help="its weights; by default those beside it")
     add("--output", required=True, help="the ONNX file to write")
     _onnx.add_shared_arguments(parser)
     add("--fixed_batch", action="store_true", help="keep the inputs' batch size")
+    add("--opset", type=int, choices=(11, 12, 13), default=13, help="default: 13")
+    add("--precision", choices=("fp32", "fp16"), default="fp32", help="of the products")
+    add("--preprocess", action="store_true", help="take pictures of any size, as RGB bytes")
+    _trained.add_preprocessing_flags(parser)
     add("--level", type=int, default=0, help="the level of the net's state")
     add("--stage", type=_onnx.words, default=[], metavar="A,B", help="its stages")
 
 
 def run(flags: argparse.Namespace) -> None:
-    from ..onnx import export_net
+    from ..onnx import _metadata, export_net
 
-    model = hub_models.get(flags.model) if hub_models.is_name(flags.model) else Path(flags.model)
+    model = _trained.model_folder(flags.model) or Path(flags.model)
     model = model / DEPLOY if model.is_dir() else model
-    weights = flags.weights or weights_beside(model)
+    weights = flags.weights or _trained.weights_beside(model)
     for given in filter(None, (model, weights)):
         if os.path.realpath(given) == os.path.realpath(flags.output):
             raise Error(f"--output would replace {given}")
@@ -46,6 +49,11 @@ def run(flags: argparse.Namespace) -> None:
             fixed_batch=flags.fixed_batch,
             level=flags.level,
             stages=flags.stage,
+            opset=flags.opset,
+            precision=flags.precision,
+            preprocess=flags.preprocess,
+            transform=flags.transform,
+            rgb=flags.rgb,
         )
     conversion.save_onnx(flags.output)
     source = f" and the weights of {weights}" if weights else ""
@@ -55,5 +63,7 @@ def run(flags: argparse.Namespace) -> None:
         for value in values:
             sizes = (size.dim_param or size.dim_value for size in value.type.tensor_type.shape.dim)
             show(f"  {role:6} {value.name}: {' x '.join(map(str, sizes)) or 'a scalar'}")
+    if reader := _metadata.read(conversion.model).reader:
+        show(f"  Prepare pictures so: {json.dumps(_metadata.describe(reader))}")
     if not flags.nocheck:
         _onnx.check(conversion)

@@ -4,12 +4,19 @@ caffe import --model resnet18.onnx --output resnet18/
 """
 
 import argparse
+import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from .._command_line import show
+from .. import _preprocessing
+from .._command_line import say, show
 from .._errors import Error
-from .._files import require_replaceable
+from .._files import require_replaceable, write_whole
+from .._zoo.store import DEPLOY, LABELS, MEAN, WEIGHTS
 from . import _onnx
+
+if TYPE_CHECKING:
+    from ..onnx import Conversion
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,10 +28,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--overwrite", action="store_true", help="replace a net that is in the folder")
 
 
+def _unpack_metadata(conversion: "Conversion", folder: Path) -> None:
+    """The labels and the preprocessing of a model that `caffe export` has written."""
+    from ..onnx import _metadata
+
+    try:
+        labels, reader, mean = _metadata.read(conversion.model)
+        files = {LABELS: os.fsencode("".join(f"{label}\n" for label in labels)), MEAN: mean}
+    except ValueError as error:
+        say(f"Warning: the model's metadata are left out: {error}")
+        return
+    for name, contents in files.items():
+        if contents and not os.path.lexists(folder / name):
+            write_whole(folder / name, contents)
+        elif contents and (folder / name).read_bytes() != contents:
+            raise Error(f"{folder / name} differs from the model's; move it away")
+    if reader is not None:
+        if mean:
+            reader.transform_param.mean_file = MEAN
+            conversion.definition.paths_relative_to_file = True
+        _preprocessing.attach(reader, conversion.definition.layer[0])
+
+
 def run(flags: argparse.Namespace) -> None:
     from ..onnx import import_net
 
-    prototxt, weights = flags.output / "deploy.prototxt", flags.output / "weights.caffemodel"
+    prototxt, weights = flags.output / DEPLOY, flags.output / WEIGHTS
     for path in (prototxt, weights):
         if path.exists() and not flags.overwrite:
             raise Error(f"{path} exists; choose another --output, or give --overwrite")
@@ -34,6 +63,8 @@ def run(flags: argparse.Namespace) -> None:
             flags.model, outputs=flags.blobs, shapes=dict(flags.shape), portable=flags.portable
         )
     flags.output.mkdir(parents=True, exist_ok=True)
+    if not flags.portable:
+        _unpack_metadata(conversion, flags.output)
     conversion.save_caffe(prototxt, weights)
     net = conversion.net
     show(f"Wrote {prototxt}, with {len(conversion.definition.layer)} layers, and {weights}.")

@@ -59,6 +59,10 @@ class Retargeted:
         layers = [copy.deepcopy(layer) for layer in model.definition.layer]
         self._input = next(layer for layer in layers if layer.type == "Input")
         self._body = [layer for layer in layers if layer is not self._input]
+        # The new data layers say how pictures are prepared.
+        self._input.ClearField("transform_param")
+        self._input.ClearField("image_data_param")
+        self._input.input_param.ClearField("rgb")
         dims = self._input.input_param.shape[0].dim
         dims[:] = [1, dims[1], size or dims[2], size or dims[3]]
 
@@ -95,6 +99,7 @@ class Retargeted:
         settings.num_output = classes
         settings.weight_filler.CopyFrom(caffe_pb2.FillerParameter(type="gaussian", std=0.01))
         settings.ClearField("bias_filler")
+        head.ClearField("weight_quantization")
         del head.param[:]
         # Of what follows, only a chain of layers such as pools is kept.
         chain, rest = [head], self._body[place + 1 :]

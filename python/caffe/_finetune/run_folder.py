@@ -28,7 +28,7 @@ _MIN_DEFAULT_STEPS = 100
 _MAX_TESTS = 10
 
 
-def _solver_settings(folder: Path, flags: Namespace, images: int) -> caffe_pb2.SolverParameter:
+def _solver_settings(flags: Namespace, images: int) -> caffe_pb2.SolverParameter:
     steps = math.ceil((flags.epochs or _DEFAULT_EPOCHS) * images / flags.batch_size)
     if flags.epochs is None:
         steps = max(steps, _MIN_DEFAULT_STEPS)
@@ -37,7 +37,8 @@ def _solver_settings(folder: Path, flags: Namespace, images: int) -> caffe_pb2.S
     interval = math.ceil(steps / rounds)
     shown = min(interval, 20)
     return caffe_pb2.SolverParameter(
-        net=str(folder / TRAIN_VAL),
+        net=TRAIN_VAL,
+        paths_relative_to_file=True,
         type="AdamW",
         base_lr=flags.base_lr,
         momentum=0.9,
@@ -52,7 +53,7 @@ def _solver_settings(folder: Path, flags: Namespace, images: int) -> caffe_pb2.S
         average_loss=shown,
         snapshot=interval,
         snapshot_keep=1,
-        snapshot_prefix=str(folder / SNAPSHOTS / "run"),
+        snapshot_prefix=f"{SNAPSHOTS}/run",
         random_seed=flags.seed,
         precision=flags.precision,
     )
@@ -62,7 +63,7 @@ def write_run(flags: Namespace, nets: Retargeted, dataset: Dataset, gpu: int | N
     """`flags` are the command's. The solver comes last, so a folder with one has everything."""
     folder = flags.output.resolve()
     (folder / SNAPSHOTS).mkdir(parents=True)
-    solver = _solver_settings(folder, flags, len(dataset.train.entries))
+    solver = _solver_settings(flags, len(dataset.train.entries))
     solver.MergeFrom(type(solver)(solver_mode="CPU" if gpu is None else "GPU", device_id=gpu))
     parts = [(caffe_pb2.TRAIN, "train.txt", dataset.train, flags.batch_size)]
     if count := len(dataset.val.entries):
@@ -77,7 +78,7 @@ def write_run(flags: Namespace, nets: Retargeted, dataset: Dataset, gpu: int | N
     data_layers = []
     for phase, name, images, batch in parts:
         write_whole(folder / name, image_list(images.entries))
-        data_layers.append(nets.data_layer(phase, folder / name, images.root.resolve(), batch))
+        data_layers.append(nets.data_layer(phase, Path(name), images.root.resolve(), batch))
     for name, lines in (
         (LABELS, dataset.classes),
         (SKIPPED, list(map(printable, dataset.skipped))),
@@ -85,9 +86,10 @@ def write_run(flags: Namespace, nets: Retargeted, dataset: Dataset, gpu: int | N
         if lines:
             write_whole(folder / name, os.fsencode("".join(f"{line}\n" for line in lines)))
     if not flags.random_weights:
-        solver.weights.append(str(folder / SNAPSHOTS / "start.caffemodel"))
-        nets.save(Path(solver.weights[0]))
+        solver.weights.append(f"{SNAPSHOTS}/start.caffemodel")
+        nets.save(folder / solver.weights[0])
     train_val = nets.train_val(data_layers, flags.freeze)
+    train_val.paths_relative_to_file = True
     for name, message in ((DEPLOY, nets.deploy()), (TRAIN_VAL, train_val), (SOLVER, solver)):
         write_whole(folder / name, text_format.MessageToString(message, as_utf8=True).encode())
 

@@ -46,6 +46,7 @@ class Net:
 
     Args:
         network_file: A prototxt's path or text, a NetParameter or a dict of one, or a NetSpec.
+            A model's folder or a name in the zoo brings its weights, and needs no phase.
         phase: caffe.TRAIN or caffe.TEST.
         level: With `stages` and `phase`, chooses among layers that have `include` or `exclude`.
         weights: A .caffemodel or HDF5 file, or a NetParameter, to copy weights from.
@@ -69,7 +70,7 @@ class Net:
     def __init__(
         self,
         network_file: Source,
-        phase: SupportsIndex,
+        phase: SupportsIndex | None = None,
         level: SupportsIndex = 0,
         stages: Iterable[str] | None = None,
         weights: Path | caffe_pb2.NetParameter | None = None,
@@ -87,13 +88,21 @@ class Net:
     ) -> None:
         if is_path(phase):
             weights, phase, level = phase, level, None
+        kind, definition = resolve(network_file, "NetParameter")
+        if kind == "file" and not os.path.isfile(definition):
+            from .. import _trained  # It builds nets itself.
+
+            if folder := _trained.model_folder(os.fsdecode(definition)):
+                phase = caffe_pb2.TEST if phase is None else phase
+                definition = bytes(_trained.net_in(folder, phase))
+                if weights is None:
+                    weights = _trained.weights_beside(_trained.net_in(folder, caffe_pb2.TEST))
         if phase is None:
             raise TypeError("a Net needs a phase: caffe.TRAIN or caffe.TEST")
         if operator.index(phase) not in (caffe_pb2.TRAIN, caffe_pb2.TEST):
             raise ValueError(f"the phase is {phase}; use caffe.TRAIN or caffe.TEST")
         if stages is not None:
             stages = [stages] if isinstance(stages, str) else list(stages)
-        kind, definition = resolve(network_file, "NetParameter")
         level = 0 if level is None else operator.index(level)
         guard = Guard()
         with guard.running(), _display.without_setup_log():

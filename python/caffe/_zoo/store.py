@@ -4,6 +4,7 @@ import json
 import os
 from pathlib import Path
 
+from .. import _core
 from .._command_line import say
 from .._errors import FileError
 from .._files import write_whole
@@ -12,7 +13,7 @@ from .cards import Card
 from .download import Remote, digest_of
 
 DEPLOY, TRAIN_VAL, LABELS = "deploy.prototxt", "train_val.prototxt", "labels.txt"
-WEIGHTS = "weights.caffemodel"
+WEIGHTS, MEAN = "weights.caffemodel", "mean.binaryproto"
 
 # Its id2label has the names of ImageNet's classes. The licence is Apache-2.0.
 _IMAGENET_LABELS = Remote(
@@ -25,11 +26,7 @@ _IMAGENET_LABELS = Remote(
 
 
 def cache_root() -> Path:
-    if chosen := os.environ.get("CAFFE_CACHE_DIR"):
-        root = Path(chosen)
-    else:
-        root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "doppio")
-    return root / "zoo"
+    return Path(os.fsdecode(_core.zoo_cache()))
 
 
 def cache_folder(card: Card) -> Path:

@@ -11,6 +11,7 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError, EncodeError
 from numpy.typing import ArrayLike, NDArray
 
+from .. import _core
 from .._errors import Error
 from .._files import require_replaceable, write_whole
 from .._optional import need
@@ -40,12 +41,14 @@ class Conversion:
         model: The ONNX model. Its inputs have the names of the net's.
         outputs: The net's blob for each of the model's outputs. They have the same names, but for
             an output that is also an input.
+        reader: The preprocessing that the model holds as nodes, if any. Its input is then pictures.
     """
 
     definition: caffe_pb2.NetParameter
     net: Net
     model: onnx.ModelProto
     outputs: list[str]
+    reader: caffe_pb2.LayerParameter | None = None
 
     def save_onnx(self, path: Path) -> None:
         require_replaceable(path, "an ONNX model", _is_onnx)
@@ -63,12 +66,14 @@ class Conversion:
             for axis, size in enumerate(sizes):
                 if batch and size.dim_value < 1 and (axis == 0 or size.dim_param == "batch"):
                     shapes[value.name][axis] = batch
+        if self.reader is not None:
+            shapes = {name: [n, h + h // 3, w + w // 2, c] for name, (n, c, h, w) in shapes.items()}
         return {name: tuple(shape) for name, shape in shapes.items()}
 
     def differences(
         self, inputs: Mapping[str, ArrayLike] | None = None, batch: int | None = None
     ) -> dict[str, float]:
-        """Runs the net here and the model in ONNX Runtime, both in fp32.
+        """Runs the net here, in fp32, and the model in ONNX Runtime.
 
         Args:
             inputs: An array for each input. The default is noise between 0 and 1.
@@ -88,11 +93,17 @@ class Conversion:
         """The outputs that `differences` compares: the net's, and ONNX Runtime's."""
         if inputs is None:
             noise = np.random.default_rng(0)
-            inputs = {name: noise.random(shape) for name, shape in self.input_shapes(batch).items()}
+            top = 1 if self.reader is None else 256
+            inputs = {name: noise.random(x) * top for name, x in self.input_shapes(batch).items()}
         feed = {name: np.asarray(values, np.float32) for name, values in inputs.items()}
         if set(feed) != set(self.net.inputs):
             raise ValueError(f"got arrays for {sorted(feed)}, but the inputs are {self.net.inputs}")
         theirs = self._run_model(feed)
+        if self.reader is not None:
+            settings = self.reader.SerializeToString()
+            feed = {
+                x: _core.prepare_pictures(settings, list(feed[x].astype(np.uint8))) for x in feed
+            }
         return self._run_net(feed), theirs
 
     def _run_net(self, feed: dict[str, Any]) -> dict[str, NDArray[Any]]:
@@ -114,6 +125,7 @@ class Conversion:
         options = runtime.SessionOptions()
         options.log_severity_level = 4
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.add_session_config_entry("session.x64quantprecision", "1")  # No sums saturate.
         graph, serialized = self.model.graph, self._serialized()
         typed = {
             value.name: feed[value.name].astype(

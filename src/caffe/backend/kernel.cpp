@@ -19,7 +19,7 @@ void RegisterProvider(std::type_index op, Provider provider) {
   Providers()[op].push_back(std::move(provider));
 }
 
-const Provider& ChooseProvider(const Op& op, const Target& target, Signature& signature) {
+const Provider* FindProvider(const Op& op, const Target& target, Signature& signature) {
   std::vector<Backend> backends;
   if (target.tuned && target.real == DType::kF32) {
     backends.push_back(target.device == Device::kGpu ? Backend::kCuda : Backend::kCpu);
@@ -33,10 +33,15 @@ const Provider& ChooseProvider(const Op& op, const Target& target, Signature& si
         Signature proposal = signature;
         if (!provider.choose(op, target, proposal)) continue;
         signature = std::move(proposal);
-        return provider;
+        return &provider;
       }
     }
   }
+  return nullptr;
+}
+
+const Provider& ChooseProvider(const Op& op, const Target& target, Signature& signature) {
+  if (const Provider* provider = FindProvider(op, target, signature)) return *provider;
   throw Error("no back end has a kernel for this ", op.name());
 }
 

@@ -122,6 +122,8 @@ bool Provide(Backend backend, Choose choose, Make make, decltype(Provider::prepa
 /// The first provider that accepts the op, asking the target's tuned back end before the
 /// reference. `signature` becomes its choice. Throws Error if there is none.
 const Provider& ChooseProvider(const Op& op, const Target& target, Signature& signature);
+/// The same, but null if there is none.
+const Provider* FindProvider(const Op& op, const Target& target, Signature& signature);
 
 /// Converts a tensor within one device, outside any plan.
 void ConvertTensor(Device device, const TensorDesc& from_desc, const void* from,

@@ -45,6 +45,9 @@ string DecodeJpegRegion(std::string_view, Channels, int, const Rect&, uint8_t*) 
 Sample DecodeSample(std::string_view, Channels, DecodeNotes*) { FailToDecode(); }
 Sample ViewMatrix(const cv::Mat&) { FailForMatrix(); }
 Sample ViewMatrix(const vector<cv::Mat>&, size_t) { FailForMatrix(); }
+Sample ResizedBilinearly(const Sample&, int, int, double) {
+  FailWithout("USE_OPENCV", "new_height");
+}
 size_t CountMatrices(const vector<cv::Mat>&) { FailForMatrix(); }
 
 std::unique_ptr<Source> OpenImageList(const ImageDataParameter&) {

@@ -28,6 +28,9 @@ std::pair<core::ValueId, core::ValueId> ScaleAndBiasTerms(core::Lowering& layer,
   return {scale, layer.Param(p.scale_term() ? 1 : 0, shape, ConstantFill(0))};
 }
 
+/// The weights of a product, rounded if the layer has a `weight_quantization`.
+core::ValueId RoundedIfQuantized(core::Lowering& layer, core::ValueId weights, bool transposed);
+
 /// batch x tokens... x channels -> batch x channels x tokens..., and back. A pass cancels these
 /// between neighbouring layers.
 core::ValueId ChannelsFirst(core::Lowering& layer, core::ValueId tokens);

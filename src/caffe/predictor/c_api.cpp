@@ -95,9 +95,7 @@ std::span<caffe_tensor> OutputsFromC(const Predictor& predictor, caffe_tensor* o
   return {NotNull(outputs, "outputs"), count};
 }
 
-void RunAndAllocate(const Predictor& predictor, const std::vector<Predictor::Input>& inputs,
-                    std::span<caffe_tensor> outputs) {
-  const std::vector<Predictor::Tensor> results = predictor.Run(inputs);
+void HandOver(std::span<const Predictor::Tensor> results, std::span<caffe_tensor> outputs) {
   // NOLINTNEXTLINE(modernize-avoid-c-arrays): the caller gets plain pointers.
   std::vector<std::unique_ptr<float[]>> copies(results.size());
   for (size_t i = 0; i < results.size(); ++i) {
@@ -175,6 +173,24 @@ caffe_status caffe_predictor_output(const caffe_predictor* predictor, size_t ind
   });
 }
 
+const char* caffe_predictor_label(const caffe_predictor* predictor, size_t index) {
+  if (predictor == nullptr || index >= predictor->labels().size()) return nullptr;
+  return predictor->labels()[index].c_str();
+}
+
+caffe_status caffe_predictor_prepare(const caffe_predictor* predictor,
+                                     const caffe_picture* pictures, size_t count,
+                                     caffe_tensor* input) {
+  return caffe::StatusOf([&] {
+    std::vector<caffe::Predictor::Picture> given;
+    given.reserve(count);
+    for (const caffe_picture& p : std::span(caffe::NotNull(pictures, "pictures"), count))
+      given.push_back({p.bytes, p.size, p.height, p.width, p.channels, p.rgb != 0});
+    const auto batch = caffe::NotNull(predictor, "predictor")->Prepare(given);
+    caffe::HandOver({&batch, 1}, {caffe::NotNull(input, "input"), 1});
+  });
+}
+
 caffe_status caffe_predictor_shapes(const caffe_predictor* predictor, const caffe_tensor* inputs,
                                     size_t input_count, caffe_tensor* outputs,
                                     size_t output_count) {
@@ -204,7 +220,7 @@ caffe_status caffe_predictor_run(const caffe_predictor* predictor, const caffe_t
       return caffe::RunInto(*predictor, given, results, stream);
     }
     if (stream != nullptr) throw caffe::Error("with a stream, the outputs need buffers of yours");
-    caffe::RunAndAllocate(*predictor, given, results);
+    caffe::HandOver(predictor->Run(given), results);
   });
 }
 

@@ -7,133 +7,14 @@
 #include "caffe/base/scope_guards.hpp"
 #include "caffe/base/suggest.hpp"
 #include "caffe/base/text.hpp"
-#include "caffe/compiler/runtime/lanes.hpp"
-#include "caffe/layers/recurrent_layer.hpp"
-#include "caffe/model/mode_device.hpp"
-#include "caffe/model/run_options.hpp"
-#include "caffe/net.hpp"
-#include "caffe/net/executor.hpp"
-#include "caffe/net/lowering.hpp"
+#include "caffe/data/pipeline/preprocessing.hpp"
+#include "caffe/format/file/model_folder.hpp"
 #include "caffe/net/net_weights.hpp"
-#include "caffe/net/shared_weights.hpp"
+#include "caffe/predictor/pictures.hpp"
+#include "caffe/predictor/worker.hpp"
 #include "caffe/util/upgrade_proto.hpp"
 
 namespace caffe {
-namespace core {
-
-/// One call of a Predictor at a time: a net with activations of its own, over shared weights.
-/// It may move between threads, whose Caffe::mode() must be that in which it was made.
-class PredictorWorker {
- public:
-  /// `owner` is the net of `param` that holds the weights, and never runs.
-  PredictorWorker(const NetParameter& param, const SourceLines& lines, const Net<float>& owner,
-                  SharedWeights& shared, const std::vector<Predictor::Port>& outputs)
-      : device_(ModeDevice()), lanes_(device_) {
-    net_ = std::make_unique<Net<float>>(param, lines, RunOptions{.quiet = true, .unfilled = true});
-    net_->executor().set_lanes(&lanes_);
-    net_->set_precision(owner.precision());
-    for (const Predictor::Port& port : outputs) {
-      outputs_.push_back(net_->blob_by_name(port.name).get());
-      net_->executor().Keep(outputs_.back(), /*with_diff=*/false);
-    }
-    ShareWeights(owner, shared);
-    if (device_ == Device::kGpu) stream_event_.emplace();
-  }
-
-  /// Whether its last call had inputs of these shapes, so that it has their program.
-  bool Fits(const std::vector<Predictor::Input>& inputs) const {
-    return std::ranges::equal(inputs, net_->input_blobs(), [](const auto& input, const auto* blob) {
-      return input.shape == blob->shape();
-    });
-  }
-
-  void Reshape(const std::vector<Predictor::Shape>& inputs) {
-    for (size_t i = 0; i < inputs.size(); ++i) net_->input_blobs()[i]->Reshape(inputs[i]);
-    net_->Reshape();
-  }
-
-  /// Does not wait for the GPU, where the work follows what is on `stream` now.
-  void Forward(const std::vector<Predictor::Input>& inputs, Stream stream) {
-    if (stream != kMainStream) {
-      stream_event_->Record(stream);
-      stream_event_->Block();
-    }
-    for (size_t i = 0; i < inputs.size(); ++i) Feed(*net_->input_blobs()[i], inputs[i]);
-    // The last call on this worker may have been another caller's.
-    for (const auto& layer : net_->layers()) {
-      if (auto* recurrent = dynamic_cast<RecurrentLayer<float>*>(layer.get())) recurrent->Reset();
-    }
-    net_->Run({.lean = true, .key = ++key_});
-  }
-
-  const Blob<float>& output(size_t index) const { return *outputs_[index]; }
-  void Deliver(size_t index, float* values, Predictor::Memory memory) {
-    const size_t bytes = outputs_[index]->count() * sizeof(float);
-    if (bytes == 0) return;
-    Storage& storage = outputs_[index]->data_storage();
-    if (memory == Predictor::Memory::kGpu) {
-      CopyBytes(Device::kGpu, values, storage.Read(Device::kGpu), bytes);
-    } else if (device_ == Device::kGpu && !storage.held_on(Device::kCpu)) {
-      Download(values, storage.Read(Device::kGpu), bytes);
-    } else {
-      CopyBytes(Device::kCpu, values, storage.Read(Device::kCpu), bytes);
-    }
-  }
-
-  /// Waits for the GPU, or makes `stream` wait for it.
-  void Finish(bool wait, Stream stream) {
-    if (!wait && stream != kMainStream) {
-      stream_event_->Record();
-      stream_event_->Block(stream);
-    }
-    net_->executor().CheckLabels(wait);
-  }
-
- private:
-  void ShareWeights(const Net<float>& owner, SharedWeights& shared) {
-    const std::scoped_lock lock(shared.mutex);
-    net_->executor().set_shared_weights(&shared);
-    for (int layer = 0; layer < std::ssize(net_->layers()); ++layer) {
-      Layer<float>& each = *net_->layers()[layer];
-      // Only lowered layers reach their blobs under the lock. Others may even write to them.
-      const bool lowered = IsBuiltin(typeid(each));
-      const auto& ours = each.blobs();
-      for (size_t i = 0; i < ours.size(); ++i) {
-        const Blob<float>& theirs = *owner.layers()[layer]->blobs().at(i);
-        if (lowered) {
-          ours[i]->ShareData(theirs);
-        } else {
-          std::ranges::copy(theirs.host_data(), ours[i]->mutable_host_data().begin());
-        }
-      }
-    }
-  }
-
-  void Feed(Blob<float>& blob, const Predictor::Input& input) {
-    const bool same_shape = blob.shape() == input.shape;
-    if (!same_shape) blob.Reshape(input.shape);
-    Storage& storage = blob.data_storage();
-    const TensorDesc plain{Shape(input.shape), DType::kF32};
-    if (device_ == Device::kGpu && input.memory == Predictor::Memory::kHost) {
-      return Upload(storage.Write(device_, plain), input.values, plain.bytes());
-    }
-    // Straight into the format that the first layer reads, if kernels can read the caller's memory.
-    const bool aligned = reinterpret_cast<uintptr_t>(input.values) % 16 == 0;
-    const TensorDesc native =
-        same_shape && aligned ? storage.PreferredFormat(device_, plain.shape) : plain;
-    ConvertTensor(device_, plain, input.values, native, storage.Write(device_, native));
-  }
-
-  Device device_;
-  Lanes lanes_;
-  std::optional<Event> stream_event_;
-  std::unique_ptr<Net<float>> net_;
-  Blobs<float> outputs_;
-  uint64_t key_ = Caffe::random_key();
-};
-
-}  // namespace core
-
 namespace {
 
 /// The settings of a thread that decide how a net runs.
@@ -193,10 +74,12 @@ class Predictor::Model {
     idle_.push_back(NewWorker());
   }
 
+  auto UseOwnSettings() const { return UseSettings(settings_, gpu_); }
+
   /// Calls `work(worker)` with a worker that no other thread has, and that fits if any does.
   template <typename Work>
   void WithWorker(const std::vector<Input>& fed, const Work& work) {
-    const auto settings = UseSettings(settings_, gpu_);
+    const auto settings = UseOwnSettings();
     std::unique_ptr<Worker> worker = Take(fed);
     const core::ScopeExit give_back([&] {
       const std::scoped_lock lock(mutex_);
@@ -244,7 +127,25 @@ class Predictor::Model {
 
   bool on_gpu() const { return gpu_ >= 0; }
 
+  /// Made at its first use, so that a net which is fed values needs none of it.
+  const core::PictureReader& picture_reader() {
+    const std::scoped_lock lock(mutex_);
+    if (picture_reader_) return *picture_reader_;
+    const string& file = source_.lines.file;
+    const Shape& shape = inputs[0].shape;
+    if (inputs.size() != 1 || shape.size() != 4 || (shape[1] != 1 && shape[1] != 3))
+      throw NetError(file,
+                     " takes no pictures: that needs one input, of N x 3 x H x W or N x 1 x H x W");
+    const std::optional<LayerParameter> found = core::FindPreprocessing(source_.param, file);
+    if (!found) {
+      throw NetError("nothing says how the pictures of ", file,
+                     " are prepared; give its Input layer a transform_param");
+    }
+    return picture_reader_.emplace(core::ForAnyPicture(*found, {shape[1], shape[2], shape[3]}));
+  }
+
   std::vector<Port> inputs, outputs;
+  std::vector<string> labels;
 
  private:
   void ListPorts(const vector<string>& wanted) {
@@ -305,23 +206,31 @@ class Predictor::Model {
   std::unique_ptr<Net<float>> owner_;
   core::SharedWeights shared_;
 
-  std::mutex mutex_;  // Of idle_.
+  std::mutex mutex_;  // Of the members below.
+  std::optional<core::PictureReader> picture_reader_;
   std::condition_variable returned_;
   std::vector<std::unique_ptr<Worker>> idle_;
 };
 
 Predictor::Predictor(std::shared_ptr<Model> model) : model_(std::move(model)) {}
 
-Predictor::Predictor(const string& model_file, const string& weights_file)
-    : Predictor(model_file, weights_file, {}) {}
+Predictor::Predictor(const string& model, const string& weights_file)
+    : Predictor(model, weights_file, {}) {}
 
-Predictor::Predictor(const string& model_file, const string& weights_file, const Options& options) {
+Predictor::Predictor(const string& model, const string& weights_file, const Options& options) {
+  const std::optional<std::filesystem::path> folder = core::FindModelFolder(model);
+  // Absolute, as the preprocessing may be read after the working folder has changed.
+  const string file =
+      folder ? std::filesystem::absolute(*folder / core::kDeployFile).string() : model;
+  const string weights = folder && weights_file.empty() ? core::WeightsBeside(file) : weights_file;
   const auto read = [&](Description& net) {
-    ReadNetParamsFromTextFileOrDie(model_file, &net.param, &net.lines);
+    ReadNetParamsFromTextFileOrDie(file, &net.param, &net.lines);
   };
   Model::Loader load;
-  if (!weights_file.empty()) load = [&](auto& net) { net.CopyTrainedLayersFrom(weights_file); };
+  if (!weights.empty()) load = [&](auto& net) { net.CopyTrainedLayersFrom(weights); };
   model_ = std::make_shared<Model>(read, load, options);
+  if (folder && std::filesystem::exists(*folder / core::kLabelsFile))
+    model_->labels = core::ReadLabels(*folder / core::kLabelsFile);
 }
 
 Predictor Predictor::FromMemory(std::string_view model, std::string_view weights) {
@@ -342,6 +251,17 @@ Predictor Predictor::FromMemory(std::string_view model, std::string_view weights
 
 const std::vector<Predictor::Port>& Predictor::inputs() const { return model_->inputs; }
 const std::vector<Predictor::Port>& Predictor::outputs() const { return model_->outputs; }
+const std::vector<string>& Predictor::labels() const { return model_->labels; }
+
+Predictor::Tensor Predictor::Prepare(const std::vector<Picture>& pictures) const {
+  const auto settings = model_->UseOwnSettings();
+  return model_->picture_reader().Read(pictures);
+}
+
+std::vector<Predictor::Tensor> Predictor::RunPictures(const std::vector<Picture>& pictures) const {
+  const Tensor batch = Prepare(pictures);
+  return Run({{batch.values.data(), batch.shape}});
+}
 
 std::vector<Predictor::Shape> Predictor::OutputShapes(const std::vector<Shape>& inputs) const {
   model_->CheckCount(inputs.size(), model_->inputs, "input");

@@ -5,13 +5,16 @@ import pathlib
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
 import onnx
 
+from ... import _core, _trained
 from ..._definitions import for_inference
+from ..._errors import Error
 from ..._sources import Path, Source, read_net, resolve
-from ..._trained import weights_beside
 from ..._wrappers._net import Net
 from ...proto import caffe_pb2
+from .. import _metadata
 from .._conversion import Conversion, ConversionError, ConversionWarning
 from . import (  # noqa: F401
     attention_ops,
@@ -21,13 +24,16 @@ from . import (  # noqa: F401
     normalizing_ops,
     pooling_ops,
     product_ops,
+    quantizing_ops,
     recurrent_ops,
     resampling_ops,
 )
 from .free_sizes import FixedSizeError, Free, FreeAxes, Shape, free_axes
-from .graph import Graph, Operand
+from .graph import OPSETS, Graph, Operand
+from .half_precision import use_fp16
 from .lowering import find_readers, has_ops, lower_net
-from .op import EXPORTERS, Tensor
+from .op import EXPORTERS, Tensor, Value
+from .picture_nodes import prepare_pictures
 
 Layers = list[caffe_pb2.LayerParameter]
 
@@ -41,23 +47,37 @@ def export_net(
     fixed_batch: bool = False,
     level: int = 0,
     stages: Iterable[str] = (),
+    opset: int = 13,
+    precision: str = "fp32",
+    preprocess: bool = False,
+    transform: str | None = None,
+    rgb: bool = False,
 ) -> Conversion:
     """Translates a deploy net, in the TEST phase.
 
     Args:
-        model: A prototxt's path or text, a NetParameter or a NetSpec.
+        model: A model's folder or name, a prototxt's path or text, a NetParameter or a NetSpec.
         weights: A weights file, or a net whose weights to take. By default those that lie
             beside the prototxt. Without any, the fillers draw them.
         outputs: The blobs that the model gives. Layers that they do not need are left out.
         shapes: Shapes for inputs, in place of the prototxt's.
         fixed_batch: Keeps the batch size of the inputs, instead of leaving it free.
         level: With `stages`, chooses among layers that have `include` or `exclude`.
+        opset: 11, 12 or 13.
+        precision: "fp32", or "fp16" for the products and their weights.
+        preprocess: Makes the input N x H x W x C bytes of any size, in RGB or gray.
+        transform: With `rgb`, says how pictures are prepared, as the flags of `caffe classify` do.
     """
+    if opset not in OPSETS or precision not in ("fp32", "fp16"):
+        raise ValueError(f"got opset {opset} in {precision}; use 11 to 13, and fp32 or fp16")
     stages = list(stages)
-    whole = read_net(model)
     kind, place = resolve(model, "NetParameter")
+    file = pathlib.Path(os.fsdecode(place) if kind == "file" else "the net")
+    if kind == "file" and (folder := _trained.model_folder(str(file))):
+        model = file = _trained.net_in(folder, caffe_pb2.TEST)
+    whole = read_net(model)
     if weights is None and kind == "file":
-        weights = weights_beside(pathlib.Path(os.fsdecode(place)))
+        weights = _trained.weights_beside(file)
     layers = list(for_inference(whole, level, stages).layer)
     definition = _define(whole.name, _needed(layers, outputs) if outputs else layers, shapes or {})
     _refuse([layer for layer in definition.layer if not has_ops(layer)])
@@ -70,16 +90,51 @@ def export_net(
     if not outputs:
         raise ConversionError("the net has no outputs")
 
+    reader = _reader(file, definition, preprocess, transform, rgb)
+    in_nodes = reader if preprocess else None
+    if precision == "fp16" and any(layer.type == "Quantize" for layer in definition.layer):
+        raise ConversionError("the net is in int8; for fp16, export the one that it was made from")
+
     free = {} if fixed_batch else free_axes(list(definition.layer), net)
     while True:
         try:
-            translated = _translate(definition, net, outputs, free)
-            return Conversion(definition, net, translated, outputs)
+            translated = _translate(definition, net, outputs, free, opset, in_nodes)
+            break
         except FixedSizeError as error:
             name, axis = free.pop(error.symbol)[0]
             size = net.blobs[name].shape[axis]
             message = f"the {error.symbol} size is fixed at {size}, because {error}"
             warnings.warn(message, ConversionWarning, stacklevel=2)
+    if precision == "fp16":
+        use_fp16(translated.graph)
+    _metadata.write(translated, _trained.labels_beside(file), None if preprocess else reader)
+    return Conversion(definition, net, translated, outputs, in_nodes)
+
+
+def _reader(
+    file: pathlib.Path,
+    definition: caffe_pb2.NetParameter,
+    needed: bool,
+    transform: str | None,
+    rgb: bool,
+) -> caffe_pb2.LayerParameter | None:
+    """The net's preprocessing, if it has one that gives the shape of its input."""
+    find = _trained.require_reader if needed else _trained.optional_reader
+    reader = find(file, definition, transform, rgb)
+    if reader is None:
+        return None
+    shape = _trained.picture_shape(file, definition)
+    picture = np.zeros((*shape[1:], shape[0]), np.uint8)
+    try:
+        made = _core.prepare_pictures(reader.SerializeToString(), [picture]).shape[1:]
+        if made != shape:
+            raise ConversionError(f"it gives {made}, but the input is {shape}")
+    except Error as error:
+        if needed:
+            raise ConversionError(f"the preprocessing does not fit the net: {error}") from None
+        warnings.warn(f"the preprocessing is left out: {error}", ConversionWarning, stacklevel=3)
+        return None
+    return reader
 
 
 def _needed(layers: Layers, outputs: Sequence[str]) -> Layers:
@@ -139,8 +194,14 @@ def _load(net: Net, weights: Path | caffe_pb2.NetParameter | Net | None) -> None
 
 
 def _translate(
-    definition: caffe_pb2.NetParameter, net: Net, outputs: list[str], free: FreeAxes
+    definition: caffe_pb2.NetParameter,
+    net: Net,
+    outputs: list[str],
+    free: FreeAxes,
+    opset: int,
+    reader: caffe_pb2.LayerParameter | None,
 ) -> onnx.ModelProto:
+    """With a `reader`, the model takes pictures."""
     declared = {symbol: net.blobs[name].shape[axis] for symbol, ((name, axis), *_) in free.items()}
     symbols = {place: symbol for symbol, places in free.items() for place in places}
     inputs = {
@@ -152,11 +213,16 @@ def _translate(
         )
         for name in net.inputs
     }
-    graph = Graph(inputs, outputs, declared)
-    ops, values = lower_net(net, definition.layer, inputs, graph)
+    graph = Graph(inputs, outputs, declared, opset)
+    sources = {name: Value(shape, Tensor(name, shape)) for name, shape in inputs.items()}
+    ops, values = lower_net(net, definition.layer, sources, graph)
     ops = find_readers(ops, [values[name] for name in outputs])
     _refuse([op.layer for op in ops if op.name not in EXPORTERS])
 
+    if reader is not None:
+        ((name, shape),) = inputs.items()
+        prepared = prepare_pictures(graph, name, reader, list(net.blobs[name].shape)[1:])
+        sources[name].tensor = Tensor(prepared, shape)
     for op in ops:
         given = op.tensor(0) if op.absorbed else EXPORTERS[op.name](op)
         results = given if isinstance(given, list) else [given]
@@ -173,4 +239,12 @@ def _translate(
         writer = writers.get(value)
         data = writer.reshape(value.tensor, value.shape) if writer else value.tensor.data
         ends[name] = (data, value.shape)
-    return graph.finish(definition.name, ends)
+    model = graph.finish(definition.name, ends)
+    if reader is not None:
+        pictures = model.graph.input[0].type.tensor_type
+        pictures.elem_type, (_, height, width, channels) = (
+            onnx.TensorProto.UINT8,
+            pictures.shape.dim,
+        )
+        channels.dim_value, height.dim_param, width.dim_param = height.dim_value, "height", "width"
+    return model

@@ -39,7 +39,7 @@ _TEMPLATES = [
     ("Neg", "-x"),
     *(
         (op, f"{op.lower()}(x)")
-        for op in ("Abs", "Cos", "Erf", "Exp", "Log", "Sigmoid", "Sin", "Sqrt", "Tanh")
+        for op in ("Abs", "Cos", "Erf", "Exp", "Log", "Round", "Sigmoid", "Sin", "Sqrt", "Tanh")
     ),
 ]
 _INPUTS, _ATTRIBUTES = ["condition", "x", "y", "slope", "low", "high"], ["alpha", "beta"]

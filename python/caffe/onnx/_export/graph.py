@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from ... import _core
-from .._names import Names
+from ..._names import Names
 from .free_sizes import Free, Shape, product
 
-# The first in which Softmax takes one axis. Older runtimes read it, and its file version.
-OPSET, IR_VERSION = 13, 7
+# The default is the first in which Softmax takes one axis.
+OPSETS = range(11, 14)
 
 # A value's name, or a constant: a float, a list of int64 or an array. "" leaves an input out.
 Operand: TypeAlias = str | float | Sequence[int] | NDArray[Any]
@@ -21,10 +21,14 @@ Operand: TypeAlias = str | float | Sequence[int] | NDArray[Any]
 
 class Graph:
     def __init__(
-        self, inputs: Mapping[str, Shape], outputs: Iterable[str], declared: Mapping[str, int]
+        self,
+        inputs: Mapping[str, Shape],
+        outputs: Iterable[str],
+        declared: Mapping[str, int],
+        opset: int,
     ) -> None:
         """`declared` has the net's own value of each free size."""
-        self._inputs, self._declared = inputs, declared
+        self._inputs, self._declared, self.opset = inputs, declared, opset
         self._names = Names([*inputs, *outputs])
         self._nodes: list[onnx.NodeProto] = []
         self._constants: dict[str, NDArray[Any]] = {}
@@ -36,6 +40,14 @@ class Graph:
         self, stem: str, op: str, operands: Iterable[Operand], results: int, **attributes: Any
     ) -> list[str]:
         """Appends a node unless there is an equal one, and returns the names of its results."""
+        operands = list(operands)
+        if self.opset < 13 and op in ("ReduceSum", "Unsqueeze"):
+            attributes["axes"] = operands.pop()
+        if self.opset < 13 and op == "Resize":
+            operands = [np.zeros(0) if isinstance(x, str) and not x else x for x in operands]
+        if self.opset < 12 and op == "LessOrEqual":
+            cases = [self.add(stem, each, operands, 1)[0] for each in ("Less", "Equal")]
+            return self.add(stem, "Or", cases, 1)
         inputs = [self._value(stem, operand) for operand in operands]
         key = repr((op, inputs, results, attributes))
         if key not in self._results:
@@ -68,9 +80,8 @@ class Graph:
         if isinstance(operand, str):
             return operand
         if isinstance(operand, np.ndarray):
-            array = operand.astype(
-                np.float32 if operand.dtype.kind == "f" else np.int64, copy=False
-            )
+            whole = operand.dtype if operand.dtype in (np.int8, np.uint8) else np.int64
+            array = operand.astype(np.float32 if operand.dtype.kind == "f" else whole, copy=False)
             # Layers that share weights view the same memory, which is then stored once.
             key: Hashable = (array.ctypes.data, array.shape, array.strides)
         else:
@@ -83,10 +94,9 @@ class Graph:
 
     def finish(self, name: str, outputs: dict[str, tuple[Operand, Shape]]) -> onnx.ModelProto:
         """The model that gives these values under these names, less what they do not need."""
-        model = helper.make_model(
+        model = helper.make_model_gen_version(
             helper.make_graph([], name or "net", [], []),
-            opset_imports=[helper.make_opsetid("", OPSET)],
-            ir_version=IR_VERSION,
+            opset_imports=[helper.make_opsetid("", self.opset)],
             producer_name="Doppio",
             producer_version=_core.version,
         )

@@ -31,10 +31,10 @@ def _selects(layer: caffe_pb2.LayerParameter) -> bool:
 
 
 def lower_net(
-    net: Net, layers: Iterable[caffe_pb2.LayerParameter], inputs: Mapping[str, Shape], graph: Graph
+    net: Net, layers: Iterable[caffe_pb2.LayerParameter], inputs: Mapping[str, Value], graph: Graph
 ) -> tuple[list[Op], dict[str, Value]]:
     """Also gives each blob's last value. `layers` are those that `net` was built from."""
-    values = {name: Value(shape, Tensor(name, shape)) for name, shape in inputs.items()}
+    values = dict(inputs)
     # Only the Split layers that a net inserts set its list apart from theirs.
     places = (index for index, layer in enumerate(net.layers) if layer.type != "Split")
     ops: list[Op] = []

@@ -98,7 +98,13 @@ def _with_class_axis(op: Op) -> tuple[Tensor, int]:
 @exports("Softmax")
 def _softmax(op: Op) -> Tensor:
     (x, shape), axis = _with_class_axis(op)
-    return Tensor(op.add("Softmax", x, axis=axis), shape)
+    if op.graph.opset >= 13 or op["axes"][2] == 1:
+        return Tensor(op.add("Softmax", x, axis=axis), shape)
+    # There, Softmax spans all axes from the given one on.
+    order = list(range(len(shape)))
+    order[axis], order[-1] = order[-1], axis
+    y = op.add("Softmax", op.add("Transpose", x, perm=order), axis=len(shape) - 1)
+    return Tensor(op.add("Transpose", y, perm=order), shape)
 
 
 @exports("UnitLength")
@@ -123,10 +129,10 @@ def _reduce(op: Op) -> Data:
 def _top_k(op: Op) -> Tensor:
     (x, shape), axis = _with_class_axis(op)
     places: Data
-    if op["k"] == 1:
+    if op["k"] == 1 and (op["prefer_first"] or op.graph.opset >= 12):
         values = op.add("ReduceMax", x, axes=[axis])
-        last = int(not op["prefer_first"])
-        places = op.as_floats(op.add("ArgMax", x, axis=axis, select_last_index=last))
+        last = {} if op["prefer_first"] else {"select_last_index": 1}
+        places = op.as_floats(op.add("ArgMax", x, axis=axis, **last))
     elif op["prefer_first"]:
         values, places = op.add_many("TopK", 2, x, [op["k"]], axis=axis)
         places = op.as_floats(places)

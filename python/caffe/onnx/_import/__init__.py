@@ -20,6 +20,7 @@ from . import (  # noqa: F401
     moving_ops,
     normalizing_ops,
     pooling_ops,
+    quantizing_ops,
     recurrent_ops,
     resizing_ops,
     weighted_ops,

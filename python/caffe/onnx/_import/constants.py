@@ -38,6 +38,8 @@ def evaluate(node: Node, opsets: dict[str, int]) -> list[NDArray[Any]]:
     feed = {name: node.constant(index) for index, name in enumerate(proto.input) if name}
     inputs, outputs = (map(helper.make_empty_tensor_value_info, x) for x in (feed, proto.output))
     graph = helper.make_graph([proto], "constant", list(inputs), list(outputs))
+    if proto.op_type.endswith("uantizeLinear"):  # The evaluator lacks their first versions.
+        opsets = {"": max(opsets[""], 19)}
     try:
         results = ReferenceEvaluator(graph, opsets=opsets).run(None, feed)
     except (AttributeError, RuntimeError) as error:

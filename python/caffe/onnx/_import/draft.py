@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
+from ..._names import Names
 from ...net_spec import Function, to_proto
 from ...proto import caffe_pb2
-from .._names import Names
 
 Shape: TypeAlias = tuple[int, ...]
 # For each axis, the padding before and after.
@@ -40,6 +40,7 @@ class Draft:
         moved: For a blob that is another one's elements, that one, and the order of its axes or
             None for a reshape.
         zero_padded: For a blob that is another with zeros around it, that one and the padding.
+        encoded: For a blob of codes, the values that they stand for, and the scale and zero point.
         shapes: That of each layer's first top, by the layer's name.
         owners: For each of the model's weights, the first layer that has them.
     """
@@ -56,6 +57,7 @@ class Draft:
         self.moved: dict[Blob, tuple[Blob, Sequence[int] | None]] = {}
         self.shapes: dict[str, Shape] = {}
         self.zero_padded: dict[Blob, tuple[Blob, Pads]] = {}
+        self.encoded: dict[Blob, tuple[Blob, tuple[float, int]]] = {}
         self.owners: dict[str, caffe_pb2.LayerParameter] = {}
         self._layer_names, self._blob_names = Names([]), Names([*inputs, *outputs])
         for name, shape in inputs.items():

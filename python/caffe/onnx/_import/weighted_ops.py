@@ -10,6 +10,7 @@ from . import arithmetic, moves
 from .attention_ops import find_attention, matmul
 from .draft import Blob
 from .node import Node, imports
+from .quantizing_ops import keep_quantization
 from .windows import absorb_padding, read_steps, read_windows, split_padding, window_fields
 
 
@@ -23,8 +24,10 @@ def _learning(
     fields |= {"weights": weights, "learned": learned, "weight_filler": {"type": "msra"}}
     y = node.add(kind, x, top=top, **fields)
 
-    # Exporters also store weights once because they happen to be equal, as new zeros are.
     layer, name = node.draft.layers[-1], node.proto.input[1]
+    if kind != "Deconvolution":
+        keep_quantization(node, layer, weights[0])
+    # Exporters also store weights once because they happen to be equal, as new zeros are.
     owner = node.draft.owners.setdefault(name, layer)
     owned = node.draft.weights[owner.name]
     if owner is not layer and owner.type == kind and np.ptp(owned[0]):

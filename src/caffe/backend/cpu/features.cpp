@@ -16,13 +16,15 @@ bool CpuHasTunedKernels() {
 #endif
 }
 
-bool CpuHasBf16() {
 #if defined(USE_ONEDNN) && defined(__x86_64__)
-  constexpr unsigned kNeeded = dnnl_cpu_isa_avx512_core_bf16;
-  return (dnnl_get_effective_cpu_isa() & kNeeded) == kNeeded;
+// oneDNN's number for an instruction set has the bits of all those that it includes.
+#define CAFFE_CPU_HAS(isa) ((dnnl_get_effective_cpu_isa() & (isa)) == (isa))
 #else
-  return false;
+#define CAFFE_CPU_HAS(isa) false
 #endif
-}
+bool CpuHasInt8() { return CAFFE_CPU_HAS(dnnl_cpu_isa_avx2); }
+bool CpuHasVnni() { return CAFFE_CPU_HAS(dnnl_cpu_isa_avx512_core_vnni); }
+bool CpuHasBf16() { return CAFFE_CPU_HAS(dnnl_cpu_isa_avx512_core_bf16); }
+#undef CAFFE_CPU_HAS
 
 }  // namespace caffe::core

@@ -7,5 +7,8 @@ bool CpuHasTunedKernels();
 
 /// Whether this build can multiply in bf16 on this processor: with oneDNN, and AVX-512 BF16.
 bool CpuHasBf16();
+/// Whether it has the int8 kernels, and for those AVX-512's products of bytes.
+bool CpuHasInt8();
+bool CpuHasVnni();
 
 }  // namespace caffe::core

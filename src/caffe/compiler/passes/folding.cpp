@@ -5,6 +5,7 @@
 #include "caffe/ops/elementwise.hpp"
 #include "caffe/ops/normalization/normalize.hpp"
 #include "caffe/ops/product/convolution.hpp"
+#include "caffe/ops/product/fold.hpp"
 
 namespace caffe::core {
 
@@ -35,7 +36,8 @@ std::vector<Folding> FoldIntoWeights(Graph& graph, PortId first_port) {
     const auto varies = [&](ValueId id) { return id != kAbsent && !graph.value(id).parameter; };
     if (std::ranges::any_of(operands, varies)) continue;
 
-    Folding& folding = foldings.emplace_back(Folding{.op = {op.epsilon}, .layer = product->layer});
+    Folding& folding =
+        foldings.emplace_back(Folding{.op = FoldNormalize{op.epsilon}, .layer = product->layer});
     for (const ValueId id : operands)
       folding.inputs.push_back(id == kAbsent ? Value{} : graph.value(id));
     graph.RemoveTaps(x);

@@ -21,6 +21,12 @@ void FuseBeforeGradients(Graph& graph);
 /// Writes each Normalize across ranks as regions, which is the only way in which it can run.
 void ExpandAcrossRanks(Graph& graph);
 
+/// Writes each Quantize as a region that rounds real numbers, for graphs that do not UseInt8.
+void ExpandQuantize(Graph& graph);
+
+/// Whether a region reads or writes the bytes of UseInt8, which products of real numbers cannot.
+bool HasCodes(const Graph& graph, const Node& node);
+
 /// A channel shuffle takes in the Concat before it and the Slice after it.
 void FuseShuffles(Graph& graph);
 

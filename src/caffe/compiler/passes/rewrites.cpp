@@ -35,6 +35,7 @@ FoldingPays BatchFoldingPays(const Target& target) {
 void SkipPass(Rewrites& rewrites, const std::string& name) {
   const std::map<std::string, bool*> switches = {{"fuse", &rewrites.fuse},
                                                  {"tokens", &rewrites.tokens},
+                                                 {"int8", &rewrites.int8},
                                                  {"pooled_normalize", &rewrites.pooled_normalize},
                                                  {"gated_lrn", &rewrites.gated_lrn},
                                                  {"windows", &rewrites.channel_views},
@@ -72,6 +73,7 @@ Rewrites Rewrites::For(const Target& target) {
   }
   if (target.tuned && target.device == Device::kCpu && target.real == DType::kF32) {
     rewrites.shortcuts = rewrites.keep_probabilities = true;
+    rewrites.int8 = CpuHasInt8();
     rewrites.separable = target.precision == Precision::kFp32;
     rewrites.recompute = rewrites.moments_kernel = CpuHasTunedKernels();
     rewrites.epilogue_regions = rewrites.contiguous_views = CpuHasTunedKernels();
@@ -85,6 +87,7 @@ Rewrites Rewrites::For(const Target& target) {
 }
 
 static void RewriteBeforeGradients(Graph& graph, const Rewrites& rewrites, bool backward) {
+  if (backward || !rewrites.int8) ExpandQuantize(graph);
   if (rewrites.tokens) SinkTransposes(graph);
   if (rewrites.fuse) FuseBeforeGradients(graph);
   ExpandAcrossRanks(graph);
@@ -126,6 +129,10 @@ std::vector<Folding> RunPasses(Graph& graph, const Target& target, const Rewrite
   RemoveDeadCode(graph);
   std::vector<Folding> foldings;
   if (target.tuned && !options.backward) foldings = FoldIntoWeights(graph, options.first_new_port);
+  if (rewrites.int8 && !options.backward) {
+    const auto first_port = static_cast<PortId>(options.first_new_port + 2 * foldings.size());
+    std::ranges::move(UseInt8(graph, target, first_port), std::back_inserter(foldings));
+  }
   RewriteAfterGradients(graph, rewrites);
   if (options.checkpoints && !options.editable) CheckpointActivations(graph);
   ChooseFormats(graph, target, options.editable, blame);

@@ -34,6 +34,7 @@ struct Rewrites {
   /// Only where nodes run one at a time. CAFFE_SKIP_PASSES calls this `views`.
   bool contiguous_views = false;
   bool tokens = false;
+  bool int8 = false;
 };
 
 struct PassOptions {

@@ -1,18 +1,12 @@
 #include "caffe/ops/product/separable.hpp"
 
 #include "caffe/compiler/passes/passes.hpp"
-#include "caffe/error.hpp"
 
 namespace caffe::core {
 
 static bool HasCpuKernel(const Graph& graph, const Node& node) {
   Signature signature = SignatureOf(graph, node);
-  try {
-    ChooseProvider(node.op, Target{Device::kCpu}, signature);
-    return true;
-  } catch (const Error&) {
-    return false;
-  }
+  return FindProvider(node.op, Target{Device::kCpu}, signature) != nullptr;
 }
 
 void FuseSeparableConvolutions(Graph& graph) {

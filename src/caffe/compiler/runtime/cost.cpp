@@ -4,6 +4,7 @@
 #include "caffe/ops/product/fused_product.hpp"
 #include "caffe/ops/product/mat_mul.hpp"
 #include "caffe/ops/product/separable.hpp"
+#include "caffe/ops/quantize.hpp"
 #include "caffe/ops/recurrent.hpp"
 
 namespace caffe::core {
@@ -41,6 +42,8 @@ static double OperationsOf(const Op& op, const Signature& s) {
     return ProductOperations(s.in[1], s.in[0]) +
            ProductOperations(s.in[JoinedProducts::kWeights], s.out[0]);
   }
+  if (op.Is<Int8Convolution>())
+    return ProductOperations({op.As<Int8Convolution>().weights}, s.out[0]);
   if (op.Is<SeparableConvolution>()) {
     return ProductOperations(s.in[1], s.out[0]) +
            ProductOperations(s.in[SeparableConvolution::kDepthwiseWeights], s.out[0]);

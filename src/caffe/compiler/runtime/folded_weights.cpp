@@ -29,7 +29,7 @@ void FoldedWeights::Refresh(const Folding& folding, const Target& target,
     signature.out.push_back(folding.outputs[i].desc);
     outputs.push_back(outputs_[i].Write(device, signature.out.back()));
   }
-  const Op op = folding.op;
+  const Op& op = folding.op;
   const Kernel kernel = ChooseProvider(op, target, signature).make(op, target, signature);
   workspace_.Reserve(device, kernel.workspace_bytes);
   kernel.run({device, kMainStream, inputs, outputs, workspace_.data(), nullptr});

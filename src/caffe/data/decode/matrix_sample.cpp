@@ -1,6 +1,6 @@
 // The samples that come from OpenCV's matrices.
 #include <climits>
-#include <opencv2/core/mat.hpp>
+#include <opencv2/imgproc.hpp>
 
 #include "caffe/data/decode/sample.hpp"
 #include "caffe/error.hpp"
@@ -21,6 +21,20 @@ Sample ViewMatrix(const cv::Mat& image) {
           .dtype = image.depth() == CV_8U ? DType::kU8 : DType::kF32,
           .values = image.data,
           .owner = std::make_shared<cv::Mat>(image)};
+}
+
+Sample ResizedBilinearly(const Sample& sample, int height, int width, double factor) {
+  const auto [channels, rows, columns] = sample.shape;
+  if (std::min({channels, rows, columns, height, width}) <= 0 || channels > CV_CN_MAX ||
+      int64_t{height} * width > INT_MAX / channels) {
+    throw Error("cannot resize an image of ", sample.shape, " to ", height, "x", width);
+  }
+  const cv::Mat image(rows, columns,
+                      CV_MAKETYPE(sample.dtype == DType::kU8 ? CV_8U : CV_32F, channels),
+                      const_cast<void*>(sample.values), sample.strides.row * SizeOf(sample.dtype));
+  cv::Mat resized;
+  cv::resize(image, resized, factor > 0 ? cv::Size() : cv::Size(width, height), factor, factor);
+  return ViewMatrix(resized);
 }
 
 size_t CountMatrices(const std::vector<cv::Mat>& images) { return images.size(); }

@@ -61,6 +61,9 @@ Payload ParseDatum(std::string_view record);
 
 /// Copies the values to `to` without the gaps between rows, and returns the view of them there.
 Sample CopyDensely(const Sample& sample, std::byte* to);
+/// Of an interleaved image, as ImageData's new_height and new_width resize. A `factor` other than
+/// 0 scales both axes instead.
+Sample ResizedBilinearly(const Sample& sample, int height, int width, double factor = 0);
 /// A copy of `region` of the image that has one pixel, their mean, for each square of `factor` by
 /// `factor` pixels.
 Sample ReducedCopy(const Sample& sample, int factor, const Rect& region);

@@ -7,8 +7,8 @@
 
 namespace caffe::core {
 
-static TransformedImage ReadTransformed(const Source& source, int index, const Transform& transform,
-                                        JpegRouter& router) {
+TransformedImage ReadTransformed(const Source& source, int index, const Transform& transform,
+                                 JpegRouter& router) try {
   BatchItem item;
   item.draw.index = item.record.entry = index;
   item.Prepare(source, transform, router, /*cached=*/false);
@@ -20,6 +20,8 @@ static TransformedImage ReadTransformed(const Source& source, int index, const T
   transform.Apply(item.framing, item.Place(transform, nullptr), pixels.data<std::byte>(),
                   image.values.data());
   return image;
+} catch (const std::exception& error) {
+  return {.failure = error.what()};
 }
 
 std::vector<TransformedImage> ReadTransformedImages(const LayerParameter& layer,
@@ -29,13 +31,8 @@ std::vector<TransformedImage> ReadTransformedImages(const LayerParameter& layer,
   const LoaderOptions reading{.threads = WorkerPool::ThreadsPerRank(1)};
   JpegRouter router(reading, Device::kCpu);
   std::vector<TransformedImage> images(paths.size());
-  WorkerPool().ForEach(static_cast<int>(paths.size()), reading.threads, [&](int i) {
-    try {
-      images[i] = ReadTransformed(*source, i, transform, router);
-    } catch (const Error& error) {
-      images[i].failure = error.what();
-    }
-  });
+  WorkerPool().ForEach(static_cast<int>(paths.size()), reading.threads,
+                       [&](int i) { images[i] = ReadTransformed(*source, i, transform, router); });
   return images;
 }
 

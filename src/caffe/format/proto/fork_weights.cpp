@@ -45,6 +45,19 @@ void DecodeRawByType(const char* field, const std::string& bytes, bool has_type,
   DecodeRaw<uint16_t>(field, bytes, floats, WidenHalf);
 }
 
+void DecodeInt8(BlobProto& blob) {
+  const size_t count = blob.int8_data().size(), scales = blob.int8_scale_size();
+  if (scales == 0 || count % scales != 0)
+    throw Error("a blob's int8_data has ", count, " values, for ", scales, " scales");
+  DecodeRaw<int8_t>("int8_data", blob.int8_data(), blob.mutable_data());
+  float* value = blob.mutable_data()->mutable_data();
+  for (const float scale : blob.int8_scale()) {
+    for (size_t i = 0; i < count / scales; ++i) *value++ *= scale;
+  }
+  blob.clear_int8_data();
+  blob.clear_int8_scale();
+}
+
 /// The sizes of a blob's axes, without those of size 1.
 std::vector<int64_t> LongAxesOf(const BlobProto& blob) {
   std::vector<int64_t> dims = StoredShape(blob).dims();
@@ -80,13 +93,16 @@ void RestoreBatchNormDivisor(const BlobProto& variance, BlobProto& divisor) {
 
 }  // namespace
 
-bool HasRawValues(const BlobProto& blob) { return blob.has_raw_data() || blob.has_raw_diff(); }
+bool HasRawValues(const BlobProto& blob) {
+  return blob.has_raw_data() || blob.has_raw_diff() || blob.has_int8_data();
+}
 
 BlobProto WithRawValuesDecoded(BlobProto blob) {
   DecodeRawByType("raw_data", blob.raw_data(), blob.has_raw_data_type(), blob.raw_data_type(),
                   blob.mutable_data(), blob.mutable_double_data());
   DecodeRawByType("raw_diff", blob.raw_diff(), blob.has_raw_diff_type(), blob.raw_diff_type(),
                   blob.mutable_diff(), blob.mutable_double_diff());
+  if (blob.has_int8_data()) DecodeInt8(blob);
   blob.clear_raw_data();
   blob.clear_raw_diff();
   return blob;

@@ -2,6 +2,7 @@
 #include "caffe/base/limits.hpp"
 #include "caffe/format/file/file.hpp"
 #include "caffe/format/file/text_file.hpp"
+#include "caffe/format/proto/relative_paths.hpp"
 #include "caffe/format/proto/text_format.hpp"
 #include "caffe/format/proto/whole_schema.hpp"
 #include "caffe/format/proto/wire_format.hpp"
@@ -97,6 +98,7 @@ void ParseSolverText(std::string_view text, const string& name, SolverParameter*
 void ReadNetParamsFromTextFileOrDie(const string& file, NetParameter* net, SourceLines* lines) {
   ParseNetText(core::ReadTextBytes(file), file, net, lines);
   if (net->layer_size() == 0) RejectEmptyMessage(*net, file);
+  core::ResolvePaths(file, *net);
 }
 
 void ReadNetParamsFromBinaryFileOrDie(const string& file, NetParameter* net) {
@@ -107,6 +109,7 @@ void ReadNetParamsFromBinaryFileOrDie(const string& file, NetParameter* net) {
 void ReadSolverParamsFromTextFileOrDie(const string& file, SolverParameter* solver) {
   ParseSolverText(core::ReadTextBytes(file), file, solver);
   RejectEmptyMessage(*solver, file);
+  core::ResolvePaths(file, *solver);
 }
 
 }  // namespace caffe

@@ -29,7 +29,8 @@ void LowerFilters(core::Lowering& layer, const ConvolutionParameter& p, bool tra
 
   const Shape filters =
       transposed ? Shape{inputs, outputs / groups} : Shape{outputs, inputs / groups};
-  const ValueId weights = layer.Param(0, filters.Join(Shape(geometry.kernel)), p.weight_filler());
+  const ValueId weights = RoundedIfQuantized(
+      layer, layer.Param(0, filters.Join(Shape(geometry.kernel)), p.weight_filler()), transposed);
   const ValueId bias = p.bias_term() ? layer.Param(1, {outputs}, p.bias_filler()) : core::kAbsent;
 
   for (int i = 0; i < layer.bottom_count(); ++i) {

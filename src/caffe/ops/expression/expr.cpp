@@ -98,6 +98,7 @@ Expr Sigmoid(const Expr& x) { return Expr::Apply(Primitive::kSigmoid, {x}); }
 Expr Erf(const Expr& x) { return Expr::Apply(Primitive::kErf, {x}); }
 Expr Sin(const Expr& x) { return Expr::Apply(Primitive::kSin, {x}); }
 Expr Cos(const Expr& x) { return Expr::Apply(Primitive::kCos, {x}); }
+Expr Round(const Expr& x) { return Expr::Apply(Primitive::kRound, {x}); }
 
 Expr Pow(const Expr& base, const Expr& exponent) {
   if (exponent.Is(2)) return base * base;
@@ -139,6 +140,14 @@ std::vector<Expr> Substitute(const std::vector<Expr>& roots, const Replacement& 
   std::vector<Expr> results;
   std::ranges::transform(roots, std::back_inserter(results), visit);
   return results;
+}
+
+Expr WithoutDerivatives(const Expr& value) {
+  const auto strip = [](const Expr& node) -> std::optional<Expr> {
+    if (node.primitive() != Primitive::kWithDerivative) return std::nullopt;
+    return WithoutDerivatives(node.arguments().front());
+  };
+  return Substitute({value}, strip).front();
 }
 
 std::vector<Expr> PostOrder(const std::vector<Expr>& roots) {

@@ -42,6 +42,8 @@ struct Operand {
 using Replacement = std::function<std::optional<Expr>(const Expr&)>;
 /// The same formulas after the replacements. What they shared, they still share.
 std::vector<Expr> Substitute(const std::vector<Expr>& roots, const Replacement& replace);
+/// The same value, for where no gradient is taken any more.
+Expr WithoutDerivatives(const Expr& value);
 /// The nodes under the roots, each once and after its arguments.
 std::vector<Expr> PostOrder(const std::vector<Expr>& roots);
 

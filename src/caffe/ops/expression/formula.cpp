@@ -23,6 +23,7 @@ const std::map<std::string, FormulaFunction> kFormulaFunctions = {
     {"abs", kUnary<Abs>},
     {"clip", {3, [](Arguments x) { return Clamp(x[0], x[1], x[2]); }}},
     {"cos", kUnary<Cos>},
+    {"round", kUnary<Round>},
     {"detach", kUnary<Detach>},
     {"erf", kUnary<Erf>},
     {"exp", kUnary<Exp>},

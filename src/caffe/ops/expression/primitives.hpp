@@ -27,6 +27,7 @@
   X(Erf, 1, erf(a))                      \
   X(Sin, 1, sin(a))                      \
   X(Cos, 1, cos(a))                      \
+  X(Round, 1, rint(a))                   \
   X(Less, 2, T(a < b))                   \
   X(LessEqual, 2, T(a <= b))             \
   X(Equal, 2, T(a == b))                 \
@@ -57,7 +58,8 @@ struct StandardMath {
 /// The value of a primitive of CAFFE_PRIMITIVES. It ignores the arguments that it does not take.
 template <typename T, typename Math = StandardMath>
 CAFFE_HOST_DEVICE inline T Evaluate(Primitive primitive, T a, T b, T c) {
-  using std::cos, std::erf, std::fabs, std::log, std::log1p, std::pow, std::sin, std::sqrt;
+  using std::cos, std::erf, std::fabs, std::log, std::log1p, std::pow, std::rint, std::sin,
+      std::sqrt;
   switch (primitive) {
 #define CAFFE_EVALUATE(name, arity, value) \
   case Primitive::k##name:                 \

@@ -60,6 +60,9 @@ layer { type: "HardSwish" bottom: "x" }
 layer { type: "LayerNorm" bottom: "x" layer_norm_param { axis: 2 num_axes: 2 bias_term: true } }
 layer { type: "MatMul" bottom: "x" bottom: "map" mat_mul_param { transpose_a: true } }
 layer { type: "Mish" bottom: "x" }
+layer { type: "Quantize" bottom: "x" quantize_param { scale: 1 zero_point: 3 } }
+layer { type: "Convolution" bottom: "x" weight_quantization { bits: 7 scale: 1 }
+  convolution_param { num_output: 2 kernel_size: 1 } }
 layer { type: "Reverse" bottom: "x" reverse_param { axis: 1 } }
 layer { type: "RMSNorm" bottom: "x" rms_norm_param { axis: 1 num_axes: 1 eps: 1 } }
 layer { type: "Deconvolution" bottom: "x" convolution_param {

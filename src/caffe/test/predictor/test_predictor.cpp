@@ -2,6 +2,7 @@
 
 #include <barrier>
 #include <boost/make_shared.hpp>
+#include <fstream>
 #include <thread>
 
 #include "caffe/base/shape.hpp"
@@ -390,6 +391,32 @@ TEST(CApi, RunsAndReportsFailures) {
   EXPECT_EQ(caffe_predictor_run(predictor, &input, 1, &output, 1, nullptr), CAFFE_NET_ERROR);
   EXPECT_EQ(caffe_predictor_run(nullptr, &input, 1, &output, 1, nullptr), CAFFE_ERROR);
   caffe_tensor_free(&output);
+  caffe_predictor_close(predictor);
+}
+
+using CApiFolder = file_test::InScratchFolder;
+
+TEST_F(CApiFolder, PreparesPictures) {
+  std::ofstream("labels.txt") << "cat\r\ndog\r\n";
+  std::ofstream("deploy.prototxt") << R"(
+    layer { name: 'in' type: 'Input' top: 'data' input_param { shape { dim: [1, 3, 2, 1] } }
+            transform_param { mean_value: [1, 2, 3] scale: 2 } })";
+  caffe_predictor* predictor = nullptr;
+  ASSERT_EQ(caffe_predictor_open(".", nullptr, nullptr, &predictor), CAFFE_OK);
+  EXPECT_STREQ(caffe_predictor_label(predictor, 1), "dog");
+  EXPECT_EQ(caffe_predictor_label(predictor, 2), nullptr);
+
+  const std::array<uint8_t, 8> rows = {10, 20, 30, 99, 99, 40, 50, 60};
+  std::array<caffe_picture, 2> pictures = {
+      {{rows.data(), 5, 2, 1, 3, 0}, {rows.data(), 5, 2, 1, 3, 1}}};
+  caffe_tensor input{};
+  ASSERT_EQ(caffe_predictor_prepare(predictor, pictures.data(), 2, &input), CAFFE_OK);
+  EXPECT_THAT(vector(input.values, input.values + input.capacity),
+              ElementsAre(18, 78, 36, 96, 54, 114, 58, 118, 36, 96, 14, 74));
+  caffe_tensor_free(&input);
+  pictures[1].size = 2;
+  EXPECT_NE(caffe_predictor_prepare(predictor, pictures.data(), 2, &input), CAFFE_OK);
+  EXPECT_THAT(caffe_last_error(), HasSubstr("picture 1: a row has 2 bytes"));
   caffe_predictor_close(predictor);
 }
 

@@ -24,7 +24,8 @@ RegionCode::RegionCode(const Region& op, const Signature& signature, const Index
       at(at),
       row_pixels(std::clamp<int64_t>(kRegionRowLanes / at.block, 1, at.pixels)),
       periodic(kChunk % at.block == 0),
-      period(periodic ? kChunk : row_pixels * at.block) {
+      period(periodic ? kChunk : row_pixels * at.block),
+      operands(signature) {
   std::vector<int> present;
   std::vector<Expr> values;
   for (int k = 0; k < std::ssize(op.outputs); ++k) {
@@ -158,6 +159,11 @@ void RegionCode::PlaceRows() {
     if (unused.empty()) unused.push_back(allocate(row_pixels * at.block));
     offsets[step.result] = unused.back();
     unused.pop_back();
+  }
+  for (Tensor& tensor : tensors) {
+    tensor.codes =
+        (tensor.is_output ? operands.out : operands.in)[tensor.operand].dtype == DType::kU8;
+    if (tensor.codes) offsets[tensor.slot] = allocate(row_pixels * at.block);
   }
 }
 

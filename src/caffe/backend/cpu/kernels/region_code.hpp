@@ -39,6 +39,8 @@ struct RegionCode {
     bool is_output;
     int operand;
     int64_t offset;
+    /// Whether it has bytes. The slot then has a row of its own, which is converted.
+    bool codes = false;
   };
   /// One of the op's outputs, and the instruction that gives its value.
   struct Result {
@@ -65,6 +67,7 @@ struct RegionCode {
   /// The lanes of a hoisted row, and of a sum.
   int64_t period;
 
+  Signature operands;
   std::vector<Instruction> instructions;
   std::vector<Step> steps;
   std::vector<Tensor> tensors;

@@ -100,6 +100,18 @@ void MapStep(const RegionCode::Step& step, const StepRows rows, float* result) {
   }
 }
 
+template <typename From, typename To>
+void ConvertRow(const From* from, int64_t lanes, To* to) {
+  ParallelFor(1, lanes, [=](int64_t, int64_t) {
+    const From* source = from;
+    To* target = to;
+    const int64_t count = lanes;
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i)
+      target[i] = static_cast<To>(static_cast<int32_t>(source[i]));
+  });
+}
+
 }  // namespace
 
 RegionInterpreter::RegionInterpreter(const RegionCode& code, std::span<void* const> inputs,
@@ -140,13 +152,23 @@ void RegionInterpreter::Run(int64_t n, int64_t block, int64_t begin, int64_t end
   if (first_channel != spread_channel_) Spread(first_channel, channels);
   for (int64_t pixel = begin; pixel < end; pixel += code_.row_pixels) {
     const int64_t start = ((n * at.blocks + block) * at.pixels + pixel) * at.block;
+    const int64_t lanes = std::min(code_.row_pixels, end - pixel) * at.block;
     for (const RegionCode::Tensor& tensor : code_.tensors) {
       void* data = (tensor.is_output ? outputs_ : inputs_)[tensor.operand];
-      rows_.starts[tensor.slot] = static_cast<float*>(data) + tensor.offset + start;
+      if (!tensor.codes) {
+        rows_.starts[tensor.slot] = static_cast<float*>(data) + tensor.offset + start;
+      } else if (!tensor.is_output) {
+        ConvertRow(static_cast<uint8_t*>(data) + tensor.offset + start, lanes,
+                   rows_.starts[tensor.slot]);
+      }
     }
-    const int64_t lanes = std::min(code_.row_pixels, end - pixel) * at.block;
     Execute(code_.steps, rows_, lanes);
     if (channels < at.block) ZeroPadding(channels, lanes);
+    for (const RegionCode::Tensor& tensor : code_.tensors) {
+      if (!tensor.codes || !tensor.is_output) continue;
+      ConvertRow(rows_.starts[tensor.slot], lanes,
+                 static_cast<uint8_t*>(outputs_[tensor.operand]) + start);
+    }
   }
   AddSums(first_channel, channels, table);
   if (begin == 0) StoreSideResults(n, first_channel, channels);
@@ -163,13 +185,14 @@ void RegionInterpreter::Hoist(int64_t n) {
     if (each.primitive == Primitive::kConstant) {
       std::fill_n(values, channels, static_cast<float>(each.constant));
     } else if (each.primitive == Primitive::kOperand) {
-      const float* from = static_cast<const float*>(inputs_[each.operand.id]) +
-                          each.operand.offset + IndexIn(each.extent, n, 0);
-      if (each.extent.channels > 1) {
-        std::copy_n(from, channels, values);
-      } else {
-        std::fill_n(values, channels, *from);
-      }
+      const auto read = [&](const auto* from) {
+        from += each.operand.offset + IndexIn(each.extent, n, 0);
+        each.extent.channels > 1 ? std::copy_n(from, channels, values)
+                                 : std::fill_n(values, channels, *from);
+      };
+      const void* data = inputs_[each.operand.id];
+      const bool codes = code_.operands.in[each.operand.id].dtype == DType::kU8;
+      codes ? read(static_cast<const uint8_t*>(data)) : read(static_cast<const float*>(data));
     } else {
       const RegionCode::Step step = StepOf(each, i);
       Execute({&step, 1}, hoisted_, channels);
@@ -234,8 +257,13 @@ void RegionInterpreter::StoreSideResults(int64_t n, int64_t first_channel, int64
   for (const auto& [output, instruction, extent] : code_.side_results) {
     const int64_t end = n < extent.batch ? std::min(first_channel + channels, extent.channels) : 0;
     for (int64_t c = first_channel; c < end; ++c) {
-      static_cast<float*>(outputs_[output])[IndexIn(extent, n, c)] =
-          hoisted_.starts[instruction][c];
+      const float value = hoisted_.starts[instruction][c];
+      if (code_.operands.out[output].dtype == DType::kU8) {
+        static_cast<uint8_t*>(outputs_[output])[IndexIn(extent, n, c)] =
+            static_cast<uint8_t>(value);
+      } else {
+        static_cast<float*>(outputs_[output])[IndexIn(extent, n, c)] = value;
+      }
     }
   }
 }

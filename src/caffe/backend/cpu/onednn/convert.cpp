@@ -73,7 +73,8 @@ bool ChooseConvert(const Convert&, const Target&, Signature& signature) {
   const TensorDesc& to = signature.out[0];
   if (IsPacked(from) || IsPacked(to)) return true;  // No other back end could.
   const auto known = [](const TensorDesc& desc) {
-    return (desc.dtype == DType::kF32 || (desc.dtype == DType::kBF16 && CpuHasBf16())) &&
+    return (desc.dtype == DType::kF32 || desc.dtype == DType::kU8 ||
+            (desc.dtype == DType::kBF16 && CpuHasBf16())) &&
            FormatOf(desc);
   };
   return known(from) && known(to);

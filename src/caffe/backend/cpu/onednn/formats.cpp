@@ -27,6 +27,7 @@ PackedTable& ThePackedTable() {
 }  // namespace
 
 dnnl::memory::data_type LibraryType(DType dtype) {
+  if (dtype == DType::kU8) return dnnl::memory::data_type::u8;
   return dtype == DType::kBF16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32;
 }
 

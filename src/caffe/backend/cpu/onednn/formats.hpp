@@ -1,4 +1,4 @@
-// Translates between TensorDesc and oneDNN's memory descriptors. Tensors are fp32 or bf16.
+// Translates between TensorDesc and oneDNN's memory descriptors. Tensors are fp32, bf16 or uint8.
 #pragma once
 
 #include <optional>

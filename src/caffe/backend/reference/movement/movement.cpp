@@ -87,6 +87,7 @@ Body<Convert> ConvertBody(const Signature& operands) {
   if (between(DType::kF64, DType::kF32)) return RunConvert<double, float>;
   if (between(DType::kF64, DType::kF64)) return RunConvert<double, double>;
   if (between(DType::kI32, DType::kI32)) return RunConvert<int32_t, int32_t>;
+  if (between(DType::kU8, DType::kU8)) return RunConvert<uint8_t, uint8_t>;
   return nullptr;
 }
 

@@ -194,7 +194,7 @@ std::optional<Node> WithEpilogue(const Uses& uses, const Node& product, const No
 
 template <bool kByImage>
 void BecomeEpilogue(Uses& uses, Node& node) {
-  if (!node.Is<Region>()) return;
+  if (!node.Is<Region>() || HasCodes(uses.graph(), node)) return;
   std::set<Node*, std::greater<>> producers;
   for (const ValueId input : node.inputs) producers.insert(uses.Producer(input));
   for (Node* product : producers) {

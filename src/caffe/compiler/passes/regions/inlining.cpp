@@ -10,14 +10,6 @@ namespace {
 /// These bound a kernel's registers, and the work that is done twice.
 constexpr size_t kMostInlined = 80, kMostInlinedOperands = 20, kMostRecomputed = 32;
 
-Expr WithoutDerivatives(const Expr& value) {
-  const auto strip = [](const Expr& node) -> std::optional<Expr> {
-    if (node.primitive() != Primitive::kWithDerivative) return std::nullopt;
-    return WithoutDerivatives(node.arguments().front());
-  };
-  return Substitute({value}, strip).front();
-}
-
 std::vector<Node> OneRegionForEachOutput(const Uses& uses, const Node& node) {
   if (!node.Is<Region>()) return {};
   const auto& op = node.op.As<Region>();

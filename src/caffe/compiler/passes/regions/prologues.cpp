@@ -8,7 +8,7 @@ namespace caffe::core {
 namespace {
 
 void BecomePrologue(Uses& uses, Node& node) {
-  if (!node.Is<Region>() || node.outputs.size() != 1) return;
+  if (!node.Is<Region>() || node.outputs.size() != 1 || HasCodes(uses.graph(), node)) return;
   const auto& region = node.op.As<Region>();
   const Extent domain = region.domain;
   Node* product = SolePointwiseReader(uses, node.outputs[0]);

@@ -37,7 +37,7 @@ KernelSource EverythingSource(DType dtype, int64_t channels) {
   const Expr x({0, images}), slope({1, each}), gate({2, planes}), scalar({3, {}});
   const Expr y = ParseFormula(
       "where(x < a, abs(-x) / g, sqrt(x) + exp(x) * expm1(x)) - log(x) * log1p(x) + pow(x, s) + "
-      "tanh(x) * sigmoid(a) * erf(x) + sin(x) * cos(x) * (x <= 2) * (x == 3)",
+      "tanh(x) * sigmoid(a) * erf(x) + sin(x) * cos(x) * (x <= 2) * (x == 3) + round(x)",
       {{"x", x}, {"a", slope}, {"g", gate}, {"s", scalar}});
   const Region op =
       Region::Of(

@@ -1,0 +1,108 @@
+// Quantisation to 8 bits. Layers emit Quantize and QuantizeWeights, which round real numbers and so
+// define the result. For inference, compiler/passes/int8.cpp makes the other ops of them.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <optional>
+#include <span>
+
+#include "caffe/ops/expression/expr.hpp"
+#include "caffe/ops/pooling/pooling.hpp"
+#include "caffe/ops/product/convolution.hpp"
+
+namespace caffe::core {
+
+/// The real numbers (code - zero_point) * scale, for the codes from 0 to kLastCode.
+struct Grid {
+  static constexpr int kLastCode = 255;
+  float scale = 1;
+  int zero_point = 0;
+
+  /// The nearest code, or of two the one at an even distance from the zero point. NaN gets 0.
+  Expr Encode(const Expr& x) const {
+    const Expr code = Round(x / scale) + zero_point;
+    return Select(code > 0, Select(code > kLastCode, kLastCode, code), 0);
+  }
+  Expr Decode(const Expr& code) const { return (code - zero_point) * scale; }
+  bool operator==(const Grid&) const = default;
+};
+
+/// x -> the nearest value of the grid. It has no kernel: a pass writes it as a region.
+struct Quantize {
+  static constexpr std::string_view kName = "Quantize";
+  Grid grid;
+};
+
+/// weights -> the nearest multiples of a scale for each row, that is for each output. The gradient
+/// passes unchanged.
+struct QuantizeWeights {
+  static constexpr std::string_view kName = "QuantizeWeights";
+  int bits = 8;
+  /// One, or one for each row. Without any, a row's largest magnitude gets the last code.
+  std::vector<float> scales;
+
+  int last_code() const { return (1 << (bits - 1)) - 1; }
+
+  template <typename T>
+  T ScaleOf(int64_t index, std::span<const T> row) const {
+    if (!scales.empty()) return scales[scales.size() > 1 ? index : 0];
+    T largest = 0;
+    for (const T weight : row) largest = std::max(largest, std::abs(weight));
+    return std::max<T>(largest / last_code(), std::numeric_limits<float>::min());
+  }
+  template <typename T>
+  T Encode(T weight, T scale) const {
+    return std::clamp<T>(std::rint(weight / scale), -last_code() - 1, last_code());
+  }
+
+  void Differentiate(Tape& tape) const { tape.Pass(0, tape.dy()); }
+};
+
+/// weights -> their codes, in bytes that only this back end's Int8Convolution can read, and each
+/// output's scale. The provider chooses the size of the first.
+struct PackInt8Weights {
+  static constexpr std::string_view kName = "PackInt8Weights";
+  enum Out { kCodes, kScales };
+  QuantizeWeights rounding;
+  ConvGeometry geometry;
+  /// As a Convolution would take them.
+  Shape weights;
+};
+
+/// A convolution or an inner product of codes, summed exactly. The real result and its bias then go
+/// through the steps below, in their order.
+struct Int8Convolution {
+  static constexpr std::string_view kName = "Int8Convolution";
+  enum In { kX, kCodes, kScales, kBias, kAddend };
+  ConvGeometry geometry;
+  Shape weights;
+  Grid input;
+
+  /// Rounds to this grid.
+  std::optional<Grid> inner;
+  /// Adds kAddend, which has codes of this grid.
+  std::optional<Grid> addend;
+  /// Clamps.
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+  /// Applies this function of its one operand.
+  std::optional<Expr> activation;
+  /// Gives codes of this grid, in place of real numbers.
+  std::optional<Grid> output;
+};
+
+/// A MaxPool of the codes of images with two axes.
+struct Int8MaxPool {
+  static constexpr std::string_view kName = "Int8MaxPool";
+  PoolGeometry geometry;
+  int zero_point;
+};
+
+/// A Concat along the channels, of codes of one grid.
+struct Int8Concat {
+  static constexpr std::string_view kName = "Int8Concat";
+};
+
+}  // namespace caffe::core

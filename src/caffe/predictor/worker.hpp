@@ -1,0 +1,126 @@
+#pragma once
+
+#include "caffe/compiler/runtime/lanes.hpp"
+#include "caffe/layers/recurrent_layer.hpp"
+#include "caffe/model/mode_device.hpp"
+#include "caffe/model/run_options.hpp"
+#include "caffe/net.hpp"
+#include "caffe/net/executor.hpp"
+#include "caffe/net/lowering.hpp"
+#include "caffe/net/shared_weights.hpp"
+#include "caffe/predictor.hpp"
+
+namespace caffe::core {
+
+/// One call of a Predictor at a time: a net with activations of its own, over shared weights.
+/// It may move between threads, whose Caffe::mode() must be that in which it was made.
+class PredictorWorker {
+ public:
+  /// `owner` is the net of `param` that holds the weights, and never runs.
+  PredictorWorker(const NetParameter& param, const SourceLines& lines, const Net<float>& owner,
+                  SharedWeights& shared, const std::vector<Predictor::Port>& outputs)
+      : device_(ModeDevice()), lanes_(device_) {
+    net_ = std::make_unique<Net<float>>(param, lines, RunOptions{.quiet = true, .unfilled = true});
+    net_->executor().set_lanes(&lanes_);
+    net_->set_precision(owner.precision());
+    for (const Predictor::Port& port : outputs) {
+      outputs_.push_back(net_->blob_by_name(port.name).get());
+      net_->executor().Keep(outputs_.back(), /*with_diff=*/false);
+    }
+    ShareWeights(owner, shared);
+    if (device_ == Device::kGpu) stream_event_.emplace();
+  }
+
+  /// Whether its last call had inputs of these shapes, so that it has their program.
+  bool Fits(const std::vector<Predictor::Input>& inputs) const {
+    return std::ranges::equal(inputs, net_->input_blobs(), [](const auto& input, const auto* blob) {
+      return input.shape == blob->shape();
+    });
+  }
+
+  void Reshape(const std::vector<Predictor::Shape>& inputs) {
+    for (size_t i = 0; i < inputs.size(); ++i) net_->input_blobs()[i]->Reshape(inputs[i]);
+    net_->Reshape();
+  }
+
+  /// Does not wait for the GPU, where the work follows what is on `stream` now.
+  void Forward(const std::vector<Predictor::Input>& inputs, Stream stream) {
+    if (stream != kMainStream) {
+      stream_event_->Record(stream);
+      stream_event_->Block();
+    }
+    for (size_t i = 0; i < inputs.size(); ++i) Feed(*net_->input_blobs()[i], inputs[i]);
+    // The last call on this worker may have been another caller's.
+    for (const auto& layer : net_->layers()) {
+      if (auto* recurrent = dynamic_cast<RecurrentLayer<float>*>(layer.get())) recurrent->Reset();
+    }
+    net_->Run({.lean = true, .key = ++key_});
+  }
+
+  const Blob<float>& output(size_t index) const { return *outputs_[index]; }
+  void Deliver(size_t index, float* values, Predictor::Memory memory) {
+    const size_t bytes = outputs_[index]->count() * sizeof(float);
+    if (bytes == 0) return;
+    Storage& storage = outputs_[index]->data_storage();
+    if (memory == Predictor::Memory::kGpu) {
+      CopyBytes(Device::kGpu, values, storage.Read(Device::kGpu), bytes);
+    } else if (device_ == Device::kGpu && !storage.held_on(Device::kCpu)) {
+      Download(values, storage.Read(Device::kGpu), bytes);
+    } else {
+      CopyBytes(Device::kCpu, values, storage.Read(Device::kCpu), bytes);
+    }
+  }
+
+  /// Waits for the GPU, or makes `stream` wait for it.
+  void Finish(bool wait, Stream stream) {
+    if (!wait && stream != kMainStream) {
+      stream_event_->Record();
+      stream_event_->Block(stream);
+    }
+    net_->executor().CheckLabels(wait);
+  }
+
+ private:
+  void ShareWeights(const Net<float>& owner, SharedWeights& shared) {
+    const std::scoped_lock lock(shared.mutex);
+    net_->executor().set_shared_weights(&shared);
+    for (int layer = 0; layer < std::ssize(net_->layers()); ++layer) {
+      Layer<float>& each = *net_->layers()[layer];
+      // Only lowered layers reach their blobs under the lock. Others may even write to them.
+      const bool lowered = IsBuiltin(typeid(each));
+      const auto& ours = each.blobs();
+      for (size_t i = 0; i < ours.size(); ++i) {
+        const Blob<float>& theirs = *owner.layers()[layer]->blobs().at(i);
+        if (lowered) {
+          ours[i]->ShareData(theirs);
+        } else {
+          std::ranges::copy(theirs.host_data(), ours[i]->mutable_host_data().begin());
+        }
+      }
+    }
+  }
+
+  void Feed(Blob<float>& blob, const Predictor::Input& input) {
+    const bool same_shape = blob.shape() == input.shape;
+    if (!same_shape) blob.Reshape(input.shape);
+    Storage& storage = blob.data_storage();
+    const TensorDesc plain{Shape(input.shape), DType::kF32};
+    if (device_ == Device::kGpu && input.memory == Predictor::Memory::kHost) {
+      return Upload(storage.Write(device_, plain), input.values, plain.bytes());
+    }
+    // Straight into the format that the first layer reads, if kernels can read the caller's memory.
+    const bool aligned = reinterpret_cast<uintptr_t>(input.values) % 16 == 0;
+    const TensorDesc native =
+        same_shape && aligned ? storage.PreferredFormat(device_, plain.shape) : plain;
+    ConvertTensor(device_, plain, input.values, native, storage.Write(device_, native));
+  }
+
+  Device device_;
+  Lanes lanes_;
+  std::optional<Event> stream_event_;
+  std::unique_ptr<Net<float>> net_;
+  Blobs<float> outputs_;
+  uint64_t key_ = Caffe::random_key();
+};
+
+}  // namespace caffe::core
