@@ -36,8 +36,8 @@ def _best_grid(values: Array) -> QuantizeParameter:
     if not np.ptp(ends) > _LAST_CODE * np.finfo(np.float32).tiny:
         return QuantizeParameter(scale=1)
     for end in (1, 0):
-        trials = np.tile(ends, (64, 1))
-        trials[:, end] *= np.linspace(1, 0.2, len(trials))
+        trials = np.tile(ends, (128, 1))
+        trials[:, end] *= np.geomspace(1, 0.03, len(trials))
         low, high = trials.T[:, :, None]
         beyond = np.abs(centres - np.clip(centres, low, high))
         rounding = ((high - low) / _LAST_CODE) ** 2 / 12
@@ -81,10 +81,9 @@ class Rounding:
         samples: dict[str, list[Array]] = {name: [] for name in blobs}
         for batch in self.model.run(images, blobs):
             for name, values in zip(blobs, batch, strict=True):
-                extremes = np.array([values.min(), values.max()])
-                if not np.isfinite(extremes).all():
+                samples[name].append(values.take(draw(values.size, size=_SAMPLES_PER_BATCH)))
+                if not np.isfinite(samples[name][-1]).all():
                     raise Error(f'on these images, blob "{name}" has NaN or infinity')
-                samples[name] += [extremes, values.take(draw(values.size, size=_SAMPLES_PER_BATCH))]
         return {name: _best_grid(np.concatenate(parts)) for name, parts in samples.items()}
 
     def _names(self) -> Names:

@@ -148,7 +148,10 @@ class Net:
     def _as_opencv_gives(self, layer: LayerParameter, values: Array) -> Array:
         if layer.type != "DetectionOutput":
             return values.copy()
-        found = values[:, :, values[0, 0, :, 1] >= 0]
+        # By image and then by score, and with rows of zeros up to `keep_top_k` for each image.
+        image, label, score = values[0, 0, :, :3].T
+        order = np.lexsort((-score, image))
+        found = values[:, :, order[label[order] >= 0]]
         images = self._built().blobs[layer.bottom[0]].shape[0]
         room = images * layer.detection_output_param.keep_top_k - found.shape[2]
         return np.pad(found, ((0, 0), (0, 0), (0, max(room, 0)), (0, 0)))
