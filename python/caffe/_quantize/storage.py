@@ -13,6 +13,7 @@ from .. import _preprocessing
 from .._files import write_whole
 from .._wrappers._blob import Array
 from .._zoo.store import DEPLOY, LABELS, MEAN, WEIGHTS
+from ..io import array_to_blobproto
 from ..proto.caffe_pb2 import BlobProto, LayerParameter, NetParameter
 from .model import Model
 
@@ -63,8 +64,9 @@ def write_folder(
     definition = NetParameter(name=name, layer=model.layers)
     if reader is not None:
         reader = copy.deepcopy(reader)
-        if mean := reader.transform_param.mean_file:
-            write_whole(folder / MEAN, Path(mean).read_bytes())
+        if reader.transform_param.mean_file:
+            mean = array_to_blobproto(_preprocessing.read_mean(reader.transform_param)[None])
+            write_whole(folder / MEAN, mean.SerializeToString())
             reader.transform_param.mean_file, definition.paths_relative_to_file = MEAN, True
         _preprocessing.attach(reader, next(x for x in definition.layer if x.type == "Input"))
     write_whole(folder / DEPLOY, text_format.MessageToString(definition, as_utf8=True).encode())

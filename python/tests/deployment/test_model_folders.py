@@ -80,6 +80,9 @@ def test_a_moved_run_trains_and_serves_every_command(capfd):
     moved = moved.rename("again")
     assert not Path("finetuned").exists()
     assert "accuracy = 1" in run(program, "test", "--model", moved, "--iterations", 1).stderr
+    photo = "photos/red/photo 0.png"
+    done = run(BUILD / "examples/predictor/classify", moved, photo)
+    assert done.stdout.split("\t")[::2] == [photo, "red\n"]
     assert "prob" in run(program, "summary", "--model", moved).stdout
     assert "loss" in run(program, "summary", "--model", moved, "--phase", "TRAIN").stdout
     assert "loss" in caffe.Net(moved, caffe.TRAIN).forward()

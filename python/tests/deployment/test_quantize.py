@@ -41,7 +41,9 @@ def test_the_model_is_a_quarter_the_size_and_needs_nothing_else(capfd, photos):
     write_residual_model()
     before = caffe.Predictor("model")(photos)
     command(*QUANTIZE, "--max_loss", 100)
-    report = capfd.readouterr().out
+    caffe.Net("model_int8")
+    report, log = capfd.readouterr()
+    assert "ignored" not in log
     assert in_int8() == ["stem", "wide", "narrow", "fc"]
     assert all(f"\n{name}\t" in report for name in in_int8())
     assert "of 24 images get fp32's label" in report

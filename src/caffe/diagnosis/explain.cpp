@@ -49,10 +49,9 @@ std::vector<std::string> PlanTable(const Net<float>& net, const Steps& steps) {
     const auto size = [&](double bytes) { return compiled ? Megabytes(bytes) : "-"; };
     const auto reason = std::ranges::find(reasons, step.slow) - reasons.begin() + 1;
     table.Add({Direction(step), step.name, compiled ? step.engine : "layer",
-               std::string(PrecisionName(step.precision)), size(step.cost.bytes),
-               size(step.workspace_bytes), size(step.live_bytes),
-               step.slow.empty() ? "" : Text('[', reason, ']'), Joined(step.layers, " + ", name_of),
-               step.detail});
+               std::string(step.precision), size(step.cost.bytes), size(step.workspace_bytes),
+               size(step.live_bytes), step.slow.empty() ? "" : Text('[', reason, ']'),
+               Joined(step.layers, " + ", name_of), step.detail});
   }
   return table.Lines();
 }

@@ -35,6 +35,8 @@ bool ReadsSettings(const string& type, string field) {
                                                       {"Deconvolution", "convolution_param"},
                                                       {"DepthwiseConvolution", "convolution_param"},
                                                       {"Im2col", "convolution_param"},
+                                                      {"Input", "image_data_param"},
+                                                      {"Input", "transform_param"},
                                                       {"NdConvolution", "convolution_param"},
                                                       {"NdPooling", "pooling_param"},
                                                       {"Normalize", "norm_param"},

@@ -24,7 +24,7 @@ struct StepProfile {
   std::vector<int> layers;
   /// Whose kernel it is: "caffe", "reference" or a library. Empty for a layer that runs itself.
   std::string engine;
-  Precision precision = Precision::kFp32;
+  std::string_view precision = "fp32";
   /// If not empty, why it is slower than it could be.
   std::string slow;
   size_t workspace_bytes = 0;

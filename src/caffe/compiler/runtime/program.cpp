@@ -259,14 +259,16 @@ std::vector<size_t> Program::LiveBytes() const {
 }
 
 /// The precision of the first 16-bit operand, or `otherwise` if there is none.
-static Precision PrecisionOfOperands(const Signature& signature, Precision otherwise) {
+static std::string_view PrecisionOfOperands(const Signature& signature, Precision otherwise) {
   for (const auto* operands : {&signature.in, &signature.out}) {
     for (const TensorDesc& operand : *operands) {
-      if (operand.dtype == DType::kBF16) return Precision::kBf16;
-      if (operand.dtype == DType::kF16) return Precision::kFp16;
+      if (operand.dtype == DType::kBF16) return "bf16";
+      if (operand.dtype == DType::kF16) return "fp16";
     }
   }
-  return otherwise;
+  // Other ops have bytes too, as masks.
+  const bool reads_codes = !signature.in.empty() && signature.in[0].dtype == DType::kU8;
+  return reads_codes ? "int8" : PrecisionName(otherwise);
 }
 
 void Program::Describe(int step, StepProfile& entry) const {
