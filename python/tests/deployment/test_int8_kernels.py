@@ -53,7 +53,8 @@ def random_convolution(seed):
         return choices[draw.integers(len(choices))]
 
     groups, inputs, outputs = pick(
-        *[(1, pick(1, 3, 4, 7, 16, 33, 64), pick(1, 5, 16, 24, 40, 64, 70, 136))] * 3,
+        *[(1, pick(1, 3, 4, 7, 16, 33, 64), pick(1, 5, 16, 24, 40, 64, 70, 136))] * 2,
+        *[(1, pick(21, 64, 70, 96), pick(64, 70, 136))] * 2,
         *[(pick(3, 16, 32, 40, 72, 130), 1, 1)] * 2,
         (pick(2, 3, 8), pick(1, 2, 4, 6, 16), pick(2, 3, 4, 16, 48)),
     )
@@ -72,7 +73,7 @@ def random_convolution(seed):
 @pytest.mark.parametrize("seed", range(120))
 def test_convolutions(seed):
     shape, settings, pick = random_convolution(seed)
-    x = rounded(L.Input(shape={"dim": shape}), zero_point=pick(0, 101, 255))
+    x = rounded(L.Input(shape={"dim": shape}), pick(STEP, STEP / 4), pick(0, 30, 101, 255))
     y = L.Convolution(x, **settings)
     if pick(False, False, True):
         shortcut = rounded(L.Convolution(x, **settings), 0.05123, 77)

@@ -69,6 +69,8 @@ struct PackInt8Weights {
   ConvGeometry geometry;
   /// As a Convolution would take them.
   Shape weights;
+  /// Of the codes that they will multiply.
+  int zero_point;
 };
 
 /// A convolution or an inner product of codes, summed exactly. The real result and its bias then go

@@ -157,15 +157,15 @@ class Int8Rewriter {
     while (rounding != nullptr && rounding->Is<View>()) rounding = uses_.Producer(rounding->in(0));
     if (rounding == nullptr || !rounding->Is<QuantizeWeights>()) return false;
     const Value& weights = graph_.value(rounding->inputs[0]);
+    const Codes& x = codes_.at(node.inputs[0]);
     const PackInt8Weights pack{
         rounding->op.As<QuantizeWeights>(),
         convolves ? node.op.As<Convolution>().geometry : ConvGeometry::Pointwise(),
-        ShapeOf(node.inputs[1])};
+        ShapeOf(node.inputs[1]), x.grid.zero_point};
     Signature packed{{weights.desc}, {{}, {{pack.weights[0]}, DType::kF32}}};
     if (!weights.parameter || FindProvider(pack, target_, packed) == nullptr) return false;
 
     Folding& folding = foldings_.emplace_back(Folding{pack, {weights}, {}, node.layer});
-    const Codes& x = codes_.at(node.inputs[0]);
     Node product{
         Int8Convolution{pack.geometry, pack.weights, x.grid}, {x.id}, node.outputs, node.layer};
     for (const TensorDesc& desc : packed.out) {

@@ -4,7 +4,7 @@
 #include "caffe/backend/cpu/convolution/conv_problem.hpp"
 #include "caffe/backend/cpu/features.hpp"
 #include "caffe/backend/cpu/int8/requantize.hpp"
-#include "caffe/backend/cpu/int8/sums.hpp"
+#include "caffe/backend/cpu/int8/saturation.hpp"
 #include "caffe/backend/cpu/loops/parallel.hpp"
 #include "caffe/backend/cpu/loops/prefetch.hpp"
 #include "caffe/error.hpp"
@@ -22,17 +22,18 @@ struct WindowAxis {
 class Int8ConvolutionKernel {
  public:
   Int8ConvolutionKernel(const Int8Convolution& op, const Signature& signature)
-      : filters_(op.geometry, op.weights),
+      : filters_(op.geometry, op.weights, op.input.zero_point),
         requantizer_(op),
         zero_point_(static_cast<uint8_t>(op.input.zero_point)),
         images_(signature.in[0].shape.batch()),
         channels_(signature.in[0].shape.channels()),
         planar_(!signature.in[0].channels_last()),
-        code_bytes_(filters_.vnni || filters_.depthwise ? 1 : 2),
+        code_bytes_(filters_.depthwise ? 1 : 4 / filters_.word),
         result_bytes_(static_cast<int64_t>(SizeOf(signature.out[0].dtype))) {
     SetAxes(op.geometry, signature.in[0].shape, signature.out[0].shape);
     copies_ = planar_ || code_bytes_ > 1 || rows_.pad + columns_.pad > 0 ||
-              op.geometry.groups > 1 || channels_ % filters_.word != 0;
+              op.geometry.groups > 1 ||
+              channels_ % (saturates() ? LargeWords::kPieceCodes : filters_.word) != 0;
     SetOffsets();
     ShareOut(static_cast<double>(signature.out[0].shape.count() * op.weights.count(1)));
   }
@@ -52,6 +53,8 @@ class Int8ConvolutionKernel {
  private:
   static constexpr int64_t kLine = 64;
   static constexpr size_t kSumsBytes = sizeof(int32_t) * Requantizer::kMostPixels * kChunkOutputs;
+
+  bool saturates() const { return filters_.products == WordProducts::kPairs; }
 
   /// A product is one image with a pixel in each row.
   void SetAxes(const ConvGeometry& g, const Shape& x, const Shape& y) {
@@ -161,13 +164,18 @@ class Int8ConvolutionKernel {
     auto* terms = reinterpret_cast<ChunkTerms*>(memory + kSumsBytes);
     auto* band = reinterpret_cast<std::byte*>(terms + filters_.chunks.size());
     const std::unique_ptr<RegionInterpreter> activation = requantizer_.NewActivation(&sums);
+    LargeWords large;
     for (int64_t line = lines.begin; line < lines.end;) {
       const int64_t left = std::min(lines.end - line, rows_.results - line % rows_.results);
       const int64_t count = CeilDiv(left, CeilDiv(left, band_rows_));
+      const auto pixels = static_cast<int>(count * columns_.results);
       Int8Sums job{.image = Windows(launch.in<uint8_t>(Int8Convolution::kX), line, count, band),
+                   .pixel_offsets = pixel_offsets_.data(),
                    .run_offsets = run_offsets_.data(),
+                   .pixels = pixels,
                    .filters = packed,
                    .sums = static_cast<int32_t*>(sums)};
+      if (saturates()) large.Find(job, filters_);
       for (int chunk = chunks.begin; chunk < chunks.end; ++chunk) {
         const int first = chunk * kChunkOutputs;
         if (line == lines.begin) {
@@ -176,15 +184,16 @@ class Int8ConvolutionKernel {
               launch.in<float>(Int8Convolution::kScales) + first,
               bias != nullptr ? bias + first : nullptr, OutputsOf(chunk), terms[chunk]);
         }
-        RunChunk(launch, job, chunk, terms[chunk], line * columns_.results,
-                 static_cast<int>(count * columns_.results), activation.get());
+        RunChunk(launch, job, chunk, terms[chunk], line * columns_.results, pixels, large,
+                 activation.get());
       }
       line += count;
     }
   }
 
   void RunChunk(const Launch& launch, Int8Sums& job, int chunk, const ChunkTerms& terms,
-                int64_t first_pixel, int pixels, RegionInterpreter* activation) const {
+                int64_t first_pixel, int pixels, const LargeWords& large,
+                RegionInterpreter* activation) const {
     const size_t next = chunk + 1 < std::ssize(filters_.chunks) ? chunk + 1 : chunk;
     job.starts = terms.starts;
     job.upcoming = job.filters + filters_.chunks[next].offset;
@@ -195,7 +204,7 @@ class Int8ConvolutionKernel {
       const int left = pixels - done;
       // Whole tiles, but for the last block, which should not be short.
       const int64_t even = CeilDiv(left, CeilDiv(left, Requantizer::kMostPixels));
-      job.pixels = std::min(left, static_cast<int>(RoundUp(even, Int8Sums::kTilePixels)));
+      job.pixels = std::min(left, static_cast<int>(RoundUp(even, filters_.tile_pixels)));
       job.pixel_offsets = pixel_offsets_.data() + done;
       const int64_t at = (first_pixel + done) * pitch + int64_t{chunk} * kChunkOutputs;
       std::byte* result = launch.out<std::byte>() + at * result_bytes_;
@@ -204,6 +213,7 @@ class Int8ConvolutionKernel {
         if (addend != nullptr) PrefetchToRead(addend + at + pixel * pitch);
       }
       job.Sum(filters_, chunk);
+      if (saturates()) large.Correct(job, done, filters_, chunk);
       requantizer_.Finish({job.sums, job.pixels, OutputsOf(chunk), terms,
                            addend != nullptr ? addend + at : nullptr, result, pitch},
                           activation);

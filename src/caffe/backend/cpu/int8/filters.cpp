@@ -10,15 +10,27 @@
 
 namespace caffe::core::cpu {
 
-Int8Filters::Int8Filters(const ConvGeometry& geometry, const Shape& weights)
-    : vnni(CpuHasVnni()),
-      word(vnni ? 4 : 2),
-      lanes(VectorLanes()),
-      outputs(static_cast<int>(weights[0])),
+static WordProducts ChooseProducts(const ConvGeometry& geometry, const Shape& weights,
+                                   int zero_point) {
+  // After a ReLU or its like, the zero point and most codes are small. The search for the others
+  // pays only if many outputs share it.
+  constexpr int kLargestZeroPoint = 40, kFewestTerms = 64;
+  if (CpuHasVnni()) return WordProducts::kVnni;
+  const bool pays = geometry.groups == 1 && zero_point <= kLargestZeroPoint &&
+                    weights[0] >= kChunkOutputs && weights.count(1) >= kFewestTerms;
+  return pays ? WordProducts::kPairs : WordProducts::kWidened;
+}
+
+Int8Filters::Int8Filters(const ConvGeometry& geometry, const Shape& weights, int zero_point)
+    : outputs(static_cast<int>(weights[0])),
       group_outputs(static_cast<int>(outputs / geometry.groups)),
       group_inputs(static_cast<int>(weights[1])),
       taps(static_cast<int>(weights.count(2))),
       depthwise(geometry.groups > 1 && group_outputs == 1 && group_inputs == 1),
+      products(ChooseProducts(geometry, weights, zero_point)),
+      word(products == WordProducts::kWidened ? 2 : 4),
+      lanes(VectorLanes()),
+      tile_pixels(TilePixels(products, lanes)),
       run_taps(geometry.groups == 1 && geometry.dilation.back() == 1
                    ? static_cast<int>(geometry.kernel.back())
                    : 1) {
@@ -95,7 +107,8 @@ bool ChoosePacking(const PackInt8Weights& op, const Target& /*target*/, Signatur
       op.weights.count() == 0 || op.weights.count(1) > kMostTerms) {
     return false;
   }
-  const auto bytes = static_cast<int64_t>(Int8Filters(op.geometry, op.weights).bytes);
+  const auto bytes =
+      static_cast<int64_t>(Int8Filters(op.geometry, op.weights, op.zero_point).bytes);
   signature.out[PackInt8Weights::kCodes] = {{bytes}, DType::kU8};
   return true;
 }
@@ -103,7 +116,7 @@ bool ChoosePacking(const PackInt8Weights& op, const Target& /*target*/, Signatur
 const bool kPackingProvided = Provide<PackInt8Weights>(
     Backend::kCpu, ChoosePacking, [](const PackInt8Weights& op, const Target&, const Signature&) {
       return Kernel{[op](const Launch& launch) {
-        const Int8Filters filters(op.geometry, op.weights);
+        const Int8Filters filters(op.geometry, op.weights, op.zero_point);
         std::memset(launch.out(PackInt8Weights::kCodes), 0, filters.bytes);
         ForEachTask(static_cast<int>(filters.chunks.size()),
                     [&](int index) { PackChunk(op, filters, index, launch); });

@@ -29,7 +29,7 @@ struct SumsBlock {
 
 class Requantizer {
  public:
-  static constexpr int kMostPixels = 54;
+  static constexpr int kMostPixels = 60;
 
   explicit Requantizer(const Int8Convolution& op);
 

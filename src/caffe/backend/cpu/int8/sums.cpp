@@ -11,20 +11,25 @@
 namespace caffe::core::cpu {
 namespace {
 
-constexpr int kTilePixels = Int8Sums::kTilePixels, kMostVectors = 4;
+using enum WordProducts;
+
+constexpr int kMostTilePixels = 6, kMostVectors = 4;
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
 // In assembly, so that the sums stay in their registers, and VNNI needs no further target.
 #define CAFFE_ADD_WORDS(isa, lanes, place)                                                 \
-  template <bool kVnni>                                                                    \
+  template <WordProducts kProducts>                                                        \
   [[gnu::target(isa)]] inline void AddWords(Ints<lanes>& sum, const Ints<lanes>& of_image, \
                                             const Ints<lanes>& of_filter) {                \
-    auto total = sum;                                                                      \
-    const auto a = of_image, b = of_filter;                                                \
-    if constexpr (kVnni) {                                                                 \
+    Ints<lanes> total = sum, pairs;                                                        \
+    const Ints<lanes> a = of_image, b = of_filter, ones = Ints<lanes>{} + 0x10001;         \
+    if constexpr (kProducts == kVnni) {                                                    \
       __asm__ volatile("vpdpbusd %2, %1, %0" : "+" place(total) : place(a), place "m"(b)); \
+    } else if constexpr (kProducts == kPairs) {                                            \
+      __asm__ volatile("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"     \
+                       : "+" place(total), "=&" place(pairs)                               \
+                       : place(a), place "m"(b), place(ones));                             \
     } else {                                                                               \
-      Ints<lanes> pairs;                                                                   \
       __asm__ volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"                            \
                        : "+" place(total), "=&" place(pairs)                               \
                        : place(a), place "m"(b));                                          \
@@ -50,7 +55,7 @@ struct PanelTiles {
   int place, runs, words, pixel, tiles;
 };
 
-template <int kLanes, bool kVnni, int kPixels, int kVectors>
+template <int kLanes, WordProducts kProducts, int kPixels, int kVectors>
 void SumTile(const PanelTiles& at) {
   Int8Sums& job = at.job;
   Ints<kLanes> sums[kPixels][kVectors];
@@ -72,7 +77,7 @@ void SumTile(const PanelTiles& at) {
         LoadLanes(word, windows[p] + offset);
         Ints<kLanes> words;
         Spread(words, word);
-        Unroll<kVectors>([&](auto v) { AddWords<kVnni>(sums[p][v], words, filters[v]); });
+        Unroll<kVectors>([&](auto v) { AddWords<kProducts>(sums[p][v], words, filters[v]); });
       });
       PrefetchToRead(upcoming);
       upcoming += step;
@@ -86,11 +91,11 @@ void SumTile(const PanelTiles& at) {
   });
 }
 
-template <int kLanes, bool kVnni, int kPixels, int kVectors>
+template <int kLanes, WordProducts kProducts, int kPixels, int kVectors>
 void SumTiles(PanelTiles& at) {
   const auto body = [&](int64_t, int64_t) {
     for (; at.tiles > 0; --at.tiles, at.pixel += kPixels)
-      SumTile<kLanes, kVnni, kPixels, kVectors>(at);
+      SumTile<kLanes, kProducts, kPixels, kVectors>(at);
   };
   if constexpr (kLanes == 16) {
     RunAvx512(body, 0, 0);
@@ -100,28 +105,29 @@ void SumTiles(PanelTiles& at) {
 }
 
 /// By the vectors and the pixels of a tile, less one.
-using SumKernels = std::array<std::array<void (*)(PanelTiles&), kTilePixels>, kMostVectors>;
+using SumKernels = std::array<std::array<void (*)(PanelTiles&), kMostTilePixels>, kMostVectors>;
 
-template <int kLanes, bool kVnni>
+template <int kLanes, WordProducts kProducts>
 SumKernels ListSumKernels() {
   SumKernels kernels = {};
   Unroll<kLanes / 4>([&](auto v) {
-    Unroll<kTilePixels>(
-        [&](auto p) { kernels[v][p] = SumTiles<kLanes, kVnni, p + 1, decltype(v)::value + 1>; });
+    Unroll<Int8Filters::TilePixels(kProducts, kLanes)>([&](auto p) {
+      kernels[v][p] = SumTiles<kLanes, kProducts, p + 1, decltype(v)::value + 1>;
+    });
   });
   return kernels;
 }
 
 /// Adds a word of taps for each of 32 channels, whose bytes are interleaved to make those words.
-template <bool kVnni>
+template <WordProducts kProducts>
 [[gnu::target("avx2")]] inline void AddTaps(Ints<8> (&sums)[4], const std::byte* window,
                                             const int32_t* offsets, const std::byte* weights) {
-  __m256i taps[kVnni ? 4 : 2];
+  __m256i taps[kProducts == kVnni ? 4 : 2];
   for (size_t i = 0; i < std::size(taps); ++i) LoadLanes(taps[i], window + offsets[i]);
   const __m256i low = _mm256_unpacklo_epi8(taps[0], taps[1]);
   const __m256i high = _mm256_unpackhi_epi8(taps[0], taps[1]);
   __m256i words[4];
-  if constexpr (kVnni) {
+  if constexpr (kProducts == kVnni) {
     const __m256i next_low = _mm256_unpacklo_epi8(taps[2], taps[3]);
     const __m256i next_high = _mm256_unpackhi_epi8(taps[2], taps[3]);
     words[0] = _mm256_unpacklo_epi16(low, next_low);
@@ -139,14 +145,14 @@ template <bool kVnni>
     Ints<8> of_image, of_filter;
     LoadLanes(of_image, &words[v]);
     LoadLanes(of_filter, weights + v * sizeof(of_filter));
-    AddWords<kVnni>(sums[v], of_image, of_filter);
+    AddWords<kProducts>(sums[v], of_image, of_filter);
   });
 }
 
 /// For kHalves times 32 channels. The offsets of the taps fill whole words.
-template <bool kVnni, int kHalves>
+template <WordProducts kProducts, int kHalves>
 void SumDepthwise(const Int8Sums& job, const std::byte* image, const std::byte* weights, int taps) {
-  constexpr int kWord = kVnni ? 4 : 2;
+  constexpr int kWord = kProducts == kVnni ? 4 : 2;
   const auto body = [&, job](int64_t, int64_t) {
     int32_t starts[kHalves * 32];
     for (int i = 0; i < kHalves * 32; ++i) starts[i] = job.starts[Int8Filters::DepthwiseOutput(i)];
@@ -156,8 +162,8 @@ void SumDepthwise(const Int8Sums& job, const std::byte* image, const std::byte* 
       const std::byte *window = image + job.pixel_offsets[pixel], *words = weights;
       for (int tap = 0; tap < taps; tap += kWord, words += kChunkOutputs * sizeof(int32_t)) {
         Unroll<kHalves>([&](auto half) {
-          AddTaps<kVnni>(sums[half], window + half * 32, job.run_offsets + tap,
-                         words + half * sizeof(sums[0]));
+          AddTaps<kProducts>(sums[half], window + half * 32, job.run_offsets + tap,
+                             words + half * sizeof(sums[0]));
         });
       }
       Unroll<kHalves * 2>([&](auto i) {
@@ -177,23 +183,27 @@ size_t Int8Sums::UpcomingStep(const Int8Filters& layout, int pixels) {
   constexpr int64_t kCacheLine = 64;
   if (layout.depthwise) return 0;
   const int64_t read = int64_t{4} * layout.lanes * layout.chunks[0].panels[0].vectors;
-  return std::min(CeilDiv(read, CeilDiv(pixels, kTilePixels)), kCacheLine);
+  return std::min(CeilDiv(read, CeilDiv(pixels, layout.tile_pixels)), kCacheLine);
 }
 
 void Int8Sums::Sum(const Int8Filters& layout, int chunk) {
   const int first = chunk * kChunkOutputs;
   if (layout.depthwise) {
     const bool whole = layout.outputs - first > kChunkOutputs / 2;
-    const auto sum = layout.vnni ? (whole ? SumDepthwise<true, 2> : SumDepthwise<true, 1>)
-                                 : (whole ? SumDepthwise<false, 2> : SumDepthwise<false, 1>);
+    const auto sum = layout.products == kVnni
+                         ? (whole ? SumDepthwise<kVnni, 2> : SumDepthwise<kVnni, 1>)
+                         : (whole ? SumDepthwise<kWidened, 2> : SumDepthwise<kWidened, 1>);
     const size_t weights = layout.chunks[chunk].offset + kChunkOutputs * sizeof(int32_t);
     return sum(*this, image + first, filters + weights, layout.taps);
   }
-  static const SumKernels kernels = layout.vnni          ? ListSumKernels<16, true>()
-                                    : layout.lanes == 16 ? ListSumKernels<16, false>()
-                                                         : ListSumKernels<8, false>();
+  static const std::array kAll =
+      layout.lanes == 16
+          ? std::array{ListSumKernels<16, kVnni>(), ListSumKernels<16, kPairs>(),
+                       ListSumKernels<16, kWidened>()}
+          : std::array{SumKernels{}, ListSumKernels<8, kPairs>(), ListSumKernels<8, kWidened>()};
+  const SumKernels& kernels = kAll[static_cast<int>(layout.products)];
   // Heights differ by one at most, since a last tile of a pixel or two would leave units idle.
-  const auto tiles = static_cast<int>(CeilDiv(pixels, kTilePixels));
+  const auto tiles = static_cast<int>(CeilDiv(pixels, layout.tile_pixels));
   const auto height = static_cast<int>(CeilDiv(pixels, tiles));
   const int tall_tiles = pixels - tiles * (height - 1);
   for (const Int8Filters::Panel& panel : layout.chunks[chunk].panels) {

@@ -6,11 +6,8 @@
 namespace caffe::core::cpu {
 
 struct Int8Sums {
-  /// The pixels whose sums are in registers at a time.
-  static constexpr int kTilePixels = 6;
-
-  /// The channels-last codes of an image, or of a padded band of it. Without VNNI they have 16
-  /// bits, unless the filters are depthwise. A word, or there a chunk, may reach beyond the end.
+  /// The channels-last codes of an image, or of a padded band of it. They have 16 bits if
+  /// the filters widen them and are not depthwise.
   const std::byte* image;
   /// In bytes: where each pixel's window starts, and each run of taps within a window.
   const int32_t *pixel_offsets, *run_offsets;

@@ -11,10 +11,10 @@
 namespace caffe::core::cpu {
 namespace {
 
-struct PixelTiles {
+struct NormTiles {
   static constexpr int kPixels = 32;
 
-  explicit PixelTiles(const Shape& x)
+  explicit NormTiles(const Shape& x)
       : channels(x.channels()),
         pixels(x.pixels()),
         blocks(CeilDiv(channels, VectorLanes())),
@@ -38,10 +38,10 @@ class NormalizedTile {
  public:
   using Vector = Floats<kLanes>;
   /// Something for each pixel: first a partial sum in each lane, and then their mean in all.
-  using ByPixel = Vector[PixelTiles::kPixels];
+  using ByPixel = Vector[NormTiles::kPixels];
 
   /// `real` is 1 for each channel, and 0 for the padding.
-  NormalizedTile(const LayerNorm& op, const PixelTiles& tiles, int64_t index, const float* x,
+  NormalizedTile(const LayerNorm& op, const NormTiles& tiles, int64_t index, const float* x,
                  const float* real)
       : tiles_(tiles), x_(x) {
     const int64_t piece = index % tiles.pieces, first = tiles.pixels * piece / tiles.pieces;
@@ -99,7 +99,7 @@ class NormalizedTile {
 
  private:
   ByPixel mean_ = {}, gain_ = {};
-  const PixelTiles& tiles_;
+  const NormTiles& tiles_;
   const float* x_;
   int64_t start_;
   int pixels_;
@@ -107,7 +107,7 @@ class NormalizedTile {
 
 /// Calls `body(task, tile)` for each tile, in parallel.
 template <typename Body>
-void ForEachNormalizedTile(const LayerNorm& op, const PixelTiles& tiles, const Launch& launch,
+void ForEachNormalizedTile(const LayerNorm& op, const NormTiles& tiles, const Launch& launch,
                            const Body& body) {
   const std::vector<float> real = tiles.Padded(nullptr, 1);
   ForEachTask(tiles.tasks, [&](int task) {
@@ -120,7 +120,7 @@ void ForEachNormalizedTile(const LayerNorm& op, const PixelTiles& tiles, const L
 }
 
 Kernel MakeLayerNorm(const LayerNorm& op, const Target&, const Signature& signature) {
-  const auto run = [op, tiles = PixelTiles(signature.in[0].shape)](const Launch& launch) {
+  const auto run = [op, tiles = NormTiles(signature.in[0].shape)](const Launch& launch) {
     const std::vector<float> gamma = tiles.Padded(launch.in<float>(LayerNorm::kGamma), 1);
     const std::vector<float> beta = tiles.Padded(launch.in<float>(LayerNorm::kBeta), 0);
     ForEachNormalizedTile(
@@ -178,7 +178,7 @@ void DifferentiateTile(const NormalizedTile<kLanes>& tile, bool centred, const L
 }
 
 Kernel MakeLayerNormGrad(const Grad<LayerNorm>& grad, const Target&, const Signature& signature) {
-  const PixelTiles tiles(signature.in[0].shape);
+  const NormTiles tiles(signature.in[0].shape);
   const int64_t row = tiles.blocks * VectorLanes();
   const auto run = [op = grad.forward, tiles, row, dx = signature.out[0]](const Launch& launch) {
     const std::vector<float> gamma = tiles.Padded(launch.in<float>(LayerNorm::kGamma), 1);
