@@ -5,7 +5,7 @@ if(NOT CMAKE_BUILD_TYPE STREQUAL MinSizeRel)
 endif()
 
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
-add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections;-fdata-sections>")
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections;-fdata-sections;-fno-asynchronous-unwind-tables>")
 add_link_options(LINKER:--gc-sections)
 add_compile_definitions(CAFFE_SMALL)
 add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-align-functions;-fno-align-jumps;-fno-reorder-blocks-and-partition>")

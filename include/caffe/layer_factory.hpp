@@ -54,7 +54,8 @@ CAFFE_EXTERN_CLASS(BuiltinRegisterer);
 
 template <template <typename> class Class, typename Dtype>
 shared_ptr<Layer<Dtype>> NewLayer(const LayerParameter& param) {
-  return shared_ptr<Layer<Dtype>>(new Class<Dtype>(param));
+  Layer<Dtype>* layer = new Class<Dtype>(param);  // So that all classes share one deleter.
+  return shared_ptr<Layer<Dtype>>(layer);
 }
 
 }  // namespace caffe

@@ -23,7 +23,12 @@ int VectorLanes();
 // `flatten` inlines the body and all that it calls, which are thereby compiled for the target.
 
 template <typename Body>
-[[gnu::flatten]] void RunBaseline(const Body& body, int64_t begin, int64_t end) {
+#if defined(CAFFE_SMALL) && defined(__x86_64__)
+[[gnu::cold]]  // Compiled for size, since few processors lack AVX2.
+#else
+[[gnu::flatten]]
+#endif
+void RunBaseline(const Body& body, int64_t begin, int64_t end) {
   body(begin, end);
 }
 
