@@ -108,8 +108,9 @@ def test_trained_models_give_opencvs_results(opencv, weights):
 
 def test_detections_come_best_first_in_a_table_of_one_size():
     net = dnn.readNetFromCaffe(b"""input: ["offsets", "scores", "priors"]
-        layer { name: "out" type: "DetectionOutput" bottom: ["offsets", "scores", "priors"] top: "out"
-                detection_output_param { num_classes: 3 keep_top_k: 4 confidence_threshold: 0.5 } }""")
+        layer { name: "out" type: "DetectionOutput" bottom: ["offsets", "scores", "priors"]
+                top: "out" detection_output_param {
+                    num_classes: 3 keep_top_k: 4 confidence_threshold: 0.5 } }""")
     net.setInput(np.zeros((1, 8)), "offsets")
     net.setInput([[[0, 0, 0.25, 0.25, 0.5, 0.5, 1, 1], [1] * 8]], "priors")
     net.setInput([[0, 0.6, 0, 0, 0, 0.9]], "scores")

@@ -60,7 +60,8 @@ def test_bad_pictures_are_named():
 
 
 def test_an_input_layer_can_say_how_pictures_are_prepared():
-    source = """layer { name: "in" type: "Input" top: "data" transform_param { mean_value: [1, 2, 3] }
+    source = """layer { name: "in" type: "Input" top: "data"
+                        transform_param { mean_value: [1, 2, 3] }
                         input_param { shape { dim: [1, 3, 8, 8] } rgb: true } }"""
     net = write_model(deploy=source + DEPLOY[DEPLOY.index("\n") :])
     rgb = write_image("a.png", (3, 5, 7), size=(8, 8))

@@ -157,3 +157,10 @@ def test_snapshots_are_timed_and_leave_no_files(deploy):
     report = benchmarks("snapshots", f"--net={deploy}", "--steps=2").stdout
     assert re.fullmatch(r"tiny: 2 steps take \S+ ms, and \S+ ms with a snapshot; .*\n", report)
     assert [path.name for path in Path().iterdir()] == ["tiny.prototxt"]
+
+
+def test_other_runtimes_are_raced_on_the_same_model(deploy):
+    pytest.importorskip("onnxruntime")
+    run(BUILD / "tools/caffe", "export", "--model", deploy, "--output", "tiny.onnx")
+    report = benchmarks("runtimes", "tiny.onnx").stdout
+    assert re.fullmatch(r"tiny.onnx, batch 1: doppio \S+ ms, onnxruntime .*; speedup \S+\n", report)

@@ -44,10 +44,11 @@ class TransposeSinker {
   /// Removes the tokens that nothing reads any more, so that their images have fewer readers.
   void RemoveUnread() {
     std::vector<bool> read(graph_.value_count());
-    for (auto node = graph_.nodes().rbegin(); node != graph_.nodes().rend(); ++node) {
-      node->erased = HasImage(node->out(0)) && !read[node->out(0)];
-      for (const ValueId input : node->inputs) {
-        if (input != kAbsent && !node->erased) read[input] = true;
+    for (size_t i = graph_.nodes().size(); i-- > 0;) {
+      Node& node = graph_.nodes()[i];
+      node.erased = HasImage(node.out(0)) && !read[node.out(0)];
+      for (const ValueId input : node.inputs) {
+        if (input != kAbsent && !node.erased) read[input] = true;
       }
     }
     graph_.Sweep();

@@ -18,7 +18,7 @@ struct Port {
     const BlobBase* blob;
     int layer, param;
 
-    auto operator<=>(const Key&) const = default;
+    auto operator<=>(const Key&) const = default;  // NOLINT(modernize-use-nullptr)
   };
 
   Kind kind;

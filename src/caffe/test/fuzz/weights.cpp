@@ -104,6 +104,9 @@ Target WeightsTarget() {
       Serialized<NetParameter>("layers { name: 'a' type: POWER blobs_lr: 1 " + blobs + "}"),
       Serialized<NetParameter>("layers { layer { name: 'a' type: 'conv' pad: 1 " + blobs + "} }"),
       Serialized<NetParameter>(R"(layer { name: "a"
+        blobs { shape { dim: 2 } int8_data: "ab" int8_scale: [1, 2] }
+        blobs { shape { dim: 2 } int8_data: "ab" int8_scale: 1 } })"),
+      Serialized<NetParameter>(R"(layer { name: "a"
         blobs { shape { dim: 2 } raw_data_type: FLOAT16 raw_data: "abcd" }
         blobs { shape { dim: 2 } raw_data_type: FLOAT raw_data: "abcdefgh"
                 raw_diff_type: DOUBLE raw_diff: "abcdefghabcdefgh" } })")};
