@@ -18,7 +18,7 @@ namespace {
 
 // The input that all panels sweep stays in the L2 cache, and a piece of a panel in L1.
 constexpr int64_t kBandFloats = 57344;
-constexpr int kDepthPiece = 256;
+constexpr int kDepthPiece = 256, kForwardDepthPiece = 384;
 // Whole tiles of any height, and whole vectors.
 constexpr int kSlabUnit = 48;
 // The cycles that it takes to read one vector from another core's cache.
@@ -208,8 +208,8 @@ class DirectPlan {
     const Launch& launch = task.launch;
     const Range vectors = task.vectors;
     const auto depth = static_cast<int>(taps_.size());
-    const auto piece_depth =
-        static_cast<int>(RoundUp(CeilDiv(depth, CeilDiv(depth, kDepthPiece)), PanelProduct::kRun));
+    const auto piece_depth = static_cast<int>(
+        RoundUp(CeilDiv(depth, CeilDiv(depth, kForwardDepthPiece)), PanelProduct::kRun));
     const int64_t pieces = CeilDiv(depth, piece_depth);
     const int64_t vector_floats = int64_t{depth} * lanes_;
     const auto* addend = launch.in<float>(Convolution::kAddend);
