@@ -64,6 +64,8 @@ def test_it_learns_and_classify_agrees_with_its_test(capfd, device):
     rows = classified(capfd, "--model", "moved", *held_out)
     assert [name for _, _, name in rows] == sorted(COLOURS)
     assert_close([probability for _, probability, _ in rows], wanted, 1e-4)
+    solver = Path("moved/solver.prototxt")
+    solver.write_text(solver.read_text().replace('net: "', 'net: "../finetuned/'))
     assert "moved or copied" in refusal("finetune", "--resume", "--output", "moved")
 
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "caffe/compiler/passes/memory/schedule.hpp"
 #include "caffe/compiler/passes/passes.hpp"
-#include "caffe/compiler/passes/schedule.hpp"
 #include "caffe/ops/movement/movement.hpp"
 
 namespace caffe::core {

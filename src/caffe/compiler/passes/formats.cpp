@@ -2,8 +2,8 @@
 #include <unordered_map>
 #include <utility>
 
+#include "caffe/compiler/passes/memory/schedule.hpp"
 #include "caffe/compiler/passes/passes.hpp"
-#include "caffe/compiler/passes/schedule.hpp"
 #include "caffe/error.hpp"
 #include "caffe/ops/expression/expr.hpp"
 #include "caffe/ops/movement/gather.hpp"

@@ -2,8 +2,8 @@
 #include <map>
 #include <utility>
 
+#include "caffe/compiler/passes/memory/schedule.hpp"
 #include "caffe/compiler/passes/passes.hpp"
-#include "caffe/compiler/passes/schedule.hpp"
 #include "caffe/ops/movement/movement.hpp"
 
 namespace caffe::core {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "caffe/compiler/passes/schedule.hpp"
+#include "caffe/compiler/passes/memory/schedule.hpp"
 #include "caffe/device/memory.hpp"
 
 namespace caffe::core {

@@ -5,7 +5,7 @@
 
 #include "caffe/backend/kernel.hpp"
 #include "caffe/compiler/passes/folding.hpp"
-#include "caffe/compiler/passes/schedule.hpp"
+#include "caffe/compiler/passes/memory/schedule.hpp"
 #include "caffe/compiler/runtime/launcher.hpp"
 #include "caffe/compiler/runtime/profile.hpp"
 

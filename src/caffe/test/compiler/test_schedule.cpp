@@ -3,8 +3,8 @@
 
 #include <random>
 
-#include "caffe/compiler/passes/arena.hpp"
-#include "caffe/compiler/passes/schedule.hpp"
+#include "caffe/compiler/passes/memory/arena.hpp"
+#include "caffe/compiler/passes/memory/schedule.hpp"
 #include "caffe/ops/elementwise.hpp"
 #include "caffe/ops/product/convolution.hpp"
 

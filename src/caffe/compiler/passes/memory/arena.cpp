@@ -1,4 +1,4 @@
-#include "caffe/compiler/passes/arena.hpp"
+#include "caffe/compiler/passes/memory/arena.hpp"
 
 namespace caffe::core {
 

@@ -1,10 +1,10 @@
-#include "caffe/compiler/passes/schedule.hpp"
+#include "caffe/compiler/passes/memory/schedule.hpp"
 
 #include <algorithm>
 #include <map>
 #include <optional>
 
-#include "caffe/compiler/passes/arena.hpp"
+#include "caffe/compiler/passes/memory/arena.hpp"
 #include "caffe/ops/product/convolution.hpp"
 
 namespace caffe::core {
