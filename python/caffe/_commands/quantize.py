@@ -64,7 +64,8 @@ def _read_images(folder: Path, most: int, reader: LayerParameter) -> Array:
 
 
 def _quantize(exact: models.Model, images: Array, flags: argparse.Namespace) -> models.Model:
-    judge, model = Judge(exact, images), models.fold_normalisations(exact)
+    model = models.fold_normalisations(exact)
+    judge = Judge(model, images)
     products = list(filter(models.is_product, model.layers))
     kept = {x.name: why for x in products if (why := models.obstacle(model, x))}
     able = [layer for layer in products if layer.name not in kept]
@@ -124,10 +125,8 @@ def run(flags: argparse.Namespace) -> None:
     halve = flags.precision == "fp16"
     find = _trained.optional_reader if halve else _trained.require_reader
     reader = find(deploy, definition, flags.transform, flags.rgb)
-    if halve:
-        model.layers = list(definition.layer)
-    elif reader is not None:
+    if not halve and reader is not None:
         model = _quantize(model, _read_images(flags.data, flags.images, reader), flags)
     write_folder(output, definition.name, model, reader, _trained.labels_beside(deploy), halve)
     before, after = (path.stat().st_size / 1e6 for path in (weights, output / WEIGHTS))
-    show(f"The model is in {quoted(output)}, with {after:.1f} MB of weights for {before:.1f}.")
+    show(f"The model is in {quoted(output)}, with {after:,.2f} MB of weights for {before:,.2f}.")

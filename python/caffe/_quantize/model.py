@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from .._definitions import without_in_place
+from .._names import Names
 from .._wrappers._blob import Array
 from .._wrappers._net import Net
 from ..proto.caffe_pb2 import TEST, LayerParameter, NetParameter
@@ -20,7 +21,7 @@ _UNSUPPORTED = ("Convolution3D", "Deconvolution", "GRU", "LSTM", "NdConvolution"
 
 @dataclass
 class Model:
-    """Each blob has one writer, and each layer its own weights."""
+    """Each layer has its own weights."""
 
     layers: list[LayerParameter]
     weights: dict[str, list[Array]]
@@ -54,14 +55,17 @@ class Model:
 
 
 def load(definition: NetParameter, weights: Path) -> Model:
-    net = Net(definition, TEST, weights=weights)
-    layers = list(without_in_place(definition).layer)
+    """As it is defined, but with a name of its own for each layer."""
+    net, layers = Net(definition, TEST, weights=weights), copy.deepcopy(list(definition.layer))
+    names = Names([])
     for layer in layers:
+        layer.name = names.new(layer.name or layer.type)
         del layer.param[:], layer.blobs[:]
-        if layer.type in _SETTINGS:
-            getattr(layer, _SETTINGS[layer.type]).ClearField("weight_filler")
-            getattr(layer, _SETTINGS[layer.type]).ClearField("bias_filler")
-    return Model(layers, {name: [x.data.copy() for x in net.params[name]] for name in net.params})
+    # The net has inserted Split layers.
+    pairs = zip(
+        *([x for x in each if x.type != "Split"] for each in (layers, net.layers)), strict=True
+    )
+    return Model(layers, {x.name: [blob.data.copy() for blob in built.blobs] for x, built in pairs})
 
 
 def is_product(layer: LayerParameter) -> bool:
@@ -113,12 +117,18 @@ def _slope_and_offset(model: Model, chain: list[LayerParameter], channels: int) 
 
 
 def fold_normalisations(model: Model) -> Model:
-    """Moves the BatchNorms and Scales that follow a product into its weights."""
-    model = Model(copy.deepcopy(model.layers), dict(model.weights))
+    """Moves the BatchNorms and Scales that follow a product into its weights.
+
+    In the result, each blob has one writer.
+    """
+    layers = without_in_place(NetParameter(layer=model.layers)).layer
+    model = Model(list(layers), dict(model.weights))
     readers, folded = model.readers(), set[int]()
     for layer in model.layers:
         if not is_product(layer) or obstacle(model, layer) or layer.inner_product_param.axis != 1:
             continue
+        for filler in ("weight_filler", "bias_filler"):  # They would only slow loading down.
+            getattr(layer, _SETTINGS[layer.type]).ClearField(filler)
         channels, chain = len(model.weights[layer.name][0]), [layer]
         while len(after := readers[chain[-1].top[0]]) == 1:
             if not _is_affine_by_channel(model, after[0], channels):

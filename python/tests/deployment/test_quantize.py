@@ -121,3 +121,18 @@ def test_bad_input_is_named_and_nothing_is_written(capfd, photos):
     write_image(photos[0])
     command(*QUANTIZE, "--max_loss", 100)
     assert "quantised already" in refusal("quantize", "--model", "model_int8", "--data", "photos")
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp16"])
+def test_layers_that_share_a_name_keep_their_own_weights(photos, precision):
+    write_residual_model()
+    expected, deploy = caffe.Predictor("model")(photos), Path("model/deploy.prototxt")
+    weights = caffe.proto.caffe_pb2.NetParameter.FromString(
+        Path("model/tiny.caffemodel").read_bytes()
+    )
+    for layer in weights.layer:
+        layer.name = layer.name.replace("narrow", "wide")
+    Path("model/tiny.caffemodel").write_bytes(weights.SerializeToString())
+    deploy.write_text(deploy.read_text().replace('name: "narrow"', 'name: "wide"'))
+    command(*QUANTIZE, "--precision", precision, "--output", "small")
+    assert_close(caffe.Predictor("small")(photos), expected, 0.02)
