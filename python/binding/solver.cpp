@@ -83,8 +83,7 @@ std::optional<py::bytes> Resume(FloatSolver& solver) {
 
 shared_ptr<FloatSolver> MakeSolver(const string& serialized, const string& file) {
   const py::gil_scoped_release no_gil;
-  SolverParameter param;
-  if (!param.ParseFromString(serialized)) throw Error("the message does not fit Caffe's schema");
+  const auto param = Parsed<SolverParameter>(serialized);
   shared_ptr<FloatSolver> solver(SolverRegistry<float>::CreateSolver(param, file));
   solver->set_poll_hook(SignalPoll());
   return solver;

@@ -2,10 +2,10 @@
 
 import os
 import pathlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from . import _core
-from ._errors import FileError
+from ._errors import Error, FileError
 from ._sources import Path
 
 
@@ -15,6 +15,16 @@ def write_whole(path: Path, contents: bytes) -> None:
         _core.write_file(os.fsencode(path), contents)
     except FileError as error:
         raise OSError(str(error)) from None
+
+
+def as_lines(lines: Iterable[str]) -> bytes:
+    """The contents of a file such as labels.txt."""
+    return os.fsencode("".join(f"{line}\n" for line in lines))
+
+
+def require_unused_output(folder: pathlib.Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise Error(f"{folder} exists, and is not an empty folder; give another --output")
 
 
 def require_replaceable(path: Path, kind: str, has_kind: Callable[[bytes], bool]) -> None:

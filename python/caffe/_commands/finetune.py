@@ -17,6 +17,7 @@ from pathlib import Path
 from .. import _core, _trained
 from .._command_line import positive, quoted, say, show
 from .._errors import Error
+from .._files import require_unused_output
 from .._finetune import run_folder
 from .._finetune.dataset import read_dataset
 from .._finetune.nets import Retargeted
@@ -51,8 +52,7 @@ def _check(flags: argparse.Namespace) -> None:
     output = flags.output
     if (output / run_folder.SOLVER).exists():
         raise Error(f"{output} holds an earlier run; give another --output, or --resume")
-    if output.exists() and (not output.is_dir() or any(output.iterdir())):
-        raise Error(f"{output} exists, and is not an empty folder; give another --output")
+    require_unused_output(output)
     if flags.model is None or flags.data is None:
         no_run = f"{output} holds no run to resume, and " if flags.resume else ""
         raise Error(f"{no_run}--from and --data are needed; see caffe finetune --help")

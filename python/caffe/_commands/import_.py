@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from .. import _preprocessing
 from .._command_line import say, show
 from .._errors import Error
-from .._files import require_replaceable, write_whole
+from .._files import as_lines, require_replaceable, write_whole
 from .._zoo.store import DEPLOY, LABELS, MEAN, WEIGHTS
 from . import _onnx
 
@@ -34,7 +34,7 @@ def _unpack_metadata(conversion: "Conversion", folder: Path) -> None:
 
     try:
         labels, reader, mean = _metadata.read(conversion.model)
-        files = {LABELS: os.fsencode("".join(f"{label}\n" for label in labels)), MEAN: mean}
+        files = {LABELS: as_lines(labels), MEAN: mean}
     except ValueError as error:
         say(f"Warning: the model's metadata are left out: {error}")
         return

@@ -18,6 +18,7 @@ from .. import _core, _image_files, _trained
 from .._command_line import positive, quoted, say, show
 from .._definitions import for_inference
 from .._errors import Error, FileError
+from .._files import require_unused_output
 from .._quantize import model as models
 from .._quantize.losses import Judge, correct_biases, costly_layers
 from .._quantize.rounding import Rounding
@@ -99,8 +100,7 @@ def _quantize(exact: models.Model, images: Array, flags: argparse.Namespace) -> 
 
 
 def _check(flags: argparse.Namespace, output: Path) -> None:
-    if output.exists() and (not output.is_dir() or any(output.iterdir())):
-        raise Error(f"{output} exists, and is not an empty folder; give another --output")
+    require_unused_output(output)
     if flags.precision == "int8" and flags.data is None:
         raise Error("--data is missing: int8 needs a folder of images to calibrate on")
     if not flags.max_loss >= 0:

@@ -12,7 +12,7 @@ from google.protobuf import text_format
 from .. import _core
 from .._command_line import printable, quoted
 from .._errors import Error, FileError
-from .._files import write_whole
+from .._files import as_lines, write_whole
 from .._image_files import image_list
 from .._trained import SNAPSHOTS
 from .._wrappers import _solver
@@ -84,7 +84,7 @@ def write_run(flags: Namespace, nets: Retargeted, dataset: Dataset, gpu: int | N
         (SKIPPED, list(map(printable, dataset.skipped))),
     ):
         if lines:
-            write_whole(folder / name, os.fsencode("".join(f"{line}\n" for line in lines)))
+            write_whole(folder / name, as_lines(lines))
     if not flags.random_weights:
         solver.weights.append(f"{SNAPSHOTS}/start.caffemodel")
         nets.save(folder / solver.weights[0])

@@ -100,10 +100,10 @@ class Rounding:
         blobs = {blob for name in chosen for blob in self._blobs[name]}
         model, rounded, names = Model([], dict(self.model.weights)), dict[str, str](), self._names()
         for layer in copy.deepcopy(self.model.layers):
-            if layer.name in chosen and is_product(layer):
+            if layer.name in chosen:
                 layer.weight_quantization.bits = self._bits
                 add_bias(model, layer, self.corrections[layer.name])
-            if layer.HasField("weight_quantization") or not is_product(layer):
+            if layer.name in chosen or not is_product(layer):
                 layer.bottom[:] = [rounded.get(name, name) for name in layer.bottom]
             model.layers.append(layer)
             for top in filter(blobs.__contains__, layer.top):

@@ -1,7 +1,6 @@
 """Weights in fewer bytes, and the folder that holds them."""
 
 import copy
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from google.protobuf import text_format
 from numpy.typing import NDArray
 
 from .. import _preprocessing
-from .._files import write_whole
+from .._files import as_lines, write_whole
 from .._wrappers._blob import Array
 from .._zoo.store import DEPLOY, LABELS, MEAN, WEIGHTS
 from ..io import array_to_blobproto
@@ -60,7 +59,7 @@ def write_folder(
             weights.layer.add(name=layer.name, type=layer.type, blobs=blobs)
     write_whole(folder / WEIGHTS, weights.SerializeToString())
     if labels:
-        write_whole(folder / LABELS, os.fsencode("".join(f"{label}\n" for label in labels)))
+        write_whole(folder / LABELS, as_lines(labels))
     definition = NetParameter(name=name, layer=model.layers)
     if reader is not None:
         reader = copy.deepcopy(reader)

@@ -1,5 +1,8 @@
 #include "caffe/format/file/model_folder.hpp"
 
+#include <pwd.h>
+#include <unistd.h>
+
 #include <set>
 
 #include "caffe/base/environment.hpp"
@@ -16,9 +19,9 @@ static fs::file_status StatusOf(const fs::path& path) {
 }
 
 fs::path ZooCache() {
-  if (const fs::path chosen = GetEnv("CAFFE_CACHE_DIR"); !chosen.empty()) return chosen / "zoo";
-  const fs::path caches = GetEnv("XDG_CACHE_HOME");
-  return (caches.empty() ? fs::path(GetEnv("HOME")) / ".cache" : caches) / "doppio/zoo";
+  if (const fs::path folder = CacheFolder(); !folder.empty()) return folder / "zoo";
+  const passwd* user = getpwuid(getuid());
+  return fs::path(user != nullptr ? user->pw_dir : "") / ".cache/doppio/zoo";
 }
 
 std::optional<fs::path> FindModelFolder(const std::string& model) {

@@ -11,7 +11,7 @@
 #include <map>
 #include <mutex>
 
-#include "caffe/backend/cuda/tuning/tuning_cache.hpp"
+#include "caffe/base/environment.hpp"
 #include "caffe/device/cpus.hpp"
 #include "caffe/device/cuda_check.hpp"
 #include "caffe/device/device.hpp"

@@ -5,6 +5,7 @@
 #include <fstream>
 #include <sstream>
 
+#include "caffe/base/environment.hpp"
 #include "caffe/base/log.hpp"
 #include "caffe/error.hpp"
 
@@ -52,16 +53,6 @@ void TuningCache::GiveUpFile() {
   LOG(WARNING) << "Cannot write " << file_ << ", so kernels will be timed again in the next run; "
                << "set CAFFE_CACHE_DIR to a writable folder";
   file_.clear();
-}
-
-std::filesystem::path CacheFolder() {
-  for (const auto& [variable, below] : {std::pair{"CAFFE_CACHE_DIR", "."},
-                                        {"XDG_CACHE_HOME", "doppio"},
-                                        {"HOME", ".cache/doppio"}}) {
-    const char* folder = std::getenv(variable);
-    if (folder != nullptr && *folder != '\0') return std::filesystem::path(folder) / below;
-  }
-  return {};
 }
 
 TuningCache& TuningCache::Default() {

@@ -8,9 +8,6 @@
 
 namespace caffe::core::cuda {
 
-/// $CAFFE_CACHE_DIR, or else $XDG_CACHE_HOME/doppio or ~/.cache/doppio. Empty if none is set.
-std::filesystem::path CacheFolder();
-
 /// Remembers the fastest candidate for each problem, in a text file. A line holds a key, the
 /// members of a Choice and a checksum, with tabs between them. Processes append a line at a time,
 /// so several can share the file, and the last line for a key counts. One that finds lines which it
