@@ -116,7 +116,9 @@ class Net:
         values = np.asarray(blob, np.float32)
         if np.any(mean):
             values = values - by_channel(mean, values.shape[1])
-        self._fed[name] = values if scalefactor == 1 else values * np.float32(scalefactor)
+        self._fed[name] = values * np.float32(
+            scalefactor
+        )  # Also a copy, as the caller may reuse it.
 
     @overload
     def forward(self, outputName: str = "") -> Array: ...

@@ -27,7 +27,9 @@ def test_results_go_by_layer_or_blob_and_are_copies():
     net = dnn.readNet(*reversed(FILES))
     assert net.getLayerNames() == ("conv", "bn", "bn_scale", "relu", "pool", "fc", "prob")
     assert net.getUnconnectedOutLayersNames() == ("prob",)
-    net.setInput(x)
+    reused = x.copy()
+    net.setInput(reused)
+    reused[...] = 0
     first = net.forward()
     before, after = net.forward(["bn_scale", "relu"])
     assert before.min() < 0
