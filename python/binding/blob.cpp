@@ -14,6 +14,27 @@ py::array HostView(const BlobRef& blob, bool diff) {
   return {py::dtype::of<float>(), ArrayShape(blob), values, base};
 }
 
+core::DType GpuTypeOf(const py::dtype& type) {
+  if (type.equal(py::dtype::of<float>())) return core::DType::kF32;
+  if (type.equal(py::dtype::of<uint8_t>())) return core::DType::kU8;
+  return type.equal(py::dtype("float16")) ? core::DType::kF16 : core::DType::kNone;
+}
+
+/// Declines what NumPy must convert, and where a view on the host should show the values.
+bool Upload(const BlobRef& blob, bool diff, const py::array& values) {
+  core::Storage& storage = MemoryOf(blob, diff)->storage();
+  const core::TensorDesc desc{{blob->count()}, GpuTypeOf(values.dtype())};
+  if (!desc.present() || (values.flags() & py::array::c_style) == 0 ||
+      values.size() != blob->count() || storage.writable_by_user(core::Device::kCpu) ||
+      (storage.gpu() >= 0 && storage.gpu() != core::CurrentGpu())) {
+    return false;
+  }
+  const void* const memory = values.data();
+  const py::gil_scoped_release no_gil;
+  storage.Assign(desc, memory);
+  return true;
+}
+
 uintptr_t GpuAddress(const BlobRef& blob, bool diff) {
   return reinterpret_cast<uintptr_t>(MemoryOf(blob, diff)->mutable_gpu_data());
 }
@@ -29,7 +50,9 @@ void BindBlob(py::module_& module) {
       .def("legacy_shape", [](const BlobRef& blob, int axis) { return blob->LegacyShape(axis); })
       .def("reshape", [](const BlobRef& blob, const vector<int>& shape) { blob->Reshape(shape); })
       .def("view", &HostView)
+      .def("upload", &Upload)
       .def("gpu_address", &GpuAddress);
+  module.attr("LEAST_UPLOADED_BYTES") = core::Uploader::kLeastBytes;
 }
 
 }  // namespace caffe::python

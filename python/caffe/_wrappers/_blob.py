@@ -112,6 +112,14 @@ class Blob:
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.dlpack().__dlpack_device__()
 
+    def _assign(self, values: NDArray[Any], diff: bool = False) -> None:
+        """Overwrites the data or the diff with an array of its shape."""
+        if values.nbytes >= _core.LEAST_UPLOADED_BYTES and _core.gpu_mode():
+            with self._guard.running():
+                if self._handle.upload(diff, values):
+                    return
+        self._guard.view(self._handle, diff)[...] = values
+
     @property
     def _gpu_data_ptr(self) -> int:
         with self._guard.lock:

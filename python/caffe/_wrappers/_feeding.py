@@ -54,7 +54,7 @@ def feed(blobs: Mapping[str, Blob], arrays: Mapping[str, NDArray[Any]]) -> None:
         if name in other_shapes:
             blobs[name].reshape(other_shapes[name])
             array = array.reshape(other_shapes[name])
-        blobs[name].data[...] = array
+        blobs[name]._assign(array)
 
 
 class BatchFeeder:

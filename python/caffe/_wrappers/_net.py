@@ -462,4 +462,4 @@ class Net:
             for name, values in given.items()
         }
         for name, values in fitted.items():
-            getattr(self.blobs[name], side)[...] = values
+            self.blobs[name]._assign(values, diff=side == "diff")

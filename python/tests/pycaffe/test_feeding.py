@@ -150,3 +150,32 @@ def test_fit_takes_a_data_loader(device):
     solver = new_solver()
     solver.fit(torch.utils.data.DataLoader(dataset, batch_size=4))
     assert_same_weights(solver, trained_by_hand((x[i : i + 4], y[i : i + 4]) for i in (0, 4, 8)))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8, np.float16, np.float64])
+def test_large_arrays_are_read_before_a_call_returns(device, dtype):
+    text = (
+        'input: "x" input_shape { dim: 3 dim: 1000003 } layer { type: "ReLU" bottom: "x" top: "y" }'
+    )
+    net = caffe.Net(text, caffe.TEST)
+    for seed in range(4):
+        values = (np.abs(random(3, 1000003, seed=seed)) * 30).astype(dtype)
+        given = values.copy()
+        result = net.forward(x=given)["y"]
+        given[...] = 0
+        np.testing.assert_array_equal(result, values)
+        np.testing.assert_array_equal(net.blobs["x"].data, values)
+        net.blobs["x"].data[...] = seed
+        assert (net.forward()["y"] == seed).all()
+
+
+def test_fit_keeps_large_batches_apart(device):
+    def reused_array():
+        x = np.empty((1 << 17, 3), np.float32)
+        for values, y in batches([1 << 17] * 6):
+            x[...] = values
+            yield x, y
+
+    solver = new_solver()
+    solver.fit(reused_array())
+    assert_same_weights(solver, trained_by_hand(batches([1 << 17] * 6)))

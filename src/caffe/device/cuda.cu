@@ -201,6 +201,13 @@ std::shared_ptr<void> AllocatePinned(size_t bytes) {
   return OwnOnCurrentGpu<cudaFreeHost>(memory);
 }
 
+std::shared_ptr<void> Pin(void* memory, size_t bytes) {
+  if (cudaHostRegister(memory, bytes, cudaHostRegisterPortable) == cudaSuccess)
+    return OwnOnCurrentGpu<cudaHostUnregister>(memory);
+  static_cast<void>(cudaGetLastError());
+  return nullptr;
+}
+
 void Copy(void* to, const void* from, size_t bytes, Stream stream) {
   Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream));
 }

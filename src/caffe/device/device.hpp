@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 struct CUstream_st;
@@ -17,7 +18,7 @@ enum class Device { kCpu, kGpu };
 
 using Stream = CUstream_st*;
 
-/// Where all GPU work is ordered: CUDA's legacy default stream, which users' kernels also use.
+/// Where GPU work is ordered: CUDA's legacy default stream, which users' kernels also use.
 inline constexpr Stream kMainStream = nullptr;
 
 struct GpuInfo {
@@ -59,6 +60,21 @@ class Event {
 
  private:
   std::shared_ptr<CUevent_st> raw_;
+};
+
+/// Orders streams through one event, which it makes on first use.
+class StreamOrder {
+ public:
+  /// Makes later work on `later` wait for what is on `earlier` now. The host does not wait.
+  void Follow(Stream later, Stream earlier) {
+    if (later == earlier) return;
+    if (!event_) event_.emplace();
+    event_->Record(earlier);
+    event_->Block(later);
+  }
+
+ private:
+  std::optional<Event> event_;
 };
 
 /// GPU work recorded once, to be launched with one call.

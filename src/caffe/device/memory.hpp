@@ -30,6 +30,9 @@ class Buffer {
   /// Replaces the memory if it is too small, without keeping its contents.
   void Reserve(Device device, size_t bytes);
 
+  /// Pins large host memory of its own where it is, for good. Returns whether it is pinned.
+  bool Pin();
+
   template <typename T = void>
   T* data() const {
     return static_cast<T*>(memory_.get());
@@ -50,8 +53,8 @@ void ZeroBytes(Device device, void* to, size_t bytes, Stream stream = kMainStrea
 /// Host to GPU, in the order of `stream`. Pinned memory must stay unchanged until that is done;
 /// other memory has been read on return.
 void Upload(void* to, const void* from, size_t bytes, Stream stream = kMainStream);
-/// GPU to host. Waits for the main stream.
-void Download(void* to, const void* from, size_t bytes);
+/// GPU to host. Waits for `stream`.
+void Download(void* to, const void* from, size_t bytes, Stream stream = kMainStream);
 
 inline constexpr size_t kMaxPokeBytes = 64;
 /// Writes a few host bytes, in the order of the main stream, and never waits.

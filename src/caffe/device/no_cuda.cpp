@@ -39,6 +39,7 @@ void CapturedWork::Launch(Stream) const { RefuseGpu(); }
 
 std::shared_ptr<void> gpu::Allocate(size_t) { RefuseGpu(); }
 std::shared_ptr<void> gpu::AllocatePinned(size_t) { RefuseGpu(); }
+std::shared_ptr<void> gpu::Pin(void*, size_t) { RefuseGpu(); }
 void gpu::Copy(void*, const void*, size_t, Stream) { RefuseGpu(); }
 void gpu::Zero(void*, size_t, Stream) { RefuseGpu(); }
 void gpu::Poke(void*, const void*, size_t) { RefuseGpu(); }

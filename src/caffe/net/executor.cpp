@@ -280,8 +280,10 @@ void Executor::RunLayers(const Pass& pass) {
     stage.record->pass = {++clock_, pass.key, pass.lean ? Keeps::kPinned : Keeps::kOnDemand,
                           /*replayable=*/!pass.lean};
     const bool rest_is_here = stage.last == last && !(pass.backward && first_backward_ < layer);
-    if (stage.section && rest_is_here)
+    if (stage.section && rest_is_here) {
+      stage.record->pass.stream = pass.stream;
       return stage.section->Run(*stage.record, pass.backward, TailOf(pass));
+    }
     ForwardStage(stage, pass.backward);
   }
   if (pass.backward) BackwardStages(last, 0, /*after_edits=*/false);

@@ -30,6 +30,9 @@ struct Pass {
   GradientBuckets* buckets = nullptr;
   /// Whether the averaging starts while the backward pass still runs.
   bool overlap = true;
+  /// Where a lean pass's last layers run if they are built-in. It waits for the main stream, and
+  /// the caller must order the readers of the results after it.
+  Stream stream = kMainStream;
 };
 
 class Executor {

@@ -3,6 +3,7 @@
 #include <omp.h>
 
 #include <condition_variable>
+#include <set>
 
 #include "caffe/base/scope_guards.hpp"
 #include "caffe/base/suggest.hpp"
@@ -83,8 +84,9 @@ class Predictor::Model {
     std::unique_ptr<Worker> worker = Take(fed);
     const core::ScopeExit give_back([&] {
       const std::scoped_lock lock(mutex_);
+      if (!fed.empty()) used_.insert(worker.get());
       idle_.push_back(std::move(worker));
-      returned_.notify_one();
+      returned_.notify_all();
     });
     work(*worker);
   }
@@ -184,11 +186,18 @@ class Predictor::Model {
     return std::make_unique<Worker>(source_.param, source_.lines, *owner_, shared_, outputs);
   }
 
+  /// Whether another worker is sure to fit: each has shown its size, and half the memory is free.
+  bool HasRoomOnGpu() const {
+    constexpr size_t kMostWorkers = 8;
+    return workers_ < kMostWorkers && used_.size() == workers_ &&
+           core::GpuBytesFree() > core::GpuBytesInUse();
+  }
+
   std::unique_ptr<Worker> Take(const std::vector<Input>& fed) {
     std::unique_lock lock(mutex_);
-    // All GPU work is ordered on one stream, so more workers would only take more memory.
-    if (on_gpu()) returned_.wait(lock, [&] { return !idle_.empty(); });
+    if (on_gpu()) returned_.wait(lock, [&] { return !idle_.empty() || HasRoomOnGpu(); });
     if (idle_.empty()) {
+      ++workers_;
       lock.unlock();
       return NewWorker();
     }
@@ -210,6 +219,8 @@ class Predictor::Model {
   std::optional<core::PictureReader> picture_reader_;
   std::condition_variable returned_;
   std::vector<std::unique_ptr<Worker>> idle_;
+  size_t workers_ = 1;
+  std::set<const Worker*> used_;
 };
 
 Predictor::Predictor(std::shared_ptr<Model> model) : model_(std::move(model)) {}

@@ -13,6 +13,7 @@
 namespace caffe::core {
 
 /// One call of a Predictor at a time: a net with activations of its own, over shared weights.
+/// On a GPU it feeds the net on the main stream, and runs it on one of its own.
 /// It may move between threads, whose Caffe::mode() must be that in which it was made.
 class PredictorWorker {
  public:
@@ -28,7 +29,7 @@ class PredictorWorker {
       net_->executor().Keep(outputs_.back(), /*with_diff=*/false);
     }
     ShareWeights(owner, shared);
-    if (device_ == Device::kGpu) stream_event_.emplace();
+    if (device_ == Device::kGpu) stream_ = MakeStream(/*urgent=*/true);
   }
 
   /// Whether its last call had inputs of these shapes, so that it has their program.
@@ -45,39 +46,46 @@ class PredictorWorker {
 
   /// Does not wait for the GPU, where the work follows what is on `stream` now.
   void Forward(const std::vector<Predictor::Input>& inputs, Stream stream) {
-    if (stream != kMainStream) {
-      stream_event_->Record(stream);
-      stream_event_->Block();
-    }
+    order_.Follow(kMainStream, stream);
+    if (std::exchange(in_flight_, true)) order_.Follow(kMainStream, stream_.get());
     for (size_t i = 0; i < inputs.size(); ++i) Feed(*net_->input_blobs()[i], inputs[i]);
     // The last call on this worker may have been another caller's.
     for (const auto& layer : net_->layers()) {
       if (auto* recurrent = dynamic_cast<RecurrentLayer<float>*>(layer.get())) recurrent->Reset();
     }
-    net_->Run({.lean = true, .key = ++key_});
+    net_->Run({.lean = true, .key = ++key_, .stream = stream_.get()});
   }
 
   const Blob<float>& output(size_t index) const { return *outputs_[index]; }
+  /// Host memory has the values on return.
   void Deliver(size_t index, float* values, Predictor::Memory memory) {
-    const size_t bytes = outputs_[index]->count() * sizeof(float);
-    if (bytes == 0) return;
+    const TensorDesc plain{Shape(outputs_[index]->shape()), DType::kF32};
+    if (plain.bytes() == 0) return;
     Storage& storage = outputs_[index]->data_storage();
-    if (memory == Predictor::Memory::kGpu) {
-      CopyBytes(Device::kGpu, values, storage.Read(Device::kGpu), bytes);
-    } else if (device_ == Device::kGpu && !storage.held_on(Device::kCpu)) {
-      Download(values, storage.Read(Device::kGpu), bytes);
-    } else {
-      CopyBytes(Device::kCpu, values, storage.Read(Device::kCpu), bytes);
-    }
+    const bool to_gpu = memory == Predictor::Memory::kGpu;
+    if (!to_gpu && (device_ == Device::kCpu || storage.held_on(Device::kCpu)))
+      return CopyBytes(Device::kCpu, values, storage.Read(Device::kCpu), plain.bytes());
+    // In the format that was written, or the Storage would convert it on the main stream.
+    const Shape shape = storage.NativeFormat(device_, plain.shape).value_or(plain).shape;
+    const TensorDesc written = storage.WrittenFormat(device_, shape).value_or(plain);
+    const void* const result = storage.Read(device_, written);
+    const Stream stream = stream_.get();
+    order_.Follow(stream, kMainStream);
+    if (!to_gpu) converted_.Reserve(device_, plain.bytes());
+    ConvertTensor(device_, written, result, written.Plain(DType::kF32),
+                  to_gpu ? values : converted_.data(), /*accumulate=*/false, stream);
+    if (to_gpu) return;
+    if (pinned_.size() < plain.bytes()) pinned_ = Buffer::Pinned(plain.bytes());
+    Download(pinned_.data(), converted_.data(), plain.bytes(), stream);
+    CopyBytes(Device::kCpu, values, pinned_.data(), plain.bytes());
   }
 
   /// Waits for the GPU, or makes `stream` wait for it.
   void Finish(bool wait, Stream stream) {
-    if (!wait && stream != kMainStream) {
-      stream_event_->Record();
-      stream_event_->Block(stream);
-    }
-    net_->executor().CheckLabels(wait);
+    if (wait && stream_) Synchronize(stream_.get());
+    in_flight_ = !wait;
+    if (!wait) order_.Follow(stream, stream_.get());
+    net_->executor().CheckLabels(/*wait=*/false);
   }
 
  private:
@@ -105,9 +113,8 @@ class PredictorWorker {
     if (!same_shape) blob.Reshape(input.shape);
     Storage& storage = blob.data_storage();
     const TensorDesc plain{Shape(input.shape), DType::kF32};
-    if (device_ == Device::kGpu && input.memory == Predictor::Memory::kHost) {
-      return Upload(storage.Write(device_, plain), input.values, plain.bytes());
-    }
+    if (device_ == Device::kGpu && input.memory == Predictor::Memory::kHost)
+      return storage.Assign(plain, input.values);
     // Straight into the format that the first layer reads, if kernels can read the caller's memory.
     const bool aligned = reinterpret_cast<uintptr_t>(input.values) % 16 == 0;
     const TensorDesc native =
@@ -117,7 +124,11 @@ class PredictorWorker {
 
   Device device_;
   Lanes lanes_;
-  std::optional<Event> stream_event_;
+  std::shared_ptr<CUstream_st> stream_;
+  StreamOrder order_;
+  /// Whether the last call may still be running.
+  bool in_flight_ = false;
+  Buffer converted_, pinned_;
   std::unique_ptr<Net<float>> net_;
   Blobs<float> outputs_;
   uint64_t key_ = Caffe::random_key();

@@ -33,7 +33,7 @@ std::optional<CapturedWork>* Launcher::GraphOf(Seen& seen, Communicator* ranks) 
 }
 
 void Launcher::Run(Device device, std::span<Work* const> sequence, Trace* trace, bool may_capture,
-                   Communicator* ranks) {
+                   Communicator* ranks, Stream stream) {
   Fingerprint fingerprint;
   if (device == Device::kCpu || !may_capture) {
     for (Work* work : sequence) {
@@ -46,22 +46,23 @@ void Launcher::Run(Device device, std::span<Work* const> sequence, Trace* trace,
 
   if (trace != nullptr) fingerprint.Add(trace->serial());
   for (Work* work : sequence) work->Bind(fingerprint);
-  const auto enqueue = [&](Stream stream) {
-    for (Work* work : sequence) work->Enqueue(stream, trace);
+  order_.Follow(stream, kMainStream);
+  const auto enqueue = [&](Stream on) {
+    for (Work* work : sequence) work->Enqueue(on, trace);
   };
   const auto known = std::ranges::find(seen_, fingerprint, &Seen::fingerprint);
   if (known == seen_.end()) {
-    const int exchanges = LaunchDirectly(ranks, /*proposed=*/false, [&] { enqueue(kMainStream); });
+    const int exchanges = LaunchDirectly(ranks, /*proposed=*/false, [&] { enqueue(stream); });
     seen_.push_front({std::move(fingerprint), exchanges});
     if (seen_.size() > kRememberedLaunches) seen_.pop_back();
   } else {
     seen_.splice(seen_.begin(), seen_, known);
     if (std::optional<CapturedWork>* graph = GraphOf(*known, ranks)) {
       if (!*graph) graph->emplace(enqueue);
-      (*graph)->Launch();
+      (*graph)->Launch(stream);
       ++graph_launches_;
     } else {
-      LaunchDirectly(ranks, /*proposed=*/true, [&] { enqueue(kMainStream); });
+      LaunchDirectly(ranks, /*proposed=*/true, [&] { enqueue(stream); });
     }
   }
   for (Work* work : sequence) work->Finish();

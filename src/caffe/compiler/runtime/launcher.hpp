@@ -49,9 +49,10 @@ class Work {
 class Launcher {
  public:
   /// `ranks` must be given if the sequence may exchange values with them. Its exchanges are then
-  /// captured only when all ranks repeat what they have run together before.
+  /// captured only when all ranks repeat what they have run together before. What may be captured
+  /// runs on `stream`, after the work on the main one.
   void Run(Device device, std::span<Work* const> sequence, Trace* trace, bool may_capture = true,
-           Communicator* ranks = nullptr);
+           Communicator* ranks = nullptr, Stream stream = kMainStream);
 
   /// How many runs were one launch of a CUDA graph.
   int64_t graph_launches() const { return graph_launches_; }
@@ -71,6 +72,7 @@ class Launcher {
 
   std::list<Seen> seen_;  // The most recent first.
   int64_t graph_launches_ = 0;
+  StreamOrder order_;
 };
 
 }  // namespace caffe::core

@@ -104,14 +104,45 @@ Storage::Copy& Storage::ValidCanonical(Device device) {
     // Only without a canonical copy: a native one that was made from it may have been rounded.
     ConvertTensor(device, native->desc, native->buffer.data(), native->desc.Plain(dtype_),
                   copy.buffer.data());
-  } else if (device == Device::kGpu) {
-    Upload(copy.buffer.data(), ValidCanonical(other).buffer.data(), bytes_);
   } else {
-    OnGpu(gpu_id_,
-          [&] { Download(copy.buffer.data(), ValidCanonical(other).buffer.data(), bytes_); });
+    OnGpu(gpu_id_, [&] {
+      ValidCanonical(other);
+      Transfer(device);
+    });
   }
   copy.valid = true;
   return copy;
+}
+
+Uploader& Storage::uploader() {
+  if (!uploader_) uploader_ = std::make_unique<Uploader>();
+  return *uploader_;
+}
+
+void Storage::Transfer(Device to) {
+  // Pinning costs as much as a few slow copies, and weights mostly cross only once.
+  constexpr int kSlowTransfers = 2;
+  const bool often = transfers_ == kSlowTransfers;
+  if (!often) ++transfers_;
+  const bool pinned = often && host_.buffer.Pin();
+  void* const on_gpu = gpu_.buffer.data();
+  if (to == Device::kCpu) return Download(host_.buffer.data(), on_gpu, bytes_);
+  if (often && !pinned && bytes_ >= Uploader::kLeastBytes) {
+    return uploader().Send(host_.buffer.data(), bytes_,
+                           [&](const void* sent) { CopyBytes(to, on_gpu, sent, bytes_); });
+  }
+  Upload(on_gpu, host_.buffer.data(), bytes_);
+  if (pinned) Synchronize();  // A user may write to the host's copy at any time.
+}
+
+void Storage::Assign(const TensorDesc& desc, const void* values) {
+  const TensorDesc plain = desc.Plain(dtype_);
+  if (desc == plain && desc.bytes() < Uploader::kLeastBytes)
+    return Upload(Write(Device::kGpu, plain), values, desc.bytes());
+  ClaimGpu();
+  uploader().Send(values, desc.bytes(), [&](const void* sent) {
+    ConvertTensor(Device::kGpu, desc, sent, plain, Write(Device::kGpu, plain));
+  });
 }
 
 Storage::Copy& Storage::Find(Device device, const TensorDesc& desc) {
@@ -251,6 +282,8 @@ void Storage::Swap(Storage& other) {
   std::swap(discard_reason_, other.discard_reason_);
   std::swap(compute_, other.compute_);
   std::swap(leased_, other.leased_);
+  std::swap(uploader_, other.uploader_);
+  std::swap(transfers_, other.transfers_);
 }
 
 void Storage::Adopt(Device device, void* memory) {
@@ -258,7 +291,10 @@ void Storage::Adopt(Device device, void* memory) {
   Invalidate();
   if (device == Device::kGpu) {
     const int owner = GpuOfMemory(memory).value_or(gpu_id_ >= 0 ? gpu_id_ : CurrentGpu());
-    if (std::exchange(gpu_id_, owner) != owner) natives_.clear();
+    if (std::exchange(gpu_id_, owner) != owner) {
+      natives_.clear();
+      uploader_ = nullptr;
+    }
   }
   Copy& copy = device == Device::kGpu ? gpu_ : host_;
   copy.buffer = Buffer::Borrow(memory, bytes_);

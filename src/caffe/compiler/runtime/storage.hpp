@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "caffe/base/tensor_desc.hpp"
-#include "caffe/device/memory.hpp"
+#include "caffe/device/uploader.hpp"
 
 namespace caffe::core {
 
@@ -59,6 +59,10 @@ class Storage {
   /// Makes a copy valid beside those that already are, for a caller that writes the same values
   /// into it as into the one that it got from Modify or Write.
   void* WriteAlso(Device device, const TensorDesc& desc);
+
+  /// Overwrites the contents on the GPU with plain host memory of any dtype. That has been read on
+  /// return, unless it is pinned and under Uploader::kLeastBytes.
+  void Assign(const TensorDesc& desc, const void* values);
 
   /// The format of a valid native copy on `device`, in any shape with as many elements as `shape`.
   std::optional<TensorDesc> NativeFormat(Device device, const Shape& shape) const;
@@ -132,6 +136,9 @@ class Storage {
   void ClaimGpu();
   Copy& AllocateCanonical(Device device);
   Copy& ValidCanonical(Device device);
+  /// Between the canonical copies, with the Storage's GPU current.
+  void Transfer(Device to);
+  Uploader& uploader();
   Copy& Find(Device device, const TensorDesc& desc);
   bool IsCanonical(Device device, const TensorDesc& desc) const;
   bool host_exposed() const { return host_.exposed || leased_; }
@@ -149,6 +156,8 @@ class Storage {
   uint64_t version_ = NewVersion();
   std::string discard_reason_;
   std::function<void(Storage&)> compute_;
+  std::unique_ptr<Uploader> uploader_;
+  int transfers_ = 0;
   bool demanded_ = false;
   bool leased_ = false;
 };

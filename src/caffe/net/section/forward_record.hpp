@@ -31,6 +31,8 @@ class ForwardRecord {
     Keeps keeps = Keeps::kAll;
     /// False for the passes that must not spend time or memory on saving their inputs and weights.
     bool replayable = true;
+    /// See Pass::stream.
+    Stream stream = kMainStream;
   };
 
   ForwardRecord(int first, int last) : first(first), last(last) {}

@@ -219,8 +219,10 @@ void Section::Launch(Compiled& compiled, ForwardRecord& record, Mode mode,
   if (backward) sequence.push_back(&backward_work);
   sequence.insert(sequence.end(), then.begin(), then.end());
   const bool may_capture = context_.profile == nullptr && mode != Mode::kReplay;
-  context_.Watch(
-      [&] { launcher_.Run(device, sequence, context_.trace.get(), may_capture, context_.ranks); });
+  context_.Watch([&] {
+    launcher_.Run(device, sequence, context_.trace.get(), may_capture, context_.ranks,
+                  record.pass.stream);
+  });
   ran_backward_ = backward;
   // A lean backward pass reuses the memory of what it has finished with.
   if (!backward || !compiled.request.lean()) saved_ = &compiled;

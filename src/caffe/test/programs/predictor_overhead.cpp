@@ -1,6 +1,7 @@
 // Times a Predictor against the bare plan that it runs, in turns. See docs/performance.md.
 #include <chrono>
 #include <filesystem>
+#include <thread>
 
 #include "caffe/caffe.hpp"
 #include "caffe/net/executor.hpp"
@@ -44,6 +45,26 @@ void Compare(TimedWay bare, TimedWay served) {
   std::printf("%s: %.4f ms; %s: %.4f ms (%+.1f%%)\n", bare.name.c_str(),
               MedianOf(bare.milliseconds), served.name.c_str(), MedianOf(served.milliseconds),
               100 * (MedianOf(ratios) - 1));
+}
+
+/// Prints the calls a second of one thread, and of four.
+void CompareThreads(const Predictor& predictor, const vector<Predictor::Input>& inputs) {
+  for (const int threads : {1, 4}) {
+    vector<double> rates;
+    for (int round = 0; round < FLAGS_rounds; ++round) {
+      const auto start = std::chrono::steady_clock::now();
+      vector<std::jthread> callers(threads);
+      for (std::jthread& caller : callers) {
+        caller = std::jthread([&] {
+          for (int i = 0; i < FLAGS_calls; ++i) predictor.Run(inputs);
+        });
+      }
+      callers.clear();
+      const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
+      rates.push_back(threads * FLAGS_calls / took.count());
+    }
+    std::printf("%d threads: %.0f calls/s\n", threads, MedianOf(rates));
+  }
 }
 
 int TimeOverhead(const vector<string>& files) {
@@ -93,6 +114,7 @@ int TimeOverhead(const vector<string>& files) {
                    room * sizeof(float));
   };
   Compare({"the plan and its two copies", plan_with_copies}, {"from host memory", serve});
+  CompareThreads(predictor, in);
   in = {{image.gpu_data(), shape, Predictor::Memory::kGpu}};
   out = {{scores.mutable_gpu_data(), room, Predictor::Memory::kGpu}};
   Compare({"the plan", plan}, {"from GPU memory", serve});

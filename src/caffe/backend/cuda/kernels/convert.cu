@@ -103,7 +103,9 @@ bool ChooseConvert(const Convert&, const Target&, Signature& signature) {
     return (desc.dtype == DType::kF32 || IsHalf(desc.dtype)) && desc.layout.opaque == 0 &&
            desc.stored_count() <= INT32_MAX;
   };
-  return known(signature.in[0]) && known(signature.out[0]);
+  const bool from_bytes =
+      signature.in[0].dtype == DType::kU8 && signature.out[0].dtype == DType::kF32;
+  return (from_bytes || known(signature.in[0])) && known(signature.out[0]);
 }
 
 Kernel MakeConvert(const Convert& op, const Target&, const Signature& signature) {
@@ -117,10 +119,11 @@ Kernel MakeConvert(const Convert& op, const Target&, const Signature& signature)
     return {[=](const Launch& launch) {
       CopyIntoChannelView(target, launch.out(), launch.in(0), launch.stream);
     }};
-  const auto run = WithType(source.dtype, [&](auto from) {
+  auto run = WithType(source.dtype, [&](auto from) {
     return WithType(target.dtype,
                     [](auto to) { return &RunConvert<decltype(from), decltype(to)>; });
   });
+  if (source.dtype == DType::kU8) run = RunConvert<uint8_t, float>;
   return {[=](const Launch& launch) { run(source, target, op.accumulate, launch); }};
 }
 
