@@ -2,6 +2,11 @@
 
 set(jit_headers
     ../../ops/recurrent_cells.hpp
+    ../requantization.hpp
+    async_copy.cuh
+    attention/arguments.hpp
+    attention/passes.cuh
+    attention/tiles.cuh
     columns.cuh
     convolution/depthwise.cuh
     convolution/epilogue.cuh
@@ -10,13 +15,19 @@ set(jit_headers
     hopper/halo_grad.cuh
     hopper/halo_shape.cuh
     hopper/instructions.cuh
+    hopper/int8/product.cuh
     hopper/pipeline.cuh
     hopper/ring.cuh
     hopper/staged_epilogue.cuh
     hopper/tiled.cuh
     hopper/window_axis.hpp
+    int8/depthwise.cuh
+    int8/portable.cuh
+    int8/requantize.cuh
+    int8/tile.cuh
     jit/prelude.cuh
     mma.cuh
+    normalization/layer_norm.cuh
     packs.cuh
     pitched.cuh
     recurrence/messages.cuh

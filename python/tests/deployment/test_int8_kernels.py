@@ -71,7 +71,7 @@ def random_convolution(seed):
 
 
 @pytest.mark.parametrize("seed", range(120))
-def test_convolutions(seed):
+def test_convolutions(device, seed):
     shape, settings, pick = random_convolution(seed)
     x = rounded(L.Input(shape={"dim": shape}), pick(STEP, STEP / 4), pick(0, 30, 101, 255))
     y = L.Convolution(x, **settings)
@@ -88,13 +88,13 @@ def test_convolutions(seed):
     ("shape", "axis"), [((1, 2048), 1), ((5, 37), 1), ((3, 6, 4, 5), 1), ((2, 7, 24), 2)]
 )
 @pytest.mark.parametrize("outputs", [10, 200])
-def test_inner_products(shape, axis, outputs):
+def test_inner_products(device, shape, axis, outputs):
     x = rounded(L.Input(shape={"dim": shape}))
     assert_close(*both(L.InnerProduct(x, num_output=outputs, axis=axis, **WEIGHTS), shape), 1e-4)
 
 
 @pytest.mark.parametrize(("weight", "group"), [(-1, 1), (1, 1), (-1, 64), (1, 64)])
-def test_the_largest_codes_do_not_saturate(weight, group):
+def test_the_largest_codes_do_not_saturate(device, weight, group):
     shape = (1, 64, 6, 6)
     x = rounded(L.Power(L.Input(shape={"dim": shape}), scale=0, shift=255), 1, 0)
     settings = {"weight_filler": {"value": weight}, "weight_quantization": {"bits": 8}}
@@ -103,7 +103,7 @@ def test_the_largest_codes_do_not_saturate(weight, group):
 
 
 @pytest.mark.parametrize("channels", [5, 32, 70])
-def test_pools_and_concats(channels):
+def test_pools_and_concats(device, channels):
     shape = (2, 8, 13, 12)
     x = rounded(L.Input(shape={"dim": shape}))
     parts = [L.Convolution(x, num_output=n, kernel_size=1, **WEIGHTS) for n in (channels, 9)]
@@ -113,7 +113,7 @@ def test_pools_and_concats(channels):
     assert_same_codes(L.Pooling(y, pool="AVE", kernel_size=2), shape, 0.05)
 
 
-def test_new_weights_take_effect():
+def test_new_weights_take_effect(device):
     y = L.InnerProduct(rounded(L.Input(shape={"dim": [1, 9]})), num_output=4, **WEIGHTS)
     net = caffe.Net(caffe.to_proto(y), caffe.TEST)
     x = np.ones((1, 9))
@@ -150,10 +150,11 @@ def test_wrong_settings_are_refused(settings, cause):
         caffe.Net(f'{source} layer {{ bottom: "x" top: "y" {product} {settings} }}', caffe.TEST)
 
 
-def test_a_gpu_says_what_to_do(gpu):
-    y = L.InnerProduct(rounded(L.Input(shape={"dim": [1, 9]})), num_output=4, **WEIGHTS)
-    with pytest.raises(caffe.Error, match="run this model on the CPU"):
-        caffe.Net(caffe.to_proto(y), caffe.TEST).forward()
+def test_strides_beyond_hoppers_kernels(device):
+    shape = (3, 80, 30, 41)
+    x = rounded(L.Input(shape={"dim": shape}))
+    y = L.Convolution(x, num_output=72, kernel_size=3, stride=[9, 1], pad=1, **WEIGHTS)
+    assert_same_codes(rounded(L.ReLU(y)), shape)
 
 
 def test_a_block_is_one_step_from_bytes_to_bytes(tmp_path):
@@ -172,6 +173,6 @@ def test_a_block_is_one_step_from_bytes_to_bytes(tmp_path):
 @pytest.mark.parametrize("isa", ["AVX2", "AVX512_CORE"])
 def test_without_vnni(isa, monkeypatch):
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", isa)
-    chosen = "convolutions or products or saturate or pools"
+    chosen = "cpu and (convolutions or products or saturate or pools)"
     done = run("-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", chosen)
     assert "passed" in done.stdout

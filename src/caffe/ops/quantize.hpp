@@ -48,13 +48,22 @@ struct QuantizeWeights {
   template <typename T>
   T ScaleOf(int64_t index, std::span<const T> row) const {
     if (!scales.empty()) return scales[scales.size() > 1 ? index : 0];
-    T largest = 0;
-    for (const T weight : row) largest = std::max(largest, std::abs(weight));
-    return std::max<T>(largest / last_code(), std::numeric_limits<float>::min());
+    return FittingScale(row.data(), std::ssize(row), last_code());
   }
   template <typename T>
   T Encode(T weight, T scale) const {
-    return std::clamp<T>(std::rint(weight / scale), -last_code() - 1, last_code());
+    return Encode(weight, scale, last_code());
+  }
+
+  template <typename T>
+  CAFFE_HOST_DEVICE static T FittingScale(const T* row, int64_t length, int last_code) {
+    T largest = 0;
+    for (int64_t i = 0; i < length; ++i) largest = std::max(largest, std::abs(row[i]));
+    return std::max<T>(largest / last_code, std::numeric_limits<float>::min());
+  }
+  template <typename T>
+  CAFFE_HOST_DEVICE static T Encode(T weight, T scale, int last_code) {
+    return std::clamp<T>(std::rint(weight / scale), -last_code - 1, last_code);
   }
 
   void Differentiate(Tape& tape) const { tape.Pass(0, tape.dy()); }

@@ -43,13 +43,15 @@ def _tokens(net: Writer, x: Top, antialias: bool) -> Top:
     tokens = np.concatenate(learned, axis=1)
     tokens[:, : leading.shape[1]] += leading
 
+    def as_tokens(name: str, image: Top) -> Top:
+        flat = net.add(f"{name}.flat", "Flatten", image, axis=2)
+        return net.add(f"{name}.tokens", "Permute", flat, order=[0, 2, 1])
+
     table = net.parameter("pos_embed", grid.swapaxes(1, 2).reshape(1, -1, side, side))
     sharpness = {"antialias": True, "cubic_coefficient": -0.5, "exclude_outside": True}
     fields: dict[str, Any] = sharpness if antialias else {}
     table = net.add("pos_embed.resized", "Interpolate", table, patches, mode="CUBIC", **fields)
-    x = net.add("patches", "Eltwise", patches, table)
-    x = net.add("patches.flat", "Flatten", x, axis=2)
-    x = net.add("patches.tokens", "Permute", x, order=[0, 2, 1])
+    x = net.add("patches", "Eltwise", *map(as_tokens, ("patches", "pos_embed"), (patches, table)))
     first = net.add("cls_token.tiled", "Tile", net.parameter("cls_token", tokens), x, axis=0)
     return net.add("tokens", "Concat", first, x)
 

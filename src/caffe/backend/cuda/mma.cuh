@@ -86,4 +86,50 @@ __device__ void AddProduct(float (&sums)[2][4], const uint32_t (&left)[4],
 #undef CAFFE_MMA_SUMS
 }
 
+/// A factor's four registers, ready for a product. Floats are rounded to tf32, or with kSplit each
+/// becomes the sum of two such numbers.
+template <typename T, bool kSplit = false>
+struct MmaFactor {
+  /// Keeps the low parts of tiny numbers from underflowing.
+  static constexpr float kLowScale = 1024;
+
+  __device__ void Set(const uint32_t (&loaded)[4]) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      high[i] = loaded[i];
+      if constexpr (!kIsHalf<T>) RoundToTf32(high[i]);
+      if constexpr (kSplit) {
+        if (high[i] << 1 == 0xFF000000) high[i] = loaded[i];  // It may have been finite.
+        low[i] =
+            __float_as_uint((__uint_as_float(loaded[i]) - __uint_as_float(high[i])) * kLowScale);
+        RoundToTf32(low[i]);
+      }
+    }
+  }
+
+  uint32_t high[4], low[4];
+};
+
+/// Split factors give fp32's accuracy, by three products. Tensor cores truncate as they add, so
+/// those start from zero, and are then added to the sums.
+template <typename T, bool kSplit>
+__device__ void AddProduct(float (&sums)[2][4], const MmaFactor<T, kSplit>& left,
+                           const MmaFactor<T, kSplit>& right) {
+  if constexpr (kSplit) {
+    float product[2][4] = {};
+    AddProduct<T>(product, left.low, right.high);
+    AddProduct<T>(product, left.high, right.low);
+    // The low part of an infinity is NaN. Any finite number leaves the result to the high parts.
+#pragma unroll
+    for (int i = 0; i < 8; ++i)
+      product[i / 4][i % 4] =
+          fmaxf(product[i / 4][i % 4] * (1 / MmaFactor<T, kSplit>::kLowScale), -3e38F);
+    AddProduct<T>(product, left.high, right.high);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) sums[i / 4][i % 4] += product[i / 4][i % 4];
+  } else {
+    AddProduct<T>(sums, left.high, right.high);
+  }
+}
+
 }  // namespace caffe::core::cuda

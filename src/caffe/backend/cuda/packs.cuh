@@ -46,6 +46,16 @@ requires(kIsHalf<T>&& V > 1) struct alignas(2 * V) Pack<T, V> {
   }
 };
 
+/// Bytes stay packed likewise. One in the place of a float's last byte needs no conversion.
+template <int V>
+requires(V >= 4) struct alignas(V) Pack<uint8_t, V> {
+  uint32_t fours[V / 4];
+
+  __device__ float operator[](int i) const {
+    return __uint_as_float(__byte_perm(fours[i / 4], 0x4B000000, 0x7650 + i % 4)) - 0x1p23F;
+  }
+};
+
 template <int V, typename T>
 __device__ Pack<T, V> Load(const T* from) {
   return *reinterpret_cast<const Pack<T, V>*>(from);
@@ -71,10 +81,28 @@ __device__ uint32_t BitsOf(Pair pair) {
   return bits;
 }
 
+/// Shifts `higher` up by 16 bits, and puts the two nearest bytes below it. NaN becomes 0.
+__device__ inline uint32_t PackBytes(float first, float second, uint32_t higher) {
+  asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;"
+      : "+r"(higher)
+      : "r"(__float2int_rn(second)), "r"(__float2int_rn(first)));
+  return higher;
+}
+
 template <typename T, int V>
 __device__ Pack<T, V> Narrow(const float (&values)[V]) {
   Pack<T, V> pack;
-  if constexpr (kIsHalf<T> && V > 1) {
+  if constexpr (std::is_same_v<T, uint8_t>) {
+#pragma unroll
+    for (int i = 0; i < V; i += V < 4 ? 1 : 4) {
+      if constexpr (V < 4) {
+        pack.at[i] = PackBytes(values[i], 0, 0);
+      } else {
+        pack.fours[i / 4] =
+            PackBytes(values[i], values[i + 1], PackBytes(values[i + 2], values[i + 3], 0));
+      }
+    }
+  } else if constexpr (kIsHalf<T> && V > 1) {
 #pragma unroll
     for (int i = 0; i < V; i += 2) {
       if constexpr (std::is_same_v<T, __half>) {

@@ -2,6 +2,8 @@
 // order, without atomics, gives the same bits in every run.
 #pragma once
 
+#include <array>
+
 #include "caffe/backend/kernel.hpp"
 
 namespace caffe::core::cuda {
@@ -22,5 +24,7 @@ inline int PartialsWithin(const Target& target, int64_t wanted, int64_t size) {
 }
 
 void SumPartials(const Partials& partials, void* total, DType dtype, Stream stream);
+/// Cuts the total into three equal parts, and writes those that are not null.
+void SumPartials(const Partials& partials, std::array<void*, 3> totals, DType dtype, Stream stream);
 
 }  // namespace caffe::core::cuda

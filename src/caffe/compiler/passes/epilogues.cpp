@@ -7,6 +7,8 @@
 #include "caffe/compiler/passes/expansion.hpp"
 #include "caffe/compiler/passes/passes.hpp"
 #include "caffe/ops/elementwise.hpp"
+#include "caffe/ops/movement/movement.hpp"
+#include "caffe/ops/normalization/layer_norm.hpp"
 #include "caffe/ops/normalization/pooled_normalize.hpp"
 #include "caffe/ops/product/fused_product.hpp"
 
@@ -95,21 +97,53 @@ std::vector<Node> ChainOf(const Uses& uses, const Node& sum) {
   return chain;
 }
 
-/// Moves a sum of two gradients into the Grad<Normalize> that computes its last term. This occurs
-/// in nets that normalise before they convolve.
-void AddInNormalizeGrad(Uses& uses, Node& sum) {
+/// The node that computes `value`, but for views that keep its extent, which are added to `views`.
+/// Tokens have a further axis for a convolution.
+Node* ProducerBeforeViews(const Uses& uses, ValueId& value, std::vector<Node*>& views) {
+  const auto extent = [&](ValueId id) { return Extent::Of(uses.graph().value(id).desc.shape); };
+  Node* node = uses.Producer(value);
+  while (node != nullptr && node->Is<View>() && extent(node->inputs[0]) == extent(value)) {
+    views.push_back(node);
+    node = uses.Producer(value = node->inputs[0]);
+  }
+  return node;
+}
+
+/// Moves a sum of two gradients into the Grad<Norm> that computes its last term. This occurs in
+/// nets that normalise before they convolve.
+template <typename Norm>
+void AddInNormGrad(Uses& uses, Node& sum) {
   if (!AddsGradients(sum) || sum.inputs.size() != 2) return;
-  const ValueId dx = sum.inputs[1];
-  Node* grad = uses.Producer(dx);
-  if (grad == nullptr || !grad->Is<Grad<Normalize>>() || grad->outputs[Normalize::kDx] != dx ||
-      grad->in(Normalize::kGradAddend) != kAbsent || uses.SoleReader(dx) != &sum ||
-      uses.Producer(sum.inputs[0]) >= grad) {
+  ValueId dx = sum.inputs[1];
+  std::vector<Node*> gone = {&sum};
+  Node* grad = ProducerBeforeViews(uses, dx, gone);
+  const auto reads_alone = [&](const Node* node) {
+    return uses.SoleReader(node->inputs.back()) == node;
+  };
+  if (grad == nullptr || !grad->Is<Grad<Norm>>() || grad->outputs[0] != dx ||
+      grad->in(Norm::kGradAddend) != kAbsent || !std::ranges::all_of(gone, reads_alone) ||
+      uses.Producer(sum.inputs[0]) >= grad || (gone.size() > 1 && !grad->Is<Grad<LayerNorm>>())) {
     return;
   }
   Node fused = *grad;
-  fused.set_in(Normalize::kGradAddend, sum.inputs[0]);
-  fused.outputs[Normalize::kDx] = sum.outputs[0];
+  fused.set_in(Norm::kGradAddend, sum.inputs[0]);
+  fused.outputs[0] = sum.outputs[0];
+  for (Node* view : std::span(gone).subspan(1)) uses.Replace(*grad, Node(*grad), {view});
   uses.Replace(*grad, std::move(fused), {&sum});
+}
+
+void SumBiasGradInLayerNormGrad(Uses& uses, Node& bias) {
+  if (!bias.Is<BiasGrad>() || bias.inputs[BiasGrad::kY] != kAbsent) return;
+  ValueId dx = bias.inputs[BiasGrad::kDy];
+  std::vector<Node*> views;
+  Node* grad = ProducerBeforeViews(uses, dx, views);
+  if (grad == nullptr || !grad->Is<Grad<LayerNorm>>() || grad->outputs[0] != dx ||
+      grad->out(LayerNorm::kGradSums) != kAbsent) {
+    return;
+  }
+  Node fused = *grad;
+  fused.set_out(LayerNorm::kGradSums, bias.outputs[BiasGrad::kDBias]);
+  uses.Replace(*grad, std::move(fused), {&bias});
 }
 
 /// Whether a convolution's result has the shape that sums and masks in an epilogue need.
@@ -255,8 +289,11 @@ void JoinProducts(Graph& graph) { ApplyRules(graph, {JoinAddendProduct}); }
 
 void ChainDataGradients(Graph& graph) {
   ExpandNodes(graph, ChainOf);
-  ApplyRules(graph, {AddInNormalizeGrad});
+  ApplyRules(graph,
+             {AddInNormGrad<Normalize>, AddInNormGrad<LayerNorm>, SumBiasGradInLayerNormGrad});
 }
+
+void FuseGatesIntoConvolutions(Graph& graph) { ApplyRules(graph, {GateInDataGrad}); }
 
 void FuseSumsIntoConvolutions(Graph& graph) {
   ApplyRules(graph, {SumMomentsInConvolution, SumNormalizeGradInDataGrad, GateInDataGrad});

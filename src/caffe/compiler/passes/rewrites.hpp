@@ -35,6 +35,8 @@ struct Rewrites {
   bool contiguous_views = false;
   bool tokens = false;
   bool int8 = false;
+  /// The part of `epilogue_sums` that is exact enough for fp32.
+  bool gates = false;
 };
 
 struct PassOptions {

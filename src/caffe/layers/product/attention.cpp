@@ -93,7 +93,9 @@ void LowerAttention(core::Lowering& layer) {
   }
   Shape y = layer.shape(inputs[Attention::kQueries]);
   y[1] = WidthOf(values);
-  layer.SetTop(0, ChannelsLast(layer, layer.Emit(op, inputs, y)));
+  const core::Result log_sums{
+      {queries[0] * op.heads * TokensOf(queries)}, core::DType::kNone, true};
+  layer.SetTop(0, ChannelsLast(layer, layer.EmitAll(op, inputs, {{y}, log_sums}).front()));
 }
 
 }  // namespace

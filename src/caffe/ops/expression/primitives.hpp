@@ -24,7 +24,7 @@
   X(Pow, 2, pow(a, b))                   \
   X(Tanh, 1, Math::Tanh(a))              \
   X(Sigmoid, 1, Math::Divide(T(1), T(1) + Math::Exp(-a))) \
-  X(Erf, 1, erf(a))                      \
+  X(Erf, 1, Math::Erf(a))                 \
   X(Sin, 1, sin(a))                      \
   X(Cos, 1, cos(a))                      \
   X(Round, 1, rint(a))                   \
@@ -52,14 +52,14 @@ struct StandardMath {
   template <typename T> CAFFE_HOST_DEVICE static T Exp(T a) { return std::exp(a); }
   template <typename T> CAFFE_HOST_DEVICE static T Expm1(T a) { return std::expm1(a); }
   template <typename T> CAFFE_HOST_DEVICE static T Tanh(T a) { return std::tanh(a); }
+  template <typename T> CAFFE_HOST_DEVICE static T Erf(T a) { return std::erf(a); }
   // clang-format on
 };
 
 /// The value of a primitive of CAFFE_PRIMITIVES. It ignores the arguments that it does not take.
 template <typename T, typename Math = StandardMath>
 CAFFE_HOST_DEVICE inline T Evaluate(Primitive primitive, T a, T b, T c) {
-  using std::cos, std::erf, std::fabs, std::log, std::log1p, std::pow, std::rint, std::sin,
-      std::sqrt;
+  using std::cos, std::fabs, std::log, std::log1p, std::pow, std::rint, std::sin, std::sqrt;
   switch (primitive) {
 #define CAFFE_EVALUATE(name, arity, value) \
   case Primitive::k##name:                 \

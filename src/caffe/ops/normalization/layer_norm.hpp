@@ -12,7 +12,9 @@ namespace caffe::core {
 /// x and gamma, and dy in the place of beta, and gives the gradients of all three.
 struct LayerNorm {
   static constexpr std::string_view kName = "LayerNorm";
-  enum In { kX, kGamma, kBeta, kDy = kBeta };
+  enum In { kX, kGamma, kBeta, kDy = kBeta, kGradAddend };
+  /// Only fusion on a GPU gives the gradient an addend to dx, and this output: dx's sum by channel.
+  static constexpr int kGradSums = kBeta + 1;
   double epsilon;
   /// If not, the mean counts as 0, which is RMSNorm.
   bool centred = true;

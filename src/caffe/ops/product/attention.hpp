@@ -9,8 +9,8 @@ namespace caffe::core {
 ///
 /// Queries, keys, values and y are batch x channels x tokens..., and each head has one range of
 /// the channels. Without kKeys and kValues, those follow the queries in the channels of kQueries.
-/// Grad<Attention> takes the scores again: it reads the same operands and kDy, and gives a gradient
-/// for each of them.
+/// Grad<Attention> takes the scores again: it reads the same operands, kDy and both outputs, and
+/// gives a gradient for each operand.
 struct Attention {
   static constexpr std::string_view kName = "Attention";
   enum In {
@@ -22,7 +22,14 @@ struct Attention {
     /// Optional, with a window: (2 * window - 1)^2 x heads, by the query's row less the key's, and
     /// then by the same for their columns.
     kPositions,
-    kDy
+    kDy,
+    kGradY,
+    kGradLogSums
+  };
+  enum Out {
+    kY,
+    /// One for each image, head and query. Only a back end whose gradient reads it writes it.
+    kLogSums
   };
   int heads;
   double scale;
@@ -36,7 +43,7 @@ struct Attention {
   void Differentiate(Tape& tape) const {
     tape.Emit(Grad<Attention>{*this},
               {tape.in(kQueries), tape.in(kKeys), tape.in(kValues), tape.in(kBias),
-               tape.in(kPositions), tape.dy()},
+               tape.in(kPositions), tape.dy(), tape.out(kY), tape.out(kLogSums)},
               {kQueries, kKeys, kValues, kBias, kPositions});
   }
 };

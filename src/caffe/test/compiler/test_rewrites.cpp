@@ -104,6 +104,20 @@ const vector<RewriteCase> kRewriteCases = {
        b.Norm(b.Conv(bare, 136, 1, "stride: 3"), "param { lr_mult: 0 }");
      },
      {{"FoldBatch", 2}, {"Normalize", 0}}},
+    {"Transformer",
+     24,
+     [](Blocks& b) {
+       const auto linear = [&](const string& x, int outputs) {
+         return b.Add({x}, Text("type: 'InnerProduct' inner_product_param { axis: -1 num_output: ",
+                                outputs, " }"));
+       };
+       const auto norm = [&](const string& x) { return b.Add({x}, "type: 'LayerNorm'"); };
+       string x = b.Add({b.Conv("x", 64, 1)}, "type: 'Flatten' flatten_param { axis: 2 }");
+       x = b.Add({x}, "type: 'Permute' permute_param { order: [0, 2, 1] }");
+       x = b.Sum(x, linear(b.Add({linear(norm(x), 192)}, "type: 'Attention'"), 64));
+       norm(b.Sum(x, linear(b.Add({linear(norm(x), 72)}, "type: 'GELU'"), 64)));
+     },
+     {{"Sum", 0}, {"LayerNormGrad", 3}}},
     {"BasicBlocks",
      16,
      [](Blocks& b) {
@@ -327,10 +341,21 @@ TEST_P(ForcedRewriteTest, KeepsTheResults) {
       target.fp64 || target.precision == Precision::kBf16 || target.precision == Precision::kFp16;
   vector<string> steps;
   const vector<Values> plain = with({.fuse = true}, nullptr);
-  const vector<Values> actual =
-      with({true, target.tuned(), target.tuned(), true, true, sums, widens, sums,
-            /*separable=*/false, /*recompute=*/true, /*epilogue_regions=*/sums, /*prologues=*/sums},
-           &steps);
+  core::Rewrites forced{true,
+                        target.tuned(),
+                        target.tuned(),
+                        true,
+                        true,
+                        sums,
+                        widens,
+                        sums,
+                        /*separable=*/false,
+                        /*recompute=*/true,
+                        /*epilogue_regions=*/sums,
+                        /*prologues=*/sums};
+  forced.tokens = true;
+  forced.gates = !sums;
+  const vector<Values> actual = with(forced, &steps);
 
   for (const auto& [step, count] : sums ? row.steps : StepCounts())
     EXPECT_EQ(std::ranges::count(steps, step), count) << step;

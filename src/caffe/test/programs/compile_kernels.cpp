@@ -1,17 +1,23 @@
 // Usage: compile_kernels NET...
 // Plans each net for an H100 in bf16, for training and for inference, and compiles every step's
-// generated kernel with NVRTC, in its first tiling. Neither needs a GPU.
+// generated kernel with NVRTC, in its first tiling. Neither needs a GPU. With
+// `--minloglevel=0 --v=1` it lists the steps.
 #include <atomic>
 
+#include "caffe/backend/cuda/attention/attention.hpp"
 #include "caffe/backend/cuda/convolution/depthwise.hpp"
 #include "caffe/backend/cuda/convolution/few_channels.hpp"
 #include "caffe/backend/cuda/hopper/kernels.hpp"
+#include "caffe/backend/cuda/int8/sources.hpp"
+#include "caffe/backend/cuda/normalization/layer_norm.hpp"
 #include "caffe/backend/cuda/recurrence/persistent.hpp"
 #include "caffe/backend/cuda/region/source.hpp"
 #include "caffe/caffe.hpp"
 #include "caffe/compiler/passes/rewrites.hpp"
 #include "caffe/net/executor.hpp"
 #include "caffe/net/section/section_graph.hpp"
+#include "caffe/ops/normalization/layer_norm.hpp"
+#include "caffe/ops/product/attention.hpp"
 
 namespace caffe::core::cuda {
 namespace {
@@ -29,6 +35,8 @@ std::optional<KernelSource> ConvolutionSource(const ConvolutionProblem& p) {
 
 std::optional<KernelSource> SourceOf(const Op& op, const Signature& signature) {
   if (op.Is<Region>()) return PassSource(GeneratePass(op.As<Region>(), signature));
+  if (op.Is<LayerNorm>() || op.Is<Grad<LayerNorm>>())
+    return LayerNormSource(signature.in[0], !op.Is<LayerNorm>());
   if (op.Is<Recurrence>() || op.Is<Grad<Recurrence>>()) {
     const bool backward = !op.Is<Recurrence>();
     const Recurrence& cell = backward ? op.As<Grad<Recurrence>>().forward : op.As<Recurrence>();
@@ -53,9 +61,20 @@ void ListKernels(const string& file, Phase phase, map<string, KernelSource>& ker
             {backward, /*editable=*/false, static_cast<PortId>(section.ports.ports.size())},
             [](int /*layer*/) { throw; });
   for (const Node& node : section.graph.nodes()) {
+    const Signature signature = SignatureOf(section.graph, node);
+    VLOG(1) << context.layers[node.layer]->param().name() << ": " << node.op.name() << " of "
+            << signature.in[0] << " and " << signature.in.size() - 1 << " more";
     if (node.provider->backend != Backend::kCuda) continue;
-    if (const auto source = SourceOf(node.op, SignatureOf(section.graph, node)))
-      kernels.emplace(source->code + source->kernel, *source);
+    vector<KernelSource> sources;
+    if (node.Is<Attention>() || node.Is<Grad<Attention>>())
+      sources = AttentionSources(node.op, target, signature);
+    if (node.Is<Int8Convolution>()) {
+      const auto& op = node.op.As<Int8Convolution>();
+      sources = {int8::SourceOf(op, signature)};
+      if (const auto source = int8::HopperSourceOf(op, signature)) sources.push_back(*source);
+    }
+    if (const auto source = SourceOf(node.op, signature)) sources.push_back(*source);
+    for (const KernelSource& source : sources) kernels.emplace(source.code + source.kernel, source);
   }
 }
 

@@ -114,10 +114,11 @@ vector<Values> RunOn(const vector<Buffer>& inputs, const Kernel& kernel, const S
 
 }  // namespace
 
-GpuOperands::GpuOperands(Signature signature) : signature_(std::move(signature)) {
+GpuOperands::GpuOperands(Signature signature, vector<vector<float>> given)
+    : signature_(std::move(signature)), values_(std::move(given)) {
   std::mt19937 random(1);
-  values_.reserve(signature_.in.size());
-  for (const TensorDesc& desc : signature_.in) {
+  while (values_.size() < signature_.in.size()) {
+    const TensorDesc& desc = signature_.in[values_.size()];
     const Values values = ExactValues(desc.present() ? desc.shape.count() : 0, -1, 1, random);
     values_.emplace_back(values.begin(), values.end());
   }

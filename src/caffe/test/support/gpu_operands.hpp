@@ -10,8 +10,8 @@ namespace caffe::core {
 /// Results are in Caffe's order. An operand of bytes is a mask, which the GPU holds as bits.
 class GpuOperands {
  public:
-  /// Draws inputs that every precision holds exactly.
-  explicit GpuOperands(Signature signature);
+  /// Draws the inputs beyond `given`, as values that every precision holds exactly.
+  explicit GpuOperands(Signature signature, vector<vector<float>> given = {});
 
   /// The outputs and the workspace hold NaNs beforehand. The test fails if it writes beyond them.
   vector<Values> Run(const Kernel& kernel) const;

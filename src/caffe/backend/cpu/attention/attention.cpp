@@ -28,7 +28,10 @@ static Kernel MakeAttention(const Attention& op, const Target&, const Signature&
 [[maybe_unused]] static const bool kAttentionProvided = Provide<Attention>(
     Backend::kCpu,
     [](const Attention&, const Target&, Signature& signature) {
-      return ChooseAttentionFormats(signature);
+      const TensorDesc log_sums = signature.out[Attention::kLogSums];
+      const bool accepted = ChooseAttentionFormats(signature);
+      signature.out[Attention::kLogSums] = log_sums;
+      return accepted;
     },
     MakeAttention);
 

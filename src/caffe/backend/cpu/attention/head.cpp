@@ -51,7 +51,9 @@ bool ChooseAttentionFormats(Signature& signature) {
   if (VectorLanes() == 0 || signature.in[0].shape.count() == 0) return false;
   SetBlock(signature, 1);
   for (auto* operands : {&signature.in, &signature.out}) {
-    SetBlock(*operands, {Attention::kQueries, Attention::kKeys, Attention::kValues, Attention::kDy},
+    SetBlock(*operands,
+             {Attention::kQueries, Attention::kKeys, Attention::kValues, Attention::kDy,
+              Attention::kGradY},
              VectorLanes());
   }
   return true;

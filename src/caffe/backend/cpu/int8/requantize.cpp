@@ -61,7 +61,7 @@ struct Avx512Codes {
 /// Takes four vectors of outputs, from `first` on, through the steps. The sums are int32, or with
 /// kOfReals floats. The results go to the block's codes, or else back into the sums as floats.
 template <typename Isa, bool kOfReals, bool kToCodes>
-void RunSteps(const SumsBlock block, const Requantizer::Steps steps, int first) {
+void RunSteps(const SumsBlock block, const Requantization steps, int first) {
   constexpr int kLanes = Isa::kLanes, kWidth = 4 * kLanes;
   const int count = std::min(block.outputs - first, kWidth);
   Floats<kLanes> factors[4], offsets[4], v[4];
@@ -76,7 +76,7 @@ void RunSteps(const SumsBlock block, const Requantizer::Steps steps, int first) 
     Unroll<4>([&](auto i) {
       if constexpr (kOfReals) {
         LoadLanes(v[i], sums + i * kLanes);
-        v[i] = v[i] * steps.inner_factor + steps.shift;
+        v[i] = v[i] * steps.output_factor + steps.output_shift;
       } else {
         Ints<kLanes> sum;
         LoadLanes(sum, sums + i * kLanes);
@@ -100,7 +100,7 @@ void RunSteps(const SumsBlock block, const Requantizer::Steps steps, int first) 
       });
     }
     Unroll<4>([&](auto i) {
-      Isa::Clamp(v[i], steps.low, steps.high);
+      Isa::Clamp(v[i], kOfReals ? 0 : steps.low, kOfReals ? Grid::kLastCode : steps.high);
       if constexpr (!kToCodes) StoreLanes(v[i], sums + i * kLanes);
     });
     if constexpr (kToCodes) {
@@ -112,7 +112,7 @@ void RunSteps(const SumsBlock block, const Requantizer::Steps steps, int first) 
 }
 
 template <bool kOfReals, bool kToCodes>
-void RunSteps(const SumsBlock& block, const Requantizer::Steps& steps) {
+void RunSteps(const SumsBlock& block, const Requantization& steps) {
   constexpr int kHalf = kChunkOutputs / 2;
   if (block.outputs > kHalf && VectorLanes() == Avx512Codes::kLanes) {
     return RunAvx512(
@@ -127,26 +127,7 @@ void RunSteps(const SumsBlock& block, const Requantizer::Steps& steps) {
 
 }  // namespace
 
-Requantizer::Requantizer(const Int8Convolution& op) : op_(op) {
-  const bool to_codes = op.output && !op.activation;
-  if (to_codes) units_ = *op.output;
-  const auto in_units = [&](float real) {
-    const float value = real / units_.scale + static_cast<float>(units_.zero_point);
-    return to_codes ? std::clamp<float>(value, 0, Grid::kLastCode) : value;
-  };
-  steps_.low = in_units(op.low);
-  steps_.high = in_units(op.high);
-  steps_.shift = static_cast<float>(units_.zero_point);
-  if (op.addend) {
-    steps_.addend_factor = op.addend->scale / units_.scale;
-    steps_.shift -= steps_.addend_factor * static_cast<float>(op.addend->zero_point);
-  }
-  if (op.inner) {
-    steps_.rounds = true;
-    steps_.inner_low = static_cast<float>(-op.inner->zero_point);
-    steps_.inner_high = steps_.inner_low + Grid::kLastCode;
-    steps_.inner_factor = op.inner->scale / units_.scale;
-  }
+Requantizer::Requantizer(const Int8Convolution& op) : op_(op), steps_(op) {
   if (!op.activation) return;
   const Extent all{1, 1, int64_t{kMostPixels} * kChunkOutputs};
   const auto over_all = [&](const Expr& leaf) {
@@ -159,14 +140,12 @@ Requantizer::Requantizer(const Int8Convolution& op) : op_(op) {
 
 void Requantizer::SetTerms(const int32_t* code_sums, const float* scales, const float* bias,
                            int outputs, ChunkTerms& terms) const {
-  const float unit = 1 / op_.inner.value_or(units_).scale, shift = op_.inner ? 0 : steps_.shift;
-  const float factor = op_.input.scale * unit;
   const int zero_point = op_.input.zero_point;
   terms = {};
   for (int i = 0; i < outputs; ++i) {
     terms.starts[i] = -zero_point * code_sums[i];
-    terms.factors[i] = scales[i] * factor;
-    terms.offsets[i] = (bias != nullptr ? bias[i] * unit : 0) + shift;
+    terms.factors[i] = steps_.Factor(scales[i]);
+    terms.offsets[i] = steps_.Offset(bias != nullptr ? bias[i] : 0);
   }
 }
 
@@ -180,11 +159,7 @@ void Requantizer::Finish(const SumsBlock& block, RegionInterpreter* activation) 
   RunSteps<false, false>(block, steps_);
   if (activation != nullptr)
     activation->Run(0, 0, 0, int64_t{block.pixels} * kChunkOutputs, nullptr);
-  if (op_.output) {
-    return RunSteps<true, true>(block, {.inner_factor = 1 / op_.output->scale,
-                                        .shift = static_cast<float>(op_.output->zero_point),
-                                        .high = Grid::kLastCode});
-  }
+  if (op_.output) return RunSteps<true, true>(block, steps_);
   for (int pixel = 0; pixel < block.pixels; ++pixel) {
     std::memcpy(static_cast<float*>(block.result) + pixel * block.pitch,
                 block.sums + pixel * kChunkOutputs, block.outputs * sizeof(float));

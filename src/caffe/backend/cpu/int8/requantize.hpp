@@ -5,7 +5,7 @@
 
 #include "caffe/backend/cpu/int8/filters.hpp"
 #include "caffe/backend/cpu/kernels/region_interpreter.hpp"
-#include "caffe/ops/quantize.hpp"
+#include "caffe/backend/requantization.hpp"
 
 namespace caffe::core::cpu {
 
@@ -40,17 +40,9 @@ class Requantizer {
   std::unique_ptr<RegionInterpreter> NewActivation(void* const* sums) const;
   void Finish(const SumsBlock& block, RegionInterpreter* activation) const;
 
-  /// In the units of the step after the clamp: codes, or else real numbers.
-  struct Steps {
-    bool rounds = false;
-    float inner_low = 0, inner_high = 0, inner_factor = 0, shift = 0, addend_factor = 0;
-    float low = 0, high = 0;
-  };
-
  private:
   Int8Convolution op_;
-  Grid units_;
-  Steps steps_;
+  Requantization steps_;
   std::optional<RegionCode> activation_;
 };
 

@@ -200,6 +200,8 @@ Kernel MakeLayerNormGrad(const Grad<LayerNorm>& grad, const Target&, const Signa
 template <typename OpT>
 bool ChooseLayerNorm(const OpT&, const Target&, Signature& signature) {
   if (VectorLanes() == 0 || signature.in[0].shape.count() == 0) return false;
+  if (signature.has_in(LayerNorm::kGradAddend) || signature.has_out(LayerNorm::kGradSums))
+    return false;
   SetBlock(signature, 1);
   SetBlock(signature.in, {LayerNorm::kX}, VectorLanes());
   SetBlock(signature.out, {0}, VectorLanes());

@@ -93,7 +93,8 @@ std::vector<Family> DirectFamilies(const Problem& p, const Target& target, Engin
   if (MayHangCudnn(p)) engine = Engine::kCaffe;
   const bool ours = engine != Engine::kCudnn;
   std::vector<Family> families;
-  if (ours && optional.hopper != nullptr) {
+  // In tf32, one product on tensor cores does what would take those three.
+  if (ours && optional.hopper != nullptr && target.precision != Precision::kTf32) {
     if (!p.prologue) {
       families.push_back({.name = "Hopper",
                           .list = [=] { return optional.hopper(p); },
@@ -106,6 +107,13 @@ std::vector<Family> DirectFamilies(const Problem& p, const Target& target, Engin
     const auto through = [target](const Problem& part) { return ThroughMatmul(part, target); };
     families.push_back({p.epilogue.Head().empty() ? "cuBLASLt" : "fused cuBLASLt",
                         WithRestOfEpilogue(p, /*does_head=*/true, through), 4, "cuBLASLt"});
+  }
+  // cuDNN's fp32 uses no tensor cores, and timing it on a large problem takes seconds.
+  constexpr double kLarge = 1e10;
+  if (ours && target.precision == Precision::kFp32 && p.operations() > kLarge &&
+      std::min(p.weights.shape[1], p.weights.shape[0] / p.geometry.groups) >= 32 &&
+      optional.hopper != nullptr && !optional.hopper(p).empty()) {
+    engine = Engine::kCaffe;
   }
   if (engine != Engine::kCaffe && !NeedsMorePrecisionThanCudnn(p))
     Append(families, optional.cudnn(p, target));
@@ -136,14 +144,17 @@ Kernel WithSpaceToDepth(const SpaceToDepth& to_depth, Direction direction, const
 std::vector<Family> SpaceToDepthFamilies(const Problem& p, const Target& target, Engine engine) {
   const ConvGeometry& g = p.geometry;
   if (p.direction == Direction::kDataGrad || g.rank() != 2 || g.groups != 1 || p.x.shape[1] >= 8 ||
-      g.dilation != std::vector<int64_t>{1, 1} || target.precision == Precision::kFp32 ||
-      p.weights.dtype != p.x.dtype || p.prologue ||
+      g.dilation != std::vector<int64_t>{1, 1} || p.weights.dtype != p.x.dtype || p.prologue ||
       (p.direction == Direction::kWeightGrad && !p.epilogue.empty())) {
     return {};
   }
   std::vector<Family> families;
   for (const auto& patch : std::set<std::array<int64_t, 2>>{
            {g.stride[0], g.stride[1]}, {g.stride[0], g.kernel[1]}, {g.kernel[0], g.kernel[1]}}) {
+    // The zeros that pad the weights would turn an infinite neighbour into NaN.
+    const bool padded = g.kernel[0] % patch[0] != 0 || g.kernel[1] % patch[1] != 0;
+    if (padded && target.precision == Precision::kFp32 && p.direction == Direction::kForward)
+      continue;
     const SpaceToDepth to_depth(g, p.x, p.y, patch);
     // Beyond the size of the result, writing the patches out costs more than it can save.
     if (to_depth.image().shape.count() > std::min(2 * p.y.shape.count(), kMostGpuElements))

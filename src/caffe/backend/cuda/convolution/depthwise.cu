@@ -50,25 +50,38 @@ std::vector<DepthwiseTiling> DepthwiseTilings(const ConvolutionProblem& p) {
   return {{channels, periods * down, across}, {channels, periods / 2 * down, across}};
 }
 
-KernelSource DepthwiseSource(const ConvolutionProblem& p, const DepthwiseTiling& tile) {
+DepthwisePlan::DepthwisePlan(const ConvolutionProblem& problem, const DepthwiseTiling& tile)
+    : p(problem),
+      tile(tile),
+      shape{Divisor(p.x.shape[1]), AxisOf(p, 0, tile.rows), AxisOf(p, 1, tile.columns)} {}
+
+std::string DepthwisePlan::KernelOf(const std::string& pass, const std::string& finisher) const {
   const auto axis = [&](int index, int results) {
     return Text("TileAxis<", p.geometry.kernel[index], ", ", p.geometry.stride[index], ", ",
                 results, p.direction == Direction::kDataGrad ? ", true>" : ", false>");
   };
-  return {
-      "caffe/backend/cuda/convolution/depthwise.cuh", JitEpilogue(p, tile.channels).text(),
-      Text("ColumnKernel<", tile.channels, ", Sweep::kDown, ", ResidentBlocks(p, tile), ", ",
-           p.direction == Direction::kWeightGrad ? "DepthwiseWeightGradPass<" : "DepthwisePass<",
-           TypeName(p.x.dtype), ", ", tile.channels, ", ", axis(0, tile.rows), ", ",
-           axis(1, tile.columns), ", Generated>>")};
+  return Text("ColumnKernel<", tile.channels, ", Sweep::kDown, ", ResidentBlocks(p, tile), ", ",
+              pass, ", ", axis(0, tile.rows), ", ", axis(1, tile.columns), ", ", finisher, ">>");
+}
+
+ColumnTiling DepthwisePlan::Tiling() const {
+  return {{p.x.shape[0], p.x.shape[1], shape.down.tiles.value(), shape.across.tiles.value()},
+          tile.channels,
+          ResidentBlocks(p, tile)};
+}
+
+KernelSource DepthwiseSource(const ConvolutionProblem& p, const DepthwiseTiling& tile) {
+  const std::string pass =
+      Text(p.direction == Direction::kWeightGrad ? "DepthwiseWeightGradPass<" : "DepthwisePass<",
+           TypeName(p.x.dtype), ", ", tile.channels);
+  return {"caffe/backend/cuda/convolution/depthwise.cuh", JitEpilogue(p, tile.channels).text(),
+          DepthwisePlan(p, tile).KernelOf(pass, "Generated")};
 }
 
 Kernel MakeDepthwise(const ConvolutionProblem& p, const DepthwiseTiling& tile) {
-  const DepthwiseShape shape{Divisor(p.x.shape[1]), AxisOf(p, 0, tile.rows),
-                             AxisOf(p, 1, tile.columns)};
-  const ColumnTiling tiling(
-      {p.x.shape[0], p.x.shape[1], shape.down.tiles.value(), shape.across.tiles.value()},
-      tile.channels, ResidentBlocks(p, tile));
+  const DepthwisePlan plan(p, tile);
+  const DepthwiseShape shape = plan.shape;
+  const ColumnTiling tiling = plan.Tiling();
   const JitKernel kernel(DepthwiseSource(p, tile));
   const JitEpilogue epilogue(p, tile.channels);
   const bool of_weights = p.direction == Direction::kWeightGrad;

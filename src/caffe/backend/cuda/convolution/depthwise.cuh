@@ -6,6 +6,10 @@
 
 #include "caffe/backend/cuda/region/device.cuh"
 
+#ifndef __CUDACC_RTC__
+#include "caffe/backend/cuda/convolution/depthwise.hpp"
+#endif
+
 namespace caffe::core::cuda {
 
 /// One spatial axis, as far as it is known only at run time. "Results" are the pixels that tiles
@@ -21,6 +25,21 @@ struct DepthwiseShape {
   Divisor channels;
   DepthwiseAxis down, across;
 };
+
+#ifndef __CUDACC_RTC__
+/// What a pass over these tiles is compiled and launched with.
+struct DepthwisePlan {
+  DepthwisePlan(const ConvolutionProblem& problem, const DepthwiseTiling& tile);
+
+  /// The ColumnKernel of a pass, whose arguments are those in `pass`, the axes, and `finisher`.
+  std::string KernelOf(const std::string& pass, const std::string& finisher) const;
+  ColumnTiling Tiling() const;
+
+  ConvolutionProblem p;
+  DepthwiseTiling tile;
+  DepthwiseShape shape;
+};
+#endif
 
 /// One spatial axis of a tile of kResults. With a stride, there is no dilation.
 template <int kTaps_, int kStride, int kResults_, bool kTransposed>
@@ -77,15 +96,15 @@ struct DepthwiseTile {
 
   /// Calls `use(result, tap, source)` for each of the tile's products.
   template <typename Use>
-  __device__ void ForEachProduct(const T* image, Use use) const {
+  __device__ void ForEachProduct(const T* image, Use use, Pack<T, V> padding = {}) const {
 #pragma unroll
     for (int a = Down::kFirst; a < Down::kEnd; ++a) {
       const int row = (n * down.axis.sources + down.Source(a)) * across.axis.sources;
 #pragma unroll
       for (int b = Across::kFirst; b < Across::kEnd; ++b) {
-        const Pack<T, V> source =
-            LoadIf<V>(down.HasSource(a) && across.HasSource(b),
-                      image + ((row + across.Source(b)) * channels + channel));
+        Pack<T, V> source = padding;
+        if (down.HasSource(a) && across.HasSource(b))
+          source = Load<V>(image + ((row + across.Source(b)) * channels + channel));
 #pragma unroll
         for (int k = 0; k < kResults; ++k) {
           const int r = Down::Tap(k / Across::kResults, a),

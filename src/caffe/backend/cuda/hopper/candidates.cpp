@@ -1,8 +1,9 @@
-// Our own convolutions for Hopper, in half precision: implicit matrix products on the warp-group
+// Our own convolutions for Hopper: implicit matrix products on the warp-group
 // tensor-core instructions, fed by the tensor memory accelerator (TMA). Each does the whole
 // epilogue.
 #include "caffe/backend/cuda/tuning/engines.hpp"
 
+#include "caffe/backend/cuda/hopper/fp32/kernels.hpp"
 #include "caffe/backend/cuda/hopper/kernels.hpp"
 
 namespace caffe::core::cuda::hopper {
@@ -10,10 +11,14 @@ namespace caffe::core::cuda::hopper {
 namespace {
 
 std::vector<Candidate> Candidates(const ConvolutionProblem& p) {
+  if (CurrentGpuInfo().capability != 90) return {};
+  if (p.x.dtype == DType::kF32) {
+    if (p.fused()) return {};
+    return p.direction == Direction::kWeightGrad ? fp32::WeightGradCandidates(p)
+                                                 : fp32::CorrelateCandidates(p);
+  }
   const std::optional<Operands> found = Operands::Of(p);
-  if (CurrentGpuInfo().capability != 90 || !found ||
-      (p.joined.present() && p.joined.shape[1] % 8 != 0))
-    return {};
+  if (!found || (p.joined.present() && p.joined.shape[1] % 8 != 0)) return {};
   const Operands& o = *found;
   const int64_t units = o.taps() * CeilDiv(o.channels / o.groups, kBox);
   std::vector<Candidate> candidates;

@@ -79,6 +79,14 @@ __device__ inline void LoadBox(uint32_t to, Barrier full, const CUtensorMap& map
       : "memory");
 }
 
+__device__ inline void LoadBytes(uint32_t to, Barrier full, const void* from, int bytes) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(to),
+      "l"(from), "r"(bytes), "r"(full.address)
+      : "memory");
+}
+
 /// `at` is the channel, column, row and image of the first window's corner.
 __device__ inline void LoadWindows(uint32_t to, Barrier full, const CUtensorMap& map, int4 at,
                                    uint16_t across, uint16_t down) {
@@ -162,18 +170,39 @@ __device__ void StartProduct(float (&sums)[kCount], uint64_t left, uint64_t righ
 /// Likewise adds a product whose left factor is in registers, as LoadMatrices leaves it. Those must
 /// not change before the product is done.
 template <typename T, Major kRight, int kCount>
-__device__ void StartProduct(float (&sums)[kCount], const uint32_t (&left)[4], uint64_t right) {
-#define CAFFE_FACTORS "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right), "n"(int(kRight))
+__device__ void StartProduct(float (&sums)[kCount], const uint32_t (&left)[4], uint64_t right, bool accumulate = true) {
+#define CAFFE_FACTORS "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right), "n"(int(kRight)), "r"(int{accumulate})
   if constexpr (kCount == 16) {
-    CAFFE_WGMMA("32", CAFFE_FIRST16, "1", "{%16,%17,%18,%19}, %20", "%21", CAFFE_SUMS16(0));
+    CAFFE_WGMMA("32", CAFFE_FIRST16, "%22", "{%16,%17,%18,%19}, %20", "%21", CAFFE_SUMS16(0));
   } else if constexpr (kCount == 32) {
-    CAFFE_WGMMA("64", CAFFE_FIRST32, "1", "{%32,%33,%34,%35}, %36", "%37", CAFFE_SUMS16(0), CAFFE_SUMS16(16));
+    CAFFE_WGMMA("64", CAFFE_FIRST32, "%38", "{%32,%33,%34,%35}, %36", "%37", CAFFE_SUMS16(0), CAFFE_SUMS16(16));
   } else {
     static_assert(kCount == 64);
-    CAFFE_WGMMA("128", CAFFE_FIRST64, "1", "{%64,%65,%66,%67}, %68", "%69",
+    CAFFE_WGMMA("128", CAFFE_FIRST64, "%70", "{%64,%65,%66,%67}, %68", "%69",
                 CAFFE_SUMS16(0), CAFFE_SUMS16(16), CAFFE_SUMS16(32), CAFFE_SUMS16(48));
   }
 #undef CAFFE_FACTORS
+}
+
+/// Likewise for 32 terms of K-major bytes: unsigned ones on the left, and signed ones on the right.
+template <int kCount>
+__device__ void StartProduct(int (&sums)[kCount], uint64_t left, uint64_t right, bool accumulate) {
+#undef CAFFE_SUMS4
+#define CAFFE_SUMS4(i) "+r"(sums[i]), "+r"(sums[i + 1]), "+r"(sums[i + 2]), "+r"(sums[i + 3])
+#define CAFFE_WGMMA_BYTES(columns, registers, adds, factors, ...)                                  \
+  asm volatile("{\n.reg .pred adds;\nsetp.ne.b32 adds, " adds ", 0;\n"                             \
+               "wgmma.mma_async.sync.aligned.m64n" columns "k32.s32.u8.s8 {" registers "}, "       \
+               factors ", adds;\n}" : __VA_ARGS__ : "r"(int{accumulate}), "l"(left), "l"(right))
+  if constexpr (kCount == 16) {
+    CAFFE_WGMMA_BYTES("32", CAFFE_FIRST16, "%16", "%17, %18", CAFFE_SUMS16(0));
+  } else if constexpr (kCount == 32) {
+    CAFFE_WGMMA_BYTES("64", CAFFE_FIRST32, "%32", "%33, %34", CAFFE_SUMS16(0), CAFFE_SUMS16(16));
+  } else {
+    static_assert(kCount == 64);
+    CAFFE_WGMMA_BYTES("128", CAFFE_FIRST64, "%64", "%65, %66",
+                      CAFFE_SUMS16(0), CAFFE_SUMS16(16), CAFFE_SUMS16(32), CAFFE_SUMS16(48));
+  }
+#undef CAFFE_WGMMA_BYTES
 }
 
 #undef CAFFE_WGMMA

@@ -32,7 +32,7 @@ std::optional<WindowAxis> WindowAxisOf(const ConvolutionProblem& p, int axis) {
 }  // namespace
 
 std::optional<Operands> Operands::Of(const ConvolutionProblem& p) {
-  if (p.geometry.rank() != 2 || !IsHalf(p.x.dtype)) return std::nullopt;
+  if (p.geometry.rank() != 2) return std::nullopt;
   const std::optional<WindowAxis> down = WindowAxisOf(p, 0);
   const std::optional<WindowAxis> across = WindowAxisOf(p, 1);
   const bool backward = p.direction == Direction::kDataGrad;
@@ -53,26 +53,30 @@ std::optional<Operands> Operands::Of(const ConvolutionProblem& p) {
                     pitch * across->size,
                     static_cast<int>(p.finished().shape[1]),
                     inputs,
-                    outputs};
+                    outputs,
+                    across->taps * down->taps,
+                    p.x.dtype == DType::kF32 ? kBox / 2 : kBox};
   if (!backward && groups == 1 && channels < kBox && pitch == channels && across->lower == 0 &&
       across->dilation == 1) {
     operands.inputs = operands.channels = channels * across->taps;
+    operands.weight_taps = down->taps;
     operands.across = {across->size + across->upper, across->places, 1, across->stride, 1, 0, 0};
   }
   return operands;
 }
 
 CUtensorMap Operands::Image(const void* memory, int pixels) const {
-  if (flat()) return TiledMap(dtype, memory, {{channels, kBox}, {places(), pixels}}, pixel_pitch);
-  return WindowMap(dtype, memory, channels, across, down, batch, {pixel_pitch, row_pitch}, pixels);
+  if (flat()) return TiledMap(dtype, memory, {{channels, run}, {places(), pixels}}, pixel_pitch);
+  return WindowMap(dtype, memory, {channels, run}, across, down, batch, {pixel_pitch, row_pitch},
+                   pixels);
 }
 
-CUtensorMap Operands::Weights(const void* memory) const {
-  return TiledMap(dtype, memory, {{inputs, kBox}, {taps()}, {outputs, kBox}, {groups}}, inputs);
+CUtensorMap Operands::Weights(const void* memory, int rows) const {
+  return TiledMap(dtype, memory, {{inputs, run}, {weight_taps}, {outputs, rows}, {groups}}, inputs);
 }
 
 CUtensorMap Operands::Result(const void* memory, int rows, int pitch) const {
-  return TiledMap(dtype, memory, {{results, kBox}, {places(), rows}}, pitch != 0 ? pitch : results);
+  return TiledMap(dtype, memory, {{results, run}, {places(), rows}}, pitch != 0 ? pitch : results);
 }
 
 }  // namespace caffe::core::cuda::hopper

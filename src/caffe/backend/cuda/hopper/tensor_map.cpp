@@ -8,8 +8,6 @@
 namespace caffe::core::cuda::hopper {
 namespace {
 
-constexpr int kElementBytes = 2;
-
 /// The library is not linked to the driver, so that it loads where there is none.
 template <typename Function>
 Function DriverFunction(const char* name) {
@@ -33,7 +31,16 @@ void Accept(CUresult status, CUtensorMap& map, uint64_t bytes) {
 }
 
 CUtensorMapDataType MapType(DType dtype) {
+  if (dtype == DType::kF32) return CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
+  if (dtype == DType::kU8) return CU_TENSOR_MAP_DATA_TYPE_UINT8;
   return dtype == DType::kBF16 ? CU_TENSOR_MAP_DATA_TYPE_BFLOAT16 : CU_TENSOR_MAP_DATA_TYPE_FLOAT16;
+}
+
+CUtensorMapSwizzle SwizzleOf(DType dtype, int run) {
+  const size_t bytes = run * SizeOf(dtype);
+  return bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
+         : bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
+                       : CU_TENSOR_MAP_SWIZZLE_32B;
 }
 
 }  // namespace
@@ -46,30 +53,27 @@ CUtensorMap TiledMap(DType dtype, const void* memory, const std::vector<MapAxis>
   std::vector<cuuint32_t> box, steps;
   for (const MapAxis& axis : axes) {
     sizes.push_back(axis.size);
-    pitches.push_back(pitches.empty() ? kElementBytes * pitch : axis.size * pitches.back());
+    pitches.push_back(pitches.empty() ? SizeOf(dtype) * pitch : axis.size * pitches.back());
     box.push_back((axis.box - 1) * axis.step + 1);
     steps.push_back(axis.step);
   }
-  const CUtensorMapSwizzle swizzle = box[0] == 64   ? CU_TENSOR_MAP_SWIZZLE_128B
-                                     : box[0] == 32 ? CU_TENSOR_MAP_SWIZZLE_64B
-                                                    : CU_TENSOR_MAP_SWIZZLE_32B;
   CUtensorMap map{};
-  const CUresult status =
-      encode(&map, MapType(dtype), axes.size(), const_cast<void*>(memory), sizes.data(),
-             pitches.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
-             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  const CUresult status = encode(
+      &map, MapType(dtype), axes.size(), const_cast<void*>(memory), sizes.data(), pitches.data(),
+      box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, SwizzleOf(dtype, axes[0].box),
+      CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   Accept(status, map, pitches.back());
   return map;
 }
 
-CUtensorMap WindowMap(DType dtype, const void* memory, int channels, const WindowAxis& across,
+CUtensorMap WindowMap(DType dtype, const void* memory, MapAxis channels, const WindowAxis& across,
                       const WindowAxis& down, int batch, std::array<int, 2> pitches, int pixels) {
   static const auto encode =
       DriverFunction<PFN_cuTensorMapEncodeIm2col_v12000>("cuTensorMapEncodeIm2col");
-  const auto wide = [](int value) { return static_cast<cuuint64_t>(value); };
-  const std::array extents = {wide(channels), wide(across.size), wide(down.size), wide(batch)};
-  const std::array bytes = {wide(pitches[0]) * kElementBytes, wide(pitches[1]) * kElementBytes,
-                            wide(pitches[1]) * down.size * kElementBytes};
+  const auto wide = [](int64_t value) { return static_cast<cuuint64_t>(value); };
+  const std::array extents = {wide(channels.size), wide(across.size), wide(down.size), wide(batch)};
+  const std::array bytes = {wide(pitches[0]) * SizeOf(dtype), wide(pitches[1]) * SizeOf(dtype),
+                            wide(pitches[1]) * down.size * SizeOf(dtype)};
   const std::array lower = {across.lower, down.lower};
   const std::array upper = {across.upper, down.upper};
   const std::array steps = {1U, static_cast<unsigned>(across.stride),
@@ -77,8 +81,8 @@ CUtensorMap WindowMap(DType dtype, const void* memory, int channels, const Windo
   CUtensorMap map{};
   const CUresult status =
       encode(&map, MapType(dtype), extents.size(), const_cast<void*>(memory), extents.data(),
-             bytes.data(), lower.data(), upper.data(), kBox, pixels, steps.data(),
-             CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+             bytes.data(), lower.data(), upper.data(), channels.box, pixels, steps.data(),
+             CU_TENSOR_MAP_INTERLEAVE_NONE, SwizzleOf(dtype, channels.box),
              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   Accept(status, map, bytes.back() * batch);
   return map;

@@ -1,4 +1,4 @@
-// Descriptions of tensors of 16-bit floats for the TMA. What lies beyond a tensor's edges arrives
+// Descriptions of tensors for the TMA. What lies beyond a tensor's edges arrives
 // as zeros.
 #pragma once
 
@@ -34,9 +34,9 @@ struct MapAxis {
 CUtensorMap TiledMap(DType dtype, const void* memory, const std::vector<MapAxis>& axes,
                      int64_t pitch);
 
-/// Images of `channels`, in boxes of kBox channels and `pixels` places of a window. `pitches` are
+/// Images, in boxes of some channels and `pixels` places of a window. `pitches` are
 /// those of a pixel and of a row.
-CUtensorMap WindowMap(DType dtype, const void* memory, int channels, const WindowAxis& across,
+CUtensorMap WindowMap(DType dtype, const void* memory, MapAxis channels, const WindowAxis& across,
                       const WindowAxis& down, int batch, std::array<int, 2> pitches, int pixels);
 
 }  // namespace caffe::core::cuda::hopper

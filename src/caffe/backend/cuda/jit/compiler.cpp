@@ -133,6 +133,7 @@ class CompilerSlot {
 }  // namespace
 
 const char* TypeName(DType dtype) {
+  if (dtype == DType::kU8) return "uint8_t";
   return dtype == DType::kBF16 ? "__nv_bfloat16" : dtype == DType::kF16 ? "__half" : "float";
 }
 

@@ -20,7 +20,7 @@ struct KernelSource {
   std::string kernel;
 };
 
-/// The C++ name of a real type.
+/// The C++ name of a real type, or of bytes.
 const char* TypeName(DType dtype);
 
 /// The cubin for a compute capability, such as 90. It is kept in `cache`, unless that is empty; a

@@ -2,6 +2,7 @@
 // machine, and would make a kernel compile many times as long.
 #pragma once
 
+using int8_t = signed char;
 using uint8_t = unsigned char;
 using uint16_t = unsigned short;
 using uint32_t = unsigned;

@@ -77,14 +77,14 @@ __global__ void MaxPoolKernel(DependentLaunch dependency, PoolShape shape, Pitch
     }
   }
   const bool empty = top >= shape.height || left >= shape.width;
-  Pack<uint8_t, V> places;
+  Pack<std::byte, V> places;
 #pragma unroll
   for (int i = 0; i < V; ++i) {
     best[i] = empty ? 0 : best[i];
-    places.at[i] = empty ? kNoWinner : winner[i];
+    places.at[i] = static_cast<std::byte>(empty ? kNoWinner : winner[i]);
   }
   Store(y + ThreadIndex() * V, best);
-  if (argmax != nullptr) reinterpret_cast<Pack<uint8_t, V>*>(argmax)[ThreadIndex()] = places;
+  if (argmax != nullptr) reinterpret_cast<Pack<std::byte, V>*>(argmax)[ThreadIndex()] = places;
 }
 
 template <typename T, int V, int kKernel, int kStride>
@@ -108,13 +108,13 @@ __global__ void MaxPoolGradKernel(DependentLaunch dependency, PoolShape shape, P
       const int column = first_column + c;
       if (row > last_row || column > last_column) continue;
       const int at = site.InPooled(shape, row, column);
-      const Pack<uint8_t, V> winners = Load<V>(argmax + at);
+      const Pack<std::byte, V> winners = Load<V>(reinterpret_cast<const std::byte*>(argmax + at));
       const Pack<T, V> gradients = Load<V>(dy + at);
       const int place =
           (site.row - rows.Start(row)) * columns.kernel + site.column - columns.Start(column);
 #pragma unroll
       for (int i = 0; i < V; ++i) {
-        if (winners.at[i] == place) sum[i] += gradients[i];
+        if (static_cast<int>(winners.at[i]) == place) sum[i] += gradients[i];
       }
     }
   }

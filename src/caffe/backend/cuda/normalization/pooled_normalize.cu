@@ -78,16 +78,17 @@ struct PoolAndMap {
     }
     const bool empty = top > bottom || left > right;
     float out[V];
-    Pack<uint8_t, V> places;
+    Pack<std::byte, V> places;
 #pragma unroll
     for (int i = 0; i < V; ++i) {
       out[i] = empty ? 0 : best[i] * map.scale[i] + map.shift[i];
-      places.at[i] = empty || (relu && out[i] <= 0) ? kNoGradient : place[i];
+      places.at[i] =
+          static_cast<std::byte>(empty || (relu && out[i] <= 0) ? kNoGradient : place[i]);
       if (relu) out[i] = Rectify(out[i]);
     }
     Store(y + offset, out);
     if (winners != nullptr) Store(winners + offset, best);
-    if (argmax != nullptr) *reinterpret_cast<Pack<uint8_t, V>*>(argmax + offset) = places;
+    if (argmax != nullptr) *reinterpret_cast<Pack<std::byte, V>*>(argmax + offset) = places;
   }
 };
 
@@ -96,7 +97,7 @@ struct WinnerSums {
   static constexpr int kSums = 2, kUnroll = Unroll<T, V>(2);
   struct Row {
     Pack<T, V> dy, winners;
-    Pack<uint8_t, V> places;
+    Pack<std::byte, V> places;
   };
   const T *dy, *winners;
   const uint8_t* argmax;
@@ -104,12 +105,13 @@ struct WinnerSums {
 
   __device__ Pack<float, V> Begin(int column) const { return Load<V>(moments + column); }
   __device__ Row Read(int offset) const {
-    return {Load<V>(dy + offset), Load<V>(winners + offset), Load<V>(argmax + offset)};
+    return {Load<V>(dy + offset), Load<V>(winners + offset),
+            Load<V>(reinterpret_cast<const std::byte*>(argmax + offset))};
   }
   __device__ void Use(const Pack<float, V>& mean, const Row& row, int, Sums<2, V>& sums) const {
 #pragma unroll
     for (int i = 0; i < V; ++i) {
-      const float gradient = row.places.at[i] == kNoGradient ? 0 : row.dy[i];
+      const float gradient = static_cast<int>(row.places.at[i]) == kNoGradient ? 0 : row.dy[i];
       sums.at[0][i] += gradient;
       sums.at[1][i] += gradient * (row.winners[i] - mean[i]);
     }

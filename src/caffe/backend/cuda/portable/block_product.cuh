@@ -2,7 +2,8 @@
 // come through a ring of stages in shared memory, 64 bytes of the sum at a time.
 #pragma once
 
-#include "caffe/backend/cuda/mma.cuh"
+#include "caffe/backend/cuda/async_copy.cuh"
+#include "caffe/backend/cuda/portable/tiled.hpp"
 
 namespace caffe::core::cuda::portable {
 
@@ -46,43 +47,10 @@ struct Tile {
       for (int i = 0; i < 4; ++i)
         to[i] = __float_as_uint(*at(down(i) + lane / 4, along(i) + lane % 4));
     }
-    if constexpr (!kIsHalf<T>) {
-#pragma unroll
-      for (uint32_t& bits : to) RoundToTf32(bits);
-    }
   }
 
   T* data;
 };
-
-/// Starts to copy V elements to shared memory, or zeros if `offset` is negative.
-template <int V, typename T>
-__device__ void StartCopy(T* to, const T* from, int offset) {
-#if __CUDA_ARCH__ >= 800
-  if constexpr (V * sizeof(T) >= 4) {
-    constexpr int kBytes = V * sizeof(T);
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(SharedAddress(to)),
-                 "l"(from + max(offset, 0)), "n"(kBytes), "r"(offset >= 0 ? kBytes : 0));
-    return;
-  }
-#endif
-  *reinterpret_cast<Pack<T, V>*>(to) = LoadIf<V>(offset >= 0, from + offset);
-}
-
-__device__ inline void CommitCopies() {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.commit_group;");
-#endif
-}
-
-/// Waits until all but the last `kPending` groups of the whole block's copies are done.
-template <int kPending>
-__device__ void AwaitCopies() {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
-#endif
-  __syncthreads();
-}
 
 /// Fills tiles from a matrix of implicit_gemm.cuh. Each thread loads one chunk of a tile's width.
 template <typename TileT, typename Matrix>
@@ -139,8 +107,7 @@ class TileLoader {
   typename Matrix::Row rows_[kOwnRows];
 };
 
-/// Unless kExact, floats are multiplied as tf32.
-template <typename T, bool kExact, Major kLeftMajor, Major kRightMajor, int kColumns>
+template <typename T, Arithmetic kArithmetic, Major kLeftMajor, Major kRightMajor, int kColumns>
 class BlockProduct {
  public:
   using Left = Tile<T, kLeftMajor, kTileRows>;
@@ -174,7 +141,7 @@ class BlockProduct {
       CommitCopies();
       filled = filled + 1 == kStages ? 0 : filled + 1;
       if (step < begin + kStages - 1) continue;
-      if constexpr (!kExact && kHasTensorCores<T>) {
+      if constexpr (kArithmetic != Arithmetic::kFma && kHasTensorCores<T>) {
         AddOnTensorCores(LeftOf(filled), RightOf(filled));
       } else {
         AddOneByOne(LeftOf(filled), RightOf(filled));
@@ -208,16 +175,19 @@ class BlockProduct {
   __device__ void AddOnTensorCores(Left left, Right right) {
 #pragma unroll
     for (int term = 0; term < kStepTerms<T>; term += kStepTerms<T> / 2) {
-      uint32_t columns[kAcross][4];
+      MmaFactor<T, kArithmetic == Arithmetic::kSplit> columns[kAcross], rows;
+      uint32_t loaded[4];
 #pragma unroll
-      for (int j = 0; j < kAcross; ++j)
-        right.template LoadFactor<false>(columns[j], warp_column() + 16 * j, term);
+      for (int j = 0; j < kAcross; ++j) {
+        right.template LoadFactor<false>(loaded, warp_column() + 16 * j, term);
+        columns[j].Set(loaded);
+      }
 #pragma unroll
       for (int i = 0; i < kDown; ++i) {
-        uint32_t rows[4];
-        left.template LoadFactor<true>(rows, warp_row() + 16 * i, term);
+        left.template LoadFactor<true>(loaded, warp_row() + 16 * i, term);
+        rows.Set(loaded);
 #pragma unroll
-        for (int j = 0; j < kAcross; ++j) AddProduct<T>(sums_[i][j], rows, columns[j]);
+        for (int j = 0; j < kAcross; ++j) AddProduct(sums_[i][j], rows, columns[j]);
       }
     }
   }
@@ -250,16 +220,21 @@ class BlockProduct {
 /// How many blocks are to fit on a multiprocessor.
 constexpr int BlocksAtOnce(int columns) { return columns > 64 ? 2 : 3; }
 
-/// Calls `use(T{}, exact, columns)`, with constants for the last two.
+/// Calls `use(T{}, arithmetic, columns)`, with constants for the last two.
 template <typename Use>
-Kernel WithProduct(const Target& target, bool wide, Use use) {
-  const auto sized = [&](auto element, auto exact) {
-    return wide ? use(element, exact, std::integral_constant<int, 128>{})
-                : use(element, exact, std::integral_constant<int, 64>{});
+Kernel WithProduct(const Target& target, Variant variant, Use use) {
+  const auto sized = [&]<Arithmetic kArithmetic>(auto element) {
+    constexpr std::integral_constant<Arithmetic, kArithmetic> kConstant;
+    return variant.wide ? use(element, kConstant, std::integral_constant<int, 128>{})
+                        : use(element, kConstant, std::integral_constant<int, 64>{});
   };
-  if (target.precision == Precision::kFp32) return sized(float{}, std::true_type{});
-  return WithType(target.compute(),
-                  [&](auto element) { return sized(element, std::false_type{}); });
+  if (variant.arithmetic == Arithmetic::kFma)
+    return sized.template operator()<Arithmetic::kFma>(float{});
+  if (variant.arithmetic == Arithmetic::kSplit)
+    return sized.template operator()<Arithmetic::kSplit>(float{});
+  return WithType(target.compute(), [&](auto element) {
+    return sized.template operator()<Arithmetic::kRounded>(element);
+  });
 }
 
 }  // namespace caffe::core::cuda::portable

@@ -7,9 +7,9 @@
 namespace caffe::core::cuda::portable {
 namespace {
 
-template <typename T, bool kExact, bool kForward, int kColumns>
+template <typename T, Arithmetic kArithmetic, bool kForward, int kColumns>
 using CorrelateProduct =
-    BlockProduct<T, kExact, Major::kK, kForward ? Major::kK : Major::kMn, kColumns>;
+    BlockProduct<T, kArithmetic, Major::kK, kForward ? Major::kK : Major::kMn, kColumns>;
 
 struct CorrelateShape {
   ImplicitGemm gemm;
@@ -79,12 +79,12 @@ struct WarpFinisher {
   Sums<2, 8> sums{};
 };
 
-template <typename T, bool kExact, bool kForward, int kColumns>
+template <typename T, Arithmetic kArithmetic, bool kForward, int kColumns>
 __global__ void __launch_bounds__(kProductThreads, BlocksAtOnce(kColumns))
     CorrelateKernel(DependentLaunch dependency, const __grid_constant__ CorrelateShape shape,
                     const T* source, const T* weights,
                     const __grid_constant__ Finisher<T, kForward> finisher, float* partials) {
-  using Product = CorrelateProduct<T, kExact, kForward, kColumns>;
+  using Product = CorrelateProduct<T, kArithmetic, kForward, kColumns>;
   const ImplicitGemm& gemm = shape.gemm;
   const int results = gemm.results.value();
   int tile = blockIdx.x;
@@ -136,15 +136,15 @@ __global__ void __launch_bounds__(kProductThreads, BlocksAtOnce(kColumns))
 }
 
 template <bool kForward>
-Kernel MakeCorrelate(const ConvolutionProblem& p, const Target& target, bool wide) {
-  return WithProduct(target, wide, [&]<typename T>(T, auto exact, auto columns) {
+Kernel MakeCorrelate(const ConvolutionProblem& p, const Target& target, Variant variant) {
+  return WithProduct(target, variant, [&]<typename T>(T, auto arithmetic, auto columns) {
     const ImplicitGemm gemm(p);
     const CorrelateShape shape{gemm, Divisor(CeilDiv(gemm.results.value(), columns)),
                                Divisor(gemm.phases)};
     const int64_t parts = CeilDiv(gemm.places, kTileRows) * gemm.phases;
     const Grid grid{dim3(parts * gemm.groups.value() * shape.column_tiles.value()), kProductThreads,
-                    CorrelateProduct<T, exact, kForward, columns>::kSharedBytes};
-    const auto kernel = CorrelateKernel<T, exact, kForward, columns>;
+                    CorrelateProduct<T, arithmetic, kForward, columns>::kSharedBytes};
+    const auto kernel = CorrelateKernel<T, arithmetic, kForward, columns>;
     const auto channels = static_cast<int>(p.finished().shape[1]);
     const auto run = [=, epilogue = p.epilogue, result = p.finished()](const Launch& launch) {
       LaunchGrid(kernel, grid, launch.stream, shape, launch.in<T>(0), launch.in<T>(1),
@@ -158,12 +158,12 @@ Kernel MakeCorrelate(const ConvolutionProblem& p, const Target& target, bool wid
 
 }  // namespace
 
-Kernel MakeForward(const ConvolutionProblem& problem, const Target& target, bool wide) {
-  return MakeCorrelate<true>(problem, target, wide);
+Kernel MakeForward(const ConvolutionProblem& problem, const Target& target, Variant variant) {
+  return MakeCorrelate<true>(problem, target, variant);
 }
 
-Kernel MakeDataGrad(const ConvolutionProblem& problem, const Target& target, bool wide) {
-  return MakeCorrelate<false>(problem, target, wide);
+Kernel MakeDataGrad(const ConvolutionProblem& problem, const Target& target, Variant variant) {
+  return MakeCorrelate<false>(problem, target, variant);
 }
 
 }  // namespace caffe::core::cuda::portable

@@ -6,7 +6,7 @@
 
 namespace caffe::core::cuda::portable {
 
-/// Implicit matrix products, on tensor cores unless the precision is fp32. The last candidate needs
+/// Implicit matrix products, on tensor cores, and in fp32 also on FMA. The last candidate needs
 /// next to no workspace.
 std::vector<Candidate> TiledCandidates(const ConvolutionProblem& problem, const Target& target);
 

@@ -9,8 +9,8 @@
 namespace caffe::core::cuda::portable {
 namespace {
 
-template <typename T, bool kExact, int kColumns>
-using GradProduct = BlockProduct<T, kExact, Major::kMn, Major::kMn, kColumns>;
+template <typename T, Arithmetic kArithmetic, int kColumns>
+using GradProduct = BlockProduct<T, kArithmetic, Major::kMn, Major::kMn, kColumns>;
 
 struct GradShape {
   ImplicitGemm gemm;
@@ -21,11 +21,11 @@ struct GradShape {
   bool rounded;
 };
 
-template <typename T, bool kExact, int kColumns>
+template <typename T, Arithmetic kArithmetic, int kColumns>
 __global__ void __launch_bounds__(kProductThreads, BlocksAtOnce(kColumns))
     WeightGradKernel(DependentLaunch dependency, const __grid_constant__ GradShape shape,
                      const T* x, const T* dy, void* gradients) {
-  using Product = GradProduct<T, kExact, kColumns>;
+  using Product = GradProduct<T, kArithmetic, kColumns>;
   const ImplicitGemm& gemm = shape.gemm;
   const int outputs = gemm.results.value();
   int team = blockIdx.x;
@@ -62,8 +62,8 @@ __global__ void __launch_bounds__(kProductThreads, BlocksAtOnce(kColumns))
 
 }  // namespace
 
-Kernel MakeWeightGrad(const ConvolutionProblem& p, const Target& target, bool wide) {
-  return WithProduct(target, wide, [&]<typename T>(T, auto exact, auto columns) {
+Kernel MakeWeightGrad(const ConvolutionProblem& p, const Target& target, Variant variant) {
+  return WithProduct(target, variant, [&]<typename T>(T, auto arithmetic, auto columns) {
     const ImplicitGemm gemm(p);
     const int64_t term_tiles = CeilDiv(gemm.terms(), kTileRows);
     const int64_t output_tiles = CeilDiv(gemm.results.value(), columns);
@@ -82,8 +82,8 @@ Kernel MakeWeightGrad(const ConvolutionProblem& p, const Target& target, bool wi
                           weight_count,
                           teams == 1 && IsHalf(p.weights.dtype)};
     const Grid grid{dim3(teams * team_size), kProductThreads,
-                    GradProduct<T, exact, columns>::kSharedBytes};
-    const auto kernel = WeightGradKernel<T, exact, columns>;
+                    GradProduct<T, arithmetic, columns>::kSharedBytes};
+    const auto kernel = WeightGradKernel<T, arithmetic, columns>;
     const auto run = [=, dtype = p.weights.dtype](const Launch& launch) {
       LaunchGrid(kernel, grid, launch.stream, shape, launch.in<T>(0), launch.in<T>(1),
                  teams == 1 ? launch.out() : launch.workspace);

@@ -37,6 +37,7 @@ struct ExactMath {
   __device__ static float Exp(float a) { return expf(a); }
   __device__ static float Expm1(float a) { return expm1f(a); }
   __device__ static float Tanh(float a) { return tanhf(a); }
+  __device__ static float Erf(float a) { return erff(a); }
 };
 
 /// For tensors in half precision, whose rounding is far larger than these functions' errors.
@@ -49,6 +50,15 @@ struct FastMath : ExactMath {
     float power = a * 1.44269504F;
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
     return power;
+  }
+  /// Within 1e-6, by a minimax fit to the logarithm of the complement.
+  __device__ static float Erf(float a) {
+    const float x = fabsf(a);
+    float rest =
+        x * fmaf(x, fmaf(x, fmaf(x, fmaf(x, -0.00294952F, 0.02960817F), -0.1486852F), -0.91850192F),
+                 -1.6278897F);
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(rest));
+    return copysignf(1 - rest, a);
   }
 };
 

@@ -18,7 +18,7 @@ bool NeedsImages(const Region& op) {
          });
 }
 
-bool ChooseRegion(const Region& op, const Target& /*target*/, Signature& signature) {
+bool ChooseRegion(const Region& op, const Target& target, Signature& signature) {
   constexpr int64_t kMostImages = 65535;
   const auto constant = [](const Instruction& each) {
     return each.primitive == Primitive::kConstant;
@@ -34,11 +34,13 @@ bool ChooseRegion(const Region& op, const Target& /*target*/, Signature& signatu
   for (const Operand& input : op.inputs) {
     if (input.extent == op.domain) tensors.push_back(signature.in[input.id]);
   }
-  const TensorDesc common = CommonFormat(tensors.empty() ? signature.out : tensors);
+  TensorDesc common = CommonFormat(tensors.empty() ? signature.out : tensors);
+  if (common.dtype == DType::kU8) common.dtype = target.compute();
   const int64_t block = op.flat() && common.plain() ? 1 : op.domain.channels;
   const auto arrange = [&](TensorDesc& desc, const Extent& extent, bool narrows) {
-    desc = desc.Blocked(extent.pixels > 1 ? block : 1,
-                        narrows && IsHalf(common.dtype) ? common.dtype : desc.dtype);
+    desc = desc.Blocked(
+        extent.pixels > 1 ? block : 1,
+        narrows && IsReal(desc.dtype) && IsHalf(common.dtype) ? common.dtype : desc.dtype);
   };
   for (const Operand& input : op.inputs) arrange(signature.in[input.id], input.extent, false);
   for (size_t k = 0; k < signature.out.size(); ++k)

@@ -17,6 +17,10 @@ std::optional<CudnnVersion> CudnnVersions();
 
 namespace cuda {
 
+namespace int8 {
+struct Problem;
+}
+
 /// The parts that a build may lack. Each one that it has fills in its members at start-up.
 struct OptionalKernels {
   static OptionalKernels& Get();
@@ -26,6 +30,7 @@ struct OptionalKernels {
   /// These give none on another GPU than Hopper, or for a problem that they cannot do.
   std::vector<Candidate> (*hopper)(const ConvolutionProblem&) = nullptr;
   std::vector<Candidate> (*halo)(const ConvolutionProblem&) = nullptr;
+  std::vector<Candidate> (*hopper_int8)(const int8::Problem&) = nullptr;
 };
 
 /// The compute capability whose instructions our kernels use on the current GPU: 80 on an H100, if

@@ -89,7 +89,7 @@ class KernelTimer {
 /// engine and the build.
 std::string CacheKey(const std::string& problem, const Target& target, const Signature& signature,
                      const std::vector<Family>& families) {
-  constexpr int kRevision = 6;  // Of our own kernels; a new one has them all timed again.
+  constexpr int kRevision = 7;  // Of our own kernels; a new one has them all timed again.
   std::string names;
   for (const Family& family : families) names += family.name + '/';
   const std::optional<CudnnVersion> cudnn = CudnnVersions();

@@ -49,7 +49,7 @@ void RunLayerNormGrad(const Grad<LayerNorm>& grad, const Signature& operands,
   const LayerNorm op = grad.forward;
   const ClassAxes axes = PixelAxes(operands);
   const T *x = launch.in<T>(LayerNorm::kX), *gamma = launch.in<T>(LayerNorm::kGamma);
-  const T* dy = launch.in<T>(LayerNorm::kDy);
+  const T *dy = launch.in<T>(LayerNorm::kDy), *addend = launch.in<T>(LayerNorm::kGradAddend);
   T *dx = launch.out<T>(LayerNorm::kX), *dgamma = launch.out<T>(LayerNorm::kGamma);
   T* dbeta = launch.out<T>(LayerNorm::kBeta);
   auto* saved = static_cast<PixelMoments*>(launch.workspace);
@@ -67,15 +67,17 @@ void RunLayerNormGrad(const Grad<LayerNorm>& grad, const Signature& operands,
       const double term = dy[i] * (gamma != nullptr ? gamma[c] : T(1));
       const double shared = plain + along * (x[i] - moments.mean) * moments.gain;
       dx[i] = static_cast<T>(moments.gain * (term - shared / static_cast<double>(axes.classes)));
+      if (addend != nullptr) dx[i] += addend[i];
     }
   });
-  for (T* result : {dgamma, dbeta}) {
+  for (T* result : {dgamma, dbeta, launch.out<T>(LayerNorm::kGradSums)}) {
+    const T* terms = result == dgamma || result == dbeta ? dy : dx;
     const bool of_gamma = result == dgamma;
     SumEach(
         launch, result != nullptr ? axes.classes : 0, axes.samples(),
         [=] CAFFE_HOST_DEVICE(int64_t c, int64_t pixel) {
           const int64_t i = axes.First(pixel) + c * axes.inner;
-          return dy[i] * (of_gamma ? (x[i] - saved[pixel].mean) * saved[pixel].gain : 1.0);
+          return terms[i] * (of_gamma ? (x[i] - saved[pixel].mean) * saved[pixel].gain : 1.0);
         },
         [=] CAFFE_HOST_DEVICE(int64_t c, double sum) { result[c] = static_cast<T>(sum); });
   }

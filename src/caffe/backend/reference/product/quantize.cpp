@@ -1,38 +1,47 @@
 #include "caffe/ops/quantize.hpp"
 
 #include "caffe/backend/reference/loops.hpp"
-#include "caffe/error.hpp"
+#include "caffe/device/memory.hpp"
 
 namespace caffe::core::reference {
 namespace {
 
+/// `given` holds `count` scales. The workspace gets one for each row.
 template <typename T>
-void RoundRows(const QuantizeWeights& op, const Shape& shape, const Launch& launch) {
+void RoundRows(const Shape& shape, int last_code, const float* given, int64_t count,
+               const Launch& launch) {
   const int64_t length = shape.count(1);
-#pragma omp parallel for if (shape.count() >= kParallelWork)
-  for (int64_t index = 0; index < shape[0]; ++index) {
-    const std::span<const T> row(launch.in<T>(0) + index * length, length);
-    const T scale = op.ScaleOf(index, row);
-    T* rounded = launch.out<T>() + index * length;
-    for (const T weight : row) *rounded++ = op.Encode(weight, scale) * scale;
-  }
+  const T* weights = launch.in<T>(0);
+  T *scales = static_cast<T*>(launch.workspace), *rounded = launch.out<T>();
+  ForEach(launch, shape[0], [=] CAFFE_HOST_DEVICE(int64_t row) {
+    scales[row] = count > 0
+                      ? given[row % count]
+                      : QuantizeWeights::FittingScale(weights + row * length, length, last_code);
+  });
+  ForEach(launch, shape.count(), [=] CAFFE_HOST_DEVICE(int64_t i) {
+    const T scale = scales[i / length];
+    rounded[i] = QuantizeWeights::Encode(weights[i], scale, last_code) * scale;
+  });
+}
+
+Kernel MakeRounding(const QuantizeWeights& op, const Target& target, const Signature& signature) {
+  const auto body = target.real == DType::kF64 ? RoundRows<double> : RoundRows<float>;
+  const Shape shape = signature.in[0].shape;
+  const Buffer given(target.device, op.scales.size() * sizeof(float));
+  CopyBytes(target.device, given.data(), op.scales.data(), given.size());
+  const auto run = [=](const Launch& launch) {
+    body(shape, op.last_code(), given.data<float>(), std::ssize(op.scales), launch);
+  };
+  return {run, shape[0] * SizeOf(target.real), "reference"};
 }
 
 const bool kQuantizeWeightsProvided = Provide<QuantizeWeights>(
     Backend::kReference,
     [](const QuantizeWeights&, const Target& target, Signature& signature) {
-      if (target.device == Device::kGpu) {
-        throw DeviceError("its weights are int8, and only the CPU has kernels for those; run this ",
-                          "model on the CPU, or the one that it was made from in bf16 or fp16");
-      }
       MakePlain(target, signature);
       return true;
     },
-    [](const QuantizeWeights& op, const Target& target, const Signature& signature) {
-      const auto body = target.real == DType::kF64 ? RoundRows<double> : RoundRows<float>;
-      const Shape shape = signature.in[0].shape;
-      return Kernel{[=](const Launch& launch) { body(op, shape, launch); }, 0, "reference"};
-    });
+    MakeRounding);
 
 }  // namespace
 }  // namespace caffe::core::reference

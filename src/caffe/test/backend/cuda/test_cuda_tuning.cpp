@@ -152,9 +152,10 @@ TEST_P(GpuConvolutionCandidates, DataGrad) {
   const ConvolutionDataGrad op{geometry_};
   ExpectAllAgree(op, {{y_, w_}, {x_}});
   ExpectAllAgree(op, {{y_, w_, x_}, {x_}});
-  if (x_.shape[1] % 8 != 0 || !IsHalf(x_.dtype)) return;
-  ExpectAllAgree(op, {{y_, w_, x_, Mask(x_), x_}, {x_, Sums({2, x_.shape[1]})}});
+  if (x_.shape[1] % 8 != 0) return;
   ExpectAllAgree(op, {{y_, w_, {}, x_}, {x_, Sums({x_.shape[1]})}});
+  if (!IsHalf(x_.dtype)) return;
+  ExpectAllAgree(op, {{y_, w_, x_, Mask(x_), x_}, {x_, Sums({2, x_.shape[1]})}});
   if (!geometry_.is_product()) return;
   ExpectAllAgree(JoinedProducts{op}, {{y_,
                                        w_,

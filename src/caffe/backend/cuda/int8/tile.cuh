@@ -1,0 +1,165 @@
+// A tile of an int8 convolution's sums in the registers of four warps, and its epilogue.
+#pragma once
+
+#include "caffe/backend/cuda/hopper/window_axis.hpp"
+#include "caffe/backend/cuda/int8/requantize.cuh"
+
+namespace caffe::core::cuda::int8 {
+
+inline constexpr int kTileThreads = 128;
+
+/// The implicit matrix product. A unit is one run of one tap's channels.
+struct ProductShape {
+  hopper::WindowAxis across, down;
+  Divisor columns, rows, taps_across;
+  /// A group's bytes for each tap, and how far apart the image's pixels and rows are.
+  int depth, pixel_pitch, row_pitch;
+  /// `filters` counts a group's packed ones.
+  int places, results, group_results, filters;
+  bool flat, padded;
+
+  /// A block's number is (team, group, tile of the group's channels).
+  Divisor runs, group_tiles, groups;
+  int units, teams, row_tiles, stages;
+
+  /// The column, row and image of the first tap of a place's window.
+  __device__ int3 Corner(int place) const {
+    const int column = columns.DivMod(place), row = rows.DivMod(place);
+    return {column * across.stride + across.lower, row * down.stride + down.lower, place};
+  }
+  __device__ bool Inside(int x, int y) const {
+    return static_cast<unsigned>(x) < across.size && static_cast<unsigned>(y) < down.size;
+  }
+};
+
+/// kLeft times 64 places, by kColumns channels. Filters are packed in such an order that a thread
+/// has kOwn neighbouring channels of each span.
+template <int kLeft, int kColumns, typename Finish>
+class Tile {
+ public:
+  static constexpr int kRows = 64 * kLeft, kSpan = kColumns < 64 ? kColumns : 64, kOwn = kSpan / 4;
+  static constexpr int kSpans = kColumns / kSpan, V = Finish::kPack < kOwn ? Finish::kPack : kOwn;
+
+  struct Terms {
+    float factors[kColumns], offsets[kColumns];
+    int starts[kColumns];
+  };
+
+  __device__ Tile(const ProductShape& shape, const Finish& finisher)
+      : team(blockIdx.x), shape_(shape), finisher_(finisher) {
+    within = shape.group_tiles.DivMod(team) * kColumns;
+    group = shape.groups.DivMod(team);
+  }
+
+  /// A barrier must follow.
+  __device__ void SetTerms(Terms& terms) const {
+    const int i = threadIdx.x, channel = group * shape_.group_results + within + i;
+    if (i >= kColumns || within + i >= shape_.group_results) return;
+    terms.factors[i] = finisher_.Factor(channel);
+    terms.offsets[i] = finisher_.Offset(channel);
+    if (Finish::kHasZeroPoint) terms.starts[i] = -finisher_.zero_point * CodeSums(-1)[i];
+  }
+
+  /// Starts to fetch the addend, into registers if there are enough.
+  __device__ void Begin(int first_place) {
+    first_place_ = first_place + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
+#pragma unroll
+    for (int span = 0; span < kSpans && Finish::kHasAddend; ++span) {
+      if (kKeepsAddend) ReadAddend(span);
+#pragma unroll
+      for (int r = 0; r < 2 * kLeft && !kKeepsAddend; ++r) {
+        if (Exists(r, Column(span))) Prefetch(finisher_.addend + Offset(r, Column(span)));
+      }
+    }
+  }
+
+  __device__ void End(const Terms& terms) {
+    if (Finish::kHasZeroPoint && shape_.padded) AddPadding();
+#pragma unroll
+    for (int span = 0; span < kSpans; ++span) {
+      if (!kKeepsAddend) ReadAddend(span);
+#pragma unroll
+      for (int first = 0; first < kOwn; first += V) {
+        const int column = Column(span) + first;
+        const Pack<float, V> factors = Load<V>(terms.factors + column);
+        const Pack<float, V> offsets = Load<V>(terms.offsets + column);
+        const Pack<int, V> starts = LoadIf<V>(Finish::kHasZeroPoint, terms.starts + column);
+#pragma unroll
+        for (int r = 0; r < 2 * kLeft; ++r) {
+          float values[V];
+#pragma unroll
+          for (int i = 0; i < V; ++i) {
+            const auto sum = static_cast<float>(Sum(r, span, first + i) + starts.at[i]);
+            values[i] = fmaf(sum, factors[i], offsets[i]);
+          }
+          if (Exists(r, column))
+            finisher_.Finish(values, addend_[span][r][first / V], Offset(r, column));
+        }
+      }
+    }
+  }
+
+  /// As wgmma leaves them.
+  int sums[kLeft][kColumns / 2];
+  int team, group, within;
+
+ private:
+  static constexpr bool kKeepsAddend = kLeft * kColumns <= 128 && V >= 4;
+
+  __device__ static int Column(int span) { return span * kSpan + threadIdx.x % 4 * kOwn; }
+  __device__ int Place(int r) const { return first_place_ + r / 2 * 64 + r % 2 * 8; }
+  __device__ int& Sum(int r, int span, int i) {
+    return sums[r / 2][span * kSpan / 2 + i / 2 * 4 + r % 2 * 2 + i % 2];
+  }
+  __device__ bool Exists(int r, int column) const {
+    return Place(r) < shape_.places && within + column < shape_.group_results;
+  }
+  __device__ int Offset(int r, int column) const {
+    return Place(r) * shape_.results + group * shape_.group_results + within + column;
+  }
+  /// From the tile's first channel on. Tap -1 stands for all.
+  __device__ const int* CodeSums(int tap) const {
+    return finisher_.code_sums + ((tap + 1) * shape_.groups.value() + group) * shape_.filters +
+           within;
+  }
+
+  __device__ void ReadAddend(int span) {
+#pragma unroll
+    for (int at = 0; at < 2 * kLeft * kOwn / V; ++at) {
+      const int r = at % (2 * kLeft), pack = at / (2 * kLeft), column = Column(span) + pack * V;
+      addend_[span][r][pack] = finisher_.template Read<V>(Exists(r, column), Offset(r, column));
+    }
+  }
+
+  /// The padding was loaded as code 0, and should have been the zero point.
+  __device__ void AddPadding() {
+#pragma unroll
+    for (int r = 0; r < 2 * kLeft; ++r) {
+      const int3 corner = shape_.Corner(Place(r));
+      const auto inside = [&](int across, int down) {
+        return shape_.Inside(corner.x + across * shape_.across.dilation,
+                             corner.y + down * shape_.down.dilation);
+      };
+      if (inside(0, 0) && inside(shape_.across.taps - 1, shape_.down.taps - 1)) continue;
+#pragma unroll 1
+      for (int tap = 0; tap < shape_.across.taps * shape_.down.taps; ++tap) {
+        int down = tap;
+        const int across = shape_.taps_across.DivMod(down);
+        if (inside(across, down)) continue;
+#pragma unroll
+        for (int span = 0; span < kSpans; ++span) {
+          const Pack<int, kOwn> codes = Load<kOwn>(CodeSums(tap) + Column(span));
+#pragma unroll
+          for (int i = 0; i < kOwn; ++i) Sum(r, span, i) += finisher_.zero_point * codes.at[i];
+        }
+      }
+    }
+  }
+
+  const ProductShape& shape_;
+  const Finish& finisher_;
+  int first_place_ = 0;
+  Pack<uint8_t, V> addend_[kSpans][2 * kLeft][kOwn / V];
+};
+
+}  // namespace caffe::core::cuda::int8
