@@ -114,10 +114,9 @@ class Blob:
 
     def _assign(self, values: NDArray[Any], diff: bool = False) -> None:
         """Overwrites the data or the diff with an array of its shape."""
-        if values.nbytes >= _core.LEAST_UPLOADED_BYTES and _core.gpu_mode():
-            with self._guard.running():
-                if self._handle.upload(diff, values):
-                    return
+        with self._guard.running():
+            if self._handle.assign(diff, values):
+                return
         self._guard.view(self._handle, diff)[...] = values
 
     @property

@@ -28,6 +28,10 @@ class Guard:
         """Keeps a GPU tensor that another library holds up to date across the passes to come."""
         self._exports[:] = [*self._live_exports(), export]
 
+    @property
+    def has_exports(self) -> bool:
+        return bool(self._exports)
+
     def join(self, other: "Guard") -> None:
         """Becomes one with the guard of a net whose weights this one's net now shares."""
         if other._exports is not self._exports:

@@ -178,13 +178,13 @@ class Net:
         given = dict(zip(self.inputs, arrays, strict=False), **named)
         if len(given) != len(arrays) + len(named):
             raise ValueError(f"got too many arrays; the inputs are {self.inputs}")
-        batch = _feeding.by_name(given, self.inputs) if given else {}
-        with self._caffe_guard.lock:
-            _feeding.feed(self.blobs, batch)
-            self._forward(0, len(self.layers) - 1)
-            if len(self.outputs) == 1:
-                return self.blobs[self.outputs[0]].data.copy()
-            return {name: self.blobs[name].data.copy() for name in self.outputs}
+        results = self._forward_arrays(given, copy=True)
+        if results is None:
+            batch = _feeding.by_name(given, self.inputs) if given else {}
+            with self._caffe_guard.lock:
+                _feeding.feed(self.blobs, batch)
+                results = _copies(Net.forward(self))
+        return results[self.outputs[0]] if len(results) == 1 else results
 
     def forward(
         self,
@@ -202,6 +202,9 @@ class Net:
         Returns:
             Views, which the next pass overwrites, of the net's outputs or of the tops of `end`.
         """
+        is_whole = blobs is None and start is None and end is None
+        if is_whole and (results := self._forward_arrays(inputs, copy=False)) is not None:
+            return results
         first, last = self._layer_index(start, 0), self._layer_index(end, len(self.layers) - 1)
         wanted = self.outputs if end is None else self.top_names[end] + self._blob_called(end)
         if blobs is not None:
@@ -247,8 +250,11 @@ class Net:
         wanted = self._known_blobs(blobs)
         results = []
         for batch in self._batch(inputs):
-            with self._caffe_guard.lock:
-                results.append(_copies(self.forward(wanted, None, None, **batch)))
+            result = None if wanted else self._forward_arrays(batch, copy=True)
+            if result is None:
+                with self._caffe_guard.lock:
+                    result = _copies(self.forward(wanted, None, None, **batch))
+            results.append(result)
         return _batches.join(results, inputs, self._batch_size(inputs))
 
     def forward_backward_all(
@@ -401,6 +407,13 @@ class Net:
     def _forward(self, first: SupportsIndex, last: SupportsIndex) -> float:
         with self._caffe_guard.running():
             return self._caffe_handle.forward(operator.index(first), operator.index(last))
+
+    def _forward_arrays(self, arrays: dict[str, Any], copy: bool) -> dict[str, Array] | None:
+        """Runs all layers, if the arrays need no conversion and no other library holds a blob."""
+        if self._caffe_guard.has_exports:
+            return None
+        with self._caffe_guard.running():
+            return _core.forward_arrays(self._caffe_handle, arrays, self.outputs, copy)
 
     def _backward(self, last: SupportsIndex, first: SupportsIndex) -> None:
         with self._caffe_guard.running():

@@ -12,6 +12,32 @@
 namespace caffe::core::cpu {
 namespace {
 
+/// If the region only ever reads the result plus one value for each channel, returns that input,
+/// and leaves the addition to the product, for which it is free.
+std::optional<int> TakeOutBias(FusedProduct& op) {
+  const auto is_result = [&](const Expr& e) {
+    return e.primitive() == Primitive::kOperand && e.operand().id == op.result;
+  };
+  std::optional<int> bias;
+  bool bare = op.transposed;
+  const auto without_bias = [&](const Expr& e) -> std::optional<Expr> {
+    bare |= is_result(e);
+    if (e.primitive() != Primitive::kAdd || !is_result(e.arguments()[0]) ||
+        e.arguments()[1].primitive() != Primitive::kOperand) {
+      return std::nullopt;
+    }
+    const Operand& term = e.arguments()[1].operand();
+    if (term != Operand{bias.value_or(term.id), Extent::PerChannel(op.region.domain.channels)})
+      return std::nullopt;
+    bias = term.id;
+    return e.arguments()[0];
+  };
+  const std::vector<Expr> values = Substitute(ValuesOf(op.region.outputs), without_bias);
+  if (bare) return std::nullopt;
+  for (size_t k = 0; k < values.size(); ++k) op.region.outputs[k].value = values[k];
+  return bias;
+}
+
 ConvProblem ProductOf(const FusedProduct& op, const Target& target, const Signature& signature) {
   const TensorDesc &image = signature.in[FusedProduct::kImage], &result = signature.out[0];
   return {.direction = op.transposed ? Direction::kData : Direction::kForward,
@@ -62,8 +88,8 @@ const bool kEpiloguesProvided = [] {
 
 }  // namespace
 
-Kernel WithEpilogue(const PiecewiseKernel& product, const FusedProduct& op,
-                    const Signature& signature) {
+Kernel WithEpilogue(const PiecewiseKernel& product, FusedProduct op, const Signature& signature) {
+  const std::optional<int> bias = TakeOutBias(op);
   Signature operands = RegionSignature(op, signature);
   const Expr& first = op.region.outputs.front().value;
   // The product leaves its own result in output 0.
@@ -71,7 +97,7 @@ Kernel WithEpilogue(const PiecewiseKernel& product, const FusedProduct& op,
     operands.out[0] = {};
   const auto code =
       std::make_shared<const RegionCode>(op.region, operands, signature.out[0].indexer());
-  const auto run = [code, product, result = op.result,
+  const auto run = [code, product, bias, result = op.result,
                     own = std::ssize(signature.in)](const Launch& launch) {
     const auto further = launch.inputs.begin() + own;
     std::vector<void*> inputs(launch.inputs.begin() + FusedProduct::kRegionInputs, further);
@@ -81,7 +107,8 @@ Kernel WithEpilogue(const PiecewiseKernel& product, const FusedProduct& op,
     // Each task makes its own, so that no two share a cache line.
     std::vector<std::unique_ptr<RegionInterpreter>> interpreters(product.tasks);
 
-    std::vector<void*> of_product = {launch.inputs[0], launch.inputs[1], nullptr, nullptr};
+    std::vector<void*> of_product = {launch.inputs[0], launch.inputs[1],
+                                     bias ? inputs[*bias] : nullptr, nullptr};
     of_product.insert(of_product.end(), further, launch.inputs.end());
     Launch part = launch;
     part.inputs = of_product;
