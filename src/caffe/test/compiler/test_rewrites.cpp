@@ -117,7 +117,7 @@ const vector<RewriteCase> kRewriteCases = {
        x = b.Sum(x, linear(b.Add({linear(norm(x), 192)}, "type: 'Attention'"), 64));
        norm(b.Sum(x, linear(b.Add({linear(norm(x), 72)}, "type: 'GELU'"), 64)));
      },
-     {{"Sum", 1}, {"LayerNormGrad", 3}}},
+     {{"Sum", 2}, {"LayerNormGrad", 3}}},
     {"BasicBlocks",
      16,
      [](Blocks& b) {

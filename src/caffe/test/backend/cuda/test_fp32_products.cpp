@@ -140,7 +140,7 @@ const OperandCase kOperandCases[] = {
        Operands operands = Scaled(k, [](int, int64_t, int64_t) { return 1.0; });
        operands[kX][40] = INFINITY;
        operands[kX][30000] = NAN;
-       operands[kDy][20000] = -INFINITY;
+       operands[kDy][200 * kSide * kSide + 40] = -INFINITY;  // Away from the padding.
        return operands;
      }},
 };
@@ -210,7 +210,8 @@ TEST_P(GpuFp32Products, AreAsExactAsFma) {
     const double fma = errors.at("128x64");
     EXPECT_LT(fma, 1e-5) << op.name();
     for (const auto& [note, error] : errors) {
-      EXPECT_LE(error, 2 * fma) << op.name() << ' ' << note;
+      // With only one or two terms that count, FMA rounds less than two halves of 11 bits must.
+      EXPECT_LE(error, std::max(2 * fma, 0x1p-23)) << op.name() << ' ' << note;
       VLOG(1) << op.name() << ' ' << note << ": " << error;
     }
   }

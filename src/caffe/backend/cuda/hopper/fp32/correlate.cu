@@ -59,10 +59,10 @@ struct WeightTiles {
     }
   }
 
-  /// Where a unit's halves are, among those of all tiles.
-  __device__ size_t SplitOffset(int unit) const {
+  /// Of a unit, among those of all tiles.
+  __device__ size_t Number(int unit) const {
     const int tile = group * shape.group_tiles.value() + within / Tile::kColumns;
-    return static_cast<size_t>(tile * shape.windows.units + unit) * Tile::kSplitBytes;
+    return static_cast<size_t>(tile * shape.windows.units + unit);
   }
 
   const CorrelateShape& shape;
@@ -70,11 +70,12 @@ struct WeightTiles {
   int group, within;
 };
 
-/// Splits the weights once for all rows. A block's number is (unit, group, tile).
+/// Splits the weights once for all rows. A block's number is (unit, group, tile). The first launch
+/// only leaves each unit's largest magnitudes in `maxima`.
 template <typename Tile, bool kForward>
 __global__ void SplitWeightsKernel(DependentLaunch dependency,
                                    const __grid_constant__ CUtensorMap map,
-                                   const __grid_constant__ CorrelateShape shape,
+                                   const __grid_constant__ CorrelateShape shape, float* maxima,
                                    unsigned char* halves) {
   int unit = blockIdx.x;
   const WeightTiles<Tile, kForward> weights(shape, map, unit);
@@ -89,18 +90,32 @@ __global__ void SplitWeightsKernel(DependentLaunch dependency,
     weights.Load(SharedAddress(memory), full, unit);
   }
   __syncwarp();
-  full.Wait(0);
   const int run = threadIdx.x / 32;
-  RightColumns<kForward ? Major::kK : Major::kMn>{memory + run * kRunBytes}.Split(
-      reinterpret_cast<float*>(memory + Tile::kRightBytes) + run * kRun);
+  const RightColumns<kForward ? Major::kK : Major::kMn> right{memory + run * kRunBytes};
+  maxima += weights.Number(0) * Tile::kColumns + threadIdx.x;
+  float terms[kBox], largest = 0;
+#pragma unroll 8
+  for (int each = 0; halves != nullptr && each < shape.windows.units; ++each)
+    largest = fmaxf(largest, maxima[each * Tile::kColumns]);
+  full.Wait(0);
+  right.Read(terms);
+  if (halves == nullptr) {
+    maxima[unit * Tile::kColumns] = LargestMagnitude<1>(terms);
+    return;
+  }
+  const Scale scale(largest);
+  right.Write(terms, scale);
+  reinterpret_cast<float*>(memory + Tile::kRightBytes)[run * kRun + right.column()] = scale.unit;
   __syncthreads();
-  auto* to = reinterpret_cast<uint4*>(halves + weights.SplitOffset(unit));
+  auto* to = reinterpret_cast<uint4*>(halves + weights.Number(unit) * Tile::kSplitBytes);
   for (int i = threadIdx.x; i < Tile::kSplitBytes / 16; i += Tile::kColumns)
     to[i] = reinterpret_cast<const uint4*>(memory)[i];
 }
 
 template <typename Tile, bool kForward>
 struct CorrelateJob {
+  static constexpr bool kSparse = false;
+
   class Finisher {
    public:
     __device__ explicit Finisher(const CorrelateJob& job) : job_(job) {}
@@ -186,7 +201,6 @@ struct CorrelateJob {
   __device__ int Terms(int step) const {
     return min(kBox, shape().windows.depth - shape().windows.chunks.DivMod(step) * kBox);
   }
-  __device__ bool presplit() const { return halves != nullptr; }
   /// From the last pixels on, which the previous kernel has left in the L2 cache.
   __device__ int FirstPlace(int tile) const {
     return (shape().row_tiles - 1 - team - tile * shape().teams) * Tile::kRows;
@@ -198,15 +212,16 @@ struct CorrelateJob {
     const int4 corner = windows.Corner(FirstPlace(tile), weights.group);
 #pragma unroll 1
     for (int unit = 0; unit < windows.units; ++unit) {
-      next([&](uint32_t stage, Barrier full, bool split) {
-        windows.Load(stage, full, image, corner, unit);
-        windows.Load(stage + Tile::kLeftBytes / 2, full, image,
+      const auto load_image = [&](uint32_t to, Barrier full) {
+        windows.Load(to, full, image, corner, unit);
+        windows.Load(to + Tile::kLeftBytes / 2, full, image,
                      {corner.x + kRun, corner.y, corner.z, corner.w}, unit);
-        stage += Tile::kLeftBytes;
-        if (!split) return weights.Load(stage, full, unit);
-        LoadBytes(stage, full, halves + weights.SplitOffset(unit), Tile::kSplitBytes);
-      });
+      };
+      next(unit, load_image, [&](uint32_t to, Barrier full) { weights.Load(to, full, unit); });
     }
+  }
+  __device__ void LoadHalves(int unit, uint32_t to, Barrier full) const {
+    LoadBytes(to, full, halves + weights.Number(unit) * Tile::kSplitBytes, Tile::kSplitBytes);
   }
 
   WeightTiles<Tile, kForward> weights;
@@ -217,8 +232,8 @@ struct CorrelateJob {
   float* partials;
 };
 
-template <typename Tile, bool kForward>
-__global__ void __launch_bounds__(kProductThreads, 1)
+template <typename Tile, bool kForward, bool kPresplit>
+__global__ void __launch_bounds__(ProductThreads<Tile>(kPresplit), 1)
     CorrelateKernel(DependentLaunch dependency, const __grid_constant__ CorrelateMaps maps,
                     const __grid_constant__ CorrelateShape shape, const unsigned char* halves,
                     const __grid_constant__ Finisher<float, kForward> epilogue, float* partials) {
@@ -226,7 +241,7 @@ __global__ void __launch_bounds__(kProductThreads, 1)
   int team = blockIdx.x;
   const WeightTiles<Tile, kForward> weights(shape, maps.weights, team);
   const Job job{weights, team, maps.image, halves, epilogue, partials};
-  Block<Tile, Major::kK, kForward ? Major::kK : Major::kMn, Job> block(job);
+  Block<Tile, Major::kK, kForward ? Major::kK : Major::kMn, kPresplit, Job> block(job);
   dependency.Wait();
   block.Run();
 }
@@ -286,28 +301,34 @@ Kernel MakeCorrelate(const ConvolutionProblem& p, const std::vector<Phase>& phas
     warps += teams * 4 * Tile::kGroups;
     most_units = std::max(most_units, shapes.back().windows.units);
   }
+  // The workspace holds the epilogue's sums, the weights' maxima, and their halves.
   const size_t sum_bytes = p.epilogue.sums > 0 ? sizeof(float) * warps * 2 * all.results : 0;
+  const size_t units = presplit ? size_t{1} * team_size * most_units : 0;
   const auto run = [=, epilogue = p.epilogue, result = p.finished()](const Launch& launch) {
     auto* partials = static_cast<float*>(launch.workspace);
-    auto* halves = presplit ? static_cast<unsigned char*>(launch.workspace) + sum_bytes : nullptr;
+    float* const maxima = partials + sum_bytes / sizeof(float);
+    auto* const halves = reinterpret_cast<unsigned char*>(maxima + units * Tile::kColumns);
     CorrelateMaps maps{{}, phases.front().operands.Weights(launch.in(1), kForward ? kRun : kBox)};
     for (size_t i = 0; i < shapes.size(); ++i) {
       const CorrelateShape& shape = shapes[i];
+      const bool splits = presplit && shape.windows.units > 0;
       if (shape.windows.units > 0) maps.image = phases[i].operands.Image(launch.in(0), Tile::kRows);
-      if (shape.windows.units > 0 && presplit) {
+      for (int pass = 0; splits && pass < 2; ++pass) {
         LaunchGrid(SplitWeightsKernel<Tile, kForward>,
                    {dim3(shape.windows.units * team_size), Tile::kColumns, Tile::kSplitBytes + 8},
-                   launch.stream, maps.weights, shape, halves);
+                   launch.stream, maps.weights, shape, maxima, pass == 0 ? nullptr : halves);
       }
-      LaunchGrid(CorrelateKernel<Tile, kForward>,
-                 {dim3(shape.teams * team_size), kProductThreads, Tile::kSharedBytes},
-                 launch.stream, maps, shape, halves,
-                 Finisher<float, kForward>(epilogue, result, launch), partials);
+      LaunchGrid(
+          splits ? CorrelateKernel<Tile, kForward, true> : CorrelateKernel<Tile, kForward, false>,
+          {dim3(shape.teams * team_size), unsigned(ProductThreads<Tile>(splits)),
+           Tile::kSharedBytes},
+          launch.stream, maps, shape, halves, Finisher<float, kForward>(epilogue, result, launch),
+          partials);
       if (epilogue.sums > 0) partials += shape.teams * 4 * Tile::kGroups * 2 * shape.results;
     }
     FinishSums(epilogue, warps, shapes.front().results, launch);
   };
-  return {run, sum_bytes + (presplit ? size_t{Tile::kSplitBytes} * team_size * most_units : 0),
+  return {run, sum_bytes + units * (Tile::kColumns * sizeof(float) + Tile::kSplitBytes),
           Text(Tile::kRows, 'x', Tile::kColumns, " in halves", presplit ? ", weights first" : "")};
 }
 

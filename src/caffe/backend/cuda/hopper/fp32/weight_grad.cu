@@ -18,6 +18,9 @@ struct GradShape {
 
 template <typename Tile>
 struct GradJob {
+  /// A rare input may never meet an output's gradient.
+  static constexpr bool kSparse = true;
+
   struct Finisher {
     __device__ explicit Finisher(const GradJob& job) : job(job) {}
     __device__ void Begin(int /*tile*/) const {}
@@ -44,24 +47,25 @@ struct GradJob {
   __device__ static int tiles() { return 1; }
   __device__ int steps() const { return (shape.steps - 1 - team) / shape.teams + 1; }
   __device__ static int Terms(int /*step*/) { return kBox; }
-  __device__ static bool presplit() { return false; }
 
   template <typename Next>
   __device__ void Load(int /*tile*/, Next next) const {
 #pragma unroll 1
     for (int step = shape.steps - 1 - team; step >= 0; step -= shape.teams) {
       const int4 corner = shape.windows.Corner(step * kBox, group);
-      next([&](uint32_t stage, Barrier full, bool /*presplit*/) {
+      const auto load_image = [&](uint32_t to, Barrier full) {
 #pragma unroll 1
         for (int i = 0; i < Tile::kGroups; ++i) {
           const int unit = min(first_unit + i, shape.windows.units - 1);
-          shape.windows.Load(stage + i * kRunBytes, full, image, corner, unit);
-          shape.windows.Load(stage + (Tile::kGroups + i) * kRunBytes, full, image,
+          shape.windows.Load(to + i * kRunBytes, full, image, corner, unit);
+          shape.windows.Load(to + (Tile::kGroups + i) * kRunBytes, full, image,
                              {corner.x + kRun, corner.y, corner.z, corner.w}, unit);
         }
+      };
+      next(step, load_image, [&](uint32_t to, Barrier full) {
 #pragma unroll
         for (int run = 0; run < Tile::kRuns; ++run) {
-          LoadBox(stage + Tile::kLeftBytes + run * kRunBytes, full, dy,
+          LoadBox(to + run * kRunBytes, full, dy,
                   int2{group * shape.outputs + first_output + run * kRun, step * kBox});
         }
       });
@@ -75,7 +79,7 @@ struct GradJob {
 };
 
 template <typename Tile>
-__global__ void __launch_bounds__(kProductThreads, 1)
+__global__ void __launch_bounds__(ProductThreads<Tile>(false), 1)
     WeightGradKernel(DependentLaunch dependency, const __grid_constant__ CUtensorMap image,
                      const __grid_constant__ CUtensorMap dy,
                      const __grid_constant__ GradShape shape, float* partials) {
@@ -84,7 +88,7 @@ __global__ void __launch_bounds__(kProductThreads, 1)
   const int first_output = shape.output_tiles.DivMod(team) * Tile::kColumns;
   const int group = shape.groups.DivMod(team);
   const GradJob<Tile> job{shape, image, dy, partials, first_unit, first_output, group, team};
-  Block<Tile, Major::kMn, Major::kMn, GradJob<Tile>> block(job);
+  Block<Tile, Major::kMn, Major::kMn, /*kPresplit=*/false, GradJob<Tile>> block(job);
   dependency.Wait();
   block.Run();
 }
@@ -124,9 +128,9 @@ Kernel MakeWeightGrad(const ConvolutionProblem& p, const Operands& operands) {
   const auto run = [=, pitch = p.y.layout.pitch](const Launch& launch) {
     auto* partials = static_cast<float*>(teams > 1 ? launch.workspace : launch.out());
     LaunchGrid(WeightGradKernel<Tile>,
-               {dim3(teams * team_size), kProductThreads, Tile::kSharedBytes}, launch.stream,
-               operands.Image(launch.in(0), kBox), operands.Result(launch.in(1), kBox, pitch),
-               shape, partials);
+               {dim3(teams * team_size), ProductThreads<Tile>(false), Tile::kSharedBytes},
+               launch.stream, operands.Image(launch.in(0), kBox),
+               operands.Result(launch.in(1), kBox, pitch), shape, partials);
     if (teams > 1)
       SumPartials({partials, teams, weight_count}, launch.out(), DType::kF32, launch.stream);
   };
