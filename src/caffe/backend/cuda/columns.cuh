@@ -8,6 +8,7 @@
 //   State Begin(int column) const;
 //   Row Read(int offset) const;               // Only loads, so that several can overlap.
 //   void Use(const State&, const Row&, int offset, Sums<kSums, V>&) const;
+//   bool Skips(int column) const;             // Optional. Those columns' sums are then 0.
 #pragma once
 
 #include "caffe/backend/cuda/packs.cuh"
@@ -89,7 +90,9 @@ __global__ void __launch_bounds__(kThreads, kBlocks)
   const int first_column = blockIdx.x * tiling.across * V;
   const int column = first_column + x * V;
   Sums<Pass::kSums, V> sums{};
-  if (y < tiling.down && column < tiling.channels) {
+  bool works = y < tiling.down && column < tiling.channels;
+  if constexpr (requires { pass.Skips(0); }) works = works && !pass.Skips(column);
+  if (works) {
     const auto state = pass.Begin(column);
     const unsigned step = gridDim.y * tiling.down;
     const int start = blockIdx.z * tiling.rows * tiling.channels + column;

@@ -293,8 +293,6 @@ void ChainDataGradients(Graph& graph) {
              {AddInNormGrad<Normalize>, AddInNormGrad<LayerNorm>, SumBiasGradInLayerNormGrad});
 }
 
-void FuseGatesIntoConvolutions(Graph& graph) { ApplyRules(graph, {GateInDataGrad}); }
-
 void FuseSumsIntoConvolutions(Graph& graph) {
   ApplyRules(graph, {SumMomentsInConvolution, SumNormalizeGradInDataGrad, GateInDataGrad});
 }

@@ -69,8 +69,6 @@ void FuseShortcuts(Graph& graph);
 
 /// Convolutions take the sums that BatchNorms and biases need, and the ReLUs' gradients.
 void FuseSumsIntoConvolutions(Graph& graph);
-/// Only the ReLUs' gradients and the biases' sums, which fp32 holds well enough in any precision.
-void FuseGatesIntoConvolutions(Graph& graph);
 
 /// Convolution::kSums of that node, which is added if need be. Absent if the node cannot take them.
 ValueId TakeSumsInConvolution(Graph& graph, Node& node);

@@ -43,7 +43,6 @@ void SkipPass(Rewrites& rewrites, const std::string& name) {
                                                  {"chained_gradients", &rewrites.chained_gradients},
                                                  {"separable", &rewrites.separable},
                                                  {"epilogue_sums", &rewrites.epilogue_sums},
-                                                 {"gates", &rewrites.gates},
                                                  {"recompute", &rewrites.recompute},
                                                  {"prologues", &rewrites.prologues},
                                                  {"views", &rewrites.contiguous_views},
@@ -66,10 +65,8 @@ Rewrites Rewrites::For(const Target& target) {
   if (target.tuned && target.device == Device::kGpu && target.real == DType::kF32) {
     rewrites.pooled_normalize = rewrites.gated_lrn = rewrites.int8 = true;
     rewrites.shortcuts = rewrites.chained_gradients = rewrites.recompute = true;
-    // Sums of raw squares in fp32 are exact enough only for 16-bit values.
-    rewrites.epilogue_sums = IsHalf(target.compute());
-    rewrites.gates = !rewrites.epilogue_sums;
-    rewrites.channel_views = rewrites.epilogue_regions = rewrites.prologues =
+    rewrites.epilogue_sums = rewrites.channel_views = true;
+    rewrites.raw_moments = rewrites.epilogue_regions = rewrites.prologues =
         IsHalf(target.compute());
     if (target.precision != Precision::kFp32) rewrites.fold_batch = BatchFoldingPays(target);
   }
@@ -111,9 +108,9 @@ static void RewriteAfterGradients(Graph& graph, const Rewrites& rewrites) {
   if (rewrites.shortcuts) FuseShortcuts(graph);
   if (rewrites.separable) FuseSeparableConvolutions(graph);
   if (rewrites.epilogue_sums) FuseSumsIntoConvolutions(graph);
-  if (rewrites.gates) FuseGatesIntoConvolutions(graph);
   if (rewrites.epilogue_sums) ShareChannelSums(graph);
-  if (!rewrites.moments_kernel) ExpandMoments(graph, rewrites.epilogue_sums);
+  if (!rewrites.moments_kernel)
+    ExpandMoments(graph, rewrites.epilogue_sums && rewrites.raw_moments);
   if (!rewrites.fuse) return;
   JoinElementwiseOpsToRegions(graph);
   InlineRegions(graph, rewrites.recompute, rewrites.prologues && inference);

@@ -35,8 +35,9 @@ struct Rewrites {
   bool contiguous_views = false;
   bool tokens = false;
   bool int8 = false;
-  /// The part of `epilogue_sums` that is exact enough for fp32.
-  bool gates = false;
+  /// Whether regions may take a variance from sums of raw squares, which in fp32 are exact enough
+  /// only for 16-bit values.
+  bool raw_moments = false;
 };
 
 struct PassOptions {

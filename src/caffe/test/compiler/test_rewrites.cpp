@@ -346,15 +346,15 @@ TEST_P(ForcedRewriteTest, KeepsTheResults) {
                         target.tuned(),
                         true,
                         true,
-                        sums,
+                        sums || target.tuned(),
                         widens,
-                        sums,
+                        sums || target.tuned(),
                         /*separable=*/false,
                         /*recompute=*/true,
                         /*epilogue_regions=*/sums,
                         /*prologues=*/sums};
   forced.tokens = true;
-  forced.gates = !sums;
+  forced.raw_moments = sums;
   const vector<Values> actual = with(forced, &steps);
 
   for (const auto& [step, count] : sums ? row.steps : StepCounts())

@@ -149,12 +149,14 @@ std::vector<Family> SpaceToDepthFamilies(const Problem& p, const Target& target,
     return {};
   }
   std::vector<Family> families;
-  for (const auto& patch : std::set<std::array<int64_t, 2>>{
-           {g.stride[0], g.stride[1]}, {g.stride[0], g.kernel[1]}, {g.kernel[0], g.kernel[1]}}) {
+  const bool fp32 = target.precision == Precision::kFp32;
+  std::set<std::array<int64_t, 2>> patches = {
+      {g.stride[0], g.stride[1]}, {g.stride[0], g.kernel[1]}, {g.kernel[0], g.kernel[1]}};
+  if (fp32) patches.insert({g.kernel[0], 1});
+  for (const auto& patch : patches) {
     // The zeros that pad the weights would turn an infinite neighbour into NaN.
     const bool padded = g.kernel[0] % patch[0] != 0 || g.kernel[1] % patch[1] != 0;
-    if (padded && target.precision == Precision::kFp32 && p.direction == Direction::kForward)
-      continue;
+    if (padded && fp32 && p.direction == Direction::kForward) continue;
     const SpaceToDepth to_depth(g, p.x, p.y, patch);
     // Beyond the size of the result, writing the patches out costs more than it can save.
     if (to_depth.image().shape.count() > std::min(2 * p.y.shape.count(), kMostGpuElements))

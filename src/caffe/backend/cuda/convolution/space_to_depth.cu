@@ -100,9 +100,16 @@ SpaceToDepth::SpaceToDepth(const ConvGeometry& geometry, const TensorDesc& x, co
                   {1, 1}},
       x_(x.shape),
       patch_(patch) {
-  const int64_t channels = RoundUp(patch[0] * patch[1] * x.shape[1], kWide);
+  std::array<int64_t, 2> size{};
   const std::vector<int64_t>& kernel = rearranged_.kernel;
-  const Shape image{x.shape[0], channels, y.shape[2] + kernel[0] - 1, y.shape[3] + kernel[1] - 1};
+  for (int axis = 0; axis < 2; ++axis) {
+    // Patches that are one pixel long cannot take in a stride.
+    if (patch[axis] == 1 && kernel[axis] > 1)
+      std::swap(original_.stride[axis], rearranged_.stride[axis]);
+    size[axis] = (y.shape[2 + axis] - 1) * rearranged_.stride[axis] + kernel[axis];
+  }
+  const int64_t channels = RoundUp(patch[0] * patch[1] * x.shape[1], kWide);
+  const Shape image{x.shape[0], channels, size[0], size[1]};
   image_ = TensorDesc{image, x.dtype}.ChannelsLast(x.dtype);
   weights_ =
       TensorDesc{{y.shape[1], channels, kernel[0], kernel[1]}, x.dtype}.ChannelsLast(x.dtype);

@@ -1,5 +1,5 @@
 // A first layer's three channels are too few for tensor cores. Space-to-depth moves each patch of
-// neighbouring pixels into the channels, which gives a stride-1 convolution that is wide enough.
+// neighbouring pixels into the channels, which gives a convolution that is wide enough.
 #pragma once
 
 #include <array>
@@ -12,7 +12,7 @@ namespace caffe::core::cuda {
 /// For a 2-D convolution without groups or dilation, on channels-last tensors.
 class SpaceToDepth {
  public:
-  /// Along each axis the patch is the stride (space to depth) or the whole kernel (as in im2col).
+  /// Along each axis the patch is 1, the stride (space to depth) or the kernel (as in im2col).
   SpaceToDepth(const ConvGeometry& geometry, const TensorDesc& x, const TensorDesc& y,
                std::array<int64_t, 2> patch);
 

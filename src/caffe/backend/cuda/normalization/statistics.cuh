@@ -18,12 +18,34 @@ __device__ Pack<float, V> LoadOr(const float* values, int column, float otherwis
   return pack;
 }
 
+/// The sums of x and of its square that a convolution has taken, if any has.
+template <typename T>
+struct RawSums {
+  /// A mean of four deviations costs the variance four bits, which only 16-bit values can spare.
+  static constexpr bool kAlwaysServe = sizeof(T) < sizeof(float);
+
+  template <int V>
+  __device__ bool Serve(int column) const {
+    bool serve = sums != nullptr;
+#pragma unroll
+    for (int i = column; !kAlwaysServe && sums != nullptr && i < column + V; ++i)
+      serve &= sums[i] / rows * sums[i] <= sums[channels + i] * (16.F / 17) &&
+               sums[channels + i] < INFINITY;
+    return serve;
+  }
+
+  const float* sums;
+  int rows, channels;
+};
+
 /// Sums x and its square, less the first row, so that a large mean does not drown the variance.
 template <typename T, int V>
 struct MomentSums {
   static constexpr int kSums = 2, kUnroll = Unroll<T, V>(8);
   Pitched<const T> x;
+  RawSums<T> raw;
 
+  __device__ bool Skips(int column) const { return raw.template Serve<V>(column); }
   __device__ Pack<T, V> Begin(int column) const { return Load<V>(x + column); }
   __device__ Pack<T, V> Read(int offset) const { return Load<V>(x + offset); }
   __device__ void Use(const Pack<T, V>& pivot, const Pack<T, V>& row, int, Sums<2, V>& sums) const {
@@ -48,8 +70,9 @@ struct Statistics {
   Normalize::Statistics kind;
   float epsilon, decay, batch_weight;
   int rows, channels;
-  /// The batch's sums, and if not null, the row that was subtracted before they were taken.
-  const float* sums;
+  RawSums<T> raw;
+  /// Where those do not serve: the batch's sums, and the row that was subtracted from it first.
+  const float* centred_sums;
   const T* pivot;
   const float *gamma, *beta, *mean_sum, *variance_sum, *weight_sum;
   float *moments, *new_mean_sum, *new_variance_sum, *new_weight_sum;
@@ -61,9 +84,11 @@ struct Statistics {
     const Pack<float, V> offset = LoadOr<V>(beta, column, 0);
     float mean[V] = {}, variance[V] = {}, inverse[V];
     if (kind == Normalize::Statistics::kBatch) {
+      const bool pivots = !raw.template Serve<V>(column);
+      const float* sums = pivots ? centred_sums : raw.sums;
       const Pack<float, V> first = Load<V>(sums + column),
                            second = Load<V>(sums + channels + column);
-      const Pack<T, V> origin = LoadIf<V>(pivot != nullptr, pivot + column);
+      const Pack<T, V> origin = LoadIf<V>(pivots, pivot + column);
       const float share = 1.F / rows;
 #pragma unroll
       for (int i = 0; i < V; ++i) {
@@ -114,25 +139,24 @@ struct Statistics {
   }
 };
 
-/// Takes the batch's sums if they are needed and not given, in a workspace of SumColumnsBytes.
+/// Takes the batch's sums where they are needed, in a workspace of SumColumnsBytes.
 template <typename T, int V>
 Statistics<T> FindStatistics(const Normalize& op, const ColumnTiling& tiling, const Launch& launch,
                              Pitched<const T> x) {
   using N = Normalize;
-  const auto* sums = launch.in<float>(N::kSums);
-  const T* pivot = nullptr;
-  if (op.statistics == N::Statistics::kBatch && sums == nullptr) {
-    pivot = x.memory;
-    sums = SumColumns<V>(tiling, MomentSums<T, V>{x}, launch);
-  }
+  const RawSums<T> raw{launch.in<float>(N::kSums), tiling.rows, tiling.channels};
+  const float* centred_sums = nullptr;
+  if (op.statistics == N::Statistics::kBatch && (raw.sums == nullptr || !raw.kAlwaysServe))
+    centred_sums = SumColumns<V>(tiling, MomentSums<T, V>{x, raw}, launch);
   return {op.statistics,
           static_cast<float>(op.epsilon),
           static_cast<float>(op.decay),
           static_cast<float>(op.batch_weight),
           tiling.rows,
           tiling.channels,
-          sums,
-          pivot,
+          raw,
+          centred_sums,
+          x.memory,
           launch.in<float>(N::kGamma),
           launch.in<float>(N::kBeta),
           launch.in<float>(N::kMeanSum),

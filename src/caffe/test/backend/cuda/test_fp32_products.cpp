@@ -129,6 +129,21 @@ const OperandCase kOperandCases[] = {
          return t == kWeights ? 1 : (n % 2 == 0) == (t == kX) ? 1e10 : 1e-10;
        });
      }},
+    {"LargePixelMeetsSmallGradient",
+     [](int k) {
+       int place = 0;
+       return Scaled(k, [&](int t, int64_t, int64_t) {
+         return t == kWeights || (place++ % 2 == 0) == (t == kX) ? 1 : 1e-7;
+       });
+     }},
+    {"RareLargeGradientsMeetZeros",
+     [](int k) {
+       int place = 0;
+       return Scaled(k, [&](int t, int64_t, int64_t) {
+         const bool rare = t != kWeights && place++ % kSide == 0;
+         return t == kX && rare ? 0 : t == kDy && !rare ? 1e-7 : 1;
+       });
+     }},
     {"WeightsSelectChannels",
      [](int k) {
        return Scaled(k, [](int t, int64_t n, int64_t c) {

@@ -1,6 +1,9 @@
 // An fp32 number as the sum of two fp16 ones, times a power of two, its unit. That takes the
 // largest magnitude among some terms of a product to between 2^14 and 2^15. Terms down to 2^-17 of
 // the largest keep 22 bits or more, and those below 2^-39 of it are flushed to 0.
+//
+// A right factor may be *lifted*: its low parts are then stored kLift times as large, and meet the
+// left's high parts made that much smaller. That moves its two limits to 2^-28 and 2^-50.
 #pragma once
 
 #include "caffe/backend/cuda/hopper/ring.cuh"
@@ -10,6 +13,8 @@ namespace caffe::core::cuda::hopper::fp32 {
 
 /// A box of floats has 64 rows of kRun.
 inline constexpr int kRun = 32, kRowBytes = 128, kRunBytes = kBox * kRowBytes;
+
+inline constexpr float kLift = 0x1p11F;
 
 /// Of the terms that kLanes neighbouring lanes hold. It passes over NaN.
 template <int kLanes, int kCount>
@@ -33,18 +38,21 @@ struct Scale {
     unit = largest > 0 ? __int_as_float(exponent - (14 << 23)) : 0;
   }
 
+  /// Whether any term but 0 is less than so many units.
   template <int kCount>
-  __device__ bool Flushes(const float (&terms)[kCount]) const {
+  __device__ bool AnyBelow(float units, const float (&terms)[kCount]) const {
     unsigned least = ~0U;  // Twice the bits of the least magnitude but 0, less one.
 #pragma unroll
     for (const float term : terms) least = min(least, 2 * __float_as_uint(term) - 1);
-    return __uint_as_float(least / 2) * factor < 0x1p-24F;
+    return __uint_as_float(least / 2) * factor < units;
   }
 
-  __device__ void Split(float first, float second, uint32_t& high, uint32_t& low) const {
+  __device__ void Split(float first, float second, uint32_t& high, uint32_t& low,
+                        float lift = 1) const {
     const Pack<__half, 2> rounded = Narrow<__half>({first * factor, second * factor});
     high = rounded.pairs[0];
-    low = Narrow<__half>({fmaf(first, factor, -rounded[0]), fmaf(second, factor, -rounded[1])})
+    low = Narrow<__half>(
+              {fmaf(first, factor, -rounded[0]) * lift, fmaf(second, factor, -rounded[1]) * lift})
               .pairs[0];
   }
 
@@ -89,13 +97,14 @@ struct RightColumns {
 
   /// Leaves K-major halves: eight columns' high parts, then their low ones. The columns are
   /// permuted so that each thread of a product gets eight neighbours.
-  __device__ void Write(const float (&terms)[kBox], const Scale& scale) const {
+  __device__ void Write(const float (&terms)[kBox], const Scale& scale, float lift = 1) const {
 #pragma unroll
     for (int term = 0; term < kBox; term += 8) {
       Pack<__half, 8> high, low;
 #pragma unroll
       for (int i = 0; i < 4; ++i)
-        scale.Split(terms[term + 2 * i], terms[term + 2 * i + 1], high.pairs[i], low.pairs[i]);
+        scale.Split(terms[term + 2 * i], terms[term + 2 * i + 1], high.pairs[i], low.pairs[i],
+                    lift);
       unsigned char* to = memory + eight() * 2048 + row() * kRowBytes + (term * 2 ^ row() * 16);
       *reinterpret_cast<Pack<__half, 8>*>(to) = high;
       *reinterpret_cast<Pack<__half, 8>*>(to + 1024) = low;

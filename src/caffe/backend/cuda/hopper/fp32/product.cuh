@@ -21,7 +21,8 @@ constexpr int ProductThreads(bool presplit) {
 ///     Load(tile, next)     for each step calls next(step, load_left, load_right); both take the
 ///                          address and the barrier
 ///     LoadHalves(step, address, barrier), with kPresplit
-///     kSparse              whether results are often exactly 0
+///     kSparse              whether the right factor has rare large terms among zeros and tiny
+///                          ones, so that results are often small. It is then lifted
 ///     Finisher(job)        with Begin(tile), Finish(tile, results) and End()
 template <typename Tile, Major kLeftMajor, Major kRightMajor, bool kPresplit, typename Job>
 class Block {
@@ -46,9 +47,9 @@ class Block {
     } else {
       if constexpr (kPresplit || kWide) ShrinkRegisters<32>();
       const bool loads = threadIdx.x == kBlockSize - 32;
-      if (loads) kPresplit ? LoadAhead() : LoadFloats();
+      if (loads) Load<kPresplit>();
       __syncwarp();
-      if (AnyInBlock(false) && loads) LoadFloats();
+      if (AnyInBlock(false) && loads) Load</*kHalves=*/false>();
     }
   }
 
@@ -56,8 +57,9 @@ class Block {
   using Sum = TileSum<Tile, kLeftMajor, kRightMajor>;
   static constexpr int kBlockSize = ProductThreads<Tile>(kPresplit);
 
-  /// Flushing makes a sum 0 only if it takes all of its terms, so a few steps tell.
-  __device__ static bool LooksForFlushes(int step) { return Job::kSparse && step % 8 == 0; }
+  /// Small terms spoil sums only where there are many of them, so a few steps tell.
+  static constexpr int kSampleEvery = 8;
+  __device__ static bool Samples(int step) { return Job::kSparse && step % kSampleEvery == 0; }
 
   __device__ static bool AnyInBlock(bool mine) {
     int any;
@@ -77,47 +79,28 @@ class Block {
   __device__ unsigned char* stage() const {
     return SwizzledMemory() + ring_.stage * Tile::kStageBytes;
   }
-  __device__ void Expect(int bytes) const {
-    ring_.empty().Wait(ring_.parity ^ 1);
-    ring_.full().ArriveExpecting(bytes);
-  }
   __device__ void FreeStage() {
     __syncwarp();
     Free(ring_.empty());
     ring_.Advance();
   }
 
-  __device__ void LoadFloats() {
+  template <bool kHalves>
+  __device__ void Load() {
 #pragma unroll 1
     for (int tile = 0; tile < job_.tiles(); ++tile) {
-      job_.Load(tile, [&](int /*step*/, auto load_left, auto load_right) {
-        Expect(Tile::kLeftBytes + Tile::kRightBytes);
+      job_.Load(tile, [&](int step, auto load_left, auto load_right) {
+        ring_.empty().Wait(ring_.parity ^ 1);
+        ring_.full().ArriveExpecting(Tile::kLeftBytes +
+                                     (kHalves ? Tile::kSplitBytes : Tile::kRightBytes));
         load_left(ring_.address(), ring_.full());
-        load_right(ring_.address() + Tile::kLeftBytes, ring_.full());
+        if constexpr (kHalves) {
+          job_.LoadHalves(step, ring_.address() + Tile::kLeftBytes, ring_.full());
+        } else {
+          load_right(ring_.address() + Tile::kLeftBytes, ring_.full());
+        }
         ring_.Advance();
       });
-    }
-  }
-
-  /// A stage gets one step's halves, and the left factor of the next.
-  __device__ void LoadAhead() {
-    if constexpr (kPresplit) {
-      int before = -1;
-      const auto fill = [&](int left_bytes) {
-        Expect(left_bytes + (before >= 0 ? Tile::kSplitBytes : 0));
-        if (before >= 0) job_.LoadHalves(before, ring_.address() + Tile::kLeftBytes, ring_.full());
-      };
-#pragma unroll 1
-      for (int tile = 0; tile < job_.tiles(); ++tile) {
-        job_.Load(tile, [&](int step, auto load_left, auto /*load_right*/) {
-          fill(Tile::kLeftBytes);
-          load_left(ring_.address(), ring_.full());
-          ring_.Advance();
-          before = step;
-        });
-      }
-      fill(0);
-      ring_.Advance();
     }
   }
 
@@ -135,8 +118,8 @@ class Block {
         right.Read(terms);
         const float old_unit = Scale(largest).unit;
         const Scale scale(largest = fmaxf(largest, LargestMagnitude<1>(terms)));
-        if (LooksForFlushes(step)) flushed |= __any_sync(~0U, scale.Flushes(terms));
-        right.Write(terms, scale);
+        if (Samples(step)) flushed |= __any_sync(~0U, scale.AnyBelow(0x1p-24F / kLift, terms));
+        right.Write(terms, scale, Job::kSparse ? kLift : 1);
         auto& columns = Tile::ColumnsOf(stage());
         columns.units[column] = scale.unit;
         columns.ratios[column] = old_unit * scale.factor;
@@ -149,70 +132,43 @@ class Block {
     }
   }
 
-  /// Splits the next step's left factor while this one's products run. Only the first wait can
-  /// block; the others' branches keep ptxas from moving the splitting behind the products.
-  __device__ void StepAhead(Sum& sum, typename Sum::Left& left) const {
-    typename Sum::Left next;
-    ring_.full().Wait(ring_.parity);
-#pragma unroll
-    for (int third = 0; third < 3; ++third) {
-      sum.Start(third, left, stage());
-      third == 0 ? next.Read(stage()) : next.Split(third - 1);
-      ring_.full().Wait(ring_.parity);
-    }
-    sum.Drain(left);
-    left.Take(next);
-  }
-
-  /// Returns whether a term was flushed.
+  /// Returns whether it has sampled a left term that loses bits.
   __device__ bool Step(Sum& sum, int step) const {
     typename Sum::Left left;
     ring_.full().Wait(ring_.parity);
     left.Read(stage());
-    const bool flushed = LooksForFlushes(step) && (left.scales[0].Flushes(left.terms[0]) |
-                                                   left.scales[1].Flushes(left.terms[1]));
-    left.Split(0);
-    left.Split(1);
-    Split(ring_.stage).Wait(ring_.parity);
-#pragma unroll
-    for (int third = 0; third < 3; ++third) sum.Start(third, left, stage());
-    sum.Rescale(Tile::ColumnsOf(stage()));
+    const bool lossy = Samples(step) && (left.scales[0].AnyBelow(0x1p-3F, left.terms[0]) |
+                                         left.scales[1].AnyBelow(0x1p-3F, left.terms[1]));
+    left.Split();
+    if constexpr (!kPresplit) Split(ring_.stage).Wait(ring_.parity);
+    sum.template Start<Job::kSparse>(left, stage());
+    if constexpr (!kPresplit) sum.Rescale(Tile::ColumnsOf(stage()));
     sum.Drain(left);
-    return flushed;
+    return lossy;
   }
 
   /// Returns whether any result is doubtful.
   __device__ bool MultiplyHalves() {
     typename Job::Finisher finisher(job_);
-    typename Sum::Left ahead;
-    if constexpr (kPresplit) {
-      ring_.full().Wait(ring_.parity);
-      ahead.Read(stage());
-      ahead.Split(0);
-      ahead.Split(1);
-      FreeStage();
-    }
     bool doubtful = false;
     const int steps = job_.steps();
 #pragma unroll 1
     for (int tile = 0; tile < job_.tiles(); ++tile) {
       Sum sum;
-      bool flushed = !Job::kSparse;
+      int lossy_steps = 0;
       finisher.Begin(tile);
 #pragma unroll 1
       for (int step = 0; step < steps; ++step) {
-        if constexpr (kPresplit) {
-          StepAhead(sum, ahead);
-        } else {
-          flushed |= Step(sum, step);
-        }
+        lossy_steps += Step(sum, step);
         if (step + 1 < steps) FreeStage();
       }
       if (steps > 0) {
         const auto& columns = Tile::ColumnsOf(stage());
-        if (Job::kSparse)
-          flushed = __any_sync(~0U, flushed || columns.flushed[threadIdx.x % Tile::kRuns]);
-        doubtful |= sum.Finish(columns.units, flushed);
+        const bool lossy = !Job::kSparse || 4 * kSampleEvery * lossy_steps > steps;
+        const bool flushed =
+            Job::kSparse && __any_sync(~0U, columns.flushed[threadIdx.x % Tile::kRuns]);
+        doubtful |=
+            sum.Finish(columns.units, lossy ? 0x1p-16F : 0x1p-16F / kLift, lossy || flushed);
         FreeStage();
       }
       finisher.Finish(tile, sum.results);

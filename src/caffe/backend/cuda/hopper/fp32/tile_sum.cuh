@@ -79,26 +79,14 @@ struct LeftRows {
     for (int h = 0; h < 2; ++h) scales[h] = Scale(LargestMagnitude<4>(terms[h]));
   }
 
-  __device__ void Split(int h) {
-#pragma unroll
-    for (int pair = 0; pair < 8; ++pair) {
-      uint32_t &first = high[pair / 2][pair % 2 * 2 + h], &rest = low[pair / 2][pair % 2 * 2 + h];
-      scales[h].Split(terms[h][2 * pair], terms[h][2 * pair + 1], first, rest);
-      asm volatile("" : "+r"(first), "+r"(rest));  // Keeps this in its place among the products.
-    }
-  }
-
-  /// ptxas serialises products if their registers are written while any runs, which is what it
-  /// would make of a plain copy. So this adds a 0 that it cannot see through.
-  __device__ void Take(const LeftRows& next) {
-    const uint32_t zero = blockDim.y - 1;
+  __device__ void Split() {
 #pragma unroll
     for (int at = 0; at < 16; ++at) {
-      high[at / 4][at % 4] = next.high[at / 4][at % 4] + zero;
-      low[at / 4][at % 4] = next.low[at / 4][at % 4] + zero;
-      asm volatile("" : "+r"(high[at / 4][at % 4]), "+r"(low[at / 4][at % 4]));
+      const int h = at / 8, pair = at % 8;
+      uint32_t &first = high[pair / 2][pair % 2 * 2 + h], &rest = low[pair / 2][pair % 2 * 2 + h];
+      scales[h].Split(terms[h][2 * pair], terms[h][2 * pair + 1], first, rest);
+      asm volatile("" : "+r"(first), "+r"(rest));  // Keeps this before the products.
     }
-    scales[0] = next.scales[0], scales[1] = next.scales[1];
   }
 
   float terms[2][16];
@@ -111,17 +99,26 @@ class TileSum {
  public:
   using Left = LeftRows<Tile, kLeftMajor>;
 
-  /// Starts one third of a step's products. The small ones come first, while truncation costs them
-  /// little.
-  __device__ void Start(int third, const Left& left, const unsigned char* stage) {
+  /// The small products come first, while truncation costs them little.
+  template <bool kLifted>
+  __device__ void Start(const Left& left, const unsigned char* stage) {
     const uint32_t right = SharedAddress(stage + Tile::kLeftBytes);
+    uint32_t lowered[4][4];
+#pragma unroll
+    for (int at = 0; at < 16; ++at) {
+      uint32_t& pair = lowered[at / 4][at % 4] = left.high[at / 4][at % 4];
+      constexpr uint32_t kOneOverLift = 0x10001000;
+      if constexpr (kLifted) asm volatile("mul.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(kOneOverLift));
+    }
+    const uint32_t(*const thirds[])[4] = {left.low, lowered, left.high};
     BeginProducts();
 #pragma unroll
-    for (int part = 0; part < 4; ++part) {
-      StartProduct<__half, Major::kK>(step_, third == 0 ? left.low[part] : left.high[part],
-                                      RightHalves(right, third == 1, part), third + part > 0);
+    for (int at = 0; at < 12; ++at) {
+      const int third = at / 4, part = at % 4;
+      StartProduct<__half, Major::kK>(step_, thirds[third][part],
+                                      RightHalves(right, third == 1, part), at > 0);
     }
-    if (third == 2) CommitProducts();
+    CommitProducts();
   }
 
   /// Until Finish, the results are in their columns' units.
@@ -148,11 +145,11 @@ class TileSum {
   }
 
   /// Returns whether the warp's results cannot be trusted: a term is infinite, or so large that
-  /// draining may overflow; or more results than chance explains are under 2^-16 of the largest
-  /// terms' product. A 0 counts as such only if terms may have been `flushed`.
-  __device__ bool Finish(const float* column_units, bool flushed) {
+  /// draining may overflow; or more results than chance explains are under that `share` of the
+  /// largest terms' product. A 0 counts as such only if terms may have been `flushed`.
+  __device__ bool Finish(const float* column_units, float share, bool flushed) {
     constexpr int kBeyondChance = 8;
-    const float bounds[2] = {row_units_[0] * 0x1p13F, row_units_[1] * 0x1p13F};
+    const float bounds[2] = {row_units_[0] * (0x1p29F * share), row_units_[1] * (0x1p29F * share)};
     float least[2] = {bounds[0], bounds[1]}, largest = fmaxf(row_units_[0], row_units_[1]);
 #pragma unroll
     for (int at = 0; at < 16 * Tile::kRuns; ++at)

@@ -18,7 +18,7 @@ struct GradShape {
 
 template <typename Tile>
 struct GradJob {
-  /// A rare input may never meet an output's gradient.
+  /// So are gradients behind ReLUs, max pools and LRNs.
   static constexpr bool kSparse = true;
 
   struct Finisher {
