@@ -1,12 +1,17 @@
 #include "caffe/layers/common_lowering.hpp"
 #include "caffe/layers/euclidean_loss_layer.hpp"
-#include "caffe/ops/loss/loss.hpp"
 
 namespace caffe {
 
 static void LowerEuclideanLoss(core::Lowering& layer) {
-  const int64_t items = std::max<int64_t>(PairedItems(layer)[0], 1);
-  EmitLoss(layer, core::EuclideanLoss{static_cast<double>(items)});
+  const auto items = static_cast<double>(std::max<int64_t>(PairedItems(layer)[0], 1));
+  const core::Shape shape = layer.BottomShape();
+  const Expr difference =
+      BottomElements(layer) - ElementsOf(layer, layer.Reshaped(layer.Bottom(1), shape));
+  auto [op, inputs] = core::Region::Of(
+      core::Extent::Of(shape),
+      {{difference * difference * (0.5 / items), {}, /*summed=*/true, /*narrows=*/false}});
+  layer.SetTop(0, layer.Emit(std::move(op), std::move(inputs), {}));
 }
 
 REGISTER_OP_LAYER_CLASS(EuclideanLoss, LowerEuclideanLoss);

@@ -12,16 +12,6 @@ namespace caffe::core {
 /// Probabilities are raised to this before they are divided by, or their logarithm is taken.
 inline constexpr float kLeastProbability = 1e-20F;
 
-/// a, b -> the sum of (a - b)^2, over 2 * `divisor`. Grad: dloss, a, b -> da?, db?.
-struct EuclideanLoss {
-  static constexpr std::string_view kName = "EuclideanLoss";
-  double divisor;
-
-  void Differentiate(Tape& tape) const {
-    tape.Emit(Grad<EuclideanLoss>{*this}, {tape.dy(), tape.in(0), tape.in(1)}, {0, 1});
-  }
-};
-
 /// scores (samples x classes), labels -> the mean over samples of the sum over classes of
 /// max(0, 1 - s * score), where s is 1 for the label's class and -1 for the others.
 /// Grad: dloss, scores, labels -> dscores.

@@ -9,19 +9,6 @@
 namespace caffe::core::cpu {
 namespace {
 
-Kernel MakeEuclideanLoss(const EuclideanLoss& op, const Target&, const Signature& signature) {
-  const RowSums sums(1, signature.in[0].shape.count());
-  const auto run = [op, sums](const Launch& launch) {
-    const auto *a = launch.in<float>(0), *b = launch.in<float>(1);
-    sums.Run(
-        launch.workspace, [=](int64_t i) { return (a[i] - b[i]) * (a[i] - b[i]); },
-        [&](int64_t, double sum) {
-          *launch.out<float>() = static_cast<float>(sum / (2 * op.divisor));
-        });
-  };
-  return {run, sums.workspace_bytes(), IsaName()};
-}
-
 // Gives SigmoidLoss::Counts without a branch. No target equals NaN.
 auto CountingRule(const SigmoidLoss& op) {
   return [ignored = op.labels.has_ignored ? static_cast<double>(op.labels.ignored) : NAN](
@@ -73,7 +60,6 @@ constexpr auto kChoosePlainLoss = [](const auto&, const Target&, Signature& sign
 };
 
 const bool kLossesProvided =
-    Provide<EuclideanLoss>(Backend::kCpu, kChoosePlainLoss, MakeEuclideanLoss) &&
     Provide<SigmoidLoss>(Backend::kCpu, kChoosePlainLoss, MakeSigmoidLoss) &&
     Provide<Grad<SigmoidLoss>>(Backend::kCpu, kChoosePlainLoss, MakeSigmoidLossGrad);
 

@@ -36,35 +36,6 @@ CAFFE_HOST_DEVICE T FloorProbability(T probability) {
   return probability < kLeastProbability ? T(kLeastProbability) : probability;
 }
 
-template <typename T>
-void RunEuclideanLoss(const EuclideanLoss& op, const Signature& operands, const Launch& launch) {
-  const T* a = launch.in<T>(0);
-  const T* b = launch.in<T>(1);
-  SumEachLong(
-      launch, 1, operands.in[0].shape.count(),
-      [=] CAFFE_HOST_DEVICE(int64_t, int64_t i) { return (a[i] - b[i]) * (a[i] - b[i]); },
-      StoreQuotient<T>{launch.out<T>(), 2 * op.divisor});
-}
-
-template <typename T>
-void RunEuclideanLossGrad(const Grad<EuclideanLoss>& op, const Signature& operands,
-                          const Launch& launch) {
-  const T* dloss = launch.in<T>(0);
-  const T* a = launch.in<T>(1);
-  const T* b = launch.in<T>(2);
-  T* da = launch.out<T>(0);
-  T* db = launch.out<T>(1);
-  const auto divisor = static_cast<T>(op.forward.divisor);
-  ForEachRun(launch, 1, operands.in[1].shape.count(),
-             [=] CAFFE_HOST_DEVICE(int64_t, int64_t from, int64_t to) {
-               const T factor = *dloss / divisor;
-               for (int64_t i = from; i < to; ++i) {
-                 if (da != nullptr) da[i] = factor * (a[i] - b[i]);
-                 if (db != nullptr) db[i] = factor * (b[i] - a[i]);
-               }
-             });
-}
-
 /// Which way the loss wants score `i`: 1 for up, -1 for down, and 0 if its label is bad.
 template <typename T>
 CAFFE_HOST_DEVICE T HingeSide(const T* labels, int64_t i, int64_t classes, LabelFault* fault) {
@@ -268,8 +239,6 @@ void RunContrastiveLossGrad(const Grad<ContrastiveLoss>& grad, const Signature&,
 }
 
 [[maybe_unused]] static const bool kLossKernels[] = {
-    Register<EuclideanLoss>(RunEuclideanLoss<float>, RunEuclideanLoss<double>, PartialSums),
-    Register<Grad<EuclideanLoss>>(RunEuclideanLossGrad<float>, RunEuclideanLossGrad<double>),
     Register<HingeLoss>(RunHingeLoss<float>, RunHingeLoss<double>, PartialSums),
     Register<Grad<HingeLoss>>(RunHingeLossGrad<float>, RunHingeLossGrad<double>),
     Register<LogLoss>(RunLogLoss<float>, RunLogLoss<double>),

@@ -244,7 +244,6 @@ TEST(OneDnnLosses, MatchTheReferenceOverSeveralPieces) {
   const Shape shape = {3, 5, 61, 47};
   const TestTensor x = NormalTensor(shape, 0, 20), targets = NormalTensor(shape),
                    one = ResultOf({});
-  ExpectLikeReference(EuclideanLoss{3}, 1, {x, targets}, {one});
   for (const bool ignores : {false, true}) {
     const SigmoidLoss loss{{ignores, -1}, {true, 1}};
     const KernelRun run = ExpectLikeReference(loss, 1, {x, targets}, {one, one});
