@@ -13,7 +13,7 @@
 namespace caffe::core::cuda {
 namespace {
 
-constexpr int kImages = 8, kInputs = 72, kOutputs = 136, kSide = 9;
+constexpr int kSamples = 8, kInputs = 72, kOutputs = 136, kSide = 9;
 
 /// x, the weights and dy, of which each direction takes two and gives one like the third.
 using Operands = std::array<vector<float>, 3>;
@@ -21,7 +21,7 @@ enum Role { kX, kWeights, kDy };
 
 Shape ShapeOf(int operand, int kernel) {
   if (operand == kWeights) return {kOutputs, kInputs, kernel, kernel};
-  return {kImages, operand == kX ? kInputs : kOutputs, kSide, kSide};
+  return {kSamples, operand == kX ? kInputs : kOutputs, kSide, kSide};
 }
 
 /// Normal values, each times `factor(operand, its index along axis 0, and along axis 1)`.
@@ -55,7 +55,7 @@ Operands FromTraining(int kernel) {
   Caffe::set_random_seed(1);
   TestNet net(
       ParseNet(Text("layer { type: 'Input' top: 'x' top: 'label' input_param { shape { dim: [",
-                    kImages, ", 1, ", kSide, ", ", kSide, "] } shape { dim: ", kImages, " } } }",
+                    kSamples, ", 1, ", kSide, ", ", kSide, "] } shape { dim: ", kSamples, " } } }",
                     convolution("x", "a", kInputs, 3), convolution("a+", "b", kOutputs, kernel),
                     "layer { type: 'InnerProduct' bottom: 'b+' top: 'c' inner_product_param "
                     "{ num_output: 8 } } layer { type: 'SoftmaxWithLoss' bottom: 'c' bottom: "
@@ -68,8 +68,8 @@ Operands FromTraining(int kernel) {
   for (int step = 0; step < 300; ++step) {
     if (step > 0) net.With([](auto& each) { each.Update(); });
     Values images;
-    for (int image = 0; image < kImages; ++image) {
-      const double angle = image * std::numbers::pi / kImages, phase = 3 * normal(random);
+    for (int image = 0; image < kSamples; ++image) {
+      const double angle = image * std::numbers::pi / kSamples, phase = 3 * normal(random);
       for (int y = 0; y < kSide; ++y) {
         for (int x = 0; x < kSide; ++x)
           images.push_back(std::sin(x * std::cos(angle) + y * std::sin(angle) + phase) +
@@ -168,7 +168,7 @@ Values Product(const Operands& operands, int result, int kernel) {
     const int output = filter / (kInputs * kernel * kernel),
               input = filter / (kernel * kernel) % kInputs;
     const int down = filter / kernel % kernel - kernel / 2, across = filter % kernel - kernel / 2;
-    for (int place = 0; place < kImages * kSide * kSide; ++place) {
+    for (int place = 0; place < kSamples * kSide * kSide; ++place) {
       const int image = place / (kSide * kSide), y = place / kSide % kSide, x = place % kSide;
       if (y + down < 0 || y + down >= kSide || x + across < 0 || x + across >= kSide) continue;
       const int at[] = {((image * kInputs + input) * kSide + y + down) * kSide + x + across, filter,

@@ -97,8 +97,7 @@ TEST(GeneratedKernels, DepthwiseConvolutionsCompile) {
 
 TEST(GeneratedKernels, HopperEpiloguesCompile) {
   const ConvolutionProblem problem = HostingProblem();
-  ExpectCompiles({"caffe/backend/cuda/hopper/tiled.cuh",
-                  DepthwiseSource(problem, {.channels = 8}).code,
+  ExpectCompiles({"caffe/backend/cuda/hopper/tiled.cuh", DepthwiseSource(problem, {8, 1, 1}).code,
                   "hopper::TiledKernel<__nv_bfloat16, false, 2, Generated>"});
 }
 
