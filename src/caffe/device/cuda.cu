@@ -155,7 +155,9 @@ double Event::MillisecondsSince(const Event& start) const {
   return elapsed;
 }
 
-CapturedWork::CapturedWork(const std::function<void(Stream)>& enqueue) {
+/// Any thread that waits for the whole device spoils a capture, so this makes several `tries`.
+static Handle<cudaGraph_t, cudaGraphDestroy> Capture(const std::function<void(Stream)>& enqueue,
+                                                     int tries) {
   // The main stream cannot be captured. This one is urgent so that it outranks side lanes.
   const auto stream = MakeStream(/*urgent=*/true);
   Check(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeRelaxed));
@@ -165,14 +167,18 @@ CapturedWork::CapturedWork(const std::function<void(Stream)>& enqueue) {
   } catch (...) {
     failure = std::current_exception();
   }
-  cudaGraph_t raw_graph = nullptr;
-  const cudaError_t ended = cudaStreamEndCapture(stream.get(), &raw_graph);
-  const Handle<cudaGraph_t, cudaGraphDestroy> graph(raw_graph);
-  if (failure) {
-    static_cast<void>(cudaGetLastError());
-    std::rethrow_exception(failure);
-  }
+  cudaGraph_t raw = nullptr;
+  const cudaError_t ended = cudaStreamEndCapture(stream.get(), &raw);
+  Handle<cudaGraph_t, cudaGraphDestroy> graph(raw);
+  if (failure || ended != cudaSuccess) static_cast<void>(cudaGetLastError());
+  if (ended == cudaErrorStreamCaptureInvalidated && tries > 1) return Capture(enqueue, tries - 1);
+  if (failure) std::rethrow_exception(failure);
   Check(ended);
+  return graph;
+}
+
+CapturedWork::CapturedWork(const std::function<void(Stream)>& enqueue) {
+  const auto graph = Capture(enqueue, /*tries=*/8);
   cudaGraphExec_t raw = nullptr;
   Check(cudaGraphInstantiate(&raw, graph.get(), cudaGraphInstantiateFlagUseNodePriority));
   raw_ = OwnOnCurrentGpu<cudaGraphExecDestroy>(raw);

@@ -14,8 +14,7 @@ void Check(cublasStatus_t status, Caller caller = Caller()) {
 }
 
 cublasLtHandle_t CublasLt() {
-  return ThreadHandle<cublasLtHandle_t, cublasLtDestroy>(
-      [](auto* raw) { Check(cublasLtCreate(raw)); });
+  return ThreadHandle<cublasLtHandle_t>([](auto* raw) { Check(cublasLtCreate(raw)); });
 }
 
 using Layout = Handle<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;

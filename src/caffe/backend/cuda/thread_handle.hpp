@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <mutex>
 
 #include "caffe/device/cuda_check.hpp"
 #include "caffe/device/device.hpp"
@@ -8,16 +9,34 @@
 namespace caffe::core::cuda {
 
 /// The calling thread's handle to a library, for its current GPU. `create` fills in a new one.
-template <typename Raw, auto Destroy, typename Create>
+/// A thread that ends leaves its handles to later ones: destroying one waits for the whole device,
+/// which would spoil other threads' captures.
+template <typename Raw, typename Create>
 Raw ThreadHandle(Create create) {
-  thread_local std::map<int, Handle<Raw, Destroy>> by_gpu;
-  auto& handle = by_gpu[CurrentGpu()];
-  if (!handle) {
+  struct Spare {
+    std::mutex mutex;
+    std::multimap<int, Raw> by_gpu;
+  };
+  static auto* const spare = new Spare;  // Threads may end after static objects have.
+  struct Held {
+    ~Held() {
+      const std::scoped_lock lock(spare->mutex);
+      spare->by_gpu.merge(by_gpu);
+    }
+    std::map<int, Raw> by_gpu;
+  };
+  thread_local Held held;
+  const int gpu = CurrentGpu();
+  if (!held.by_gpu.contains(gpu)) {
+    const std::scoped_lock lock(spare->mutex);
+    held.by_gpu.insert(spare->by_gpu.extract(gpu));
+  }
+  if (!held.by_gpu.contains(gpu)) {
     Raw raw = nullptr;
     create(&raw);
-    handle.reset(raw);
+    held.by_gpu.emplace(gpu, raw);
   }
-  return handle.get();
+  return held.by_gpu.at(gpu);
 }
 
 }  // namespace caffe::core::cuda

@@ -24,8 +24,7 @@ cudnnHandle_t Cudnn(Stream stream = kMainStream) {
   // loaded once. Whether it may be missing is cuDNN's business.
   [[maybe_unused]] static void* const nvrtc =
       dlopen(Text("libnvrtc.so.", CUDART_VERSION / 1000).c_str(), RTLD_LAZY);
-  cudnnHandle_t handle =
-      ThreadHandle<cudnnHandle_t, cudnnDestroy>([](auto* raw) { Check(cudnnCreate(raw)); });
+  cudnnHandle_t handle = ThreadHandle<cudnnHandle_t>([](auto* raw) { Check(cudnnCreate(raw)); });
   Check(cudnnSetStream(handle, stream));
   return handle;
 }

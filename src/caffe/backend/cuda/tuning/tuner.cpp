@@ -4,6 +4,7 @@
 
 #include <limits>
 #include <map>
+#include <mutex>
 #include <set>
 #include <utility>
 
@@ -239,6 +240,12 @@ Kernel Tune(const std::string& problem, const Target& target, const Signature& s
       throw DeviceError("no GPU kernel of engine ", EngineName(target.policy.engine),
                         " can run this problem: ", key);
     }
+    // Two threads' nets may come to share it, and a library's kernel sets attributes as it runs.
+    kernel->run = [run = std::move(kernel->run),
+                   mutex = std::make_shared<std::mutex>()](const Launch& launch) {
+      const std::scoped_lock lock(*mutex);
+      run(launch);
+    };
     alive[place] = shared = std::make_shared<const Kernel>(std::move(*kernel));
   }
   Kernel borrowed = *shared;
