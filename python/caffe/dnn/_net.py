@@ -116,9 +116,8 @@ class Net:
         values = np.asarray(blob, np.float32)
         if np.any(mean):
             values = values - by_channel(mean, values.shape[1])
-        self._fed[name] = values * np.float32(
-            scalefactor
-        )  # Also a copy, as the caller may reuse it.
+        # The product is also a copy, as the caller may reuse the array.
+        self._fed[name] = values * np.float32(scalefactor)
 
     @overload
     def forward(self, outputName: str = "") -> Array: ...

@@ -1,8 +1,8 @@
 // The weight gradient sums over pixels, so both factors are MN-major. The sum is split (split-K)
 // among teams of blocks, each of which writes a whole partial gradient in fp32. A product with a
 // matrix of ones gives the sums of dy.
+#include "caffe/backend/cuda/hopper/grad_shape.cuh"
 #include "caffe/backend/cuda/hopper/kernels.hpp"
-#include "caffe/backend/cuda/hopper/pipeline.cuh"
 #include "caffe/backend/cuda/partials.hpp"
 
 namespace caffe::core::cuda::hopper {
@@ -12,16 +12,6 @@ constexpr int kOnesBytes = 1024;
 
 template <int kLeft, int kRight, bool kSums>
 using GradPipeline = Pipeline<kLeft, kRight, kSums ? kOnesBytes : 0>;
-
-struct GradShape {
-  Windows windows;
-  int outputs, taps;  ///< Of a group.
-  /// A block's number is (team, group, tile of outputs, tile of units).
-  Divisor unit_tiles, output_tiles, groups;
-  int teams, steps;
-  /// A team's floats: the gradient, then the sums.
-  int weight_count, pitch;
-};
 
 template <typename T, int kLeft, int kRight, bool kSums>
 __global__ void __launch_bounds__(kBlockThreads, kBlocksAtOnce)
@@ -121,31 +111,19 @@ int BestTeams(int64_t team_size, int64_t steps, int boxes, int64_t weights) {
 
 template <typename T, int kLeft, int kRight, bool kSums>
 Kernel WeightGradAs(const ConvolutionProblem& problem, const Operands& operands) {
-  const Windows windows(operands);
-  const int64_t unit_tiles = CeilDiv(windows.units, kRight);
-  const int64_t output_tiles = CeilDiv(operands.outputs, kLeft * kBox);
-  const int64_t team_size = unit_tiles * output_tiles * operands.groups;
-  const int64_t steps = CeilDiv(operands.places(), kBox);
-  const auto weight_count = static_cast<int>(problem.weights.shape.count());
-  const int teams = BestTeams(team_size, steps, kLeft * kRight, weight_count);
-  const GradShape shape{windows,
-                        operands.outputs,
-                        operands.taps(),
-                        Divisor(unit_tiles),
-                        Divisor(output_tiles),
-                        Divisor(operands.groups),
-                        teams,
-                        static_cast<int>(steps),
-                        weight_count,
-                        weight_count + (kSums ? operands.results : 0)};
+  GradShape shape(problem, operands, kRight, kLeft * kBox);
+  const int weight_count = shape.weight_count;
+  const int teams = shape.teams =
+      BestTeams(shape.team_size(), shape.steps, kLeft * kRight, weight_count);
+  if (kSums) shape.pitch += operands.results;
   const auto run = [=, dtype = problem.weights.dtype,
                     pitch = problem.y.layout.pitch](const Launch& launch) {
     auto* partials = static_cast<float*>(launch.workspace);
-    LaunchGrid(
-        WeightGradKernel<T, kLeft, kRight, kSums>,
-        {dim3(teams * team_size), kBlockThreads, GradPipeline<kLeft, kRight, kSums>::kSharedBytes},
-        launch.stream, operands.Image(launch.in(0), kBox),
-        operands.Result(launch.in(1), kBox, pitch), shape, partials);
+    LaunchGrid(WeightGradKernel<T, kLeft, kRight, kSums>,
+               {dim3(teams * shape.team_size()), kBlockThreads,
+                GradPipeline<kLeft, kRight, kSums>::kSharedBytes},
+               launch.stream, operands.Image(launch.in(0), kBox),
+               operands.Result(launch.in(1), kBox, pitch), shape, partials);
     SumPartials({partials, teams, weight_count, shape.pitch}, launch.out(), dtype, launch.stream);
     if (kSums) {
       SumPartials({partials + weight_count, teams, operands.results, shape.pitch}, launch.out(1),

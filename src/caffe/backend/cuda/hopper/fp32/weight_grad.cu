@@ -2,19 +2,12 @@
 // are outputs. The sum over pixels is split (split-K) among teams of blocks.
 #include "caffe/backend/cuda/hopper/fp32/kernels.hpp"
 #include "caffe/backend/cuda/hopper/fp32/product.cuh"
+#include "caffe/backend/cuda/hopper/grad_shape.cuh"
 #include "caffe/backend/cuda/partials.hpp"
 #include "caffe/error.hpp"
 
 namespace caffe::core::cuda::hopper::fp32 {
 namespace {
-
-struct GradShape {
-  Windows windows;
-  int outputs, taps;  ///< Of a group.
-  /// A block's number is (team, group, tile of outputs, tile of units).
-  Divisor unit_tiles, output_tiles, groups;
-  int teams, steps, weight_count;
-};
 
 template <typename Tile>
 struct GradJob {
@@ -109,26 +102,13 @@ int BestTeams(int64_t team_size, int64_t steps) {
 
 template <typename Tile>
 Kernel MakeWeightGrad(const ConvolutionProblem& p, const Operands& operands) {
-  const Windows windows(operands);
-  const int64_t unit_tiles = CeilDiv(windows.units, Tile::kGroups);
-  const int64_t output_tiles = CeilDiv(operands.outputs, Tile::kColumns);
-  const int64_t team_size = unit_tiles * output_tiles * operands.groups;
-  const auto steps = static_cast<int>(CeilDiv(operands.places(), kBox));
-  const auto weight_count = static_cast<int>(p.weights.shape.count());
-  const int teams = BestTeams(team_size, steps);
-  const GradShape shape{windows,
-                        operands.outputs,
-                        operands.taps(),
-                        Divisor(unit_tiles),
-                        Divisor(output_tiles),
-                        Divisor(operands.groups),
-                        teams,
-                        steps,
-                        weight_count};
+  GradShape shape(p, operands, Tile::kGroups, Tile::kColumns);
+  const int weight_count = shape.weight_count;
+  const int teams = shape.teams = BestTeams(shape.team_size(), shape.steps);
   const auto run = [=, pitch = p.y.layout.pitch](const Launch& launch) {
     auto* partials = static_cast<float*>(teams > 1 ? launch.workspace : launch.out());
     LaunchGrid(WeightGradKernel<Tile>,
-               {dim3(teams * team_size), ProductThreads<Tile>(false), Tile::kSharedBytes},
+               {dim3(teams * shape.team_size()), ProductThreads<Tile>(false), Tile::kSharedBytes},
                launch.stream, operands.Image(launch.in(0), kBox),
                operands.Result(launch.in(1), kBox, pitch), shape, partials);
     if (teams > 1)
