@@ -21,6 +21,8 @@ from ..program import Program, add_caffe_argument, numbers, write_solver
 
 # Makes so many calls, and returns the milliseconds of one.
 Way = Callable[[int], float]
+# Starts the name of a row that runs no net, and only makes the copies that some ways ask for.
+_COPIES = "Only "
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -82,12 +84,13 @@ def _training_ways(stack: ExitStack, program: Program, case: Case) -> dict[str, 
         for name, array in batch.items():
             fed.net.blobs[name].data[...] = array
 
-    ways = _from_cpp(
-        stack, program, [settings], "Solver::Step(n)", "Solver::Step(1)", "Net::ForwardBackward"
-    )
-    return {
-        "`caffe train`": lambda calls: program.train(case.prototxt, calls, 1)[0][0],
-        **ways,
+    def to_the_end(way: Way) -> Way:
+        """A step returns once its loss is known, and reading a weight waits for the rest."""
+        return _timed(lambda calls: (way(calls), weights.data))
+
+    weights = min((blobs[0] for blobs in solver.net.params.values()), key=lambda blob: blob.count)
+    spare = batch[nets.IMAGES].copy()
+    in_python = {
         "`solver.step(n)`": _timed(solver.step),
         "`solver.step(1)`, and the loss": _repeated(solver.step, lambda: loss.data),
         "`solver.step(1)`, and the scores": _repeated(reading.step, lambda: scores.data),
@@ -100,6 +103,14 @@ def _training_ways(stack: ExitStack, program: Program, case: Case) -> dict[str, 
             manual.net.backward,
             manual.apply_update,
         ),
+    }
+    return {
+        "`caffe train`": lambda calls: program.train(case.prototxt, calls, 1)[0][0],
+        **_from_cpp(
+            stack, program, [settings], "Solver::Step(n)", "Solver::Step(1)", "Net::ForwardBackward"
+        ),
+        **{name: to_the_end(way) for name, way in in_python.items()},
+        f"{_COPIES}NumPy's copy of `x`": _repeated(lambda: np.copyto(spare, batch[nets.IMAGES])),
     }
 
 
@@ -119,15 +130,20 @@ def _inference_ways(stack: ExitStack, program: Program, case: Case) -> dict[str,
         return _timed(lambda _: net.forward_all(None, **many))(calls)
 
     files = [case.prototxt, case.weights]
+    in_cpp = _from_cpp(
+        stack, program, files, "Net::Forward", "Predictor::Run", "caffe_predictor_run", "cudaMemcpy"
+    )
+    transfers = in_cpp.pop("`cudaMemcpy`")
     return {
         "`caffe time --inference`": command_line,
-        **_from_cpp(stack, program, files, "Net::Forward", "Predictor::Run", "caffe_predictor_run"),
+        **in_cpp,
         "`net.forward(data=x)`": _repeated(
             partial(net.forward, None, None, None, **{nets.IMAGES: images})
         ),
         "`data[...] = x`, `net.forward()`": _repeated(assign, net.forward),
         "`net(x)`": _repeated(lambda: net(images)),
         "`net.forward_all`": forward_all,
+        **({} if case.gpu is None else {f"{_COPIES}`cudaMemcpy` of `x` and the scores": transfers}),
     }
 
 
@@ -140,14 +156,16 @@ def _measure(ways: dict[str, Way], rounds: int) -> dict[str, float]:
     return {name: min(turn[name] for turn in turns) for name in ways}
 
 
+def _cell(way: str, times: dict[str, float]) -> str:
+    fastest = min(time for name, time in times.items() if not name.startswith(_COPIES))
+    more = "" if way.startswith(_COPIES) else f" (+{times[way] / fastest - 1:.0%})"
+    return f"{times[way]:.3g}{more}"
+
+
 def _print_table(job: str, columns: dict[str, dict[str, float]]) -> None:
     print(f"| {job.capitalize()}, ms | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
     for way in next(iter(columns.values())):
-        cells = (
-            f"{times[way]:.3g} (+{times[way] / min(times.values()) - 1:.0%})"
-            for times in columns.values()
-        )
-        print(f"| {way} | {' | '.join(cells)} |")
+        print(f"| {way} | {' | '.join(_cell(way, times) for times in columns.values())} |")
     print(flush=True)
 
 

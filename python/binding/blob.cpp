@@ -30,7 +30,7 @@ bool Assign(const BlobRef& blob, bool diff, const py::array& values) {
   }
   const void* const memory = values.data();
   // A view on the host must show the values.
-  if (desc.bytes() >= core::Uploader::kLeastBytes && Caffe::mode() == Caffe::GPU &&
+  if (desc.bytes() > core::Storage::kTinyBytes && Caffe::mode() == Caffe::GPU &&
       !storage.writable_by_user(core::Device::kCpu) &&
       (storage.gpu() < 0 || storage.gpu() == core::CurrentGpu())) {
     const py::gil_scoped_release no_gil;

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <span>
 
 #include "caffe/device/device.hpp"
 #include "caffe/error.hpp"
@@ -49,6 +50,15 @@ class Buffer {
 void CopyBytes(Device device, void* to, const void* from, size_t bytes,
                Stream stream = kMainStream);
 void ZeroBytes(Device device, void* to, size_t bytes, Stream stream = kMainStream);
+
+struct ByteCopy {
+  void* to;
+  const void* from;
+  size_t bytes;
+};
+/// Copies between memory that the current GPU can address, in any order, on the main stream. One
+/// kernel makes many of them, which takes far less time than a transfer for each.
+void CopyOnGpu(std::span<const ByteCopy> copies);
 
 /// Host to GPU, in the order of `stream`. Pinned memory must stay unchanged until that is done;
 /// other memory has been read on return.

@@ -4,6 +4,7 @@
 #ifdef CPU_ONLY
 
 #include "caffe/device/gpu_memory.hpp"
+#include "caffe/device/memory.hpp"
 #include "caffe/device/on_gpu.hpp"
 #include "caffe/device/stamp.hpp"
 #include "caffe/error.hpp"
@@ -36,6 +37,8 @@ double Event::MillisecondsSince(const Event&) const { RefuseGpu(); }
 
 CapturedWork::CapturedWork(const std::function<void(Stream)>&) { RefuseGpu(); }
 void CapturedWork::Launch(Stream) const { RefuseGpu(); }
+
+void CopyOnGpu(std::span<const ByteCopy>) { RefuseGpu(); }
 
 std::shared_ptr<void> gpu::Allocate(size_t) { RefuseGpu(); }
 std::shared_ptr<void> gpu::AllocatePinned(size_t) { RefuseGpu(); }

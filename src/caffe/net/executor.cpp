@@ -197,24 +197,14 @@ void Executor::ForwardStage(Stage& stage, bool save) {
 void Executor::Forward(int first, int last, bool lean, uint64_t key) {
   if (first > last) return;
   BeginForward(first, last, lean);
-  // A backward pass that a user starts reads the blobs, and may follow edits of any of them. All
-  // tops of a layer that is called by itself are wanted.
-  const bool whole = expect_backward_ || context_.lone;
+  // Outside training, whoever runs backward mostly does so to look at blobs and diffs. All tops of
+  // a layer that is called by itself are wanted.
+  const bool whole = (expect_backward_ && !trains_) || context_.lone;
   const Keeps keeps = lean ? Keeps::kPinned : whole ? Keeps::kAll : Keeps::kOnDemand;
   for (int layer = first; layer <= last; layer = stages_->Of(layer).last + 1) {
     Stage& stage = stages_->Of(layer);
     stage.record->pass = {++clock_, key, keeps};
     WithMemoryAdvice(expect_backward_, [&] { ForwardStage(stage, expect_backward_); });
-  }
-}
-
-void Executor::SaveDeferredBlobs() {
-  for (int layer = first_backward_; layer <= context_.last_layer();) {
-    const std::shared_ptr<ForwardRecord> record = stages_->Of(layer).record;
-    layer = stages_->Of(layer).last + 1;
-    if (record->SaveDeferred(context_)) continue;
-    stages_->CutEverywhere(record->first, record->last);  // As after an edit, but just this once.
-    merge_stages_ = true;
   }
 }
 
@@ -259,7 +249,6 @@ void Executor::Backward(int last, int first) {
   RequireRange(first, last);
   expect_backward_ = true;
   if (last < first_backward_) return;
-  SaveDeferredBlobs();
   CutForBackward(last + 1);
   // The layers before first_backward_ do nothing, so leaving them out needs no cut.
   if (first > first_backward_) CutForBackward(first);
@@ -282,10 +271,11 @@ void Executor::RunLayers(const Pass& pass) {
     const bool rest_is_here = stage.last == last && !(pass.backward && first_backward_ < layer);
     if (stage.section && rest_is_here) {
       stage.record->pass.stream = pass.stream;
-      return stage.section->Run(*stage.record, pass.backward, TailOf(pass));
+      return stage.section->Run(*stage.record, pass.backward, pass.after_forward, TailOf(pass));
     }
     ForwardStage(stage, pass.backward);
   }
+  if (pass.after_forward) pass.after_forward();
   if (pass.backward) BackwardStages(last, 0, /*after_edits=*/false);
   RunTail(pass);
 }

@@ -24,6 +24,8 @@ struct Pass {
   bool backward = false;
   /// Keys the random numbers that ops draw.
   uint64_t key = 0;
+  /// If set, is called once the forward pass has been enqueued, which is then a launch of its own.
+  std::function<void()> after_forward;
   /// Runs last, such as a solver's update; where possible in the same CUDA graph.
   Work* then = nullptr;
   /// If not null, averages the gradients over ranks before `then` runs.
@@ -70,6 +72,8 @@ class Executor {
   /// Before the first pass. Passes that run both ways keep few activations, and compute the others
   /// again.
   void CheckpointActivations() { context_.checkpoints = true; }
+  /// Says that its backward passes are for the weights' sake, so that blobs are left on demand.
+  void set_trains() { trains_ = true; }
   /// Runs on these streams and workspaces, and not on those of the calling thread.
   void set_lanes(Lanes* lanes) { context_.lanes = lanes; }
   /// Before the first pass. Compiles with these optional passes, whatever suits the target.
@@ -98,7 +102,6 @@ class Executor {
   void RequireRange(int first, int last) const;
   void BeginForward(int first, int last, bool lean);
   void ForwardStage(Stage& stage, bool save);
-  void SaveDeferredBlobs();
   void CutForBackward(int layer);
   void BackwardStages(int last, int first, bool after_edits);
   void RunLayers(const Pass& pass);
@@ -113,6 +116,7 @@ class Executor {
   std::unique_ptr<Stages> stages_;
   RunOptions options_;
   bool expect_backward_;
+  bool trains_ = false;
   int first_backward_ = 0;     // The first layer that needs a backward pass.
   bool merge_stages_ = false;  // Whether the next whole forward pass undoes the cuts.
   uint64_t clock_ = 0;         // The time of the latest ForwardRecord.

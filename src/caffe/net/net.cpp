@@ -182,6 +182,7 @@ void Net<Dtype>::Run(const core::Pass& pass) {
   Configure();
   if (!layer_by_layer()) return executor_->Run(pass);
   RunForward(0, last_layer(), /*lean=*/false, pass.key);
+  if (pass.after_forward) pass.after_forward();
   if (pass.backward) Backward();
   executor_->RunTail(pass);
 }

@@ -71,12 +71,20 @@ class PredictorWorker {
     const void* const result = storage.Read(device_, written);
     const Stream stream = stream_.get();
     order_.Follow(stream, kMainStream);
-    if (!to_gpu) converted_.Reserve(device_, plain.bytes());
-    ConvertTensor(device_, written, result, written.Plain(DType::kF32),
-                  to_gpu ? values : converted_.data(), /*accumulate=*/false, stream);
-    if (to_gpu) return;
+    const auto convert = [&](void* to) {
+      ConvertTensor(device_, written, result, written.Plain(DType::kF32), to, /*accumulate=*/false,
+                    stream);
+    };
+    if (to_gpu) return convert(values);
     if (pinned_.size() < plain.bytes()) pinned_ = Buffer::Pinned(plain.bytes());
-    Download(pinned_.data(), converted_.data(), plain.bytes(), stream);
+    if (plain.bytes() <= Uploader::kMostMapped) {
+      convert(pinned_.data());
+      Synchronize(stream);
+    } else {
+      converted_.Reserve(device_, plain.bytes());
+      convert(converted_.data());
+      Download(pinned_.data(), converted_.data(), plain.bytes(), stream);
+    }
     CopyBytes(Device::kCpu, values, pinned_.data(), plain.bytes());
   }
 
@@ -113,12 +121,12 @@ class PredictorWorker {
     if (!same_shape) blob.Reshape(input.shape);
     Storage& storage = blob.data_storage();
     const TensorDesc plain{Shape(input.shape), DType::kF32};
-    if (device_ == Device::kGpu && input.memory == Predictor::Memory::kHost)
-      return storage.Assign(plain, input.values);
-    // Straight into the format that the first layer reads, if kernels can read the caller's memory.
-    const bool aligned = reinterpret_cast<uintptr_t>(input.values) % 16 == 0;
+    const bool uploads = device_ == Device::kGpu && input.memory == Predictor::Memory::kHost;
+    // Straight into the format that the first layer reads, if kernels can read the values.
+    const bool aligned = uploads || reinterpret_cast<uintptr_t>(input.values) % 16 == 0;
     const TensorDesc native =
         same_shape && aligned ? storage.PreferredFormat(device_, plain.shape) : plain;
+    if (uploads) return storage.Assign(plain, input.values, native);
     ConvertTensor(device_, plain, input.values, native, storage.Write(device_, native));
   }
 

@@ -1,11 +1,13 @@
 #include "caffe/compiler/runtime/storage.hpp"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <mutex>
 #include <utility>
 
 #include "caffe/backend/kernel.hpp"
+#include "caffe/base/scope_guards.hpp"
 #include "caffe/device/on_gpu.hpp"
 #include "caffe/error.hpp"
 
@@ -24,9 +26,8 @@ uint64_t Storage::NewVersion() {
 static std::mutex observers_mutex;
 
 void Storage::AddObserver(Observer& observer, Device device) {
-  Realize();  // Outside the lock, since it may end other observers.
   const std::scoped_lock lock(observers_mutex);
-  if (!zero() && !held_on(device)) ValidCanonical(device);
+  if (!zero() && !deferred() && !held_on(device)) ValidCanonical(device);
   observers_.push_back(&observer);
 }
 
@@ -35,9 +36,30 @@ void Storage::RemoveObserver(Observer& observer) {
   std::erase(observers_, &observer);
 }
 
+void Storage::AnnounceChanges(std::span<Storage* const> storages) {
+  // First, since computing them may read the copies of other observers.
+  for (Storage* storage : storages) {
+    if (!storage->observers_.empty()) storage->Realize();
+  }
+  std::vector<ByteCopy> copies;
+  std::exception_ptr failure;
+  try {
+    for (Storage* storage : storages) {
+      while (!storage->observers_.empty()) storage->observers_.back()->BeforeChange(copies);
+    }
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  if (!copies.empty()) CopyOnGpu(copies);
+  if (failure) std::rethrow_exception(failure);
+}
+
 void Storage::Invalidate() {
-  // Each observer removes itself.
-  while (!observers_.empty()) observers_.back()->BeforeChange();
+  if (!observers_.empty()) {
+    Realize();
+    // A user may change the host's copy with any GPU current.
+    OnGpu(gpu_id_, [this] { AnnounceChanges(std::array{this}); });
+  }
   version_ = NewVersion();
   host_.valid = host_.read = gpu_.valid = gpu_.read = false;
   for (Copy& copy : natives_) copy.valid = copy.read = copy.written = false;
@@ -105,10 +127,7 @@ Storage::Copy& Storage::ValidCanonical(Device device) {
     ConvertTensor(device, native->desc, native->buffer.data(), native->desc.Plain(dtype_),
                   copy.buffer.data());
   } else {
-    OnGpu(gpu_id_, [&] {
-      ValidCanonical(other);
-      Transfer(device);
-    });
+    OnGpu(gpu_id_, [&] { device == Device::kGpu ? TransferToGpu() : TransferToHost(); });
   }
   copy.valid = true;
   return copy;
@@ -119,29 +138,57 @@ Uploader& Storage::uploader() {
   return *uploader_;
 }
 
-void Storage::Transfer(Device to) {
+bool Storage::TransfersOften() {
   // Pinning costs as much as a few slow copies, and weights mostly cross only once.
   constexpr int kSlowTransfers = 2;
-  const bool often = transfers_ == kSlowTransfers;
-  if (!often) ++transfers_;
-  const bool pinned = often && host_.buffer.Pin();
-  void* const on_gpu = gpu_.buffer.data();
-  if (to == Device::kCpu) return Download(host_.buffer.data(), on_gpu, bytes_);
-  if (often && !pinned && bytes_ >= Uploader::kLeastBytes) {
-    return uploader().Send(host_.buffer.data(), bytes_,
-                           [&](const void* sent) { CopyBytes(to, on_gpu, sent, bytes_); });
-  }
-  Upload(on_gpu, host_.buffer.data(), bytes_);
-  if (pinned) Synchronize();  // A user may write to the host's copy at any time.
+  if (transfers_ == kSlowTransfers) return true;
+  ++transfers_;
+  return false;
 }
 
-void Storage::Assign(const TensorDesc& desc, const void* values) {
-  const TensorDesc plain = desc.Plain(dtype_);
-  if (desc == plain && desc.bytes() < Uploader::kLeastBytes)
-    return Upload(Write(Device::kGpu, plain), values, desc.bytes());
+void Storage::TransferToGpu() {
+  const void* const on_host = ValidCanonical(Device::kCpu).buffer.data();
+  void* const on_gpu = gpu_.buffer.data();
+  if (!TransfersOften()) return Upload(on_gpu, on_host, bytes_);
+  if (bytes_ > Uploader::kMostMapped && host_.buffer.Pin()) {
+    Upload(on_gpu, on_host, bytes_);
+    return Synchronize();  // A user may write to the host's copy at any time.
+  }
+  uploader().Send(on_host, bytes_, [&](const void* sent) {
+    CopyOnGpu({{{on_gpu, sent, bytes_}}});
+  });
+}
+
+void Storage::TransferToHost() {
+  downloaded_ = true;
+  if (prefetched_ && prefetched_->version == version_) {
+    prefetched_->written.Wait();
+    return CopyBytes(Device::kCpu, host_.buffer.data(), prefetched_->pinned.data(), bytes_);
+  }
+  const void* const on_gpu = ValidCanonical(Device::kGpu).buffer.data();
+  if (TransfersOften()) host_.buffer.Pin();
+  Download(host_.buffer.data(), on_gpu, bytes_);
+}
+
+void Storage::Prefetch() {
+  if (!std::exchange(downloaded_, false) || bytes_ > Uploader::kMostMapped || host_.valid ||
+      !held_on(Device::kGpu) || writable_by_user(Device::kGpu) || !TransfersOften()) {
+    return;
+  }
+  if (!prefetched_) prefetched_ = std::make_unique<Prefetched>();
+  if (prefetched_->pinned.size() < bytes_) prefetched_->pinned = Buffer::Pinned(bytes_);
+  CopyOnGpu({{{prefetched_->pinned.data(), ValidCanonical(Device::kGpu).buffer.data(), bytes_}}});
+  prefetched_->written.Record();
+  prefetched_->version = version_;
+}
+
+void Storage::Assign(const TensorDesc& desc, const void* values, const TensorDesc& as) {
+  const TensorDesc format = as.present() ? as : desc.Plain(dtype_);
   ClaimGpu();
   uploader().Send(values, desc.bytes(), [&](const void* sent) {
-    ConvertTensor(Device::kGpu, desc, sent, plain, Write(Device::kGpu, plain));
+    void* const to = Write(Device::kGpu, format);
+    if (desc == format) return CopyOnGpu({{{to, sent, desc.bytes()}}});
+    ConvertTensor(Device::kGpu, desc, sent, format, to);
   });
 }
 
@@ -248,7 +295,7 @@ void Storage::Zero() {
   }
 }
 
-void Storage::CopyFrom(Storage& source, Device device) {
+void Storage::CopyFrom(Storage& source, Device device, std::vector<ByteCopy>* copies) {
   source.RequireKept();
   Invalidate();
   bytes_ = source.bytes_;
@@ -258,15 +305,19 @@ void Storage::CopyFrom(Storage& source, Device device) {
     if (copy->buffer.size() < bytes_) copy->buffer = {};
   }
   if (source.zero()) return;
+  const auto copy_bytes = [&](Device on, const ByteCopy& bytes) {
+    if (on == Device::kGpu && copies != nullptr) return copies->push_back(bytes);
+    CopyBytes(on, bytes.to, bytes.from, bytes.bytes);
+  };
   if (!source.host_.valid && !source.gpu_.valid) {
     const Copy& native = *std::ranges::find_if(source.natives_, &Copy::valid);
     return OnGpu(native.device == Device::kGpu ? source.gpu_id_ : -1, [&] {
-      CopyBytes(native.device, Write(native.device, native.desc), native.buffer.data(),
-                native.desc.bytes());
+      copy_bytes(native.device,
+                 {Write(native.device, native.desc), native.buffer.data(), native.desc.bytes()});
     });
   }
   Copy& copy = AllocateCanonical(device);
-  CopyBytes(device, copy.buffer.data(), source.ValidCanonical(device).buffer.data(), bytes_);
+  copy_bytes(device, {copy.buffer.data(), source.ValidCanonical(device).buffer.data(), bytes_});
   copy.valid = true;
 }
 
@@ -283,6 +334,7 @@ void Storage::Swap(Storage& other) {
   std::swap(compute_, other.compute_);
   std::swap(leased_, other.leased_);
   std::swap(uploader_, other.uploader_);
+  std::swap(prefetched_, other.prefetched_);
   std::swap(transfers_, other.transfers_);
 }
 
@@ -294,6 +346,7 @@ void Storage::Adopt(Device device, void* memory) {
     if (std::exchange(gpu_id_, owner) != owner) {
       natives_.clear();
       uploader_ = nullptr;
+      prefetched_ = nullptr;
     }
   }
   Copy& copy = device == Device::kGpu ? gpu_ : host_;
@@ -316,6 +369,8 @@ void Storage::Realize() {
   if (!deferred()) return;
   demanded_ = true;
   const auto compute = std::exchange(compute_, nullptr);
+  const ScopeExit restore(
+      [this, observers = std::exchange(observers_, {})] { observers_ = observers; });
   try {
     compute(*this);
   } catch (...) {
@@ -354,6 +409,7 @@ void Storage::AfterPass(Device device) {
   const bool on_cpu = device == Device::kCpu;
   if (on_cpu) leased_ = leased_ && (host_.valid || host_.buffer.owner().use_count() > 1);
   if ((on_cpu ? host_exposed() : gpu_.exposed) && !discarded()) ValidCanonical(device);
+  if (downloaded_ && !on_cpu) Prefetch();
 }
 
 }  // namespace caffe::core

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -23,14 +24,18 @@ namespace caffe::core {
 /// caller's kernels could not use it.
 class Storage {
  public:
-  /// Is called just before the contents may change, and must then remove itself.
+  /// Is called just before the contents may change, with the Storage's GPU current, and must then
+  /// remove itself. It may leave copies on that GPU to the caller.
   class Observer {
    public:
-    virtual void BeforeChange() = 0;
+    virtual void BeforeChange(std::vector<ByteCopy>& copies) = 0;
 
    protected:
     ~Observer() = default;
   };
+
+  /// Up to this size, the host works on contents in less time than it takes to launch a kernel.
+  static constexpr size_t kTinyBytes = 4096;
 
   Storage(size_t bytes, DType dtype) : bytes_(bytes), dtype_(dtype) {}
   Storage(const Storage&) = delete;
@@ -60,9 +65,9 @@ class Storage {
   /// into it as into the one that it got from Modify or Write.
   void* WriteAlso(Device device, const TensorDesc& desc);
 
-  /// Overwrites the contents on the GPU with plain host memory of any dtype. That has been read on
-  /// return, unless it is pinned and under Uploader::kLeastBytes.
-  void Assign(const TensorDesc& desc, const void* values);
+  /// Overwrites the contents on the GPU with plain host memory of any dtype, which has been read on
+  /// return. They are written in the format `as`, or else to the canonical copy.
+  void Assign(const TensorDesc& desc, const void* values, const TensorDesc& as = {});
 
   /// The format of a valid native copy on `device`, in any shape with as many elements as `shape`.
   std::optional<TensorDesc> NativeFormat(Device device, const Shape& shape) const;
@@ -73,6 +78,7 @@ class Storage {
   /// previous contents were read, if all readers agreed and it is not opaque, or else plain.
   TensorDesc PreferredFormat(Device device, const Shape& shape) const;
 
+  bool tiny_on_host() const { return host_.valid && bytes_ <= kTinyBytes; }
   /// Whether `device` has a valid copy, in any format.
   bool held_on(Device device) const;
   /// Whether the contents are known to be zeros.
@@ -81,7 +87,8 @@ class Storage {
   void Zero();
 
   /// Takes over the contents of another Storage of the same size, preferring its copy on `device`.
-  void CopyFrom(Storage& source, Device device);
+  /// With `copies`, a copy on the GPU is added to them, for the caller to make.
+  void CopyFrom(Storage& source, Device device, std::vector<ByteCopy>* copies = nullptr);
   /// Exchanges everything with `other`, memory included.
   void Swap(Storage& other);
   /// Makes the caller's memory the canonical copy on `device`, and the only valid one.
@@ -92,9 +99,13 @@ class Storage {
   void RetireShape(const Shape& shape);
 
   /// Also brings the contents to `device`, since the observer may read them there after a user has
-  /// freed the memory that they were adopted from. Nets that share weights may call these at once.
+  /// freed the memory that they were adopted from. Deferred contents stay so, and computing them is
+  /// no change. Nets that share weights may call these at once.
   void AddObserver(Observer& observer, Device device);
   void RemoveObserver(Observer& observer);
+  /// Calls the observers of storages that are about to change, so that one kernel makes all their
+  /// copies. Otherwise each change does that for itself.
+  static void AnnounceChanges(std::span<Storage* const> storages);
 
   /// Until the next Write or Zero, every access throws an Error with this message.
   void Discard(std::string reason);
@@ -132,12 +143,24 @@ class Storage {
     bool exposed_writable = false;
   };
 
+  struct Prefetched {
+    Buffer pinned;
+    Event written;
+    uint64_t version = 0;
+  };
+
   const Copy& canonical(Device device) const { return device == Device::kGpu ? gpu_ : host_; }
   void ClaimGpu();
   Copy& AllocateCanonical(Device device);
   Copy& ValidCanonical(Device device);
-  /// Between the canonical copies, with the Storage's GPU current.
-  void Transfer(Device to);
+  /// Fill one canonical copy from the other device, with the Storage's GPU current.
+  void TransferToGpu();
+  void TransferToHost();
+  /// Counts a transfer, and returns whether there have been enough to pay for pinned memory.
+  bool TransfersOften();
+  /// If the contents are small, and the host has asked for the last ones, sends these after the
+  /// work so far. The host then need not wait for later work, nor start a transfer.
+  void Prefetch();
   Uploader& uploader();
   Copy& Find(Device device, const TensorDesc& desc);
   bool IsCanonical(Device device, const TensorDesc& desc) const;
@@ -157,7 +180,10 @@ class Storage {
   std::string discard_reason_;
   std::function<void(Storage&)> compute_;
   std::unique_ptr<Uploader> uploader_;
+  std::unique_ptr<Prefetched> prefetched_;
   int transfers_ = 0;
+  /// Whether the host has asked for contents from the GPU since the last Prefetch.
+  bool downloaded_ = false;
   bool demanded_ = false;
   bool leased_ = false;
 };

@@ -9,7 +9,12 @@ void Section::Direction::Bind(Fingerprint& fingerprint) {
   const auto lock = section_.LockWeights();
   Program& program = compiled_.program;
   RefreshFoldedWeights();
-  ForEachStorage([&](Storage& storage, bool) { storage.BeforePass(device()); });
+  std::vector<Storage*> results;
+  ForEachStorage([&](Storage& storage, bool written) {
+    storage.BeforePass(device());
+    if (written) results.push_back(&storage);
+  });
+  Storage::AnnounceChanges(results);
   for (const Program::Binding& binding : program.bindings(backward_)) {
     context_.layers[port(binding).layer]->Blame(
         [&] { program.Bind(binding.value, Resolve(binding, fingerprint), fingerprint); });

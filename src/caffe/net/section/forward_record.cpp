@@ -14,7 +14,6 @@ void ForwardRecord::Release() {
     if (entry.value.use_count() > 1) entry.value = nullptr;
     if (entry.value) entry.value->Release();
   }
-  deferred_.clear();
   results_.clear();
   pass = {};
 }
@@ -24,7 +23,8 @@ const std::shared_ptr<SavedValue>& ForwardRecord::Save(ExecutionContext& context
   Entry& entry = entries_[port.key()];
   entry.port = port;
   entry.count = context.BlobOf(port).count();
-  if (entry.value.use_count() != 1) std::swap(entry.value, entry.spare);
+  if (entry.value ? entry.value.use_count() > 1 : entry.spare.use_count() == 1)
+    std::swap(entry.value, entry.spare);
   if (entry.value.use_count() != 1) entry.value = std::make_shared<SavedValue>();
   if (entry.spare.use_count() == 1) entry.spare->Release();
   const shared_ptr<SyncedMemory>& memory = context.MemoryOf(port);
@@ -36,16 +36,6 @@ const std::shared_ptr<SavedValue>& ForwardRecord::Save(ExecutionContext& context
     context.overwritten.Add(*port.overwriter, memory->storage(), entry.value, pass.time);
   }
   return entry.value;
-}
-
-bool ForwardRecord::SaveDeferred(ExecutionContext& context) {
-  const std::vector<Port> ports = std::exchange(deferred_, {});
-  const auto untouched = [&](const Port& port) {
-    return context.MemoryOf(port)->storage().deferred();
-  };
-  if (!std::ranges::all_of(ports, untouched)) return false;
-  for (const Port& port : ports) Save(context, port);
-  return true;
 }
 
 void ForwardRecord::Set(const ExecutionContext& context, const Port& port,
@@ -99,8 +89,9 @@ bool ForwardRecord::EditedSince(const ExecutionContext& context, int from, int t
     if (result == results_.end() || !result->second->copied()) return false;
     Storage& now = context.overwritten.AsLeftBy(last, pass.time, blob->data_storage());
     if (now.discarded() || !compared.insert(result->second).second) return false;
-    const Device device = context.target.device;
-    return !SameBytes(device, result->second->contents().Read(device), now.Read(device),
+    Storage& before = result->second->contents();
+    const Device device = before.tiny_on_host() ? Device::kCpu : context.target.device;
+    return !SameBytes(device, before.Read(device), now.Read(device),
                       blob->count() * SizeOf(now.dtype()), flag);
   };
   for (int layer = from; layer <= to; ++layer) {

@@ -44,11 +44,6 @@ class ForwardRecord {
   /// copied at once, and added to the context's overwritten values. The result stays as it is for
   /// as long as the caller keeps it.
   const std::shared_ptr<SavedValue>& Save(ExecutionContext& context, const Port& port);
-  /// Notes a result that the pass has deferred.
-  void NoteDeferred(const Port& port) { deferred_.push_back(port); }
-  /// Saves those, before a backward pass that a user may have edited them for. Returns false if
-  /// one has been accessed already, so that nothing can tell.
-  bool SaveDeferred(ExecutionContext& context);
   /// Takes `value` as that of a data port.
   void Set(const ExecutionContext& context, const Port& port, std::shared_ptr<SavedValue> value);
   /// The saved value of a data port, or else the data of its blob.
@@ -78,7 +73,6 @@ class ForwardRecord {
   };
 
   std::map<Port::Key, Entry> entries_;
-  std::vector<Port> deferred_;
   /// What the pass left in each storage. It is made on first use.
   mutable std::unordered_map<const Storage*, SavedValue*> results_;
 };

@@ -1,7 +1,5 @@
 #include "caffe/net/section/saved_value.hpp"
 
-#include "caffe/device/on_gpu.hpp"
-
 namespace caffe::core {
 
 void SavedValue::Save(const shared_ptr<SyncedMemory>& memory, Device device) {
@@ -14,11 +12,10 @@ void SavedValue::Save(const shared_ptr<SyncedMemory>& memory, Device device) {
   if (storage.writable_by_user(device)) Copy();
 }
 
-void SavedValue::Copy() {
+void SavedValue::Copy(std::vector<ByteCopy>* copies) {
   if (copied_ || !source_) return;
   Storage& source = source_->storage();
-  // A user may change the host's copy with any GPU current.
-  OnGpu(device_ == Device::kGpu ? source.gpu() : -1, [&] { copy_.CopyFrom(source, device_); });
+  copy_.CopyFrom(source, source.tiny_on_host() ? Device::kCpu : device_, copies);
   source.RemoveObserver(*this);
   copied_ = true;
 }

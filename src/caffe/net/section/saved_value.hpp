@@ -19,8 +19,8 @@ class SavedValue final : Storage::Observer {
   ~SavedValue() { Release(); }
 
   void Save(const shared_ptr<SyncedMemory>& memory, Device device);
-  /// Makes the copy now, unless there is one.
-  void Copy();
+  /// Makes the copy, unless there is one. `copies` is as for Storage::CopyFrom.
+  void Copy(std::vector<ByteCopy>* copies = nullptr);
   /// Forgets the value, and keeps the copy's memory for the next one.
   void Release();
 
@@ -32,7 +32,7 @@ class SavedValue final : Storage::Observer {
   Storage& contents() { return copied_ ? copy_ : source_->storage(); }
 
  private:
-  void BeforeChange() override { Copy(); }
+  void BeforeChange(std::vector<ByteCopy>& copies) override { Copy(&copies); }
 
   shared_ptr<SyncedMemory> source_;
   Device device_ = Device::kCpu;

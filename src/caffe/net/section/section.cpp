@@ -189,9 +189,7 @@ void Section::Defer(const Compiled& compiled, ForwardRecord& record, Mode mode) 
     deferred_ = std::make_shared<DeferredPass>(compiled.recomputation, context_.target.device,
                                                record.pass.key);
     for (const SectionPorts::Dropped& dropped : compiled.ports.dropped_data) {
-      if (!compiled.unwritten.contains(dropped.tap)) continue;
-      defer(dropped.port);
-      record.NoteDeferred(dropped.port);
+      if (compiled.unwritten.contains(dropped.tap)) defer(dropped.port);
     }
   }
   if (mode == Mode::kForward) return;
@@ -257,9 +255,8 @@ void Section::LaunchAndRecord(Compiled& compiled, ForwardRecord& record, Mode mo
   }
   Launch(compiled, record, mode, then);
   if (!may_replay || single) return;
-  for (PortId port = 0; port < std::ssize(ports); ++port) {
-    if (ports[port].written && !compiled.unwritten.contains(port))
-      record.Save(context_, ports[port]);
+  for (const Port& port : ports) {
+    if (port.written) record.Save(context_, port);
   }
 }
 
@@ -285,10 +282,18 @@ void Section::Forward(ForwardRecord& record, bool save) {
   LaunchAndRecord(CompileForward(record.pass.keeps, save), record, Mode::kForward, {});
 }
 
-void Section::Run(ForwardRecord& record, bool backward, std::span<Work* const> then) {
+void Section::Run(ForwardRecord& record, bool backward, const std::function<void()>& after_forward,
+                  std::span<Work* const> then) {
   Reshape();
   Compiled& compiled = Compile(record.pass.keeps, backward);
-  LaunchAndRecord(compiled, record, compiled.request.backward ? Mode::kBoth : Mode::kForward, then);
+  const bool both = compiled.request.backward;
+  if (both && after_forward) {
+    LaunchAndRecord(compiled, record, Mode::kForward, {});
+    after_forward();
+    return Backward(record, then);
+  }
+  LaunchAndRecord(compiled, record, both ? Mode::kBoth : Mode::kForward, then);
+  if (after_forward) after_forward();
 }
 
 void Section::Replay(ForwardRecord& record, bool save, ReplayValues& values) {
@@ -313,9 +318,9 @@ bool Section::ReadyForBackward() const {
          Matches(*saved_, Key({first_, last_, /*backward=*/true, saved_->asked}));
 }
 
-void Section::Backward(ForwardRecord& record) {
+void Section::Backward(ForwardRecord& record, std::span<Work* const> then) {
   if (saved_->recomputation) Defer(*saved_, record, Mode::kBackward);
-  Launch(*saved_, record, Mode::kBackward);
+  Launch(*saved_, record, Mode::kBackward, then);
 }
 
 void Section::ReleaseArena() {

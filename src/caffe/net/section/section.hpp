@@ -20,8 +20,10 @@ class Section {
   /// Runs the pass that `record` describes, and completes the record. With `save`, it keeps what a
   /// backward pass needs.
   void Forward(ForwardRecord& record, bool save);
-  /// Forward, then backward if `backward`, then `then`, as one launch.
-  void Run(ForwardRecord& record, bool backward, std::span<Work* const> then);
+  /// Forward, then backward if `backward`, then `then`: as one launch, unless `after_forward` is
+  /// set.
+  void Run(ForwardRecord& record, bool backward, const std::function<void()>& after_forward,
+           std::span<Work* const> then);
   /// Like Forward, but it reads and writes `values` in place of blobs and parameters.
   void Replay(ForwardRecord& record, bool save, ReplayValues& values);
 
@@ -29,7 +31,7 @@ class Section {
   bool ReadyForBackward() const;
   /// Throws NetError if a layer lacks the gradient that it is asked for.
   void CompileBackward(Keeps keeps);
-  void Backward(ForwardRecord& record);
+  void Backward(ForwardRecord& record, std::span<Work* const> then = {});
 
   /// Frees the arena, and with it what has been kept for a backward pass. The programs stay.
   void ReleaseArena();

@@ -5,6 +5,7 @@
 
 #include "caffe/c_api.h"
 #include "caffe/caffe.hpp"
+#include "caffe/device/memory.hpp"
 #include "caffe/predictor.hpp"
 #include "caffe/program/program.hpp"
 #include "caffe/sgd_solvers.hpp"
@@ -28,6 +29,7 @@ void AnswerRequests(const Ways& ways) {
   for (int calls = 0; std::cin >> way >> calls;) {
     const auto start = std::chrono::steady_clock::now();
     ways.at(way)(calls);
+    if (FLAGS_gpu >= 0) core::Synchronize();
     const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
     std::cout << took.count() / calls << '\n' << std::flush;
   }
@@ -70,7 +72,14 @@ void ServeInference(const string& model, const string& weights) {
   RequireOk(caffe_predictor_input(raw, 0, nullptr, &in));
   in.values = images.data();
 
-  AnswerRequests({{"Net::Forward", Repeated([&] {
+  const size_t in_bytes = images.size() * sizeof(float), out_bytes = scores.size() * sizeof(float);
+  core::Buffer on_gpu;
+  AnswerRequests({{"cudaMemcpy", Repeated([&] {
+                     on_gpu.Reserve(core::Device::kGpu, std::max(in_bytes, out_bytes));
+                     core::Upload(on_gpu.data(), images.data(), in_bytes);
+                     core::Download(scores.data(), on_gpu.data(), out_bytes);
+                   })},
+                  {"Net::Forward", Repeated([&] {
                      std::ranges::copy(images, input.mutable_cpu_data());
                      net.Forward();
                      std::copy_n(output.cpu_data(), output.count(), scores.data());

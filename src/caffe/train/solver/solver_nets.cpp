@@ -100,6 +100,7 @@ template <typename Dtype>
 shared_ptr<Net<Dtype>> BuildTrainNet(const SolverParameter& solver) {
   auto net = BuildSolverNet<Dtype>(solver, TrainNetOf(solver), /*for_training=*/true);
   ApplyMultipliers(solver, *net);
+  net->executor().set_trains();
   if (solver.recompute_activations()) net->executor().CheckpointActivations();
   return net;
 }

@@ -166,7 +166,7 @@ void TrainingLoop<Dtype>::Train(int iterations) {
     ApplyRequests({.snapshot = Due(param_.snapshot())});
     ApplyRequests(replica_ != nullptr ? losses_.TakeRequests(/*all=*/false) : PollRequests());
   }
-  WaitForDevice();
+  WaitForLosses();
   ReportStep();
   ApplyRequests(losses_.TakeRequests(/*all=*/true));
 }
@@ -238,6 +238,10 @@ void TrainingLoop<Dtype>::Iterate(bool display) {
     }
   }
 
+  // Ranks' requests and the gradients' scaling travel with the loss, and are known only at the end.
+  reports_early_ = solver_.iter_ + 1 == end_iter_ && updater != nullptr && replica_ == nullptr &&
+                   !scaled_ && updater->task().clip < 0;
+
   snapshots_.ForgetRanks();
   losses_.Open(solver_.iter_);
   fault_finder_.Mark(solver_.iter_);
@@ -266,9 +270,16 @@ bool TrainingLoop<Dtype>::AveragesInPass() const {
 template <typename Dtype>
 void TrainingLoop<Dtype>::RunPass(int index, Updater* then) {
   if (index > 0 && controls_.feed) controls_.feed(index);
+  const std::vector<BlobBase*> losses = LossesOf(net());
   Pass pass{.lean = lean_, .backward = true, .key = TrainKey(index)};
   if (index + 1 == param_.iter_size()) {
     pass.then = then;
+    if (reports_early_) {
+      pass.after_forward = [&] {
+        losses_.AddPass(losses);
+        losses_.Close(nullptr, {});
+      };
+    }
     if (AveragesInPass()) {
       replica_->buckets().Restart();
       pass.buckets = &replica_->buckets();
@@ -276,7 +287,6 @@ void TrainingLoop<Dtype>::RunPass(int index, Updater* then) {
     }
   }
   const auto ranks = ShowRanks(net().executor(), replica_);
-  const std::vector<BlobBase*> losses = LossesOf(net());
   if (pass.then != nullptr) then->task().losses = losses;
   if (scaled_) scaler_.Apply(losses);
   try {
@@ -286,7 +296,7 @@ void TrainingLoop<Dtype>::RunPass(int index, Updater* then) {
     throw;
   }
   if (scaled_) scaler_.Remove(losses);
-  losses_.AddPass(losses);
+  if (!pass.after_forward) losses_.AddPass(losses);
 }
 
 template <typename Dtype>
@@ -310,8 +320,10 @@ void TrainingLoop<Dtype>::UpdateSeparately(bool display) {
 
 template <typename Dtype>
 void TrainingLoop<Dtype>::CloseIteration(const Updater* updater, bool display) {
-  losses_.Close(updater != nullptr ? updater->scaling() : nullptr,
-                replica_ != nullptr ? PollRequests() : ControlRequests());
+  if (!reports_early_) {
+    losses_.Close(updater != nullptr ? updater->scaling() : nullptr,
+                  replica_ != nullptr ? PollRequests() : ControlRequests());
+  }
   if (display) Display();
   if (updater != nullptr) solver_.DisplayRate(solver_.AdvanceSchedule());
   CollectLosses(/*wait=*/false);
@@ -326,7 +338,13 @@ void TrainingLoop<Dtype>::CollectLosses(bool wait) {
 template <typename Dtype>
 void TrainingLoop<Dtype>::WaitForDevice() {
   net().executor().CheckLabels(/*wait=*/true);
+  WaitForLosses();
+}
+
+template <typename Dtype>
+void TrainingLoop<Dtype>::WaitForLosses() {
   CollectLosses(/*wait=*/true);
+  net().executor().CheckLabels(/*wait=*/false);
   solver_.smoothed_loss_ = static_cast<Dtype>(losses_.MeanLoss());
 }
 

@@ -81,6 +81,8 @@ class TrainingLoop {
   void CollectLosses(bool wait);
   /// Waits for the device, and throws if anything so far has gone wrong on it.
   void WaitForDevice();
+  /// The same, but only as far as the last loss.
+  void WaitForLosses();
 
   /// What this rank has been asked to do.
   ControlRequests PollRequests();
@@ -111,6 +113,9 @@ class TrainingLoop {
   bool lean_ = false;
   /// Whether the losses are scaled, as they are in fp16.
   bool scaled_ = false;
+  /// Whether this iteration reports to the host right after its forward pass. The last one of a
+  /// call does, so that the program prepares the next while the GPU does the rest.
+  bool reports_early_ = false;
   /// Whether the coming tests are the last before the program gets control back.
   bool last_tests_ = false;
   /// Null unless it is one of several ranks.

@@ -96,6 +96,13 @@ void Updater::Bind(Fingerprint& fingerprint) {
   if (device != on_device_.device) on_device_ = {device};
   const bool needs_norm = task_.clip >= 0 || task_.loss_scale != nullptr;
 
+  std::vector<Storage*> moving;
+  for (const Parameter& parameter : task_.parameters) {
+    if (task_.move_weights && parameter.lr_mult != 0)
+      moving.push_back(&parameter.blob->data_storage());
+  }
+  Storage::AnnounceChanges(moving);
+
   job_ = {.rule = task_.rule, .move_weights = task_.move_weights, .clip = task_.clip};
   std::vector<UpdateTensor> tensors;
   tensors.reserve(task_.parameters.size());
