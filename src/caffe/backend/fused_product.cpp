@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "caffe/ops/pooling/pooling.hpp"
+
 namespace caffe::core {
 
 Signature RegionSignature(const FusedProduct& op, const Signature& signature) {
@@ -106,6 +108,32 @@ Kernel OneProductThenTheOther(const JoinedProducts& op, const Target& target,
   return Chained(make(Convolution{op.product.geometry}, target, first), std::ssize(first.in), -1,
                  signature.out[0].bytes(), make(op.product, target, second),
                  ConvolutionDataGrad::kAddend);
+}
+
+Kernel AddendThenProduct(const StridedAddend& op, const Target& target, const Signature& signature,
+                         const PartMaker& make) {
+  const Grad<AveragePool> spread{{{{1, op.row_stride, 0}, {1, op.column_stride, 0}}}};
+  Signature product{{signature.in.begin(), signature.in.end() - 1}, signature.out};
+  product.in[ConvolutionDataGrad::kAddend] = signature.out[0];
+  return Chained(make(spread, target, {{signature.in.back()}, {signature.out[0]}}), 1, -1,
+                 signature.out[0].bytes(), make(op.product, target, product),
+                 ConvolutionDataGrad::kAddend);
+}
+
+Kernel NormalizeThenGram(const NormalizeAndGram& op, const Target& target,
+                         const Signature& signature, const PartMaker& make) {
+  const auto middle = signature.out.begin() + NormalizeAndGram::kProducts;
+  const Kernel first = make(op.normalize, target, {signature.in, {signature.out.begin(), middle}});
+  const Kernel second = make(Gram{}, target, {{signature.out[0]}, {middle, signature.out.end()}});
+  const auto run = [=](const Launch& launch) {
+    Launch part = launch;
+    part.outputs = launch.outputs.first(NormalizeAndGram::kProducts);
+    first.run(part);
+    part.inputs = launch.outputs.first(1);
+    part.outputs = launch.outputs.subspan(NormalizeAndGram::kProducts);
+    second.run(part);
+  };
+  return {run, std::max(first.workspace_bytes, second.workspace_bytes)};
 }
 
 }  // namespace caffe::core

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "caffe/backend/kernel.hpp"
+#include "caffe/ops/product/batch_fold.hpp"
 #include "caffe/ops/product/fused_product.hpp"
 
 namespace caffe::core {
@@ -24,5 +25,10 @@ Kernel RegionThenProduct(const FusedPrologue& op, const Target& target, const Si
 /// Runs the convolution into the workspace, and then the data gradient.
 Kernel OneProductThenTheOther(const JoinedProducts& op, const Target& target,
                               const Signature& signature, const PartMaker& make = MakePart);
+/// Spreads the addend out in the workspace, and then runs the data gradient.
+Kernel AddendThenProduct(const StridedAddend& op, const Target& target, const Signature& signature,
+                         const PartMaker& make = MakePart);
+Kernel NormalizeThenGram(const NormalizeAndGram& op, const Target& target,
+                         const Signature& signature, const PartMaker& make = MakePart);
 
 }  // namespace caffe::core

@@ -123,6 +123,8 @@ static bool ProvideInParts(Kernel (*unfused)(const T&, const Target&, const Sign
     ProvideInParts(ProductThenRegion),
     ProvideInParts(RegionThenProduct),
     ProvideInParts(OneProductThenTheOther),
+    ProvideInParts(AddendThenProduct),
+    ProvideInParts(NormalizeThenGram),
 };
 
 }  // namespace caffe::core::reference

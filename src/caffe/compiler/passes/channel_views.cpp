@@ -7,6 +7,7 @@
 #include "caffe/ops/movement/movement.hpp"
 #include "caffe/ops/normalization/normalize.hpp"
 #include "caffe/ops/pooling/pooling.hpp"
+#include "caffe/ops/product/batch_fold.hpp"
 #include "caffe/ops/product/fused_product.hpp"
 
 namespace caffe::core {
@@ -27,8 +28,9 @@ bool ReadsView(const Node& node, int input, const Extent& extent) {
   if (node.Is<Grad<Normalize>>()) return true;
   if (node.Is<ConvolutionWeightGrad>()) return true;
   if (node.Is<Back>()) return input == Back::kDy || input == Back::kGate || input == Back::kPartner;
-  return input == 0 && (node.Is<Convolution>() || node.Is<FusedProduct>() ||
-                        node.Is<FusedPrologue>() || node.Is<Normalize>() || IsPool(node));
+  return input == 0 &&
+         (node.Is<Convolution>() || node.Is<FusedProduct>() || node.Is<FusedPrologue>() ||
+          node.Is<Normalize>() || node.Is<NormalizeAndGram>() || IsPool(node));
 }
 
 /// Likewise for an output.

@@ -10,6 +10,8 @@
 #include "caffe/ops/movement/movement.hpp"
 #include "caffe/ops/normalization/layer_norm.hpp"
 #include "caffe/ops/normalization/pooled_normalize.hpp"
+#include "caffe/ops/pooling/pooling.hpp"
+#include "caffe/ops/product/batch_fold.hpp"
 #include "caffe/ops/product/fused_product.hpp"
 
 namespace caffe::core {
@@ -257,6 +259,55 @@ void JoinAddendProduct(Uses& uses, Node& grad) {
   uses.Replace(grad, std::move(fused), {addend});
 }
 
+/// A shortcut's stride is that of a 1x1 convolution, or of the pool before a folded one.
+void JoinStridedAddend(Uses& uses, Node& grad) {
+  const ValueId addend = grad.in(DataGrad::kAddend);
+  if (!grad.Is<DataGrad>() || addend == kAbsent || uses.SoleReader(addend) != &grad) return;
+  const ConvGeometry& own = grad.op.As<DataGrad>().geometry;
+  Node* source = uses.Producer(addend);
+  if (source == nullptr || own.rank() != 2 || own.groups != 1) return;
+  Node fused = grad;
+  fused.inputs[DataGrad::kAddend] = kAbsent;
+  if (source->Is<Grad<AveragePool>>()) {
+    const auto [rows, columns] = source->op.As<Grad<AveragePool>>().forward.geometry;
+    if (rows.kernel * columns.kernel != 1 || rows.pad + columns.pad != 0) return;
+    fused.op = StridedAddend{grad.op.As<DataGrad>(), rows.stride, columns.stride};
+    fused.set_in(StridedAddend::kPixels, source->inputs[0]);
+    return uses.Replace(grad, std::move(fused), {source});
+  }
+  if (!source->Is<DataGrad>() || source->in(DataGrad::kAddend) != kAbsent ||
+      source->in(DataGrad::kGate) != kAbsent || source->out(DataGrad::kSums) != kAbsent) {
+    return;
+  }
+  ConvGeometry unstrided = source->op.As<DataGrad>().geometry;
+  const std::vector<int64_t> stride = std::exchange(unstrided.stride, {1, 1});
+  if (stride == unstrided.stride || !unstrided.is_product()) return;
+  source->op = DataGrad{unstrided};
+  Value& pixels = uses.graph().value(addend);
+  const Shape& dy = uses.graph().value(source->inputs[DataGrad::kDy]).desc.shape;
+  pixels.desc.shape = {dy[0], pixels.desc.shape[1], dy[2], dy[3]};
+  pixels.gradient_of = kAbsent;
+  fused.op = StridedAddend{grad.op.As<DataGrad>(), static_cast<int>(stride[0]),
+                           static_cast<int>(stride[1])};
+  fused.set_in(StridedAddend::kPixels, addend);
+  uses.Replace(grad, std::move(fused), {});
+}
+
+/// Only after a convolution, since the kernel is for halves.
+void JoinGramToNormalize(Uses& uses, Node& gram) {
+  Node* norm = gram.Is<Gram>() ? uses.Producer(gram.inputs[0]) : nullptr;
+  if (norm == nullptr || !norm->Is<Normalize>() || norm->in(Normalize::kSums) == kAbsent ||
+      norm->in(Normalize::kShortcut) != kAbsent ||
+      uses.graph().value(gram.inputs[0]).desc.shape.channels() > NormalizeAndGram::kMostChannels) {
+    return;
+  }
+  Node fused = *norm;
+  fused.op = NormalizeAndGram{norm->op.As<Normalize>()};
+  fused.set_out(NormalizeAndGram::kProducts, gram.outputs[Gram::kProducts]);
+  fused.set_out(NormalizeAndGram::kSums, gram.outputs[Gram::kSums]);
+  uses.Replace(*norm, std::move(fused), {&gram});
+}
+
 }  // namespace
 
 bool FollowsConvolution(const Uses& uses, ValueId value) {
@@ -285,7 +336,9 @@ ValueId TakeSumsInConvolution(Graph& graph, Node& node) {
 
 void FuseShortcuts(Graph& graph) { ApplyRules(graph, {AbsorbShortcut}); }
 
-void JoinProducts(Graph& graph) { ApplyRules(graph, {JoinAddendProduct}); }
+void JoinProducts(Graph& graph) {
+  ApplyRules(graph, {JoinAddendProduct, JoinStridedAddend, JoinGramToNormalize});
+}
 
 void ChainDataGradients(Graph& graph) {
   ExpandNodes(graph, ChainOf);

@@ -103,7 +103,8 @@ Node* SolePointwiseReader(const Uses& uses, ValueId image);
 /// A region becomes the prologue of the 1x1 convolution that reads its result.
 void FusePrologues(Graph& graph);
 
-/// A 1x1 data gradient takes in the 1x1 convolution that is its addend.
+/// A data gradient takes in the 1x1 convolution or the stride that gives its addend, and a
+/// Normalize the Gram of its result.
 void JoinProducts(Graph& graph);
 
 /// A depthwise convolution joins the 1x1 one after it, where the CPU has a kernel for the pair.

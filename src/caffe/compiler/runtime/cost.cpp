@@ -38,6 +38,7 @@ static double OperationsOf(const Op& op, const Signature& s) {
     return ProductOperations(s.in[Recurrence::kWeights], s.out[0]);
   if (op.Is<FusedProduct>())
     return ProductOperations(s.in[1], op.As<FusedProduct>().transposed ? s.in[0] : s.out[0]);
+  if (op.Is<StridedAddend>()) return ProductOperations(s.in[1], s.in[0]);
   if (op.Is<JoinedProducts>()) {
     return ProductOperations(s.in[1], s.in[0]) +
            ProductOperations(s.in[JoinedProducts::kWeights], s.out[0]);

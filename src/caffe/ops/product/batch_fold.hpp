@@ -3,6 +3,7 @@
 // the input's mean and covariance, and are known before it runs.
 #pragma once
 
+#include "caffe/ops/normalization/normalize.hpp"
 #include "caffe/ops/product/convolution.hpp"
 
 namespace caffe::core {
@@ -19,6 +20,17 @@ struct Gram {
     tape.Emit(Convolution{ConvGeometry::Pointwise(engine)},
               {tape.in(0), tape.dy(kProducts), tape.dy(kSums)}, {0});
   }
+};
+
+/// A Normalize without a shortcut, and the Gram of its result. Its outputs are the first's, then
+/// the second's.
+struct NormalizeAndGram {
+  static constexpr std::string_view kName = "NormalizeAndGram";
+  enum Out { kProducts = Normalize::kOutputs, kSums };
+  /// With more, the products would take longer than the sweep over memory.
+  static constexpr int kMostChannels = 128;
+
+  Normalize normalize;
 };
 
 /// Makes the weights and bias of one convolution that equals a 1x1 convolution followed by a

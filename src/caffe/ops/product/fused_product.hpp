@@ -53,4 +53,15 @@ struct JoinedProducts {
   ConvolutionDataGrad product;
 };
 
+/// A 2-D data gradient whose addend is zero but for every so many rows and columns, as that of a
+/// strided shortcut is. Its operands are the data gradient's, with the addend absent, and then
+/// the pixels of the addend that count.
+struct StridedAddend {
+  static constexpr std::string_view kName = "StridedAddend";
+  enum In { kPixels = ConvolutionDataGrad::kPartner + 1 };
+
+  ConvolutionDataGrad product;
+  int row_stride, column_stride;
+};
+
 }  // namespace caffe::core

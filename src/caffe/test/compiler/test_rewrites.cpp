@@ -93,10 +93,20 @@ const vector<RewriteCase> kRewriteCases = {
      },
      {{"FoldBatch", 5},
       {"FoldBatchGrad", 5},
-      {"Normalize", 7},
+      {"Normalize", 4},
+      {"NormalizeAndGram", 3},
+      {"StridedAddend", 1},
       {"Sum", 0},
       {"BiasGrad", 1},
       {"JoinedProducts", 5}}},
+    {"StridedShortcut",
+     24,
+     [](Blocks& b) {
+       const string x = b.Unit("x", 24, 3);
+       const string main = b.Conv(b.Unit(x, 16, 3, "stride: 2"), 16, 3);
+       b.Sum(main, b.Conv(x, 16, 1, "stride: 2"));
+     },
+     {{"StridedAddend", 1}}},
     {"FoldedWithOddParts",
      8,
      [](Blocks& b) {
@@ -131,7 +141,7 @@ const vector<RewriteCase> kRewriteCases = {
        const string first = b.Unit(b.Unit(b.Unit("x", 16, 3), 16, 3, "group: 16"), 32, 1);
        b.Unit(b.Unit(b.Unit(first, 32, 3, "group: 32 stride: 2"), 32, 1), 32, 3, "group: 32");
      },
-     {{"FoldBatch", 1}, {"Normalize", 5}}},
+     {{"FoldBatch", 1}, {"Normalize", 4}, {"NormalizeAndGram", 1}}},
     {"Branches",
      8,
      [](Blocks& b) {

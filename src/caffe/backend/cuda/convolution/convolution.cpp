@@ -95,7 +95,7 @@ std::vector<Family> DirectFamilies(const Problem& p, const Target& target, Engin
   std::vector<Family> families;
   // In tf32, one product on tensor cores does what would take those three.
   if (ours && optional.hopper != nullptr && target.precision != Precision::kTf32) {
-    if (!p.prologue) {
+    if (!p.prologue && !p.sparse_addend) {
       families.push_back({.name = "Hopper",
                           .list = [=] { return optional.hopper(p); },
                           .compiles = p.fused_region != nullptr});
@@ -278,7 +278,8 @@ std::vector<Family> FamiliesFor(const Problem& problem, const Target& target, in
     });
   }
   const Engine engine = EngineFor(problem, target);
-  if (problem.joined.present()) return DirectFamilies(problem, target, engine);
+  if (problem.joined.present() || problem.sparse_addend)
+    return DirectFamilies(problem, target, engine);
   std::vector<Family> families = AllFamilies(problem, target, engine);
   if (problem.HasView()) Append(families, CopyingFamilies(problem, target, engine));
   return families;

@@ -19,6 +19,12 @@ struct PrologueRegion {
   Signature signature;
 };
 
+/// The addend of a StridedAddend.
+struct SparseAddend {
+  Shape pixels;
+  int row_stride, column_stride;
+};
+
 /// Tensors are channels-last, and named as in the forward direction. A kernel's operands are those
 /// of the direction's op, of which the first are
 ///
@@ -39,9 +45,11 @@ struct ConvolutionProblem {
   /// If present, the image of a second product that joins this one. The kernel's operands are then
   /// those of JoinedProducts.
   TensorDesc joined;
+  /// Only the halo kernels take this. Their operands are then those of StridedAddend.
+  std::optional<SparseAddend> sparse_addend;
 
   /// Whether only some of our own kernels can do it, and libraries only in parts.
-  bool fused() const { return fused_region || prologue || joined.present(); }
+  bool fused() const { return fused_region || prologue || joined.present() || sparse_addend; }
 
   ConvolutionProblem With(const Epilogue& other) const {
     return {direction, geometry, x, weights, y, other};

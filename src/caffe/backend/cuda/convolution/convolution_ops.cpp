@@ -6,6 +6,7 @@
 #include "caffe/backend/cuda/region/source.hpp"
 #include "caffe/backend/fused_product.hpp"
 #include "caffe/error.hpp"
+#include "caffe/ops/pooling/pooling.hpp"
 #include "caffe/ops/product/batch_fold.hpp"
 
 namespace caffe::core::cuda {
@@ -30,7 +31,8 @@ bool ChooseDataGrad(const ConvolutionDataGrad& op, const Target& target, Signatu
   return ChooseImages(op.geometry, target, s);
 }
 
-bool ChooseJoined(const JoinedProducts& op, const Target& target, Signature& s) {
+template <typename Joined>
+bool ChooseJoined(const Joined& op, const Target& target, Signature& s) {
   return ChooseImages(op.product.geometry, target, s);
 }
 
@@ -105,6 +107,7 @@ std::string Describe(const ConvolutionProblem& p) {
 Kernel Unfused(const Op& op, const Target& target, const Signature& s, const PartMaker& make) {
   if (op.Is<JoinedProducts>())
     return OneProductThenTheOther(op.As<JoinedProducts>(), target, s, make);
+  if (op.Is<StridedAddend>()) return AddendThenProduct(op.As<StridedAddend>(), target, s, make);
   return op.Is<FusedProduct>() ? ProductThenRegion(op.As<FusedProduct>(), target, s, make)
                                : RegionThenProduct(op.As<FusedPrologue>(), target, s, make);
 }
@@ -133,7 +136,8 @@ std::vector<Kernel> PrepareConvolution(const Op& op, const Target& target, const
   std::vector<Kernel> kernels = StartCompiling(FamiliesFor(p, target));
   if (!p.fused()) return kernels;
   Unfused(op, target, s, [&](const Op& part, const Target& /*target*/, const Signature& formats) {
-    if (part.Is<Region>()) return kernels.emplace_back(MakePart(part, target, formats));
+    if (part.Is<Region>() || part.Is<Grad<AveragePool>>())
+      return kernels.emplace_back(MakePart(part, target, formats));
     std::ranges::move(PrepareConvolution(part, target, formats), std::back_inserter(kernels));
     return Kernel{};
   });
@@ -147,7 +151,8 @@ bool ProvideConvolution(bool (*choose)(const T&, const Target&, Signature&)) {
 
 const bool kConvolutionProvided =
     ProvideConvolution(ChooseFused) && ProvideConvolution(ChoosePrologue) &&
-    ProvideConvolution(ChooseJoined) && ProvideConvolution(ChooseForward) &&
+    ProvideConvolution(ChooseJoined<JoinedProducts>) &&
+    ProvideConvolution(ChooseJoined<StridedAddend>) && ProvideConvolution(ChooseForward) &&
     ProvideConvolution(ChooseDataGrad) && ProvideConvolution(ChooseWeightGrad) &&
     ProvideConvolution(ChooseGram);
 
@@ -170,6 +175,12 @@ ConvolutionProblem ProblemOf(const Op& op, const Signature& s) {
   if (op.Is<JoinedProducts>()) {
     ConvolutionProblem p = DataGradProblem(op.As<JoinedProducts>().product, s);
     p.joined = s.in[JoinedProducts::kX];
+    return p;
+  }
+  if (op.Is<StridedAddend>()) {
+    const auto& [product, row_stride, column_stride] = op.As<StridedAddend>();
+    ConvolutionProblem p = DataGradProblem(product, s);
+    p.sparse_addend = {s.in[StridedAddend::kPixels].shape, row_stride, column_stride};
     return p;
   }
   if (op.Is<ConvolutionDataGrad>()) return DataGradProblem(op.As<ConvolutionDataGrad>(), s);

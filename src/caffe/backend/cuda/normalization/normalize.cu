@@ -1,62 +1,10 @@
 // Normalize in two passes each way: sums, unless a convolution has taken them, then one affine map.
-#include "caffe/backend/cuda/formats.hpp"
-#include "caffe/backend/cuda/normalization/statistics.cuh"
-#include "caffe/ops/elementwise.hpp"
-#include "caffe/ops/normalization/normalize.hpp"
+#include "caffe/backend/cuda/normalization/affine.cuh"
 
 namespace caffe::core::cuda {
 namespace {
 
 using N = Normalize;
-
-template <typename T, int V, bool kShortcut>
-struct Affine {
-  static constexpr int kSums = 0, kUnroll = Unroll<T, V>(kShortcut ? 2 : 4);
-  struct State : ChannelMap<V> {
-    /// What the ReLU makes of a negative value, once the centre is subtracted.
-    float least[V];
-  };
-  struct Row {
-    Pack<T, V> x, shortcut;
-  };
-  Statistics<T> statistics;
-  ColumnTiling tiling;
-  Pitched<const T> x;
-  const T* shortcut;
-  bool relu;
-  Pitched<T> y;
-  uint8_t* mask;
-  float* centre;
-
-  __device__ State Begin(int column) const {
-    Pack<float, V> beta = LoadOr<V>(centre != nullptr ? statistics.beta : nullptr, column, 0);
-    State state{statistics.template Map<V>(column, tiling.Leads())};
-#pragma unroll
-    for (int i = 0; i < V; ++i) {
-      beta.at[i] = static_cast<float>(static_cast<T>(relu ? Rectify(beta[i]) : beta[i]));
-      state.shift[i] -= beta[i];
-      state.least[i] = relu ? 0 - beta[i] : -INFINITY;
-    }
-    if (centre != nullptr && tiling.Leads()) Store(centre + column, beta.at);
-    return state;
-  }
-  __device__ Row Read(int offset) const {
-    return {Load<V>(x + offset), LoadIf<V>(kShortcut, shortcut + offset)};
-  }
-  __device__ void Use(const State& state, const Row& row, int offset, Sums<0, V>&) const {
-    float out[V];
-    unsigned bits = 0;
-#pragma unroll
-    for (int i = 0; i < V; ++i) {
-      out[i] = row.x[i] * state.scale[i] + state.shift[i];
-      if constexpr (kShortcut) out[i] += row.shortcut[i];
-      bits |= static_cast<unsigned>(out[i] > state.least[i]) << i;
-      out[i] = AtLeast(out[i], state.least[i]);
-    }
-    Store(y + offset, out);
-    if (mask != nullptr) mask[static_cast<unsigned>(offset) / V] = bits;
-  }
-};
 
 /// The gradient below the ReLU: dy + dy2, masked.
 template <typename T, int V>
@@ -130,17 +78,8 @@ struct InputGradient {
 
 template <typename T, int V, bool kShortcut>
 void RunNormalize(const N& op, const ColumnTiling& tiling, const PitchedOperands& operands) {
-  const Launch& launch = operands.launch;
-  const Affine<T, V, kShortcut> affine{
-      FindStatistics<T, V>(op, tiling, launch, operands.in<T>(N::kX)),
-      tiling,
-      operands.in<T>(N::kX),
-      launch.in<T>(N::kShortcut),
-      op.relu,
-      operands.out<T>(N::kY),
-      launch.out<uint8_t>(N::kMask),
-      launch.out<float>(N::kCentre)};
-  RunColumns<V, Sweep::kUp>(tiling, affine, nullptr, launch.stream);
+  RunColumns<V, Sweep::kUp>(tiling, BindAffine<T, V, kShortcut>(op, tiling, operands), nullptr,
+                            operands.launch.stream);
 }
 
 template <typename T, int V>
@@ -165,12 +104,7 @@ void RunNormalizeGrad(const N& op, const ColumnTiling& tiling, const PitchedOper
 }
 
 bool ChooseNormalize(const N&, const Target&, Signature& signature) {
-  if (AnyEmpty(signature)) return false;
-  const DType dtype = signature.in[N::kX].dtype;
-  ArrangeImages(signature.in, dtype, {N::kX, N::kShortcut});
-  ArrangeImages(signature.out, dtype, {N::kY});
-  if (signature.out[N::kMask].present()) signature.out[N::kMask] = MaskFor(signature.in[N::kX]);
-  return true;
+  return ChooseAffineFormats(signature.in[N::kX].dtype, signature);
 }
 
 bool ChooseNormalizeGrad(const Grad<N>&, const Target&, Signature& signature) {

@@ -17,10 +17,47 @@ struct RegionArguments {
   int input_gaps[kMostInputs], output_gaps[kMostOutputs];
 };
 
+/// Finds an element of the result among the pixels of a StridedAddend.
+struct AddendStrides {
+  /// -1 where the addend is zero.
+  __device__ int Offset(int offset) const {
+    const int channel = channels.DivMod(offset);
+    int x = width.DivMod(offset), y = height.DivMod(offset);
+    if (column_stride.DivMod(x) + row_stride.DivMod(y) != 0 || x >= columns || y >= rows) return -1;
+    return ((offset * rows + y) * columns + x) * channels.value() + channel;
+  }
+
+  Divisor channels, height, width, row_stride, column_stride;
+  int rows, columns;
+};
+
 /// The base of a region that is a product's epilogue. Its tensors come as the addend and partner.
 template <typename T, bool kForward>
 struct RegionFinisher : Finisher<T, kForward> {
   RegionArguments arguments;
+  AddendStrides strides;
+};
+
+template <typename T, bool kForward>
+struct StridedAddendFinisher : RegionFinisher<T, kForward> {
+  template <int V>
+  __device__ FinisherRow<T, V> Read(int offset) const {
+    FinisherRow<T, V> row = WithoutAddend().template Read<V>(offset);
+    const int at = this->strides.Offset(offset);
+    row.addend = LoadIf<V>(at >= 0, this->addend + at);
+    return row;
+  }
+  __device__ void Prefetch(int offset) const {
+    WithoutAddend().Prefetch(offset);
+    if (const int at = this->strides.Offset(offset); at >= 0) cuda::Prefetch(this->addend + at);
+  }
+
+ private:
+  __device__ Finisher<T, kForward> WithoutAddend() const {
+    Finisher<T, kForward> plain = *this;
+    plain.addend = nullptr;
+    return plain;
+  }
 };
 
 /// Stands in for the region before a product, where there is none.

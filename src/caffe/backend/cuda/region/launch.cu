@@ -102,7 +102,8 @@ JitEpilogue::JitEpilogue(const ConvolutionProblem& problem, int width)
     : epilogue_(problem.epilogue),
       forward_(problem.direction == Direction::kForward),
       result_(problem.finished()),
-      fused_region_(problem.fused_region) {
+      fused_region_(problem.fused_region),
+      sparse_addend_(problem.sparse_addend) {
   if (fused_region_) {
     signature_ = RegionSignature(fused_region_->op, fused_region_->signature);
     code_ = GenerateEpilogue(fused_region_->op, fused_region_->signature, width);
@@ -113,24 +114,33 @@ JitEpilogue::JitEpilogue(const ConvolutionProblem& problem, int width)
     return present ? Text("    __builtin_assume(known.", name, " != nullptr);\n")
                    : Text("    known.", name, " = nullptr;\n");
   };
-  code_.text = Text(
-      "struct Generated : RegionFinisher<", TypeName(problem.x.dtype), ", ", forward_, "> {\n",
-      code_.text, "  __device__ Generated Specialized() const {\n    Generated known = *this;\n",
-      result_.layout.pitch == 0 ? "    known.result.gap = 0;\n" : "",
-      e.partner_pitch == 0 ? "    known.partner.gap = 0;\n" : "", pointer("result.memory", true),
-      pointer("bias", e.bias), pointer("mask", e.mask),
-      pointer("addend", e.addend || !code_.tensors.empty()),
-      pointer("partner.memory",
-              gated_by_values || (!forward_ && e.sums == 2) || code_.tensors.size() > 1),
-      pointer("gate", e.gate == Epilogue::Gate::kMask), "    known.summed = ", summed(),
-      ";\n    known.relu = ", e.relu, ";\n    known.partner_gates = ", gated_by_values,
-      ";\n    return known;\n  }\n};\n");
+  code_.text =
+      Text("struct Generated : ", sparse_addend_ ? "StridedAddendFinisher<" : "RegionFinisher<",
+           TypeName(problem.x.dtype), ", ", forward_, "> {\n", code_.text,
+           "  __device__ Generated Specialized() const {\n    Generated known = *this;\n",
+           result_.layout.pitch == 0 ? "    known.result.gap = 0;\n" : "",
+           e.partner_pitch == 0 ? "    known.partner.gap = 0;\n" : "",
+           pointer("result.memory", true), pointer("bias", e.bias), pointer("mask", e.mask),
+           pointer("addend", e.addend || sparse_addend_ || !code_.tensors.empty()),
+           pointer("partner.memory",
+                   gated_by_values || (!forward_ && e.sums == 2) || code_.tensors.size() > 1),
+           pointer("gate", e.gate == Epilogue::Gate::kMask), "    known.summed = ", summed(),
+           ";\n    known.relu = ", e.relu, ";\n    known.partner_gates = ", gated_by_values,
+           ";\n    return known;\n  }\n};\n");
 }
 
 JitEpilogue::Arguments JitEpilogue::Bind(const Launch& launch) const {
   using Plain = Finisher<float, false>;
   Arguments bound{forward_ ? std::bit_cast<Plain>(Finisher<float, true>(epilogue_, result_, launch))
                            : Plain(epilogue_, result_, launch)};
+  if (sparse_addend_) {
+    const auto& [pixels, row_stride, column_stride] = *sparse_addend_;
+    bound.addend = launch.in<float>(StridedAddend::kPixels);
+    bound.strides = {Divisor(pixels[1]),         Divisor(result_.shape[2]),
+                     Divisor(result_.shape[3]),  Divisor(row_stride),
+                     Divisor(column_stride),     static_cast<int>(pixels[2]),
+                     static_cast<int>(pixels[3])};
+  }
   if (!fused_region_) return bound;
   const std::span<void* const> inputs = launch.inputs.subspan(FusedProduct::kRegionInputs);
   bound.arguments =

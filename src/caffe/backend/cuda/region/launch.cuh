@@ -40,6 +40,7 @@ class JitEpilogue {
   bool forward_;
   TensorDesc result_;
   std::shared_ptr<const FusedRegion> fused_region_;
+  std::optional<SparseAddend> sparse_addend_;
   Signature signature_;
   RegionCode code_;
 };

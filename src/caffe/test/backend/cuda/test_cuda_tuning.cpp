@@ -156,6 +156,12 @@ TEST_P(GpuConvolutionCandidates, DataGrad) {
   ExpectAllAgree(op, {{y_, w_, {}, x_}, {x_, Sums({x_.shape[1]})}});
   if (!IsHalf(x_.dtype)) return;
   ExpectAllAgree(op, {{y_, w_, x_, Mask(x_), x_}, {x_, Sums({2, x_.shape[1]})}});
+  if (geometry_.rank() == 2 && geometry_.groups == 1) {
+    const Shape& x = x_.shape;
+    const TensorDesc pixels = Native({x[0], x[1], CeilDiv(x[2], 2), CeilDiv(x[3], 3)});
+    ExpectAllAgree(StridedAddend{op, 2, 3},
+                   {{y_, w_, {}, Mask(x_), x_, pixels}, {x_, Sums({2, x[1]})}});
+  }
   if (!geometry_.is_product()) return;
   ExpectAllAgree(JoinedProducts{op}, {{y_,
                                        w_,
@@ -238,6 +244,32 @@ INSTANTIATE_TEST_SUITE_P(
     testing::Combine(testing::ValuesIn(kTunedConvolutions),
                      testing::Values("GpuFp32", "GpuTf32", "GpuBf16", "GpuFp16")),
     [](const auto& info) { return std::get<0>(info.param).name + std::get<1>(info.param); });
+
+TEST(GpuNormalizeAndGram, AgreesWithItsParts) {
+  const TestTarget& setting = TargetNamed("GpuFp16");
+  if (!setting.available()) GTEST_SKIP() << "no GPU";
+  const Target target{Device::kGpu, DType::kF32, setting.precision};
+  const NormalizeAndGram op{
+      {Normalize::Statistics::kBatch, /*epsilon=*/1, /*decay=*/0, /*relu=*/true}};
+  for (const Shape& shape : {Shape{2, 8, 3, 5}, Shape{9, 32, 91, 90}, Shape{5, 40, 97, 83},
+                             Shape{3, 104, 7, 9}, Shape{4, 128, 71, 73}}) {
+    const int64_t channels = shape[1];
+    const TensorDesc image = TensorDesc{shape, DType::kF32}.ChannelsLast(target.compute());
+    const TensorDesc each{{channels}, DType::kF32};
+    Signature signature{{image, each, each}, {image}};
+    signature.in.resize(Normalize::kInputs);
+    signature.in[Normalize::kSums] = {{2, channels}, DType::kF32};
+    signature.out.resize(Normalize::kOutputs);
+    signature.out[Normalize::kMask] = {shape, DType::kU8};
+    signature.out[Normalize::kCentre] = each;
+    signature.out.insert(signature.out.end(), {{{channels, channels, 1, 1}, DType::kF32}, each});
+    const GpuOperands operands(signature);
+    const vector<Values> expected = operands.Run(NormalizeThenGram(op, target, signature));
+    const vector<Values> actual = operands.Run(MakePart(op, target, signature));
+    for (size_t i = 0; i < expected.size(); ++i)
+      EXPECT_TRUE(AllClose(actual[i], expected[i], 1e-4)) << shape << ", output " << i;
+  }
+}
 
 }  // namespace
 }  // namespace caffe::core::cuda
