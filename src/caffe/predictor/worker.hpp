@@ -28,6 +28,10 @@ class PredictorWorker {
       outputs_.push_back(net_->blob_by_name(port.name).get());
       net_->executor().Keep(outputs_.back(), /*with_diff=*/false);
     }
+    for (const auto& layer : net_->layers()) {
+      if (auto* each = dynamic_cast<RecurrentLayer<float>*>(layer.get()))
+        recurrent_.push_back(each);
+    }
     ShareWeights(owner, shared);
     if (device_ == Device::kGpu) stream_ = MakeStream(/*urgent=*/true);
   }
@@ -50,9 +54,7 @@ class PredictorWorker {
     if (std::exchange(in_flight_, true)) order_.Follow(kMainStream, stream_.get());
     for (size_t i = 0; i < inputs.size(); ++i) Feed(*net_->input_blobs()[i], inputs[i]);
     // The last call on this worker may have been another caller's.
-    for (const auto& layer : net_->layers()) {
-      if (auto* recurrent = dynamic_cast<RecurrentLayer<float>*>(layer.get())) recurrent->Reset();
-    }
+    for (RecurrentLayer<float>* layer : recurrent_) layer->Reset();
     net_->Run({.lean = true, .key = ++key_, .stream = stream_.get()});
   }
 
@@ -139,6 +141,7 @@ class PredictorWorker {
   Buffer converted_, pinned_;
   std::unique_ptr<Net<float>> net_;
   Blobs<float> outputs_;
+  std::vector<RecurrentLayer<float>*> recurrent_;
   uint64_t key_ = Caffe::random_key();
 };
 

@@ -48,8 +48,8 @@ __global__ void SumPartialsKernel(DependentLaunch dependency, Partials partials,
 void SumInto(const Partials& partials, const Totals& totals, DType dtype, Stream stream) {
   Partials pitched = partials;
   if (pitched.pitch == 0) pitched.pitch = pitched.size;
-  const bool wide =
-      totals.size.value() % 4 == 0 && pitched.pitch % 4 == 0 && pitched.transposed_rows == 0;
+  const bool wide = totals.size.value() % 4 == 0 && pitched.size % 4 == 0 &&
+                    pitched.pitch % 4 == 0 && pitched.transposed_rows == 0;
   const int64_t packs = pitched.size / (wide ? 4 : 1);
   // The time is that of one thread's loads, until there are enough threads to fill the GPU.
   const int64_t enough = int64_t{CurrentGpuInfo().multiprocessors} * 1024;
@@ -67,9 +67,9 @@ void SumPartials(const Partials& partials, void* total, DType dtype, Stream stre
   SumInto(partials, {{total}, Divisor(partials.size)}, dtype, stream);
 }
 
-void SumPartials(const Partials& partials, std::array<void*, 3> totals, DType dtype,
+void SumPartials(const Partials& partials, std::array<void*, 3> totals, int size, DType dtype,
                  Stream stream) {
-  SumInto(partials, {{totals[0], totals[1], totals[2]}, Divisor(partials.size / 3)}, dtype, stream);
+  SumInto(partials, {{totals[0], totals[1], totals[2]}, Divisor(size)}, dtype, stream);
 }
 
 }  // namespace caffe::core::cuda

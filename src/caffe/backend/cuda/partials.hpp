@@ -24,7 +24,9 @@ inline int PartialsWithin(const Target& target, int64_t wanted, int64_t size) {
 }
 
 void SumPartials(const Partials& partials, void* total, DType dtype, Stream stream);
-/// Cuts the total into three equal parts, and writes those that are not null.
-void SumPartials(const Partials& partials, std::array<void*, 3> totals, DType dtype, Stream stream);
+/// Cuts the total into parts of `size` floats, or less for the last, and writes those that are not
+/// null.
+void SumPartials(const Partials& partials, std::array<void*, 3> totals, int size, DType dtype,
+                 Stream stream);
 
 }  // namespace caffe::core::cuda

@@ -171,8 +171,8 @@ void Storage::TransferToHost() {
 }
 
 void Storage::Prefetch() {
-  if (!std::exchange(downloaded_, false) || bytes_ > Uploader::kMostMapped || host_.valid ||
-      !held_on(Device::kGpu) || writable_by_user(Device::kGpu) || !TransfersOften()) {
+  if (bytes_ > Uploader::kMostMapped || host_.valid || !held_on(Device::kGpu) ||
+      writable_by_user(Device::kGpu) || (prefetched_ && prefetched_->version == version_)) {
     return;
   }
   if (!prefetched_) prefetched_ = std::make_unique<Prefetched>();
@@ -409,7 +409,7 @@ void Storage::AfterPass(Device device) {
   const bool on_cpu = device == Device::kCpu;
   if (on_cpu) leased_ = leased_ && (host_.valid || host_.buffer.owner().use_count() > 1);
   if ((on_cpu ? host_exposed() : gpu_.exposed) && !discarded()) ValidCanonical(device);
-  if (downloaded_ && !on_cpu) Prefetch();
+  if (!on_cpu && std::exchange(downloaded_, false) && TransfersOften()) Prefetch();
 }
 
 }  // namespace caffe::core

@@ -69,6 +69,10 @@ class Storage {
   /// return. They are written in the format `as`, or else to the canonical copy.
   void Assign(const TensorDesc& desc, const void* values, const TensorDesc& as = {});
 
+  /// Sends small contents from the GPU after the work so far, so that a reader on the host waits
+  /// for no later work. AfterPass does this if the host has read the results of the pass before.
+  void Prefetch();
+
   /// The format of a valid native copy on `device`, in any shape with as many elements as `shape`.
   std::optional<TensorDesc> NativeFormat(Device device, const Shape& shape) const;
   /// Like NativeFormat, but only for a copy in exactly this shape that was written and not
@@ -158,9 +162,6 @@ class Storage {
   void TransferToHost();
   /// Counts a transfer, and returns whether there have been enough to pay for pinned memory.
   bool TransfersOften();
-  /// If the contents are small, and the host has asked for the last ones, sends these after the
-  /// work so far. The host then need not wait for later work, nor start a transfer.
-  void Prefetch();
   Uploader& uploader();
   Copy& Find(Device device, const TensorDesc& desc);
   bool IsCanonical(Device device, const TensorDesc& desc) const;
@@ -182,7 +183,7 @@ class Storage {
   std::unique_ptr<Uploader> uploader_;
   std::unique_ptr<Prefetched> prefetched_;
   int transfers_ = 0;
-  /// Whether the host has asked for contents from the GPU since the last Prefetch.
+  /// Whether the host has asked for contents from the GPU since the last pass.
   bool downloaded_ = false;
   bool demanded_ = false;
   bool leased_ = false;

@@ -5,6 +5,21 @@
 
 namespace caffe::core {
 
+Section::Direction::Direction(Section& section, Compiled& compiled, const ForwardRecord& record,
+                              bool backward, bool replays)
+    : section_(section),
+      context_(section.context_),
+      compiled_(compiled),
+      record_(record),
+      backward_(backward),
+      replays_(replays) {
+  const std::vector<Program::Binding>& bindings = compiled.program.bindings(backward);
+  storages_.reserve(bindings.size());
+  for (const Program::Binding& binding : bindings)
+    storages_.push_back(port(binding).kind == Port::Kind::kKey ? nullptr
+                                                               : &StorageOf(port(binding)));
+}
+
 void Section::Direction::Bind(Fingerprint& fingerprint) {
   const auto lock = section_.LockWeights();
   Program& program = compiled_.program;
@@ -15,9 +30,10 @@ void Section::Direction::Bind(Fingerprint& fingerprint) {
     if (written) results.push_back(&storage);
   });
   Storage::AnnounceChanges(results);
-  for (const Program::Binding& binding : program.bindings(backward_)) {
-    context_.layers[port(binding).layer]->Blame(
-        [&] { program.Bind(binding.value, Resolve(binding, fingerprint), fingerprint); });
+  for (size_t i = 0; const Program::Binding& binding : program.bindings(backward_)) {
+    context_.layers[port(binding).layer]->Blame([&] {
+      program.Bind(binding.value, Resolve(binding, storages_[i++], fingerprint), fingerprint);
+    });
   }
   Lanes& lanes = context_.lanes != nullptr ? *context_.lanes : Lanes::OfThisThread(device());
   program.Bind(backward_, section_.arena_.data(), lanes, context_.faults, fingerprint);
@@ -111,7 +127,8 @@ void Section::Direction::RefreshFoldedWeights() {
   }
 }
 
-void* Section::Direction::Resolve(const Program::Binding& binding, Fingerprint& fingerprint) {
+void* Section::Direction::Resolve(const Program::Binding& binding, Storage* storage,
+                                  Fingerprint& fingerprint) {
   const Port& source = port(binding);
   if (source.kind == Port::Kind::kKey) {
     section_.key_.Reserve(device(), sizeof(uint64_t));
@@ -120,15 +137,14 @@ void* Section::Direction::Resolve(const Program::Binding& binding, Fingerprint& 
     }
     return section_.key_.data();
   }
-  Storage& storage = StorageOf(source);
   const TensorDesc& desc = compiled_.program.desc(binding.value);
-  if (!binding.write) return const_cast<void*>(storage.Read(device(), desc));
-  if (source.kind != Port::Kind::kParamDiff || (storage.zero() && !source.contended)) {
-    return storage.Write(device(), desc);
+  if (!binding.write) return const_cast<void*>(storage->Read(device(), desc));
+  if (source.kind != Port::Kind::kParamDiff || (storage->zero() && !source.contended)) {
+    return storage->Write(device(), desc);
   }
   Buffer& spare = compiled_.spares[binding.port];
   spare.Reserve(device(), desc.bytes());
-  additions_.push_back({&desc, spare.data(), storage.Modify(device()), &storage});
+  additions_.push_back({&desc, spare.data(), storage->Modify(device()), storage});
   fingerprint.Add(additions_.back().to);
   return spare.data();
 }

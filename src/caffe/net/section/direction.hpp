@@ -29,13 +29,7 @@ class Section::Direction : public Work {
  public:
   /// If it `replays`, the values of `record` stand in for all data.
   Direction(Section& section, Compiled& compiled, const ForwardRecord& record, bool backward,
-            bool replays)
-      : section_(section),
-        context_(section.context_),
-        compiled_(compiled),
-        record_(record),
-        backward_(backward),
-        replays_(replays) {}
+            bool replays);
 
   void Bind(Fingerprint& fingerprint) override;
 
@@ -66,8 +60,8 @@ class Section::Direction : public Work {
 
   template <typename Visit>
   void ForEachStorage(Visit visit) const {
-    for (const Program::Binding& binding : compiled_.program.bindings(backward_)) {
-      if (port(binding).kind != Port::Kind::kKey) visit(StorageOf(port(binding)), binding.write);
+    for (size_t i = 0; const Program::Binding& binding : compiled_.program.bindings(backward_)) {
+      if (Storage* storage = storages_[i++]) visit(*storage, binding.write);
     }
   }
 
@@ -75,13 +69,15 @@ class Section::Direction : public Work {
 
   void RefreshFoldedWeights();
 
-  void* Resolve(const Program::Binding& binding, Fingerprint& fingerprint);
+  void* Resolve(const Program::Binding& binding, Storage* storage, Fingerprint& fingerprint);
 
   Section& section_;
   ExecutionContext& context_;
   Compiled& compiled_;
   const ForwardRecord& record_;
   bool backward_, replays_;
+  /// For each binding; null for the key.
+  std::vector<Storage*> storages_;
   std::vector<Addition> additions_;
   GradientBuckets::Range claimed_;
 };

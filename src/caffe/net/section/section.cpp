@@ -7,7 +7,18 @@
 namespace caffe::core {
 
 Section::Section(ExecutionContext& context, int first, int last)
-    : context_(context), first_(first), last_(last) {}
+    : context_(context), first_(first), last_(last) {
+  std::set<const BlobBase*> all, shaping;
+  for (int layer = first; layer <= last; ++layer) {
+    const LayerSlot& slot = *context.layers[layer];
+    const std::vector<BlobBase*>& sources = slot.bottoms.empty() ? slot.tops : slot.bottoms;
+    shaping.insert(sources.begin(), sources.end());
+    all.insert(slot.bottoms.begin(), slot.bottoms.end());
+    all.insert(slot.tops.begin(), slot.tops.end());
+  }
+  blobs_.assign(all.begin(), all.end());
+  shaping_.assign(shaping.begin(), shaping.end());
+}
 Section::~Section() = default;
 
 std::unique_lock<std::mutex> Section::LockWeights() const {
@@ -17,20 +28,16 @@ std::unique_lock<std::mutex> Section::LockWeights() const {
 
 static void AppendShape(std::vector<int64_t>& words, const BlobBase& blob) {
   words.push_back(blob.num_axes());
-  words.insert(words.end(), blob.shape().begin(), blob.shape().end());
+  for (const int size : blob.shape()) words.push_back(size);
 }
 
 void Section::Reshape() {
   const auto describe_blobs = [&] {
     std::vector<int64_t> words;
     words.reserve(blobs_seen_.size());
-    for (int layer = first_; layer <= last_; ++layer) {
-      for (const auto* blobs : {&context_.layers[layer]->bottoms, &context_.layers[layer]->tops}) {
-        for (const BlobBase* blob : *blobs) {
-          AppendShape(words, *blob);
-          words.push_back(reinterpret_cast<intptr_t>(blob->data().get()));
-        }
-      }
+    for (const BlobBase* blob : blobs_) {
+      AppendShape(words, *blob);
+      words.push_back(reinterpret_cast<intptr_t>(blob->data().get()));
     }
     return words;
   };
@@ -45,14 +52,14 @@ void Section::Reshape() {
 std::vector<int64_t> Section::Key(const SectionRequest& request) const {
   std::vector<int64_t> key = {request.backward, static_cast<int64_t>(request.keeps)};
   key.reserve(blobs_seen_.size() * 2);
+  for (const BlobBase* blob : shaping_) AppendShape(key, *blob);
   for (int layer = first_; layer <= last_; ++layer) {
     const LayerSlot& slot = *context_.layers[layer];
-    for (const BlobBase* blob : slot.bottoms.empty() ? slot.tops : slot.bottoms)
-      AppendShape(key, *blob);
     if (request.backward)
       key.insert(key.end(), slot.propagate_down.begin(), slot.propagate_down.end());
-    for (int i = 0; i < slot.param_count(); ++i) {
-      key.push_back(int64_t{slot.param_blob(i).count()} * 2 + (slot.param_learns(i) ? 1 : 0));
+    for (int i = 0, count = slot.param_count(); i < count; ++i) {
+      const bool learns = request.backward && slot.param_learns(i);
+      key.push_back(int64_t{slot.param_blob(i).count()} * 2 + (learns ? 1 : 0));
     }
   }
   return key;
@@ -203,24 +210,30 @@ void Section::Defer(const Compiled& compiled, ForwardRecord& record, Mode mode) 
 }
 
 void Section::Launch(Compiled& compiled, ForwardRecord& record, Mode mode,
-                     std::span<Work* const> then) {
+                     std::span<Work* const> then, const std::function<void()>& launched) {
   const Device device = context_.target.device;
   const bool forward = mode != Mode::kBackward;
   const bool backward = mode == Mode::kBackward || mode == Mode::kBoth;
   saved_ = nullptr;
   if (forward) arena_.Reserve(device, compiled.program.arena_bytes());
-  Direction forward_work(*this, compiled, record, /*backward=*/false, mode == Mode::kReplay);
-  Direction backward_work(*this, compiled, record, /*backward=*/true, /*replays=*/false);
-  (forward ? forward_work : backward_work).RealizeInputs();
+  std::optional<Direction> forward_work, backward_work;
   std::vector<Work*> sequence;
-  if (forward) sequence.push_back(&forward_work);
-  if (backward) sequence.push_back(&backward_work);
+  if (forward) {
+    sequence.push_back(
+        &forward_work.emplace(*this, compiled, record, /*backward=*/false, mode == Mode::kReplay));
+  }
+  if (backward) {
+    sequence.push_back(
+        &backward_work.emplace(*this, compiled, record, /*backward=*/true, /*replays=*/false));
+  }
+  (forward ? forward_work : backward_work)->RealizeInputs();
   sequence.insert(sequence.end(), then.begin(), then.end());
   const bool may_capture = context_.profile == nullptr && mode != Mode::kReplay;
   context_.Watch([&] {
     launcher_.Run(device, sequence, context_.trace.get(), may_capture, context_.ranks,
                   record.pass.stream);
   });
+  if (launched) launched();
   ran_backward_ = backward;
   // A lean backward pass reuses the memory of what it has finished with.
   if (!backward || !compiled.request.lean()) saved_ = &compiled;
@@ -242,18 +255,29 @@ void Section::LaunchAndRecord(Compiled& compiled, ForwardRecord& record, Mode mo
   const bool keeps_state = compiled.request.backward && !compiled.request.lean();
   const bool may_replay = record.pass.replayable && !context_.lone && !(single && keeps_state) &&
                           context_.NeedsBackward(first_, last_);
-  deferred_ = nullptr;
-  if (compiled.recomputation) Defer(compiled, record, mode);
   const std::vector<Port>& ports = compiled.ports.ports;
-  for (const Port& port : ports) {
-    if (!port.overwriter && !((may_replay || deferred_) && port.is_data() && !port.written))
-      continue;
-    context_.layers[port.layer]->Blame([&] {
-      const std::shared_ptr<SavedValue>& value = record.Save(context_, port);
-      if (deferred_) deferred_->AddInput(port, value);
-    });
+  const auto save_inputs = [&] {
+    deferred_ = nullptr;
+    if (compiled.recomputation) Defer(compiled, record, mode);
+    for (const Port& port : ports) {
+      if (!port.overwriter && !((may_replay || deferred_) && port.is_data() && !port.written))
+        continue;
+      context_.layers[port.layer]->Blame([&] {
+        const std::shared_ptr<SavedValue>& value = record.Save(context_, port);
+        if (deferred_) deferred_->AddInput(port, value);
+      });
+    }
+  };
+  const auto changes_input = [](const Port& port) {
+    return port.overwriter || (port.kind == Port::Kind::kParam && port.written);
+  };
+  if (context_.target.device == Device::kGpu && mode == Mode::kForward && then.empty() &&
+      std::ranges::none_of(ports, changes_input)) {
+    Launch(compiled, record, mode, then, save_inputs);  // Which the GPU then need not wait for.
+  } else {
+    save_inputs();
+    Launch(compiled, record, mode, then);
   }
-  Launch(compiled, record, mode, then);
   if (!may_replay || single) return;
   for (const Port& port : ports) {
     if (port.written) record.Save(context_, port);

@@ -57,7 +57,7 @@ class Section {
   void LaunchAndRecord(Compiled& compiled, ForwardRecord& record, Mode mode,
                        std::span<Work* const> then);
   void Launch(Compiled& compiled, ForwardRecord& record, Mode mode,
-              std::span<Work* const> then = {});
+              std::span<Work* const> then = {}, const std::function<void()>& launched = {});
   /// Leaves the blobs that a launch drops to `deferred_`, and gives that what the launch reads.
   void Defer(const Compiled& compiled, ForwardRecord& record, Mode mode);
   /// Holds nothing unless the weights are shared.
@@ -65,6 +65,8 @@ class Section {
 
   ExecutionContext& context_;
   int first_, last_;
+  /// Each once: all bottoms and tops, and those whose shapes decide the program.
+  std::vector<const BlobBase*> blobs_, shaping_;
   std::vector<int64_t> blobs_seen_;  // The shapes and memories that the layers were reshaped for.
   std::list<Compiled> programs_;     // The most recently used first.
   Compiled* saved_ = nullptr;        // The program whose forward pass the arena holds.

@@ -239,8 +239,9 @@ void TrainingLoop<Dtype>::Iterate(bool display) {
   }
 
   // Ranks' requests and the gradients' scaling travel with the loss, and are known only at the end.
-  reports_early_ = solver_.iter_ + 1 == end_iter_ && updater != nullptr && replica_ == nullptr &&
-                   !scaled_ && updater->task().clip < 0;
+  reports_early_ = (display || solver_.iter_ + 1 == end_iter_) && ModeDevice() == Device::kGpu &&
+                   updater != nullptr && replica_ == nullptr && !scaled_ &&
+                   updater->task().clip < 0;
 
   snapshots_.ForgetRanks();
   losses_.Open(solver_.iter_);
@@ -276,6 +277,9 @@ void TrainingLoop<Dtype>::RunPass(int index, Updater* then) {
     pass.then = then;
     if (reports_early_) {
       pass.after_forward = [&] {
+        if (Due(param_.display())) {
+          for (BlobBase* output : net().output_blobs()) output->data_storage().Prefetch();
+        }
         losses_.AddPass(losses);
         losses_.Close(nullptr, {});
       };
@@ -350,8 +354,8 @@ void TrainingLoop<Dtype>::WaitForLosses() {
 
 template <typename Dtype>
 void TrainingLoop<Dtype>::Display() {
-  net().executor().CheckLabels(/*wait=*/true);
   losses_.Collect(/*wait=*/true);
+  net().executor().CheckLabels(/*wait=*/false);
   const Dtype loss = solver_.smoothed_loss_ = static_cast<Dtype>(losses_.MeanLoss());
   const int iter = solver_.iter_;
   const float seconds = display_timer_.Seconds();

@@ -113,8 +113,8 @@ class TrainingLoop {
   bool lean_ = false;
   /// Whether the losses are scaled, as they are in fp16.
   bool scaled_ = false;
-  /// Whether this iteration reports to the host right after its forward pass. The last one of a
-  /// call does, so that the program prepares the next while the GPU does the rest.
+  /// Whether this iteration reports to the host right after its forward pass. Those that the host
+  /// waits for do, so that it prepares the next while the GPU does the rest.
   bool reports_early_ = false;
   /// Whether the coming tests are the last before the program gets control back.
   bool last_tests_ = false;

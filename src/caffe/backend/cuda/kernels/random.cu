@@ -1,5 +1,5 @@
-// Fill and Dropout. Both number elements channels-last, so in that layout one thread draws one
-// group of numbers and stores it whole.
+// Fill and Dropout. Both number elements channels-last, so in that layout one thread draws whole
+// groups of numbers and stores them so.
 #include "caffe/backend/cuda/formats.hpp"
 #include "caffe/backend/cuda/indexing.cuh"
 #include "caffe/ops/random.hpp"
@@ -7,19 +7,27 @@
 namespace caffe::core::cuda {
 namespace {
 
+constexpr unsigned kGroupsOfThread = 4;
+
 template <typename T>
 __global__ void FillDenseKernel(DependentLaunch dependency, Fill fill, const uint64_t* key, T* y,
                                 unsigned count) {
   dependency.Wait();
-  const unsigned group = ThreadIndex();
-  const unsigned first = group * Fill::kGroup;
-  if (first >= count) return;
-  float values[Fill::kGroup];
-  fill.Draw(key != nullptr ? *key : 0, group, values);
-  if (first + Fill::kGroup <= count) return Store(y + first, values);
+  const uint64_t seed = key != nullptr ? *key : 0;
 #pragma unroll
-  for (int i = 0; i < Fill::kGroup; ++i) {
-    if (first + i < count) y[first + i] = static_cast<T>(values[i]);
+  for (unsigned turn = 0; turn < kGroupsOfThread; ++turn) {
+    const unsigned group = (blockIdx.x * kGroupsOfThread + turn) * kThreads + threadIdx.x;
+    const unsigned first = group * Fill::kGroup;
+    float values[Fill::kGroup];
+    fill.Draw(seed, group, values);
+    if (first + Fill::kGroup <= count) {
+      Store(y + first, values);
+      continue;
+    }
+#pragma unroll
+    for (int i = 0; i < Fill::kGroup; ++i) {
+      if (first + i < count) y[first + i] = static_cast<T>(values[i]);
+    }
   }
 }
 
@@ -45,8 +53,8 @@ void RunFill(const Fill& fill, const TensorDesc& desc, const Launch& launch) {
   const auto* key = launch.inputs.empty() ? nullptr : launch.in<uint64_t>(0);
   const auto stored = static_cast<unsigned>(desc.stored_count());
   if (desc.channels_last() || (fill.kind == Fill::Kind::kConstant && !desc.padded())) {
-    LaunchEach(FillDenseKernel<T>, CeilDiv(stored, Fill::kGroup), launch.stream, fill, key,
-               launch.out<T>(), stored);
+    LaunchEach(FillDenseKernel<T>, CeilDiv(stored, Fill::kGroup * kGroupsOfThread), launch.stream,
+               fill, key, launch.out<T>(), stored);
   } else {
     LaunchEach(FillAnyKernel<T>, stored, launch.stream, fill, key, launch.out<T>(),
                FastIndexer(desc), stored);

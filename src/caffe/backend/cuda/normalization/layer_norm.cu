@@ -74,7 +74,7 @@ Kernel MakeLayerNormGrad(const Grad<LayerNorm>& grad, const Target& /*target*/,
     SumPartials({arguments.partials, blocks, 3 * tiling.channels},
                 {launch.out(LayerNorm::kGamma), launch.out(LayerNorm::kBeta),
                  launch.out(LayerNorm::kGradSums)},
-                DType::kF32, launch.stream);
+                tiling.channels, DType::kF32, launch.stream);
   };
   return {run, sizeof(float) * blocks * 3 * tiling.channels};
 }

@@ -34,17 +34,20 @@ __global__ void __launch_bounds__(kGramThreads, 1)
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const int top = warp % Tile::kSide * 32, left = warp / Tile::kSide % Tile::kSide * 32;
   const int share = warp / (Tile::kSide * Tile::kSide);
-  const auto state = affine.Begin(column < channels ? column : 0);
   const auto exists = [&](int row) { return row < rows && column < channels; };
+  const int step = gridDim.y * Tile::kRows;
+  // The tile after is fetched too, or the memory would be idle during the products.
   const auto load = [&](int row) {
+    if (exists(row + step) && lane % 2 == 0)
+      Prefetch(affine.x + ((row + step) * channels + column));
     return LoadIf<kWide>(exists(row), affine.x + (row * channels + column));
   };
 
-  const int step = gridDim.y * Tile::kRows;
   Pack<T, kWide> loaded[kGramPacks];
 #pragma unroll
   for (int i = 0; i < kGramPacks; ++i)
     loaded[i] = load(blockIdx.y * Tile::kRows + i * Tile::kDown + down);
+  const auto state = affine.Begin(column < channels ? column : 0);
   float products[2][2][2][4] = {}, sums[kWide] = {};
   for (int first = blockIdx.y * Tile::kRows; first < rows; first += step) {
 #pragma unroll
@@ -77,24 +80,27 @@ __global__ void __launch_bounds__(kGramThreads, 1)
     __syncthreads();
   }
 
-  // The warps that share a square add theirs up in turn, and so do the threads of a column.
+  // The warps that share a square add theirs up in pairs, and then the threads of a column.
   auto* const shared = reinterpret_cast<float*>(tile);
   float* const own = partials + blockIdx.y * (channels + 1) * channels;
-  for (int turn = 0; turn < Tile::kShares; ++turn) {
+  constexpr int kSquares = Tile::kSide * Tile::kSide;
+  const auto product = [&](int k) -> float& {
+    return products[k / 16][k / 8 % 2][k / 4 % 2][k % 4];
+  };
+  for (int reach = Tile::kShares / 2; reach > 0; reach /= 2) {
+    float* const slot = shared + (share % reach * kSquares + warp % kSquares) * 32 * 32 + lane;
 #pragma unroll
-    for (int k = 0; k < 32 && turn == share; ++k) {
-      const int y = top + k / 16 * 16 + k / 2 % 2 * 8 + lane / 4;
-      const int x = left + k / 4 % 4 * 8 + lane % 4 * 2 + k % 2;
-      const int at =
-          (k * Tile::kSide * Tile::kSide + warp % (Tile::kSide * Tile::kSide)) * 32 + lane;
-      const float sum = products[k / 16][k / 8 % 2][k / 4 % 2][k % 4] + (turn > 0 ? shared[at] : 0);
-      if (turn + 1 < Tile::kShares) {
-        shared[at] = sum;
-      } else if (y < channels && x < channels) {
-        own[y * channels + x] = sum;
-      }
-    }
+    for (int k = 0; k < 32 && share / reach == 1; ++k) slot[k * 32] = product(k);
     __syncthreads();
+#pragma unroll
+    for (int k = 0; k < 32 && share < reach; ++k) product(k) += slot[k * 32];
+    __syncthreads();
+  }
+#pragma unroll
+  for (int k = 0; k < 32 && share == 0; k += 2) {
+    const int y = top + k / 16 * 16 + k / 2 % 2 * 8 + lane / 4;
+    const int x = left + k / 4 % 4 * 8 + lane % 4 * 2;
+    if (y < channels && x < channels) Store(own + y * channels + x, {product(k), product(k + 1)});
   }
   Store(shared + threadIdx.x * kWide, sums);
   __syncthreads();
@@ -116,10 +122,9 @@ Kernel MakeGramKernel(const Normalize& op, const Signature& signature) {
     affine.tiling.across = channels / kWide;  // The threads that lead.
     LaunchGrid(NormalizeAndGramKernel<T, kChannels>, {dim3(1, blocks), kGramThreads}, launch.stream,
                affine, partials);
-    SumPartials({partials, blocks, channels * channels, size},
-                launch.out(NormalizeAndGram::kProducts), DType::kF32, launch.stream);
-    SumPartials({partials + channels * channels, blocks, channels, size},
-                launch.out(NormalizeAndGram::kSums), DType::kF32, launch.stream);
+    SumPartials({partials, blocks, size},
+                {launch.out(NormalizeAndGram::kProducts), launch.out(NormalizeAndGram::kSums)},
+                channels * channels, DType::kF32, launch.stream);
   };
   return {run, sizeof(float) * blocks * size};
 }
