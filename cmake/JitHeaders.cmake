@@ -22,6 +22,7 @@ set(jit_headers
     hopper/tiled.cuh
     hopper/window_axis.hpp
     int8/depthwise.cuh
+    int8/direct.cuh
     int8/portable.cuh
     int8/requantize.cuh
     int8/tile.cuh

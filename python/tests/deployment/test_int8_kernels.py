@@ -27,11 +27,12 @@ def rounded(x, scale=STEP, zero_point=101):
     return L.Quantize(x, scale=scale, zero_point=zero_point)
 
 
-def both(top, shape):
+def both(top, shape, precision="fp32"):
     """The result of the fused net, and the reference's."""
     net = caffe.Net(caffe.to_proto(top), caffe.TEST)
     x = np.random.default_rng(1).normal(0, 1.5, shape)
     net.set_lean()
+    net.set_precision(precision)
     fused = net(x)
     net.set_reference()
     return fused, net(x)
@@ -82,6 +83,40 @@ def test_convolutions(device, seed):
     assert_same_codes(
         rounded(y, 0.06029, pick(0, 120)) if pick(True, True, False) else y, shape, 0.06029
     )
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_shortcut_after_the_activation(device, seed):
+    shape, settings, pick = random_convolution(1000 + seed)
+    x = rounded(L.Input(shape={"dim": shape}), STEP, pick(0, 101))
+    shortcut = rounded(L.Convolution(x, **settings), 0.05123, 77)
+    y = L.Eltwise(shortcut, pick(*ACTIVATIONS[1:])(L.Convolution(x, **settings)))
+    assert_same_codes(rounded(y, 0.06029, 120) if pick(True, True, False) else y, shape, 0.06029)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "kernel"),
+    [(3, 32, 3), (1, 70, 5), (20, 96, 1), (24, 144, 1), (40, 255, 1), (168, 24, 1)],
+)
+def test_few_terms_on_many_pixels(device, inputs, outputs, kernel):
+    shape = (3, inputs, 131, 127)
+    x = rounded(L.Input(shape={"dim": shape}))
+    y = L.Convolution(x, num_output=outputs, kernel_size=kernel, pad=kernel // 2, **WEIGHTS)
+    assert_same_codes(rounded(L.ReLU(y, negative_slope=0.1)), shape)
+
+
+@pytest.mark.parametrize(("channels", "outputs"), [(32, 16), (144, 40), (72, 200), (6, 6)])
+def test_squeeze_and_excitation(device, channels, outputs):
+    shape = (3, channels, 17, 15)
+    x = rounded(L.Input(shape={"dim": shape}))
+    y = L.Swish(L.Convolution(x, num_output=channels, group=channels, kernel_size=5, **WEIGHTS))
+    means = rounded(L.Pooling(y, pool="AVE", global_pooling=True), STEP / 4)
+    gates = L.Sigmoid(L.InnerProduct(means, num_output=channels, **WEIGHTS))
+    y = L.Convolution(
+        rounded(L.Scale(y, gates, axis=0)), num_output=outputs, kernel_size=1, **WEIGHTS
+    )
+    fused, reference = both(y, shape, "bf16" if device == "gpu" else "fp32")
+    assert np.linalg.norm(fused - reference) < 0.015 * np.linalg.norm(reference)
 
 
 @pytest.mark.parametrize(

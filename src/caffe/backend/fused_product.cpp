@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "caffe/ops/pooling/pooling.hpp"
+#include "caffe/ops/quantize.hpp"
 
 namespace caffe::core {
 
@@ -22,6 +23,7 @@ Signature RegionSignature(const FusedPrologue& op, const Signature& signature) {
                  {signature.in[0]}};
   part.in[op.tensor] = signature.in[0];
   part.out[0].layout.pitch = 0;
+  if (op.product.Is<Int8Convolution>()) part.out[0].dtype = DType::kU8;
   return part;
 }
 

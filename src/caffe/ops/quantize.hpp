@@ -87,6 +87,8 @@ struct PackInt8Weights {
 struct Int8Convolution {
   static constexpr std::string_view kName = "Int8Convolution";
   enum In { kX, kCodes, kScales, kBias, kAddend };
+  /// kMeans is optional, for real results: that of each channel of each image.
+  enum Out { kY, kMeans };
   ConvGeometry geometry;
   Shape weights;
   Grid input;
@@ -100,6 +102,8 @@ struct Int8Convolution {
   float high = std::numeric_limits<float>::infinity();
   /// Applies this function of its one operand.
   std::optional<Expr> activation;
+  /// Whether the addend comes only now, after an activation.
+  bool adds_last = false;
   /// Gives codes of this grid, in place of real numbers.
   std::optional<Grid> output;
 };

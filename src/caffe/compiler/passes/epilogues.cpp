@@ -13,6 +13,7 @@
 #include "caffe/ops/pooling/pooling.hpp"
 #include "caffe/ops/product/batch_fold.hpp"
 #include "caffe/ops/product/fused_product.hpp"
+#include "caffe/ops/quantize.hpp"
 
 namespace caffe::core {
 namespace {
@@ -312,7 +313,8 @@ void JoinGramToNormalize(Uses& uses, Node& gram) {
 
 bool FollowsConvolution(const Uses& uses, ValueId value) {
   const auto convolves = [](const Node& node) {
-    return node.Is<Convolution>() || node.Is<FusedProduct>() || node.Is<FusedPrologue>();
+    return node.Is<Convolution>() || node.Is<FusedProduct>() || node.Is<FusedPrologue>() ||
+           node.Is<Int8Convolution>();
   };
   const Node* node = uses.Producer(value);
   while (node != nullptr && !convolves(*node)) {

@@ -83,7 +83,7 @@ class Int8Rewriter {
 
   std::vector<Folding> Run() && {
     for (const Node& node : graph_.nodes()) {
-      if (JoinProduct(node)) continue;
+      if (JoinProduct(node) || TakeMeans(node)) continue;
       for (const ValueId input : node.inputs) Flush(input);
       if (!StartProduct(node) && !WorkOnCodes(node)) nodes_.push_back(node);
     }
@@ -214,23 +214,39 @@ class Int8Rewriter {
     if (op.output && !was_bare) return false;
     if (op.output) op.inner = std::exchange(op.output, std::nullopt);
 
-    if (node.Is<WeightedSum>() && node.op.As<WeightedSum>().plain() && was_bare) {
+    if (node.Is<WeightedSum>() && node.op.As<WeightedSum>().plain() && !op.addend) {
       const ValueId other = node.inputs[1 - input];
       if (open_.contains(other) && open_.at(other).op.As<Int8Convolution>().output) Flush(other);
       if (!codes_.contains(other)) return false;
       op.addend = codes_.at(other).grid;
+      op.adds_last = !was_bare;
+      if (op.adds_last && !op.activation) op.activation = Expr(Operand{0});
       product.set_in(Int8Convolution::kAddend, codes_.at(other).id);
       return true;
     }
     const std::optional<Expr> formula =
         UnaryFormula(node, op.activation.value_or(Expr(Operand{0})));
-    if (!formula) return false;
+    if (!formula || op.adds_last) return false;
     float low = op.low, high = op.high;
     if (NarrowToBounds(*formula, low, high)) {
       std::tie(op.low, op.high) = {low, high};
     } else {
       op.activation = formula;
     }
+    return true;
+  }
+
+  /// Makes a global pool part of the product before it, if the back end can do that.
+  bool TakeMeans(const Node& pool) {
+    const auto found = IsGlobalPool(graph_, pool) ? open_.find(pool.inputs[0]) : open_.end();
+    if (found == open_.end() || found->second.op.As<Int8Convolution>().output) return false;
+    Node product = found->second;
+    product.set_out(Int8Convolution::kMeans, pool.outputs[0]);
+    product.AddLayers(pool.Layers());
+    Signature signature = SignatureOf(graph_, product);
+    if (FindProvider(product.op, target_, signature) == nullptr) return false;
+    open_.erase(found);
+    nodes_.push_back(std::move(product));
     return true;
   }
 

@@ -100,8 +100,12 @@ void FuseRegionsIntoProducts(Graph& graph, bool by_image);
 /// The 1x1 convolution, with or without an epilogue, that alone reads a value, as its image.
 Node* SolePointwiseReader(const Uses& uses, ValueId image);
 
+bool IsGlobalPool(const Graph& graph, const Node& pool);
+
 /// A region becomes the prologue of the 1x1 convolution that reads its result.
 void FusePrologues(Graph& graph);
+/// The same for a region that gives codes, and an Int8Convolution.
+void FuseInt8Prologues(Graph& graph);
 
 /// A data gradient takes in the 1x1 convolution or the stride that gives its addend, and a
 /// Normalize the Gram of its result.

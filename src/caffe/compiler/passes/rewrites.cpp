@@ -63,7 +63,8 @@ void SkipPass(Rewrites& rewrites, const std::string& name) {
 Rewrites Rewrites::For(const Target& target) {
   Rewrites rewrites{.fuse = target.tuned, .tokens = target.tuned};
   if (target.tuned && target.device == Device::kGpu && target.real == DType::kF32) {
-    rewrites.pooled_normalize = rewrites.gated_lrn = rewrites.int8 = true;
+    rewrites.pooled_normalize = rewrites.gated_lrn = true;
+    rewrites.int8 = rewrites.int8_prologues = true;
     rewrites.shortcuts = rewrites.chained_gradients = rewrites.recompute = true;
     rewrites.epilogue_sums = rewrites.channel_views = true;
     rewrites.raw_moments = rewrites.epilogue_regions = rewrites.prologues =
@@ -117,6 +118,7 @@ static void RewriteAfterGradients(Graph& graph, const Rewrites& rewrites) {
   MergeRegions(graph);
   if (rewrites.epilogue_regions) FuseRegionsIntoProducts(graph, rewrites.prologues);
   if (rewrites.prologues) FusePrologues(graph);
+  if (rewrites.prologues && rewrites.int8_prologues) FuseInt8Prologues(graph);
   if (rewrites.prologues) JoinProducts(graph);
 }
 

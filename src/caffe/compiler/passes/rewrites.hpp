@@ -38,6 +38,8 @@ struct Rewrites {
   /// Whether regions may take a variance from sums of raw squares, which in fp32 are exact enough
   /// only for 16-bit values.
   bool raw_moments = false;
+  /// Whether `prologues` includes those of int8 convolutions.
+  bool int8_prologues = false;
 };
 
 struct PassOptions {

@@ -26,8 +26,8 @@ static double OperationsOf(const Op& op, const Signature& s) {
   if (op.Is<Grad<Attention>>())
     return 2 * AttentionOperations({op.As<Grad<Attention>>().forward, s.in});
   if (op.Is<MatMul>()) return 2.0 * s.out[0].shape.count() * op.As<MatMul>().depth;
-  if (op.Is<Convolution>() || op.Is<InnerProduct>() || op.Is<FusedPrologue>())
-    return ProductOperations(s.in[1], s.out[0]);
+  if (op.Is<FusedPrologue>()) return OperationsOf(op.As<FusedPrologue>().product, s);
+  if (op.Is<Convolution>() || op.Is<InnerProduct>()) return ProductOperations(s.in[1], s.out[0]);
   if (op.Is<ConvolutionDataGrad>() || op.Is<InnerProductDataGrad>()) {
     return ProductOperations(s.in[1], s.in[0]);
   }

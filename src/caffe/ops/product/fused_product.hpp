@@ -39,7 +39,7 @@ struct FusedPrologue {
   Region region;
   /// Which of the region's inputs is the whole tensor.
   int tensor;
-  /// A Convolution or a FusedProduct. The outputs are its own.
+  /// A Convolution, a FusedProduct or an Int8Convolution. The outputs are its own.
   Op product;
 };
 

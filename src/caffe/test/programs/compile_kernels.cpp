@@ -44,7 +44,7 @@ std::optional<KernelSource> SourceOf(const Op& op, const Signature& signature) {
         {backward, cell.gates(), static_cast<int>(cell.width), 32, 16}, DType::kBF16);
   }
   if (op.Is<Convolution>() || op.Is<ConvolutionDataGrad>() || op.Is<ConvolutionWeightGrad>() ||
-      op.Is<FusedProduct>() || op.Is<FusedPrologue>()) {
+      op.Is<FusedProduct>() || op.Is<FusedPrologue>() || op.Is<StridedAddend>()) {
     return ConvolutionSource(ProblemOf(op, signature));
   }
   return std::nullopt;
@@ -68,12 +68,13 @@ void ListKernels(const string& file, Phase phase, map<string, KernelSource>& ker
     vector<KernelSource> sources;
     if (node.Is<Attention>() || node.Is<Grad<Attention>>())
       sources = AttentionSources(node.op, target, signature);
-    if (node.Is<Int8Convolution>()) {
-      const auto& op = node.op.As<Int8Convolution>();
-      sources = {int8::SourceOf(op, signature)};
-      if (const auto source = int8::HopperSourceOf(op, signature)) sources.push_back(*source);
+    const bool prologue = node.Is<FusedPrologue>();
+    if ((prologue ? node.op.As<FusedPrologue>().product : node.op).Is<Int8Convolution>()) {
+      sources = int8::SourcesOf(node.op, signature);
+      if (const auto source = int8::HopperSourceOf(node.op, signature)) sources.push_back(*source);
+    } else if (const auto source = SourceOf(node.op, signature)) {
+      sources.push_back(*source);
     }
-    if (const auto source = SourceOf(node.op, signature)) sources.push_back(*source);
     for (const KernelSource& source : sources) kernels.emplace(source.code + source.kernel, source);
   }
 }

@@ -241,7 +241,7 @@ bool ChooseInt8Convolution(const Int8Convolution& op, const Target& /*target*/, 
   s.in[Int8Convolution::kBias] = s.in[Int8Convolution::kBias].Plain(DType::kF32);
   if (op.addend) s.in.back() = s.in.back().ChannelsLast(DType::kU8);
   s.out[0] = s.out[0].ChannelsLast(s.out[0].dtype);
-  return true;
+  return !s.has_out(Int8Convolution::kMeans);
 }
 
 const bool kInt8ConvolutionProvided = Provide<Int8Convolution>(

@@ -90,7 +90,7 @@ void RunSteps(const SumsBlock block, const Requantization steps, int first) {
         v[i] = v[i] * steps.inner_factor + steps.shift;
       });
     }
-    if (!kOfReals && block.addend != nullptr) {
+    if (kOfReals == steps.adds_last && block.addend != nullptr) {
       const uint8_t* addend = block.addend + at;
       if (count < kWidth) addend = static_cast<uint8_t*>(std::memcpy(part, addend, count));
       Unroll<4>([&](auto i) {
@@ -100,7 +100,8 @@ void RunSteps(const SumsBlock block, const Requantization steps, int first) {
       });
     }
     Unroll<4>([&](auto i) {
-      Isa::Clamp(v[i], kOfReals ? 0 : steps.low, kOfReals ? Grid::kLastCode : steps.high);
+      if constexpr (kToCodes || !kOfReals)
+        Isa::Clamp(v[i], kOfReals ? 0 : steps.low, kOfReals ? Grid::kLastCode : steps.high);
       if constexpr (!kToCodes) StoreLanes(v[i], sums + i * kLanes);
     });
     if constexpr (kToCodes) {
@@ -160,6 +161,7 @@ void Requantizer::Finish(const SumsBlock& block, RegionInterpreter* activation) 
   if (activation != nullptr)
     activation->Run(0, 0, 0, int64_t{block.pixels} * kChunkOutputs, nullptr);
   if (op_.output) return RunSteps<true, true>(block, steps_);
+  if (op_.adds_last) RunSteps<true, false>(block, steps_);
   for (int pixel = 0; pixel < block.pixels; ++pixel) {
     std::memcpy(static_cast<float*>(block.result) + pixel * block.pitch,
                 block.sums + pixel * kChunkOutputs, block.outputs * sizeof(float));

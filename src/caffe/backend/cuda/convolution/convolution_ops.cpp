@@ -8,6 +8,7 @@
 #include "caffe/error.hpp"
 #include "caffe/ops/pooling/pooling.hpp"
 #include "caffe/ops/product/batch_fold.hpp"
+#include "caffe/ops/quantize.hpp"
 
 namespace caffe::core::cuda {
 namespace {
@@ -59,6 +60,7 @@ bool ChooseFused(const FusedProduct& op, const Target& target, Signature& s) {
 }
 
 bool ChoosePrologue(const FusedPrologue& op, const Target& target, Signature& s) {
+  if (op.product.Is<Int8Convolution>()) return false;  // See int8/convolution.cu.
   Signature product = ProductSignature(op, s);
   if (ChooseProvider(op.product, target, product).backend != Backend::kCuda) return false;
   for (TensorDesc& desc : s.in) desc = desc.Plain(desc.dtype);

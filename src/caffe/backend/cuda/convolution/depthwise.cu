@@ -12,7 +12,9 @@ int64_t TapsOf(const ConvolutionProblem& p) { return p.geometry.kernel[0] * p.ge
 
 /// Two blocks on a multiprocessor leave a thread 128 registers, of which its filters may take 60.
 int ResidentBlocks(const ConvolutionProblem& p, const DepthwiseTiling& tile) {
-  return TapsOf(p) * tile.channels <= 60 ? 2 : 1;
+  const std::vector<int64_t>& kernel = p.geometry.kernel;
+  const int64_t words = p.x.dtype == DType::kU8 ? CeilDiv(kernel[1], 4) : kernel[1];
+  return kernel[0] * words * tile.channels <= 60 ? 2 : 1;
 }
 
 DepthwiseAxis AxisOf(const ConvolutionProblem& p, int axis, int tile) {

@@ -42,9 +42,9 @@ struct DepthwisePlan {
 #endif
 
 /// One spatial axis of a tile of kResults. With a stride, there is no dilation.
-template <int kTaps_, int kStride, int kResults_, bool kTransposed>
+template <int kTaps_, int kStride_, int kResults_, bool kTransposed>
 struct TileAxis {
-  static constexpr int kTaps = kTaps_, kResults = kResults_;
+  static constexpr int kTaps = kTaps_, kStride = kStride_, kResults = kResults_;
   /// The sources that the tile reads are [kFirst, kEnd), in steps from `source`.
   static constexpr int kFirst = kTransposed ? -((kTaps - 1) / kStride) : 0;
   static constexpr int kEnd =
@@ -94,17 +94,22 @@ struct DepthwiseTile {
     return down.HasResult(i) && across.HasResult(j) ? pixel * channels + channel : -1;
   }
 
+  /// Likewise for the source in row `a` and column `b`, unless that is padding.
+  __device__ int Source(int a, int b) const {
+    return ((n * down.axis.sources + down.Source(a)) * across.axis.sources + across.Source(b)) *
+               channels +
+           channel;
+  }
+  __device__ bool HasSource(int a, int b) const { return down.HasSource(a) && across.HasSource(b); }
+
   /// Calls `use(result, tap, source)` for each of the tile's products.
   template <typename Use>
-  __device__ void ForEachProduct(const T* image, Use use, Pack<T, V> padding = {}) const {
+  __device__ void ForEachProduct(const T* image, Use use) const {
 #pragma unroll
     for (int a = Down::kFirst; a < Down::kEnd; ++a) {
-      const int row = (n * down.axis.sources + down.Source(a)) * across.axis.sources;
 #pragma unroll
       for (int b = Across::kFirst; b < Across::kEnd; ++b) {
-        Pack<T, V> source = padding;
-        if (down.HasSource(a) && across.HasSource(b))
-          source = Load<V>(image + ((row + across.Source(b)) * channels + channel));
+        const Pack<T, V> source = LoadIf<V>(HasSource(a, b), image + Source(a, b));
 #pragma unroll
         for (int k = 0; k < kResults; ++k) {
           const int r = Down::Tap(k / Across::kResults, a),

@@ -29,7 +29,7 @@ namespace {
 
 /// The row whose sums a tile's thread finds as those of this output. See Tile.
 int64_t RowOfOutput(const Filters& f, int64_t output) {
-  const int64_t span = std::min<int64_t>(f.rows, 64), own = span / 4, i = output % own;
+  const int64_t span = f.span(), own = span / 4, i = output % own;
   return output - output % span + i / 2 * 8 + output % span / own * 2 + i % 2;
 }
 

@@ -17,6 +17,8 @@ struct Filters {
   ConvolutionProblem AsDepthwise(const Shape& x, const Shape& y) const;
   bool folds() const { return patch != std::array<int64_t, 2>{1, 1}; }
   int64_t taps() const { return kernel[0] * kernel[1]; }
+  /// How many outputs a tile's threads share out at a time. Narrow spans waste less at the end.
+  int64_t span() const { return RoundUp(outputs, 32) * 8 <= RoundUp(outputs, 64) * 7 ? 32 : 64; }
   int64_t code_bytes() const { return RoundUp(geometry.groups * rows * taps() * depth, 16); }
   int64_t bytes() const { return code_bytes() + 4 * (taps() + 1) * geometry.groups * rows; }
 

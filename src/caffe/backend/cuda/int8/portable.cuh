@@ -8,14 +8,6 @@ namespace caffe::core::cuda::int8 {
 
 inline constexpr int kPortableRun = 64;
 
-/// Adds a product of 16 rows of codes and 8 columns of weights, with 32 terms.
-__device__ inline void AddCodes(int* sums, const uint32_t (&left)[4], const uint32_t* right) {
-  asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32"
-      " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
-      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[0]), "r"(right[1]));
-}
-
 template <int kColumns, typename Finish>
 __global__ void __launch_bounds__(kTileThreads, 3)
     PortableKernel(DependentLaunch dependency, const __grid_constant__ ProductShape shape,

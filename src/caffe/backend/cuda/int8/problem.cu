@@ -1,8 +1,7 @@
 #include "caffe/backend/cuda/int8/problem.cuh"
 
-#include <numeric>
-
 #include "caffe/backend/cuda/convolution/nested_launch.hpp"
+#include "caffe/backend/fused_product.hpp"
 #include "caffe/error.hpp"
 
 namespace caffe::core::cuda::int8 {
@@ -13,27 +12,21 @@ Shape WithTwoAxes(const Shape& shape) {
   return {shape.batch(), shape.channels(), shape.pixels() / width, width};
 }
 
-RegionCode ActivationCode(const Expr& formula, DType dtype) {
+/// In a net of codes the math can be coarse, and a sigmoid is then fastest as a tanh.
+RegionCode ActivationCode(Expr formula, bool coarse) {
   const Extent all{1, 1, 2};
   const auto over_all = [&](const Expr& leaf) {
     return leaf.primitive() == Primitive::kOperand ? std::optional(Expr({0, all})) : std::nullopt;
   };
-  const TensorDesc desc{{all.pixels}, dtype};
-  return GeneratePrologue(Region::Of(all, {{Substitute({formula}, over_all)[0], all}}).first,
-                          {{desc}, {desc}});
+  const auto as_tanh = [](const Expr& node) -> std::optional<Expr> {
+    if (node.primitive() != Primitive::kSigmoid) return std::nullopt;
+    return Tanh(node.arguments()[0] * 0.5) * 0.5 + 0.5;
+  };
+  formula = Substitute({formula}, over_all)[0];
+  if (coarse) formula = Substitute({formula}, as_tanh)[0];
+  const TensorDesc desc{{all.pixels}, coarse ? DType::kU8 : DType::kF32};
+  return GeneratePrologue(Region::Of(all, {{formula, all}}).first, {{desc}, {desc}});
 }
-
-/// Pixels of the copy are `steps` apart in x, from `corner` on. Each holds a patch for each group.
-struct Gather {
-  Divisor packs, groups, columns, rows;
-  Divisor inputs, patch_width;
-  int patch_height, width, height;
-  int2 steps, corner;
-  /// How far apart x's images, channels and pixels are.
-  int3 pitches;
-  unsigned count;
-  uint32_t zero_point;
-};
 
 __global__ void GatherKernel(DependentLaunch dependency, const __grid_constant__ Gather g,
                              const uint8_t* from, uint4* to) {
@@ -63,15 +56,20 @@ __global__ void GatherKernel(DependentLaunch dependency, const __grid_constant__
 
 }  // namespace
 
-Problem::Problem(const Int8Convolution& op, const Signature& signature)
-    : op(op),
-      signature(signature),
+Problem::Problem(const Op& whole, const Signature& formats)
+    : op((whole.Is<FusedPrologue>() ? whole.As<FusedPrologue>().product : whole)
+             .As<Int8Convolution>()),
+      signature(formats),
       filters(op.geometry, op.weights),
       x(WithTwoAxes(signature.in[0].shape)),
       y(WithTwoAxes(signature.out[0].shape)) {
-  // Codes are so coarse that the math of half precision will do.
+  if (whole.Is<FusedPrologue>()) {
+    const auto& fused = whole.As<FusedPrologue>();
+    prologue = {fused, RegionSignature(fused, formats)};
+    signature = ProductSignature(fused, formats);
+  }
   if (op.activation)
-    activation = ActivationCode(*op.activation, op.output ? DType::kBF16 : signature.out[0].dtype);
+    activation = ActivationCode(*op.activation, signature.out[0].dtype != DType::kF32);
   if (filters.depthwise) return;
   const ConvGeometry& g = filters.geometry;
   const auto narrow = [](int64_t value) { return static_cast<int>(value); };
@@ -122,7 +120,10 @@ KernelSource Problem::Source(const std::string& header, const std::string& kerne
   return {
       header,
       Text(activation.text, "using Finish = int8::Requantizer<", TypeName(signature.out[0].dtype),
-           ", ", std::gcd(filters.outputs, 16), ", ", steps.rounds, ", ", op.addend.has_value(),
+           ", ", pack(), ", ", filters.span(), ", ", steps.rounds, ", int8::Addend::",
+           !op.addend     ? "kNone"
+           : op.adds_last ? "kLast"
+                          : "kFirst",
            ", ", clamps, ", ", op.input.zero_point != 0, ", Prologue>;\n"),
       kernel};
 }
@@ -141,7 +142,7 @@ Operands Problem::Bind(const Launch& launch) const {
   Operands operands{{},
                     Requantization(op),
                     launch.in<uint8_t>(Int8Convolution::kX),
-                    launch.in<uint8_t>(Int8Convolution::kAddend),
+                    op.addend ? launch.in<uint8_t>(Int8Convolution::kAddend) : nullptr,
                     packed,
                     reinterpret_cast<const int*>(packed + filters.code_bytes()),
                     launch.in<float>(Int8Convolution::kScales),
@@ -152,31 +153,34 @@ Operands Problem::Bind(const Launch& launch) const {
   return operands;
 }
 
-Kernel WithGatheredImage(const Problem& p, const Kernel& inner) {
-  if (!p.gathered) return inner;
-  const Filters& f = p.filters;
-  const Shape& copy = *p.gathered;
+Gather Problem::DescribeGather() const {
+  const Filters& f = filters;
+  const Shape& copy = gathered.value();
   const auto narrow = [](int64_t value) { return static_cast<int>(value); };
   const auto pair = [&](const std::vector<int64_t>& values, int sign) {
     return int2{sign * narrow(values[1]), sign * narrow(values[0])};
   };
-  const bool planar = p.signature.in[0].plain();
-  const Gather gather{
-      Divisor(f.depth / 16),
-      Divisor(f.geometry.groups),
-      Divisor(copy[3]),
-      Divisor(copy[2]),
-      Divisor(f.inputs),
-      Divisor(f.patch[1]),
-      narrow(f.patch[0]),
-      narrow(p.x[3]),
-      narrow(p.x[2]),
-      f.folds() ? pair(f.geometry.stride, 1) : int2{1, 1},
-      f.folds() ? pair(f.geometry.pad, -1) : int2{},
-      {narrow(p.x.count(1)), planar ? narrow(p.x.pixels()) : 1, planar ? 1 : narrow(p.x[1])},
-      static_cast<unsigned>(copy.count() / 16),
-      static_cast<uint32_t>(p.op.input.zero_point)};
-  return WrapKernel(inner, {static_cast<size_t>(copy.count())}, [=](NestedLaunch& nested) {
+  const bool planar = signature.in[0].plain();
+  return {Divisor(f.depth / 16),
+          Divisor(f.geometry.groups),
+          Divisor(copy[3]),
+          Divisor(copy[2]),
+          Divisor(f.inputs),
+          Divisor(f.patch[1]),
+          narrow(f.patch[0]),
+          narrow(x[3]),
+          narrow(x[2]),
+          f.folds() ? pair(f.geometry.stride, 1) : int2{1, 1},
+          f.folds() ? pair(f.geometry.pad, -1) : int2{},
+          {narrow(x.count(1)), planar ? narrow(x.pixels()) : 1, planar ? 1 : narrow(x[1])},
+          static_cast<unsigned>(copy.count() / 16),
+          static_cast<uint32_t>(op.input.zero_point)};
+}
+
+Kernel WithGatheredImage(const Problem& p, const Kernel& inner) {
+  if (!p.gathered) return inner;
+  const Gather gather = p.DescribeGather();
+  return WrapKernel(inner, {static_cast<size_t>(p.gathered->count())}, [=](NestedLaunch& nested) {
     LaunchEach(GatherKernel, gather.count, nested.launch.stream, gather,
                nested.launch.in<uint8_t>(0),
                static_cast<uint4*>(nested.inputs[0] = nested.scratch[0]));

@@ -18,12 +18,15 @@ struct Operands {
   int zero_point;
 };
 
-/// `Activation` is a prologue's code, or NoPrologue. Results lie in aligned packs of kAligned.
-template <typename Out, int kAligned, bool kRounds, bool kAdds, bool kClamps, bool kZeroPoint,
-          typename Activation>
+enum class Addend { kNone, kFirst, kLast };
+
+/// `Activation` is a prologue's code, or NoPrologue. Results lie in aligned packs of kAligned, and
+/// kSpanOfFilters is Filters::span.
+template <typename Out, int kAligned, int kSpanOfFilters, bool kRounds, Addend kAddend,
+          bool kClamps, bool kZeroPoint, typename Activation>
 struct Requantizer : Operands {
-  static constexpr int kPack = kAligned;
-  static constexpr bool kHasAddend = kAdds, kHasZeroPoint = kZeroPoint;
+  static constexpr int kPack = kAligned, kSpan = kSpanOfFilters;
+  static constexpr bool kHasAddend = kAddend != Addend::kNone, kHasZeroPoint = kZeroPoint;
 
   __device__ float Factor(int channel) const { return steps.Factor(scales[channel]); }
   /// Unlike the CPU's, it leads to the inner grid's codes, whose range a conversion enforces.
@@ -33,9 +36,10 @@ struct Requantizer : Operands {
 
   template <int V>
   __device__ Pack<uint8_t, V> Read(bool exists, int offset) const {
-    return LoadIf<V>(kAdds && exists, addend + offset);
+    return LoadIf<V>(kHasAddend && exists, addend + offset);
   }
 
+  /// Leaves the results in `values` too.
   template <int V>
   __device__ void Finish(float (&values)[V], const Pack<uint8_t, V>& added, int offset) const {
     if constexpr (kRounds) {
@@ -46,7 +50,7 @@ struct Requantizer : Operands {
     }
 #pragma unroll
     for (int i = 0; i < V; ++i) {
-      if (kAdds) values[i] = fmaf(added[i], steps.addend_factor, values[i]);
+      if (kAddend == Addend::kFirst) values[i] = fmaf(added[i], steps.addend_factor, values[i]);
       if (kClamps) values[i] = fminf(fmaxf(values[i], steps.low), steps.high);
     }
     if constexpr (!std::is_same_v<Activation, NoPrologue>) {
@@ -55,9 +59,10 @@ struct Requantizer : Operands {
       for (int i = 0; i < V; ++i) {
         float pair[2] = {values[i]};
         function.Apply(pair, function.Begin(0), 0, 0);
-        values[i] = std::is_same_v<Out, uint8_t>
+        values[i] = std::is_same_v<Out, uint8_t> || kAddend == Addend::kLast
                         ? fmaf(pair[0], steps.output_factor, steps.output_shift)
                         : pair[0];
+        if (kAddend == Addend::kLast) values[i] = fmaf(added[i], steps.addend_factor, values[i]);
       }
     }
     Store(static_cast<Out*>(result) + offset, values);

@@ -6,9 +6,10 @@
 
 namespace caffe::core::cuda::int8 {
 
-/// The first kernel that any GPU could run the op with.
-KernelSource SourceOf(const Int8Convolution& op, const Signature& signature);
+/// The first kernel of each family that any GPU could run the op with. That is an Int8Convolution,
+/// with or without a prologue.
+std::vector<KernelSource> SourcesOf(const Op& op, const Signature& signature);
 /// The first of Hopper's, in a build that has those.
-std::optional<KernelSource> HopperSourceOf(const Int8Convolution& op, const Signature& signature);
+std::optional<KernelSource> HopperSourceOf(const Op& op, const Signature& signature);
 
 }  // namespace caffe::core::cuda::int8

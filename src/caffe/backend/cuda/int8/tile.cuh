@@ -7,6 +7,10 @@
 namespace caffe::core::cuda::int8 {
 
 inline constexpr int kTileThreads = 128;
+/// Results in smaller packs than this are written a row at a time, through so many sums in shared
+/// memory.
+inline constexpr int kLeastPack = 4, kStagedPitch = 68,
+                     kStagedSums = kTileThreads / 4 * kStagedPitch;
 
 /// The implicit matrix product. A unit is one run of one tap's channels.
 struct ProductShape {
@@ -32,17 +36,39 @@ struct ProductShape {
   }
 };
 
+/// The pixels of a gathered image are `steps` apart in x, from `corner` on. Each holds a patch for
+/// each group.
+struct Gather {
+  Divisor packs, groups, columns, rows;
+  Divisor inputs, patch_width;
+  int patch_height, width, height;
+  int2 steps, corner;
+  /// How far apart x's images, channels and pixels are.
+  int3 pitches;
+  unsigned count;
+  uint32_t zero_point;
+};
+
+/// Adds a product of 16 rows of codes and 8 columns of weights, with 32 terms.
+__device__ inline void AddCodes(int* sums, const uint32_t (&left)[4], const uint32_t* right) {
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32"
+      " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[0]), "r"(right[1]));
+}
+
 /// kLeft times 64 places, by kColumns channels. Filters are packed in such an order that a thread
 /// has kOwn neighbouring channels of each span.
 template <int kLeft, int kColumns, typename Finish>
 class Tile {
  public:
-  static constexpr int kRows = 64 * kLeft, kSpan = kColumns < 64 ? kColumns : 64, kOwn = kSpan / 4;
+  static constexpr int kRows = 64 * kLeft, kSpan = Finish::kSpan, kOwn = kSpan / 4;
   static constexpr int kSpans = kColumns / kSpan, V = Finish::kPack < kOwn ? Finish::kPack : kOwn;
 
   struct Terms {
     float factors[kColumns], offsets[kColumns];
     int starts[kColumns];
+    int staged[V < kLeastPack ? kStagedSums : 4];
   };
 
   __device__ Tile(const ProductShape& shape, const Finish& finisher)
@@ -53,11 +79,13 @@ class Tile {
 
   /// A barrier must follow.
   __device__ void SetTerms(Terms& terms) const {
-    const int i = threadIdx.x, channel = group * shape_.group_results + within + i;
-    if (i >= kColumns || within + i >= shape_.group_results) return;
-    terms.factors[i] = finisher_.Factor(channel);
-    terms.offsets[i] = finisher_.Offset(channel);
-    if (Finish::kHasZeroPoint) terms.starts[i] = -finisher_.zero_point * CodeSums(-1)[i];
+    for (int i = threadIdx.x; i < kColumns && within + i < shape_.group_results;
+         i += kTileThreads) {
+      const int channel = group * shape_.group_results + within + i;
+      terms.factors[i] = finisher_.Factor(channel);
+      terms.offsets[i] = finisher_.Offset(channel);
+      if (Finish::kHasZeroPoint) terms.starts[i] = -finisher_.zero_point * CodeSums(-1)[i];
+    }
   }
 
   /// Starts to fetch the addend, into registers if there are enough.
@@ -73,10 +101,22 @@ class Tile {
     }
   }
 
-  __device__ void End(const Terms& terms) {
+  /// Whether any result lies in the span of this column.
+  __device__ bool Reaches(int column) const {
+    return within + column / kSpan * kSpan < shape_.group_results;
+  }
+  /// The place of this thread's row `r`.
+  __device__ int Place(int r) const { return first_place_ + r / 2 * 64 + r % 2 * 8; }
+
+  __device__ void End(Terms& terms) {
     if (Finish::kHasZeroPoint && shape_.padded) AddPadding();
 #pragma unroll
     for (int span = 0; span < kSpans; ++span) {
+      if (span > 0 && !Reaches(span * kSpan)) break;
+      if constexpr (V < kLeastPack) {
+        EndByRows(terms, span);
+        continue;
+      }
       if (!kKeepsAddend) ReadAddend(span);
 #pragma unroll
       for (int first = 0; first < kOwn; first += V) {
@@ -104,10 +144,9 @@ class Tile {
   int team, group, within;
 
  private:
-  static constexpr bool kKeepsAddend = kLeft * kColumns <= 128 && V >= 4;
+  static constexpr bool kKeepsAddend = kLeft * kColumns <= 128 && V >= kLeastPack;
 
   __device__ static int Column(int span) { return span * kSpan + threadIdx.x % 4 * kOwn; }
-  __device__ int Place(int r) const { return first_place_ + r / 2 * 64 + r % 2 * 8; }
   __device__ int& Sum(int r, int span, int i) {
     return sums[r / 2][span * kSpan / 2 + i / 2 * 4 + r % 2 * 2 + i % 2];
   }
@@ -121,6 +160,35 @@ class Tile {
   __device__ const int* CodeSums(int tap) const {
     return finisher_.code_sums + ((tap + 1) * shape_.groups.value() + group) * shape_.filters +
            within;
+  }
+
+  /// Neighbouring lanes take neighbouring channels, so that their accesses coalesce.
+  __device__ void EndByRows(Terms& terms, int span) {
+    const int lane = threadIdx.x % 32;
+    int* const staged = terms.staged + threadIdx.x / 32 * 8 * kStagedPitch;
+#pragma unroll
+    for (int r = 0; r < 2 * kLeft; ++r) {
+#pragma unroll
+      for (int i = 0; i < kOwn; ++i)
+        staged[lane / 4 * kStagedPitch + Column(0) + i] = Sum(r, span, i);
+      __syncwarp();
+      const int first = Place(r) - lane / 4, rows = min(shape_.places - first, 8);
+#pragma unroll
+      for (int at = lane; at < kSpan; at += 32) {
+        const int column = span * kSpan + at;
+        if (within + column >= shape_.group_results) break;
+        const int start = Finish::kHasZeroPoint ? terms.starts[column] : 0;
+        const float factor = terms.factors[column], shift = terms.offsets[column];
+#pragma unroll 4
+        for (int row = 0; row < rows; ++row) {
+          float value[1] = {
+              fmaf(static_cast<float>(staged[row * kStagedPitch + at] + start), factor, shift)};
+          const int offset = Offset(r, column) + (row - lane / 4) * shape_.results;
+          finisher_.Finish(value, finisher_.template Read<1>(true, offset), offset);
+        }
+      }
+      __syncwarp();
+    }
   }
 
   __device__ void ReadAddend(int span) {

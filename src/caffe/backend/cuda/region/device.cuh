@@ -67,7 +67,7 @@ struct NoPrologue {
 };
 
 #ifdef __CUDACC_RTC__
-// The two kinds of `Math` for ops/expression/primitives.hpp.
+// The kinds of `Math` for ops/expression/primitives.hpp.
 
 struct ExactMath {
   __device__ static float Divide(float a, float b) { return a / b; }
@@ -96,6 +96,14 @@ struct FastMath : ExactMath {
                  -1.6278897F);
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(rest));
     return copysignf(1 - rest, a);
+  }
+};
+
+/// For values that are about to be rounded to 8 bits.
+struct CoarseMath : FastMath {
+  __device__ static float Tanh(float a) {
+    asm("tanh.approx.f32 %0, %0;" : "+f"(a));
+    return a;
   }
 };
 

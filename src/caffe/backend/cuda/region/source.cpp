@@ -256,8 +256,12 @@ class RegionWriter {
       stores += Text("    Store(", Element(Output(k), signature_.out[k], "output", k), ", out", j,
                      ");\n");
     }
-    return Text("    using Math = ", half ? "FastMath" : "ExactMath", ";\n", arrays, kEachLane,
-                lanes, "    }\n", stores);
+    const bool codes = in_place && signature_.out[0].dtype == DType::kU8;
+    return Text("    using Math = ",
+                codes  ? "CoarseMath"
+                : half ? "FastMath"
+                       : "ExactMath",
+                ";\n", arrays, kEachLane, lanes, "    }\n", stores);
   }
 
   const Region& op_;
@@ -301,8 +305,8 @@ RegionCode GenerateEpilogue(const FusedProduct& op, const Signature& signature, 
   return RegionWriter(op.region, operands, width, /*in_product=*/true).Epilogue(op);
 }
 
-RegionCode GeneratePrologue(const Region& op, const Signature& signature) {
-  return RegionWriter(op, signature, 2, /*in_product=*/true).Prologue();
+RegionCode GeneratePrologue(const Region& op, const Signature& signature, int width) {
+  return RegionWriter(op, signature, width, /*in_product=*/true).Prologue();
 }
 
 }  // namespace caffe::core::cuda

@@ -33,7 +33,8 @@ KernelSource PassSource(const RegionCode& code);
 /// A column beyond the last channel is one of the next pixel.
 RegionCode GenerateEpilogue(const FusedProduct& op, const Signature& signature, int width);
 
-/// The struct `Prologue`, whose `Apply` runs the region on two neighbouring channels of a pixel.
-RegionCode GeneratePrologue(const Region& op, const Signature& signature);
+/// The struct `Prologue`, whose `Apply` runs the region on `width` neighbouring channels of a
+/// pixel.
+RegionCode GeneratePrologue(const Region& op, const Signature& signature, int width = 2);
 
 }  // namespace caffe::core::cuda

@@ -25,14 +25,6 @@ bool FeedsRegion(const Uses& uses, const Node& node) {
   });
 }
 
-bool IsGlobalPool(const Graph& graph, const Node& pool) {
-  if (!pool.Is<AveragePool>()) return false;
-  const Shape& x = graph.value(pool.inputs[0]).desc.shape;
-  const auto [rows, columns] = pool.op.As<AveragePool>().geometry;
-  return int64_t{rows.kernel} * columns.kernel == x.pixels() && columns.kernel == x[x.rank() - 1] &&
-         rows.pad + columns.pad == 0;
-}
-
 /// Both are linear. In a squeeze-and-excitation block the wide result then has one reader, which
 /// can be the convolution's epilogue.
 std::vector<Node> PoolBeforeProduct(const Uses& uses, const Node& pool) {
@@ -204,6 +196,14 @@ void JoinNeighbouringRegion(Uses& uses, Node& node) {
 }
 
 }  // namespace
+
+bool IsGlobalPool(const Graph& graph, const Node& pool) {
+  if (!pool.Is<AveragePool>()) return false;
+  const Shape& x = graph.value(pool.inputs[0]).desc.shape;
+  const auto [rows, columns] = pool.op.As<AveragePool>().geometry;
+  return int64_t{rows.kernel} * columns.kernel == x.pixels() && columns.kernel == x[x.rank() - 1] &&
+         rows.pad + columns.pad == 0;
+}
 
 void ExpandAcrossRanks(Graph& graph) {
   ExpandNodes(graph, [&](const Uses& /*uses*/, const Node& node) -> std::vector<Node> {

@@ -3,15 +3,15 @@
 
 #include "caffe/compiler/passes/passes.hpp"
 #include "caffe/ops/product/fused_product.hpp"
+#include "caffe/ops/quantize.hpp"
 
 namespace caffe::core {
 namespace {
 
-void BecomePrologue(Uses& uses, Node& node) {
-  if (!node.Is<Region>() || node.outputs.size() != 1 || HasCodes(uses.graph(), node)) return;
+/// `product` is the 1x1 convolution that alone reads the region's result, or null.
+void JoinPrologue(Uses& uses, Node& node, Node* product) {
   const auto& region = node.op.As<Region>();
   const Extent domain = region.domain;
-  Node* product = SolePointwiseReader(uses, node.outputs[0]);
   if (product == nullptr || product->backward != node.backward || domain.pixels <= 1 ||
       region.outputs[0].extent != domain ||
       std::ranges::count(region.inputs, domain, &Operand::extent) != 1) {
@@ -33,6 +33,23 @@ void BecomePrologue(Uses& uses, Node& node) {
   uses.Replace(*product, std::move(fused), {&node});
 }
 
+void BecomePrologue(Uses& uses, Node& node) {
+  if (!node.Is<Region>() || node.outputs.size() != 1 || HasCodes(uses.graph(), node)) return;
+  JoinPrologue(uses, node, SolePointwiseReader(uses, node.outputs[0]));
+}
+
+void BecomeInt8Prologue(Uses& uses, Node& node) {
+  if (!node.Is<Region>() || node.outputs.size() != 1) return;
+  Node* product = uses.SoleReader(node.outputs[0]);
+  if (product == nullptr || !product->Is<Int8Convolution>() ||
+      product->inputs[Int8Convolution::kX] != node.outputs[0] ||
+      HasCodes(uses.graph(), {node.op, node.inputs})) {
+    return;
+  }
+  const auto& op = product->op.As<Int8Convolution>();
+  if (op.geometry.is_product() && op.weights[1] % 8 == 0) JoinPrologue(uses, node, product);
+}
+
 }  // namespace
 
 Node* SolePointwiseReader(const Uses& uses, ValueId image) {
@@ -46,5 +63,7 @@ Node* SolePointwiseReader(const Uses& uses, ValueId image) {
 }
 
 void FusePrologues(Graph& graph) { ApplyRules(graph, {BecomePrologue}); }
+
+void FuseInt8Prologues(Graph& graph) { ApplyRules(graph, {BecomeInt8Prologue}); }
 
 }  // namespace caffe::core

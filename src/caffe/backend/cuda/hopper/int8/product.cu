@@ -44,7 +44,8 @@ Kernel MakeProduct(const Problem& p, const Tiling& t) {
   s.teams = std::clamp(multiprocessors * t.blocks_at_once() / team_size, 1, s.row_tiles);
   // Few blocks may have deeper rings, but leave room for those of the next kernel.
   const int sharing = s.teams * team_size <= multiprocessors ? 2 : t.blocks_at_once();
-  const int stage = (t.rows + t.columns) * t.run + 16, terms = 12 * t.columns;
+  const int stage = (t.rows + t.columns) * t.run + 16;
+  const int terms = 12 * t.columns + 4 * (p.pack() < kLeastPack ? kStagedSums : 4);
   s.stages =
       std::clamp((hopper::kMostSharedBytes / sharing - kReserved - terms) / stage, 2, kMostStages);
   const Grid grid{dim3(s.teams * team_size), unsigned(HopperThreads(t.blocks_at_once())),
@@ -78,7 +79,7 @@ const bool kHopperInt8Registered = (OptionalKernels::Get().hopper_int8 = Candida
 
 }  // namespace
 
-std::optional<KernelSource> HopperSourceOf(const Int8Convolution& op, const Signature& signature) {
+std::optional<KernelSource> HopperSourceOf(const Op& op, const Signature& signature) {
   const Problem p(op, signature);
   if (p.filters.depthwise || TilingsOf(p).empty()) return std::nullopt;
   return SourceOf(p, TilingsOf(p).front());
