@@ -15,17 +15,15 @@ static void SoftmaxOfColumns(float* scores, int64_t rows) {
     largest = value > largest ? value : largest;
   }
   largest = largest == -INFINITY ? Floats<kLanes>{} : largest;
-  float shift[kLanes];
+  float shift[kLanes], sums[kLanes] = {};
   StoreLanes(largest, shift);
   for (float* row = scores; row != scores + rows * kLanes; row += kLanes) {
 #pragma omp simd
-    for (int i = 0; i < kLanes; ++i) row[i] = VectorMath::Exp(row[i] - shift[i]);
+    for (int i = 0; i < kLanes; ++i)
+      sums[i] += row[i] = VectorMath::ExpOfNegative(row[i] - shift[i]);
   }
-  Floats<kLanes> sum = {};
-  for (int64_t k = 0; k < rows; ++k) {
-    LoadLanes(value, scores + k * kLanes);
-    sum += value;
-  }
+  Floats<kLanes> sum;
+  LoadLanes(sum, sums);
   const Floats<kLanes> share = sum == 0 ? sum : 1 / sum;
   for (int64_t k = 0; k < rows; ++k) {
     LoadLanes(value, scores + k * kLanes);

@@ -18,7 +18,7 @@ namespace {
 
 // The input that all panels sweep stays in the L2 cache, and a piece of a panel in L1.
 constexpr int64_t kBandFloats = 57344;
-constexpr int kDepthPiece = 256, kForwardDepthPiece = 384;
+constexpr int kDepthPiece = 256, kForwardDepthPiece = 384, kBandPixels = 64;
 // Whole tiles of any height, and whole vectors.
 constexpr int kSlabUnit = 48;
 // The cycles that it takes to read one vector from another core's cache.
@@ -50,10 +50,16 @@ class DirectPlan {
         grid_(ChooseGrid(problem)),
         sums_(problem.weights, forward_ ? TaskGrid() : grid_) {
     const int64_t row_floats = x_.image_stride / x_.height * geometry_.stride[0];
+    // A band of few pixels would use each panel of weights too briefly.
+    by_pieces_ = forward_ && blocked_ && !padded_ && !make_band_.run && geometry_.groups == 1 &&
+                 group_channels_ > kForwardDepthPiece &&
+                 kBandFloats / row_floats * y_.width <
+                     std::min(kBandPixels, y_.height * y_.width * y_.batch / grid_.parts);
+    const int64_t floats_in_use = by_pieces_ ? kForwardDepthPiece * y_.width : row_floats;
     // A band's pixels are the depth of the gradient's products, which are slow when shallow.
     const int64_t fewest_rows = forward_ ? 1 : std::max(kDepthPiece / y_.width, 1);
     band_rows_ = static_cast<int>(
-        std::min<int64_t>(std::max(kBandFloats / row_floats, fewest_rows), y_.height));
+        std::min<int64_t>(std::max(kBandFloats / floats_in_use, fewest_rows), y_.height));
     if (padded_ || make_band_.run) {
       const Shape band = {1, x_.channels, InputRows(band_rows_), x_.width + 2 * geometry_.pad[1]};
       source_ = Planes({band, DType::kF32, problem.x.layout});
@@ -216,15 +222,16 @@ class DirectPlan {
     float* bias = task.scratch + bias_at_;
     CopyBias(launch.in<float>(Convolution::kBias), y_.channels, vectors, lanes_, bias);
 
-    ForEachBand(task, [&](const float* input, int image, Range pixels) {
+    const auto sweep = [&](const float* input, int image, Range pixels, Range slab) {
       const int64_t at = image * y_.image_stride + pixels.begin * y_.pixel_stride;
       for (int v = vectors.begin, width = 0; v < vectors.end; v += width) {
         width = WidthAt(v, vectors);
         const float* weights = launch.in<float>(Convolution::kWeights) + v * vector_floats;
         const int64_t place = at + v * y_.vector_stride(lanes_);
         float* y = launch.out<float>() + place;
-        const int64_t upcoming = WidthAt(v + width, vectors) * vector_floats / pieces;
-        for (int piece = 0; piece < pieces; ++piece) {
+        const int64_t upcoming = by_pieces_ ? int64_t{piece_depth} * lanes_
+                                            : WidthAt(v + width, vectors) * vector_floats / pieces;
+        for (int piece = slab.begin; piece < slab.end; ++piece) {
           const Range taps = {piece * piece_depth, std::min((piece + 1) * piece_depth, depth)};
           const float* first_addend = addend != nullptr ? addend + place : nullptr;
           Multiply({.rows = pixels.size(),
@@ -241,14 +248,20 @@ class DirectPlan {
                     .bias = piece == 0 ? bias + int64_t{v} * lanes_ : nullptr,
                     .addend = piece == 0 ? first_addend : y,
                     .relu = relu_ && piece == pieces - 1,
-                    .cold = piece == 0,
+                    .cold = piece == slab.begin,
                     .cold_a = v == vectors.begin,
                     .upcoming = weights + width * vector_floats + piece * upcoming,
-                    .upcoming_bytes = upcoming * sizeof(float)});
+                    .upcoming_bytes = upcoming * sizeof(float),
+                    .upcoming_gap = by_pieces_ ? vector_floats * sizeof(float) : 0});
         }
-        for (int done = v; visit && done < v + width; ++done)
+        for (int done = v; visit && slab.end == pieces && done < v + width; ++done)
           visit(task.index, image, done, pixels);
       }
+    };
+    ForEachBand(task, [&](const float* input, int image, Range pixels) {
+      const auto together = static_cast<int>(by_pieces_ ? 1 : pieces);
+      for (int piece = 0; piece < pieces; piece += together)
+        sweep(input, image, pixels, {piece, piece + together});
     });
   }
 
@@ -320,6 +333,7 @@ class DirectPlan {
   bool forward_, relu_;
   int vectors_, group_vectors_, group_channels_;
   bool padded_, blocked_;
+  bool by_pieces_;   // Whether all panels take one piece of the depth before any takes the next.
   int band_images_;  // Only the gradient joins small images.
   TaskGrid grid_;
   PartialSums sums_;

@@ -17,7 +17,7 @@ namespace {
 
 constexpr int kTallestTile = 6;
 constexpr int kRun = PanelProduct::kRun;
-constexpr int kFetchesInRun = 3;
+constexpr int FetchesInRun(int lanes) { return lanes == 16 ? 4 : 3; }
 
 // A tile's sums, a row of b and one element of a fill AVX2's 16 registers, or most of AVX-512's 32.
 constexpr int TileHeight(int lanes, int vectors) {
@@ -52,7 +52,8 @@ struct TileRun {
   const PanelProduct& product;
   int first_row, tiles;
   const char* upcoming;
-  size_t fetch_stride;
+  /// Between the fetches of one run of the depth, and between runs.
+  size_t fetch_gap, fetch_stride;
 };
 
 template <int kLanes, int kRows, int kVectors>
@@ -120,7 +121,7 @@ void MultiplyTile(TileRun& run) {
   };
   const int32_t* const end = offset + p.depth;
   const char* upcoming = run.upcoming;
-  const size_t stride = run.fetch_stride;
+  const size_t gap = run.fetch_gap, stride = run.fetch_stride;
   const bool cold_a = kBlocked && p.cold_a;
   for (const int32_t* last = offset + p.depth / kRun * kRun; offset != last; offset += kRun) {
     block = rows[0] + *offset;
@@ -131,8 +132,8 @@ void MultiplyTile(TileRun& run) {
     }
     Unroll<kRun>(step);
     b += kRun * kLanes;
-    Unroll<kFetchesInRun>([&](auto i) { PrefetchToRead(upcoming + i * stride); });
-    upcoming += kFetchesInRun * stride;
+    Unroll<FetchesInRun(kLanes)>([&](auto i) { PrefetchToRead(upcoming + i * gap); });
+    upcoming += stride;
   }
   for (; offset != end; ++offset, b += kLanes) {
     block = rows[0] + *offset;
@@ -185,10 +186,16 @@ void Multiply(const PanelProduct& product) {
   const auto tiles = static_cast<int>(CeilDiv(product.rows, TileHeight(lanes, product.vectors)));
   const auto height = static_cast<int>(CeilDiv(product.rows, tiles));
   const int tall_tiles = product.rows - tiles * (height - 1);
-  const size_t fetches = size_t{kFetchesInRun} * tiles * (product.depth / kRun) + 1;
+  const size_t in_row = product.upcoming_gap != 0 ? 1 : FetchesInRun(lanes);
+  const size_t fetches = in_row * tiles * (product.depth / kRun) + 1;
+  const size_t step = std::min<size_t>(CeilDiv(product.upcoming_bytes, fetches), kCacheLine);
   const void* upcoming = product.upcoming != nullptr ? product.upcoming : product.b;
-  TileRun run = {product, 0, tall_tiles, static_cast<const char*>(upcoming),
-                 std::min<size_t>(CeilDiv(product.upcoming_bytes, fetches), kCacheLine)};
+  TileRun run = {product,
+                 0,
+                 tall_tiles,
+                 static_cast<const char*>(upcoming),
+                 product.upcoming_gap != 0 ? product.upcoming_gap : step,
+                 in_row * step};
   kernels[product.vectors - 1][height - 1](run);
   run.tiles = tiles - tall_tiles;
   if (run.tiles > 0) kernels[product.vectors - 1][height - 2](run);

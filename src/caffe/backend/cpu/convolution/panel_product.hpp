@@ -39,6 +39,8 @@ struct PanelProduct {
   /// Memory that the caller needs next, to be fetched into the cache meanwhile.
   const void* upcoming = nullptr;
   size_t upcoming_bytes = 0;
+  /// If not 0, there are so many bytes for each of the next few vectors, this far apart.
+  size_t upcoming_gap = 0;
 };
 
 void Multiply(const PanelProduct& product);

@@ -33,19 +33,15 @@ class VectorMath {
     return e / (e + 2);
   }
 
-  /// Where the result is denormal, it may be 0.
+  /// For x <= 0. Where the result is denormal, it may be 0, as may that of Sigmoid.
+  static float ExpOfNegative(float x) {
+    return ExpInRange(lowest_exponent_ > x ? lowest_exponent_ : x);
+  }
+
   static float Sigmoid(float x) {
-    // At the lower limit the power's exponent is 255, which makes it infinite.
-    constexpr float kBiasedRounder = kRounder + 127;
     x = highest_logit_ < x ? highest_logit_ : x;
     x = lowest_logit_ > x ? lowest_logit_ : x;
-    const float shifted = kBiasedRounder - x * kLog2E;
-    const float whole = kBiasedRounder - shifted;
-    const float r = whole * kLn2Head - x + whole * kLn2Tail;
-    const float power = std::bit_cast<float>(std::bit_cast<uint32_t>(shifted) << 23);
-    const float mantissa =
-        Polynomial(r, 1.F, 0.999999702F, 0.499991506F, 0.166676357F, 0.0418979339F, 0.00829030294F);
-    return 1 / (mantissa * power + 1);
+    return 1 / (ExpInRange(-x) + 1);
   }
 
   static float Log(float x) {
@@ -89,7 +85,19 @@ class VectorMath {
 
   // Were these constants, GCC would fold the results at the limits and blend them in, at four times
   // the cost of a minimum and a maximum.
-  static inline float lowest_logit_ = -89, highest_logit_ = 87, erf_limit_ = 4, one_ = 1;
+  static inline float lowest_exponent_ = -88, lowest_logit_ = -89, highest_logit_ = 87,
+                      erf_limit_ = 4, one_ = 1;
+
+  /// At -88 the power's exponent is 0, and at 89 it is 255, which make it 0 and infinite.
+  static float ExpInRange(float x) {
+    constexpr float kBiasedRounder = kRounder + 127;
+    const float shifted = kBiasedRounder + x * kLog2E;
+    const float whole = kBiasedRounder - shifted;
+    const float r = whole * kLn2Head + x + whole * kLn2Tail;
+    return std::bit_cast<float>(std::bit_cast<uint32_t>(shifted) << 23) *
+           Polynomial(r, 1.F, 0.999999702F, 0.499991506F, 0.166676357F, 0.0418979339F,
+                      0.00829030294F);
+  }
 
   static bool IsPositiveAndFinite(float x) { return std::bit_cast<uint32_t>(x) - 1 < 0x7f7fffffU; }
 
