@@ -25,6 +25,17 @@ struct Grid {
     const Expr code = Round(x / scale) + zero_point;
     return Select(code > 0, Select(code > kLastCode, kLastCode, code), 0);
   }
+  /// What the result of Encode was before it was rounded and clamped, for a reader that does both.
+  static Expr Unrounded(const Expr& code) {
+    const auto argument = [](const Expr& e, Primitive of, int i) {
+      return e.primitive() == of ? e.arguments()[i] : e;
+    };
+    const Expr sum = argument(argument(code, Primitive::kSelect, 1), Primitive::kSelect, 2);
+    const Expr whole = argument(sum, Primitive::kAdd, 0);
+    if (whole.primitive() != Primitive::kRound) return code;
+    return sum.primitive() == Primitive::kAdd ? whole.arguments()[0] + sum.arguments()[1]
+                                              : whole.arguments()[0];
+  }
   Expr Decode(const Expr& code) const { return (code - zero_point) * scale; }
   bool operator==(const Grid&) const = default;
 };

@@ -89,17 +89,24 @@ struct DepthwiseTile {
   /// Where result `k`, counted along the rows, lies in its tensor; -1 if beyond the edges.
   __device__ int Offset(int k) const {
     const int i = k / Across::kResults, j = k % Across::kResults;
-    const int pixel =
-        (n * down.axis.results + down.Result(i)) * across.axis.results + across.Result(j);
-    return down.HasResult(i) && across.HasResult(j) ? pixel * channels + channel : -1;
+    const int first =
+        ((n * down.axis.results + down.result) * across.axis.results + across.result) * channels +
+        channel;
+    const int row_step = down.axis.step.value() * across.axis.results * channels;
+    return down.HasResult(i) && across.HasResult(j) ? first + i * row_step + j * ColumnStep() : -1;
   }
 
-  /// Likewise for the source in row `a` and column `b`, unless that is padding.
-  __device__ int Source(int a, int b) const {
-    return ((n * down.axis.sources + down.Source(a)) * across.axis.sources + across.Source(b)) *
-               channels +
-           channel;
+  /// The source in row `a` and column `b`. In this form its address takes one instruction.
+  __device__ const T* Source(const T* image, int a, int b) const {
+    const T* row =
+        image + (((n * down.axis.sources + down.Source(a)) * across.axis.sources + across.source) *
+                     channels +
+                 channel);
+    asm("" : "+l"(row));
+    __builtin_assume(__isGlobal(row));
+    return row + static_cast<int64_t>(ColumnStep()) * b;
   }
+  __device__ int ColumnStep() const { return across.axis.step.value() * channels; }
   __device__ bool HasSource(int a, int b) const { return down.HasSource(a) && across.HasSource(b); }
 
   /// Calls `use(result, tap, source)` for each of the tile's products.
@@ -109,7 +116,7 @@ struct DepthwiseTile {
     for (int a = Down::kFirst; a < Down::kEnd; ++a) {
 #pragma unroll
       for (int b = Across::kFirst; b < Across::kEnd; ++b) {
-        const Pack<T, V> source = LoadIf<V>(HasSource(a, b), image + Source(a, b));
+        const Pack<T, V> source = LoadIf<V>(HasSource(a, b), Source(image, a, b));
 #pragma unroll
         for (int k = 0; k < kResults; ++k) {
           const int r = Down::Tap(k / Across::kResults, a),

@@ -93,7 +93,7 @@ std::vector<Family> FamiliesOf(const Op& op, const Target& target, const Signatu
 }
 
 bool ChooseInt8Convolution(const Int8Convolution& op, const Target& target, Signature& s) {
-  const Filters filters(op.geometry, op.weights);
+  const Filters filters(op.geometry, op.weights, op.input.zero_point);
   TensorDesc& x = s.in[Int8Convolution::kX];
   if (!x.plain() || !filters.folds()) x = x.ChannelsLast(DType::kU8);
   MakePlain(DType::kF32, {&s.in[Int8Convolution::kBias]});

@@ -100,7 +100,7 @@ struct DepthwisePass : DepthwiseArguments<Finish> {
 #pragma unroll
       for (int b = 0; b < Across::kEnd; ++b)
         pixels[b] =
-            tile.HasSource(a, b) ? LoadWord<V>(finisher.image + tile.Source(a, b)) : Padding();
+            tile.HasSource(a, b) ? LoadWord<V>(tile.Source(finisher.image, a, b)) : Padding();
 #pragma unroll
       for (int at = 0; at < Tile::kResults * kRuns; ++at) {
         const int k = at / kRuns, run = at % kRuns, row = Down::Tap(k / Across::kResults, a);

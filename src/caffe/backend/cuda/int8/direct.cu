@@ -46,7 +46,9 @@ std::vector<DirectTiling> DirectTilings(const Problem& p) {
 
 RegionCode PrologueCode(const Problem& p) {
   if (!p.prologue) return {"using Prologue = NoPrologue;\n"};
-  return GeneratePrologue(p.prologue->op.region, p.prologue->signature, /*width=*/8);
+  Region region = p.prologue->op.region;
+  region.outputs[0].value = core::Grid::Unrounded(region.outputs[0].value);
+  return GeneratePrologue(region, p.prologue->signature, /*width=*/8);
 }
 
 KernelSource DirectSourceOf(const Problem& p, const DirectTiling& t) {

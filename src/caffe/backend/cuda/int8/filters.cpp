@@ -4,8 +4,11 @@
 
 namespace caffe::core::cuda::int8 {
 
-Filters::Filters(const ConvGeometry& given, const Shape& weights)
-    : geometry(given), inputs(weights[1]), outputs(weights[0] / given.groups) {
+Filters::Filters(const ConvGeometry& given, const Shape& weights, int zero_point)
+    : geometry(given),
+      inputs(weights[1]),
+      outputs(weights[0] / given.groups),
+      zero_point(zero_point) {
   ConvGeometry& g = geometry;
   if (g.rank() == 1)
     g = {{1, g.kernel[0]}, {1, g.stride[0]}, {0, g.pad[0]}, {1, g.dilation[0]}, g.groups};
@@ -19,6 +22,11 @@ Filters::Filters(const ConvGeometry& given, const Shape& weights)
   }
   depth = RoundUp(patch[0] * patch[1] * inputs, 16);
   rows = RoundUp(outputs, outputs <= 32 ? 32 : outputs <= 64 ? 64 : 128);
+}
+
+int64_t Filters::cuts(int axis) const {
+  if (depthwise || folds() || zero_point == 0) return 1;  // Their padding holds the zero point.
+  return 1 + std::min(kernel[axis], CeilDiv(geometry.pad[axis], geometry.dilation[axis]));
 }
 
 ConvolutionProblem Filters::AsDepthwise(const Shape& x, const Shape& y) const {
@@ -37,18 +45,24 @@ void PackFilter(const Filters& f, int64_t filter, std::span<const int8_t> codes,
   const int64_t width = f.geometry.kernel[1], taps = f.geometry.kernel[0] * width;
   const int64_t group = filter / f.outputs, output = filter % f.outputs;
   const int64_t row = group * f.rows + (f.depthwise ? 0 : RowOfOutput(f, output));
-  auto* sums = reinterpret_cast<int32_t*>(packed + f.code_bytes()) + group * f.rows + output;
+  std::vector<int32_t> sums(f.taps());
   for (int64_t given = 0; given < taps; ++given) {
     const int64_t y = given / width, x = given % width;
     const int64_t tap = y / f.patch[0] * f.kernel[1] + x / f.patch[1];
     int8_t* to = f.depthwise ? packed + tap * f.geometry.groups + group
                              : packed + (row * f.taps() + tap) * f.depth +
                                    (y % f.patch[0] * f.patch[1] + x % f.patch[1]) * f.inputs;
-    int32_t sum = 0;
     for (int64_t input = 0; input < f.inputs; ++input)
-      sum += to[input] = codes[input * taps + given];
-    sums[0] += sum;
-    sums[(tap + 1) * f.geometry.groups * f.rows] += sum;
+      sums[tap] += to[input] = codes[input * taps + given];
+  }
+  auto* starts = reinterpret_cast<int32_t*>(packed + f.code_bytes()) + group * f.rows + output;
+  const int64_t down = f.cuts(0), across = f.cuts(1);
+  for (int64_t border = 0; border < f.borders(); ++border, starts += f.geometry.groups * f.rows) {
+    const int64_t rows = border / (across * across), columns = border % (across * across);
+    for (int64_t y = rows / down; y < f.kernel[0] - rows % down; ++y) {
+      for (int64_t x = columns / across; x < f.kernel[1] - columns % across; ++x)
+        *starts -= f.zero_point * sums[y * f.kernel[1] + x];
+    }
   }
 }
 
@@ -62,14 +76,16 @@ bool ChoosePacking(const PackInt8Weights& op, const Target& /*target*/, Signatur
       op.weights.count(1) > kMostTerms) {
     return false;
   }
-  signature.out[PackInt8Weights::kCodes] = {{Filters(op.geometry, op.weights).bytes()}, DType::kU8};
-  return true;
+  constexpr int64_t kMostBorders = 8192;  // Those of a 17x17 kernel fit.
+  const Filters filters(op.geometry, op.weights, op.zero_point);
+  signature.out[PackInt8Weights::kCodes] = {{filters.bytes()}, DType::kU8};
+  return filters.borders() <= kMostBorders;
 }
 
 /// On the host, since it runs only when the weights have changed, and never inside a CUDA graph.
 Kernel MakePacking(const PackInt8Weights& op, const Target& /*target*/, const Signature& /*s*/) {
   return {[op](const Launch& launch) {
-    const Filters filters(op.geometry, op.weights);
+    const Filters filters(op.geometry, op.weights, op.zero_point);
     const int64_t length = op.weights.count(1);
     std::vector<float> weights(op.weights.count()), scales(op.weights[0]);
     std::vector<int8_t> packed(filters.bytes());

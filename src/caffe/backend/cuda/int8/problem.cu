@@ -60,7 +60,7 @@ Problem::Problem(const Op& whole, const Signature& formats)
     : op((whole.Is<FusedPrologue>() ? whole.As<FusedPrologue>().product : whole)
              .As<Int8Convolution>()),
       signature(formats),
-      filters(op.geometry, op.weights),
+      filters(op.geometry, op.weights, op.input.zero_point),
       x(WithTwoAxes(signature.in[0].shape)),
       y(WithTwoAxes(signature.out[0].shape)) {
   if (whole.Is<FusedPrologue>()) {
@@ -108,8 +108,10 @@ Problem::Problem(const Op& whole, const Signature& formats)
   shape.results = narrow(y[1]);
   shape.group_results = narrow(filters.outputs);
   shape.filters = narrow(filters.rows);
-  shape.padded = shape.across.lower < 0 || shape.down.lower < 0;
-  shape.flat = filters.taps() * shape.across.stride * shape.down.stride == 1 && !shape.padded;
+  shape.cuts_down = {Divisor(shape.down.dilation), narrow(filters.cuts(0))};
+  shape.cuts_across = {Divisor(shape.across.dilation), narrow(filters.cuts(1))};
+  const bool padded = shape.across.lower < 0 || shape.down.lower < 0;
+  shape.flat = filters.taps() * shape.across.stride * shape.down.stride == 1 && !padded;
 }
 
 KernelSource Problem::Source(const std::string& header, const std::string& kernel) const {
@@ -124,7 +126,8 @@ KernelSource Problem::Source(const std::string& header, const std::string& kerne
            !op.addend     ? "kNone"
            : op.adds_last ? "kLast"
                           : "kFirst",
-           ", ", clamps, ", ", op.input.zero_point != 0, ", Prologue>;\n"),
+           ", ", clamps, ", ", op.input.zero_point != 0, ", ", filters.borders() > 1,
+           ", Prologue>;\n"),
       kernel};
 }
 

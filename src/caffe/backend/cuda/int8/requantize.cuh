@@ -12,7 +12,7 @@ struct Operands {
   Requantization steps;
   const uint8_t *image, *addend;
   const int8_t* filters;
-  const int* code_sums;
+  const int* starts;
   const float *scales, *bias;
   void* result;
   int zero_point;
@@ -23,10 +23,12 @@ enum class Addend { kNone, kFirst, kLast };
 /// `Activation` is a prologue's code, or NoPrologue. Results lie in aligned packs of kAligned, and
 /// kSpanOfFilters is Filters::span.
 template <typename Out, int kAligned, int kSpanOfFilters, bool kRounds, Addend kAddend,
-          bool kClamps, bool kZeroPoint, typename Activation>
+          bool kClamps, bool kZeroPoint, bool kBorders, typename Activation>
 struct Requantizer : Operands {
   static constexpr int kPack = kAligned, kSpan = kSpanOfFilters;
   static constexpr bool kHasAddend = kAddend != Addend::kNone, kHasZeroPoint = kZeroPoint;
+  /// Whether the starts differ from pixel to pixel.
+  static constexpr bool kHasBorders = kBorders;
 
   __device__ float Factor(int channel) const { return steps.Factor(scales[channel]); }
   /// Unlike the CPU's, it leads to the inner grid's codes, whose range a conversion enforces.

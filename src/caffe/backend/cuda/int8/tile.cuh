@@ -12,6 +12,19 @@ inline constexpr int kTileThreads = 128;
 inline constexpr int kLeastPack = 4, kStagedPitch = 68,
                      kStagedSums = kTileThreads / 4 * kStagedPitch;
 
+/// The ways in which the padding can cut taps off a window along one axis. See Filters.
+struct CutTaps {
+  __device__ int Index(const hopper::WindowAxis& axis, int first) const {
+    const auto taps = [&](int pixels) {
+      return min(dilation.Divide(max(pixels, 0) + dilation.value() - 1), count - 1);
+    };
+    return taps(-first) * count + taps(first + (axis.taps - 1) * axis.dilation + 1 - axis.size);
+  }
+
+  Divisor dilation;
+  int count;
+};
+
 /// The implicit matrix product. A unit is one run of one tap's channels.
 struct ProductShape {
   hopper::WindowAxis across, down;
@@ -20,7 +33,8 @@ struct ProductShape {
   int depth, pixel_pitch, row_pitch;
   /// `filters` counts a group's packed ones.
   int places, results, group_results, filters;
-  bool flat, padded;
+  bool flat;
+  CutTaps cuts_across, cuts_down;
 
   /// A block's number is (team, group, tile of the group's channels).
   Divisor runs, group_tiles, groups;
@@ -84,7 +98,7 @@ class Tile {
       const int channel = group * shape_.group_results + within + i;
       terms.factors[i] = finisher_.Factor(channel);
       terms.offsets[i] = finisher_.Offset(channel);
-      if (Finish::kHasZeroPoint) terms.starts[i] = -finisher_.zero_point * CodeSums(-1)[i];
+      if (kSameStarts) terms.starts[i] = Starts(0)[i];
     }
   }
 
@@ -109,7 +123,7 @@ class Tile {
   __device__ int Place(int r) const { return first_place_ + r / 2 * 64 + r % 2 * 8; }
 
   __device__ void End(Terms& terms) {
-    if (Finish::kHasZeroPoint && shape_.padded) AddPadding();
+    if (Finish::kHasBorders) AddStarts();
 #pragma unroll
     for (int span = 0; span < kSpans; ++span) {
       if (span > 0 && !Reaches(span * kSpan)) break;
@@ -123,7 +137,7 @@ class Tile {
         const int column = Column(span) + first;
         const Pack<float, V> factors = Load<V>(terms.factors + column);
         const Pack<float, V> offsets = Load<V>(terms.offsets + column);
-        const Pack<int, V> starts = LoadIf<V>(Finish::kHasZeroPoint, terms.starts + column);
+        const Pack<int, V> starts = LoadIf<V>(kSameStarts, terms.starts + column);
 #pragma unroll
         for (int r = 0; r < 2 * kLeft; ++r) {
           float values[V];
@@ -144,6 +158,7 @@ class Tile {
   int team, group, within;
 
  private:
+  static constexpr bool kSameStarts = Finish::kHasZeroPoint && !Finish::kHasBorders;
   static constexpr bool kKeepsAddend = kLeft * kColumns <= 128 && V >= kLeastPack;
 
   __device__ static int Column(int span) { return span * kSpan + threadIdx.x % 4 * kOwn; }
@@ -156,10 +171,9 @@ class Tile {
   __device__ int Offset(int r, int column) const {
     return Place(r) * shape_.results + group * shape_.group_results + within + column;
   }
-  /// From the tile's first channel on. Tap -1 stands for all.
-  __device__ const int* CodeSums(int tap) const {
-    return finisher_.code_sums + ((tap + 1) * shape_.groups.value() + group) * shape_.filters +
-           within;
+  /// From the tile's first channel on.
+  __device__ const int* Starts(int border) const {
+    return finisher_.starts + ((border * shape_.groups.value() + group) * shape_.filters + within);
   }
 
   /// Neighbouring lanes take neighbouring channels, so that their accesses coalesce.
@@ -177,7 +191,7 @@ class Tile {
       for (int at = lane; at < kSpan; at += 32) {
         const int column = span * kSpan + at;
         if (within + column >= shape_.group_results) break;
-        const int start = Finish::kHasZeroPoint ? terms.starts[column] : 0;
+        const int start = kSameStarts ? terms.starts[column] : 0;
         const float factor = terms.factors[column], shift = terms.offsets[column];
 #pragma unroll 4
         for (int row = 0; row < rows; ++row) {
@@ -199,27 +213,19 @@ class Tile {
     }
   }
 
-  /// The padding was loaded as code 0, and should have been the zero point.
-  __device__ void AddPadding() {
+  __device__ void AddStarts() {
+    const CutTaps &down = shape_.cuts_down, &across = shape_.cuts_across;
 #pragma unroll
     for (int r = 0; r < 2 * kLeft; ++r) {
       const int3 corner = shape_.Corner(Place(r));
-      const auto inside = [&](int across, int down) {
-        return shape_.Inside(corner.x + across * shape_.across.dilation,
-                             corner.y + down * shape_.down.dilation);
-      };
-      if (inside(0, 0) && inside(shape_.across.taps - 1, shape_.down.taps - 1)) continue;
-#pragma unroll 1
-      for (int tap = 0; tap < shape_.across.taps * shape_.down.taps; ++tap) {
-        int down = tap;
-        const int across = shape_.taps_across.DivMod(down);
-        if (inside(across, down)) continue;
+      const int* const starts =
+          Starts(down.Index(shape_.down, corner.y) * across.count * across.count +
+                 across.Index(shape_.across, corner.x));
 #pragma unroll
-        for (int span = 0; span < kSpans; ++span) {
-          const Pack<int, kOwn> codes = Load<kOwn>(CodeSums(tap) + Column(span));
+      for (int span = 0; span < kSpans; ++span) {
+        const Pack<int, kOwn> own = Load<kOwn>(starts + Column(span));
 #pragma unroll
-          for (int i = 0; i < kOwn; ++i) Sum(r, span, i) += finisher_.zero_point * codes.at[i];
-        }
+        for (int i = 0; i < kOwn; ++i) Sum(r, span, i) += own.at[i];
       }
     }
   }
