@@ -16,26 +16,32 @@ struct DirectTiling {
   }
 };
 
-int64_t TermsOf(const Problem& p) { return p.op.weights.count(1); }
+/// Which Source a problem's codes come through.
+enum class DirectInput { kRows, kPatches, kWindows };
 
-bool ReadsRows(const Problem& p) {
-  return p.shape.flat && !p.filters.folds() && TermsOf(p) % 8 == 0;
+DirectInput InputOf(const Problem& p) {
+  const Filters& f = p.filters;
+  const bool pointwise = p.shape.flat && !f.folds();
+  if (pointwise && f.inputs % 8 == 0) return DirectInput::kRows;
+  const bool one_patch = f.folds() ? std::ranges::equal(f.patch, f.geometry.kernel) : pointwise;
+  return one_patch && f.depth <= kDirectRun && std::ranges::max(f.patch) <= PatchSource::kMostTaps
+             ? DirectInput::kPatches
+             : DirectInput::kWindows;
 }
 
-bool ReadsPatches(const Problem& p) {
-  const Filters& f = p.filters;
-  return (f.folds() ? f.taps() == 1 : p.shape.flat) && TermsOf(p) <= kDirectRun &&
-         f.depth <= kDirectRun && p.gathered && f.patch[0] == f.geometry.kernel[0] &&
-         f.patch[1] == f.geometry.kernel[1] &&
-         std::max(f.patch[0], f.patch[1]) <= PatchSource::kMostTaps;
+int64_t TermsOf(const Problem& p) {
+  return InputOf(p) == DirectInput::kWindows ? p.filters.taps() * p.filters.depth
+                                             : p.op.weights.count(1);
 }
 
 std::vector<DirectTiling> DirectTilings(const Problem& p) {
-  // Beyond this, the weights are better shared through shared memory.
-  constexpr int64_t kMostTerms = 256;
+  // Beyond these, a code serves so many products that the tiled kernels win.
+  constexpr int64_t kMostTerms = 256, kMostOfWindow = 576, kMostWindowOutputs = 128;
   const Filters& f = p.filters;
-  if (f.depthwise || f.geometry.groups != 1 || !(ReadsRows(p) || ReadsPatches(p)) ||
-      (TermsOf(p) > kMostTerms && !p.prologue)) {
+  if (f.depthwise || f.geometry.groups != 1) return {};
+  if (InputOf(p) == DirectInput::kWindows
+          ? TermsOf(p) > kMostOfWindow || f.outputs > kMostWindowOutputs
+          : TermsOf(p) > kMostTerms && !p.prologue) {
     return {};
   }
   const auto span = static_cast<int>(f.span()), all = static_cast<int>(RoundUp(f.outputs, span));
@@ -52,9 +58,11 @@ RegionCode PrologueCode(const Problem& p) {
 }
 
 KernelSource DirectSourceOf(const Problem& p, const DirectTiling& t) {
-  const std::string from =
-      ReadsRows(p) ? Text("RowSource<", TypeName(p.signature.in[0].dtype), ", before::Prologue>")
-                   : "PatchSource";
+  std::string from = "PatchSource";
+  if (InputOf(p) == DirectInput::kRows)
+    from = Text("RowSource<", TypeName(p.signature.in[0].dtype), ", before::Prologue>");
+  if (InputOf(p) == DirectInput::kWindows)
+    from = Text("WindowSource<", p.shape.depth, ", ", p.shape.across.taps, '>');
   KernelSource source =
       p.Source("caffe/backend/cuda/int8/direct.cuh",
                Text("int8::DirectKernel<", t.rows / 64, ", ", t.columns, ", ", TermsOf(p), ", ",
@@ -71,9 +79,11 @@ Kernel MakeDirect(const Problem& p, const DirectTiling& t) {
   const Grid grid{dim3(shape.teams * team_size), kTileThreads};
   const auto run = [=, code = PrologueCode(p),
                     kernel = JitKernel(DirectSourceOf(p, t))](const Launch& launch) {
-    if (!ReadsRows(p))
-      return LaunchCompiled(kernel.get(), grid, launch.stream, shape, p.DescribeGather(),
-                            p.Bind(launch));
+    const auto start = [&](const auto& source) {
+      LaunchCompiled(kernel.get(), grid, launch.stream, shape, source, p.Bind(launch));
+    };
+    if (InputOf(p) == DirectInput::kPatches) return start(p.DescribeGather());
+    if (InputOf(p) == DirectInput::kWindows) return start(shape);
     RowArguments rows{.pitch =
                           static_cast<int>(p.prologue ? p.signature.in[0].pitch() : TermsOf(p))};
     if (p.prologue) {
@@ -81,9 +91,10 @@ Kernel MakeDirect(const Problem& p, const DirectTiling& t) {
       rows.prologue = ArgumentsOf(region, p.prologue->signature, code,
                                   launch.inputs.last(region.inputs.size()), {});
     }
-    LaunchCompiled(kernel.get(), grid, launch.stream, shape, rows, p.Bind(launch));
+    start(rows);
   };
-  return {run, 0, Text(t.rows, 'x', t.columns)};
+  const Kernel direct{run, 0, Text(t.rows, 'x', t.columns)};
+  return InputOf(p) == DirectInput::kWindows ? WithGatheredImage(p, direct) : direct;
 }
 
 }  // namespace

@@ -39,6 +39,25 @@ struct RowSource : RowArguments {
   }
 };
 
+/// Windows of kTapsAcross pixels in a row, each of kDepth codes. The padding reads as code 0.
+template <int kDepth, int kTapsAcross>
+struct WindowSource : ProductShape {
+  struct State {};
+  using Terms = Pack<uint8_t, 8>;
+
+  __device__ State Begin(int) const { return {}; }
+  __device__ Terms Read(const State&, const void* image, int place, unsigned term) const {
+    const int3 corner = Corner(place);
+    const int right = term / kDepth % kTapsAcross * across.dilation;
+    const int below = term / kDepth / kTapsAcross * down.dilation;
+    const int first = (corner.z * down.size + corner.y) * row_pitch + corner.x * pixel_pitch;
+    const int within = below * row_pitch + right * pixel_pitch + term % kDepth;
+    return LoadIf<8>(Inside(corner.x + right, corner.y + below),
+                     static_cast<const uint8_t*>(image) + (first + within));
+  }
+  __device__ Terms Codes(const Terms& terms, int, int) const { return terms; }
+};
+
 /// Windows of at most kDirectRun terms, and kMostTaps along each axis.
 struct PatchSource : Gather {
   static constexpr int kMostTaps = 16;
@@ -88,20 +107,54 @@ struct PatchSource : Gather {
   }
 };
 
+/// A block's weights: for each step and 16 columns, the four registers of each lane. They stay in
+/// shared memory if they fit.
+template <int kColumns, int kTerms>
+struct DirectFilters {
+  static constexpr int kSteps = (kTerms + kDirectRun - 1) / kDirectRun, kPairs = kColumns / 16;
+  static constexpr bool kShared = kSteps * kDirectRun * kColumns <= 36 << 10;
+
+  /// A barrier must follow.
+  __device__ void Fill(const int8_t* first) {
+#pragma unroll 4
+    for (int at = threadIdx.x / 32; kShared && at < kSteps * kPairs; at += kTileThreads / 32)
+      shared[at][threadIdx.x % 32] = Fetch(first, at / kPairs, at % kPairs);
+  }
+  __device__ Pack<uint8_t, 16> Get(const int8_t* first, int step, int pair) const {
+    return kShared ? shared[step * kPairs + pair][threadIdx.x % 32] : Fetch(first, step, pair);
+  }
+
+  Pack<uint8_t, 16> shared[kShared ? kSteps * kPairs : 1][32];
+
+ private:
+  __device__ static Pack<uint8_t, 16> Fetch(const int8_t* first, int step, int pair) {
+    constexpr int kPitch = (kTerms + 15) / 16 * 16;
+    const int term = step * kDirectRun + threadIdx.x % 4 * 8;
+    const auto* const row = reinterpret_cast<const uint8_t*>(first) +
+                            ((pair * 16 + threadIdx.x % 32 / 4) * kPitch + term);
+    const auto upper = LoadIf<8>(term < kTerms, row),
+               lower = LoadIf<8>(term < kTerms, row + 8 * kPitch);
+    return {{upper.fours[0], upper.fours[1], lower.fours[0], lower.fours[1]}};
+  }
+};
+
 /// kTerms is the filters' length. A block takes several tiles, from the last pixels on.
 template <int kLeft, int kColumns, int kTerms, int kBlocksAtOnce, typename Source, typename Finish>
 __global__ void __launch_bounds__(kTileThreads, kBlocksAtOnce)
     DirectKernel(DependentLaunch dependency, const __grid_constant__ ProductShape shape,
                  const __grid_constant__ Source source, const __grid_constant__ Finish finisher) {
   using Sums = Tile<kLeft, kColumns, Finish>;
-  constexpr int kSteps = (kTerms + kDirectRun - 1) / kDirectRun, kDepth = (kTerms + 15) / 16 * 16;
+  using Weights = DirectFilters<kColumns, kTerms>;
+  constexpr int kSteps = Weights::kSteps;
   constexpr int kWanted = kLeft * kColumns > 96 ? 2 : 4 / kLeft + 1;
   constexpr int kAtOnce = kSteps < kWanted ? kSteps : kWanted;
   __shared__ __align__(16) typename Sums::Terms terms;
+  __shared__ Weights weights;
   Sums tile(shape, finisher);
   const int own = threadIdx.x % 4 * 8;
   const auto state = source.Begin(own);
-  const int8_t* const filters = finisher.filters + (tile.within + threadIdx.x % 32 / 4) * kDepth;
+  const int8_t* const filters = finisher.filters + tile.within * ((kTerms + 15) / 16 * 16);
+  weights.Fill(filters);  // No kernel writes them.
   dependency.Wait();
   if (shape.teams == shape.row_tiles) dependency.Trigger();
   tile.SetTerms(terms);
@@ -136,12 +189,11 @@ __global__ void __launch_bounds__(kTileThreads, kBlocksAtOnce)
           left[r / 2][r % 2 + 2] = codes.fours[1];
         }
 #pragma unroll
-        for (int column = 0; column < kColumns; column += 8) {
-          const auto* const row = reinterpret_cast<const uint8_t*>(filters) + column * kDepth;
-          const Pack<uint8_t, 8> right =
-              LoadIf<8>(exists(step) && tile.Reaches(column), row + term(step));
+        for (int pair = 0; pair < Weights::kPairs; ++pair) {
+          const Pack<uint8_t, 16> right = weights.Get(filters, first + step, pair);
 #pragma unroll
-          for (int i = 0; i < kLeft; ++i) AddCodes(tile.sums[i] + column / 2, left[i], right.fours);
+          for (int i = 0; i < 2 * kLeft; ++i)
+            AddCodes(tile.sums[i / 2] + pair * 8 + i % 2 * 4, left[i / 2], right.fours + i % 2 * 2);
         }
       }
     }

@@ -40,7 +40,7 @@ struct Problem {
 /// Puts the copy that `problem.gathered` describes before `inner`.
 Kernel WithGatheredImage(const Problem& problem, const Kernel& inner);
 
-/// The kernels of direct.cuh, for 1x1 convolutions and for those with few terms.
+/// The kernels of direct.cuh, for convolutions with few terms or a prologue.
 std::vector<Candidate> DirectCandidates(const Problem& problem);
 std::optional<KernelSource> DirectSource(const Problem& problem);
 

@@ -115,10 +115,6 @@ class Tile {
     }
   }
 
-  /// Whether any result lies in the span of this column.
-  __device__ bool Reaches(int column) const {
-    return within + column / kSpan * kSpan < shape_.group_results;
-  }
   /// The place of this thread's row `r`.
   __device__ int Place(int r) const { return first_place_ + r / 2 * 64 + r % 2 * 8; }
 
@@ -126,7 +122,7 @@ class Tile {
     if (Finish::kHasBorders) AddStarts();
 #pragma unroll
     for (int span = 0; span < kSpans; ++span) {
-      if (span > 0 && !Reaches(span * kSpan)) break;
+      if (span > 0 && within + span * kSpan >= shape_.group_results) break;
       if constexpr (V < kLeastPack) {
         EndByRows(terms, span);
         continue;
