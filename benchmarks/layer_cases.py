@@ -368,6 +368,53 @@ def mat_mul(draw: Draw) -> LayerCase:
     return LayerCase(((batch, *left[1:]), (batch, depth, columns)))
 
 
+def video(draw: Draw, settings: str) -> LayerCase:
+    return LayerCase((draw.image(draw.between(3, 64), 3, cost=2),), settings)
+
+
+def mixup(draw: Draw) -> LayerCase:
+    image = draw.image(3)
+    settings = "mixup_param { num_classes: 100 cutmix_alpha: 1 }"
+    return LayerCase(
+        (Uniform(image, 0, 1), Uniform(image[:1], 0, 99.5)), settings, 2, differentiable=False
+    )
+
+
+def margin(draw: Draw, settings: str) -> LayerCase:
+    scores = draw.matrix(cost=4)
+    return LayerCase((scores, Uniform(scores[:1], 0, 7.5)), settings)
+
+
+def pixel_scores(draw: Draw) -> LayerCase:
+    scores = draw.image(draw.between(2, 150))
+    return LayerCase((scores, labels(scores)), differentiable=False)
+
+
+def sequences(draw: Draw, kind: str) -> LayerCase:
+    steps, classes = draw.between(8, 100), draw.between(4, 200)
+    streams = min(draw.size // (steps * classes) + 1, 512)
+    words = Uniform((streams, steps // 3), 0, classes - 0.5)
+    if kind == "accuracy":
+        return LayerCase(((streams, steps, classes), words), differentiable=False)
+    if kind == "decoder":
+        return LayerCase(((steps, streams, classes),), differentiable=False)
+    return LayerCase(((steps, streams, classes), words), top_rank=0)
+
+
+def fresh_lstm(draw: Draw) -> LayerCase:
+    case = recurrent(draw)
+    return LayerCase(case.bottoms[:1], case.settings.replace("recurrent_param", "lstm_param"))
+
+
+def flow(draw: Draw, warps: bool) -> LayerCase:
+    image = draw.image(draw.between(16, 196), cost=1 if warps else 8)
+    if warps:
+        return LayerCase((image, (image[0], 2, *image[2:])))
+    return LayerCase(
+        (image, image), "correlation_param { pad: 4 kernel_size: 1 max_displacement: 4 }"
+    )
+
+
 PLAIN = (
     "AbsVal BNLL BatchNorm DropPath Dropout ELU Exp HardSigmoid HardSwish Mish PReLU ReLU6 Sigmoid "
     "Swish TanH"
@@ -388,7 +435,30 @@ CASES: dict[str, Callable[[Draw], LayerCase]] = {
     "ContrastiveLoss": contrastive_loss,
     "Convolution": lambda draw: convolution(draw, axes=draw.pick(*[2] * 7, 3)),
     "ConvolutionDepthwise": lambda draw: convolution(draw, "depthwise"),
+    "Convolution3D": lambda draw: video(
+        draw,
+        f"convolution3d_param {{ num_output: 32 kernel_size: 3 kernel_depth: 3 pad: 1 {WEIGHTS} }}",
+    ),
+    "Correlation": lambda draw: flow(draw, warps=False),
     "Crop": crop,
+    "CTCGreedyDecoder": lambda draw: sequences(draw, "decoder"),
+    "CtcLoss": lambda draw: sequences(draw, "loss"),
+    "DiceLoss": class_loss,
+    "Flip": each_element(),
+    "LabelSpecificAdd": lambda draw: margin(draw, "label_specific_add_param { bias: -0.35 }"),
+    "LabelsequenceAccuracy": lambda draw: sequences(draw, "accuracy"),
+    "Lstm": fresh_lstm,
+    "MarginInnerProduct": lambda draw: margin(
+        draw, f"margin_inner_product_param {{ num_output: 8 type: QUADRUPLE {WEIGHTS} }}"
+    ),
+    "MeanIoU": pixel_scores,
+    "Mixup": mixup,
+    "Pooling3D": lambda draw: video(
+        draw, "pooling3d_param { kernel_size: 2 kernel_depth: 2 stride: 2 }"
+    ),
+    "SegAccuracy": pixel_scores,
+    "Transpose": each_element("transpose_param { dim: [3, 2, 0, 1] }"),
+    "Warp": lambda draw: flow(draw, warps=True),
     "Deconvolution": lambda draw: convolution(draw, upward=True),
     "DepthwiseConvolution": lambda draw: convolution(draw, "depthwise"),
     "DetectionOutput": detection_output,
@@ -470,10 +540,15 @@ _FILES = "it reads or writes files, which `input-pipeline` times"
 _OBJECTS = "its time depends on annotated objects, which random numbers do not resemble"
 LEFT_OUT = {
     **dict.fromkeys(("AnnotatedData", "Data", "HDF5Data", "HDF5Output", "ImageData"), _FILES),
+    **dict.fromkeys(
+        ("DenseImageData", "ImageLabelmapData", "ImageMaskData", "ImageSegData"), _FILES
+    ),
     "WindowData": _FILES,
+    "AutoCrop": "it is a Crop",
+    "Yolov3": _OBJECTS,
     **dict.fromkeys(("BoxAnnotatorOHEM", "DetectionEvaluate", "MultiBoxLoss"), _OBJECTS),
     **dict.fromkeys(("Input", "MemoryData", "Parameter", "Silence"), "it computes nothing"),
     "DummyData": "it feeds the other cases",
-    "PriorBox": "its top depends on shapes alone",
+    **dict.fromkeys(("ContinuationIndicator", "PriorBox"), "its top depends on shapes alone"),
     "Python": "it runs the user's code",
 }

@@ -4,6 +4,7 @@
 set(needs_OPENCV
     data/augment/window_warp.cpp
     data/decode/matrix_sample.cpp
+    data/source/annotated_list_source.cpp
     data/source/image_list_source.cpp
     data/source/window_source.cpp
     format/image/datum.cpp

@@ -50,6 +50,28 @@ def resnet14(training: bool) -> NetText:
     return net.finish(net.product("scores", net.average("pool", top), 10), top5=False)
 
 
+def resnet9(training: bool) -> NetText:
+    """For 28x28 grey images: few and wide layers, which a GPU is fast at."""
+    net = ResNetText("ResNet-9", training=training, average_fraction=0.9)
+    if training:
+        normalise = "mean_value: 73 scale: 0.0111"
+        augment = "pad: 2 pad_value: 0 crop_size: 28 mirror: true random_erasing { probability: 0.5 }"
+        order = "\n    shuffle: true cache: true"
+        net.database("TRAIN", "data/fashion_mnist/train_lmdb", 256, f"{normalise}\n    {augment}", order)
+        net.database("TEST", "data/fashion_mnist/test_lmdb", 1000, normalise, " cache: true")
+    else:
+        net.input(1, 1, 28, 28)
+    top = net.relu(net.conv_norm("stem", "data", 64, 3))
+    for stage, width in enumerate((128, 256), start=1):
+        name = f"stage{stage}"
+        top = net.relu(net.conv_norm(f"{name}_wider", top, width, 3))
+        top = net.pool(f"{name}_pool", top, "MAX kernel_size: 2 stride: 2")
+        branch = net.relu(net.conv_norm(f"{name}a", top, width, 3))
+        top = net.join(name, net.conv_norm(f"{name}b", branch, width, 3), top)
+    top = net.average("pool", net.relu(net.conv_norm("last", top, 256, 3)))
+    return net.finish(net.product("scores", top, 10), top5=False, smoothing=0.1)
+
+
 def resnet50(training: bool) -> NetText:
     """For ImageNet, with each stage's stride in a 3x3 convolution (known as version 1.5)."""
     net = ResNetText("ResNet-50", training=training, average_fraction=0.9)
@@ -77,4 +99,4 @@ def resnet50(training: bool) -> NetText:
 
 
 if __name__ == "__main__":
-    sys.exit(write_models(__file__, {"resnet14": resnet14, "resnet50": resnet50}))
+    sys.exit(write_models(__file__, {"resnet9": resnet9, "resnet14": resnet14, "resnet50": resnet50}))

@@ -29,6 +29,15 @@ struct SampleOrder {
   bool skips_corrupt = false;
 };
 
+/// One pass over a data layer's records, by all ranks together.
+struct Epoch {
+  int64_t records = 0;
+  /// Of one rank.
+  int batch_size = 0;
+
+  bool operator==(const Epoch&) const = default;
+};
+
 /// A data layer that can go on where an earlier one stopped. Find it with a dynamic_cast.
 class SeekableData {
  public:
@@ -42,6 +51,12 @@ class SeekableData {
   virtual void Reseed(uint64_t seed) {}
   /// A layer that returns one is kept in step with the layers that feed its samples' other parts.
   virtual std::optional<SampleOrder> order() const { return std::nullopt; }
+
+  /// For lengths in epochs, and tests of the whole set. It may have to walk through a database.
+  virtual std::optional<Epoch> CountEpoch() { return std::nullopt; }
+  /// From now on, a batch that reaches the end of an epoch stops there. A layer that counts its
+  /// epochs must do this too.
+  virtual void CutBatchesAtEpochs() {}
 
   /// The names that its labels stand for, if it knows any.
   virtual std::vector<std::string> classes() const { return {}; }

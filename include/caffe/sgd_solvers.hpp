@@ -26,6 +26,7 @@ class SGDSolver : public Solver<Dtype> {
   /// The rate of this iteration. Unlike learning_rate(), it logs a step of `multistep`.
   Dtype GetLearningRate() { return this->AdvanceSchedule(); }
   /// A blob for each learnable parameter; AdaDelta and the Adams have a second set after the first.
+  /// With `ema_decay`, the weights' averages are a last set.
   const vector<shared_ptr<Blob<Dtype>>>& history() const { return history_; }
 
  protected:
@@ -51,6 +52,7 @@ class SGDSolver : public Solver<Dtype> {
   const vector<shared_ptr<Blob<Dtype>>>* BuiltinHistory() const override {
     return built_in() ? &history_ : nullptr;
   }
+  std::span<const shared_ptr<Blob<Dtype>>> WeightAverages() const override;
   core::Updater* FusedUpdate() override;
 
   /// The last two are scratch space for subclasses, and take no memory until they are used.

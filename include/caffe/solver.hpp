@@ -140,6 +140,8 @@ class Solver {
   /// The history of a built-in solver, whose snapshots are written in the background. Null has
   /// SnapshotSolverState called instead.
   virtual const vector<shared_ptr<Blob<Dtype>>>* BuiltinHistory() const { return nullptr; }
+  /// With `ema_decay`, a blob for each learnable parameter, which the solver saves and restores.
+  virtual std::span<const shared_ptr<Blob<Dtype>>> WeightAverages() const { return {}; }
   /// All of a state but its weights and history.
   SolverState Progress() const;
   void RestoreProgress(const SolverState& state);

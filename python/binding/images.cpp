@@ -2,6 +2,7 @@
 #include <pybind11/numpy.h>
 
 #include "binding.hpp"
+#include "caffe/data/decode/mask.hpp"
 #include "caffe/data/decode/sample.hpp"
 #include "caffe/data/pipeline/image_reader.hpp"
 #include "caffe/format/image/image_list.hpp"
@@ -44,7 +45,19 @@ static py::array ResizeBilinearly(const py::array_t<T, py::array::c_style>& imag
                         static_cast<const T*>(resized.values));
 }
 
+static py::array MaskOf(const py::bytes& file) {
+  const std::string_view bytes = file;
+  core::Sample mask;
+  {
+    const py::gil_scoped_release unlocked;
+    mask = core::DecodeMaskSample(bytes);
+  }
+  return py::array_t<uint8_t>({mask.shape.height, mask.shape.width},
+                              static_cast<const uint8_t*>(mask.values));
+}
+
 void BindImages(py::module_& module) {
+  module.def("decode_mask", &MaskOf);
   module.def("read_images", &ReadImageFiles);
   module.def("resize_bilinearly", &ResizeBilinearly<uint8_t>);
   module.def("resize_bilinearly", &ResizeBilinearly<float>);

@@ -22,9 +22,9 @@ def as_lines(lines: Iterable[str]) -> bytes:
     return os.fsencode("".join(f"{line}\n" for line in lines))
 
 
-def require_unused_output(folder: pathlib.Path) -> None:
+def require_unused_output(folder: pathlib.Path, flag: str = "--output") -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise Error(f"{folder} exists, and is not an empty folder; give another --output")
+        raise Error(f"{folder} exists, and is not an empty folder; give another {flag}")
 
 
 def require_replaceable(path: Path, kind: str, has_kind: Callable[[bytes], bool]) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from . import _core
@@ -31,15 +31,6 @@ def files_under(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[
 
 def is_named_like_image(path: Path) -> bool:
     return _core.is_named_like_image(os.fsencode(path))
-
-
-def image_list(entries: Iterable[tuple[Path, int]]) -> bytes:
-    """The text of an ImageData layer's source. Only paths that would be misread get quotes."""
-    lines = []
-    for path, label in entries:
-        text = str(path)
-        lines.append(f'"{text}" {label}\n' if re.search(r'[\s"]', text) else f"{text} {label}\n")
-    return os.fsencode("".join(lines))
 
 
 def read_images(paths: Sequence[Path], reader: caffe_pb2.LayerParameter) -> Iterator[Array | Error]:

@@ -1,4 +1,4 @@
-"""Finds the trained image classifier that `caffe classify` or `caffe finetune` is given."""
+"""Finds the trained model of images that a command is given."""
 
 import argparse
 import filecmp
@@ -73,6 +73,11 @@ class Trained:
 def read_labels(path: Path) -> list[str]:
     """A name for each line, but for the blank lines at either end."""
     return [os.fsdecode(name) for name in _core.read_labels(bytes(path))]
+
+
+def read_lines(path: Path) -> list[str]:
+    """Each line, trimmed, in whichever encoding the data layers read."""
+    return [line.strip() for line in os.fsdecode(_core.read_text(bytes(path))).split("\n")]
 
 
 def add_preprocessing_flags(parser: argparse.ArgumentParser) -> None:

@@ -5,6 +5,7 @@
 #include "caffe/data/augment/transform.hpp"
 #include "caffe/format/file/file.hpp"
 #include "caffe/format/file/overwrite.hpp"
+#include "caffe/layers/data/loaders.hpp"
 #include "caffe/layers/pipeline_data_layer.hpp"
 #include "caffe/user_config.hpp"
 #include "commands.hpp"
@@ -35,12 +36,14 @@ LayerParameter FindDataLayer() {
   Net<float>::FilterNet(ReadModel(phase).param, &net);
   for (LayerParameter& layer : *net.mutable_layer()) {
     const bool reads_images = layer.type() == "Data" || layer.type() == "ImageData" ||
-                              layer.type() == "WindowData" || layer.type() == "AnnotatedData";
+                              layer.type() == "WindowData" || layer.type() == "AnnotatedData" ||
+                              core::IsMaskDataType(layer.type());
     if (!reads_images || (!FLAGS_layer.empty() && layer.name() != FLAGS_layer)) continue;
     if (!layer.has_phase()) layer.set_phase(phase);
     return layer;
   }
-  throw Error(FLAGS_model, " has no Data, AnnotatedData, ImageData or WindowData layer",
+  throw Error(FLAGS_model,
+              " has no Data, AnnotatedData, ImageData, ImageMaskData or WindowData layer",
               FLAGS_layer.empty() ? "" : Text(" named \"", FLAGS_layer, '"'), " in phase ",
               Phase_Name(phase));
 }
@@ -97,6 +100,23 @@ void AddObjects(const Blob<float>& rows, int n, PreviewTile& tile) {
   }
 }
 
+/// Tints each class but the first. The caption lists the classes.
+void AddMask(const Blob<float>& masks, int n, PreviewTile& tile) {
+  constexpr int kHues = 180, kHueStep = 67;
+  cv::Mat labels;
+  cv::resize(cv::Mat(masks.height(), masks.width(), CV_32F,
+                     const_cast<float*>(&masks.host_data()[masks.offset(n)])),
+             labels, tile.pixels.size(), 0, 0, cv::INTER_NEAREST);
+  for (const float label : std::set<float>(labels.begin<float>(), labels.end<float>())) {
+    tile.caption += Text(label, ' ');
+    if (label == 0) continue;
+    cv::Mat tint(labels.size(), CV_8UC3,
+                 cv::Scalar(std::fmod(label * kHueStep, kHues), UINT8_MAX, UINT8_MAX));
+    cv::cvtColor(tint, tint, cv::COLOR_HSV2BGR);
+    cv::Mat(tile.pixels / 2 + tint / 2).copyTo(tile.pixels, labels == label);
+  }
+}
+
 vector<PreviewTile> DrawSamples(const LayerParameter& param) {
   Blob<float> images;
   Blob<float> labels;
@@ -112,6 +132,8 @@ vector<PreviewTile> DrawSamples(const LayerParameter& param) {
       PreviewTile tile{PixelsOf(images, n, param.transform_param())};
       if (param.type() == "AnnotatedData" && labels.num_axes() == 4) {
         AddObjects(labels, n, tile);
+      } else if (core::IsMaskDataType(param.type())) {
+        AddMask(labels, n, tile);
       } else {
         tile.caption = CaptionOf(labels, n, classes);
       }

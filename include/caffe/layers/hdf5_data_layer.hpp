@@ -28,6 +28,8 @@ class HDF5DataLayer : public Layer<Dtype>, public SeekableData {
   void Seek(const DataPosition& position) override;
   void Reseed(uint64_t seed) override;
   std::optional<SampleOrder> order() const override;
+  std::optional<Epoch> CountEpoch() override;
+  void CutBatchesAtEpochs() override;
 
  protected:
   void Forward_cpu(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override;
@@ -35,11 +37,13 @@ class HDF5DataLayer : public Layer<Dtype>, public SeekableData {
                     const Blobs<Dtype>& bottom) override {}
 
  private:
-  void ShapeTops(const Blobs<Dtype>& top) const;
+  void ShapeTops(const Blobs<Dtype>& top, int rows) const;
 
   std::unique_ptr<core::Hdf5Rows<Dtype>> rows_;
   DataPosition position_;
   int batch_size_ = 0;
+  /// If not 0, batches end where epochs of this many rows do.
+  int64_t cut_at_ = 0;
   /// Rows that other ranks take: before this rank's first, between two, and before its next.
   int lead_ = 0, gap_ = 0, to_skip_ = 0;
 };

@@ -30,6 +30,8 @@ class PipelineDataLayer : public BaseDataLayer<Dtype>, public SeekableData {
   void Seek(const DataPosition& position) override;
   void Reseed(uint64_t seed) override;
   std::optional<SampleOrder> order() const override;
+  std::optional<Epoch> CountEpoch() override;
+  void CutBatchesAtEpochs() override;
   /// How many times a corrupt record has been left out of the batches so far.
   int64_t skipped() const;
   /// The names that the labels stand for, if the source is a folder of classes.

@@ -20,7 +20,7 @@ from .. import _command_line, _core
 from .._errors import Error
 from .._wrappers._plugins import load_plugin
 
-_READ_NETS = ("classify", "export", "finetune", "quantize")
+_READ_NETS = ("classify", "evaluate", "export", "finetune", "predict", "quantize")
 
 
 class _Parser(argparse.ArgumentParser):

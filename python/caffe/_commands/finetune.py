@@ -1,42 +1,55 @@
-"""Trains a pretrained net on a folder of images for each class.
+"""Trains a pretrained net to classify, to segment or to detect.
 
   caffe finetune --from resnet18 --data photos/
-  caffe classify --model finetuned new_photo.jpg
+  caffe evaluate --model finetuned
+  caffe predict --model finetuned new_photo.jpg
 
-It checks and splits the images, gives the net a new head, and writes ordinary
-prototxts into --output. After `caffe train` has run them, that folder also holds
-weights.caffemodel and labels.txt.
+The task follows from --data: a folder for each class; images/ and masks/; or images
+with COCO's JSON, VOC's XML or YOLO's text. It checks and splits the images, gives
+the net a new head, and writes ordinary prototxts into --output. After `caffe train`
+has run them, that folder also holds the best weights, the log and its curves.
 """
 
 import argparse
 import math
 import os
 import re
+import statistics
 from pathlib import Path
 
 from .. import _core, _trained
 from .._command_line import positive, quoted, say, show
-from .._errors import Error
+from .._datasets import read_dataset, split
+from .._datasets.samples import Dataset, Skipped, Task
+from .._errors import Error, FileError
+from .._evaluation.scoring import evaluate
 from .._files import require_unused_output
 from .._finetune import run_folder
-from .._finetune.dataset import read_dataset
 from .._finetune.nets import Retargeted
+from .._inference import Model
+from .._pictures import upright_size
+from ..proto import caffe_pb2
 from . import program
+
+_LARGEST_DEFAULT_SIZE, _SIZE_STEP = 512, 32
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--from", dest="model", help=_trained.MODEL_HELP)
     _trained.add_flags(parser, default_device="GPU 0 if there is one")
-    add("--data", type=Path, metavar="FOLDER", help="holds a folder of images for each class")
+    add("--data", type=Path, metavar="FOLDER", help="images with their classes, masks or boxes")
     add("--output", type=Path, default="finetuned", metavar="FOLDER", help="default: finetuned")
     split = parser.add_mutually_exclusive_group().add_argument
     split("--val_share", type=float, default=0.2, metavar="X", help="held out (default: 0.2)")
     split("--val_data", type=Path, metavar="FOLDER", help="like --data, to validate on")
-    add("--epochs", type=positive, metavar="N", help="default: 10, or more to make 100 steps")
+    add(
+        "--epochs", type=positive, metavar="N", help="default: 10, or 100 steps; extends a --resume"
+    )
     add("--batch_size", type=positive, default=32, metavar="N", help="default: 32")
     add("--base_lr", type=float, metavar="X", help="default: 0.001; without BatchNorm 0.0001")
     add("--layer_decay", type=float, metavar="X", help="each block's share of the next one's rate")
+    add("--balance", action="store_true", help="weight rare classes more in the loss")
     add("--recompute", action="store_true", help="save memory by computing activations twice")
     add("--size", type=positive, metavar="N", help="the input's side; a smaller one is faster")
     add("--head", metavar="LAYER", help="default: the last InnerProduct or Convolution")
@@ -90,6 +103,47 @@ def _fastest_precision(gpu: int) -> str:
     return "bf16" if capability >= 80 else "fp16" if capability >= 70 else "fp32"
 
 
+def _read_data(
+    flags: argparse.Namespace, known: list[str], skipped: Skipped
+) -> tuple[Dataset, Dataset]:
+    """If the classes are the `known` ones, they are numbered in that order."""
+    train, val = read_dataset(flags.data, skipped)
+    if len(train.counts) < (1 if train.task is Task.DETECT else 2):
+        files = skipped.sentences
+        cause = f"; files left out: {len(files):,}, such as: {files[0]}" if files else ""
+        needed = "boxes are" if train.task is Task.DETECT else "two classes with images are"
+        raise FileError(f"{needed} needed, and {flags.data} has {len(train.counts)}{cause}")
+    if train.task is Task.CLASSIFY and sorted(name.strip() for name in train.classes) == sorted(
+        known
+    ):
+        train = train.renumbered(sorted(train.classes, key=lambda name: known.index(name.strip())))
+    if flags.val_data is not None:
+        whole, part = read_dataset(flags.val_data, skipped, train.classes)
+        val = part or whole
+    if val is None:
+        return split(train, flags.val_share, flags.seed)
+    place = flags.val_data or flags.data
+    if val.task is not train.task:
+        raise FileError(f"{place} is for {val.task.value}, but {flags.data} for {train.task.value}")
+    if not val.samples:
+        raise FileError(f"{place} has no readable image to validate on")
+    try:
+        return train, val.renumbered(train.classes)
+    except KeyError as name:
+        raise FileError(f"{place}: {name} is a class that {flags.data} has no images of") from None
+
+
+def _default_size(model: _trained.Trained, train: Dataset) -> int | None:
+    """Masks and boxes gain from more pixels than a classifier's, if the images have them."""
+    if train.task is Task.CLASSIFY:
+        return None
+    own = max(_trained.picture_shape(model.deploy, model.definition)[1:])
+    some = train.samples[:: len(train.samples) // 100 + 1]
+    side = statistics.median(math.sqrt(math.prod(upright_size(each.image))) for each in some)
+    size = min(round(side / _SIZE_STEP) * _SIZE_STEP, _LARGEST_DEFAULT_SIZE)
+    return size if size > own else None
+
+
 def _prepare(flags: argparse.Namespace) -> None:
     _check(flags)
     gpu = _choose_gpu(flags)
@@ -100,32 +154,75 @@ def _prepare(flags: argparse.Namespace) -> None:
     _core.set_precision("fp32")  # CAFFE_PRECISION is meant for the training's device.
     model = _trained.open_trained(flags.model, flags.transform, flags.rgb)
     known = [] if flags.random_weights else model.known_classes()
-    dataset = read_dataset(flags.data, flags.val_data, flags.val_share, flags.seed, known)
+    skipped = Skipped()
+    dataset, val = _read_data(flags, known, skipped)
+    if flags.head and dataset.task is not Task.CLASSIFY:
+        raise Error(f"--head is for classification, but {flags.data} is for {dataset.task.value}")
+    if flags.balance and dataset.task is Task.DETECT:
+        raise Error("--balance is for labels and masks; a detector mines its hard examples")
     _core.set_random_seed(flags.seed)
-    nets = Retargeted(model, len(dataset.classes), flags.size, flags.head)
-    head = f'The new head is "{nets.head}"'
+    size = flags.size or _default_size(model, dataset)
+    nets = Retargeted(model, dataset.task, len(dataset.classes), size, flags.head)
+    head = (
+        f'The new head is "{nets.head}"'
+        if dataset.task is Task.CLASSIFY
+        else f"The new head is for {dataset.task.value}"
+    )
     same_classes = [name.strip() for name in dataset.classes] == known
     if not flags.random_weights and nets.load(flags.weights or model.weights(), same_classes):
         head = f'The head "{nets.head}" keeps its weights'
-    flags.batch_size = min(flags.batch_size, len(dataset.train.entries))
+    flags.batch_size = min(flags.batch_size, len(dataset.samples))
     flags.base_lr = flags.base_lr or (1e-3 if nets.has_batch_norm() else 1e-4)
-    run_folder.write_run(flags, nets, dataset, gpu)
-    if dataset.skipped:
+    run_folder.write_run(flags, nets, dataset, val, skipped, gpu)
+    if skipped.sentences:
         say(
-            f"Warning: {flags.output / run_folder.SKIPPED} lists the files that are left out, "
-            f"{len(dataset.skipped):,} in all. The first: {dataset.skipped[0]}"
+            f"Warning: {flags.output / run_folder.SKIPPED} lists what is left out: "
+            f"{skipped.summary()}. The first: {skipped.sentences[0]}"
         )
     say(
-        f"{len(dataset.classes):,} classes, with {len(dataset.train.entries):,} images to train on "
-        f"and {len(dataset.val.entries):,} held out. {head}, and the device is "
+        f"{len(dataset.classes):,} classes, with {len(dataset.samples):,} images to train on "
+        f"and {len(val.samples):,} held out. {head}, and the device is "
         f"{'the CPU' if gpu is None else f'GPU {gpu}'}."
     )
+
+
+def _draw_curves(folder: Path) -> None:
+    parser = argparse.ArgumentParser()
+    try:
+        from . import plot
+
+        plot.add_arguments(parser)
+        plot.run(
+            parser.parse_args(
+                [
+                    f"--output={folder / run_folder.CURVES}",
+                    "--labels=run",
+                    "--",
+                    str(folder / run_folder.LOG),
+                ]
+            )
+        )
+    except (Error, ImportError, ValueError) as error:
+        say(f"There are no curves: {error}")
+
+
+def _report(folder: Path, solver: caffe_pb2.SolverParameter) -> None:
+    if solver.HasField("solver_mode") and solver.solver_mode == solver.GPU:
+        _core.set_device(solver.device_id)
+        _core.set_mode_gpu()
+    if solver.precision:
+        _core.set_precision(solver.precision)
+    trained = _trained.open_trained(str(folder.resolve()))
+    if dataset := run_folder.held_out(folder, trained.known_classes()):
+        for line in evaluate(Model(trained, None), dataset).lines("held-out images"):
+            show(line)
 
 
 def run(flags: argparse.Namespace) -> None:
     folder = flags.output
     if flags.resume and (folder / run_folder.SOLVER).is_file():
-        say(f"Going on with the prototxts in {folder} as they are; only the device can be changed.")
+        longer = flags.epochs is not None and run_folder.extend(folder, flags.epochs)
+        say(f"Going on with the prototxts in {folder} as they are{', but for longer' * longer}.")
     else:
         _prepare(flags)
     if flags.prepare_only:
@@ -135,6 +232,6 @@ def run(flags: argparse.Namespace) -> None:
     solver = run_folder.train(
         folder, program(flags.started_by), flags.cpu, flags.gpu, flags.precision
     )
-    if result := run_folder.accuracy(folder, solver):
-        show(f"Accuracy on {result[1]:,} held-out images: {result[0]:.4f}")
-    show(f"The model is in {folder}. Next: caffe classify --model {quoted(folder)} IMAGE")
+    _draw_curves(folder)
+    _report(folder, solver)
+    show(f"The model is in {folder}. Next: caffe evaluate --model {quoted(folder)}")

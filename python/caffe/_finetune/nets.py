@@ -1,22 +1,40 @@
-"""From a trained deploy net to the nets and first weights of one with other classes."""
+"""From a trained deploy net to the nets and first weights of one with a new head."""
 
 import copy
 from collections.abc import Iterable
 from itertools import takewhile
 from pathlib import Path
 
+from google.protobuf import text_format
+
 from .. import _preprocessing
+from .._datasets.samples import IGNORED, Task
 from .._errors import Error, FileError
+from .._names import Names
 from .._trained import Trained
 from .._wrappers._net import Net
 from .._zoo.families.writer import FEATURES
 from ..proto import caffe_pb2
 from ..proto.caffe_pb2 import TEST, TRAIN, LayerParameter, NetParameter
+from .heads import Feature, Head, as_feature
 
 _HEAD_LR_MULT = 10
 # Statistics of the new images must replace the old within a short run.
 _AVERAGE_FRACTION = 0.9
 _MIN_CROP_AREA = 0.5
+_CROPS_WITH_BOXES = """
+transform_param {
+  expand_param { prob: 0.3 max_expand_ratio: 1.5 }
+  emit_constraint { emit_type: CENTER }
+}
+annotated_data_param {
+  batch_sampler { max_sample: 1 max_trials: 1 }
+  batch_sampler {
+    sampler { min_scale: 0.7 min_aspect_ratio: 0.8 max_aspect_ratio: 1.25 }
+    sample_constraint { min_object_coverage: 0.9 }
+    max_sample: 1 max_trials: 20
+  }
+}"""
 
 
 def _settings(
@@ -46,15 +64,17 @@ def _shapes(net: Net, layer: str) -> list[tuple[int, ...]]:
 
 
 class Retargeted:
-    """`model` with a head for `classes` classes.
+    """`model` with a head for this task and number of classes.
 
     Args:
         size: The side of the input, in place of the model's.
         head: The layer to replace; by default the last Convolution or InnerProduct.
     """
 
-    def __init__(self, model: Trained, classes: int, size: int | None, head: str | None) -> None:
-        self._model = model
+    def __init__(
+        self, model: Trained, task: Task, classes: int, size: int | None, head: str | None
+    ) -> None:
+        self._model, self._task, self._classes = model, task, classes
         self._name = f"{model.definition.name or model.deploy.stem}, fine-tuned"
         layers = [copy.deepcopy(layer) for layer in model.definition.layer]
         self._input = next(layer for layer in layers if layer.type == "Input")
@@ -66,18 +86,54 @@ class Retargeted:
         dims = self._input.input_param.shape[0].dim
         dims[:] = [1, dims[1], size or dims[2], size or dims[3]]
 
-        if head is None and model.gives_features:
-            self._body.append(
-                LayerParameter(name="head", type="InnerProduct", bottom=[FEATURES], top=["head"])
-            )
-        place = self._replace_head(classes, head)
-        self._taken = {n for layer in (self._input, *self._body) for n in (layer.name, *layer.top)}
+        place = self._add_classifier(head) if task is Task.CLASSIFY else self._add_pyramid()
         self.head = self._body[place].name
         self._new_layers = {layer.name for layer in self._body[place:]}
         if model.takes_rgb:
             self._take_bgr()
-        self._scores = self._body[-1].top[0]
         self._net = self._build(classes)
+
+    def _add_classifier(self, head: str | None) -> int:
+        """Returns the index of the first new layer in the body, as `_add_pyramid` does."""
+        if head is None and self._model.gives_features:
+            self._body.append(
+                LayerParameter(name="head", type="InnerProduct", bottom=[FEATURES], top=["head"])
+            )
+        place = self._replace_head(self._classes, head)
+        self._predicted = [self._body[-1].top[0]]
+        return place
+
+    def _add_pyramid(self) -> int:
+        """The backbone gives its last features of each stride."""
+        whole = Net(_net_of("", [self._input], _with_fillers(self._body)), TEST)
+        image = self._input.input_param.shape[0].dim[2:]
+        features: dict[int, Feature] = {}
+        of_image, end = {self._input.top[0]}, 0
+        for index, layer in enumerate(self._body):
+            for top in layer.top if of_image & set(layer.bottom[:1]) else ():
+                of_image.add(top)
+                shape = tuple(whole.blobs[top].shape)
+                if len(layer.top) == 1 and (found := as_feature(top, shape, image)):
+                    features[found[0]], end = found[1], index + 1
+            if layer.type == "Concat" and of_image & set(layer.bottom):
+                of_image.update(layer.top)
+        if not features:
+            raise FileError(
+                f"{self._model.deploy} has no features at a stride from 4 to 32; see --size"
+            )
+        self._body = self._body[:end]
+        head = Head(Names(self._taken), self._input.top[0])
+        if self._task is Task.SEGMENT:
+            self._predicted = [head.segment(features, self._classes)]
+        else:
+            self._predicted = head.detect(features, self._classes, max(image))
+        self._body += head.layers
+        self._drop_side_branches(self._predicted)
+        return self._body.index(head.layers[0])
+
+    @property
+    def _taken(self) -> set[str]:
+        return {name for layer in (self._input, *self._body) for name in (layer.name, *layer.top)}
 
     def _unused(self, name: str) -> str:
         while name in self._taken:
@@ -113,11 +169,11 @@ class Retargeted:
                 break
             chain.append(layer)
         self._body[place:] = chain
-        self._drop_side_branches()
+        self._drop_side_branches(chain[-1].top)
         return self._body.index(head)
 
-    def _drop_side_branches(self) -> None:
-        needed, kept = set(self._body[-1].top), []
+    def _drop_side_branches(self, outputs: Iterable[str]) -> None:
+        needed, kept = set(outputs), []
         for layer in reversed(self._body):
             if needed & set(layer.top) or layer.type == "Silence":
                 needed |= set(layer.bottom)
@@ -128,16 +184,16 @@ class Retargeted:
         """Data layers give BGR."""
         rgb, bgr = self._input.top[0], self._unused("bgr")
         planes = [self._unused(colour) for colour in ("blue", "green", "red")]
-        self._input.top[0] = bgr
         self._body[:0] = [
             LayerParameter(name=self._unused("planes"), type="Slice", bottom=[bgr], top=planes),
             LayerParameter(name=self._unused("rgb"), type="Concat", bottom=planes[::-1], top=[rgb]),
         ]
+        self._input.top[0] = bgr
 
     def _build(self, classes: int) -> Net:
         net = Net(_net_of(self._name, [self._input], _with_fillers(self._body)), TEST)
-        shape = tuple(net.blobs[self._scores].shape)
-        if shape[:2] != (1, classes) or any(size != 1 for size in shape[2:]):
+        shape = tuple(net.blobs[self._predicted[0]].shape)
+        if self._task is Task.CLASSIFY and (shape[:2] != (1, classes) or set(shape[2:]) - {1}):
             raise FileError(
                 f'{self._model.deploy}: with {classes} outputs in "{self.head}", the net ends in '
                 f"the shape {shape}, not in a score for each class; see --head and --size"
@@ -145,7 +201,11 @@ class Retargeted:
         return net
 
     def has_batch_norm(self) -> bool:
-        return any(layer.type in ("BatchNorm", "BN") for layer in self._body)
+        return any(
+            layer.type in ("BatchNorm", "BN")
+            for layer in self._body
+            if layer.name not in self._new_layers
+        )
 
     def load(self, weights: Path, with_head: bool) -> bool:
         """Takes the weights of all layers before the head. Returns whether the head's came too."""
@@ -156,7 +216,9 @@ class Retargeted:
             # The prototxt's head may have been edited already. Any other fault comes up again.
             before = takewhile(lambda layer: layer.name != self.head, layers)
             trained = Net(_net_of("", before), TEST, weights=weights)
-        with_head = with_head and _shapes(trained, self.head) == _shapes(self._net, self.head)
+        with_head = with_head and all(
+            _shapes(trained, name) == _shapes(self._net, name) for name in self._new_layers
+        )
         for name, blobs in self._net.params.items():
             if name in self._new_layers and not with_head:
                 continue
@@ -172,16 +234,26 @@ class Retargeted:
     def save(self, path: Path) -> None:
         self._net.save(path)
 
-    def deploy(self) -> NetParameter:
-        prob = self._unused("prob")
-        softmax = LayerParameter(name=prob, type="Softmax", bottom=[self._scores], top=[prob])
-        return _net_of(self._name, [self._input], self._body, [softmax])
+    def _head(self) -> Head:
+        return Head(Names(self._taken | {self._unused("label")}), self._input.top[0])
 
-    def data_layer(self, phase: int, source: Path, root: Path, batch: int) -> LayerParameter:
+    def deploy(self, test_data: LayerParameter) -> NetParameter:
+        head, source = self._head(), copy.deepcopy(self._input)
+        if self._task is Task.DETECT:
+            head.detections(self._predicted, self._classes)
+        else:
+            head.add("prob", "Softmax", *self._predicted)
+        if self._task is not Task.CLASSIFY:
+            _preprocessing.attach(test_data, source)
+        return _net_of(self._name, [source], self._body, head.layers)
+
+    def data_layer(
+        self, kind: str, phase: int, source: Path, root: Path, batch: int
+    ) -> LayerParameter:
         """Normalises as the model did. Training adds random crops and mirrors."""
         _, channels, height, width = self._input.input_param.shape[0].dim
         tops = [self._input.top[0], self._unused("label")]
-        layer = LayerParameter(name=self._input.name, type="ImageData", top=tops)
+        layer = LayerParameter(name=self._input.name, type=kind, top=tops)
         layer.include.add(phase=phase)
         images = layer.image_data_param
         images.source, images.root_folder, images.batch_size = str(source), f"{root}/", batch
@@ -195,7 +267,12 @@ class Retargeted:
         transform.std_value.extend(old.std_value)
         if phase == TRAIN:
             images.shuffle = transform.mirror = True
-        if height != width:
+        if self._task is Task.DETECT:
+            transform.resize_param.height, transform.resize_param.width = height, width
+            if phase == TRAIN:
+                text_format.Merge(_CROPS_WITH_BOXES, layer)
+            return layer
+        if height != width or (self._task is Task.SEGMENT and phase == TEST):
             transform.resize_height, transform.resize_width = height, width
             return layer
         transform.crop_size = height
@@ -205,8 +282,10 @@ class Retargeted:
             transform.resize_shorter = _preprocessing.with_margin(height)
         return layer
 
-    def train_val(self, data_layers: list[LayerParameter], freeze: bool) -> NetParameter:
-        """With `freeze`, only the head learns."""
+    def train_val(
+        self, data_layers: list[LayerParameter], freeze: bool, class_weights: list[float]
+    ) -> NetParameter:
+        """With `freeze`, only the head learns. Its last layer gives the test's score."""
         body = _with_fillers(self._body)
         for layer in body:
             blobs = len(self._net.params.get(layer.name, ()))
@@ -218,14 +297,22 @@ class Retargeted:
                     layer.batch_norm_param.use_global_stats = True
             elif layer.type == "BN" and frozen and blobs > 2:  # The kind that has moving averages.
                 layer.bn_param.frozen = True
-            if frozen or layer.name == self.head:
+            if frozen or (layer.name in self._new_layers and _settings(layer) is not None):
                 while len(layer.param) < blobs:
                     layer.param.add()
                 for spec in layer.param:
                     spec.lr_mult = 0 if frozen else _HEAD_LR_MULT
-        both = [self._scores, self._unused("label")]
-        loss, accuracy = self._unused("loss"), self._unused("accuracy")
-        ends = [LayerParameter(name=loss, type="SoftmaxWithLoss", bottom=both, top=[loss])]
-        ends.append(LayerParameter(name=accuracy, type="Accuracy", bottom=both, top=[accuracy]))
-        ends[-1].include.add(phase=TEST)
-        return _net_of(self._name, data_layers, body, ends)
+        head, label = self._head(), self._unused("label")
+        if self._task is Task.DETECT:
+            head.judge_boxes(self._predicted, label, self._classes)
+            return _net_of(self._name, data_layers, body, head.layers)
+        head.add("loss", "SoftmaxWithLoss", *self._predicted, label)
+        score = ("accuracy", "Accuracy") if self._task is Task.CLASSIFY else ("mIoU", "MeanIoU")
+        head.add(*score, *self._predicted, label, include={"phase": TEST})
+        loss, judge = head.layers
+        if self._task is Task.SEGMENT:
+            loss.loss_param.ignore_label = judge.accuracy_param.ignore_label = IGNORED
+        if class_weights:
+            loss.loss_param.weight_by_label_freqs = True
+            loss.loss_param.class_weighting.extend(class_weights)
+        return _net_of(self._name, data_layers, body, head.layers)

@@ -12,7 +12,7 @@ import pytest
 import caffe
 import fake_gpus
 from project import replace
-from run_support import folder_contents
+from run_support import folder_contents, saved_iterations
 from support import BUILD, ROOT, assert_close, random, run
 from zoo_support import (
     BODY,
@@ -108,12 +108,16 @@ def test_an_earlier_run_is_never_overwritten():
     assert "holds an earlier run" in refusal(*QUICK)
     assert "not an empty folder" in refusal(*QUICK, "--output", "model")
     command(*QUICK, "--resume")
-    assert folder_contents("finetuned") == before
+    after = folder_contents("finetuned")
+    assert after.pop("train.log").startswith(before.pop("train.log"))
+    assert after.pop("curves.svg") and before.pop("curves.svg")
+    assert after == before
 
 
 def test_edited_prototxts_run_from_any_folder(capfd, monkeypatch):
     command(*QUICK)
     replace("finetuned/solver.prototxt", "max_iter: 2", "max_iter: 6")
+    replace("finetuned/solver.prototxt", 'snapshot_best: "accuracy"', "")
     with monkeypatch.context() as patch:
         patch.chdir("photos")
         run(PROGRAM, "train", "--solver", "../finetuned/solver.prototxt")
@@ -154,8 +158,7 @@ def test_a_stopped_run_saves_and_resumes():
         job.send_signal(signal.SIGTERM)
         assert "run: caffe finetune --resume --output finetuned" in job.communicate()[1]
     assert not Path("finetuned/weights.caffemodel").exists()
-    (state,) = Path("finetuned/snapshots").glob("*.solverstate")
-    reached = int(state.stem.split("_")[-1])
+    reached = max(saved_iterations("finetuned/snapshots"))
     replace("finetuned/solver.prototxt", "99999999", str(reached + 1))
     command("finetune", "--resume")
     assert Path("finetuned/weights.caffemodel").exists()
@@ -187,9 +190,10 @@ def test_odd_files_are_used_or_listed(capfd):
 def test_a_folder_that_is_split_already_is_recognised():
     write_photos("set/train")
     write_image("set/val/red/a.png")
-    assert "--data set/train --val_data set/val" in refusal(*PREPARE, "--data", "set")
-    command(*PREPARE, "--data", "set/train", "--val_data", "set/val")
+    command(*PREPARE, "--data", "set")
     assert (len(lines("train.txt")), lines("val.txt")) == (15, ["red/a.png 2"])
+    command(*PREPARE, "--data", "set/train", "--val_data", "set/val", "--output", "other")
+    assert Path("other/val.txt").read_text().splitlines() == lines("val.txt")
 
 
 def test_without_validation_all_images_train(capfd):

@@ -48,7 +48,7 @@ def test_fields_that_only_tune_are_ignored_with_one_warning_each():
     [
         ('layer { type: "SegAccuracy" }', "from hszhao/PSPNet .* use Accuracy"),
         ("layer { yolov3_param { } }", ":1:9: .*from eric612/MobileNet-YOLO .* Python layer"),
-        ("layers { type: IMAGE_SEG_DATA }", "DeepLab .* feed the net"),
+        ("layers { type: MAT_READ }", "DeepLab .* use HDF5Output"),
         ("layer { transform_param { multi_scale: true } }", "yjxiong.* random_resized_crop"),
         ("layer { batch_norm_param { filler { } } }", "intel/caffe, where it changes results"),
         ("layer { forward_type: DOUBLE }", "cannot have its own DOUBLE"),
@@ -283,7 +283,7 @@ def test_update_rules(device, settings, rate, momentum):
         ('momentum_policy: "opt"', 'use "fixed" or "poly"'),
         ("rampup_interval: 1 warmup_iter: 1", "two kinds of warm-up"),
         ('lr_policy: "multifixed" stagelr: 1', "stagelr is given 1 times and stageiter 0"),
-        ("plateau_winsize: 10", 'use lr_policy "multistep"'),
+        ("plateau_winsize: 10", "use plateau_patience"),
     ],
 )
 def test_wrong_solver_fields_are_named(settings, message):

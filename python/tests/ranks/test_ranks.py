@@ -41,6 +41,7 @@ VARIANTS = {
     "watched": f"momentum: 0.9 reduce_bucket_mb: 0.01 {ACCUMULATED}",
     "watched_norm": "reduce_bucket_mb: 0.01 batch_norm_across_ranks: true",
     "python_layer": "reduce_bucket_mb: 0.01 iter_size: 2",
+    "averaged": "momentum: 0.9 ema_decay: 0.8",
     "by_hand": 'lr_policy: "fixed"',
 }
 HALVES = {

@@ -1,5 +1,6 @@
 // Stands in for the sources whose library the build leaves out (cmake/Formats.cmake), and names the
 // option to whoever asks for them.
+#include "caffe/data/decode/mask.hpp"
 #include "caffe/data/source/hdf5_list.hpp"
 #include "caffe/data/source/source.hpp"
 #include "caffe/format/database/db_folder.hpp"
@@ -43,6 +44,7 @@ void WarnOfDamage(const string&, const string&) {}
 std::optional<JpegHeader> ProbeJpeg(std::string_view, Channels) { FailToDecode(); }
 string DecodeJpegRegion(std::string_view, Channels, int, const Rect&, uint8_t*) { FailToDecode(); }
 Sample DecodeSample(std::string_view, Channels, DecodeNotes*) { FailToDecode(); }
+Sample DecodeMaskSample(std::string_view) { FailToDecode(); }
 Sample ViewMatrix(const cv::Mat&) { FailForMatrix(); }
 Sample ViewMatrix(const vector<cv::Mat>&, size_t) { FailForMatrix(); }
 Sample ResizedBilinearly(const Sample&, int, int, double) {
@@ -52,6 +54,12 @@ size_t CountMatrices(const vector<cv::Mat>&) { FailForMatrix(); }
 
 std::unique_ptr<Source> OpenImageList(const ImageDataParameter&) {
   FailWithout("USE_OPENCV", "a list of images");
+}
+std::unique_ptr<Source> OpenMaskList(const ImageDataParameter& param, bool) {
+  return OpenImageList(param);
+}
+std::unique_ptr<Source> OpenBoxList(const ImageDataParameter& param) {
+  return OpenImageList(param);
 }
 std::unique_ptr<Source> OpenImageFiles(const ImageDataParameter&, const vector<string>&) {
   FailWithout("USE_OPENCV", "reading images");

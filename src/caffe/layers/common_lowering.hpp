@@ -54,6 +54,12 @@ inline void RequireImageBottom(const core::Lowering& layer) {
   throw Error(layer.DescribeBottom(), "; it needs four axes: batch, channels, height and width");
 }
 
+inline void RequireVideoBottom(const core::Lowering& layer) {
+  if (layer.BottomShape().rank() == 5) return;
+  throw Error(layer.DescribeBottom(),
+              "; it needs five axes: batch, channels, frames, height and width");
+}
+
 inline void RequireChannelAxis(const core::Lowering& layer) {
   if (layer.BottomShape().rank() >= 2) return;
   throw Error(layer.DescribeBottom(), "; it needs a batch and a channel axis");
@@ -87,8 +93,23 @@ void EmitLoss(core::Lowering& layer, core::Op op, std::vector<core::Result> save
 core::LossDivisor ReadLossDivisor(
     const LossParameter& p, const core::ClassAxes& axes,
     LossParameter::NormalizationMode by_default = LossParameter::VALID);
-/// Sets top 0 to the loss of ops/loss/loss.hpp's InfogainLoss. Returns the softmax of bottom 0.
-core::ValueId EmitInfogainLoss(core::Lowering& layer, const core::ClassAxes& axes,
-                               core::ValueId gains);
+/// The probabilities that bottom 0's classes should have. Bottom 1 holds either those, in the shape
+/// of bottom 0, or labels. Both results have the shape outer x classes x inner.
+struct ClassTargets {
+  Expr probability;
+  /// 1 for each class of a sample that counts, and otherwise 0.
+  Expr counts;
+};
+ClassTargets ReadTargets(core::Lowering& layer, const core::ClassAxes& axes,
+                         const core::LabelRule& rule);
+/// Gives each of the `rows` of a matrix a Euclidean length of 1, or if `transposed` each column.
+core::ValueId WithUnitRows(core::Lowering& layer, core::ValueId matrix, bool transposed = false);
+/// The same values, through which no gradient passes.
+core::ValueId Detached(core::Lowering& layer, core::ValueId x);
+/// The scalar `loss`, with `slopes` as its gradient by `x`, and no other.
+core::ValueId WithGradient(core::Lowering& layer, const Expr& loss, core::ValueId x,
+                           core::ValueId slopes);
+core::ValueId EmitConstant(core::Lowering& layer, std::vector<double> values,
+                           const core::Shape& shape);
 
 }  // namespace caffe

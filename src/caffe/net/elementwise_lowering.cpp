@@ -80,18 +80,38 @@ void LowerWith(LowerFunction lower, Lowering& layer) {
   require_all(elementwise.tops_set_, "tops", "computes");
 }
 
-/// The class of every type that REGISTER_OP_LAYER adds.
+/// The class of every type that REGISTER_OP_LAYER or REGISTER_LAYER_TYPE adds.
 template <typename Dtype>
 class FunctionLayer final : public OpLayer<Layer<Dtype>> {
  public:
-  FunctionLayer(const LayerParameter& param, LowerFunction lower)
-      : OpLayer<Layer<Dtype>>(param), lower_(lower) {}
+  /// Only one of `elementwise` and `type.lower` is set.
+  FunctionLayer(const LayerParameter& param, LowerFunction elementwise, const LayerType& type)
+      : OpLayer<Layer<Dtype>>(param), elementwise_(elementwise), type_(type) {}
 
   const char* type() const override { return this->layer_param_.type().c_str(); }
-  void Lower(Lowering& layer) const override { LowerWith(lower_, layer); }
+  int ExactNumBottomBlobs() const override { return type_.rules.bottoms.exact; }
+  int MinBottomBlobs() const override { return type_.rules.bottoms.min; }
+  int MaxBottomBlobs() const override { return type_.rules.bottoms.max; }
+  int ExactNumTopBlobs() const override { return type_.rules.tops.exact; }
+  int MinTopBlobs() const override { return type_.rules.tops.min; }
+  int MaxTopBlobs() const override { return type_.rules.tops.max; }
+  bool AutoTopBlobs() const override { return type_.is_loss; }
+  bool AllowForceBackward(const int bottom) const override {
+    return bottom < type_.rules.differentiable.value_or(bottom + 1);
+  }
+
+  void LayerSetUp(const Blobs<Dtype>& bottom, const Blobs<Dtype>& top) override {
+    LayerParameter& param = this->layer_param_;
+    if (type_.is_loss && param.loss_weight().empty()) param.add_loss_weight(1);
+    OpLayer<Layer<Dtype>>::LayerSetUp(bottom, top);
+  }
+  void Lower(Lowering& layer) const override {
+    elementwise_ != nullptr ? LowerWith(elementwise_, layer) : type_.lower(layer);
+  }
 
  private:
-  LowerFunction lower_;
+  LowerFunction elementwise_;
+  LayerType type_;
 };
 
 static const bool kFunctionLayerIsBuiltin =
@@ -99,9 +119,16 @@ static const bool kFunctionLayerIsBuiltin =
 
 template <typename Dtype>
 shared_ptr<Layer<Dtype>> MakeOpLayer(const LayerParameter& param, LowerFunction lower) {
-  return boost::make_shared<FunctionLayer<Dtype>>(param, lower);
+  return boost::make_shared<FunctionLayer<Dtype>>(param, lower, LayerType{});
 }
 
+template <typename Dtype>
+shared_ptr<Layer<Dtype>> MakeLayerOfType(const LayerParameter& param, const LayerType& type) {
+  return boost::make_shared<FunctionLayer<Dtype>>(param, LowerFunction{}, type);
+}
+
+template shared_ptr<Layer<float>> MakeLayerOfType(const LayerParameter&, const LayerType&);
+template shared_ptr<Layer<double>> MakeLayerOfType(const LayerParameter&, const LayerType&);
 template shared_ptr<Layer<float>> MakeOpLayer(const LayerParameter&, LowerFunction);
 template shared_ptr<Layer<double>> MakeOpLayer(const LayerParameter&, LowerFunction);
 

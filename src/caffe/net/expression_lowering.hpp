@@ -28,6 +28,15 @@ inline ValueId EmitFormula(Lowering& layer, const Expr& formula, const Shape& sh
   return layer.Emit(std::move(op), std::move(inputs), shape);
 }
 
+/// Adds the op that sums `terms`, over `domain`, along the axes that `kept` lacks. The result is a
+/// statistic, and so never in half precision.
+inline Expr EmitSum(Lowering& layer, const Expr& terms, const Extent& domain,
+                    const Extent& kept = {}) {
+  auto [op, inputs] = Region::Of(domain, {{terms, kept, /*summed=*/true, /*narrows=*/false}});
+  const Shape shape = kept == Extent{} ? Shape{} : Shape{kept.batch, kept.channels};
+  return Expr({layer.Emit(std::move(op), std::move(inputs), shape), kept});
+}
+
 /// Sets top 0, which has the shape of bottom 0.
 inline void SetTopElements(Lowering& layer, const Expr& formula) {
   layer.SetTop(0, EmitFormula(layer, formula, layer.BottomShape()));

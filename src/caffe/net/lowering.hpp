@@ -6,7 +6,7 @@
 #include <typeindex>
 
 #include "caffe/compiler/passes/graph.hpp"
-#include "caffe/layers/op_layer.hpp"
+#include "caffe/layers/builtin_layer.hpp"
 #include "caffe/lowering.hpp"
 
 namespace caffe::core {
@@ -83,6 +83,22 @@ class Lowering {
 /// The counterpart of the LowerWith in caffe/lowering.hpp, for a function that emits ops.
 inline void LowerWith(void (*lower)(Lowering&), Lowering& layer) { lower(layer); }
 
+/// A built-in type that has no class of its own.
+struct LayerType {
+  void (*lower)(Lowering&);
+  BlobRules rules;
+  /// Whether its first top has a loss weight of 1 by default, and may be left out.
+  bool is_loss = false;
+};
+
+template <typename Dtype>
+shared_ptr<Layer<Dtype>> MakeLayerOfType(const LayerParameter& param, const LayerType& type);
+
+template <typename Dtype, const LayerType& kType>
+shared_ptr<Layer<Dtype>> NewLayerOfType(const LayerParameter& param) {
+  return MakeLayerOfType<Dtype>(param, kType);
+}
+
 /// A net lowers only layers of exactly these classes; a subclass may have overrides.
 bool MarkBuiltin(std::type_index of_float, std::type_index of_double);
 bool IsBuiltin(std::type_index type);
@@ -104,4 +120,10 @@ bool IsBuiltin(std::type_index type);
     ::caffe::core::LowerWith(lower, layer);                              \
   }                                                                      \
   REGISTER_LOWERED_LAYER(Type)
+
+/// Adds a type without a class. The other arguments are the members of its LayerType.
+#define REGISTER_LAYER_TYPE(Type, ...)                                                 \
+  static constexpr ::caffe::core::LayerType k##Type##Type = {__VA_ARGS__};             \
+  CAFFE_REGISTER_CREATORS(Type, (::caffe::core::NewLayerOfType<float, k##Type##Type>), \
+                          (::caffe::core::NewLayerOfType<double, k##Type##Type>))
 // NOLINTEND(bugprone-macro-parentheses)

@@ -10,6 +10,7 @@
 #include "caffe/model/calling_net.hpp"
 #include "caffe/model/layer_origins.hpp"
 #include "caffe/net.hpp"
+#include "caffe/net/auto_crop.hpp"
 #include "caffe/net/executor.hpp"
 #include "caffe/net/feeds/class_names.hpp"
 #include "caffe/net/feeds/data_seeds.hpp"
@@ -137,8 +138,10 @@ class Net<Dtype>::Builder {
     net_.phase_ = param_.state().phase();
     net_.debug_info_ = param_.debug_info();
     FindSplitsThatMustCopy();
+    core::CropAligner crops;
     for (int i = 0; i < param_.layer_size(); ++i) {
       try {
+        crops.Visit(*param_.mutable_layer(i));
         AddLayer(*param_.mutable_layer(i));
       } catch (const Error&) {
         core::LayerSlot::RethrowFrom(sites_[i]);

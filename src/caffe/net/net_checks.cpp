@@ -31,12 +31,16 @@ void RejectNan(const Message& message) {
 
 /// Whether a built-in layer of `type` reads `field`, which ends in "_param".
 bool ReadsSettings(const string& type, string field) {
-  static const set<pair<string, string>> kBorrowed = {{"ConvolutionDepthwise", "convolution_param"},
+  static const set<pair<string, string>> kBorrowed = {{"AutoCrop", "crop_param"},
+                                                      {"CTCGreedyDecoder", "ctc_decoder_param"},
+                                                      {"ConvolutionDepthwise", "convolution_param"},
                                                       {"Deconvolution", "convolution_param"},
                                                       {"DepthwiseConvolution", "convolution_param"},
+                                                      {"DiceLoss", "softmax_param"},
                                                       {"Im2col", "convolution_param"},
                                                       {"Input", "image_data_param"},
                                                       {"Input", "transform_param"},
+                                                      {"MeanIoU", "accuracy_param"},
                                                       {"NdConvolution", "convolution_param"},
                                                       {"NdPooling", "pooling_param"},
                                                       {"Normalize", "norm_param"},

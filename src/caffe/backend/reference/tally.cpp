@@ -1,6 +1,6 @@
 #include "caffe/backend/tally.hpp"
 
-#include "caffe/backend/reference/loops.hpp"
+#include "caffe/backend/reference/long_loops.hpp"
 
 namespace caffe::core {
 
@@ -25,22 +25,23 @@ CAFFE_HOST_DEVICE static void MultiplyElement(DType real, void* data, int64_t i,
 }
 
 void TallyDot(Device device, DType real, const void* a, const void* b, int64_t count, double* sum,
-              bool accumulate, LossAlarm* alarm, const LossAlarm& report) {
+              bool accumulate, LossAlarm* alarm, const LossAlarm& report, double factor) {
   const RealArray left{real, a};
   const RealArray right{real, b};
   reference::SumEach(
       {device, kMainStream}, 1, count,
       [=] CAFFE_HOST_DEVICE(int64_t, int64_t i) { return left[i] * right[i]; },
       [=] CAFFE_HOST_DEVICE(int64_t, double dot) {
-        *sum = accumulate ? *sum + dot : dot;
+        *sum = (accumulate ? *sum : 0) + factor * dot;
         if (!std::isfinite(dot) && alarm != nullptr && !alarm->raised) *alarm = report;
       });
 }
 
-void TallyEach(Device device, DType real, const void* values, int64_t count, double* sums) {
+void TallyEach(Device device, DType real, const void* values, int64_t count, double* sums,
+               double factor) {
   const RealArray terms{real, values};
   reference::ForEach({device, kMainStream}, count,
-                     [=] CAFFE_HOST_DEVICE(int64_t i) { sums[i] += terms[i]; });
+                     [=] CAFFE_HOST_DEVICE(int64_t i) { sums[i] += factor * terms[i]; });
 }
 
 void TallyShares(Device device, DType real, const void* shares, int64_t count, bool by_class,
@@ -59,6 +60,34 @@ void TallyShares(Device device, DType real, const void* shares, int64_t count, b
         hits[c] += std::round(share[c] * counted);
         totals[c] += counted;
       });
+}
+
+template <typename T>
+void TallyAveragesOf(Device device, const AveragedRun* runs, int64_t count, T share) {
+  reference::ForEachRun({device, kMainStream}, count, AveragedRun::kSize,
+                        [=] CAFFE_HOST_DEVICE(int64_t row, int64_t from, int64_t to) {
+                          const AveragedRun run = runs[row];
+                          const T* weights = static_cast<const T*>(run.weights);
+                          T* average = static_cast<T*>(run.average);
+                          for (int64_t i = from; i < to && i < run.count; ++i)
+                            average[i] += share * (weights[i] - average[i]);
+                        });
+}
+
+void TallyAverages(Device device, DType real, const AveragedRun* runs, int64_t count,
+                   double share) {
+  real == DType::kF64 ? TallyAveragesOf(device, runs, count, share)
+                      : TallyAveragesOf(device, runs, count, static_cast<float>(share));
+}
+
+void SwapElements(Device device, DType real, void* a, void* b, int64_t count) {
+  auto *left = static_cast<uint32_t*>(a), *right = static_cast<uint32_t*>(b);
+  const auto words = static_cast<int64_t>(count * SizeOf(real) / sizeof(uint32_t));
+  reference::ForEach({device, kMainStream}, words, [=] CAFFE_HOST_DEVICE(int64_t i) {
+    const uint32_t word = left[i];
+    left[i] = right[i];
+    right[i] = word;
+  });
 }
 
 void ApplyLossScale(Device device, DType real, void* values, int64_t count, LossScale* scale) {

@@ -12,6 +12,13 @@ struct Warp {
   /// A member takes the items `member`, `member + size` and so on.
   int member, size;
 
+  /// Shows each member what the others have written.
+  CAFFE_HOST_DEVICE void Sync() const {
+#ifdef __CUDA_ARCH__
+    if (size > 1) __syncwarp();
+#endif
+  }
+
   /// The best of the members' items, where `better(a, b)` is a total order. -1 stands for none.
   template <typename Better>
   CAFFE_HOST_DEVICE int64_t Best(int64_t own, [[maybe_unused]] Better better) const {
@@ -24,7 +31,8 @@ struct Warp {
     return own;
   }
 
-  CAFFE_HOST_DEVICE int Sum(int own) const {
+  template <typename T>
+  CAFFE_HOST_DEVICE T Sum(T own) const {
 #ifdef __CUDA_ARCH__
     for (int distance = size / 2; distance > 0; distance /= 2)
       own += __shfl_xor_sync(~0U, own, distance);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <climits>
 #include <cmath>
+#include <numbers>
 #include <optional>
 
 #include "caffe/data/augment/color.hpp"
@@ -68,6 +69,30 @@ void ChooseErasure(const RandomErasingParameter& erasing, const ImageShape& outp
   }
 }
 
+void ChooseTurn(const TransformationParameter& param, const Draw& draw, Warp& warp) {
+  constexpr double kDegree = std::numbers::pi / 180;
+  if (!param.vertical_flip() && param.max_rotation() == 0) return;
+  const RandomBits bits = draw.Bits(kTurnKey);
+  warp.upside_down = param.vertical_flip() && (bits.word[0] & 1) != 0;
+  const double angle = kDegree * Between(bits.word[1], -param.max_rotation(), param.max_rotation());
+  warp.cosine = static_cast<float>(std::cos(angle));
+  warp.sine = static_cast<float>(std::sin(angle));
+}
+
+/// Returns the pixels of a mask that the lines take, at least one.
+Interval CountFromFirstNearest(std::span<FilterLine> lines) {
+  Interval taken{INT_MAX, 0};
+  for (const FilterLine& line : lines) {
+    if (line.nearest >= 0)
+      taken = {std::min(taken.first, line.nearest), std::max(taken.end, line.nearest + 1)};
+  }
+  if (taken.end == 0) return {0, 1};
+  for (FilterLine& line : lines) {
+    if (line.nearest >= 0) line.nearest -= taken.first;
+  }
+  return taken;
+}
+
 template <typename T>
 void AppendBytes(const std::vector<T>& values, std::vector<std::byte>& to) {
   const auto bytes = std::as_bytes(std::span(values));
@@ -76,27 +101,38 @@ void AppendBytes(const std::vector<T>& values, std::vector<std::byte>& to) {
 
 }  // namespace
 
-Augmentation::Augmentation(const TransformationParameter& param, Phase phase, CropSampler sampler)
+Augmentation::Augmentation(const TransformationParameter& param, Phase phase, CropSampler sampler,
+                           const std::optional<MaskRules>& masks)
     : param_(param),
       phase_(phase),
       sampler_(std::move(sampler)),
+      masks_(masks),
       like_ssd_(sampler_ || param.has_resize_param() || param.has_noise_param() ||
                 param.has_distort_param() || param.has_expand_param() || param.crop_h() > 0 ||
                 param.crop_w() > 0),
       resizes_(param.resize_shorter() > 0 || param.resize_height() > 0 ||
-               param.has_random_resized_crop() || ResizesRandomly(param)),
+               param.has_random_resized_crop() || ResizesRandomly(param) ||
+               !param.scale_factors().empty()),
       warps_(resizes_ || param.pad() > 0 || param.has_color_jitter() ||
-             param.has_random_erasing()) {
+             param.has_random_erasing() || param.max_rotation() != 0) {
+  constexpr double kHalfTurn = 180, kMostScale = 100;
+  RequireWithin("transform_param", "max_rotation", param.max_rotation(), 0, kHalfTurn);
+  for (const float factor : param.scale_factors())
+    RequireWithin("transform_param", "scale_factors", factor, 1 / kMostScale, kMostScale);
   CheckSizes();
   CheckRectangleRanges("random_resized_crop", param.random_resized_crop());
   CheckRectangleRanges("random_erasing", param.random_erasing());
   RequireWithin("random_erasing", "probability", param.random_erasing().probability(), 0, 1);
   CheckColorSettings(param);
   CheckRandomResize(param);
-  if (!like_ssd_) return;
+  if (!like_ssd_) {
+    warps_ = warps_ || masks || param.vertical_flip();
+    return;
+  }
   if (warps_) {
-    throw Error("AnnotatedData and the SSD fork's fields of transform_param exclude pad, ",
-                "color_jitter, random_erasing and any way to resize but resize_param");
+    throw Error(
+        "AnnotatedData and the SSD fork's fields of transform_param exclude pad, ",
+        "color_jitter, random_erasing, max_rotation and any way to resize but resize_param");
   }
   CheckSsdSettings();
   resizes_ = warps_ = true;
@@ -118,8 +154,10 @@ void Augmentation::CheckSizes() const {
                    int{param_.has_random_resized_crop()};
   if (ways > 1)
     throw Error("set only one of resize_shorter, resize_height and random_resized_crop");
-  if (param_.has_pad_value() && param_.pad() == 0) throw Error("pad_value is set, but pad is 0");
+  if (param_.has_pad_value() && param_.pad() == 0 && param_.max_rotation() == 0)
+    throw Error("pad_value is set, but pad is 0");
   if (!param_.has_random_resized_crop()) return;
+  if (!param_.scale_factors().empty()) throw Error("random_resized_crop excludes scale_factors");
   if (param_.crop_size() == 0 || param_.crop_size() > kMostPixelsAcross) {
     throw Error("crop_size is ", param_.crop_size(),
                 "; random_resized_crop needs it to be from 1 to ", kMostPixelsAcross);
@@ -206,6 +244,12 @@ ResizeFit Augmentation::ChooseSize(const ImageShape& image, const View& view,
     height = height * param_.resize_shorter() / shorter;
     width = width * param_.resize_shorter() / shorter;
   }
+  if (const auto& factors = param_.scale_factors(); !factors.empty() && phase_ == TRAIN) {
+    const double factor =
+        factors[static_cast<int>(RandomBelow(draw.Bits(kTurnKey).word[2], factors.size()))];
+    for (int64_t* side : {&height, &width})
+      *side = std::max(Nearest(static_cast<double>(*side) * factor), 1);
+  }
   const double border = 2.0 * param_.pad();
   if (image.channels * (static_cast<double>(height) + border) *
           (static_cast<double>(width) + border) >
@@ -216,7 +260,11 @@ ResizeFit Augmentation::ChooseSize(const ImageShape& image, const View& view,
   const auto pad = static_cast<int>(param_.pad());
   const auto x = static_cast<int>(width);
   const auto y = static_cast<int>(height);
-  return {.scaled = {x, y}, .padded = {x + 2 * pad, y + 2 * pad}, .before = {pad, pad}};
+  // A mask can say that padding does not count, so its image may be smaller than the crop.
+  const int least = masks_ ? static_cast<int>(std::min(param_.crop_size(), kMostPixelsAcross)) : 0;
+  return {.scaled = {x, y},
+          .padded = {std::max(x + 2 * pad, least), std::max(y + 2 * pad, least)},
+          .before = {pad, pad}};
 }
 
 Augmentation::View Augmentation::ChooseCrop(const ResizeFit& fit, const RandomBits& bits) const {
@@ -291,6 +339,7 @@ Framing Augmentation::Choose(const ImageShape& image, const Draw& draw, int most
   View read;
   View shown;
   std::vector<FilterLine> lines;
+  View in_mask;
   std::vector<float> weights;
   lines.reserve(output.height + output.width);
   weights.reserve(4 * lines.capacity());
@@ -300,13 +349,16 @@ Framing Augmentation::Choose(const ImageShape& image, const Draw& draw, int most
         AppendFilterLines({axis == 0 ? image.width : image.height, view[axis], fit.scaled[axis],
                            crop[axis].first - fit.before[axis], crop[axis].size()},
                           resampling, lines, weights);
+    if (masks_) in_mask[axis] = CountFromFirstNearest(std::span(lines).last(crop[axis].size()));
   }
   AppendBytes(lines, framing.filters);
   AppendBytes(weights, framing.filters);
   framing.reduction = resampling.reduction;
   framing.region = {read[0].first, read[1].first, read[0].size(), read[1].size()};
   warp.region_width = framing.region.width;
+  framing.mask_region = {in_mask[0].first, in_mask[1].first, in_mask[0].size(), in_mask[1].size()};
   warp.like_ssd = like_ssd_;
+  ChooseTurn(param_, draw, warp);
   SetPadValues(image, warp);
   ChooseColors(param_, image, draw, warp);
   if (param_.has_random_erasing()) ChooseErasure(param_.random_erasing(), output, draw, warp);
@@ -316,6 +368,7 @@ Framing Augmentation::Choose(const ImageShape& image, const Draw& draw, int most
   for (Object& each : framing.objects) {
     Box& box = each.box;
     if (warp.mirror) box = {{1 - box.edge[2], box.edge[1], 1 - box.edge[0], box.edge[3]}};
+    if (warp.upside_down) box = {{box.edge[0], 1 - box.edge[3], box.edge[2], 1 - box.edge[1]}};
     if (!ScalesBoxes(resize)) continue;
     box = box.Scaled(static_cast<float>(output.width) / static_cast<float>(resize.width_scale()),
                      static_cast<float>(output.height) / static_cast<float>(resize.height_scale()));

@@ -22,6 +22,8 @@ struct Framing {
   int reduction = 1;
   /// The pixels that are read, in the image so reduced.
   Rect region;
+  /// The pixels of the mask that are read, which is never reduced.
+  Rect mask_region;
   Warp warp;
   /// The memory of the sample's Filters.
   std::vector<std::byte> filters;
@@ -32,13 +34,24 @@ struct Framing {
 /// Chooses a crop by an image's objects, in fractions of its sides, or nothing to keep it whole.
 using CropSampler = std::function<std::optional<Box>(const Objects&, const Draw&)>;
 
+/// For images that come with masks.
+struct MaskRules {
+  /// What a mask has where its image does not show.
+  int ignored = 0;
+  /// The masks keep every so many rows and columns.
+  int step = 1;
+};
+
 /// The part of a TransformationParameter that decides sizes and makes random choices. A part of the
-/// image is chosen, resized, padded, cropped and mirrored, and its objects go with it.
+/// image is chosen, resized, padded, cropped, turned and flipped, and its objects or its mask go
+/// with it.
 class Augmentation {
  public:
   /// Throws Error, naming the field, if the settings make no sense.
-  Augmentation(const TransformationParameter& param, Phase phase, CropSampler sampler);
+  Augmentation(const TransformationParameter& param, Phase phase, CropSampler sampler,
+               const std::optional<MaskRules>& masks);
 
+  const std::optional<MaskRules>& masks() const { return masks_; }
   bool resizes() const { return resizes_; }
   /// Whether it does more than crop and mirror.
   bool warps() const { return warps_; }
@@ -69,6 +82,7 @@ class Augmentation {
   TransformationParameter param_;
   Phase phase_;
   CropSampler sampler_;
+  std::optional<MaskRules> masks_;
   bool like_ssd_, resizes_, warps_;
 };
 

@@ -21,7 +21,8 @@ enum SeedUse : uint64_t {
   kCropKey,
   kResizeKey,
   kSamplerKey,
-  kSsdKey
+  kSsdKey,
+  kTurnKey
 };
 
 /// The draws that are made with kSsdKey, as the `attempt` of Draw::Bits.

@@ -92,6 +92,10 @@ Interval AppendFilterLines(const ResampledAxis& axis, Resampling resampling,
     const int source = PaddedFrom(padding, i, axis.scaled);
     line.padding = source != i && padding == ResizeParameter::CONSTANT;
     if (line.padding) continue;
+    const auto nearest =
+        static_cast<int>(axis.view.first +
+                         (2 * int64_t{source} + 1) * axis.view.size() / (2 * int64_t{axis.scaled}));
+    line.nearest = nearest < axis.image ? nearest : -1;
     const int first = filter ? view.first + OpenCvTaps(*filter, source, step, taps)
                              : TriangleTaps(origin + (source + 0.5) * step - 0.5, step, view, taps);
     const float total = std::accumulate(taps.begin(), taps.end(), 0.0F);

@@ -27,7 +27,8 @@ struct ResampledAxis {
 };
 
 /// Appends a FilterLine for each output pixel of the axis, and their weights. Returns the pixels of
-/// the reduced image that they read, at least one. FilterLine::first counts from the first of them.
+/// the reduced image that they read, at least one. FilterLine::first counts from the first of them,
+/// but FilterLine::nearest from the edge of the whole image.
 Interval AppendFilterLines(const ResampledAxis& axis, Resampling resampling,
                            std::vector<FilterLine>& lines, std::vector<float>& weights);
 

@@ -16,8 +16,9 @@ bool SameButForUnitAxes(const Shape& a, const Shape& b) {
   return left == right;
 }
 
-Transform::Transform(const TransformationParameter& param, Phase phase, CropSampler sampler)
-    : param_(param), augmentation_(param, phase, std::move(sampler)) {
+Transform::Transform(const TransformationParameter& param, Phase phase, CropSampler sampler,
+                     const std::optional<MaskRules>& masks)
+    : param_(param), augmentation_(param, phase, std::move(sampler), masks) {
   if (param.force_color() && param.force_gray()) {
     throw Error("force_color and force_gray are both set; choose one");
   }

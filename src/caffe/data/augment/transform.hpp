@@ -14,7 +14,8 @@ namespace caffe::core {
 /// A TransformationParameter, checked and with its mean read. Any number of threads may use it.
 class Transform {
  public:
-  Transform(const TransformationParameter& param, Phase phase, CropSampler sampler = {});
+  Transform(const TransformationParameter& param, Phase phase, CropSampler sampler = {},
+            const std::optional<MaskRules>& masks = {});
 
   /// What becomes of the image, if it may be reduced by at most `most_reduction`. Throws Error if
   /// the settings do not fit such an image.
@@ -40,6 +41,7 @@ class Transform {
   /// Whether samples need their Warp.
   bool warps() const { return augmentation_.warps(); }
   bool resizes() const { return augmentation_.resizes(); }
+  const std::optional<MaskRules>& masks() const { return augmentation_.masks(); }
   bool like_ssd() const { return augmentation_.like_ssd(); }
 
   /// The mean of each value of `shape`, which is taken from the middle of a larger mean file.
@@ -58,6 +60,7 @@ class Transform {
   TransformJob<Real> WithConstants(TransformJob<Real> job, const Real* constants) const {
     job.mean = constants;
     job.scales = constants + mean_size_;
+    job.turns = param_.max_rotation() > 0;
     job.scale_stride = param_.std_value_size() > 1 ? 1 : 0;
     return job;
   }

@@ -47,6 +47,12 @@ void WriteWarped(const TransformJob<Real> job, int n) {
   const PixelWriter<Real, Real> writer(job, placement, warp, n);
   const auto* const image = reinterpret_cast<const In*>(job.images + placement.origin);
   const Strides& from = placement.strides;
+  if (job.turns) {
+    const DirectResampler<In> direct{image, from, job.shape.channels, filters.weights};
+    for (int i = 0; i < job.shape.pixels(); ++i)
+      writer.template Write<true>(i / job.shape.width, i % job.shape.width, direct);
+    return;
+  }
   const int planes = from.column == 1 ? job.shape.channels : 1;
   const int length = warp.region_width * from.column;
   // The mixed row has the image's order, and room for a last group's absent channels.
@@ -65,12 +71,12 @@ void WriteWarped(const TransformJob<Real> job, int n) {
     return sum;
   };
   for (int y = 0; y < job.shape.height; ++y) {
-    const FilterLine& line = filters.rows[y];
+    const FilterLine& line = filters.rows[writer.Unflipped(y)];
     for (int c = 0; c < planes && !line.padding; ++c) {
       MixRows(image + from.At(c, line.first, 0), from.row, weights_of(line),
               std::span(row).subspan(c * length, length));
     }
-    for (int x = 0; x < job.shape.width; ++x) writer.Write(y, x, resample);
+    for (int x = 0; x < job.shape.width; ++x) writer.template Write<false>(y, x, resample);
   }
 }
 

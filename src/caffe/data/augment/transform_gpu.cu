@@ -23,30 +23,8 @@ __global__ void __launch_bounds__(kTransformThreads)
                 [&](auto zero) { WriteChunk<Out, decltype(zero)>(job, placement, n, chunk); });
 }
 
-/// `image` points at the first of `count` channels.
-template <typename In>
-__device__ PixelGroup Resample(const In* image, const Strides& strides, int count,
-                               const float* weights, const FilterLine& rows,
-                               const FilterLine& columns) {
-  // Absent channels read the first again, which keeps the loop free of branches.
-  const int second = count > 1 ? strides.channel : 0;
-  const int third = count > 2 ? 2 * strides.channel : 0;
-  PixelGroup sum;
-  for (int y = 0; y < rows.count; ++y) {
-    const float row_weight = weights[rows.weights + y];
-    const In* tap = image + strides.At(0, rows.first + y, columns.first);
-    for (int x = 0; x < columns.count; ++x, tap += strides.column) {
-      const float weight = row_weight * weights[columns.weights + x];
-      sum.at[0] += weight * static_cast<float>(tap[0]);
-      sum.at[1] += weight * static_cast<float>(tap[second]);
-      sum.at[2] += weight * static_cast<float>(tap[third]);
-    }
-  }
-  return sum;
-}
-
 /// A thread writes one pixel, and a block stays within one sample.
-template <typename Out, typename Real>
+template <typename Out, bool kTurns, typename Real>
 __global__ void __launch_bounds__(kTransformThreads)
     WarpKernel(const TransformJob<Real> job, unsigned blocks_per_sample) {
   const auto n = static_cast<int>(blockIdx.x / blocks_per_sample);
@@ -58,13 +36,11 @@ __global__ void __launch_bounds__(kTransformThreads)
   const auto y = static_cast<int>(pixel / job.shape.width);
   const auto x = static_cast<int>(pixel % job.shape.width);
   WithInputType(placement.dtype, [&](auto zero) {
-    const auto* const image =
-        reinterpret_cast<const decltype(zero)*>(job.images + placement.origin);
-    const auto resample = [&](int c, const FilterLine& rows, const FilterLine& columns) {
-      return Resample(image + placement.strides.At(c, 0, 0), placement.strides,
-                      job.shape.channels - c, Filters(job, warp).weights, rows, columns);
-    };
-    PixelWriter<Out, Real>(job, placement, warp, n).Write(y, x, resample);
+    using In = decltype(zero);
+    const DirectResampler<In> resample{reinterpret_cast<const In*>(job.images + placement.origin),
+                                       placement.strides, job.shape.channels,
+                                       Filters(job, warp).weights};
+    PixelWriter<Out, Real>(job, placement, warp, n).template Write<kTurns>(y, x, resample);
   });
 }
 
@@ -74,7 +50,9 @@ void LaunchTransform(const TransformJob<Real>& job) {
   const int64_t threads =
       warps ? job.shape.pixels() : ChunksPerSample<Out>(job.stored_per_sample());
   const auto blocks_per_sample = static_cast<unsigned>(CeilDiv(threads, kTransformThreads));
-  const auto kernel = warps ? WarpKernel<Out, Real> : TransformKernel<Out, Real>;
+  const auto kernel = !warps      ? TransformKernel<Out, Real>
+                      : job.turns ? WarpKernel<Out, true, Real>
+                                  : WarpKernel<Out, false, Real>;
   kernel<<<blocks_per_sample * job.batch, kTransformThreads, 0, kMainStream>>>(job,
                                                                                blocks_per_sample);
   CheckLaunch();

@@ -64,6 +64,11 @@ struct TransformJob {
   const float* listed_labels;
   /// If not 0, `listed_labels` holds this many values for the batch as a whole.
   int batch_labels;
+  /// Null if there are none. They keep every `mask_step`-th row and column of the output.
+  Real* masks;
+  int mask_step;
+  /// Whether the Warps' angles count.
+  bool turns;
 
   /// The elements that a sample takes in `out`, padding included.
   CAFFE_HOST_DEVICE int64_t stored_per_sample() const {

@@ -2,7 +2,7 @@
 #include <climits>
 #include <opencv2/imgproc.hpp>
 
-#include "caffe/data/decode/sample.hpp"
+#include "caffe/data/decode/mask.hpp"
 #include "caffe/error.hpp"
 
 namespace caffe::core {
@@ -42,6 +42,8 @@ size_t CountMatrices(const std::vector<cv::Mat>& images) { return images.size();
 Sample ViewMatrix(const std::vector<cv::Mat>& images, size_t index) {
   return ViewMatrix(images[index]);
 }
+
+Sample DecodeMaskSample(std::string_view file) { return ViewMatrix(DecodeMask(file)); }
 
 Sample DecodeSample(std::string_view file, Channels channels, DecodeNotes* notes) {
   return ViewMatrix(DecodeImage(file, channels, notes));

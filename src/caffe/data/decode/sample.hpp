@@ -41,6 +41,8 @@ struct Payload {
   std::vector<float> labels;
   /// If set, they replace both.
   std::optional<Objects> objects;
+  /// A byte for each pixel of the image, if it has a mask. It stays on the host.
+  Sample mask;
   /// Null if `file` lies in what the payload was made from.
   std::shared_ptr<const void> owner;
 };

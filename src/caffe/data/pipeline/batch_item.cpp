@@ -26,12 +26,32 @@ void BatchItem::Prepare(const Source& source, const Transform& transform, JpegRo
   error = nullptr;
   corrupt = false;
   std::optional<JpegHeader> header;
-  if (!Try(source, /*reads=*/true, [&] { header = Open(source, transform, router); })) return;
+  const auto open = [&] {
+    header = Open(source, transform, router);
+    const ImageShape& mask = payload.mask.shape;
+    if (mask.count() == 0 || (mask.height == image.height && mask.width == image.width)) return;
+    throw FileError("the mask is ", mask.width, " wide and ", mask.height, " high, but the image ",
+                    image.width, " and ", image.height);
+  };
+  if (!Try(source, /*reads=*/true, open)) return;
   Try(source, /*reads=*/false, [&] {
     framing = transform.Choose(image, draw, cached ? 1 : kMostJpegReduction, payload.objects);
     region_ = framing.region;
     header ? FrameJpeg(*header, router) : FramePixels(cached);
+    if (const auto& rules = transform.masks()) FrameMask(*rules);
   });
+}
+
+void BatchItem::FrameMask(const MaskRules& rules) {
+  framing.warp.mask = {
+      .width = framing.mask_region.width, .fill = payload.label, .ignored = rules.ignored};
+  payload.labels = {static_cast<float>(std::min(image.height, framing.output.height)),
+                    static_cast<float>(std::min(image.width, framing.output.width))};
+}
+
+void BatchItem::WriteMask(std::byte* batch) const {
+  if (payload.mask.values == nullptr) return;
+  CopyDensely(payload.mask.Region(framing.mask_region), batch + framing.warp.mask.start);
 }
 
 std::optional<JpegHeader> BatchItem::Open(const Source& source, const Transform& transform,

@@ -20,6 +20,9 @@ struct BatchItem {
   /// For any route but kCache and kNvJpeg. `batch` is the start of the batch's memory.
   void WritePixels(const Source& source, std::byte* batch);
 
+  /// Copies what is needed of the mask, if there is one, to `framing.warp.mask.start`.
+  void WriteMask(std::byte* batch) const;
+
   size_t buffer_bytes() const;
   /// For the route kNvJpeg.
   GpuJpegDecoder::Job GpuJob(std::byte* batch) const;
@@ -52,6 +55,7 @@ struct BatchItem {
                                  JpegRouter& router);
   void FrameJpeg(const JpegHeader& header, JpegRouter& router);
   void FramePixels(bool cached);
+  void FrameMask(const MaskRules& rules);
   size_t gpu_pitch() const { return RoundUp(region_.width * image.channels, kChunkBytes); }
 
   /// For kCopy and kCache: the pixels of `region_`.

@@ -14,6 +14,19 @@ namespace caffe::core {
 
 using Route = BatchItem::Route;
 
+constexpr int kYoloObjects = 300, kYoloColumns = 5;
+
+/// Rows of the class, counted from the first that is not the background, the centre and the size.
+static void WriteYoloRows(const Objects& objects, float* rows) {
+  std::fill_n(rows, kYoloObjects * kYoloColumns, 0);
+  for (const auto& [box, label, instance, difficult] : objects) {
+    rows = std::ranges::copy(std::array{static_cast<float>(label - 1), box.centre(0), box.centre(1),
+                                        box.side(0), box.side(1)},
+                             rows)
+               .out;
+  }
+}
+
 static std::string MessageOf(const std::exception_ptr& error) {
   try {
     std::rethrow_exception(error);
@@ -30,6 +43,7 @@ BatchLoader::BatchLoader(std::unique_ptr<Source> source, std::shared_ptr<const T
       options_(reading),
       order_{source_->name(), sampler.shuffle ? SampleOrder::kAllRecords : SampleOrder::kNone,
              source_->CountUpTo(sampler.shuffle ? Source::kAll : 2), reading.skip_corrupt},
+      size_(reading.batch_size),
       classes_(source_->classes()) {}
 
 void BatchLoader::UseClasses(const std::vector<std::string>& names) {
@@ -54,6 +68,11 @@ void BatchLoader::UseClasses(const std::vector<std::string>& names) {
   }
   classes_ = std::move(classes);
   new_labels_ = std::move(new_labels);
+}
+
+void BatchLoader::CutBatchesAtEpochs() {
+  if (options_.skip_corrupt) throw Error("with skip_corrupt, it cannot tell where its data ends");
+  cut_at_ = CountEpoch().records;
 }
 
 void BatchLoader::UseDevice(Device device) {
@@ -102,13 +121,17 @@ int BatchLoader::DropBadRecords(int size) {
 
 PackedBatch BatchLoader::Shapes(int known) const {
   const BatchItem& first = *items_[0];
-  PackedBatch batch{options_.batch_size, first.framing.output,
-                    static_cast<int>(first.payload.labels.size())};
+  PackedBatch batch{size_, first.framing.output, static_cast<int>(first.payload.labels.size())};
   if (std::max<int64_t>(batch.shape.count(), batch.label_count) > INT_MAX / batch.size) {
     throw Error("a batch of ", batch.size, " images of ", batch.shape,
                 " is too large; a blob holds at most ", INT_MAX, " values");
   }
+  if (const auto& rules = transform_->masks()) batch.mask_step = rules->step;
   if (!first.payload.objects) return batch;
+  if (yolo_rows_) {
+    batch.label_count = kYoloObjects * kYoloColumns;
+    return batch;
+  }
   size_t rows = 0;
   for (const auto& item : std::span(items_).first(known)) rows += item->framing.objects.size();
   if (rows > INT_MAX / kObjectColumns) throw Error("a batch of ", rows, " objects is too large");
@@ -146,6 +169,8 @@ void BatchLoader::RequireAlike(const BatchItem& item) const {
 void BatchLoader::RequireExactLabels(const BatchItem& item) const {
   try {
     for (const Object& object : item.framing.objects) RequireExactLabel<float>(object.label);
+    if (const size_t count = item.framing.objects.size(); yolo_rows_ && count > kYoloObjects)
+      throw Error("it has ", count, " objects; yolo_data_type: 1 has room for ", kYoloObjects);
     const Payload& payload = item.payload;
     if (float_labels_ && payload.labels.empty() && !payload.objects) {
       RequireExactLabel<float>(payload.label);
@@ -157,8 +182,8 @@ void BatchLoader::RequireExactLabels(const BatchItem& item) const {
 
 PackedBatch BatchLoader::LayOut() {
   constexpr size_t kGpuAlignment = 256;
-  PackedBatch batch = Shapes(options_.batch_size);
-  batch.epoch = items_.back()->draw.epoch;
+  PackedBatch batch = Shapes(size_);
+  batch.epoch = batch_items().back()->draw.epoch;
   size_t end = 0;
   const auto take = [&](size_t bytes, size_t alignment = kChunkBytes) {
     const size_t start = RoundUp(end, alignment);
@@ -170,14 +195,16 @@ PackedBatch BatchLoader::LayOut() {
   if (batch.label_count > 0) batch.labels = take(sizeof(float) * batch.size * batch.label_count);
   if (batch.object_rows > 0)
     batch.labels = take(sizeof(float) * kObjectColumns * batch.object_rows);
-  for (const auto& item : items_) {
+  for (const auto& item : batch_items()) {
     RequireAlike(*item);
     RequireExactLabels(*item);
     if (transform_->warps()) item->framing.warp.filters = take(item->framing.filters.size());
+    if (item->payload.mask.values != nullptr)
+      item->framing.warp.mask.start = take(item->framing.mask_region.area());
     if (item->route != Route::kNvJpeg) item->offset = take(item->buffer_bytes());
   }
   batch.host_bytes = end;
-  for (const auto& item : items_) {
+  for (const auto& item : batch_items()) {
     if (item->route == Route::kNvJpeg) item->offset = take(item->buffer_bytes(), kGpuAlignment);
   }
   batch.device_bytes = end;
@@ -190,7 +217,7 @@ bool BatchLoader::WriteAllPixels(const PackedBatch& batch, const Staging& memory
   constexpr size_t kLeastPerLane = 56;
   std::vector<BatchItem*> on_cpu;
   std::vector<BatchItem*> on_gpu;
-  for (const auto& item : items_) {
+  for (const auto& item : batch_items()) {
     if (item->route != Route::kCache)
       (item->route == Route::kNvJpeg ? on_gpu : on_cpu).push_back(item.get());
   }
@@ -216,6 +243,8 @@ bool BatchLoader::WriteAllPixels(const PackedBatch& batch, const Staging& memory
     if (stop.stop_requested()) return;
     i < lanes ? run_lane(i) : on_cpu[i - lanes]->WritePixels(active_source(), memory.host());
   });
+  if (batch.mask_step > 0)
+    pool_.ForEach(size_, threads_, [&](int i) { items_[i]->WriteMask(memory.host()); });
   return !fell_back;
 }
 
@@ -226,8 +255,9 @@ void BatchLoader::WriteHeader(const PackedBatch& batch, std::byte* memory) const
     placement = item.Place(*transform_, cached_images());
     if (!new_labels_.empty()) placement.label = new_labels_[placement.label];
     if (batch.warps != 0) reinterpret_cast<Warp*>(memory + batch.warps)[n] = item.framing.warp;
-    std::ranges::copy(item.payload.labels,
-                      reinterpret_cast<float*>(memory + batch.labels) + n * batch.label_count);
+    float* const labels = reinterpret_cast<float*>(memory + batch.labels) + n * batch.label_count;
+    std::ranges::copy(item.payload.labels, labels);
+    if (yolo_rows_ && item.payload.objects) WriteYoloRows(item.framing.objects, labels);
     std::ranges::copy(item.framing.filters, memory + item.framing.warp.filters);
   }
   if (batch.object_rows > 0) WriteObjects(reinterpret_cast<float*>(memory + batch.labels));
@@ -235,7 +265,7 @@ void BatchLoader::WriteHeader(const PackedBatch& batch, std::byte* memory) const
 
 void BatchLoader::WriteObjects(float* rows) const {
   std::fill_n(rows, kObjectColumns, -1);  // Stays if there are none.
-  for (int n = 0; n < options_.batch_size; ++n) {
+  for (int n = 0; n < size_; ++n) {
     for (const Object& object : items_[n]->framing.objects) {
       rows[kObjectImage] = static_cast<float>(n);
       rows[kObjectClass] = static_cast<float>(object.label);
@@ -255,6 +285,7 @@ int BatchLoader::UsefulThreads(int size) const {
   int64_t work = 0;
   for (const auto& item : std::span(items_).first(size)) {
     if (!cache_) work += item->image.count() * (item->decodes ? kWorkPerDecodedValue : 1);
+    if (!cache_) work += item->payload.mask.shape.count() * kWorkPerDecodedValue;
     work += std::ssize(item->framing.filters) * kWorkPerFilterByte;
   }
   return static_cast<int>(
@@ -271,7 +302,8 @@ PackedBatch BatchLoader::Peek() {
 }
 
 PackedBatch BatchLoader::Load(Staging& memory, const std::stop_token& stop) {
-  const int size = options_.batch_size;
+  const int64_t left = cut_at_ > 0 ? cut_at_ - position().records % cut_at_ : Source::kAll;
+  const int size = size_ = static_cast<int>(std::min<int64_t>(options_.batch_size, left));
   for (int kept = 0;;) {
     Gather(kept, size, stop);
     if (stop.stop_requested()) return {};

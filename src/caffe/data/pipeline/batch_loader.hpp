@@ -12,9 +12,9 @@
 
 namespace caffe::core {
 
-/// A batch as it is uploaded: a Placement for each sample, their Warps, Filters and labels if
-/// they have any, and then the pixels that are needed of each image, still as bytes. On the GPU,
-/// those that nvJPEG decodes come last.
+/// A batch as it is uploaded: a Placement for each sample, their Warps, Filters, masks and
+/// labels if they have any, and then the pixels that are needed of each image, still as bytes. On
+/// the GPU, those that nvJPEG decodes come last.
 struct PackedBatch {
   int size = 0;
   /// The shape of one sample's output.
@@ -23,12 +23,21 @@ struct PackedBatch {
   int label_count = 0;
   /// If not 0, the labels are this many rows of ObjectColumn instead.
   int object_rows = 0;
+  /// If not 0, there are masks, of every so many rows and columns, and the labels are the heights
+  /// and widths of the images.
+  int mask_step = 0;
   /// Offsets in bytes from the start of the batch; 0 for a part that is absent.
   size_t warps = 0, labels = 0;
   size_t host_bytes = 0, device_bytes = 0;
   /// The epoch of the last sample.
   int64_t epoch = 0;
 
+  /// Of the images, the masks if there are any, and the labels.
+  std::vector<std::vector<int>> top_shapes() const {
+    const std::vector images{size, shape.channels, shape.height, shape.width};
+    if (mask_step == 0) return {images, label_shape()};
+    return {images, {size, 1, shape.height / mask_step, shape.width / mask_step}, {size, 1, 1, 2}};
+  }
   std::vector<int> label_shape() const {
     if (object_rows > 0) return {1, 1, object_rows, kObjectColumns};
     return label_count == 0 ? std::vector{size} : std::vector{size, label_count};
@@ -49,6 +58,11 @@ class BatchLoader {
 
   /// Makes Load refuse a label that a float would round.
   void RequireFloatLabels() { float_labels_ = true; }
+  /// Gives each image a fixed number of rows for its objects, as Yolov3 reads them.
+  void UseYoloRows() { yolo_rows_ = true; }
+  /// See SeekableData.
+  Epoch CountEpoch() { return {source_->CountUpTo(Source::kAll), options_.batch_size}; }
+  void CutBatchesAtEpochs();
   /// Gives each class of the source the label that its name has in `names`. Throws Error if that
   /// lacks a class with records, unless it lacks them all: then they get the labels after its own.
   void UseClasses(const std::vector<std::string>& names);
@@ -86,6 +100,9 @@ class BatchLoader {
   bool WriteAllPixels(const PackedBatch& batch, const Staging& memory, const std::stop_token& stop);
   void WriteHeader(const PackedBatch& batch, std::byte* memory) const;
   void WriteObjects(float* rows) const;
+  std::span<const std::unique_ptr<BatchItem>> batch_items() const {
+    return std::span(items_).first(size_);
+  }
   /// How many threads would be worth waking for a batch like the first `size` items.
   int UsefulThreads(int size) const;
 
@@ -95,7 +112,11 @@ class BatchLoader {
   LoaderOptions options_;
   WorkerPool pool_;
   SampleOrder order_;
-  bool float_labels_ = false;
+  bool float_labels_ = false, yolo_rows_ = false;
+  /// If not 0, batches end where epochs of this many records do.
+  int64_t cut_at_ = 0;
+  /// Of the batch that is being loaded.
+  int size_;
   std::vector<std::string> classes_;
   /// The label for each of the source's own; empty if they stay as they are.
   std::vector<int> new_labels_;

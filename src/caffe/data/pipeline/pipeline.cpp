@@ -79,6 +79,18 @@ void Pipeline::UseClasses(const std::vector<std::string>& names) {
   loader_->UseClasses(names);
 }
 
+Epoch Pipeline::CountEpoch() {
+  RefuseForkedChild();
+  prefetcher_.reset();
+  return loader_->CountEpoch();
+}
+
+void Pipeline::CutBatchesAtEpochs() {
+  RefuseForkedChild();
+  prefetcher_.reset();
+  loader_->CutBatchesAtEpochs();
+}
+
 void Pipeline::MoveTo(Device device) {
   const int place = device == Device::kGpu ? CurrentGpu() : kOnCpu;
   if (place == place_) return;
@@ -118,9 +130,13 @@ Prefetcher::Slot& Pipeline::Await(Device device, const std::byte*& packed) {
 
 template <typename Real>
 void Pipeline::Write(const PackedBatch& batch, const std::byte* packed, Device device,
-                     Blob<Real>& images, Blob<Real>* labels) {
-  images.Reshape(batch.size, batch.shape.channels, batch.shape.height, batch.shape.width);
-  if (labels != nullptr) labels->Reshape(batch.label_shape());
+                     const std::vector<Blob<Real>*>& top) {
+  const std::vector<std::vector<int>> shapes = batch.top_shapes();
+  for (size_t i = 0; i < top.size(); ++i) top[i]->Reshape(shapes.at(i));
+  Blob<Real>& images = *top[0];
+  const auto values_of = [&](size_t i) {
+    return i < top.size() ? Overwrite(*top[i], device) : nullptr;
+  };
   const TensorDesc format = OutputFormat(device, images.data_storage(), Shape(images.shape()));
   const std::byte* const cached = loader_->cached_images();
   const TransformJob<Real> job{
@@ -132,10 +148,12 @@ void Pipeline::Write(const PackedBatch& batch, const std::byte* packed, Device d
       .shape = batch.shape,
       .block = format.layout.block,
       .out = images.data_storage().Write(device, format),
-      .labels = labels != nullptr ? Overwrite(*labels, device) : nullptr,
+      .labels = values_of(shapes.size() - 1),
       .label_count = batch.label_count,
       .listed_labels = reinterpret_cast<const float*>(packed + batch.labels),
-      .batch_labels = batch.object_rows * kObjectColumns};
+      .batch_labels = batch.object_rows * kObjectColumns,
+      .masks = batch.mask_step > 0 ? values_of(1) : nullptr,
+      .mask_step = batch.mask_step};
   const Transform& transform = loader_->transform();
   const std::span<const Real> constants = transform.constants<Real>();
   if (device == Device::kCpu) return TransformOnCpu(transform.WithConstants(job, constants.data()));
@@ -183,7 +201,7 @@ void Pipeline::ReportStall(const StallMeter::Report& report) const {
 }
 
 template <typename Real>
-void Pipeline::Deliver(Device device, Blob<Real>& images, Blob<Real>* labels) {
+void Pipeline::Deliver(Device device, const std::vector<Blob<Real>*>& top) {
   RefuseForkedChild();
   MoveTo(device);
   Prefetch(device);
@@ -191,7 +209,7 @@ void Pipeline::Deliver(Device device, Blob<Real>& images, Blob<Real>* labels) {
   Prefetcher::Slot& slot = Await(device, packed);
   if (!slot.error) {
     // If this fails, for want of memory say, the batch stays for the next call.
-    Write(slot.batch, packed, device, images, labels);
+    Write(slot.batch, packed, device, top);
     slot.memory.EndUse();
   }
   Report(slot);
@@ -202,7 +220,7 @@ void Pipeline::Deliver(Device device, Blob<Real>& images, Blob<Real>* labels) {
   if (error) std::rethrow_exception(error);
 }
 
-template void Pipeline::Deliver(Device, Blob<float>&, Blob<float>*);
-template void Pipeline::Deliver(Device, Blob<double>&, Blob<double>*);
+template void Pipeline::Deliver(Device, const std::vector<Blob<float>*>&);
+template void Pipeline::Deliver(Device, const std::vector<Blob<double>*>&);
 
 }  // namespace caffe::core

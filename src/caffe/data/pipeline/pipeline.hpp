@@ -24,12 +24,15 @@ class Pipeline {
   /// The position of the batch that Deliver gives next.
   const DataPosition& position() const { return position_; }
   void Seek(const DataPosition& position);
+  /// See SeekableData.
+  Epoch CountEpoch();
+  void CutBatchesAtEpochs();
   int64_t skipped() const { return skipped_; }
 
-  /// Reshapes and writes the tops (`labels` may be null), or throws what loading the batch threw.
-  /// It may wait for the background thread; on a GPU it only enqueues work.
+  /// Reshapes and writes the tops, of which only the first is needed, or throws what loading the
+  /// batch threw. It may wait for the background thread; on a GPU it only enqueues work.
   template <typename Real>
-  void Deliver(Device device, Blob<Real>& images, Blob<Real>* labels);
+  void Deliver(Device device, const std::vector<Blob<Real>*>& top);
 
  private:
   using Clock = StallMeter::Clock;
@@ -46,8 +49,8 @@ class Pipeline {
   /// Waits for the next batch. Unless it failed, `packed` is set to its memory on the device.
   Prefetcher::Slot& Await(Device device, const std::byte*& packed);
   template <typename Real>
-  void Write(const PackedBatch& batch, const std::byte* packed, Device device, Blob<Real>& images,
-             Blob<Real>* labels);
+  void Write(const PackedBatch& batch, const std::byte* packed, Device device,
+             const std::vector<Blob<Real>*>& top);
   void Report(const Prefetcher::Slot& slot);
   void ReportStall(const StallMeter::Report& report) const;
 

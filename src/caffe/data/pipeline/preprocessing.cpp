@@ -51,6 +51,9 @@ LayerParameter ForAnyPicture(LayerParameter settings, const ImageShape& input) {
   settings.mutable_image_data_param()->set_is_color(input.channels == 3);
   TransformationParameter& p = *settings.mutable_transform_param();
   p.clear_mirror();
+  p.clear_vertical_flip();
+  p.clear_max_rotation();
+  p.clear_scale_factors();
   p.clear_random_resized_crop();
   p.clear_color_jitter();
   p.clear_random_erasing();

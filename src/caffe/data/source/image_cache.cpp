@@ -58,7 +58,8 @@ ImageCache::Entry ImageCache::Fetch(const Source& source, Record& record) {
     entry.payload = {.pixels = pixels,
                      .label = payload.label,
                      .labels = payload.labels,
-                     .objects = payload.objects};
+                     .objects = payload.objects,
+                     .mask = payload.mask};
   } catch (const Error& error) {
     entry.failure = error.what();
   }

@@ -82,6 +82,12 @@ std::unique_ptr<Source> OpenImageList(const ImageDataParameter& param);
 /// The same for these files, in place of the `source` of `param`.
 std::unique_ptr<Source> OpenImageFiles(const ImageDataParameter& param,
                                        const std::vector<std::string>& paths);
+/// Lines of an image and then its mask, a label for all its pixels, or nothing, as `label_type`
+/// says. With `edges`, a mask is a gray picture, whose lighter half is the label 1.
+std::unique_ptr<Source> OpenMaskList(const ImageDataParameter& param, bool edges);
+/// Lines of an image and then six numbers for each object: its class, its box, and whether it is
+/// difficult.
+std::unique_ptr<Source> OpenBoxList(const ImageDataParameter& param);
 /// WindowData's endless random windows, warped and normalised, with values of type `dtype`.
 /// `transform` supplies the mean.
 std::unique_ptr<Source> OpenWindows(const LayerParameter& layer, const Transform& transform,

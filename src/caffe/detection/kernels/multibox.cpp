@@ -8,29 +8,30 @@
 
 namespace caffe::core::reference {
 
-/// As many of a cell's sizes as one launch takes along.
-struct SomePriorSizes {
+/// As many of a cell's priors as one launch takes along.
+struct SomePriors {
   static constexpr int kMost = 16;
-  PriorBoxes::Size at[kMost];
+  PriorBoxes::Prior at[kMost];
 };
 
 template <typename T>
 void RunPriorBoxes(const PriorBoxes& op, const Signature&, const Launch& launch) {
   const PriorBoxes::Grid grid = op.grid;
   const int64_t cells = int64_t{grid.rows} * grid.columns;
-  const int64_t sizes = std::ssize(op.sizes);
+  const int64_t sizes = std::ssize(op.priors);
   T* out = launch.out<T>();
-  for (int64_t first = 0; first < sizes; first += SomePriorSizes::kMost) {
-    const int64_t count = std::min<int64_t>(sizes - first, SomePriorSizes::kMost);
-    SomePriorSizes some{};
-    std::copy_n(&op.sizes[first], count, some.at);
+  for (int64_t first = 0; first < sizes; first += SomePriors::kMost) {
+    const int64_t count = std::min<int64_t>(sizes - first, SomePriors::kMost);
+    SomePriors some{};
+    std::copy_n(&op.priors[first], count, some.at);
     ForEach(launch, cells * count, [=] CAFFE_HOST_DEVICE(int64_t i) {
       const int64_t cell = i / count;
       const int64_t row = cell / grid.columns;
-      const PriorBoxes::Size size = some.at[i % count];
+      const PriorBoxes::Prior prior = some.at[i % count];
       auto box = BoxOf<double>::Around(
-          (static_cast<double>(cell % grid.columns) + grid.offset) * grid.step.width,
-          (static_cast<double>(row) + grid.offset) * grid.step.height, size.width, size.height);
+          (static_cast<double>(cell % grid.columns) + prior.x) * grid.step.width,
+          (static_cast<double>(row) + prior.y) * grid.step.height, prior.size.width,
+          prior.size.height);
       if (grid.clip) box = box.Clipped();
       T* edges = out + 4 * (cell * sizes + first + i % count);
       for (int k = 0; k < 4; ++k) {

@@ -64,10 +64,15 @@ static void LowerPriorBox(core::Lowering& layer) {
   const core::PriorBoxes::Size image = PriorImageSize(layer);
   core::PriorBoxes op{{.rows = static_cast<int>(layer.BottomShape()[2]),
                        .columns = static_cast<int>(layer.BottomShape()[3]),
-                       .offset = p.offset(),
-                       .clip = p.clip()},
-                      PriorSizes(p)};
-  for (auto& size : op.sizes) size = {size.width / image.width, size.height / image.height};
+                       .clip = p.clip()}};
+  const int places = p.offset_w_size();
+  if (places != p.offset_h_size() || (places > 0 && p.has_offset()))
+    throw Error("give offset, or as many of offset_h as of offset_w");
+  for (const auto& size : PriorSizes(p)) {
+    const core::PriorBoxes::Size share{size.width / image.width, size.height / image.height};
+    if (places == 0) op.priors.push_back({share, p.offset(), p.offset()});
+    for (int i = 0; i < places; ++i) op.priors.push_back({share, p.offset_w(i), p.offset_h(i)});
+  }
 
   core::PriorBoxes::Grid& grid = op.grid;
   if (p.has_step_h() || p.has_step_w()) {
@@ -85,7 +90,7 @@ static void LowerPriorBox(core::Lowering& layer) {
     grid.variance[i] = given == 0 ? 0.1F : p.variance(i % given);
     core::RequirePositive("variance", grid.variance[i]);
   }
-  const core::Shape shape{1, 2, 4 * std::ssize(op.sizes) * grid.rows * grid.columns};
+  const core::Shape shape{1, 2, 4 * std::ssize(op.priors) * grid.rows * grid.columns};
   layer.SetTop(0, layer.Emit(std::move(op), {}, shape));
 }
 

@@ -16,12 +16,16 @@ struct PriorBoxes {
   struct Grid {
     int rows, columns;
     Size step;
-    double offset;
     bool clip;
     float variance[4];
   };
+  /// One of a cell's priors. Its centre is in steps from the cell's corner.
+  struct Prior {
+    Size size;
+    double x, y;
+  };
   Grid grid;
-  std::vector<Size> sizes;
+  std::vector<Prior> priors;
 };
 
 /// offsets (images x priors x 4, or x classes x 4), scores (images x priors x classes), priors,

@@ -141,6 +141,19 @@ cv::Mat DecodeImage(std::string_view bytes, Channels channels, DecodeNotes* note
   return Upright(WithChannels(decoded.pixels, channels), decoded.notes.orientation);
 }
 
+cv::Mat DecodeMask(std::string_view bytes) {
+  const ImageCodec& codec = CodecOfContent(bytes);
+  if (&codec == &kJpegCodec) throw Error("it is a JPEG, which blurs labels; use a PNG");
+  const DecodedImage decoded =
+      &codec == &kPngCodec ? DecodePngLevels(bytes) : codec.decode(bytes, Channels::kNative);
+  std::vector<cv::Mat> planes;
+  cv::split(decoded.pixels, planes);
+  if (planes.size() > 2 &&
+      cv::countNonZero((planes[0] != planes[1]) | (planes[0] != planes[2])) > 0)
+    throw Error("it has colours; a mask must be an indexed or gray PNG, of the classes' numbers");
+  return Upright(planes[0], decoded.notes.orientation);
+}
+
 void WarnOfDamage(const string& place, const string& warning) {
   constexpr int kMostWarnings = 100;
   static std::atomic<int64_t> count = 0;

@@ -49,6 +49,8 @@ struct DecodeNotes {
 /// Decodes a JPEG, PNG, TIFF, WebP, BMP or PNM, and turns it upright. Throws Error with the cause;
 /// the caller adds the place. A truncated image is an error.
 cv::Mat DecodeImage(std::string_view bytes, Channels channels, DecodeNotes* notes = nullptr);
+/// Likewise, a byte for each pixel: an indexed PNG's index, or else the level of gray, unscaled.
+cv::Mat DecodeMask(std::string_view bytes);
 /// Logs the warning about the image at `place`, if there is one. Only the first hundred appear.
 void WarnOfDamage(const std::string& place, const std::string& warning);
 

@@ -16,6 +16,8 @@ struct DecodedImage {
 
 DecodedImage DecodeJpeg(std::string_view bytes, Channels channels);
 DecodedImage DecodePng(std::string_view bytes, Channels channels);
+/// The stored numbers, which must fit bytes: of gray, of a palette's entries, or of RGB.
+DecodedImage DecodePngLevels(std::string_view bytes);
 DecodedImage DecodeTiff(std::string_view bytes, Channels channels);
 DecodedImage DecodeWebp(std::string_view bytes, Channels channels);
 // These two are ours because stored databases may hold any kind of them. stb_image 2.27 reads no

@@ -146,6 +146,24 @@ std::vector<ListedImage> ReadImageList(const std::string& path, size_t label_cou
   return images;
 }
 
+std::vector<std::string> SplitListLine(std::string_view line) {
+  std::vector<std::string> words;
+  while (!(line = Trim(line)).empty()) {
+    std::string_view word = FirstWord(line);
+    if (line.starts_with('"')) {
+      // It closes at the first quote that ends a word.
+      size_t end = 1;
+      while ((end = line.find('"', end)) != line.npos && !FirstWord(line.substr(end + 1)).empty())
+        ++end;
+      if (end == line.npos) throw Error("the quote in ", line, " is not closed");
+      word = line.substr(0, end + 1);
+    }
+    words.emplace_back(Unquoted(word));
+    line.remove_prefix(std::max<size_t>(word.size(), 1));
+  }
+  return words;
+}
+
 bool IsJunkFile(std::string_view name) {
   static const std::set<std::string_view> kNames = {
       "#recycle",  "#snapshot", "$RECYCLE.BIN", "$Recycle.Bin", "@Recently-Snapshot",

@@ -22,6 +22,10 @@ struct ListedImage {
 /// `label_count`, that many real numbers end each line. A list without any image is an error.
 std::vector<ListedImage> ReadImageList(const std::string& path, size_t label_count = 0);
 
+/// The words of a line, of which one in double quotes may hold blanks. Throws Error, without a
+/// place, if a quote is not closed.
+std::vector<std::string> SplitListLine(std::string_view line);
+
 struct ImageSet {
   std::vector<ListedImage> images;
   /// The names that the labels stand for, if the set is a folder.

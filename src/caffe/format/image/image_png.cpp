@@ -1,6 +1,9 @@
 #include <png.h>
 
+#include <climits>
 #include <cstring>
+#include <opencv2/core.hpp>
+#include <optional>
 #include <vector>
 
 #include "caffe/base/scope_guards.hpp"
@@ -40,8 +43,6 @@ void ChoosePngConversion(png_structp png, png_infop info, Channels channels) {
   if (color && stored_color) png_set_bgr(png);
   if (color && !stored_color) png_set_gray_to_rgb(png);
   if (!color && stored_color) png_set_rgb_to_gray(png, PNG_ERROR_ACTION_NONE, 0.299, 0.587);
-  png_set_interlace_handling(png);
-  png_read_update_info(png, info);
 }
 
 std::vector<png_bytep> PngRows(const cv::Mat& image) {
@@ -50,9 +51,9 @@ std::vector<png_bytep> PngRows(const cv::Mat& image) {
   return rows;
 }
 
-}  // namespace
-
-DecodedImage DecodePng(std::string_view bytes, Channels channels) {
+/// Without `channels`, it gives the stored numbers, and those of 16 bits as pairs of bytes.
+DecodedImage ReadPng(std::string_view bytes, std::optional<Channels> channels,
+                     int* depth = nullptr) {
   png_structp png =
       png_create_read_struct(PNG_LIBPNG_VER_STRING, nullptr, ThrowPngError, IgnorePngWarning);
   png_infop info = png_create_info_struct(png);
@@ -68,14 +69,40 @@ DecodedImage DecodePng(std::string_view bytes, Channels channels) {
     throw Error("the PNG data is truncated: it is too short for ", height, 'x', width, " pixels");
   }
 
-  ChoosePngConversion(png, info, channels);
-  DecodedImage image{NewImage(height, width, png_get_channels(png, info))};
+  if (channels) {
+    ChoosePngConversion(png, info, *channels);
+  } else {
+    png_set_packing(png);
+    png_set_strip_alpha(png);
+  }
+  png_set_interlace_handling(png);
+  png_read_update_info(png, info);
+  if (depth != nullptr) *depth = png_get_bit_depth(png, info);
+  DecodedImage image{
+      NewImage(height, width, static_cast<int>(png_get_rowbytes(png, info) / width))};
   png_read_image(png, PngRows(image.pixels).data());
   png_read_end(png, info);
   png_uint_32 exif_size = 0;
   if (png_bytep exif = nullptr; png_get_eXIf_1(png, info, &exif_size, &exif) != 0) {
     image.notes.orientation = ExifOrientation({exif, exif_size});
   }
+  return image;
+}
+
+}  // namespace
+
+DecodedImage DecodePng(std::string_view bytes, Channels channels) {
+  return ReadPng(bytes, channels);
+}
+
+DecodedImage DecodePngLevels(std::string_view bytes) {
+  int depth = 0;
+  DecodedImage image = ReadPng(bytes, std::nullopt, &depth);
+  if (depth <= CHAR_BIT) return image;
+  std::vector<cv::Mat> halves;
+  cv::split(image.pixels.reshape(2), halves);
+  if (cv::countNonZero(halves[0]) > 0) throw Error("it has labels above 255");
+  image.pixels = halves[1].reshape(image.pixels.channels() / 2);
   return image;
 }
 

@@ -9,7 +9,6 @@ constexpr const char* kPortIt =
     "write it as a Python layer, or build the fork's source as a plugin";
 constexpr const char* kFeedIt = "feed the net from a Python or HDF5Data layer";
 constexpr const char* kUseRandomCrop = "use random_resized_crop";
-constexpr const char* kUseMultistep = R"(use lr_policy "multistep")";
 
 /// Lists have spaces between their names.
 struct ForkLayers {
@@ -21,31 +20,24 @@ struct ForkLayers {
 };
 
 constexpr ForkLayers kForkLayers[] = {
-    {"Yolov3 YoloDetectionOutput YoloSeg AssistedExcitation SegmentationEvaluate",
-     "yolov3_param yolo_detection_output_param yolo_seg_param segmentation_evaluate_param", "",
+    {"YoloDetectionOutput YoloSeg AssistedExcitation SegmentationEvaluate",
+     "yolo_detection_output_param yolo_seg_param segmentation_evaluate_param", "",
      "eric612/MobileNet-YOLO"},
     {"LaneData", "", "", "eric612/MobileNet-YOLO", kFeedIt},
     {"RegionLoss EvalDetection", "region_loss_param eval_detection_param", "", "intel/caffe"},
     {"MultiStageMeanfield", "multi_stage_meanfield_param", "MULTI_STAGE_MEANFIELD",
      "nathanin/caffe-segnet-crf"},
-    {"DenseImageData", "dense_image_data_param", "", "alexgkendall/caffe-segnet", kFeedIt},
     {"VideoData", "video_data_param", "", "chuckcho/video-caffe, yjxiong/caffe and others",
      kFeedIt},
-    {"ImageSegData", "", "IMAGE_SEG_DATA", "hszhao/PSPNet and DeepLab", kFeedIt},
-    {"SegAccuracy", "seg_accuracy_param", "SEG_ACCURACY", "hszhao/PSPNet and DeepLab",
-     "use Accuracy, which scores pixels and has ignore_label"},
-    {"MatWrite MatRead", "mat_write_param mat_read_param", "MAT_WRITE MAT_READ",
-     "hszhao/PSPNet and DeepLab", "use HDF5Output and HDF5Data"},
+    {"MatWrite MatRead", "mat_write_param mat_read_param", "MAT_READ", "hszhao/PSPNet and DeepLab",
+     "use HDF5Output and HDF5Data"},
     {"DenseCRF", "dense_crf_param", "DENSE_CRF", "hszhao/PSPNet and DeepLab"},
     {"", "padding_param", "PADDING", "DeepLab", "set pad in the next layer"},
-    {"", "", "CROP", "s9xie/hed",
-     R"(write it as a `layer` of type "Crop", whose offset caffe.coord_map can find)"},
-    {"ImageLabelmapData", "", "", "s9xie/hed", kFeedIt},
+    {"", "", "CROP", "s9xie/hed", R"(write it as a `layer` of type "AutoCrop")"},
     {"DetectNetTransformation", "detectnet_groundtruth_param detectnet_augmentation_param", "",
      "NVIDIA/caffe"},
     {"TRT", "trt_param", "", "NVIDIA/caffe",
      "remove it; `caffe export` writes a model for TensorRT"},
-    {"MarginInnerProduct", "margin_inner_product_param", "", "wy1iu/sphereface"},
     {"SeLu", "", "", "soeaver/py-RFCN-priv",
      "use ELU with an alpha of 1.67326, then Power with a scale of 1.0507"},
     {"SeLuDropout", "selu_dropout_param", "", "soeaver/py-RFCN-priv"},
@@ -68,10 +60,9 @@ constexpr ForkFields kRefusedFields[] = {
      "remove it to run the layer without quantising"},
     {"LayerParameter", "forward_type backward_type forward_math backward_math", "NVIDIA/caffe",
      "a layer cannot have its own DOUBLE or integer type, so remove it"},
-    {"LayerParameter", "normalize_param", "other forks of Caffe",
-     "a Normalize layer's settings are norm_param here"},
-    {"V1LayerParameter", "softmaxloss_param", "DeepLab",
-     "use loss_param, which has ignore_label and class_weighting"},
+    {"LossParameter", "weight_source", "DeepLab", "use weight_by_label_freqs and class_weighting"},
+    {"SegAccuracyParameter", "reset", "hszhao/PSPNet",
+     "use MeanIoU, which adds up all batches of a test"},
     {"BatchNormParameter", "filler use_weight_bias bias_term", "intel/caffe",
      "set that in the Scale layer that follows"},
     {"BNParameter", "var_eps decay moving_average", "other forks of Caffe",
@@ -80,14 +71,12 @@ constexpr ForkFields kRefusedFields[] = {
      "give dilation once for each axis"},
     {"PoolingParameter", "avg_include_pad", "intel/caffe",
      "remove it if it is true: a mean here always counts the padding"},
-    {"ImageDataParameter", "label_type ignore_label", "hszhao/PSPNet and DeepLab", kFeedIt},
     {"ImageDataParameter", "has_label max_labels", "DeepLab",
      "give each line a label, or set label_count"},
     {"ImageDataParameter", "short_side min_height min_width",
      "NVIDIA/caffe and LisaAnne/lisa-caffe-public", "use resize_shorter in transform_param"},
     {"TransformationParameter", "random_resize_param random_aspect_ratio_param", "intel/caffe",
      "use img_rand_resize_lower and img_rand_resize_upper, or random_resized_crop"},
-    {"TransformationParameter", "scale_factors", "hszhao/PSPNet", kFeedIt},
     {"TransformationParameter", "fix_crop more_fix_crop multi_scale scale_ratios max_distort",
      "yjxiong/caffe", kUseRandomCrop},
     {"TransformationParameter", "is_flow flow", "yjxiong/caffe and LisaAnne/lisa-caffe-public",
@@ -98,8 +87,9 @@ constexpr ForkFields kRefusedFields[] = {
     {"SolverParameter", "larc_turbo", "NVIDIA/caffe", "remove it for plain larc"},
     {"SolverParameter", "weight_decay_policy weight_decay_power", "NVIDIA/caffe",
      "remove it for a fixed weight_decay"},
-    {"SolverParameter", "plateau_winsize", "weiliu89/caffe and sanghoon/caffe", kUseMultistep},
-    {"SolverParameter", "stepearly", "another fork of Caffe", kUseMultistep},
+    {"SolverParameter", "plateau_winsize", "weiliu89/caffe and sanghoon/caffe",
+     "use plateau_patience, which counts tests, and snapshot_best"},
+    {"SolverParameter", "stepearly", "another fork of Caffe", R"(use lr_policy "multistep")"},
 };
 
 std::string AdviceOnLayers(const char* ForkLayers::*list, std::string_view name) {

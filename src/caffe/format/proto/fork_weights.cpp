@@ -115,8 +115,8 @@ std::optional<LayerParameter> AdaptForkWeights(const LayerParameter& stored,
   const bool scaled_batch_norm =
       type == "BatchNorm" && stored.blobs_size() == kScaledBatchNormBlobs;
   // Versions of these store a vector of channels as C, or as 1 x C x 1 x 1 and so on.
-  const bool any_unit_axes =
-      scaled_batch_norm || type == "BN" || type == "Normalize" || type == "NdConvolution";
+  const bool any_unit_axes = scaled_batch_norm || type == "BN" || type == "Normalize" ||
+                             type == "NdConvolution" || type == "Convolution3D";
   const bool plain_batch_norm = type == "BatchNorm" && stored.blobs_size() == 3;
   if (!any_unit_axes && !plain_batch_norm && std::ranges::none_of(stored.blobs(), HasRawValues)) {
     return std::nullopt;

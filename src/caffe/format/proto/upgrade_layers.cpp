@@ -46,16 +46,19 @@ constexpr OldType kOldTypes[] = {
     {V1::HINGE_LOSS, "HingeLoss"},
     {V1::IM2COL, "Im2col", "im2col", "convolution_param"},
     {V1::IMAGE_DATA, "ImageData", "images", "image_data_param"},
+    {V1::IMAGE_SEG_DATA, "ImageSegData"},
     {V1::INFOGAIN_LOSS, "InfogainLoss", "infogain_loss", "infogain_loss_param"},
     {V1::INNER_PRODUCT, "InnerProduct", "innerproduct", "inner_product_param"},
     {V1::INTERP, "Interp"},
     {V1::LRN, "LRN", "lrn", "lrn_param"},
+    {V1::MAT_WRITE, "MatWrite"},
     {V1::MEMORY_DATA, "MemoryData"},
     {V1::MULTINOMIAL_LOGISTIC_LOSS, "MultinomialLogisticLoss", "multinomial_logistic_loss"},
     {V1::MVN, "MVN"},
     {V1::POOLING, "Pooling", "pool", "pooling_param"},
     {V1::POWER, "Power"},
     {V1::RELU, "ReLU", "relu"},
+    {V1::SEG_ACCURACY, "SegAccuracy"},
     {V1::SIGMOID, "Sigmoid", "sigmoid"},
     {V1::SIGMOID_CROSS_ENTROPY_LOSS, "SigmoidCrossEntropyLoss"},
     {V1::SILENCE, "Silence"},
@@ -169,6 +172,11 @@ bool UpgradeV1LayerParameter(const V1& v1, LayerParameter* layer) {
   }
   if (v1.has_type()) layer->set_type(UpgradeV1LayerType(v1.type()));
   if (v1.has_interp_param()) *layer->mutable_interp_param() = v1.interp_param();
+  if (v1.has_seg_accuracy_param()) *layer->mutable_seg_accuracy_param() = v1.seg_accuracy_param();
+  if (v1.has_softmaxloss_param()) {
+    layer->mutable_loss_param()->set_ignore_label(ImageDataParameter().ignore_label());
+    layer->mutable_loss_param()->MergeFrom(v1.softmaxloss_param());
+  }
 
   const int specs = std::max(
       {v1.param_size(), v1.blob_share_mode_size(), v1.blobs_lr_size(), v1.weight_decay_size()});

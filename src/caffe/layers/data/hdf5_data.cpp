@@ -80,6 +80,16 @@ class Hdf5Rows {
     seed_ = seed;
     ordered_from_.reset();
     if (rows == 0) return Visit(0);
+    const std::vector<int64_t> counts = CountRows();
+    const int64_t per_epoch = std::reduce(counts.begin(), counts.end());
+    size_t visit = rows / per_epoch * files_.size();
+    for (rows %= per_epoch; rows >= counts[FileAt(visit)]; ++visit) rows -= counts[FileAt(visit)];
+    Visit(visit);
+    reached_ = rows;
+  }
+
+  /// Of each file.
+  std::vector<int64_t> CountRows() const {
     std::vector<int64_t> counts;
     counts.reserve(files_.size());
     for (const TextLine& file : files_) {
@@ -91,11 +101,7 @@ class Hdf5Rows {
         throw FileError(list_, ":", file.line, ": ", error.what());
       }
     }
-    const int64_t per_epoch = std::reduce(counts.begin(), counts.end());
-    size_t visit = rows / per_epoch * files_.size();
-    for (rows %= per_epoch; rows >= counts[FileAt(visit)]; ++visit) rows -= counts[FileAt(visit)];
-    Visit(visit);
-    reached_ = rows;
+    return counts;
   }
 
   /// The rows of an epoch, if every file has as many as the current one.
@@ -204,23 +210,25 @@ void HDF5DataLayer<Dtype>::LayerSetUp(const Blobs<Dtype>&, const Blobs<Dtype>& t
   rows_ = std::make_unique<core::Hdf5Rows<Dtype>>(
       param.source(), vector<string>(layer.top().begin(), layer.top().end()), param.shuffle(),
       position_.seed);
-  ShapeTops(top);
+  ShapeTops(top, batch_size_);
 }
 
 template <typename Dtype>
-void HDF5DataLayer<Dtype>::ShapeTops(const Blobs<Dtype>& top) const {
+void HDF5DataLayer<Dtype>::ShapeTops(const Blobs<Dtype>& top, int rows) const {
   for (size_t i = 0; i < top.size(); ++i) {
-    top[i]->Reshape(core::Shape{batch_size_}.Join(rows_->row_shape(i)).ToInts());
+    top[i]->Reshape(core::Shape{rows}.Join(rows_->row_shape(i)).ToInts());
   }
 }
 
 template <typename Dtype>
 void HDF5DataLayer<Dtype>::Forward_cpu(const Blobs<Dtype>&, const Blobs<Dtype>& top) {
   if (!rows_) throw Error("Forward was called before SetUp");
-  ShapeTops(top);
+  const int64_t left = cut_at_ > 0 ? cut_at_ - position_.records % cut_at_ : batch_size_;
+  const auto size = static_cast<int>(std::min<int64_t>(batch_size_, left));
+  ShapeTops(top, size);
   vector<Dtype*> ends;
   for (Blob<Dtype>* blob : top) ends.push_back(core::Overwrite(*blob));
-  for (int n = 0; n < batch_size_; ++n) {
+  for (int n = 0; n < size; ++n) {
     for (; to_skip_ > 0; --to_skip_) rows_->Advance();
     rows_->Advance();
     to_skip_ = gap_;
@@ -249,6 +257,18 @@ std::optional<SampleOrder> HDF5DataLayer<Dtype>::order() const {
   return SampleOrder{param.source(),
                      param.shuffle() ? SampleOrder::kFileByFile : SampleOrder::kNone,
                      rows_ ? rows_->EstimateRows() : 0};
+}
+
+template <typename Dtype>
+std::optional<Epoch> HDF5DataLayer<Dtype>::CountEpoch() {
+  if (!rows_) return std::nullopt;
+  const vector<int64_t> counts = rows_->CountRows();
+  return Epoch{std::reduce(counts.begin(), counts.end()), batch_size_};
+}
+
+template <typename Dtype>
+void HDF5DataLayer<Dtype>::CutBatchesAtEpochs() {
+  cut_at_ = CountEpoch().value_or(Epoch()).records;
 }
 
 INSTANTIATE_CLASS(HDF5DataLayer);

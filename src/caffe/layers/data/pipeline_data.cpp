@@ -6,7 +6,7 @@
 #include "caffe/data/pipeline/pipeline.hpp"
 #include "caffe/data/pipeline/setup.hpp"
 #include "caffe/layers/base_data_layer.hpp"
-#include "caffe/layers/data/database_loader.hpp"
+#include "caffe/layers/data/loaders.hpp"
 #include "caffe/layers/data_layer.hpp"
 #include "caffe/layers/image_data_layer.hpp"
 #include "caffe/layers/window_data_layer.hpp"
@@ -73,9 +73,8 @@ void PipelineDataLayer<Dtype>::Start(std::unique_ptr<core::BatchLoader> loader,
   if (this->output_labels_ && std::is_same_v<Dtype, float>) loader->RequireFloatLabels();
   pipeline_ = core::Pipeline::Start(this->layer_param_.name(), std::move(loader), depth,
                                     core::ModeDevice());
-  const core::PackedBatch& batch = pipeline_->expected();
-  top[0]->Reshape(batch.size, batch.shape.channels, batch.shape.height, batch.shape.width);
-  if (this->output_labels_) top[1]->Reshape(batch.label_shape());
+  const vector<vector<int>> shapes = pipeline_->expected().top_shapes();
+  for (size_t i = 0; i < top.size(); ++i) top[i]->Reshape(shapes.at(i));
   core::LogOutputSize(*top[0]);
 }
 
@@ -121,8 +120,20 @@ std::optional<SampleOrder> PipelineDataLayer<Dtype>::order() const {
 }
 
 template <typename Dtype>
+std::optional<Epoch> PipelineDataLayer<Dtype>::CountEpoch() {
+  // Windows are drawn without end.
+  if (this->layer_param_.has_window_data_param()) return std::nullopt;
+  return pipeline().CountEpoch();
+}
+
+template <typename Dtype>
+void PipelineDataLayer<Dtype>::CutBatchesAtEpochs() {
+  pipeline().CutBatchesAtEpochs();
+}
+
+template <typename Dtype>
 void PipelineDataLayer<Dtype>::Deliver(const Blobs<Dtype>& top, Caffe::Brew mode) {
-  pipeline().Deliver(core::DeviceOf(mode), *top[0], this->output_labels_ ? top[1] : nullptr);
+  pipeline().Deliver(core::DeviceOf(mode), top);
 }
 
 template <typename Dtype>
@@ -157,23 +168,32 @@ void DataLayer<Dtype>::DataLayerSetUp(const Blobs<Dtype>&, const Blobs<Dtype>& t
               top);
 }
 
-template <typename Dtype>
-void ImageDataLayer<Dtype>::DataLayerSetUp(const Blobs<Dtype>&, const Blobs<Dtype>& top) {
-  const LayerParameter& layer = this->layer_param_;
+std::unique_ptr<core::BatchLoader> core::ListLoader(
+    const LayerParameter& layer, Phase phase,
+    const std::shared_ptr<const core::Transform>& transform,
+    const std::function<std::unique_ptr<Source>(const ImageDataParameter&)>& open) {
   const ImageDataParameter& param = layer.image_data_param();
   core::WarnOfIgnored(layer, param, {"scale", "mean_file", "crop_size", "mirror"},
                       "move it to transform_param");
   core::WarnOfIgnored(layer, layer.transform_param(), {"force_color", "force_gray"},
                       "use is_color in image_data_param");
   const core::LoaderOptions reading = LoaderOptionsOf(param);
-  auto source = core::OpenImageList(param);
+  auto source = open(param);
   if (const int64_t count = source->CountUpTo(core::Source::kAll); param.rand_skip() > count) {
     throw Error("rand_skip is ", param.rand_skip(), ", but ", param.source(), " lists only ", count,
                 " images");
   }
-  const core::Sampler sampler = SamplerOf(layer, this->phase_, param.shuffle());
-  this->Start(std::make_unique<core::BatchLoader>(
-                  std::move(source), this->data_transformer_->transform(), sampler, reading),
+  return std::make_unique<core::BatchLoader>(std::move(source), transform,
+                                             SamplerOf(layer, phase, param.shuffle()), reading);
+}
+
+template <typename Dtype>
+void ImageDataLayer<Dtype>::DataLayerSetUp(const Blobs<Dtype>&, const Blobs<Dtype>& top) {
+  const LayerParameter& layer = this->layer_param_;
+  if (layer.image_data_param().label_type() == ImageDataParameter::PIXEL)
+    throw Error("label_type: PIXEL needs the type ImageMaskData");
+  this->Start(core::ListLoader(layer, this->phase_, this->data_transformer_->transform(),
+                               core::OpenImageList),
               top);
 }
 

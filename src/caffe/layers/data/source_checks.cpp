@@ -11,6 +11,7 @@
 #include "caffe/data/source/window_file.hpp"
 #include "caffe/format/file/file.hpp"
 #include "caffe/format/image/image_list.hpp"
+#include "caffe/layers/data/loaders.hpp"
 
 namespace caffe::core {
 namespace {
@@ -28,6 +29,7 @@ class SourceCheck {
         {"ImageData", &SourceCheck::ImageList},
         {"HDF5Data", &SourceCheck::Hdf5Files},
         {"WindowData", &SourceCheck::Windows}};
+    if (IsMaskDataType(type)) return &SourceCheck::Masks;
     return kMethods.contains(type) ? kMethods.at(type) : nullptr;
   }
 
@@ -106,6 +108,29 @@ class SourceCheck {
     }
     for (size_t i = 0; i < images.size() && !p.skip_corrupt() && HasTimeLeft(p.source(), i); ++i) {
       RequireReadable(p.root_folder() + images[i].path, p.source(), images[i].line);
+    }
+  }
+
+  void Masks() const {
+    if (requirements_.empty()) return;
+    const auto source = OpenMasksOf(layer_);
+    for (Record record; source->CountUpTo(record.entry + 1) > record.entry &&
+                        HasTimeLeft(source->name(), record.entry);
+         ++record.entry) {
+      Sample mask;
+      try {
+        mask = source->Read(record).mask;
+      } catch (const Error& error) {
+        if (layer_.image_data_param().skip_corrupt()) continue;
+        throw FileError(source->Describe(record), ": ", error.what());
+      }
+      std::array<bool, UINT8_MAX + 1> present{};
+      for (const uint8_t label :
+           std::span(static_cast<const uint8_t*>(mask.values), mask.shape.count()))
+        present[label] = true;
+      for (int label = 0; label <= UINT8_MAX; ++label) {
+        if (present[label]) CheckLabel(kLabelTop, label, [&] { return source->Describe(record); });
+      }
     }
   }
 

@@ -8,10 +8,8 @@ static void LowerEuclideanLoss(core::Lowering& layer) {
   const core::Shape shape = layer.BottomShape();
   const Expr difference =
       BottomElements(layer) - ElementsOf(layer, layer.Reshaped(layer.Bottom(1), shape));
-  auto [op, inputs] = core::Region::Of(
-      core::Extent::Of(shape),
-      {{difference * difference * (0.5 / items), {}, /*summed=*/true, /*narrows=*/false}});
-  layer.SetTop(0, layer.Emit(std::move(op), std::move(inputs), {}));
+  const Expr terms = difference * difference * (0.5 / items);
+  layer.SetTop(0, EmitSum(layer, terms, core::Extent::Of(shape)).operand().id);
 }
 
 REGISTER_OP_LAYER_CLASS(EuclideanLoss, LowerEuclideanLoss);

@@ -2,7 +2,6 @@
 #include "caffe/layers/infogain_loss_layer.hpp"
 #include "caffe/ops/loss/loss.hpp"
 #include "caffe/ops/movement/gather.hpp"
-#include "caffe/ops/movement/movement.hpp"
 #include "caffe/util/io.hpp"
 
 namespace caffe {
@@ -26,21 +25,6 @@ void InfogainLossLayer<Dtype>::LayerSetUp(const Blobs<Dtype>& bottom, const Blob
   OpLayer<LossLayer<Dtype>>::LayerSetUp(bottom, top);
 }
 
-core::ValueId EmitInfogainLoss(core::Lowering& layer, const core::ClassAxes& axes,
-                               core::ValueId gains) {
-  const LossParameter& p = layer.param().loss_param();
-  const core::ValueId scores = layer.Bottom(0);
-  const core::ValueId probabilities =
-      layer.Map(core::Softmax{axes}, {layer.Map(core::View{.detach = true}, {scores})});
-  const core::InfogainLoss op{
-      axes, {p.has_ignore_label(), p.ignore_label()}, ReadLossDivisor(p, axes)};
-  const core::Result scalar;
-  const auto results =
-      layer.EmitAll(op, {scores, probabilities, layer.Bottom(1), gains}, {scalar, scalar});
-  layer.SetTop(0, results[core::InfogainLoss::kLoss]);
-  return probabilities;
-}
-
 static void LowerInfogainLoss(core::Lowering& layer, const core::Constant& stored) {
   const InfogainLossParameter& own = layer.param().infogain_loss_param();
   const core::ClassAxes axes = ScoreAxes(layer, own.axis());
@@ -53,7 +37,15 @@ static void LowerInfogainLoss(core::Lowering& layer, const core::Constant& store
         "; for ", axes.classes, " classes the matrix must be ", square);
   }
   const core::ValueId gains = from_file ? layer.Emit(stored, {}, square) : layer.Bottom(2);
-  const core::ValueId probabilities = EmitInfogainLoss(layer, axes, gains);
+  const LossParameter& p = layer.param().loss_param();
+  const core::ValueId scores = layer.Bottom(0);
+  const core::ValueId probabilities = layer.Map(core::Softmax{axes}, {Detached(layer, scores)});
+  const core::InfogainLoss op{
+      axes, {p.has_ignore_label(), p.ignore_label()}, ReadLossDivisor(p, axes)};
+  const core::Result scalar;
+  const auto results =
+      layer.EmitAll(op, {scores, probabilities, layer.Bottom(1), gains}, {scalar, scalar});
+  layer.SetTop(0, results[core::InfogainLoss::kLoss]);
   if (layer.top_count() == 2) layer.SetTop(1, probabilities);
 }
 

@@ -4,7 +4,6 @@
 #include "caffe/layers/smooth_l1_loss_layer.hpp"
 #include "caffe/layers/smooth_l1_loss_ohem_layer.hpp"
 #include "caffe/ops/loss/fork_loss.hpp"
-#include "caffe/ops/movement/movement.hpp"
 #include "caffe/ops/movement/transpose.hpp"
 #include "caffe/ops/reduce.hpp"
 
@@ -28,8 +27,8 @@ static void EmitHuberLoss(core::Lowering& layer, double knee,
   if (layer.top_count() == 1) return;
 
   const core::Transpose channels_last{{axes.outer, axes.classes, axes.inner}, {0, 2, 1}};
-  const core::ValueId rows = layer.Emit(
-      channels_last, {layer.Map(core::View{.detach = true}, {costs})}, channels_last.to());
+  const core::ValueId rows =
+      layer.Emit(channels_last, {Detached(layer, costs)}, channels_last.to());
   const core::Shape top =
       x.rank() == 4 ? core::Shape{x[0], 1, x[2], x[3]} : core::Shape{axes.outer, 1, axes.inner, 1};
   layer.SetTop(

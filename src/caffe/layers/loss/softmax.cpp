@@ -1,11 +1,11 @@
-// Softmax, SoftmaxWithLoss and SoftmaxWithLossOHEM.
+// Softmax, and the losses that start with it.
 #include "caffe/ops/loss/softmax.hpp"
 #include "caffe/layers/common_lowering.hpp"
 #include "caffe/layers/softmax_layer.hpp"
 #include "caffe/layers/softmax_loss_layer.hpp"
 #include "caffe/layers/softmax_loss_ohem_layer.hpp"
 #include "caffe/ops/loss/fork_loss.hpp"
-#include "caffe/ops/movement/gather.hpp"
+#include "caffe/ops/loss/targets.hpp"
 
 namespace caffe {
 
@@ -41,36 +41,86 @@ core::LossDivisor ReadLossDivisor(const LossParameter& p, const core::ClassAxes&
   return {mode == LossParameter::VALID, static_cast<double>(fixed)};
 }
 
-/// For each label, the targets of `loss` times that label's class_weighting.
-static core::ValueId WeightedTargets(core::Lowering& layer, const core::SoftmaxLoss& loss) {
-  constexpr int64_t kMostClasses = 4096;
-  const auto& weights = layer.param().loss_param().class_weighting();
-  const int64_t classes = loss.axes.classes;
-  if (weights.size() != classes || classes > kMostClasses) {
-    throw Error("class_weighting is given ", weights.size(), " times for ", classes,
-                " classes; it needs one for each, and at most ", kMostClasses);
+ClassTargets ReadTargets(core::Lowering& layer, const core::ClassAxes& axes,
+                         const core::LabelRule& rule) {
+  const core::Shape shape = axes.shape();
+  if (layer.BottomShape(1).count() != axes.samples()) {
+    const core::ValueId given = Detached(layer, layer.Bottom(1));
+    return {ElementsOf(layer, layer.Reshaped(given, shape)), 1};
   }
-  auto targets = std::make_shared<std::vector<double>>(classes * classes);
-  for (int label = 0; label < classes; ++label) {
-    for (int c = 0; c < classes; ++c)
-      (*targets)[label * classes + c] = weights[label] * loss.Target<double>(c == label);
+  const auto results = layer.EmitAll(core::OneHot{axes, rule}, {layer.Bottom(1)},
+                                     {{shape}, {.shape = shape, .optional = true}});
+  return {ElementsOf(layer, results[core::OneHot::kHot]),
+          ElementsOf(layer, results[core::OneHot::kCounts])};
+}
+
+/// Like ScoreAxes, but bottom 1 may also hold soft labels.
+static core::ClassAxes AxesOfScoresAndTargets(const core::Lowering& layer) {
+  const int axis = layer.param().softmax_param().axis();
+  const core::Shape scores = layer.BottomShape();
+  const core::Shape given = layer.BottomShape(1);
+  const int classes = scores.Axis(axis);
+  const bool soft = given.count() == scores.count() && given.rank() > classes &&
+                    given.Slice(0, classes + 1) == scores.Slice(0, classes + 1);
+  return soft ? core::ClassAxes::Around(scores, classes) : ScoreAxes(layer, axis);
+}
+
+static Expr LogProbabilities(core::Lowering& layer, const core::ClassAxes& axes) {
+  return ElementsOf(layer, layer.Emit(core::LogSoftmax{axes}, {layer.Bottom()}, axes.shape()));
+}
+
+/// The loss of `plain`, but with soft labels, class weights or a focal term.
+static core::ValueId EmitGeneralCrossEntropy(core::Lowering& layer,
+                                             const core::SoftmaxLoss& plain) {
+  const LossParameter& p = layer.param().loss_param();
+  const int64_t classes = plain.axes.classes;
+  const core::Extent domain = core::Extent::Of(plain.axes.shape());
+  const ClassTargets given = ReadTargets(layer, plain.axes, plain.labels);
+  Expr weight = 1;
+  if (p.weight_by_label_freqs()) {
+    const auto& weights = p.class_weighting();
+    if (weights.size() != classes) {
+      throw Error("class_weighting is given ", weights.size(), " times for ", classes,
+                  " classes; it needs one for each");
+    }
+    weight = PerChannel(layer, EmitConstant(layer, {weights.begin(), weights.end()}, {classes}));
   }
-  return layer.Emit(core::Constant{targets}, {}, {classes, classes});
+  Expr target = weight * given.probability;
+  if (plain.smoothing != 0) {
+    // What is spread is each sample's whole weight, which a sum over its classes gives.
+    const Expr mass = ElementsOf(
+        layer,
+        layer.Map(core::ClassSum{plain.axes}, {EmitFormula(layer, target, plain.axes.shape())}));
+    target = (1.0 - plain.smoothing) * target + plain.Target<double>(false) * mass;
+  }
+  const Expr log_p = LogProbabilities(layer, plain.axes);
+  constexpr double kLeastRest = 1e-12;  // Keeps the gradient finite where p rounds to 1.
+  const Expr focus =
+      p.focal_gamma() == 0 ? 1 : Pow(Clamp(-Expm1(log_p), kLeastRest, 1), p.focal_gamma());
+  const Expr sum = EmitSum(layer, Select(Equal(target, 0), 0, -target * focus * log_p), domain);
+  const Expr divisor =
+      plain.divisor.by_counted ? EmitSum(layer, given.probability, domain) : plain.divisor.fixed;
+  return EmitFormula(layer, sum / Select(divisor > 1, divisor, 1), {});
 }
 
 static void LowerSoftmaxWithLoss(core::Lowering& layer) {
   const LossParameter& p = layer.param().loss_param();
-  const core::ClassAxes axes = ScoreAxes(layer, layer.param().softmax_param().axis());
+  const core::ClassAxes axes = layer.top_count() < 3
+                                   ? AxesOfScoresAndTargets(layer)
+                                   : ScoreAxes(layer, layer.param().softmax_param().axis());
   if (!(p.label_smoothing() >= 0 && p.label_smoothing() <= 1)) {
     throw Error("label_smoothing is ", p.label_smoothing(), "; it must be from 0 to 1");
   }
+  if (p.focal_gamma() < 0) throw Error("focal_gamma is ", p.focal_gamma(), "; use 0 or more");
   const core::SoftmaxLoss op{axes,
                              {p.has_ignore_label(), p.ignore_label()},
                              ReadLossDivisor(p, axes),
                              p.label_smoothing()};
   core::ValueId probabilities = core::kAbsent;
-  if (p.weight_by_label_freqs()) {
-    probabilities = EmitInfogainLoss(layer, axes, WeightedTargets(layer, op));
+  if (p.weight_by_label_freqs() || p.focal_gamma() != 0 ||
+      layer.BottomShape(1).count() != axes.samples()) {
+    layer.SetTop(0, EmitGeneralCrossEntropy(layer, op));
+    probabilities = layer.Map(core::Softmax{axes}, {Detached(layer, layer.Bottom())});
   } else {
     const core::Result scalar;
     const auto results =
@@ -85,6 +135,24 @@ static void LowerSoftmaxWithLoss(core::Lowering& layer) {
                              layer.BottomShape(1)));
 }
 
+/// 1 less the mean over the classes of their soft Dice coefficients in the whole batch.
+static void LowerDiceLoss(core::Lowering& layer) {
+  const LossParameter& p = layer.param().loss_param();
+  const double smoothing = p.dice_smoothing();
+  if (smoothing <= 0) throw Error("dice_smoothing is ", smoothing, "; it must be positive");
+  const core::ClassAxes axes = AxesOfScoresAndTargets(layer);
+  const core::Extent domain = core::Extent::Of(axes.shape());
+  const auto each = core::Extent::PerChannel(axes.classes);
+  const ClassTargets given = ReadTargets(layer, axes, {p.has_ignore_label(), p.ignore_label()});
+  const Expr found = Exp(LogProbabilities(layer, axes));
+  const Expr shared = EmitSum(layer, found * given.probability, domain, each);
+  const Expr both = EmitSum(layer, found * given.counts + given.probability, domain, each);
+  const Expr lack = 1 - (2 * shared + smoothing) / (both + smoothing);
+  layer.SetTop(0, EmitSum(layer, lack / static_cast<double>(axes.classes), each).operand().id);
+}
+
+REGISTER_LAYER_TYPE(DiceLoss, LowerDiceLoss, {.bottoms = 2, .tops = 1, .differentiable = 1},
+                    /*is_loss=*/true);
 REGISTER_OP_LAYER_CLASS(Softmax, LowerSoftmax);
 REGISTER_OP_LAYER_CLASS(SoftmaxWithLoss, LowerSoftmaxWithLoss);
 REGISTER_OP_LAYER_CLASS(SoftmaxWithLossOHEM, LowerSoftmaxWithLoss);

@@ -11,7 +11,12 @@ using core::Shape;
 using core::ValueId;
 
 void LowerNormalize(core::Lowering& layer, bool has_scale) {
-  const NormalizeParameter& p = layer.param().norm_param();
+  NormalizeParameter p = layer.param().norm_param();
+  if (layer.param().has_normalize_param()) {
+    const string& type = layer.param().normalize_param().normalize_type();
+    if (type != "L2") throw Error("normalize_type is \"", type, "\"; only \"L2\" is supported");
+    p.set_across_spatial(false);
+  }
   RequireChannelAxis(layer);
   if (!(p.eps() >= 0)) throw Error("eps is ", p.eps(), "; use 0 or more");
   const Shape x = layer.BottomShape();
@@ -30,6 +35,15 @@ void LowerNormalize(core::Lowering& layer, bool has_scale) {
 }
 
 }  // namespace
+
+ValueId WithUnitRows(core::Lowering& layer, ValueId matrix, bool transposed) {
+  const Shape shape = layer.shape(matrix);
+  const auto axes = core::ClassAxes::Around(shape, transposed ? 0 : 1);
+  return layer
+      .EmitAll(core::UnitLength{axes, NormalizeParameter().eps()}, {matrix},
+               {{shape}, {.shape = {axes.samples()}}})
+      .front();
+}
 
 template <typename Dtype>
 void NormalizeLayer<Dtype>::Lower(core::Lowering& layer) const {

@@ -36,13 +36,10 @@ std::vector<core::PoolAxis> ReadNdWindows(const PoolingParameter& p, const core:
 }
 
 // Maxima and means are separable: the last two axes are pooled as an image, then each other one.
-static void LowerNdPooling(core::Lowering& layer) {
-  const PoolingParameter& p = layer.param().pooling_param();
+static void EmitNdPooling(core::Lowering& layer, PoolingParameter::PoolMethod method,
+                          const std::vector<core::PoolAxis>& windows, bool round_up) {
+  if (method == PoolingParameter::STOCHASTIC) throw Error("pool is STOCHASTIC; use MAX or AVE");
   core::Shape shape = layer.BottomShape();
-  if (shape.rank() < 3)
-    throw Error(layer.DescribeBottom(), "; it needs a batch, channels and a spatial axis");
-  if (p.pool() == PoolingParameter::STOCHASTIC) throw Error("pool is STOCHASTIC; use MAX or AVE");
-  const std::vector<core::PoolAxis> windows = ReadNdWindows(p, shape);
   const int last = shape.rank() - 1;
   core::ValueId y = layer.Bottom();
   for (int axis = std::max(last - 1, 2); axis >= 2; --axis) {
@@ -50,14 +47,33 @@ static void LowerNdPooling(core::Lowering& layer) {
     const core::PoolGeometry geometry{windows[axis - 2],
                                       with_last ? windows.back() : core::PoolAxis{1, 1, 0}};
     const core::Shape image = shape.Slice(0, axis + 1).Join({shape.count(axis + 1)});
-    const core::Shape pooled = geometry.OutputShape(image, /*round_up=*/false);
-    y = Pool(layer, layer.Reshaped(y, image), p.pool(), geometry, pooled);
+    const core::Shape pooled = geometry.OutputShape(image, round_up);
+    y = Pool(layer, layer.Reshaped(y, image), method, geometry, pooled);
     shape[axis] = pooled[axis];
     if (with_last) shape[last] = pooled[last];
   }
   layer.SetTop(0, layer.Reshaped(y, shape));
 }
 
+static void LowerNdPooling(core::Lowering& layer) {
+  const PoolingParameter& p = layer.param().pooling_param();
+  if (layer.BottomShape().rank() < 3)
+    throw Error(layer.DescribeBottom(), "; it needs a batch, channels and a spatial axis");
+  EmitNdPooling(layer, p.pool(), ReadNdWindows(p, layer.BottomShape()), /*round_up=*/false);
+}
+
+static void LowerPooling3D(core::Lowering& layer) {
+  const Pooling3DParameter& p = layer.param().pooling3d_param();
+  RequireVideoBottom(layer);
+  const core::Shape x = layer.BottomShape();
+  EmitNdPooling(layer, p.pool(),
+                {CheckedPoolAxis(p.kernel_depth(), p.temporal_stride(), p.temporal_pad(), x[2]),
+                 CheckedPoolAxis(p.kernel_size(), p.stride(), p.pad(), x[3]),
+                 CheckedPoolAxis(p.kernel_size(), p.stride(), p.pad(), x[4])},
+                /*round_up=*/true);
+}
+
 REGISTER_OP_LAYER_CLASS(NdPooling, LowerNdPooling);
+REGISTER_LAYER_TYPE(Pooling3D, LowerPooling3D, {.bottoms = 1, .tops = 1});
 
 }  // namespace caffe

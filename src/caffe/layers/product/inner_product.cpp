@@ -17,8 +17,9 @@ void LowerInnerProduct(core::Lowering& layer) {
   const int64_t outputs = RequireOutputs(p.num_output());
 
   const Shape matrix = p.transpose() ? Shape{inputs, outputs} : Shape{outputs, inputs};
-  const ValueId weights =
-      RoundedIfQuantized(layer, layer.Param(0, matrix, p.weight_filler()), p.transpose());
+  ValueId weights = layer.Param(0, matrix, p.weight_filler());
+  if (p.normalize()) weights = WithUnitRows(layer, weights, p.transpose());
+  weights = RoundedIfQuantized(layer, weights, p.transpose());
   const ValueId bias = p.bias_term() ? layer.Param(1, {outputs}, p.bias_filler()) : core::kAbsent;
   const ValueId x = layer.Reshaped(layer.Bottom(), {rows, inputs});
   const ValueId y =

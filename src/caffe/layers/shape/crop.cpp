@@ -44,5 +44,7 @@ static void LowerCrop(core::Lowering& layer) {
 }
 
 REGISTER_OP_LAYER_CLASS(Crop, LowerCrop);
+// Its net works out its offsets (net/auto_crop.hpp).
+REGISTER_LAYER_TYPE(AutoCrop, LowerCrop, {.bottoms = 2, .tops = 1});
 
 }  // namespace caffe

@@ -13,6 +13,7 @@ struct ClassAxes {
   static ClassAxes Around(const Shape& scores, int axis) {
     return {scores.count(0, axis), scores[axis], scores.count(axis + 1)};
   }
+  Shape shape() const { return inner == 1 ? Shape{outer, classes} : Shape{outer, classes, inner}; }
   CAFFE_HOST_DEVICE int64_t samples() const { return outer * inner; }
   /// Where the score of class 0 is for a sample. Those of further classes are `inner` apart.
   CAFFE_HOST_DEVICE int64_t First(int64_t sample) const {

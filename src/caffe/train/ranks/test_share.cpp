@@ -4,6 +4,7 @@
 
 #include "caffe/layer_state.hpp"
 #include "caffe/layers/annotated_data_layer.hpp"
+#include "caffe/layers/data/loaders.hpp"
 #include "caffe/layers/data_layer.hpp"
 #include "caffe/layers/image_data_layer.hpp"
 #include "caffe/net/lowering.hpp"
@@ -20,7 +21,7 @@ bool ReadsByPosition(const Layer<Dtype>& layer) {
   // A subclass may do more with each batch.
   return typeid(layer) == typeid(DataLayer<Dtype>) ||
          typeid(layer) == typeid(AnnotatedDataLayer<Dtype>) ||
-         typeid(layer) == typeid(ImageDataLayer<Dtype>) ||
+         typeid(layer) == typeid(ImageDataLayer<Dtype>) || IsMaskDataType(param.type()) ||
          layer.layer_param().type() == "HDF5Data";  // A build may lack the class.
 }
 
@@ -49,7 +50,7 @@ std::vector<BlobBase*> UntrainedParameters(const Net<Dtype>& net, const Net<Dtyp
 
 template <typename Dtype>
 TestShare::TestShare(Replica* replica, const Net<Dtype>& net, const Net<Dtype>& trained,
-                     int batches)
+                     int batches, int batch_size)
     : batches_(batches), end_(batches), rounds_(batches) {
   if (replica == nullptr || replica->ranks().size() == 1) return;
   Communicator& ranks = replica->ranks();
@@ -64,7 +65,7 @@ TestShare::TestShare(Replica* replica, const Net<Dtype>& net, const Net<Dtype>& 
   for (size_t i = 0; i < net.layers().size(); ++i) {
     if (!ReadsByPosition(*net.layers()[i])) continue;
     auto& layer = dynamic_cast<SeekableData&>(*net.layers()[i]);
-    readers_.push_back({&layer, net.top_vecs()[i][0]->shape(0)});
+    readers_.push_back({&layer, batch_size > 0 ? batch_size : net.top_vecs()[i][0]->shape(0)});
     starts.push_back(layer.position());
   }
   // A script may have run rank 0's net by itself.
@@ -85,8 +86,8 @@ TestShare::TestShare(Replica* replica, const Net<Dtype>& net, const Net<Dtype>& 
   SeekBatch(first_);
 }
 
-template TestShare::TestShare(Replica*, const Net<float>&, const Net<float>&, int);
-template TestShare::TestShare(Replica*, const Net<double>&, const Net<double>&, int);
+template TestShare::TestShare(Replica*, const Net<float>&, const Net<float>&, int, int);
+template TestShare::TestShare(Replica*, const Net<double>&, const Net<double>&, int, int);
 
 void TestShare::SeekBatch(int batch) {
   for (const Reader& reader : readers_) {

@@ -11,9 +11,11 @@ namespace caffe::core {
 /// have run alone, with its weights. If the net cannot be shared out, rank 0 does run them all.
 class TestShare {
  public:
-  /// `replica` may be null. `trained` is the net that the ranks keep alike.
+  /// `replica` may be null. `trained` is the net that the ranks keep alike. `batch_size` is 0
+  /// unless the tops may hold a shorter batch.
   template <typename Dtype>
-  TestShare(Replica* replica, const Net<Dtype>& net, const Net<Dtype>& trained, int batches);
+  TestShare(Replica* replica, const Net<Dtype>& net, const Net<Dtype>& trained, int batches,
+            int batch_size);
 
   /// This rank runs batches [first, end).
   int first() const { return first_; }

@@ -4,6 +4,7 @@
 #include "caffe/base/text.hpp"
 #include "caffe/compiler/runtime/storage.hpp"
 #include "caffe/detection/layers/box_blobs.hpp"
+#include "caffe/ops/loss/targets.hpp"
 
 namespace caffe::core {
 
@@ -25,6 +26,7 @@ std::vector<NetOutput> PrepareScores(Executor& net, std::vector<NetOutput> outpu
         (solver.eval_type() == "detection" && shape.size() == 4 && shape[3] == kMatchColumns)) {
       output.detections = ParseApVersion(solver.ap_version());
     }
+    output.class_counts = layer.param().type() == "MeanIoU";
     const LayerTraits traits = TraitsOf(layer);
     for (const auto& [top, by_class] : traits.shares) {
       if (top != output.blob || !traits.labels) continue;
@@ -34,6 +36,19 @@ std::vector<NetOutput> PrepareScores(Executor& net, std::vector<NetOutput> outpu
     }
   }
   return outputs;
+}
+
+/// Over the classes that occur, in the labels or in the predictions.
+static double MeanIou(const std::vector<double>& counts) {
+  const size_t classes = counts.size() / ClassCounts::kRows;
+  double sum = 0, present = 0;
+  for (size_t c = 0; c < classes; ++c) {
+    const double either = counts[ClassCounts::kEither * classes + c];
+    if (either == 0) continue;
+    sum += counts[ClassCounts::kHits * classes + c] / either;
+    ++present;
+  }
+  return sum / std::max(present, 1.0);
 }
 
 /// Makes room for `count` sums, keeping those that there are. New ones are 0.
@@ -58,7 +73,7 @@ MeanScores::MeanScores(Device device, std::vector<NetOutput> outputs, std::vecto
   }
 }
 
-void MeanScores::Add() {
+void MeanScores::Add(double share) {
   for (size_t i = 0; i < outputs_.size(); ++i) {
     const BlobBase& blob = *outputs_[i].blob;
     if (const auto detector = detectors_.find(i); detector != detectors_.end()) {
@@ -72,15 +87,17 @@ void MeanScores::Add() {
                   labels->blob->data_storage().Read(device_), labels->blob->count(), labels->rule,
                   sums, GrowSums(device_, label_counts_[i], blob.count()));
     } else {
-      TallyEach(device_, data.dtype(), data.Read(device_), blob.count(), sums);
+      TallyEach(device_, data.dtype(), data.Read(device_), blob.count(), sums,
+                outputs_[i].class_counts ? 1 : share);
     }
   }
   for (const BlobBase* loss : losses_) {
     Storage& data = loss->data_storage();
+    double* sum = GrowSums(device_, loss_sum_, 1);
     TallyDot(device_, data.dtype(), data.Read(device_), loss->diff_storage().Read(device_),
-             loss->count(), GrowSums(device_, loss_sum_, 1), /*accumulate=*/true);
+             loss->count(), sum, /*accumulate=*/true, nullptr, {}, share);
   }
-  ++passes_;
+  passes_ += share;
 }
 
 void MeanScores::Merge(Communicator& ranks) {
@@ -100,7 +117,7 @@ void MeanScores::Merge(Communicator& ranks) {
   }
   sizes.back() = passes_;
   ranks.SumOnHost(sizes);
-  passes_ = static_cast<int>(sizes.back());
+  passes_ = sizes.back();
   for (size_t i = 0; i < all.size(); ++i) {
     size_t count = 0;
     for (int rank = 0; rank < ranks.size(); ++rank) {
@@ -126,6 +143,7 @@ std::vector<double> MeanScores::ScoreOf(size_t output) const {
   const auto found = detectors_.find(output);
   if (found == detectors_.end()) {
     std::vector<double> means = ToHost(output_sums_.at(output));
+    if (outputs_[output].class_counts) return {MeanIou(means)};
     const std::vector<double> counts = ToHost(label_counts_[output]);
     for (size_t i = 0; i < means.size(); ++i) {
       means[i] /= counts.empty() ? passes_ : std::max(counts[i], 1.0);

@@ -24,6 +24,8 @@ struct NetOutput {
   /// Set if it is a share of these labels, as an accuracy is; `by_class` if of each class's.
   std::optional<LayerTraits::Labels> labels;
   bool by_class = false;
+  /// Whether it holds MeanIoU's counts, whose score is their mean intersection over union.
+  bool class_counts = false;
 };
 
 template <typename Dtype>
@@ -61,8 +63,9 @@ class MeanScores {
  public:
   MeanScores(Device device, std::vector<NetOutput> outputs, std::vector<BlobBase*> losses);
 
-  /// Call it after each pass. An element that some passes lack counts as 0 in those.
-  void Add();
+  /// Call it after each pass. An element that some passes lack counts as 0 in those. `share`
+  /// is how much of a whole batch the pass had.
+  void Add(double share = 1);
   /// Adds the passes of all other ranks, each of which must call it too.
   void Merge(Communicator& ranks);
 
@@ -95,7 +98,7 @@ class MeanScores {
   /// By the index of their output.
   std::map<size_t, Detector> detectors_;
   Buffer loss_sum_;
-  int passes_ = 0;
+  double passes_ = 0;
 };
 
 }  // namespace caffe::core

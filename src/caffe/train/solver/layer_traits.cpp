@@ -2,6 +2,7 @@
 
 #include "caffe/net/lowering.hpp"
 #include "caffe/ops/loss/loss.hpp"
+#include "caffe/ops/loss/targets.hpp"
 #include "caffe/ops/movement/movement.hpp"
 
 namespace caffe::core {
@@ -34,6 +35,8 @@ class TraitsLowering : public Lowering {
       ReadLabels<SoftmaxLoss>(node, SoftmaxLoss::kLabels);
       ReadLabels<InfogainLoss>(node, InfogainLoss::kLabels);
       ReadLabels<Accuracy>(node, Accuracy::kLabels);
+      ReadLabels<OneHot>(node, 0);
+      ReadLabels<ClassCounts>(node, 1);
       ReadLabels<HingeLoss>(node, 1);
       ReadLabels<LogLoss>(node, 1);
       for (int top = 0; top < top_count() && node.Is<Accuracy>() && traits_.labels; ++top) {

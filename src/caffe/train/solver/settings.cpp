@@ -69,15 +69,18 @@ static void CheckForkSettings(const SolverParameter& solver) {
 }
 
 void CheckSettings(const SolverParameter& solver) {
-  for (const auto& [field, value, least] : {std::tuple("iter_size", solver.iter_size(), 1),
-                                            {"average_loss", solver.average_loss(), 1},
-                                            {"warmup_iter", solver.warmup_iter(), 0},
-                                            {"rampup_interval", solver.rampup_interval(), 0},
-                                            {"max_iter", solver.max_iter(), 0},
-                                            {"display", solver.display(), 0},
-                                            {"snapshot", solver.snapshot(), 0},
-                                            {"snapshot_keep", solver.snapshot_keep(), 0},
-                                            {"test_interval", solver.test_interval(), 0}}) {
+  for (const auto& [field, value, least] :
+       {std::tuple("iter_size", solver.iter_size(), 1),
+        {"average_loss", solver.average_loss(), 1},
+        {"warmup_iter", solver.warmup_iter(), 0},
+        {"rampup_interval", solver.rampup_interval(), 0},
+        {"max_iter", solver.max_iter(), 0},
+        {"display", solver.display(), 0},
+        {"snapshot", solver.snapshot(), 0},
+        {"snapshot_keep", solver.snapshot_keep(), 0},
+        {"early_stop_patience", solver.early_stop_patience(), 0},
+        {"plateau_patience", solver.plateau_patience(), 1},
+        {"test_interval", solver.test_interval(), 0}}) {
     if (value < least) RefuseSetting(field, " is ", value, "; it must be at least ", least);
   }
   for (const auto& [field, value] : {std::pair("base_lr", solver.base_lr()),
@@ -108,6 +111,10 @@ void CheckSettings(const SolverParameter& solver) {
     RequireChoice("snapshot_best_goal", solver.snapshot_best_goal(), {"max", "min"});
     if (!solver.has_snapshot_best()) RefuseSetting("snapshot_best_goal", " needs snapshot_best");
   }
+  if (solver.early_stop_patience() > 0 && !solver.has_snapshot_best())
+    RefuseSetting("early_stop_patience", " needs snapshot_best, the score that it watches");
+  const float decay = solver.ema_decay();
+  RequireSetting(decay >= 0 && decay < 1, "ema_decay", decay, "in [0, 1)");
   try {
     if (solver.has_precision()) ParsePrecision(solver.precision());
   } catch (const Error& error) {
@@ -122,8 +129,9 @@ void CheckSettings(const SolverParameter& solver) {
 }
 
 void CheckSchedule(const SolverParameter& solver) {
-  static const std::vector<std::string> kPolicies = {
-      "fixed", "step", "exp", "inv", "multistep", "poly", "sigmoid", "cosine", "multifixed"};
+  static const std::vector<std::string> kPolicies = {"fixed",     "step",      "exp",     "inv",
+                                                     "multistep", "poly",      "sigmoid", "cosine",
+                                                     "plateau",   "multifixed"};
   const std::string& policy = solver.lr_policy();
   if (std::ranges::count(kPolicies, policy) == 0) {
     RefuseSetting("lr_policy", " is ", solver.has_lr_policy() ? '"' + policy + '"' : "missing",
@@ -142,6 +150,10 @@ void CheckSchedule(const SolverParameter& solver) {
   }
   if (policy == "step" || policy == "multistep" || policy == "exp" || policy == "inv") {
     require(solver.gamma() >= 0, "gamma", solver.gamma(), "0 or more");
+  }
+  if (policy == "plateau") {
+    require(solver.gamma() > 0 && solver.gamma() < 1, "gamma", solver.gamma(), "between 0 and 1");
+    require(solver.has_snapshot_best(), "snapshot_best", "missing", "the score that it watches");
   }
   if (policy == "multifixed") {
     if (solver.stagelr_size() == 0 || solver.stagelr_size() != solver.stageiter_size()) {

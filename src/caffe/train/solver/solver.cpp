@@ -5,6 +5,7 @@
 #include "caffe/base/scope_guards.hpp"
 #include "caffe/format/proto/text_format.hpp"
 #include "caffe/train/report/solver_log.hpp"
+#include "caffe/train/solver/epochs.hpp"
 #include "caffe/train/solver/setting_error.hpp"
 #include "caffe/train/solver/settings.hpp"
 #include "caffe/train/solver/solver_nets.hpp"
@@ -44,7 +45,8 @@ Solver<Dtype>::~Solver() = default;
 
 template <typename Dtype>
 void Solver<Dtype>::Init(const SolverParameter& param) {
-  core::CheckSettings(param);
+  constexpr int kPlausibleEpoch = 1000;  // Until the net can tell.
+  core::CheckSettings(core::InIterations(param, kPlausibleEpoch));
   if (Caffe::root_solver()) {
     core::log_system_facts(param.has_precision() ? ParsePrecision(param.precision())
                                                  : Caffe::precision());
@@ -56,6 +58,9 @@ void Solver<Dtype>::Init(const SolverParameter& param) {
     Caffe::set_random_seed(static_cast<unsigned>(param_.random_seed() + Caffe::solver_rank()));
   }
   InitTrainNet();
+  param_ = core::InIterations(
+      param, core::CountsEpochs(param) ? core::IterationsPerEpoch(param, *net_) : 0);
+  core::CheckSettings(param_);
   InitTestNets();
   iter_ = current_step_ = 0;
   Parts& parts = *parts_;
@@ -183,7 +188,7 @@ template <typename Dtype>
 Dtype Solver<Dtype>::learning_rate() const {
   if (const auto fixed = parts_->rates.fixed_rate) return static_cast<Dtype>(*fixed);
   core::InSolverFile(solver_file(), [&] { core::CheckSchedule(param_); });
-  return static_cast<Dtype>(core::RateAt(param_, iter_));
+  return static_cast<Dtype>(core::RateAt(param_, iter_, parts_->tester->plateaus()));
 }
 
 template <typename Dtype>

@@ -3,6 +3,7 @@
 #include <functional>
 #include <span>
 
+#include "caffe/data_position.hpp"
 #include "caffe/solver.hpp"
 #include "caffe/train/report/scores.hpp"
 
@@ -29,6 +30,9 @@ class Tester {
   /// Returns whether the test has given `snapshot_best` its best value so far.
   bool Run(int net_id, const Options& options);
   bool keeps_best() const { return best_net_ >= 0; }
+  /// How often the policy `plateau` has lowered the rate.
+  int plateaus() const { return best_.plateaus(); }
+  bool out_of_patience() const;
 
   void SaveTo(RunState& run) const { run.MergeFrom(best_); }
   /// Keeps a best score that this solver already has.
@@ -37,15 +41,21 @@ class Tester {
  private:
   const std::vector<NetOutput>& ScoredOutputs(int net_id);
   void FindBestOutput();
+  /// With `test_whole_set`, takes the net's data layers to their start.
+  std::optional<Epoch> RewindWholeSet(int net_id);
   bool RecordIfBest(const MeanScores& scores);
+  /// Counts the test towards a plateau, or towards stopping early.
+  void Judge(bool best);
 
   const Solver<Dtype>& solver_;
   /// By net, since a program may build the test nets again.
   std::map<shared_ptr<Net<Dtype>>, std::vector<NetOutput>> outputs_;
+  /// With `test_whole_set`, the data of each net that has been tested.
+  std::map<shared_ptr<Net<Dtype>>, Epoch> whole_sets_;
   /// The test net that `snapshot_best` is about, or -1.
   int best_net_ = -1;
   bool least_is_best_ = false;
-  /// Only the fields that begin with `best_` are set.
+  /// Only the fields about the best score, and about the tests since then, are set.
   RunState best_;
 };
 

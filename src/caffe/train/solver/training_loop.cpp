@@ -5,6 +5,7 @@
 #include "caffe/net/executor.hpp"
 #include "caffe/train/ranks/replica.hpp"
 #include "caffe/train/report/solver_log.hpp"
+#include "caffe/train/solver/setting_error.hpp"
 #include "caffe/train/update/schedule.hpp"
 
 namespace caffe::core {
@@ -106,6 +107,11 @@ void TrainingLoop<Dtype>::BeginSteps(int iterations) {
   if (ModeDevice() == Device::kGpu) {  // Before anything is put on a GPU that is not the net's.
     for (const auto* blob : net().learnable_params()) blob->data_storage().RequireCurrentGpu();
   }
+  if (param_.ema_decay() > 0 && !average_) {
+    if (solver_.WeightAverages().size() != net().learnable_params().size())
+      RefuseSetting("ema_decay", " needs a solver that is derived from SGDSolver");
+    average_.emplace(net(), solver_.WeightAverages());
+  }
   const int start = solver_.iter_;
   end_iter_ = start + iterations;
   if (iterations > 0) solver_.learning_rate();  // Checks the schedule before the first test.
@@ -160,6 +166,7 @@ void TrainingLoop<Dtype>::Train(int iterations) {
     net().set_debug_info(debug);
     lean_ = MayBeLean(net(), /*observed=*/iter + 1 == end) && !debug;
     Iterate(display);
+    if (average_) average_->Update(param_.ema_decay(), iter);
     ++iter;
     ReportStep();
     snapshots_.Poll();
@@ -397,6 +404,11 @@ void TrainingLoop<Dtype>::TestAll() {
   for (int id = 0; id < std::ssize(solver_.test_nets_) && !solver_.requested_early_exit_; ++id) {
     Test(id);
   }
+  if (tester_.out_of_patience() && !solver_.requested_early_exit_ && solver_.iter_ < end_iter_) {
+    SolverLog("The last ", param_.early_stop_patience(), " tests have not bettered the best ",
+              param_.snapshot_best(), ", so training stops.");
+    ApplyRequests({.stop = true});
+  }
 }
 
 template <typename Dtype>
@@ -415,14 +427,32 @@ void TrainingLoop<Dtype>::Test(int net_id) {
   const shared_ptr<Net<Dtype>>& test_net = solver_.test_nets_.at(net_id);
   test_net->ShareTrainedLayersWith(&net());
   bool best = false;
-  statistics_.Run(test_net, net(), [&] {
+  const auto run = [&] {
     best = tester_.Run(net_id, {.key = DeriveKey(DeriveKey(~seed_, net_id), solver_.iter_),
                                 .lean = MayBeLean(*test_net, last_tests_) && !param_.debug_info(),
                                 .replica = replica_,
                                 .watchers = watchers_,
                                 .interrupt = interrupt});
-  });
+  };
+  WithAverages([&] { statistics_.Run(test_net, net(), run); });
   if (best) SaveInRun();  // Even if this iteration has been saved, since its state is to say so.
+}
+
+template <typename Dtype>
+void TrainingLoop<Dtype>::WithAverages(const std::function<void()>& work) {
+  if (param_.ema_decay() == 0 || solver_.iter_ == 0 || averages_in_net_) return work();
+  const WeightAverage average(net(), solver_.WeightAverages());
+  average.Exchange();
+  averages_in_net_ = true;
+  std::exception_ptr failure;
+  try {
+    work();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  averages_in_net_ = false;
+  average.Exchange();
+  if (failure) std::rethrow_exception(failure);
 }
 
 template <typename Dtype>
@@ -448,14 +478,16 @@ template <typename Dtype>
 void TrainingLoop<Dtype>::Save(bool together, bool on_gpu) {
   const bool writes = !together || Caffe::root_solver();
   statistics_.Undo();
-  if (writes) snapshots_.Capture(on_gpu);
-  // This waits for the last iteration but not for the copies, which keep the GPU busy meanwhile.
-  CollectLosses(/*wait=*/true);
-  net().executor().CheckLabels(/*wait=*/false);
-  // A rank that saves by itself must still take part when all save this iteration.
-  if (together || replica_ == nullptr) saved_iter_ = solver_.iter_;
-  if (together && replica_ != nullptr) snapshots_.GatherRanks(replica_->ranks());
-  if (writes) snapshots_.Write();
+  WithAverages([&] {
+    if (writes) snapshots_.Capture(on_gpu);
+    // This waits for the last iteration but not for the copies, which keep the GPU busy meanwhile.
+    CollectLosses(/*wait=*/true);
+    net().executor().CheckLabels(/*wait=*/false);
+    // A rank that saves by itself must still take part when all save this iteration.
+    if (together || replica_ == nullptr) saved_iter_ = solver_.iter_;
+    if (together && replica_ != nullptr) snapshots_.GatherRanks(replica_->ranks());
+    if (writes) snapshots_.Write();
+  });
 }
 
 template <typename Dtype>

@@ -11,6 +11,7 @@
 #include "caffe/train/solver/statistics_guard.hpp"
 #include "caffe/train/solver/tester.hpp"
 #include "caffe/train/update/loss_scaler.hpp"
+#include "caffe/train/update/weight_average.hpp"
 
 namespace caffe::core {
 
@@ -84,6 +85,9 @@ class TrainingLoop {
   /// The same, but only as far as the last loss.
   void WaitForLosses();
 
+  /// Calls `work` while the net has the averages of its weights, if the solver keeps any.
+  void WithAverages(const std::function<void()>& work);
+
   /// What this rank has been asked to do.
   ControlRequests PollRequests();
   void ApplyRequests(const ControlRequests& requests);
@@ -106,6 +110,9 @@ class TrainingLoop {
   /// The writer of `tensorboard_dir`, from the first Step on.
   std::unique_ptr<Watcher> events_;
   StatisticsGuard<Dtype> statistics_;
+  /// With `ema_decay`, from the first Step on.
+  std::optional<WeightAverage> average_;
+  bool averages_in_net_ = false;
 
   // The rest is about the running Step or Solve.
 

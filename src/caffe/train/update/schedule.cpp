@@ -50,7 +50,7 @@ std::optional<int> StepAt(const SolverParameter& solver, int iteration) {
   return step;
 }
 
-double RateAt(const SolverParameter& solver, int iteration) {
+double RateAt(const SolverParameter& solver, int iteration, int plateaus) {
   const std::string& policy = solver.lr_policy();
   const double gamma = solver.gamma();
   const double power = solver.power();
@@ -58,6 +58,8 @@ double RateAt(const SolverParameter& solver, int iteration) {
   double factor = 1;
   if (const std::optional<int> step = StepAt(solver, iteration)) {
     factor = std::pow(gamma, *step);
+  } else if (policy == "plateau") {
+    factor = std::pow(gamma, plateaus);
   } else if (policy == "exp") {
     factor = std::pow(gamma, time);
   } else if (policy == "inv") {

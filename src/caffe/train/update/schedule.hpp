@@ -15,8 +15,9 @@ UpdateRule RuleOf(const SolverParameter& solver, UpdateRule of_type);
 /// How many times `step` or `multistep` has lowered the rate, up to and including this iteration.
 /// The other policies have no steps.
 std::optional<int> StepAt(const SolverParameter& solver, int iteration);
-/// The settings must have passed CheckSchedule.
-double RateAt(const SolverParameter& solver, int iteration);
+/// The settings must have passed CheckSchedule. Only the policy `plateau` depends on more than
+/// them: on how often the tests have reached one.
+double RateAt(const SolverParameter& solver, int iteration, int plateaus = 0);
 UpdateSettings SettingsAt(const SolverParameter& solver, UpdateRule rule, int iteration,
                           double rate);
 

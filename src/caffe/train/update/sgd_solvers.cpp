@@ -11,6 +11,7 @@
 #include "caffe/train/solver/settings.hpp"
 #include "caffe/train/update/schedule.hpp"
 #include "caffe/train/update/updater.hpp"
+#include "caffe/train/update/weight_average.hpp"
 
 namespace caffe {
 
@@ -54,9 +55,15 @@ void SGDSolver<Dtype>::PreSolve() {
       }
     }
   };
-  fill(history_, HistoryCount(rule_));
+  fill(history_, HistoryCount(rule_) + (this->param_.ema_decay() > 0 ? 1 : 0));
   fill(update_, 1);
   fill(temp_, 1);
+}
+
+template <typename Dtype>
+std::span<const shared_ptr<Blob<Dtype>>> SGDSolver<Dtype>::WeightAverages() const {
+  if (this->param_.ema_decay() == 0) return {};
+  return std::span(history_).subspan(HistoryCount(rule_) * update_.size(), update_.size());
 }
 
 template <typename Dtype>
@@ -215,7 +222,8 @@ void SGDSolver<Dtype>::ReadState(const string& file, bool hdf5) {
   const auto [state, history] = core::ReadState<Dtype>(file, hdf5);
   if (history.size() != history_.size()) {
     throw FileError(file, " holds ", history.size(), " blobs of history, but this ", type(),
-                    " solver has ", history_.size(), "; it is of another net or type of solver");
+                    " solver has ", history_.size(),
+                    "; it is of another net or type of solver, or only one has an ema_decay");
   }
   for (size_t i = 0; i < history.size(); ++i) {
     if (SameButForLeadingOnes(history[i]->shape(), history_[i]->shape())) continue;
@@ -228,6 +236,8 @@ void SGDSolver<Dtype>::ReadState(const string& file, bool hdf5) {
   for (size_t i = 0; i < history.size(); ++i) {
     std::ranges::copy(history[i]->host_data(), history_[i]->mutable_host_data().begin());
   }
+  // The weights' file has the averages, and the state the weights that training goes on from.
+  if (state.iter() > 0) core::WeightAverage(*this->net_, WeightAverages()).Exchange();
   this->RestoreProgress(state);
 }
 

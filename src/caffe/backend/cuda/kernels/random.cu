@@ -7,9 +7,7 @@
 namespace caffe::core::cuda {
 namespace {
 
-constexpr unsigned kGroupsOfThread = 4;
-
-template <typename T>
+template <typename T, unsigned kGroupsOfThread>
 __global__ void FillDenseKernel(DependentLaunch dependency, Fill fill, const uint64_t* key, T* y,
                                 unsigned count) {
   dependency.Wait();
@@ -53,8 +51,12 @@ void RunFill(const Fill& fill, const TensorDesc& desc, const Launch& launch) {
   const auto* key = launch.inputs.empty() ? nullptr : launch.in<uint64_t>(0);
   const auto stored = static_cast<unsigned>(desc.stored_count());
   if (desc.channels_last() || (fill.kind == Fill::Kind::kConstant && !desc.padded())) {
-    LaunchEach(FillDenseKernel<T>, CeilDiv(stored, Fill::kGroup * kGroupsOfThread), launch.stream,
-               fill, key, launch.out<T>(), stored);
+    // Fewer and longer threads pay off only once they still fill the GPU.
+    constexpr unsigned kManyGroups = 4, kLarge = 1 << 22;
+    const bool large = stored >= kLarge;
+    LaunchEach(large ? FillDenseKernel<T, kManyGroups> : FillDenseKernel<T, 1>,
+               CeilDiv(stored, Fill::kGroup * (large ? kManyGroups : 1)), launch.stream, fill, key,
+               launch.out<T>(), stored);
   } else {
     LaunchEach(FillAnyKernel<T>, stored, launch.stream, fill, key, launch.out<T>(),
                FastIndexer(desc), stored);
