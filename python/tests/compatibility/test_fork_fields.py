@@ -46,8 +46,8 @@ def test_fields_that_only_tune_are_ignored_with_one_warning_each():
 @pytest.mark.parametrize(
     ("net", "message"),
     [
-        ('layer { type: "SegAccuracy" }', "from hszhao/PSPNet .* use Accuracy"),
-        ("layer { yolov3_param { } }", ":1:9: .*from eric612/MobileNet-YOLO .* Python layer"),
+        ('layer { type: "MatWrite" }', "from hszhao/PSPNet .* use HDF5Output"),
+        ("layer { yolo_seg_param { } }", ":1:9: .*from eric612/MobileNet-YOLO .* Python layer"),
         ("layers { type: MAT_READ }", "DeepLab .* use HDF5Output"),
         ("layer { transform_param { multi_scale: true } }", "yjxiong.* random_resized_crop"),
         ("layer { batch_norm_param { filler { } } }", "intel/caffe, where it changes results"),

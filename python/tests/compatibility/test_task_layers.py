@@ -97,7 +97,7 @@ def pool_video(x):
 
 IGNORING = "loss_param { ignore_label: 9 %s }"
 WEIGHTED = "weight_by_label_freqs: true class_weighting: [1, 2, 0.5, 3, 1] label_smoothing: 0.2"
-# The layer, the bottoms that have gradients, the others, and the formula of the first and the blobs.
+# The layer, the bottoms with gradients, the others, and the formula of the first and the blobs.
 CASES = {
     "soft": ("SoftmaxWithLoss", [SCORES], [SOFT], lambda x: cross_entropy(x, SOFT)),
     "focal": (

@@ -148,6 +148,15 @@ def test_pools_and_concats(device, channels):
     assert_same_codes(L.Pooling(y, pool="AVE", kernel_size=2), shape, 0.05)
 
 
+@pytest.mark.parametrize("channels", [5, 32])
+def test_an_enlarged_image_joins_one_of_another_grid(device, channels):
+    shape = (2, channels, 12, 9)
+    x = rounded(L.Input(shape={"dim": shape}))
+    small = L.Convolution(x, num_output=channels, kernel_size=3, stride=3, **WEIGHTS)
+    joined = rounded(L.Concat(L.Upsample(small, scale=3), x), 0.05, 60)
+    assert_same_codes(joined, shape, 0.05)
+
+
 def test_new_weights_take_effect(device):
     y = L.InnerProduct(rounded(L.Input(shape={"dim": [1, 9]})), num_output=4, **WEIGHTS)
     net = caffe.Net(caffe.to_proto(y), caffe.TEST)

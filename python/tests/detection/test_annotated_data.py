@@ -331,7 +331,7 @@ def test_two_ranks_train_and_score_as_one(transport, tmp_path):
         ("expand_param { max_expand_ratio: 0.5 }", "", "max_expand_ratio in expand_param is 0.5"),
         ("distort_param { contrast_lower: 2 }", "", "contrast_lower in distort_param is 2"),
         ("", "batch_sampler { sampler { max_scale: 2 } }", "max_scale in sampler is 2"),
-        ("", "yolo_data_type: 1", "yolo_data_type is 1"),
+        ("", "yolo_data_type: 2", "yolo_data_type is 2"),
         ("", SAMPLERS, "one shape by resize_param"),
     ],
 )

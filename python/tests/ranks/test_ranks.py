@@ -41,7 +41,7 @@ VARIANTS = {
     "watched": f"momentum: 0.9 reduce_bucket_mb: 0.01 {ACCUMULATED}",
     "watched_norm": "reduce_bucket_mb: 0.01 batch_norm_across_ranks: true",
     "python_layer": "reduce_bucket_mb: 0.01 iter_size: 2",
-    "averaged": "momentum: 0.9 ema_decay: 0.8",
+    "averaged": "momentum: 0.9 ema_decay: 0.8 snapshot: 50",
     "by_hand": 'lr_policy: "fixed"',
 }
 HALVES = {
@@ -76,7 +76,9 @@ def train_by_protocol(cases, transport, ranks, database, folder, tolerance=1e-4)
     for case in cases:
         files = [folder / f"{case}{ranks}.rank{rank}" for rank in range(ranks)]
         assert len({read_weights(file).tobytes() for file in files}) == 1, case
-        assert_like_one_rank(case, database, folder, files[0], tolerance)
+        averages = folder / f"{case}{ranks}_iter_50.caffemodel"
+        weights = averages if case == "averaged" else files[0]
+        assert_like_one_rank(case, database, folder, weights, tolerance)
 
 
 @pytest.mark.parametrize("ranks", [2, 4])

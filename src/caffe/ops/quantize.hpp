@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <optional>
@@ -37,6 +38,12 @@ struct Grid {
                                               : whole.arguments()[0];
   }
   Expr Decode(const Expr& code) const { return (code - zero_point) * scale; }
+  /// The code here of the value that `code` stands for in `other`.
+  uint8_t Recode(int code, const Grid& other) const {
+    const float value = static_cast<float>(code - other.zero_point) * other.scale;
+    return static_cast<uint8_t>(std::clamp<float>(
+        std::nearbyint(value / scale) + static_cast<float>(zero_point), 0, kLastCode));
+  }
   bool operator==(const Grid&) const = default;
 };
 
@@ -126,9 +133,21 @@ struct Int8MaxPool {
   int zero_point;
 };
 
-/// A Concat along the channels, of codes of one grid.
+/// A Concat of codes along the channels.
 struct Int8Concat {
   static constexpr std::string_view kName = "Int8Concat";
+  using Table = std::array<uint8_t, Grid::kLastCode + 1>;
+  /// For each part that has another grid than the result, what each of its codes becomes.
+  std::vector<std::optional<Table>> tables;
+};
+
+/// Repeats each row or column of an image of codes, as often as the result's shape says.
+struct Int8Repeat {
+  static constexpr std::string_view kName = "Int8Repeat";
+  int axis;
+
+  /// How many codes of a channels-last image are repeated together.
+  int64_t Run(const Shape& image) const { return image.channels() * image.count(axis + 1); }
 };
 
 }  // namespace caffe::core

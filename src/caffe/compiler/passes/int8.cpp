@@ -1,5 +1,5 @@
-// Keeps quantised values in bytes from layer to layer. Products, max pools and Concats get ops of
-// their own; regions read and write bytes as they do real numbers.
+// Keeps quantised values in bytes from layer to layer. Products and the ops that only select get
+// ops of their own; regions read and write bytes as they do real numbers.
 #include <map>
 
 #include "caffe/compiler/passes/expansion.hpp"
@@ -7,16 +7,36 @@
 #include "caffe/compiler/passes/passes.hpp"
 #include "caffe/ops/elementwise.hpp"
 #include "caffe/ops/movement/movement.hpp"
+#include "caffe/ops/pooling/interpolate.hpp"
 #include "caffe/ops/quantize.hpp"
 
 namespace caffe::core {
 namespace {
+
+/// Whether an Interpolate repeats each row or column of an image equally often.
+bool OnlyRepeats(const Interpolate& op, const Shape& x, const Shape& y) {
+  const int64_t sources = x[op.axis], results = y[op.axis];
+  if (op.filter != Interpolate::Filter::kNearest || x.rank() != 4 || op.axis < 2 ||
+      op.sources != sources || y.count() == 0 || results % sources != 0) {
+    return false;
+  }
+  const auto& [shift, numerator, denominator, offset] = op.positions;
+  for (int64_t i = 0; i < results; ++i) {
+    const double position = (static_cast<double>(i) + shift) * numerator / denominator + offset;
+    if (static_cast<int64_t>(position) != i * sources / results) return false;
+  }
+  return true;
+}
 
 /// Whether each element of the result is one of an input, and an op on codes can do the same.
 bool OnlySelects(const Graph& graph, const Node& node) {
   if (node.Is<MaxPool>()) {
     return node.out(MaxPool::kArgmax) == kAbsent &&
            graph.value(node.inputs[0]).desc.shape.rank() == 4;
+  }
+  if (node.Is<Interpolate>()) {
+    return OnlyRepeats(node.op.As<Interpolate>(), graph.value(node.inputs[0]).desc.shape,
+                       graph.value(node.outputs[0]).desc.shape);
   }
   return node.Is<Concat>() && node.op.As<Concat>().axis == 1 &&
          std::ranges::count(node.inputs, kAbsent) == 0;
@@ -135,6 +155,7 @@ class Int8Rewriter {
       if (given == grid) {
         Decode(node, node.outputs[0], codes_.at(node.inputs[0]));
       } else {
+        if (given) recoded_.emplace(node.outputs[0], codes_.at(node.inputs[0]));
         node.op = Region::Of(domain, {{grid.Encode(Expr({node.inputs[0], domain})), domain}}).first;
         AppendCoded(node, grid);
       }
@@ -143,9 +164,19 @@ class Int8Rewriter {
     if (!given || !(node.Is<View>() || OnlySelects(graph_, node))) return false;
     if (node.Is<MaxPool>())
       node.op = Int8MaxPool{node.op.As<MaxPool>().geometry, given->zero_point};
-    if (node.Is<Concat>()) node.op = Int8Concat{};
+    if (node.Is<Interpolate>()) node.op = Int8Repeat{node.op.As<Interpolate>().axis};
     if (node.Is<View>()) node.op = View{};
-    for (ValueId& input : node.inputs) input = codes_.at(input).id;
+    Int8Concat concat;
+    for (ValueId& input : node.inputs) {
+      const Codes& codes =
+          (node.Is<Concat>() && recoded_.contains(input) ? recoded_ : codes_).at(input);
+      input = codes.id;
+      auto& table = concat.tables.emplace_back();
+      if (codes.grid == *given) continue;
+      std::ranges::generate(table.emplace(),
+                            [&, code = 0]() mutable { return given->Recode(code++, codes.grid); });
+    }
+    if (node.Is<Concat>()) node.op = std::move(concat);
     AppendCoded(node, *given);
     return true;
   }
@@ -267,6 +298,8 @@ class Int8Rewriter {
   std::vector<Folding> foldings_;
   /// For each real value that lies on a grid.
   std::map<ValueId, Codes> codes_;
+  /// For each of those that was rounded from another grid, its codes there.
+  std::map<ValueId, Codes> recoded_;
   /// The products that may take in further steps, by their result so far.
   std::map<ValueId, Node> open_;
 };

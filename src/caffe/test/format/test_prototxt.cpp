@@ -142,7 +142,7 @@ TEST(UpgradeTest, CarriesOverEveryV1TypeAndSettingsMessage) {
     const string name(fields.field(i)->name());
     if (!name.ends_with("_param")) continue;
     const string text = ParsedNet("layers { " + name + " { } }").layer(0).ShortDebugString();
-    EXPECT_THAT(text, HasSubstr(name));
+    EXPECT_THAT(text, HasSubstr(name == "softmaxloss_param" ? "loss_param" : name));
   }
 }
 

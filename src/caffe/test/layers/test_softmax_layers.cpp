@@ -191,7 +191,7 @@ INSTANTIATE_TARGET_TESTS(LabelRangeTest);
 
 TEST(SoftmaxLayers, NameTheShapeOrSettingThatIsWrong) {
   EXPECT_THAT(SetUpError("type: 'Softmax'", {{4}}), HasSubstr("axis 1"));
-  EXPECT_THAT(SetUpError("type: 'SoftmaxWithLoss'", {{4, 3}, {4, 3}}),
+  EXPECT_THAT(SetUpError("type: 'SoftmaxWithLoss'", {{4, 3}, {4, 2}}),
               HasSubstr("must be 4 labels"));
   EXPECT_THAT(SetUpError("type: 'Accuracy' accuracy_param { top_k: 5 }", {{4, 3}, {4}}),
               HasSubstr("top_k is 5"));

@@ -203,7 +203,7 @@ void WarnOfDoubtfulSettings(const SolverParameter& solver, const std::string& fi
         << Text(LocateSetting(file, {field, "lr_policy"}).Prefix(), field, rest...);
   };
   const std::string& policy = solver.lr_policy();
-  warn_if(!solver.has_base_lr() && solver.max_iter() > 0, "base_lr",
+  warn_if(!solver.has_base_lr() && (solver.max_iter() > 0 || solver.epochs() > 0), "base_lr",
           " is missing, so nothing is learned");
   warn_if(solver.base_lr() < 0, "base_lr", " is ", solver.base_lr(),
           ", so the loss is made to rise");
@@ -213,12 +213,12 @@ void WarnOfDoubtfulSettings(const SolverParameter& solver, const std::string& fi
           "; it is usually in [0, 1)");
   warn_if(!solver.has_gamma() && (policy == "step" || policy == "multistep" || policy == "exp"),
           "gamma", " is missing, so lr_policy \"", policy, "\" takes the rate to 0");
-  warn_if(policy == "multistep" && solver.stepvalue().empty(), "stepvalue",
-          " is missing, so lr_policy \"multistep\" never changes the rate");
+  warn_if(policy == "multistep" && solver.stepvalue().empty() && solver.stepvalue_epochs().empty(),
+          "stepvalue", " is missing, so lr_policy \"multistep\" never changes the rate");
   warn_if(policy == "multistep" && !std::ranges::is_sorted(solver.stepvalue()), "stepvalue",
           " is not in rising order, so some steps come late");
-  warn_if(solver.test_interval() > 0 && solver.test_iter().empty(), "test_interval",
-          " is set without test_iter, so nothing is tested");
+  warn_if(solver.test_interval() > 0 && solver.test_iter().empty() && !solver.test_whole_set(),
+          "test_interval", " is set without test_iter, so nothing is tested");
 }
 
 }  // namespace caffe::core

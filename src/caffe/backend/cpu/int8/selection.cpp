@@ -1,4 +1,4 @@
-// Max pools and Concats of channels-last codes.
+// Max pools, Concats and repeats of channels-last codes.
 #include <cstring>
 
 #include "caffe/backend/cpu/loops/parallel.hpp"
@@ -63,25 +63,45 @@ Kernel MakeInt8MaxPool(const Int8MaxPool& op, const Target& /*target*/, const Si
   }};
 }
 
-Kernel MakeInt8Concat(const Int8Concat& /*op*/, const Target& /*target*/, const Signature& s) {
-  return {[s](const Launch& launch) {
+Kernel MakeInt8Concat(const Int8Concat& op, const Target& /*target*/, const Signature& s) {
+  return {[op, s](const Launch& launch) {
     const Shape& y = s.out[0].shape;
     const int64_t pitch = y.channels();
     ParallelFor(y.batch() * y.pixels(), y.count(), [&](int64_t begin, int64_t end) {
       uint8_t* to = launch.out<uint8_t>();
       for (int part = 0; part < std::ssize(s.in); ++part) {
         const int64_t width = s.in[part].shape.channels();
-        for (int64_t pixel = begin; pixel < end && width > 0; ++pixel)
-          std::memcpy(to + pixel * pitch, launch.in<uint8_t>(part) + pixel * width, width);
+        const auto& table = op.tables[part];
+        for (int64_t pixel = begin; pixel < end && width > 0; ++pixel) {
+          const uint8_t* from = launch.in<uint8_t>(part) + pixel * width;
+          if (table) {
+            std::transform(from, from + width, to + pixel * pitch,
+                           [&](uint8_t code) { return (*table)[code]; });
+          } else {
+            std::memcpy(to + pixel * pitch, from, width);
+          }
+        }
         to += width;
       }
     });
   }};
 }
 
+Kernel MakeInt8Repeat(const Int8Repeat& op, const Target& /*target*/, const Signature& s) {
+  const int64_t run = op.Run(s.in[0].shape), count = s.out[0].shape.count();
+  const int64_t copies = count / s.in[0].shape.count();
+  return {[=](const Launch& launch) {
+    ParallelFor(count / run, count, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i)
+        std::memcpy(launch.out<uint8_t>() + i * run, launch.in<uint8_t>(0) + i / copies * run, run);
+    });
+  }};
+}
+
 const bool kInt8SelectionsProvided =
     Provide<Int8MaxPool>(Backend::kCpu, ChooseChannelsLast<Int8MaxPool>, MakeInt8MaxPool) &&
-    Provide<Int8Concat>(Backend::kCpu, ChooseChannelsLast<Int8Concat>, MakeInt8Concat);
+    Provide<Int8Concat>(Backend::kCpu, ChooseChannelsLast<Int8Concat>, MakeInt8Concat) &&
+    Provide<Int8Repeat>(Backend::kCpu, ChooseChannelsLast<Int8Repeat>, MakeInt8Repeat);
 
 }  // namespace
 }  // namespace caffe::core::cpu

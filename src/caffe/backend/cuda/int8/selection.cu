@@ -1,4 +1,4 @@
-// Max pools and Concats of channels-last codes. A thread moves 16 of them, or else one.
+// Max pools, Concats and repeats of channels-last codes. A thread moves 16 of them, or else one.
 #include "caffe/backend/cuda/formats.hpp"
 #include "caffe/backend/cuda/packs.cuh"
 #include "caffe/ops/quantize.hpp"
@@ -38,14 +38,43 @@ __global__ void MaxPoolKernel(DependentLaunch dependency, PoolShape s, const voi
   static_cast<Codes*>(y)[ThreadIndex()] = best;
 }
 
+struct PlaceShape {
+  /// Of a row of the part, and of the whole.
+  Divisor packs;
+  int pitch;
+  /// How often each row is placed, side by side.
+  int copies;
+  unsigned count;
+  bool recodes;
+  alignas(4) uint8_t table[core::Grid::kLastCode + 1];
+};
+
 template <typename Codes>
-__global__ void PlaceKernel(DependentLaunch dependency, Divisor packs, int pitch, unsigned count,
+__global__ void PlaceKernel(DependentLaunch dependency, const __grid_constant__ PlaceShape s,
                             const void* part, void* whole) {
+  __shared__ uint32_t table[sizeof(s.table) / 4];
+  if (s.recodes) {
+    if (threadIdx.x < sizeof(s.table) / 4)
+      table[threadIdx.x] = reinterpret_cast<const uint32_t*>(s.table)[threadIdx.x];
+    __syncthreads();
+  }
   dependency.Wait();
-  if (ThreadIndex() >= count) return;
-  int pixel = static_cast<int>(ThreadIndex());
-  const int pack = packs.DivMod(pixel);
-  static_cast<Codes*>(whole)[pixel * pitch + pack] = static_cast<const Codes*>(part)[ThreadIndex()];
+  if (ThreadIndex() >= s.count) return;
+  int row = static_cast<int>(ThreadIndex());
+  const int pack = s.packs.DivMod(row);
+  Codes codes = static_cast<const Codes*>(part)[ThreadIndex()];
+  if (s.recodes) {
+    auto* each = reinterpret_cast<uint8_t*>(&codes);
+#pragma unroll
+    for (int i = 0; i < sizeof(Codes); ++i) each[i] = reinterpret_cast<uint8_t*>(table)[each[i]];
+  }
+  for (int copy = 0; copy < s.copies; ++copy)
+    static_cast<Codes*>(whole)[row * s.pitch + copy * s.packs.value() + pack] = codes;
+}
+
+void Place(const PlaceShape& shape, int width, Stream stream, const void* part, void* whole) {
+  LaunchEach(width > 1 ? PlaceKernel<uint4> : PlaceKernel<uint8_t>, shape.count, stream, shape,
+             part, whole);
 }
 
 template <typename OpT>
@@ -78,24 +107,36 @@ Kernel MakeInt8MaxPool(const Int8MaxPool& op, const Target& /*target*/, const Si
   }};
 }
 
-Kernel MakeInt8Concat(const Int8Concat& /*op*/, const Target& /*target*/, const Signature& s) {
-  return {[s, width = CodesAtOnce(s)](const Launch& launch) {
+Kernel MakeInt8Concat(const Int8Concat& op, const Target& /*target*/, const Signature& s) {
+  return {[op, s, width = CodesAtOnce(s)](const Launch& launch) {
     uint8_t* to = launch.out<uint8_t>();
     for (int part = 0; part < std::ssize(s.in); ++part) {
-      const Shape& shape = s.in[part].shape;
-      const auto count = static_cast<unsigned>(shape.count() / width);
-      LaunchEach(width > 1 ? PlaceKernel<uint4> : PlaceKernel<uint8_t>, count, launch.stream,
-                 Divisor(shape.channels() / width),
-                 static_cast<int>(s.out[0].shape.channels() / width), count, launch.in(part),
-                 static_cast<void*>(to));
-      to += shape.channels();
+      const Shape& x = s.in[part].shape;
+      PlaceShape shape{Divisor(x.channels() / width),
+                       static_cast<int>(s.out[0].shape.channels() / width), 1,
+                       static_cast<unsigned>(x.count() / width), op.tables[part].has_value()};
+      if (shape.recodes) std::ranges::copy(*op.tables[part], shape.table);
+      Place(shape, width, launch.stream, launch.in(part), to);
+      to += x.channels();
     }
+  }};
+}
+
+Kernel MakeInt8Repeat(const Int8Repeat& op, const Target& /*target*/, const Signature& s) {
+  const Shape& x = s.in[0].shape;
+  const int width = CodesAtOnce(s), packs = static_cast<int>(op.Run(x) / width);
+  const auto copies = static_cast<int>(s.out[0].shape[op.axis] / x[op.axis]);
+  const PlaceShape shape{Divisor(packs), copies * packs, copies,
+                         static_cast<unsigned>(x.count() / width)};
+  return {[=](const Launch& launch) {
+    Place(shape, width, launch.stream, launch.in(0), launch.out());
   }};
 }
 
 const bool kInt8SelectionsProvided =
     Provide<Int8MaxPool>(Backend::kCuda, ChooseCodes<Int8MaxPool>, MakeInt8MaxPool) &&
-    Provide<Int8Concat>(Backend::kCuda, ChooseCodes<Int8Concat>, MakeInt8Concat);
+    Provide<Int8Concat>(Backend::kCuda, ChooseCodes<Int8Concat>, MakeInt8Concat) &&
+    Provide<Int8Repeat>(Backend::kCuda, ChooseCodes<Int8Repeat>, MakeInt8Repeat);
 
 }  // namespace
 }  // namespace caffe::core::cuda::int8

@@ -1,5 +1,7 @@
 #include "caffe/ops/loss/ctc.hpp"
 
+#include <cmath>
+
 #include "caffe/backend/reference/warps.hpp"
 #include "caffe/ops/loss/softmax.hpp"
 
