@@ -27,7 +27,7 @@ endif()
 
 add_custom_command(
   OUTPUT "${generated}/caffe/proto/caffe.pb.cc" "${generated}/caffe/proto/caffe.pb.h"
-  COMMAND protobuf::protoc "--cpp_out=${generated}" "-I${generated}" caffe/proto/caffe.proto
+  COMMAND protobuf::protoc "--cpp_out=${caffe_protoc_options}${generated}" "-I${generated}" caffe/proto/caffe.proto
   DEPENDS "${schema}" VERBATIM)
 
 file(GLOB_RECURSE public_headers CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/include/*")

@@ -8,6 +8,8 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections;-fdata-sections;-fno-asynchronous-unwind-tables>")
 add_link_options(LINKER:--gc-sections)
 add_compile_definitions(CAFFE_SMALL)
+# Messages are read, written and copied by reflection, and not by code of their own.
+set(caffe_protoc_options code_size:)
 add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-align-functions;-fno-align-jumps;-fno-reorder-blocks-and-partition>")
 if(CPU_ONLY AND BUILD_SHARED_LIBS)
   include(CheckIPOSupported)

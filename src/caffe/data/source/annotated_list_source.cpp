@@ -79,7 +79,7 @@ Object ParseListedObject(const std::string& image, const std::string* words, int
                            difficult = ParseWholeNumber(words[5]);
   if (!label || *label < 0)
     throw Error("the class \"", words[0], "\" is not a whole number from 0 on");
-  if (difficult != 0 && difficult != 1)
+  if (!difficult || *difficult < 0 || *difficult > 1)
     throw Error("\"", words[5], "\" must be 1 if the object is difficult, and else 0");
   Box box;
   for (int i = 0; i < 4; ++i)

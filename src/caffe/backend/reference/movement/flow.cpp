@@ -141,7 +141,7 @@ void RunFlowWarpGrad(const Grad<FlowWarp>&, const Signature& operands, const Lau
       for (int c = 0; c < image.channels; ++c) {
         for (int k = 0; k < 4; ++k) {
           const T slope =
-              at.c == 0 ? T(k % 2 * 2 - 1) * to.WeightY(k) : T(k / 2 * 2 - 1) * to.WeightX(k);
+              at.c == 0 ? T(k % 2 ? 1 : -1) * to.WeightY(k) : T(k >= 2 ? 1 : -1) * to.WeightX(k);
           sum += slope * to.Value(image, at.n, c, k) * dy.At(at.n, c, at.y, at.x);
         }
       }
