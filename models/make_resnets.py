@@ -55,9 +55,13 @@ def resnet9(training: bool) -> NetText:
     net = ResNetText("ResNet-9", training=training, average_fraction=0.9)
     if training:
         normalise = "mean_value: 73 scale: 0.0111"
-        augment = "pad: 2 pad_value: 0 crop_size: 28 mirror: true random_erasing { probability: 0.5 }"
+        augment = (
+            "pad: 2 pad_value: 0 crop_size: 28 mirror: true random_erasing { probability: 0.5 }"
+        )
         order = "\n    shuffle: true cache: true"
-        net.database("TRAIN", "data/fashion_mnist/train_lmdb", 256, f"{normalise}\n    {augment}", order)
+        net.database(
+            "TRAIN", "data/fashion_mnist/train_lmdb", 256, f"{normalise}\n    {augment}", order
+        )
         net.database("TEST", "data/fashion_mnist/test_lmdb", 1000, normalise, " cache: true")
     else:
         net.input(1, 1, 28, 28)
@@ -99,4 +103,6 @@ def resnet50(training: bool) -> NetText:
 
 
 if __name__ == "__main__":
-    sys.exit(write_models(__file__, {"resnet9": resnet9, "resnet14": resnet14, "resnet50": resnet50}))
+    sys.exit(
+        write_models(__file__, {"resnet9": resnet9, "resnet14": resnet14, "resnet50": resnet50})
+    )

@@ -69,11 +69,11 @@ def train(solver_file: str, data: Path, gpu: int) -> tuple[float, float]:
     ]
     sgd = torch.optim.SGD(groups, solver.base_lr, solver.momentum, nesterov=True, fused=True)
 
-    @torch.compile(mode="reduce-overhead")
-    def loss(images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    def eager_loss(images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         with torch.autocast("cuda", torch.bfloat16):
             return nn.functional.cross_entropy(model(images)[0], labels, label_smoothing=smoothing)
 
+    loss = torch.compile(eager_loss, mode="reduce-overhead")
     images, labels = _read(data, "train", device)
     steps, epochs, start = math.ceil(len(images) / batch), round(solver.epochs), 0.0
     for epoch in range(epochs):

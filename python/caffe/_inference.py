@@ -97,7 +97,7 @@ class Model:
         products = [layer for layer in layers if layer.type in ("InnerProduct", "Convolution")]
         if self._trained.gives_features or not products:
             return self._net.outputs[0]
-        return products[-1].bottom[0]
+        return str(products[-1].bottom[0])
 
     def _whole_image_reader(self) -> caffe_pb2.LayerParameter:
         """Masks and boxes are of the whole image, so none of it may be cropped or padded."""
@@ -108,7 +108,7 @@ class Model:
             self._net.blobs[self._net.inputs[0]].shape[2:],
         )
         for field in ("crop_size", "crop_h", "crop_w", "resize_shorter", "pad", "pad_value"):
-            transform.ClearField(field)  # type: ignore[arg-type]
+            transform.ClearField(field)
         if transform.HasField("resize_param"):
             transform.resize_param.MergeFrom(
                 caffe_pb2.ResizeParameter(resize_mode="WARP", height=height, width=width)

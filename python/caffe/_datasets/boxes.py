@@ -58,7 +58,8 @@ def read_coco(path: Path) -> tuple[list[str], dict[str, list[Annotation]]]:
                 if each[field] not in known:
                     raise FileError(f"{place}: the file lists no {field} {each[field]!r}")
             left, top, width, height = map(float, each["bbox"])
-            edges, crowd = (left, top, left + width, top + height), bool(each.get("iscrowd"))
+            edges = (left, top, left + width, top + height)
+            crowd = bool(int(each.get("iscrowd") or 0))
             found[files[each["image_id"]]].append(
                 Annotation(names[each["category_id"]], edges, place, False, crowd, crowd)
             )

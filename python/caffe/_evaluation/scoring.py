@@ -124,8 +124,9 @@ def _detect(found: Evaluation, results: Results) -> None:
             scores, outcomes = by_class[label].add(
                 rows[rows[:, 0] == label, 1:].astype(float), boxes
             )
-            right += np.count_nonzero(outcomes[scores >= SHOWN_SCORE] == metrics.RIGHT)
-            wrong += np.count_nonzero(outcomes[scores >= SHOWN_SCORE] == metrics.WRONG)
+            shown = outcomes[scores >= SHOWN_SCORE].ravel().tolist()
+            right += shown.count(metrics.RIGHT)
+            wrong += shown.count(metrics.WRONG)
         missed = sum(not box.difficult for box in sample.boxes) - right
         if missed or wrong:
             truth = [(box.label, box.edges, found.classes[box.label]) for box in sample.boxes]

@@ -69,7 +69,7 @@ class Head:
         for field, value in fields.items():
             assign_proto(layer, field, value)
         self.layers.append(layer)
-        return layer.top[0]
+        return str(layer.top[0])
 
     def _conv(self, name: str, x: str, outputs: int, kernel: int, **fields: Any) -> str:
         fields = {"weight_filler": {"type": "gaussian", "std": 0.01}} | fields
@@ -177,8 +177,8 @@ class Head:
             "num_classes": classes,
             "keep_top_k": 100,
             "confidence_threshold": 0.01,
+            "nms_param": {"nms_threshold": 0.45, "top_k": 200},
         }
-        settings["nms_param"] = {"nms_threshold": 0.45, "top_k": 200}
         return self.add(
             "detections",
             "DetectionOutput",
@@ -192,12 +192,22 @@ class Head:
     def judge_boxes(self, predicted: list[str], objects: str, classes: int) -> str:
         """Adds the loss, and the test's score."""
         settings = _BOX_CODE | {"num_classes": classes, "use_difficult_gt": False}
-        training, testing = ({"include": {"phase": phase}} for phase in (TRAIN, TEST))
+        training, testing = {"phase": TRAIN}, {"phase": TEST}
         self.add(
-            "loss", "MultiBoxLoss", *predicted, objects, multibox_loss_param=settings, **training
+            "loss",
+            "MultiBoxLoss",
+            *predicted,
+            objects,
+            multibox_loss_param=settings,
+            include=training,
         )
-        found = self.detections(predicted, classes, **testing)
+        found = self.detections(predicted, classes, include=testing)
         scoring = {"num_classes": classes, "evaluate_difficult_gt": False}
         return self.add(
-            "mAP", "DetectionEvaluate", found, objects, detection_evaluate_param=scoring, **testing
+            "mAP",
+            "DetectionEvaluate",
+            found,
+            objects,
+            detection_evaluate_param=scoring,
+            include=testing,
         )

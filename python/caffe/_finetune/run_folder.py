@@ -149,7 +149,7 @@ def extend(folder: Path, epochs: int) -> bool:
     if steps > solver.max_iter:
         text = (folder / SOLVER).read_bytes()
         write_whole(folder / SOLVER, re.sub(rb"(?<=\bmax_iter)\s*:\s*\d+", b": %d" % steps, text))
-    return steps > solver.max_iter
+    return bool(steps > solver.max_iter)
 
 
 def _wait_for(command: list[str], log: Path) -> int:

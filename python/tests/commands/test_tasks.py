@@ -10,6 +10,7 @@ from PIL import Image
 
 import caffe
 from caffe._datasets import read_dataset
+from caffe._datasets.boxes import read_coco
 from caffe._datasets.samples import Box, Dataset, Sample, Skipped, Task
 from caffe._evaluation.scoring import evaluate
 from support import BUILD, assert_close
@@ -18,7 +19,10 @@ from zoo_support import DEPLOY, command, refusal, write_model, write_photos
 NAMES = ["<b>red", "=green"]
 SIDE = 32
 FINETUNE = ("finetune", "--from", "model", "--data", "set", "--cpu")
-VOC = "<object><name>{}</name><bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox></object>"
+VOC = (
+    "<object><name>{}</name><bndbox><xmin>{}</xmin><ymin>{}</ymin>"
+    "<xmax>{}</xmax><ymax>{}</ymax></bndbox></object>"
+)
 
 
 @pytest.fixture(autouse=True)
@@ -255,3 +259,15 @@ def test_voc_counts_a_second_hit_as_wrong_and_a_difficult_one_as_nothing():
     rows = np.float32([(1, 0.9, *here), (1, 0.8, *hard), (1, 0.7, *here), (1, 0.6, *there)])
     ours = evaluate(Replay([rows]), Dataset(Task.DETECT, ["-", "a"], [sample])).scores
     assert_close([ours["VOC mAP"], ours["VOC 2007 mAP"]], [(1 + 2 / 3) / 2, (6 + 5 * 2 / 3) / 11])
+
+
+def test_iscrowd_may_be_text(tmp_path):
+    box = {"image_id": 1, "category_id": 1, "bbox": [1, 2, 3, 4]}
+    whole = {
+        "categories": [{"id": 1, "name": "dog"}],
+        "images": [{"id": 1, "file_name": "a.jpg"}],
+        "annotations": [box | {"iscrowd": flag} for flag in ("0", "1", None, True)],
+    }
+    (tmp_path / "a.json").write_text(json.dumps(whole))
+    found = read_coco(tmp_path / "a.json")[1]["a.jpg"]
+    assert [each.crowd for each in found] == [False, True, False, True]
