@@ -124,9 +124,9 @@ def _detect(found: Evaluation, results: Results) -> None:
             scores, outcomes = by_class[label].add(
                 rows[rows[:, 0] == label, 1:].astype(float), boxes
             )
-            shown = outcomes[scores >= SHOWN_SCORE].ravel().tolist()
-            right += shown.count(metrics.RIGHT)
-            wrong += shown.count(metrics.WRONG)
+            counted = outcomes[scores >= SHOWN_SCORE].ravel().tolist()
+            right += counted.count(metrics.RIGHT)
+            wrong += counted.count(metrics.WRONG)
         missed = sum(not box.difficult for box in sample.boxes) - right
         if missed or wrong:
             truth = [(box.label, box.edges, found.classes[box.label]) for box in sample.boxes]
