@@ -223,3 +223,26 @@ def test_gpu_ranks_meet_under_each_launcher(launcher, database, tmp_path):
         words += ["NCCL_RAS_ENABLE=0", "sh", "-c", script, "sh", *train]
     assert "Ranks: 2, over NCCL" in finish(words, tmp_path)
     assert_like_one_rank("sgd", database, tmp_path, tmp_path / "sgd2_iter_50.caffemodel")
+
+
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_epochs_and_the_whole_test_set_are_one_ranks(transport, ranks, database, tmp_path):
+    """A test that took one of the 203 images twice, or none, would have another loss."""
+    recipe = """epochs: 3 test_interval_epochs: 1 test_whole_set: true
+      lr_policy: "plateau" snapshot_best: "accuracy" """
+    solvers = []
+    for count in (1, ranks):
+        solvers.append(tmp_path / f"whole{count}.prototxt")
+        solvers[-1].write_text(
+            f"base_lr: 0.05 gamma: 0.5 random_seed: 5 ema_decay: 0.8 {recipe} "
+            f"net_param {{ {net_text(database, count)} }}"
+        )
+    device = ["--gpu=0"] if transport == "nccl" else []
+    logs = [
+        finish([CAFFE, "train", *device, "--solver", solvers[0]], tmp_path),
+        finish(command("cli", transport, ranks, solvers[1]), tmp_path),
+    ]
+    pattern = r"Test net output #\d: \w+ = (\S+)"
+    alone, together = (np.array(re.findall(pattern, log), float) for log in logs)
+    assert len(alone) == 8
+    np.testing.assert_allclose(together, alone, rtol=1e-4)

@@ -39,7 +39,9 @@ def test_a_step_of_the_solver_reaches_the_deploy_net(tmp_path, name, shape, para
     text_format.Parse((folder / "solver.prototxt").read_text(), settings)
     (tmp_path / "net.prototxt").write_text(on_noise(ROOT / settings.net, shape))
     settings.net = "net.prototxt"
-    for field in ("precision", "epochs", "warmup_epochs", "test_interval_epochs"):
+    # Noise has no records to count.
+    counted = ("epochs", "warmup_epochs", "test_interval_epochs", "test_whole_set")
+    for field in ("precision", *counted):
         settings.ClearField(field)
     settings.max_iter = settings.max_iter or 100
     (tmp_path / "solver.prototxt").write_text(str(settings))
