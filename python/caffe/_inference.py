@@ -30,6 +30,16 @@ def use_device(flags: argparse.Namespace) -> None:
         _core.set_precision(flags.precision)
 
 
+def add_model_flags(parser: argparse.ArgumentParser) -> None:
+    """Which model to run, where, and what its classes are called."""
+    add = parser.add_argument
+    add("--model", required=True, help=_trained.MODEL_HELP)
+    _trained.add_flags(parser, default_device="the CPU")
+    add(
+        "--labels", type=Path, metavar="FILE", help="a line for each class, in place of the model's"
+    )
+
+
 def image_paths(paths: Sequence[Path]) -> list[Path]:
     """The files, and the images in the folders."""
     found = []

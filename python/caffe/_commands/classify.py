@@ -19,17 +19,13 @@ from .. import _trained
 from .._command_line import positive, show
 from .._datasets.samples import Task
 from .._errors import Error, FileError
-from .._inference import Model, image_paths, use_device
+from .._inference import Model, add_model_flags, image_paths, use_device
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("images", nargs="+", type=Path, metavar="IMAGE", help="a file, or a folder to search")
-    add("--model", required=True, help=_trained.MODEL_HELP)
-    _trained.add_flags(parser, default_device="the CPU")
-    add(
-        "--labels", type=Path, metavar="FILE", help="a line for each class, in place of the model's"
-    )
+    add_model_flags(parser)
     add("--top", type=positive, default=1, metavar="N", help="classes for each image (default: 1)")
 
 

@@ -20,17 +20,13 @@ from .._evaluation import report
 from .._evaluation.scoring import evaluate
 from .._files import require_replaceable, write_whole
 from .._finetune.run_folder import held_out
-from .._inference import Model, use_device
+from .._inference import Model, add_model_flags, use_device
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--model", required=True, help=_trained.MODEL_HELP)
-    _trained.add_flags(parser, default_device="the CPU")
+    add_model_flags(parser)
     add("--data", type=Path, help="default: the images that `caffe finetune` held out")
-    add(
-        "--labels", type=Path, metavar="FILE", help="a line for each class, in place of the model's"
-    )
     add(
         "--output",
         default="evaluation",

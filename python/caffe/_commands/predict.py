@@ -24,7 +24,7 @@ from .._datasets.samples import Task
 from .._errors import Error
 from .._evaluation.scoring import SHOWN_SCORE, captioned
 from .._files import require_replaceable, require_unused_output, write_whole
-from .._inference import Model, best_classes, image_paths, use_device
+from .._inference import Model, add_model_flags, best_classes, image_paths, use_device
 from .._names import Names
 from .._wrappers._blob import Array
 
@@ -40,11 +40,7 @@ _LEAST_DRAWN_SIDE = 384
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("images", nargs="+", type=Path, metavar="IMAGE", help="a file, or a folder to search")
-    add("--model", required=True, help=_trained.MODEL_HELP)
-    _trained.add_flags(parser, default_device="the CPU")
-    add(
-        "--labels", type=Path, metavar="FILE", help="a line for each class, in place of the model's"
-    )
+    add_model_flags(parser)
     add("--output", type=Path, metavar="FILE", help="a .csv or .json (default: CSV is printed)")
     add("--top", type=positive, default=1, metavar="N", help="labels for each image (default: 1)")
     add(
